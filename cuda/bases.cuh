@@ -1,0 +1,72 @@
+// Base points between the parameter files' form (big-endian, uncompressed) and the device's.
+#pragma once
+
+#include "curve.cuh"
+
+// The infinity flag, in a point's first four bytes read as a little-endian word.
+constexpr u32 INFINITY_FLAG = 0x40;
+
+// Reverses a value's bytes. This also swaps c0 and c1 of an Fp2, as the files do.
+template <class F>
+INLINE F byte_reversed(const F& value) {
+    constexpr int WORDS = sizeof(F) / 4;
+    F out;
+    const u32* from = reinterpret_cast<const u32*>(&value);
+    u32* to = reinterpret_cast<u32*>(&out);
+#pragma unroll
+    for (int j = 0; j < WORDS; j++) to[j] = __byte_perm(from[WORDS - 1 - j], 0, 0x0123);
+    return out;
+}
+
+INLINE Fp to_montgomery(const Fp& value) { return value.to_montgomery(); }
+INLINE Fp2 to_montgomery(const Fp2& value) { return {value.c0.to_montgomery(), value.c1.to_montgomery()}; }
+INLINE Fp from_montgomery(const Fp& value) { return value.from_montgomery(); }
+INLINE Fp2 from_montgomery(const Fp2& value) { return {value.c0.from_montgomery(), value.c1.from_montgomery()}; }
+
+// A quarter of the curve's constant term.
+INLINE Fp quarter_b(const Fp&) { return Fp::one(); }
+INLINE Fp2 quarter_b(const Fp2&) { return {Fp::one(), Fp::one()}; }
+
+template <class F>
+INLINE bool is_on_curve(const Affine<F>& point) {
+    F half_b = quarter_b(point.x) + quarter_b(point.x);
+    return (point.x.squared() * point.x + half_b + half_b - point.y.squared()).is_zero();
+}
+
+template <class F>
+INLINE Affine<F> encoded(const Affine<F>& point) {
+    Affine<F> out{byte_reversed(from_montgomery(point.x)), byte_reversed(from_montgomery(point.y))};
+    if (point.is_infinity()) *reinterpret_cast<u32*>(&out) = INFINITY_FLAG;
+    return out;
+}
+
+// Decodes points `first`.. of a vector. With `reversed_bits`, each goes to its bit-reversed
+// place. `first_bad` falls to the lowest index that is not on the curve.
+template <class F>
+INLINE void decode(const Affine<F>* raw, u32 count, u32 first, u32 reversed_bits, Affine<F>* bases, u32* first_bad) {
+    u32 i = thread_index();
+    if (i >= count) return;
+    Affine<F> point = raw[i];
+    u32 index = first + i;
+    u32* flags = reinterpret_cast<u32*>(&point);
+    bool infinite = *flags == INFINITY_FLAG;
+    if (infinite) *flags = 0;
+    point = {to_montgomery(byte_reversed(point.x)), to_montgomery(byte_reversed(point.y))};
+    if (infinite ? !(point.x.is_zero() && point.y.is_zero()) : !is_on_curve(point)) atomicMin(first_bad, index);
+    bases[reversed_bits ? __brev(index) >> (32 - reversed_bits) : index] = point;
+}
+
+KERNEL decode_g1(const Affine<Fp>* raw, u32 count, u32 first, u32 reversed_bits, Affine<Fp>* bases, u32* first_bad) {
+    decode(raw, count, first, reversed_bits, bases, first_bad);
+}
+
+KERNEL decode_g2(const Affine<Fp2>* raw, u32 count, u32 first, u32 reversed_bits, Affine<Fp2>* bases, u32* first_bad) {
+    decode(raw, count, first, reversed_bits, bases, first_bad);
+}
+
+// to[i] = from[indices[i]], for items of `quads` times 16 bytes.
+KERNEL gather(const uint4* from, const u32* indices, u32 count, u32 quads, uint4* to) {
+    u32 i = thread_index();
+    if (i >= count) return;
+    for (u32 j = 0; j < quads; j++) to[u64(i) * quads + j] = from[u64(indices[i]) * quads + j];
+}

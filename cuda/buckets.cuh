@@ -1,0 +1,127 @@
+// Adds sorted bases into buckets, and buckets into one sum for each bit of their number.
+// MSMs and bit sums both end here. Buckets keep their value between calls, so the bases can
+// come in chunks.
+//
+// Every thread takes an equal share of the entries, whatever the buckets' sizes. A thread
+// whose share starts inside a bucket leaves that part in its `spill`, to be merged after.
+#pragma once
+
+#include "curve.cuh"
+#include "keys.cuh"
+
+constexpr u32 BUCKET_THREADS = 128;
+constexpr u32 MERGE_FAN_IN = 8;
+
+struct Share {
+    u32 length, begin, end;
+
+    INLINE Share(const u32* offsets, u32 bucket_count) {
+        u32 total = offsets[bucket_count], threads = gridDim.x * blockDim.x;
+        length = (total + threads - 1) / threads;
+        begin = thread_index() * length;
+        end = min(begin + length, total);
+    }
+};
+
+// The bucket in [low, high) that holds entry `position`.
+INLINE u32 bucket_holding(const u32* offsets, u32 low, u32 high, u32 position) {
+    while (high - low > 1) {
+        u32 middle = (low + high) / 2;
+        if (offsets[middle] <= position) low = middle;
+        else high = middle;
+    }
+    return low;
+}
+
+template <class F>
+INLINE void accumulate(const Affine<F>* __restrict__ bases, const u32* __restrict__ entries,
+                       const u32* __restrict__ offsets, u32 bucket_count, Xyzz<F>* buckets, Xyzz<F>* spills) {
+    Share share(offsets, bucket_count);
+    if (share.begin >= share.end) return;
+    u32 bucket = bucket_holding(offsets, 0, bucket_count, share.begin);
+    u32 bucket_end = offsets[bucket + 1];
+    bool spilling = offsets[bucket] < share.begin;
+    Xyzz<F>* home = spilling ? &spills[thread_index()] : &buckets[bucket];
+    Xyzz<F> sum = spilling ? Xyzz<F>::infinity() : *home;
+#pragma unroll 1
+    for (u32 position = share.begin; position < share.end; position++) {
+        u32 entry = entries[position];
+        Affine<F> base = bases[entry & ~NEGATE];
+        if (position == bucket_end) {
+            *home = sum;
+            bucket++;
+            if (offsets[bucket + 1] == position) bucket = bucket_holding(offsets, bucket, bucket_count, position);
+            bucket_end = offsets[bucket + 1];
+            home = &buckets[bucket];
+            sum = *home;
+        }
+        if (entry & NEGATE) base.y = -base.y;
+        sum.add(base);
+    }
+    *home = sum;
+}
+
+// One level of a tree over each bucket's spills, which lie side by side. `stride` starts at 1
+// and grows by MERGE_FAN_IN; the level that covers all of a bucket's spills adds them to it.
+template <class F>
+INLINE void merge_spills(const u32* offsets, u32 bucket_count, u32 stride, Xyzz<F>* buckets, Xyzz<F>* spills) {
+    Share share(offsets, bucket_count);
+    if (share.begin >= share.end) return;
+    u32 bucket = bucket_holding(offsets, 0, bucket_count, share.begin);
+    if (offsets[bucket] == share.begin) return;
+    u32 first = offsets[bucket] / share.length + 1;
+    u32 count = (offsets[bucket + 1] - 1) / share.length + 1 - first;
+    u32 rank = thread_index() - first, span = stride * MERGE_FAN_IN;
+    if (rank % span != 0 || (stride > 1 && stride >= count)) return;
+    bool is_root = span >= count;
+    Xyzz<F> sum = is_root ? buckets[bucket] : Xyzz<F>::infinity();
+#pragma unroll 1
+    for (u32 i = rank; i < min(rank + span, count); i += stride) sum.add(spills[first + i]);
+    (is_root ? buckets[bucket] : spills[first + rank]) = sum;
+}
+
+// One level of folding sets of 2^bits buckets in place, for `level` from bits - 1 down to 0.
+// At the end bucket 2^k holds the sum of the buckets whose number has bit k, and bucket 0
+// the sum of all. It takes two additions a bucket, like a running sum, but all in parallel.
+template <class F>
+INLINE void fold(Xyzz<F>* buckets, u32 bits, u32 level) {
+    u32 half = 1u << level, region = thread_index() >> level;
+    if (region >= bits - level) return;
+    u32 start = region ? half << region : 0;
+    Xyzz<F>* low = buckets + (u64(blockIdx.y) << bits) + start + (thread_index() & (half - 1));
+    Xyzz<F> sum = low[0];
+    sum.add(low[half]);
+    low[0] = sum;
+}
+
+// Copies out each folded set's sums (one for each bit, then the total) as Jacobian points.
+template <class F>
+INLINE void collect(const Xyzz<F>* buckets, u32 bits, F* out) {
+    u32 bit = thread_index();
+    if (bit > bits) return;
+    Xyzz<F> sum = buckets[(u64(blockIdx.y) << bits) + (bit < bits ? 1u << bit : 0)];
+    out += 3 * (blockIdx.y * (bits + 1) + bit);
+    out[0] = sum.x * sum.zz;
+    out[1] = sum.y * sum.zzz;
+    out[2] = sum.zz;
+}
+
+#define BUCKET_KERNELS(group, F, blocks_per_multiprocessor)                                                  \
+    KERNEL __launch_bounds__(BUCKET_THREADS, blocks_per_multiprocessor)                                      \
+        accumulate_##group(const Affine<F>* bases, const u32* entries, const u32* offsets, u32 bucket_count, \
+                           Xyzz<F>* buckets, Xyzz<F>* spills) {                                              \
+        accumulate(bases, entries, offsets, bucket_count, buckets, spills);                                  \
+    }                                                                                                        \
+    KERNEL __launch_bounds__(BUCKET_THREADS)                                                                 \
+        merge_spills_##group(const u32* offsets, u32 bucket_count, u32 stride, Xyzz<F>* buckets,             \
+                             Xyzz<F>* spills) {                                                              \
+        merge_spills(offsets, bucket_count, stride, buckets, spills);                                        \
+    }                                                                                                        \
+    KERNEL __launch_bounds__(BUCKET_THREADS, blocks_per_multiprocessor)                                      \
+        fold_##group(Xyzz<F>* buckets, u32 bits, u32 level) {                                                \
+        fold(buckets, bits, level);                                                                          \
+    }                                                                                                        \
+    KERNEL collect_##group(const Xyzz<F>* buckets, u32 bits, F* out) { collect(buckets, bits, out); }
+
+BUCKET_KERNELS(g1, Fp, 3)
+BUCKET_KERNELS(g2, Fp2, 2)

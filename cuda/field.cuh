@@ -1,0 +1,194 @@
+// Prime fields in Montgomery form, always fully reduced. The memory layout is blst's.
+#pragma once
+
+#include "primes.cuh"
+
+// A zero that the assembler cannot see through. It would fold a plain negation into the low
+// half of each product, and then not fuse the halves.
+__constant__ u32 opaque_zero;
+
+// The running sum of a Montgomery product. A 64-bit multiply-add needs an aligned register
+// pair, so products that start at even and at odd limbs are kept in separate lanes.
+// After row i the sum must fit in i + N + 1 limbs, which the prime's spare bits ensure.
+template <class Prime>
+class Product {
+    static constexpr int N = Prime::LIMBS;
+    u32 lanes[2][2 * N] = {};
+
+    // The scalar prime's lowest limbs are 1 and 2^32 - 1, which need no multiplier.
+    static INLINE void add_multiple(Chain& chain, u32* pair, u32 limb, u32 factor) {
+        if (limb == 1) {
+            pair[0] = chain.add(pair[0], factor);
+            pair[1] = chain.add(pair[1], 0);
+        } else if (limb == 0xffffffff) {
+            pair[0] = chain.add(pair[0], 0 - factor);
+            pair[1] = chain.add(pair[1], factor - (factor != 0));
+        } else {
+            chain.add_product(pair[0], pair[1], factor, limb);
+        }
+    }
+
+public:
+    // Adds a[from..N] * b, shifted up by `row` limbs.
+    INLINE void add_row(int row, const u32* a, u32 b, int from = 0) {
+        u32* aligned = lanes[row & 1] + row;
+        u32* shifted = lanes[~row & 1] + row;
+        Chain odd, even;
+#pragma unroll
+        for (int j = 1; j < N; j += 2)
+            if (j >= from) odd.add_product(shifted[j], shifted[j + 1], a[j], b);
+#pragma unroll
+        for (int j = 0; j < N; j += 2)
+            if (j >= from) even.add_product(aligned[j], aligned[j + 1], a[j], b);
+        if (from < N - 1) shifted[N] = even.add(shifted[N], 0);
+    }
+
+    // Adds the multiple of the prime that clears limb `row`.
+    INLINE void clear_limb(int row) {
+        u32* aligned = lanes[row & 1] + row;
+        u32* shifted = lanes[~row & 1] + row;
+        Chain odd, even;
+        if (row > 0) aligned[0] = odd.add(aligned[0], shifted[0]);
+        u32 factor = Prime::NEGATED_INVERSE == ~0u ? opaque_zero - aligned[0] : aligned[0] * Prime::NEGATED_INVERSE;
+#pragma unroll
+        for (int j = 1; j < N; j += 2) add_multiple(odd, shifted + j, Prime::modulus(j), factor);
+#pragma unroll
+        for (int j = 0; j < N; j += 2) add_multiple(even, aligned + j, Prime::modulus(j), factor);
+        shifted[N] = even.add(shifted[N], 0);
+    }
+
+    INLINE void upper_half(u32* out) const {
+        Chain chain;
+#pragma unroll
+        for (int j = 0; j < N; j++) out[j] = chain.add(lanes[0][N + j], lanes[1][N + j]);
+    }
+};
+
+template <class Prime>
+struct alignas(16) Field {
+    static constexpr int N = Prime::LIMBS;
+    u32 limbs[N];
+
+    static INLINE Field zero() { return Field{}; }
+
+    static INLINE Field one() {
+        Field out;
+#pragma unroll
+        for (int j = 0; j < N; j++) out.limbs[j] = Prime::r(j);
+        return out;
+    }
+
+    INLINE bool is_zero() const {
+        u32 any = 0;
+#pragma unroll
+        for (int j = 0; j < N; j++) any |= limbs[j];
+        return any == 0;
+    }
+
+    // Brings a value below twice the prime into range.
+    INLINE Field reduced() const {
+        Field less;
+        Chain chain;
+#pragma unroll
+        for (int j = 0; j < N; j++) less.limbs[j] = chain.sub(limbs[j], Prime::modulus(j));
+        bool in_range = chain.sub(0, 0);
+#pragma unroll
+        for (int j = 0; j < N; j++) less.limbs[j] = in_range ? limbs[j] : less.limbs[j];
+        return less;
+    }
+
+    INLINE Field operator+(const Field& other) const {
+        Field sum;
+        Chain chain;
+#pragma unroll
+        for (int j = 0; j < N; j++) sum.limbs[j] = chain.add(limbs[j], other.limbs[j]);
+        return sum.reduced();
+    }
+
+    INLINE Field operator-(const Field& other) const {
+        Field rest;
+        Chain down, up;
+#pragma unroll
+        for (int j = 0; j < N; j++) rest.limbs[j] = down.sub(limbs[j], other.limbs[j]);
+        u32 borrowed = down.sub(0, 0);
+#pragma unroll
+        for (int j = 0; j < N; j++) rest.limbs[j] = up.add(rest.limbs[j], Prime::modulus(j) & borrowed);
+        return rest;
+    }
+
+    INLINE Field operator-() const { return zero() - *this; }
+
+    INLINE Field operator*(const Field& other) const {
+        Product<Prime> product;
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            product.add_row(i, limbs, other.limbs[i]);
+            product.clear_limb(i);
+        }
+        return finish(product);
+    }
+
+    // a * b + c * d with one reduction.
+    static INLINE Field sum_of_products(const Field& a, const Field& b, const Field& c, const Field& d) {
+        static_assert(Prime::LIMBS == 12, "needs two spare bits");
+        Product<Prime> product;
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            product.add_row(i, a.limbs, b.limbs[i]);
+            product.add_row(i, c.limbs, d.limbs[i]);
+            product.clear_limb(i);
+        }
+        return finish(product);
+    }
+
+    // Row i multiplies limb i by itself and by twice the limbs above it.
+    INLINE Field squared() const {
+        static_assert(Prime::LIMBS == 12, "needs two spare bits");
+        u32 row[N];
+#pragma unroll
+        for (int j = 1; j < N; j++) row[j] = limbs[j] << 1 | limbs[j - 1] >> 31;
+        Product<Prime> product;
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            row[i] = limbs[i];
+            if (i + 1 < N) row[i + 1] = limbs[i + 1] << 1;
+            product.add_row(i, row, limbs[i], i);
+            product.clear_limb(i);
+        }
+        return finish(product);
+    }
+
+    INLINE Field to_montgomery() const {
+        Field factor;
+#pragma unroll
+        for (int j = 0; j < N; j++) factor.limbs[j] = Prime::r_squared(j);
+        return *this * factor;
+    }
+
+    INLINE Field from_montgomery() const { return *this * Field{{1}}; }
+
+    // By Fermat's little theorem; zero gives zero.
+    OUTLINE Field inverse() const {
+        u32 exponent[N];
+        Chain chain;
+#pragma unroll
+        for (int j = 0; j < N; j++) exponent[j] = chain.sub(Prime::modulus(j), j == 0 ? 2 : 0);
+        Field power = one();
+#pragma unroll 1
+        for (int bit = 32 * N - 1; bit >= 0; bit--) {
+            power = power.squared();
+            if (exponent[bit / 32] >> bit % 32 & 1) power = power * *this;
+        }
+        return power;
+    }
+
+private:
+    static INLINE Field finish(const Product<Prime>& product) {
+        Field out;
+        product.upper_half(out.limbs);
+        return out.reduced();
+    }
+};
+
+using Fp = Field<BasePrime>;
+using Fr = Field<ScalarPrime>;

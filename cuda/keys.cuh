@@ -1,0 +1,63 @@
+// Says which bucket each base goes to. A key is a bucket number, with the top bit set if the
+// base is to be subtracted, or NO_BUCKET.
+#pragma once
+
+#include "field.cuh"
+#include "slots.cuh"
+
+constexpr u32 NEGATE = 1u << 31;
+constexpr u32 NO_BUCKET = ~0u;
+
+// Signed digits of `windows` windows of `width` bits, from `first_bit` up. A window gives its
+// top bit to the next one, which needs no carry chain. Digit d goes to bucket |d| - 1.
+KERNEL digit_keys(const Fr* scalars, u32 count, u32 first_bit, u32 width, u32 windows, u32* keys) {
+    u32 i = thread_index();
+    if (i >= count) return;
+    const u32* limbs = scalars[i].limbs;
+    for (u32 window = 0; window < windows; window++) {
+        u32 start = first_bit + window * width;
+        u32 bits = limbs[0] << 1;
+        if (start > 0) {
+            u32 limb = (start - 1) / 32;
+            u64 pair = limbs[limb] | (limb < 7 ? u64(limbs[limb + 1]) << 32 : 0);
+            bits = u32(pair >> (start - 1) % 32);
+        }
+        bits &= (2u << width) - 1;
+        u32 negative = bits >> width;
+        u32 size = (bits + 1) >> 1;
+        if (negative) size = (1u << width) - size;
+        u32 key = negative * NEGATE | window << (width - 1) | (size - 1);
+        keys[u64(window) * count + i] = size ? key : NO_BUCKET;
+    }
+}
+
+// Which variable each base of a vector belongs to. The twin of r1cs/query.rs. In memory these
+// numbers are followed by the slots of the first `head` bases, then those of the first block.
+struct Query {
+    u32 head, per_block, bits_per_block, wide_per_block;
+
+    INLINE u32 slot(u32 base) const {
+        u32 block = base < head ? 0 : (base - head) / per_block;
+        u32 first = reinterpret_cast<const u32*>(this + 1)[base - block * per_block];
+        return first + block * (first & SLOT_WIDE ? wide_per_block : bits_per_block);
+    }
+};
+
+// A base's bucket is its variable's bit in each of the witnesses, read as one number.
+KERNEL bit_keys(const Query* query, u32 first, u32 count, const u32* bitmaps, u32 bitmap_words, u32 witnesses,
+                u32* keys) {
+    u32 i = thread_index();
+    if (i >= count) return;
+    u32 slot = query->slot(first + i), pattern = 0;
+    if (!(slot & SLOT_WIDE))
+        for (u32 w = 0; w < witnesses; w++) pattern |= bit_at(bitmaps + u64(w) * bitmap_words, slot) << w;
+    keys[i] = pattern ? pattern : NO_BUCKET;
+}
+
+// Each base's scalar as a plain integer. Bits are summed elsewhere, and count as zero here.
+KERNEL wide_scalars(const Query* query, u32 count, const Fr* values, Fr* scalars) {
+    u32 i = thread_index();
+    if (i >= count) return;
+    u32 slot = query->slot(i);
+    scalars[i] = slot & SLOT_WIDE ? values[slot & SLOT_INDEX].from_montgomery() : Fr::zero();
+}

@@ -1,0 +1,167 @@
+// One pass of a number-theoretic transform: many small transforms of 2^stages points, 3 to 9
+// stages, whose points lie 2^stride_bits apart. A thread keeps eight points in registers for
+// three stages at a time, and swaps them through shared memory in between.
+//
+// Decimation in frequency takes natural order to bit-reversed, and decimation in time takes it
+// back, so nothing is ever permuted. The twiddles between passes, with any scaling folded in,
+// come from tables that gpu/ntt.rs makes.
+#pragma once
+
+#include "field.cuh"
+
+constexpr u32 NTT_THREADS = 128;
+constexpr u32 NTT_TILE_BITS = 10;
+constexpr u32 NTT_MAX_STAGES = 9;
+
+struct NttPass {
+    Fr* data;
+    u32 size_bits, stages, stride_bits;
+    const Fr* roots;  // the first 256 powers of the 512th root of unity
+    // Point j of column c is scaled by low[j][c's lowest low_bits] * high[j][c's other bits].
+    // Either table may be null.
+    const Fr *low, *high;
+    u32 low_bits;
+};
+
+// The eight points that a thread holds while it works on bits `bit`..`bit` + 3 of j.
+class NttPoints {
+    const NttPass& pass;
+    u32 column_bits, transform, first, bit;
+    Fr points[8];
+
+    INLINE u32 j(u32 e) const { return first | e << bit; }
+    INLINE u32 column() const { return transform & ((1u << pass.stride_bits) - 1); }
+
+    INLINE u64 address(u32 e) const {
+        u64 outer = transform >> pass.stride_bits;
+        return (outer << pass.stages | j(e)) << pass.stride_bits | column();
+    }
+
+    // Swizzled so that eight neighbouring threads never share a bank.
+    INLINE u32 tile_place(u32 e) const {
+        u32 place = j(e) << column_bits | (threadIdx.x & ((1u << column_bits) - 1));
+        return place ^ (place >> 3 & 6);
+    }
+
+    INLINE void aim(u32 at_bit) {
+        u32 rank = threadIdx.x >> column_bits;
+        bit = at_bit;
+        first = rank >> bit << (bit + 3) | (rank & ((1u << bit) - 1));
+    }
+
+public:
+    INLINE NttPoints(const NttPass& of, u32 at_bit) : pass(of), column_bits(NTT_TILE_BITS - of.stages) {
+        transform = blockIdx.x << column_bits | (threadIdx.x & ((1u << column_bits) - 1));
+        aim(at_bit);
+    }
+
+    // False for the spare threads of a vector smaller than one tile.
+    INLINE bool exists() const { return transform < 1u << (pass.size_bits - pass.stages); }
+
+    INLINE void load() {
+#pragma unroll
+        for (u32 e = 0; e < 8; e++) points[e] = exists() ? pass.data[address(e)] : Fr::zero();
+    }
+
+    INLINE void multiply_by(const Fr* other) {
+        if (!other || !exists()) return;
+#pragma unroll
+        for (u32 e = 0; e < 8; e++) points[e] = points[e] * other[address(e)];
+    }
+
+    INLINE void store(const Fr* subtract_from) const {
+        if (!exists()) return;
+#pragma unroll
+        for (u32 e = 0; e < 8; e++)
+            pass.data[address(e)] = subtract_from ? subtract_from[address(e)] - points[e] : points[e];
+    }
+
+    INLINE void scale() {
+#pragma unroll 1
+        for (u32 part = 0; part < 2; part++) {
+            const Fr* table = part ? pass.high : pass.low;
+            if (!table) return;
+            u32 bits = part ? pass.stride_bits - pass.low_bits : pass.low_bits;
+            u32 index = part ? column() >> pass.low_bits : column() & ((1u << bits) - 1);
+#pragma unroll
+            for (u32 e = 0; e < 8; e++) points[e] = points[e] * table[j(e) << bits | index];
+        }
+    }
+
+    INLINE void move_to(u32 at_bit) {
+        __shared__ uint4 tile[2][1 << NTT_TILE_BITS];
+        // A thread overwrites only the places that it read last, so one barrier is enough.
+#pragma unroll
+        for (u32 e = 0; e < 8; e++) {
+            const u32* limbs = points[e].limbs;
+            tile[0][tile_place(e)] = uint4{limbs[0], limbs[1], limbs[2], limbs[3]};
+            tile[1][tile_place(e)] = uint4{limbs[4], limbs[5], limbs[6], limbs[7]};
+        }
+        __syncthreads();
+        aim(at_bit);
+#pragma unroll
+        for (u32 e = 0; e < 8; e++) {
+            uint4 low = tile[0][tile_place(e)], high = tile[1][tile_place(e)];
+            points[e] = Fr{{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
+        }
+    }
+
+    // The butterflies across bit `bit` + STAGE of j.
+    template <bool IN_FREQUENCY, u32 STAGE>
+    INLINE void butterflies() {
+        constexpr u32 GAP = 1u << STAGE;
+#pragma unroll
+        for (u32 e = 0; e < 8; e++) {
+            if (e & GAP) continue;
+            u32 power = (j(e) & ((GAP << bit) - 1)) << (NTT_MAX_STAGES - 1 - STAGE - bit);
+            bool is_one = (e & (GAP - 1)) == 0 && bit == 0;
+            Fr &low = points[e], &high = points[e + GAP];
+            if (!IN_FREQUENCY && !is_one) high = high * pass.roots[power];
+            Fr difference = low - high;
+            low = low + high;
+            high = difference;
+            if (IN_FREQUENCY && !is_one) high = high * pass.roots[power];
+        }
+    }
+};
+
+// The input is first multiplied by `factor`, and the result subtracted from `minuend`, if given.
+KERNEL __launch_bounds__(NTT_THREADS, 4)
+    ntt_in_frequency(Fr* data, u32 size_bits, u32 stages, u32 stride_bits, const Fr* roots, const Fr* low,
+                     const Fr* high, u32 low_bits, const Fr* factor, const Fr* minuend) {
+    NttPass pass{data, size_bits, stages, stride_bits, roots, low, high, low_bits};
+    NttPoints points(pass, stages - 3);
+    points.load();
+    points.multiply_by(factor);
+    // The top round takes what is left over from whole rounds of three.
+#pragma unroll 1
+    for (u32 left = stages; left > 0;) {
+        u32 now = (left - 1) % 3 + 1;
+        points.butterflies<true, 2>();
+        if (now > 1) points.butterflies<true, 1>();
+        if (now > 2) points.butterflies<true, 0>();
+        left -= now;
+        if (left > 0) points.move_to(left - 3);
+    }
+    points.scale();
+    points.store(minuend);
+}
+
+KERNEL __launch_bounds__(NTT_THREADS, 4)
+    ntt_in_time(Fr* data, u32 size_bits, u32 stages, u32 stride_bits, const Fr* roots, const Fr* low,
+                const Fr* high, u32 low_bits) {
+    NttPass pass{data, size_bits, stages, stride_bits, roots, low, high, low_bits};
+    NttPoints points(pass, 0);
+    points.load();
+    points.scale();
+#pragma unroll 1
+    for (u32 done = 0; done < stages;) {
+        u32 now = min(stages - done, 3u);
+        if (done > 0) points.move_to(done + now - 3);
+        if (now > 2) points.butterflies<false, 0>();
+        if (now > 1) points.butterflies<false, 1>();
+        points.butterflies<false, 2>();
+        done += now;
+    }
+    points.store(nullptr);
+}

@@ -1,0 +1,164 @@
+//! `outrigger bench`: pushes distinct requests through a daemon's socket and measures it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::ensure;
+use clap::Args;
+use futures::{StreamExt, TryStreamExt};
+use serde::Serialize;
+
+use super::progress::Progress;
+use super::{Daemon, block_on, tell_upstream};
+use crate::engine::Proof;
+use crate::engine::status::Status;
+use crate::filecoin::sample::Sample;
+use crate::filecoin::{CircuitId, Request, Statement, verdict};
+use crate::rpc::native::Client;
+
+/// For each device: one being proved, one being made ready, and one being sent.
+const IN_FLIGHT: usize = 3;
+
+#[derive(Args)]
+pub struct Options {
+    /// Like porep-32g
+    #[arg(long, value_name = "ID")]
+    circuit: CircuitId,
+    /// The proofs to run back to back, after one to warm up and one alone
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    proofs: u16,
+    /// Have Filecoin's own verifier judge every proof, with the keys in this folder
+    #[arg(long, value_name = "DIR")]
+    param_cache: Option<PathBuf>,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    daemon: Daemon,
+}
+
+#[derive(Serialize)]
+struct Report {
+    circuit: String,
+    devices: Vec<String>,
+    test_params: bool,
+    proofs: usize,
+    partitions_per_proof: usize,
+    /// From the first request sent to the last proof received, over their number.
+    seconds_per_proof: f64,
+    lone_proof_seconds: f64,
+    /// It includes loading the circuit, unless that was resident.
+    first_proof_seconds: f64,
+    device_seconds_per_partition: f64,
+    device_busy_share: f64,
+    /// Means over the back-to-back proofs.
+    stage_seconds: BTreeMap<String, f64>,
+    peak_rss_bytes: u64,
+    peak_vram_bytes: u64,
+    /// Of all the proofs, the first two included. Null if it was not asked.
+    accepted_by_upstream: Option<usize>,
+}
+
+pub fn run(options: Options) -> anyhow::Result<()> {
+    if let Some(folder) = &options.param_cache {
+        // SAFETY: the command has started no thread yet.
+        unsafe { tell_upstream("FIL_PROOFS_PARAMETER_CACHE", folder) };
+    }
+    let report = block_on(measure(&options))?;
+    if options.json {
+        println!("{}", serde_json::to_string_pretty(&report)?);
+    } else {
+        report.print();
+    }
+    Ok(())
+}
+
+async fn measure(options: &Options) -> anyhow::Result<Report> {
+    let (client, progress, count) =
+        (Client::connect(&options.daemon.connect).await?, Progress::new(), usize::from(options.proofs));
+    progress.stage("making requests", count + 2);
+    let first_seed = u64::from(rand::random::<u32>());
+    let make = |seed| Sample::new(options.circuit, seed).request().inspect(|_| progress.advance(1));
+    let requests: Vec<Request> = (first_seed..).take(count + 2).map(make).collect::<Result<_, _>>()?;
+
+    let prove =
+        async |request: &Request| client.prove("bench".into(), request.clone()).await.inspect(|_| progress.advance(1));
+    let timed = async |stage: &str, requests: &[Request], in_flight: usize| {
+        progress.stage(stage, requests.len());
+        let began = Instant::now();
+        let proofs: Vec<Proof> = futures::stream::iter(requests).map(prove).buffered(in_flight).try_collect().await?;
+        anyhow::Ok((proofs, began.elapsed().as_secs_f64()))
+    };
+    let (first, first_proof_seconds) = timed("warming up", &requests[..1], 1).await?;
+    let (lone, lone_proof_seconds) = timed("proving one alone", &requests[1..2], 1).await?;
+    let before = client.status().await?;
+    let (steady, seconds) = timed("proving back to back", &requests[2..], IN_FLIGHT * before.devices.len()).await?;
+    let after = client.status().await?;
+
+    if options.param_cache.is_some() {
+        progress.stage("asking Filecoin's verifier", 0);
+        for (index, (request, proof)) in requests.iter().zip(first.iter().chain(&lone).chain(&steady)).enumerate() {
+            ensure!(
+                verdict::upstream_accepts(request, &proof.bytes)?,
+                "Filecoin's verifier rejects the proof for seed {}",
+                first_seed + index as u64
+            );
+        }
+    }
+    let mut stage_seconds = BTreeMap::<String, f64>::new();
+    for (stage, micros) in steady.iter().flat_map(|proof| &proof.micros) {
+        *stage_seconds.entry(stage.clone()).or_default() += *micros as f64 / 1e6 / count as f64;
+    }
+    let (busy, partitions) = (
+        |status: &Status| status.devices.iter().map(|device| device.busy_seconds).sum::<f64>(),
+        Statement::read(&requests[0])?.partitions(),
+    );
+    Ok(Report {
+        circuit: options.circuit.to_string(),
+        devices: after.devices.iter().map(|device| device.name.clone()).collect(),
+        test_params: after
+            .circuits
+            .iter()
+            .any(|circuit| circuit.id == options.circuit.to_string() && circuit.test_params),
+        proofs: count,
+        partitions_per_proof: partitions,
+        seconds_per_proof: seconds / count as f64,
+        lone_proof_seconds,
+        first_proof_seconds,
+        device_seconds_per_partition: stage_seconds.get("device").unwrap_or(&0.0) / partitions as f64,
+        device_busy_share: (busy(&after) - busy(&before)) / seconds / after.devices.len() as f64,
+        stage_seconds,
+        peak_rss_bytes: after.memory.peak_resident_bytes,
+        peak_vram_bytes: after.devices.iter().map(|device| device.peak_used_bytes).max().unwrap_or(0),
+        accepted_by_upstream: options.param_cache.as_ref().map(|_| requests.len()),
+    })
+}
+
+impl Report {
+    fn print(&self) {
+        let gib = |bytes: u64| bytes as f64 / f64::from(1 << 30);
+        println!(
+            "{} on {}{}",
+            self.circuit,
+            self.devices.join(", "),
+            if self.test_params { ", with test parameters" } else { "" }
+        );
+        println!("steady state        {:8.3} s a proof, over {}", self.seconds_per_proof, self.proofs);
+        println!("lone proof          {:8.3} s", self.lone_proof_seconds);
+        println!("first proof         {:8.3} s", self.first_proof_seconds);
+        println!(
+            "device              {:8.3} s a partition, busy {:.1}% of the time",
+            self.device_seconds_per_partition,
+            100.0 * self.device_busy_share
+        );
+        println!("peak RSS            {:8.2} GiB", gib(self.peak_rss_bytes));
+        println!("peak VRAM           {:8.2} GiB", gib(self.peak_vram_bytes));
+        println!("stages of a proof");
+        self.stage_seconds.iter().for_each(|(stage, seconds)| println!("  {stage:18}{seconds:8.3} s"));
+        match self.accepted_by_upstream {
+            Some(count) => println!("Filecoin's verifier accepts all {count} proofs"),
+            None => println!("the daemon verified every proof; --param-cache asks Filecoin's verifier too"),
+        }
+    }
+}

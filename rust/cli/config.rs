@@ -1,0 +1,250 @@
+//! The configuration file: cuzk's TOML, old and new, with a few keys of our own.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, bail, ensure};
+use clap::ValueEnum;
+use toml::{Table, Value};
+
+use super::BackendKind;
+use crate::filecoin::CircuitId;
+use crate::rpc::{Address, MAX_REQUEST_BYTES};
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Config {
+    pub listen: Option<Address>,
+    pub status_listen: Option<String>,
+    pub backend: Option<BackendKind>,
+    pub max_request_bytes: Option<usize>,
+    pub max_jobs: Option<usize>,
+    pub param_cache: Option<PathBuf>,
+    pub preload: Vec<CircuitId>,
+    pub allow_test_params: bool,
+    pub devices: Vec<usize>,
+    pub synthesis_threads: usize,
+    pub log_level: Option<String>,
+    pub json_log: bool,
+    /// For the log, which cannot start until the file is read.
+    pub ignored: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+type Setter = fn(&mut Config, &Value) -> anyhow::Result<()>;
+
+const KEYS: [(&str, Setter); 12] = [
+    ("daemon.listen", |config, value| set(&mut config.listen, Some(text(value)?.parse().map_err(plain)?))),
+    ("daemon.status_listen", |config, value| set(&mut config.status_listen, optional_text(value)?.map(Into::into))),
+    ("daemon.backend", |config, value| {
+        set(
+            &mut config.backend,
+            Some(BackendKind::from_str(text(value)?, true).ok().context("it must be cuda or cpu")?),
+        )
+    }),
+    ("daemon.max_request_size", |config, value| set(&mut config.max_request_bytes, Some(request_size(value)?))),
+    ("daemon.max_jobs", |config, value| set(&mut config.max_jobs, Some(number(value, 1, 100_000)?))),
+    ("srs.param_cache", |config, value| set(&mut config.param_cache, optional_text(value)?.map(Into::into))),
+    ("srs.preload", |config, value| set(&mut config.preload, list(value, |id| text(id)?.parse().map_err(plain))?)),
+    ("srs.allow_test_params", |config, value| {
+        set(&mut config.allow_test_params, value.as_bool().context("it must be true or false")?)
+    }),
+    ("gpus.devices", |config, value| set(&mut config.devices, list(value, |ordinal| number(ordinal, 0, 255))?)),
+    ("synthesis.threads", |config, value| set(&mut config.synthesis_threads, number(value, 0, 4096)?)),
+    ("logging.level", |config, value| set(&mut config.log_level, optional_text(value)?.map(Into::into))),
+    ("logging.format", |config, value| set(&mut config.json_log, text(value)?.eq_ignore_ascii_case("json"))),
+];
+
+/// cuzk's keys that mean nothing here, and why.
+const IGNORED: [(&str, &[&str]); 5] = [
+    (
+        "the host holds only a few witnesses, and needs no budget",
+        &["memory.total_budget", "memory.safety_margin", "memory.pinned_budget", "memory.working_memory_budget"],
+    ),
+    ("parameters leave a card only when another circuit needs the room", &["memory.eviction_min_idle"]),
+    ("each card has one worker, which needs no threads for G2", &["gpus.gpu_threads", "gpus.gpu_workers_per_device"]),
+    (
+        "PoSts go first, and the rest in order of arrival",
+        &["scheduler.max_batch_size", "scheduler.max_batch_wait_ms", "scheduler.sort_by_type"],
+    ),
+    (
+        "synthesis always runs one job ahead of the cards",
+        &[
+            "synthesis.partition_workers",
+            "pipeline.enabled",
+            "pipeline.synthesis_lookahead",
+            "pipeline.synthesis_concurrency",
+            "pipeline.max_parallel_synthesis",
+            "pipeline.slot_size",
+            "pipeline.max_gpu_queue_depth",
+        ],
+    ),
+];
+
+impl Config {
+    pub fn parse(bytes: Vec<u8>) -> anyhow::Result<Self> {
+        let text = crate::text::decode(bytes).map_err(plain)?.replace("\r\n", "\n").replace('\r', "\n");
+        let (mut config, mut entries) = (Self::default(), Vec::new());
+        flatten("", text.parse()?, &mut entries);
+        for (index, (key, value)) in entries.iter().enumerate() {
+            ensure!(entries[..index].iter().all(|(earlier, _)| earlier != key), "{key:?} is set twice");
+            if let Some((_, set)) = KEYS.iter().find(|(known, _)| known == key) {
+                set(&mut config, value).with_context(|| format!("{key} = {value}"))?;
+            } else if let Some((why, _)) = IGNORED.iter().find(|(_, keys)| keys.contains(&key.as_str())) {
+                config.ignored.push(format!("{key} has no effect here: {why}"));
+            } else {
+                config
+                    .warnings
+                    .push(format!("{key:?} is not a known key, and is ignored; the nearest is {}", nearest(key)));
+            }
+        }
+        config.devices.sort_unstable();
+        config.devices.dedup();
+        Ok(config)
+    }
+}
+
+/// Keys are matched in lower case.
+fn flatten(prefix: &str, table: Table, entries: &mut Vec<(String, Value)>) {
+    for (key, value) in table {
+        let key = format!("{prefix}{}", key.to_lowercase());
+        match value {
+            Value::Table(inner) => flatten(&format!("{key}."), inner, entries),
+            value => entries.push((key, value)),
+        }
+    }
+}
+
+/// A key under the wrong table is nearer than any misspelling.
+fn nearest(key: &str) -> &'static str {
+    let last_part = |key: &str| key.rsplit('.').next().unwrap_or_default().to_owned();
+    let known = KEYS.iter().map(|&(key, _)| key).chain(IGNORED.iter().flat_map(|(_, keys)| keys.iter().copied()));
+    let distance = |known: &&str| {
+        (strsim::damerau_levenshtein(&last_part(key), &last_part(known)), strsim::damerau_levenshtein(key, known))
+    };
+    known.min_by_key(distance).expect("there are keys")
+}
+
+fn set<T>(place: &mut T, value: T) -> anyhow::Result<()> {
+    *place = value;
+    Ok(())
+}
+
+fn plain(failure: crate::failure::Failure) -> anyhow::Error {
+    anyhow::Error::msg(failure.message)
+}
+
+fn text(value: &Value) -> anyhow::Result<&str> {
+    value.as_str().map(str::trim).context("it must be a string in quotes")
+}
+
+fn optional_text(value: &Value) -> anyhow::Result<Option<&str>> {
+    text(value).map(|text| Some(text).filter(|text| !text.is_empty()))
+}
+
+fn number(value: &Value, least: usize, most: usize) -> anyhow::Result<usize> {
+    let number = value
+        .as_integer()
+        .and_then(|number| usize::try_from(number).ok())
+        .or_else(|| value.as_str()?.trim().parse().ok());
+    number
+        .filter(|number| (least..=most).contains(number))
+        .with_context(|| format!("it must be a whole number from {least} to {most}"))
+}
+
+/// A lone value stands for a list of one.
+fn list<T>(value: &Value, item: impl Fn(&Value) -> anyhow::Result<T>) -> anyhow::Result<Vec<T>> {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().map(item).collect()
+}
+
+fn request_size(value: &Value) -> anyhow::Result<usize> {
+    let bytes = match value {
+        Value::Integer(bytes) => u64::try_from(*bytes).ok(),
+        value => text(value)?.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64()),
+    };
+    match bytes.context("it must be a size, like \"256MiB\" or \"1 GB\"")? as usize {
+        bytes @ 1024..=MAX_REQUEST_BYTES => Ok(bytes),
+        _ => bail!("it must be from 1 KiB to 1 GiB"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLEAN: &str = "[daemon]\nlisten = \"unix:///run/a.sock\"\nmax_request_size = \"1GiB\"\n[srs]\npreload = [\"porep-32g\"]\n[gpus]\ndevices = [1, 0]\n";
+
+    fn parse(text: &str) -> anyhow::Result<Config> {
+        Config::parse(text.into())
+    }
+
+    #[test]
+    fn a_file_as_people_save_it_reads_like_a_clean_one() {
+        let clean = parse(CLEAN).unwrap();
+        assert_eq!(
+            (&clean.listen, clean.max_request_bytes),
+            (&Some(Address::Unix("/run/a.sock".into())), Some(1 << 30))
+        );
+        assert_eq!((clean.preload[0].to_string(), &clean.devices), ("porep-32g".into(), &vec![0, 1]));
+        let saved = format!("\u{feff}{}", CLEAN.replace('\n', "\r\n"));
+        let typed = CLEAN
+            .replace("[daemon]", "[Daemon]")
+            .replace("listen", "Listen")
+            .replace("unix://", "")
+            .replace("1GiB", "1 gib")
+            .replace("porep-32g", "PoRep-32G");
+        assert_eq!(parse(&saved).unwrap(), clean);
+        assert_eq!(parse(&typed).unwrap(), clean);
+    }
+
+    #[test]
+    fn idle_keys_get_a_line_and_unknown_ones_their_nearest() {
+        let config =
+            parse("param_cache = \"/a\"\n[memory]\nsafety_margin = \"5 GB\"\n[daemon]\nlisetn = \"b\"\n").unwrap();
+        assert!(matches!(&config.ignored[..], [line] if line.starts_with("memory.safety_margin has no effect")));
+        assert!(
+            config.warnings[0].ends_with("daemon.listen") && config.warnings[1].ends_with("srs.param_cache"),
+            "{config:?}"
+        );
+    }
+
+    #[test]
+    fn a_bad_value_is_named() {
+        for (text, words) in [
+            (
+                "[daemon]\nmax_request_size = \"5GB\"",
+                "daemon.max_request_size = \"5GB\": it must be from 1 KiB to 1 GiB",
+            ),
+            ("[gpus]\ndevices = [-1]", "gpus.devices = [-1]"),
+            ("[srs]\npreload = [\"porep\"]", "is no circuit"),
+            ("[daemon]\nlisten = \"a.sock\"\nLISTEN = \"b.sock\"", "set twice"),
+            ("[daemon]\nlisten = /run/a.sock", "line 2"),
+        ] {
+            let error = format!("{:#}", parse(text).unwrap_err());
+            assert!(error.contains(words), "{error}");
+        }
+    }
+
+    #[test]
+    fn our_example_sets_every_key_to_its_default() {
+        let example = include_str!("../../contrib/outrigger.toml");
+        assert!(KEYS.iter().all(|(key, _)| example.contains(&format!("{} = ", key.split_once('.').unwrap().1))));
+        let config = parse(example).unwrap();
+        assert!(config.ignored.is_empty() && config.warnings.is_empty());
+        assert_eq!(
+            (config.max_jobs, config.max_request_bytes),
+            (Some(super::super::serve::MAX_JOBS), Some(super::super::serve::MAX_REQUEST_BYTES))
+        );
+    }
+
+    #[test]
+    #[ignore = "skipped: needs the public test files"]
+    fn with_public_data_cuzks_example_loads() {
+        let config =
+            Config::parse(std::fs::read(crate::testing::public_data().join("cuzk/cuzk.example.toml")).unwrap())
+                .unwrap();
+        assert_eq!(
+            (config.listen, config.param_cache),
+            (Some(Address::Tcp("0.0.0.0:9820".into())), Some("/data/zk/params".into()))
+        );
+        assert!(config.warnings.is_empty() && config.ignored.len() == 11, "{:?}", config.ignored);
+    }
+}

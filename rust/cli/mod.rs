@@ -1,0 +1,104 @@
+//! The command line: one file a command.
+
+mod bench;
+mod config;
+mod dev;
+mod logging;
+mod progress;
+mod prove;
+mod serve;
+mod worker;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::filecoin::{Request, request_file};
+use crate::rpc::Address;
+
+/// Makes Filecoin's Groth16 proofs for Curio. With no command it serves, and takes cuzk's flags.
+#[derive(Parser)]
+#[command(name = "outrigger", version, args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    serve: serve::Options,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the daemon
+    Serve(serve::Options),
+    /// Send a request file to a daemon
+    Prove(prove::Options),
+    /// Measure a daemon with distinct requests
+    Bench(bench::Options),
+    /// Test parameters, test requests and checks against upstream
+    #[command(subcommand)]
+    Dev(dev::Command),
+    #[command(hide = true)]
+    Worker(worker::Options),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum BackendKind {
+    Cuda,
+    Cpu,
+}
+
+#[derive(Args)]
+struct Daemon {
+    /// Where the daemon listens: unix://PATH or HOST:PORT
+    #[arg(long, value_name = "ADDRESS", default_value = Address::DEFAULT, env = "OUTRIGGER_ADDRESS")]
+    connect: Address,
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let result = match cli.command.unwrap_or(Command::Serve(cli.serve)) {
+        Command::Serve(options) => serve::run(options),
+        Command::Prove(options) => prove::run(options),
+        Command::Bench(options) => bench::run(options),
+        Command::Dev(command) => dev::run(command),
+        Command::Worker(options) => worker::run(options),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("outrigger: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Does not wait for work that is still running when `work` ends.
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build()?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_background();
+    result
+}
+
+/// Upstream's crates take their settings only from the environment.
+///
+/// # Safety
+/// No other thread may have been started.
+unsafe fn tell_upstream(variable: &str, folder: &Path) {
+    // SAFETY: with a single thread, nothing reads the environment meanwhile.
+    unsafe { std::env::set_var(variable, folder) }
+}
+
+/// Takes a miner as people write it: 1000, f01000 or t01000.
+fn parse_miner(text: &str) -> Result<u64, String> {
+    let text = text.trim().to_ascii_lowercase();
+    let digits = text.strip_prefix("f0").or(text.strip_prefix("t0")).unwrap_or(&text);
+    digits.parse().map_err(|_| "a miner is a number like 1000 or f01000".into())
+}
+
+fn read_request(path: &Path, miner: u64) -> anyhow::Result<Request> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    request_file::read(bytes, miner).with_context(|| path.display().to_string())
+}

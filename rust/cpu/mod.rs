@@ -1,0 +1,156 @@
+//! The CPU back end: plain, multi-threaded, and the reference for the GPU's.
+
+mod msm;
+mod multiples;
+mod ntt;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use blstrs::{G1Projective, G2Projective};
+use ff::Field;
+use rayon::prelude::*;
+
+use self::msm::Bases;
+pub use self::multiples::CpuMultiples;
+use crate::failure::Result;
+use crate::groth16::{
+    Backend, COSET, DeviceReport, ParamFile, Prover, Sums, Task, Vector, Work, inverse, vanishing_at,
+};
+use crate::r1cs::{Fr, Place, Template, Witness};
+
+/// The bases of one step. Smaller steps would make the MSMs slower.
+const STEP_BASES: usize = 1 << 20;
+
+pub struct CpuBackend;
+
+impl Backend for CpuBackend {
+    fn report(&self) -> Result<DeviceReport> {
+        Ok(DeviceReport { name: format!("CPU, {} threads", rayon::current_num_threads()), ..DeviceReport::default() })
+    }
+
+    fn load(&self, template: &Arc<Template>, params: &Path) -> Result<Box<dyn Prover>> {
+        let file = ParamFile::open(params, template)?;
+        let g1 = Vector::ALL[..4].iter().map(|&vector| Bases::read(&file, vector)).collect::<Result<_>>()?;
+        let b_g2 = Bases::read(&file, Vector::B2)?;
+        Ok(Box::new(CpuProver { template: template.clone(), g1, b_g2, run: Run::default() }))
+    }
+}
+
+struct CpuProver {
+    template: Arc<Template>,
+    g1: Vec<Bases<G1Projective>>,
+    b_g2: Bases<G2Projective>,
+    run: Run,
+}
+
+/// The task in hand.
+#[derive(Default)]
+struct Run {
+    witnesses: Vec<Arc<Witness>>,
+    steps: VecDeque<Step>,
+    quotient: Vec<Fr>,
+    sums: Vec<Sums>,
+}
+
+enum Step {
+    Quotient,
+    Msm(Vector, Range<usize>),
+    BitSums(Vector, Range<usize>),
+}
+
+impl Prover for CpuProver {
+    fn start(&mut self, task: Task) -> Result<()> {
+        let pieces = |bases: Range<usize>| {
+            bases.clone().step_by(STEP_BASES).map(move |first| first..bases.end.min(first + STEP_BASES))
+        };
+        let msm = |vector: Vector| pieces(0..vector.len(&self.template)).map(move |bases| Step::Msm(vector, bases));
+        let steps = match task.work {
+            Work::Quotient => std::iter::once(Step::Quotient).chain(msm(Vector::H)).collect(),
+            Work::WideSums => Vector::OF_WITNESS.into_iter().flat_map(msm).collect(),
+            Work::BitSums { vector, bases } => pieces(bases).map(|bases| Step::BitSums(vector, bases)).collect(),
+        };
+        self.run = Run {
+            sums: vec![Sums::default(); task.witnesses.len()],
+            witnesses: task.witnesses,
+            steps,
+            quotient: Vec::new(),
+        };
+        Ok(())
+    }
+
+    fn step(&mut self) -> Result<Option<Vec<Sums>>> {
+        match self.run.steps.pop_front() {
+            Some(Step::Quotient) => self.run.quotient = quotient(&self.template, &self.run.witnesses[0]),
+            Some(Step::Msm(vector, bases)) => {
+                let part = self.msm(vector, bases);
+                self.run.sums[0] += part;
+            }
+            Some(Step::BitSums(vector, bases)) => {
+                for index in 0..self.run.witnesses.len() {
+                    let part = self.bit_sum(vector, bases.clone(), &self.run.witnesses[index]);
+                    self.run.sums[index] += part;
+                }
+            }
+            None => {}
+        }
+        Ok(self.run.steps.is_empty().then(|| std::mem::take(&mut self.run).sums))
+    }
+}
+
+impl CpuProver {
+    fn msm(&self, vector: Vector, bases: Range<usize>) -> Sums {
+        let scalar = |base: usize| match vector {
+            Vector::H => Some(self.run.quotient[base]),
+            _ => Some(vector.query(&self.template).slot(base))
+                .filter(|slot| slot.is_wide())
+                .map(|slot| self.run.witnesses[0].value(slot)),
+        };
+        let terms: Vec<(usize, Fr)> = bases.into_par_iter().filter_map(|base| Some((base, scalar(base)?))).collect();
+        match vector {
+            Vector::B2 => Sums::of_g2(self.b_g2.msm(&terms)),
+            _ => Sums::of_g1(vector, self.g1[vector as usize].msm(&terms)),
+        }
+    }
+
+    fn bit_sum(&self, vector: Vector, bases: Range<usize>, witness: &Witness) -> Sums {
+        let query = vector.query(&self.template);
+        let is_set = |&base: &usize| matches!(query.slot(base).place(), Place::Bit(index) if witness.bit(index));
+        let chosen: Vec<usize> = bases.into_par_iter().filter(is_set).collect();
+        match vector {
+            Vector::B2 => Sums::of_g2(self.b_g2.sum(&chosen)),
+            _ => Sums::of_g1(vector, self.g1[vector as usize].sum(&chosen)),
+        }
+    }
+}
+
+/// The coefficients of h = (a * b - c) / Z, with c = a * b on the domain.
+///
+/// Z is constant on the coset, so h is the interpolation of a * b there, less c, over that
+/// constant: c itself never has to be evaluated on the coset.
+fn quotient(template: &Template, witness: &Witness) -> Vec<Fr> {
+    let domain = ntt::Domain::new(template.domain());
+    let [mut a, mut b] = [0, 1].map(|matrix| {
+        let mut values = vec![Fr::ZERO; template.domain()];
+        for section in template.sections() {
+            let rows = values[section.first_row..][..section.segment.rows()].par_iter_mut();
+            rows.enumerate().for_each(|(row, value)| *value = template.evaluate(&section, matrix, row, witness));
+        }
+        values
+    });
+    let mut c: Vec<Fr> = a.par_iter().zip(&b).map(|(a, b)| a * b).collect();
+    domain.interpolate(&mut c, Fr::ONE);
+    for values in [&mut a, &mut b] {
+        domain.interpolate(values, Fr::ONE);
+        domain.evaluate(values, COSET);
+    }
+    a.par_iter_mut().zip(b).for_each(|(a, b)| *a *= b);
+    domain.interpolate(&mut a, COSET);
+    let over_z = inverse(vanishing_at(COSET, template.domain()));
+    a.par_iter_mut().zip(c).for_each(|(h, c)| *h = (*h - c) * over_z);
+    a
+}

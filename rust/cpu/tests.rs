@@ -1,0 +1,50 @@
+use blstrs::{G1Projective, G2Projective};
+
+use super::msm::{Bases, Blst};
+use super::ntt::Domain;
+use super::{CpuBackend, CpuMultiples};
+use crate::groth16::{COSET, conformance};
+use crate::r1cs::Fr;
+
+fn msm<P: Blst>(points: &[P::Affine], scalars: &[Fr]) -> P {
+    Bases::<P>(points.iter().copied().map(P::raw).collect())
+        .msm(&scalars.iter().copied().enumerate().collect::<Vec<_>>())
+}
+
+#[test]
+fn msms_are_right() {
+    conformance::msm_is_right::<G1Projective>(3000, msm);
+    conformance::msm_is_right::<G2Projective>(500, msm);
+}
+
+#[test]
+#[ignore = "skipped: needs the public test files"]
+fn with_public_data_msms_pass_eip_2537() {
+    conformance::msm_passes_eip_2537::<G1Projective>(msm);
+    conformance::msm_passes_eip_2537::<G2Projective>(msm);
+}
+
+#[test]
+fn transforms_are_right() {
+    for bits in 0..=15 {
+        let (coefficients, expected) = conformance::polynomial_and_values(1 << bits, COSET);
+        let (domain, mut values) = (Domain::new(1 << bits), coefficients.clone());
+        domain.evaluate(&mut values, COSET);
+        assert!(expected.iter().all(|&(place, value)| values[place] == value), "2^{bits} values");
+        domain.interpolate(&mut values, COSET);
+        assert!(values == coefficients, "2^{bits} coefficients");
+    }
+}
+
+#[test]
+fn proofs_equal_bellpersons() {
+    conformance::proofs_equal_bellpersons(&CpuBackend);
+}
+
+#[test]
+fn test_parameters_are_sound_and_damage_is_named() {
+    let multiples = CpuMultiples::new(8);
+    conformance::multiples_are_right(&multiples);
+    conformance::test_parameters_serve_bellperson_too(&CpuBackend, &multiples);
+    conformance::damaged_files_are_named(&CpuBackend, &multiples);
+}

@@ -1,0 +1,34 @@
+//! The host's memory, as Linux counts it.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Memory {
+    /// Summed over the daemon and its workers, so a page that they share counts twice.
+    pub resident_bytes: u64,
+    /// The sum of each process's own peak.
+    pub peak_resident_bytes: u64,
+    pub host_total_bytes: u64,
+    pub host_available_bytes: u64,
+}
+
+impl Memory {
+    pub fn of(workers: impl Iterator<Item = u32>) -> Self {
+        let read = |path: String| std::fs::read_to_string(path).unwrap_or_default();
+        let processes: Vec<String> =
+            workers.chain([std::process::id()]).map(|process| read(format!("/proc/{process}/status"))).collect();
+        let (sum, host) = (|key| processes.iter().map(|status| bytes(status, key)).sum(), read("/proc/meminfo".into()));
+        Self {
+            resident_bytes: sum("VmRSS:"),
+            peak_resident_bytes: sum("VmHWM:"),
+            host_total_bytes: bytes(&host, "MemTotal:"),
+            host_available_bytes: bytes(&host, "MemAvailable:"),
+        }
+    }
+}
+
+/// From a line like `VmRSS:  1234 kB`. Zero if there is none.
+fn bytes(table: &str, key: &str) -> u64 {
+    table.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok()).unwrap_or(0)
+        << 10
+}

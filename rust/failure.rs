@@ -1,0 +1,74 @@
+//! The one error type: what went wrong, and whose fault it is.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+/// What is at fault. The order is part of the native protocol: only append.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Cause {
+    #[error("bad input")]
+    Input,
+    #[error("bad parameters")]
+    Parameters,
+    #[error("device fault")]
+    Device,
+    #[error("busy")]
+    Busy,
+    #[error("cancelled")]
+    Cancelled,
+    #[error("internal error")]
+    Internal,
+    #[error("out of memory")]
+    Memory,
+    #[error("unknown job")]
+    UnknownJob,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{cause}: {message}")]
+pub struct Failure {
+    pub cause: Cause,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(cause: Cause, message: impl Into<String>) -> Self {
+        Self { cause, message: message.into() }
+    }
+
+    /// Says where it happened, in front of the message.
+    pub fn within(self, place: impl std::fmt::Display) -> Self {
+        Self::new(self.cause, format!("{place}: {}", self.message))
+    }
+}
+
+/// `failure!(Input, "{count} is too many")` builds a [`Failure`].
+macro_rules! failure {
+    ($cause:ident, $($message:tt)+) => {
+        $crate::failure::Failure::new($crate::failure::Cause::$cause, format!($($message)+))
+    };
+}
+
+/// Returns a [`Failure`] unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $cause:ident, $($message:tt)+) => {
+        if !$condition {
+            return Err(failure!($cause, $($message)+));
+        }
+    };
+}
+
+/// Runs `work` and turns a panic into a failure. Upstream's code asserts on its input.
+pub fn contain<T>(cause: Cause, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Failure::new(cause, panic_text(panic.as_ref()))))
+}
+
+fn panic_text(panic: &(dyn Any + Send)) -> String {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    let text = owned.or_else(|| panic.downcast_ref::<&str>().copied());
+    format!("panicked: {}", text.unwrap_or("no message"))
+}

@@ -1,0 +1,120 @@
+//! The circuits: one for each kind of proof and sector size.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{porep, post, snap};
+use crate::failure::{Failure, Result};
+use crate::r1cs::{Blocks, Template, record};
+
+/// The order is part of the native protocol: only append.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Kind {
+    #[default]
+    #[serde(rename = "porep")]
+    PoRep,
+    #[serde(rename = "snap")]
+    Snap,
+    #[serde(rename = "wpost")]
+    WindowPoSt,
+    #[serde(rename = "winning")]
+    WinningPoSt,
+}
+
+impl Kind {
+    pub const ALL: [Self; 4] = [Self::PoRep, Self::Snap, Self::WindowPoSt, Self::WinningPoSt];
+
+    pub fn is_post(self) -> bool {
+        matches!(self, Self::WindowPoSt | Self::WinningPoSt)
+    }
+
+    pub fn name(self) -> &'static str {
+        ["porep", "snap", "wpost", "winning"][self as usize]
+    }
+}
+
+/// In the order of every `Registered*Proof` enum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum SectorSize {
+    KiB2,
+    MiB8,
+    MiB512,
+    GiB32,
+    GiB64,
+}
+
+impl SectorSize {
+    pub const ALL: [Self; 5] = [Self::KiB2, Self::MiB8, Self::MiB512, Self::GiB32, Self::GiB64];
+
+    pub fn bytes(self) -> u64 {
+        32 << self.node_bits()
+    }
+
+    /// The bits of a node's position.
+    pub fn node_bits(self) -> u32 {
+        [6, 18, 24, 30, 31][self as usize]
+    }
+
+    fn name(self) -> &'static str {
+        ["2k", "8m", "512m", "32g", "64g"][self as usize]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CircuitId {
+    pub kind: Kind,
+    pub size: SectorSize,
+}
+
+impl CircuitId {
+    pub fn all() -> impl Iterator<Item = Self> {
+        Kind::ALL.into_iter().flat_map(|kind| SectorSize::ALL.map(|size| Self { kind, size }))
+    }
+
+    /// Upstream's name for the circuit, which its files carry.
+    pub(super) fn identifier(self) -> String {
+        match self.kind {
+            Kind::PoRep => porep::identifier(self.size),
+            Kind::Snap => snap::identifier(self.size),
+            Kind::WindowPoSt | Kind::WinningPoSt => post::identifier(self),
+        }
+    }
+
+    /// Records upstream's circuit: two blocks where all are alike, and otherwise the whole.
+    pub fn template(self) -> Result<Template> {
+        match self.kind {
+            Kind::PoRep => {
+                let blocks = Blocks { prefix: "challenge_", depth: 0, count: porep::challenges(self.size) };
+                record(porep::blank_circuit(self.size, 2), blocks)
+            }
+            // Its blocks read the preamble's challenge bits at an uneven stride.
+            Kind::Snap => {
+                let blocks = Blocks { prefix: "get_challenge_high_bits", depth: 0, count: snap::challenges(self.size) };
+                record(snap::blank_circuit(self.size), blocks)
+            }
+            Kind::WindowPoSt | Kind::WinningPoSt => {
+                let blocks = Blocks { prefix: "sector_", depth: 1, count: post::sectors(self) };
+                record(post::blank_circuit(self, 2), blocks)
+            }
+        }
+    }
+}
+
+impl fmt::Display for CircuitId {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}-{}", self.kind.name(), self.size.name())
+    }
+}
+
+impl FromStr for CircuitId {
+    type Err = Failure;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::all().find(|id| id.to_string().eq_ignore_ascii_case(text.trim())).ok_or_else(|| {
+            let shown: String = text.chars().take(40).collect();
+            failure!(Input, "{shown:?} is no circuit: join porep, snap, wpost or winning to 2k, 8m, 512m, 32g or 64g, as in porep-32g")
+        })
+    }
+}

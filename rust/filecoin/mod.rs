@@ -1,0 +1,26 @@
+//! Filecoin's proofs: from a request to a checked statement, its witnesses and its public inputs.
+
+mod aggregation;
+mod circuit;
+mod gadgets;
+mod merkle;
+mod param_cache;
+mod porep;
+mod post;
+mod proof_type;
+mod request;
+pub mod request_file;
+pub mod sample;
+mod snap;
+mod statement;
+pub mod test_params;
+#[cfg(test)]
+mod tests;
+mod upstream;
+pub mod verdict;
+
+pub use aggregation::Aggregator;
+pub use circuit::{CircuitId, Kind, SectorSize};
+pub use param_cache::{ParamCache, Parameters};
+pub use request::Request;
+pub use statement::Statement;

@@ -1,0 +1,112 @@
+//! The folder of parameter files, and whether they are mainnet's.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use storage_proofs_core::parameter_cache::{
+    get_srs_parameter_data_from_id, get_verifying_key_data, parameter_id, verifying_key_id,
+};
+
+use super::{Aggregator, CircuitId};
+use crate::failure::Result;
+use crate::groth16::{Key, ParamFile};
+use crate::r1cs::Template;
+
+pub(super) const INNER_PRODUCT_SRS: &str = "v28-fil-inner-product-v1.srs";
+
+#[derive(Clone, Debug)]
+pub struct ParamCache {
+    pub folder: PathBuf,
+    /// Whether keys other than mainnet's may be used.
+    pub allow_test_params: bool,
+}
+
+/// All that the host keeps of a circuit. The bases are the devices' to hold.
+pub struct Parameters {
+    pub id: CircuitId,
+    pub template: Arc<Template>,
+    pub key: Key,
+    pub is_mainnet: bool,
+    pub path: PathBuf,
+    pub bytes: u64,
+}
+
+impl ParamCache {
+    pub fn params_path(&self, circuit: CircuitId) -> PathBuf {
+        self.folder.join(parameter_id(&circuit.identifier()))
+    }
+
+    pub fn key_path(&self, circuit: CircuitId) -> PathBuf {
+        self.folder.join(verifying_key_id(&circuit.identifier()))
+    }
+
+    /// The bytes of a circuit's verifying key, and whether they are mainnet's.
+    pub fn read_key(&self, circuit: CircuitId) -> Result<(Vec<u8>, bool)> {
+        let path = self.key_path(circuit);
+        let bytes = std::fs::read(&path).map_err(|error| {
+            failure!(Parameters, "cannot read the verifying key of {circuit}, {}: {error}", path.display())
+        })?;
+        let identifier = circuit.identifier();
+        let mainnet = get_verifying_key_data(&identifier).expect("upstream lists every circuit");
+        let is_mainnet = self.admit(&path, &bytes, &mainnet.digest)?;
+        Ok((bytes, is_mainnet))
+    }
+
+    pub fn load(&self, id: CircuitId) -> Result<Parameters> {
+        let ((key_bytes, is_mainnet), path) = (self.read_key(id)?, self.params_path(id));
+        // Said before the seconds that a template takes.
+        path.metadata()
+            .map_err(|error| failure!(Parameters, "cannot read the parameters of {id}, {}: {error}", path.display()))?;
+        let key = Key::parse(&key_bytes).map_err(|error| error.within(self.key_path(id).display()))?;
+        let template = Arc::new(id.template()?);
+        let file = ParamFile::open(&path, &template)?;
+        require!(
+            file.key()? == key_bytes,
+            Parameters,
+            "{} does not belong with the .vk file beside it",
+            path.display()
+        );
+        Ok(Parameters { id, template, key, is_mainnet, bytes: file.bytes(), path })
+    }
+
+    /// For an aggregate of this many proofs.
+    pub fn aggregator(&self, proofs: usize) -> Result<Aggregator> {
+        let path = self.folder.join(INNER_PRODUCT_SRS);
+        let bytes = std::fs::read(&path)
+            .map_err(|error| failure!(Parameters, "a non-interactive PoRep needs {}: {error}", path.display()))?;
+        self.admit(
+            &path,
+            &bytes,
+            &get_srs_parameter_data_from_id(INNER_PRODUCT_SRS).expect("upstream lists it").digest,
+        )?;
+        Aggregator::new(&bytes, proofs).map_err(|error| error.within(path.display()))
+    }
+
+    /// Whether a file is mainnet's. It is an error if it is not and must be.
+    fn admit(&self, path: &Path, bytes: &[u8], mainnet: &str) -> Result<bool> {
+        let hash = blake2b_simd::blake2b(bytes).to_hex();
+        let digest = &hash[..32];
+        require!(
+            digest == mainnet || self.allow_test_params,
+            Parameters,
+            "{} is not mainnet's: its digest is {digest}, not {mainnet} (--allow-test-params accepts it, for tests only)",
+            path.display()
+        );
+        Ok(digest == mainnet)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_digest_is_the_first_half_of_a_half_of_blake2b_512() {
+        let strict = ParamCache { folder: PathBuf::new(), allow_test_params: false };
+        // RFC 7693, appendix A.
+        let of_abc = "ba80a53f981c4d0d6a2797b69f12f6e9";
+        assert_eq!(strict.admit(Path::new("key"), b"abc", of_abc), Ok(true));
+        assert!(strict.admit(Path::new("key"), b"abd", of_abc).unwrap_err().message.contains("not mainnet's"));
+        assert_eq!(ParamCache { allow_test_params: true, ..strict }.admit(Path::new("key"), b"abd", of_abc), Ok(false));
+    }
+}

@@ -1,0 +1,227 @@
+//! Proofs of spacetime. A WindowPoSt partition has one block for each sector; a WinningPoSt is
+//! the same circuit with its one sector standing 66 times, for one challenge each.
+
+use filecoin_proofs::constants::DefaultTreeDomain;
+use filecoin_proofs::parameters::{window_post_public_params, winning_post_public_params};
+use filecoin_proofs_api::ApiVersion;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use storage_proofs_core::compound_proof::CompoundProof;
+use storage_proofs_post::fallback::{FallbackPoStCompound as Compound, PublicInputs, PublicParams, PublicSector};
+
+use super::gadgets::{path, poseidon, public};
+use super::merkle::{Node, Opening, Tree};
+use super::proof_type::{self, POST};
+use super::request::{field_element, parse_bincode};
+use super::statement::Partition;
+use super::upstream::{UpstreamCircuit, convert, refusal, with_shape};
+use super::{CircuitId, Kind, Request, SectorSize, Statement};
+use crate::failure::{Failure, Result};
+use crate::r1cs::{Fr, Writer};
+
+/// Upstream derives a legacy partition's challenges only from a list of all the sectors before it.
+const MAX_LEGACY_PARTITION: u32 = 999;
+
+/// Upstream's `FallbackPoStSectorProof`.
+#[derive(Serialize, Deserialize)]
+pub struct Vanilla {
+    pub sector: u64,
+    pub comm_r: Node,
+    /// Exactly one.
+    pub proofs: Vec<SectorProof>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SectorProof {
+    pub openings: Vec<Opening>,
+    pub comm_c: Node,
+    pub comm_r_last: Node,
+}
+
+fn public_params(number: usize, kind: Kind) -> PublicParams {
+    // Only the signatures are generic in the tree.
+    type Any = filecoin_proofs::SectorShapeBase;
+    let setup =
+        if kind == Kind::WinningPoSt { winning_post_public_params::<Any> } else { window_post_public_params::<Any> };
+    setup(&POST[number].as_v1_config()).expect("registered proofs have parameters")
+}
+
+pub fn identifier(circuit: CircuitId) -> String {
+    POST[proof_type::usual(circuit)].circuit_identifier().expect("registered proofs have parameters")
+}
+
+/// The circuit's blocks.
+pub fn sectors(circuit: CircuitId) -> usize {
+    public_params(proof_type::usual(circuit), circuit.kind).sector_count
+}
+
+pub fn blank_circuit(circuit: CircuitId, sector_count: usize) -> UpstreamCircuit {
+    let params = PublicParams { sector_count, ..public_params(proof_type::usual(circuit), circuit.kind) };
+    with_shape!(circuit.size, |T| Compound::<T>::blank_circuit(&params).into())
+}
+
+/// What a verifier knows of one partition.
+pub struct Claim {
+    size: SectorSize,
+    params: PublicParams,
+    inputs: PublicInputs<DefaultTreeDomain>,
+    /// The partition's index, where it bears on the challenges.
+    index: usize,
+}
+
+impl Claim {
+    /// `sectors` are numbers with their comm_r, in ascending order.
+    pub fn new(request: &Request, sectors: &[(u64, Node)]) -> Result<Self> {
+        let (number, circuit) = request.proof_type()?;
+        let (params, is_winning) = (public_params(number, request.kind), request.kind == Kind::WinningPoSt);
+        let is_legacy = !is_winning && params.api_version != ApiVersion::V1_2_0;
+        let index = if is_legacy { request.partition_index } else { 0 };
+        require!(
+            index <= MAX_LEGACY_PARTITION,
+            Input,
+            "partition_index is {index}; a legacy WindowPoSt may have up to {MAX_LEGACY_PARTITION}"
+        );
+        let sectors = sectors.repeat(if is_winning { params.sector_count } else { 1 });
+        let inputs = PublicInputs {
+            randomness: field_element("randomness", &request.randomness)?.0.into(),
+            prover_id: field_element("the prover id", &request.prover_id())?.0.into(),
+            sectors: sectors
+                .into_iter()
+                .map(|(id, comm_r)| PublicSector { id: id.into(), comm_r: comm_r.0.into() })
+                .collect(),
+            k: None,
+        };
+        Ok(Self { size: circuit.size, params, inputs, index: index as usize })
+    }
+
+    /// For each block: comm_r, then its challenged nodes.
+    pub fn public_inputs(&self) -> Result<Vec<Fr>> {
+        let mut inputs = self.inputs.clone();
+        inputs
+            .sectors
+            .splice(..0, std::iter::repeat_n(inputs.sectors[0].clone(), self.index * self.params.sector_count));
+        with_shape!(self.size, |T| Compound::<T>::generate_public_inputs(&inputs, &self.params, Some(self.index)))
+            .map_err(refusal)
+    }
+
+    pub fn challenges_per_block(&self) -> usize {
+        self.params.challenge_count
+    }
+}
+
+/// The request's sectors in the verifier's order, each with its proof or with what is wrong with it.
+pub fn open(request: &Request) -> Result<Vec<(u64, Result<Vanilla>)>> {
+    let (number, _) = request.proof_type()?;
+    let (config, count) = (POST[number].as_v1_config(), request.vanilla_proofs.len());
+    require!(count > 0, Input, "there are no vanilla proofs");
+    require!(
+        count <= config.sector_count,
+        Input,
+        "there are {count} vanilla proofs, and one partition has room for {}",
+        config.sector_count
+    );
+
+    let parse = |(index, bytes): (usize, &serde_bytes::ByteBuf)| {
+        let sector = bytes
+            .first_chunk()
+            .ok_or_else(|| failure!(Input, "vanilla proof {index} has only {} bytes", bytes.len()))?;
+        let vanilla = parse_bincode::<Vanilla>(bytes).and_then(|vanilla| {
+            require!(
+                vanilla.proofs.len() == 1,
+                Input,
+                "the vanilla proof is for {} sectors, not one",
+                vanilla.proofs.len()
+            );
+            let paths = vanilla.proofs[0].openings.len();
+            require!(paths == config.challenge_count, Input, "there are {paths} paths, not {}", config.challenge_count);
+            Ok(vanilla)
+        });
+        Ok((u64::from_le_bytes(*sector), vanilla))
+    };
+    let mut sectors: Vec<_> = request.vanilla_proofs.par_iter().enumerate().map(parse).collect::<Result<_>>()?;
+    sectors.sort_by_key(|&(sector, _)| sector);
+    for index in 1..sectors.len() {
+        if sectors[index - 1].0 == sectors[index].0 {
+            sectors[index].1 = Err(failure!(Input, "it is given more than once"));
+        }
+    }
+    Ok(sectors)
+}
+
+pub fn read(request: &Request) -> Result<Statement> {
+    let ((_, circuit), sectors) = (request.proof_type()?, open(request)?);
+    // A sector that cannot be read fails with its block, so that one error names all the bad ones.
+    let comm_r = |vanilla: &Result<Vanilla>| vanilla.as_ref().map_or(Node::default(), |vanilla| vanilla.comm_r);
+    let claim =
+        Claim::new(request, &sectors.iter().map(|(sector, vanilla)| (*sector, comm_r(vanilla))).collect::<Vec<_>>())?;
+    let public = claim.public_inputs()?;
+    Ok(Statement {
+        circuit,
+        partitions: vec![(Box::new(PoStPartition { kind: request.kind, claim, sectors }), public)],
+        transcript: None,
+    })
+}
+
+struct PoStPartition {
+    kind: Kind,
+    claim: Claim,
+    sectors: Vec<(u64, Result<Vanilla>)>,
+}
+
+impl PoStPartition {
+    /// A short partition repeats its last sector.
+    fn sector(&self, block: usize) -> &(u64, Result<Vanilla>) {
+        &self.sectors[block.min(self.sectors.len() - 1)]
+    }
+
+    fn proof(&self, block: usize) -> Result<(&SectorProof, &[Opening])> {
+        let proof = &self.sector(block).1.as_ref().map_err(Failure::clone)?.proofs[0];
+        Ok((proof, if self.kind == Kind::WinningPoSt { &proof.openings[block..=block] } else { &proof.openings }))
+    }
+
+    fn write_sector(&self, block: usize, inputs: &[Fr], out: &mut Writer) -> Result<()> {
+        let ((proof, openings), comm_r) = (self.proof(block)?, inputs[0]);
+        out.wide(proof.comm_r_last.0);
+        out.wide(proof.comm_c.0);
+        public(out, comm_r);
+        require!(
+            poseidon::hash(out, &[proof.comm_c.0, proof.comm_r_last.0]) == comm_r,
+            Input,
+            "comm_r is not the hash of comm_c and comm_r_last"
+        );
+        openings.iter().zip(&inputs[1..]).try_for_each(|(opening, &node)| {
+            out.wide(opening.leaf.0);
+            path::open(out, Tree::Replica(self.claim.size), opening, opening.leaf.0, node, proof.comm_r_last.0)
+        })
+    }
+}
+
+impl Partition for PoStPartition {
+    fn blocks(&self) -> usize {
+        self.claim.params.sector_count
+    }
+
+    fn write_preamble(&self, _: &mut Writer) -> Result<()> {
+        Ok(())
+    }
+
+    fn write_block(&self, block: usize, inputs: &[Fr], out: &mut Writer) -> Result<()> {
+        let inputs = &inputs[block * (1 + self.claim.challenges_per_block())..];
+        self.write_sector(block, inputs, out)
+            .map_err(|error| error.within(format_args!("sector {}", self.sector(block).0)))
+    }
+
+    fn upstream_circuit(&self) -> Result<UpstreamCircuit> {
+        let block = |block| self.proof(block).map(|(proof, openings)| (openings, proof.comm_c, proof.comm_r_last));
+        let (blocks, claim) = ((0..self.blocks()).map(block).collect::<Result<Vec<_>>>()?, &self.claim);
+        with_shape!(claim.size, |T| Compound::<T>::circuit(
+            &claim.inputs,
+            Default::default(),
+            &convert(&blocks)?,
+            &claim.params,
+            Some(0)
+        )
+        .map(Into::into)
+        .map_err(refusal))
+    }
+}

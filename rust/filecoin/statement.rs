@@ -1,0 +1,94 @@
+//! A request, read and ready to prove. Every kind of proof takes this one route.
+
+use rayon::prelude::*;
+
+use super::upstream::UpstreamCircuit;
+use super::{CircuitId, Kind, Request, porep, post, snap};
+use crate::failure::{Cause, Failure, Result, contain};
+use crate::r1cs::{Fr, Layout, Witness, Writer};
+
+/// What a kind of proof must say: how a partition's witness follows from its vanilla proofs.
+/// Writing a segment checks all that its rows would, so a witness that gets made is sound.
+pub(super) trait Partition: Send + Sync {
+    fn blocks(&self) -> usize;
+
+    fn write_preamble(&self, out: &mut Writer) -> Result<()>;
+
+    /// `inputs` are the partition's public inputs.
+    fn write_block(&self, block: usize, inputs: &[Fr], out: &mut Writer) -> Result<()>;
+
+    /// The same partition as upstream would prove it.
+    fn upstream_circuit(&self) -> Result<UpstreamCircuit>;
+}
+
+pub struct Statement {
+    pub circuit: CircuitId,
+    /// Each with its public inputs as upstream derives them, less ONE.
+    pub(super) partitions: Vec<(Box<dyn Partition>, Vec<Fr>)>,
+    /// Set if the partitions' proofs are to be aggregated: what the aggregate is bound to.
+    pub transcript: Option<[u8; 32]>,
+}
+
+impl Statement {
+    pub fn read(request: &Request) -> Result<Self> {
+        contain(Cause::Input, || match request.kind {
+            Kind::PoRep => porep::read(request),
+            Kind::Snap => snap::read(request),
+            Kind::WindowPoSt | Kind::WinningPoSt => post::read(request),
+        })
+    }
+
+    pub fn partitions(&self) -> usize {
+        self.partitions.len()
+    }
+
+    pub fn public_inputs(&self, partition: usize) -> &[Fr] {
+        &self.partitions[partition].1
+    }
+
+    pub fn upstream_circuit(&self, partition: usize) -> Result<UpstreamCircuit> {
+        contain(Cause::Input, || self.partitions[partition].0.upstream_circuit())
+    }
+
+    /// Works on all the threads of the current pool, and stops soon after `is_cancelled` holds.
+    pub fn witness(
+        &self,
+        partition: usize,
+        layout: Layout,
+        is_cancelled: &(dyn Fn() -> bool + Sync),
+    ) -> Result<Witness> {
+        Witness::build(layout, |writers| self.write(partition, writers, is_cancelled))
+    }
+
+    /// Finds the faults that making the witnesses would, without their memory.
+    pub fn check(&self, is_cancelled: &(dyn Fn() -> bool + Sync)) -> Result<()> {
+        let check = |partition: usize| {
+            let mut writers: Vec<Writer> =
+                (0..=self.partitions[partition].0.blocks()).map(|_| Writer::default()).collect();
+            self.write(partition, &mut writers, is_cancelled).err()
+        };
+        (0..self.partitions()).into_par_iter().find_map_first(check).map_or(Ok(()), Err)
+    }
+
+    /// A failure names every bad segment of the partition.
+    fn write(&self, index: usize, writers: &mut [Writer], is_cancelled: &(dyn Fn() -> bool + Sync)) -> Result<()> {
+        let (partition, inputs) = &self.partitions[index];
+        let write = |(segment, out): (usize, &mut Writer)| {
+            contain(Cause::Input, || match segment.checked_sub(1) {
+                _ if is_cancelled() => Ok(()),
+                None => partition.write_preamble(out),
+                Some(block) => partition.write_block(block, inputs, out),
+            })
+        };
+        let mut faults: Vec<String> =
+            writers.par_iter_mut().enumerate().map(write).filter_map(|result| Some(result.err()?.message)).collect();
+        require!(!is_cancelled(), Cancelled, "while making its witness");
+        faults.dedup();
+        let failure = Failure::new(Cause::Input, faults.join("; "));
+        match (faults.len(), self.partitions()) {
+            (0, _) => Ok(()),
+            (_, 1) => Err(failure),
+            _ => Err(failure.within(format_args!("partition {index}"))),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Puts insecure test parameters into a folder, under upstream's names.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use bellperson::groth16::aggregate::setup_fake_srs;
+use blstrs::Bls12;
+use rand::SeedableRng;
+use tempfile::NamedTempFile;
+
+use super::param_cache::INNER_PRODUCT_SRS;
+use super::{CircuitId, Kind, ParamCache};
+use crate::failure::{Failure, Result};
+use crate::groth16::setup::{self, Multiples};
+use crate::r1cs::Template;
+
+/// Enough for the 126 partitions of the largest non-interactive PoRep.
+const AGGREGATED_PROOFS: usize = 128;
+
+/// Fails if the folder has this circuit's files, or Filecoin parameters that are not ours.
+/// Real ones are not told by their digest, which a download in progress does not have yet.
+pub fn check_destination(folder: &Path, circuit: CircuitId) -> Result<()> {
+    fs::create_dir_all(folder).map_err(unwritable(folder))?;
+    for entry in fs::read_dir(folder).map_err(unwritable(folder))? {
+        let path = entry.map_err(unwritable(folder))?.path();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if name.starts_with("v28-") {
+            let ours = if name == INNER_PRODUCT_SRS { inner_product_srs() } else { setup::signature().to_vec() };
+            let mut head = vec![0; ours.len()];
+            let is_ours = File::open(&path).and_then(|mut file| file.read_exact(&mut head)).is_ok() && head == ours;
+            require!(
+                is_ours,
+                Parameters,
+                "{} holds parameters that may be real ({name:?}); test parameters need a folder of their own",
+                folder.display()
+            );
+        }
+    }
+    let cache = cache_in(folder);
+    for path in [cache.params_path(circuit), cache.key_path(circuit)] {
+        require!(!path.exists(), Parameters, "{} exists, and is never overwritten", path.display());
+    }
+    Ok(())
+}
+
+/// A file gets its name only once it is whole.
+pub fn write(
+    folder: &Path,
+    circuit: CircuitId,
+    template: &Template,
+    multiples: &dyn Multiples,
+    progress: &(dyn Fn(usize) + Sync),
+) -> Result<()> {
+    let draft = || NamedTempFile::with_prefix_in(".outrigger-unfinished-", folder).map_err(unwritable(folder));
+    let publish = |mut file: NamedTempFile, bytes: &[u8], path: &Path| {
+        file.write_all(bytes)
+            .and_then(|()| file.as_file().set_permissions(PermissionsExt::from_mode(0o644)))
+            .map_err(unwritable(path))?;
+        file.persist_noclobber(path).map(drop).map_err(|error| unwritable(path)(error.error))
+    };
+    let (cache, params, srs) = (cache_in(folder), draft()?, folder.join(INNER_PRODUCT_SRS));
+    let key = setup::write(template, multiples, params.as_file(), progress)?;
+    if circuit.kind == Kind::PoRep && !srs.exists() {
+        // Another run may have got there first, with the same bytes.
+        publish(draft()?, &inner_product_srs(), &srs)
+            .or_else(|error| if srs.exists() { Ok(()) } else { Err(error) })?;
+    }
+    publish(params, &[], &cache.params_path(circuit))?;
+    publish(draft()?, &key, &cache.key_path(circuit))
+}
+
+fn cache_in(folder: &Path) -> ParamCache {
+    ParamCache { folder: folder.into(), allow_test_params: true }
+}
+
+fn inner_product_srs() -> Vec<u8> {
+    let (mut rng, mut bytes) = (rand_chacha::ChaCha20Rng::from_seed(*b"outrigger insecure inner product"), Vec::new());
+    setup_fake_srs::<Bls12, _>(&mut rng, AGGREGATED_PROOFS).write(&mut bytes).expect("memory takes every write");
+    bytes
+}
+
+fn unwritable(path: &Path) -> impl Fn(std::io::Error) -> Failure + '_ {
+    move |error| failure!(Parameters, "cannot write to {}: {error}", path.display())
+}

@@ -1,0 +1,156 @@
+//! NVIDIA's driver, loaded at run time so that the binary starts without one.
+
+use std::collections::HashMap;
+use std::ffi::c_void;
+use std::sync::{Arc, Mutex};
+
+use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
+use cudarc::driver::{CudaContext, CudaFunction, CudaModule, DriverError, result};
+use cudarc::nvrtc::Ptx;
+
+use super::device::{Address, Driver, Gpu, Grid};
+use crate::failure::{Cause, Failure, Result};
+use crate::groth16::DeviceReport;
+
+/// Empty in a build without nvcc.
+const KERNELS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernels.fatbin"));
+
+/// More than any kernel takes.
+const MAX_ARGUMENTS: usize = 16;
+
+/// A whole number of waves whether a multiprocessor holds 256, 384 or 512 threads.
+const THREADS_PER_MULTIPROCESSOR: usize = 1536;
+
+/// The default stream, which keeps everything in order.
+const STREAM: sys::CUstream = std::ptr::null_mut();
+
+/// The cards that CUDA shows, or why there are none.
+pub fn card_count() -> Result<usize> {
+    require!(!KERNELS.is_empty(), Device, "this binary was built without CUDA; `make sidecar` builds one with it");
+    // SAFETY: loading NVIDIA's driver library runs only its own initialisers.
+    require!(unsafe { sys::is_culib_present() }, Device, "NVIDIA's driver (libcuda.so) is not installed");
+    let count = CudaContext::device_count().map_err(during("starting CUDA"))?;
+    require!(count > 0, Device, "CUDA shows no card");
+    Ok(count as usize)
+}
+
+impl Gpu {
+    pub fn open(ordinal: usize) -> Result<Self> {
+        Self::open_with(ordinal, KERNELS)
+    }
+
+    /// With another build of the kernels.
+    pub fn open_with(ordinal: usize, kernels: &[u8]) -> Result<Self> {
+        let count = card_count()?;
+        require!(ordinal < count, Device, "there is no card {ordinal}: CUDA shows {count}");
+        let context = CudaContext::new(ordinal).map_err(during("opening the card"))?;
+        // Waiting for the card must not take a core from synthesis.
+        context.set_blocking_synchronize().map_err(during("opening the card"))?;
+        let module = context.load_module(Ptx::from_binary(kernels.to_vec())).map_err(during("loading the kernels"))?;
+        let multiprocessors = context.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+        let multiprocessors = multiprocessors.map_err(during("opening the card"))? as usize;
+        Ok(Self::new(Cuda { context, module, multiprocessors, functions: Mutex::default() }))
+    }
+}
+
+fn during(action: &str) -> impl Fn(DriverError) -> Failure + '_ {
+    move |error| {
+        let cause = if error.0 == CUresult::CUDA_ERROR_OUT_OF_MEMORY { Cause::Memory } else { Cause::Device };
+        let text = error.error_string().map(|text| text.to_string_lossy()).unwrap_or_default();
+        Failure::new(cause, format!("{action}: {text} ({:?})", error.0))
+    }
+}
+
+struct Cuda {
+    context: Arc<CudaContext>,
+    module: Arc<CudaModule>,
+    multiprocessors: usize,
+    functions: Mutex<HashMap<String, CudaFunction>>,
+}
+
+impl Cuda {
+    fn call<T>(&self, action: &str, call: impl FnOnce() -> Result<T, DriverError>) -> Result<T> {
+        self.context.bind_to_thread().and_then(|()| call()).map_err(during(action))
+    }
+
+    fn function(&self, kernel: &str) -> Result<sys::CUfunction, DriverError> {
+        let mut functions = self.functions.lock().expect("holders do not panic");
+        if !functions.contains_key(kernel) {
+            functions.insert(kernel.into(), self.module.load_function(kernel)?);
+        }
+        Ok(functions[kernel].cu_function())
+    }
+}
+
+// No host memory is mapped into the card, so a wrong device address can fail the context but
+// cannot touch this process's memory. The safety comments below rest on that.
+impl Driver for Cuda {
+    fn report(&self) -> Result<DeviceReport> {
+        self.call("asking about the card", || {
+            let (free, total) = self.context.mem_get_info()?;
+            Ok(DeviceReport {
+                name: self.context.name()?,
+                total_bytes: total as u64,
+                free_bytes: free as u64,
+                process: None,
+            })
+        })
+    }
+
+    fn threads_to_fill(&self) -> usize {
+        self.multiprocessors * THREADS_PER_MULTIPROCESSOR
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Address> {
+        // SAFETY: the memory is uninitialised, but the host only ever reads it as plain bytes.
+        self.call(&format!("allocating {bytes} bytes on the card"), || unsafe { result::malloc_sync(bytes) })
+    }
+
+    fn free(&self, address: Address) {
+        // SAFETY: a `Buffer` frees its own address once, and the call waits for running kernels.
+        // It fails only in a ruined context, which the next step reports.
+        let _ = self.call("freeing", || unsafe { result::free_sync(address) });
+    }
+
+    fn zero(&self, address: Address, bytes: usize) -> Result<()> {
+        // SAFETY: it touches device memory only.
+        self.call("clearing device memory", || unsafe { result::memset_d8_async(address, 0, bytes, STREAM) })
+    }
+
+    fn upload(&self, address: Address, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the copy has read all of `bytes`, and no more, when it returns.
+        self.call("copying to the card", || unsafe { result::memcpy_htod_sync(address, bytes) })
+    }
+
+    fn download(&self, address: Address, bytes: &mut [u8]) -> Result<()> {
+        // A copy to pageable memory would spin while it waits.
+        self.synchronize()?;
+        // SAFETY: the copy has written all of `bytes`, and no more, when it returns.
+        self.call("copying from the card", || unsafe { result::memcpy_dtoh_sync(bytes, address) })
+    }
+
+    fn launch(&self, kernel: &str, grid: Grid, arguments: &[u64]) -> Result<()> {
+        let mut words = [0; MAX_ARGUMENTS];
+        words[..arguments.len()].copy_from_slice(arguments);
+        let mut pointers = words.each_mut().map(|word| std::ptr::from_mut(word).cast::<c_void>());
+        self.call(kernel, || {
+            let function = self.function(kernel)?;
+            // SAFETY: for each parameter the driver copies at most 8 bytes, from a live word.
+            // Words are little-endian, so a 32-bit parameter gets its value too.
+            unsafe {
+                result::launch_kernel(
+                    function,
+                    (grid.blocks, grid.rows, 1),
+                    (grid.threads, 1, 1),
+                    0,
+                    STREAM,
+                    &mut pointers,
+                )
+            }
+        })
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.call("running kernels", || self.context.synchronize())
+    }
+}

@@ -1,0 +1,187 @@
+//! A card as the rest of this module sees it: memory, and kernels that run in order.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use bytemuck::Pod;
+
+use crate::failure::Result;
+use crate::groth16::DeviceReport;
+
+/// A place in device memory. Zero is null.
+pub type Address = u64;
+
+/// Blocks along x and y, and the threads of each.
+#[derive(Clone, Copy)]
+pub struct Grid {
+    pub blocks: u32,
+    pub rows: u32,
+    pub threads: u32,
+}
+
+impl Grid {
+    /// At least `count` threads.
+    pub fn covering(count: usize, threads: usize) -> Self {
+        Self { blocks: count.div_ceil(threads) as u32, rows: 1, threads: threads as u32 }
+    }
+
+    pub fn rows(self, rows: usize) -> Self {
+        Self { rows: rows as u32, ..self }
+    }
+}
+
+/// Everything runs in the order asked for. Only `download` and `synchronize` wait for it.
+pub trait Driver: Send + Sync {
+    fn report(&self) -> Result<DeviceReport>;
+    /// How many threads it takes to keep the card evenly busy.
+    fn threads_to_fill(&self) -> usize;
+    fn allocate(&self, bytes: usize) -> Result<Address>;
+    fn free(&self, address: Address);
+    fn zero(&self, address: Address, bytes: usize) -> Result<()>;
+    fn upload(&self, address: Address, bytes: &[u8]) -> Result<()>;
+    fn download(&self, address: Address, bytes: &mut [u8]) -> Result<()>;
+    fn launch(&self, kernel: &str, grid: Grid, arguments: &[u64]) -> Result<()>;
+    fn synchronize(&self) -> Result<()>;
+}
+
+/// For each kernel, its launches and their total time.
+pub type KernelTimes = BTreeMap<String, (u32, Duration)>;
+
+#[derive(Clone)]
+pub struct Gpu {
+    pub(super) driver: Arc<dyn Driver>,
+    times: Option<Arc<Mutex<KernelTimes>>>,
+}
+
+impl Gpu {
+    pub(super) fn new(driver: impl Driver + 'static) -> Self {
+        Self { driver: Arc::new(driver), times: None }
+    }
+
+    /// Times every kernel, at the cost of waiting for each.
+    pub fn timed(self) -> Self {
+        Self { times: Some(Arc::default()), ..self }
+    }
+
+    /// What was timed since the last call.
+    pub(super) fn take_times(&self) -> KernelTimes {
+        self.times
+            .as_ref()
+            .map(|times| std::mem::take(&mut *times.lock().expect("holders do not panic")))
+            .unwrap_or_default()
+    }
+
+    pub(super) fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        Ok(Buffer { address: self.driver.allocate(bytes.max(1))?, bytes, driver: self.driver.clone() })
+    }
+
+    pub(super) fn copy_of<T: Pod>(&self, values: &[T]) -> Result<Buffer> {
+        let buffer = self.allocate(size_of_val(values))?;
+        buffer.upload(0, values)?;
+        Ok(buffer)
+    }
+
+    pub(super) fn launch(&self, kernel: &str, grid: Grid, arguments: &[u64]) -> Result<()> {
+        if grid.blocks == 0 || grid.rows == 0 {
+            return Ok(());
+        }
+        let Some(times) = &self.times else {
+            return self.driver.launch(kernel, grid, arguments);
+        };
+        self.driver.synchronize()?;
+        let began = Instant::now();
+        self.driver.launch(kernel, grid, arguments)?;
+        self.driver.synchronize()?;
+        let mut times = times.lock().expect("holders do not panic");
+        let (launches, total) = times.entry(kernel.into()).or_default();
+        *launches += 1;
+        *total += began.elapsed();
+        Ok(())
+    }
+}
+
+/// Device memory, freed on drop.
+pub struct Buffer {
+    address: Address,
+    bytes: usize,
+    driver: Arc<dyn Driver>,
+}
+
+impl Buffer {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn at(&self, offset: usize) -> Address {
+        self.span(offset, 0)
+    }
+
+    pub fn zero(&self, offset: usize, bytes: usize) -> Result<()> {
+        self.driver.zero(self.span(offset, bytes), bytes)
+    }
+
+    pub fn upload<T: Pod>(&self, offset: usize, values: &[T]) -> Result<()> {
+        self.driver.upload(self.span(offset, size_of_val(values)), bytemuck::cast_slice(values))
+    }
+
+    pub fn download<T: Pod>(&self, count: usize) -> Result<Vec<T>> {
+        let mut values = vec![T::zeroed(); count];
+        self.driver.download(self.span(0, size_of_val(&values[..])), bytemuck::cast_slice_mut(&mut values))?;
+        Ok(values)
+    }
+
+    fn span(&self, offset: usize, bytes: usize) -> Address {
+        assert!(offset + bytes <= self.bytes, "{bytes} bytes at {offset} leave a buffer of {}", self.bytes);
+        self.address + offset as u64
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        self.driver.free(self.address);
+    }
+}
+
+/// A kernel's argument: a pointer or a 32-bit number.
+pub trait Argument {
+    fn word(self) -> u64;
+}
+
+impl Argument for Address {
+    fn word(self) -> u64 {
+        self
+    }
+}
+
+impl Argument for &Buffer {
+    fn word(self) -> u64 {
+        self.address
+    }
+}
+
+impl Argument for Option<&Buffer> {
+    fn word(self) -> u64 {
+        self.map_or(0, Argument::word)
+    }
+}
+
+impl Argument for u32 {
+    fn word(self) -> u64 {
+        self.into()
+    }
+}
+
+impl Argument for usize {
+    fn word(self) -> u64 {
+        u32::try_from(self).expect("kernels count in 32 bits").into()
+    }
+}
+
+/// `launch!(gpu, "kernel", grid, arguments...)`
+macro_rules! launch {
+    ($gpu:expr, $kernel:expr, $grid:expr, $($argument:expr),+ $(,)?) => {
+        $gpu.launch($kernel, $grid, &[$($crate::gpu::device::Argument::word($argument)),+])
+    };
+}
+pub(super) use launch;

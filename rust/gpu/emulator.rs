@@ -1,0 +1,100 @@
+//! A stand-in card for tests: `cuda/emulator/` runs the kernels' source on the host.
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, c_char};
+use std::process::Command;
+use std::sync::{LazyLock, Mutex};
+
+use libloading::Library;
+
+use super::device::{Address, Driver, Gpu, Grid};
+use crate::failure::Result;
+use crate::groth16::DeviceReport;
+
+static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
+    let folder = tempfile::tempdir().unwrap();
+    let library = folder.path().join("emulator.so");
+    let flags =
+        ["-std=c++17", "-O2", "-fno-strict-aliasing", "-shared", "-fPIC", "-Wall", "-Werror", "-Wno-unknown-pragmas"];
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/cuda/emulator/emulator.cpp");
+    let built = Command::new("c++").args(flags).arg(source).arg("-o").arg(&library).status();
+    assert!(built.expect("the kernel tests need a C++ compiler").success());
+    // SAFETY: the library's initialisers only fill its table of kernels.
+    unsafe { Library::new(library) }.unwrap()
+});
+
+impl Gpu {
+    pub fn emulated() -> Self {
+        Self::new(Emulator::default())
+    }
+}
+
+/// Fresh memory and the guard after each allocation hold this, so stray reads and writes show.
+const POISON: u128 = u128::MAX / 255 * 0xa5;
+const GUARD: usize = 64;
+
+#[derive(Default)]
+struct Emulator {
+    allocations: Mutex<BTreeMap<Address, Vec<u128>>>,
+}
+
+impl Emulator {
+    fn with_bytes(&self, address: Address, len: usize, action: impl FnOnce(&mut [u8])) -> Result<()> {
+        let mut allocations = self.allocations.lock().unwrap();
+        let (start, memory) = allocations.range_mut(..=address).next_back().unwrap();
+        action(&mut bytemuck::cast_slice_mut(memory)[(address - start) as usize..][..len]);
+        Ok(())
+    }
+}
+
+impl Driver for Emulator {
+    fn report(&self) -> Result<DeviceReport> {
+        Ok(DeviceReport { name: "emulator".into(), ..DeviceReport::default() })
+    }
+
+    fn threads_to_fill(&self) -> usize {
+        1024
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Address> {
+        let mut memory = vec![POISON; bytes.div_ceil(16) + GUARD];
+        let address = memory.as_mut_ptr() as Address;
+        self.allocations.lock().unwrap().insert(address, memory);
+        Ok(address)
+    }
+
+    fn free(&self, address: Address) {
+        let memory = self.allocations.lock().unwrap().remove(&address).unwrap();
+        assert!(memory.ends_with(&[POISON; GUARD]), "a kernel wrote past a buffer");
+    }
+
+    fn zero(&self, address: Address, bytes: usize) -> Result<()> {
+        self.with_bytes(address, bytes, |memory| memory.fill(0))
+    }
+
+    fn upload(&self, address: Address, bytes: &[u8]) -> Result<()> {
+        self.with_bytes(address, bytes.len(), |memory| memory.copy_from_slice(bytes))
+    }
+
+    fn download(&self, address: Address, bytes: &mut [u8]) -> Result<()> {
+        self.with_bytes(address, bytes.len(), |memory| bytes.copy_from_slice(memory))
+    }
+
+    fn launch(&self, kernel: &str, grid: Grid, arguments: &[u64]) -> Result<()> {
+        type Emulate = unsafe extern "C" fn(*const c_char, u32, u32, u32, *const u64, usize) -> bool;
+        let name = CString::new(kernel).unwrap();
+        let _no_other_access = self.allocations.lock().unwrap();
+        // SAFETY: this is the function's signature in emulator.cpp. The kernels stay inside
+        // the buffers that they are given, which is the very thing under test.
+        let known = unsafe {
+            let emulate = LIBRARY.get::<Emulate>(b"emulate").unwrap();
+            emulate(name.as_ptr(), grid.blocks, grid.rows, grid.threads, arguments.as_ptr(), arguments.len())
+        };
+        assert!(known, "no kernel {kernel} takes {} arguments", arguments.len());
+        Ok(())
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+}

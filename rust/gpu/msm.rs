@@ -1,0 +1,89 @@
+//! Multi-scalar multiplication with signed windows, a few windows at a time.
+
+use super::buckets::{Buckets, Shape};
+use super::device::{Address, Grid, launch};
+use crate::failure::Result;
+use crate::groth16::Point;
+
+/// A scalar's 255 bits, and the carry out of the top window.
+const BITS: u32 = 256;
+
+/// Field multiplications to add a base to a bucket, and to fold a bucket.
+const ADD_COST: usize = 10;
+const FOLD_COST: usize = 28;
+
+/// Neighbouring windows of one width, which are sorted and summed together.
+#[derive(Clone, Copy, Debug)]
+pub struct Windows {
+    first_bit: u32,
+    width: u32,
+    count: u32,
+}
+
+impl Windows {
+    pub fn shape(self) -> Shape {
+        Shape { sets: self.count as usize, bits: self.width - 1 }
+    }
+}
+
+/// The widths of `windows` windows that cover a scalar as evenly as they can.
+fn widths(windows: u32) -> impl Iterator<Item = u32> {
+    (0..windows).map(move |window| BITS / windows + u32::from(window < BITS % windows))
+}
+
+impl Buckets {
+    /// The cheapest windows that fit, for an MSM of `count` bases. Their sums add up to it.
+    pub fn plan<P: Point>(&self, count: usize) -> Vec<Windows> {
+        let fits = |&windows: &u32| widths(windows).all(|width| 1 << (width - 1) <= self.capacity::<P>());
+        let cost =
+            |&windows: &u32| widths(windows).map(|width| ADD_COST * count + (FOLD_COST << (width - 1))).sum::<usize>();
+        let windows = (8..=BITS / 2).filter(fits).min_by_key(cost).expect("two-bit windows always fit");
+
+        let (mut plan, mut first_bit) = (Vec::<Windows>::new(), 0);
+        for width in widths(windows) {
+            let has_room =
+                |sets: usize| sets * count <= self.sorter.capacity() && sets << (width - 1) <= self.capacity::<P>();
+            match plan.last_mut() {
+                Some(last) if last.width == width && has_room(last.count as usize + 1) => last.count += 1,
+                _ => plan.push(Windows { first_bit, width, count: 1 }),
+            }
+            first_bit += width;
+        }
+        plan
+    }
+
+    /// Adds a chunk of bases by their digits. `scalars` are plain integers, not Montgomery's.
+    pub fn add_digits<P: Point>(&self, windows: Windows, bases: Address, scalars: Address, count: usize) -> Result<()> {
+        let Windows { first_bit, width, count: sets } = windows;
+        launch!(
+            self.gpu,
+            "digit_keys",
+            Grid::covering(count, 256),
+            scalars,
+            count,
+            first_bit,
+            width,
+            sets,
+            &self.sorter.keys
+        )?;
+        self.add::<P>(windows.shape(), bases, count)
+    }
+
+    /// What these windows give to the MSM, once every chunk is added.
+    pub fn sum_windows<P: Point>(&self, windows: Windows) -> Result<P> {
+        let mut sum = P::identity();
+        for sums in self.fold::<P>(windows.shape())?.iter().rev() {
+            let (all, by_bit) = sums.split_last().expect("a fold ends with its total");
+            // Bucket i holds digit i + 1, and a window is one bit wider than a bucket's number.
+            sum = by_bit.iter().rev().fold(sum.double(), |sum, of_bit| sum.double() + of_bit) + all;
+        }
+        Ok((0..windows.first_bit).fold(sum, |sum, _| sum.double()))
+    }
+
+    /// The same for a resident vector, which is a single chunk.
+    pub fn msm_part<P: Point>(&self, windows: Windows, bases: Address, scalars: Address, count: usize) -> Result<P> {
+        self.clear::<P>(windows.shape())?;
+        self.add_digits::<P>(windows, bases, scalars, count)?;
+        self.sum_windows(windows)
+    }
+}

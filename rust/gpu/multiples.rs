@@ -1,0 +1,60 @@
+//! Multiples of the generators for test set-ups, with `cuda/fixed_base.cuh`.
+
+use std::sync::Mutex;
+
+use blstrs::{G1Projective, G2Projective};
+
+use super::bases;
+use super::device::{Buffer, Gpu, Grid, launch};
+use crate::failure::Result;
+use crate::groth16::Point;
+use crate::groth16::setup::{CHUNK, Multiples, window_table};
+use crate::r1cs::{Fr, Limbs, to_limbs};
+
+const POINTS_PER_THREAD: usize = 16;
+
+pub struct GpuMultiples {
+    gpu: Gpu,
+    width: u32,
+    g1_table: Buffer,
+    g2_table: Buffer,
+    /// For the scalars and for the points.
+    scratch: Mutex<[Buffer; 2]>,
+}
+
+impl GpuMultiples {
+    pub fn new(gpu: &Gpu, width: u32) -> Result<Self> {
+        Ok(Self {
+            gpu: gpu.clone(),
+            width,
+            g1_table: bases::upload::<G1Projective>(gpu, &window_table::<G1Projective>(width))?,
+            g2_table: bases::upload::<G2Projective>(gpu, &window_table::<G2Projective>(width))?,
+            scratch: Mutex::new([
+                gpu.allocate(CHUNK * size_of::<Limbs>())?,
+                gpu.allocate(CHUNK * G2Projective::BYTES)?,
+            ]),
+        })
+    }
+
+    fn multiply<P: Point>(&self, table: &Buffer, scalars: &[Fr]) -> Result<Vec<u8>> {
+        let limbs: Vec<Limbs> = scalars.iter().copied().map(to_limbs).collect();
+        // Touched before the lock is taken, so that the card does not wait for page faults.
+        let mut points = vec![1; limbs.len() * P::BYTES];
+        let [input, output] = &*self.scratch.lock().expect("holders do not panic");
+        input.upload(0, &limbs)?;
+        let grid = Grid::covering(limbs.len().div_ceil(POINTS_PER_THREAD), 128);
+        launch!(self.gpu, &format!("multiples_{}", P::GROUP), grid, table, self.width, input, limbs.len(), output)?;
+        self.gpu.driver.download(output.at(0), &mut points)?;
+        Ok(points)
+    }
+}
+
+impl Multiples for GpuMultiples {
+    fn g1(&self, scalars: &[Fr]) -> Result<Vec<u8>> {
+        self.multiply::<G1Projective>(&self.g1_table, scalars)
+    }
+
+    fn g2(&self, scalars: &[Fr]) -> Result<Vec<u8>> {
+        self.multiply::<G2Projective>(&self.g2_table, scalars)
+    }
+}

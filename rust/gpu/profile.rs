@@ -1,0 +1,102 @@
+//! Times the transforms and the dense MSM kernel by kernel, on random data and without
+//! parameter files. The bases' logarithms are known, so the MSM's result is checked too.
+
+use std::time::{Duration, Instant};
+
+use blstrs::G1Projective;
+use ff::Field;
+use group::Group;
+use rand::SeedableRng;
+use rayon::prelude::*;
+
+use super::GpuMultiples;
+use super::bases::{self, Source};
+use super::buckets::Buckets;
+use super::device::{Buffer, Gpu, KernelTimes};
+use super::ntt::{Evaluation, Interpolation};
+use crate::failure::Result;
+use crate::groth16::setup::{CHUNK, Multiples, window_width};
+use crate::groth16::{COSET, Point};
+use crate::r1cs::Fr;
+
+pub struct Measurement {
+    pub name: &'static str,
+    /// The best of three runs.
+    pub time: Duration,
+    /// From one more run, which waits for each kernel.
+    pub kernels: KernelTimes,
+}
+
+pub struct Data {
+    size: usize,
+    bases: Buffer,
+    scalars: Buffer,
+    expected: G1Projective,
+    values: Buffer,
+}
+
+impl Data {
+    pub fn random(gpu: &Gpu, size: usize) -> Result<Self> {
+        let (logarithms, scalars) = (random(size, 1), random(size, 2));
+        let expected = G1Projective::generator() * logarithms.par_iter().zip(&scalars).map(|(a, b)| a * b).sum::<Fr>();
+        let multiples = GpuMultiples::new(gpu, window_width(size))?;
+        let read = |first: usize, bytes: &mut [u8]| {
+            let mut pieces = bytes.chunks_mut(CHUNK * G1Projective::BYTES).zip(logarithms[first..].chunks(CHUNK));
+            pieces.try_for_each(|(bytes, logarithms)| {
+                multiples.g1(logarithms).map(|points| bytes.copy_from_slice(&points))
+            })
+        };
+        let bad_point = |index| failure!(Device, "the card made point {index} off the curve");
+        let bases = bases::load::<G1Projective>(gpu, &Source { len: size, read: &read, bad_point: &bad_point }, None)?;
+        let scalars: Vec<[u8; 32]> = scalars.par_iter().map(Fr::to_bytes_le).collect();
+        Ok(Self { size, bases, scalars: gpu.copy_of(&scalars)?, expected, values: gpu.copy_of(&scalars)? })
+    }
+
+    /// `gpu` may have other kernels than the one that made the data, but must be the same card.
+    pub fn measure(&self, gpu: &Gpu) -> Result<Vec<Measurement>> {
+        let (size, bases, scalars) = (self.size, self.bases.at(0), self.scalars.at(0));
+        let msm = time(gpu, "MSM", |gpu| {
+            let buckets = Buckets::new(gpu, size)?;
+            Ok(move || {
+                let parts = buckets
+                    .plan::<G1Projective>(size)
+                    .into_iter()
+                    .map(|windows| buckets.msm_part::<G1Projective>(windows, bases, scalars, size));
+                require!(parts.sum::<Result<G1Projective>>()? == self.expected, Device, "the MSM's result is wrong");
+                Ok(())
+            })
+        })?;
+        let transforms = time(gpu, "two NTTs", |gpu| {
+            let (interpolation, evaluation) =
+                (Interpolation::new(gpu, size, Fr::ONE, COSET)?, Evaluation::new(gpu, size)?);
+            Ok(move || interpolation.run(&self.values, None, None).and_then(|()| evaluation.run(&self.values)))
+        })?;
+        Ok(vec![msm, transforms])
+    }
+}
+
+fn random(size: usize, seed: u64) -> Vec<Fr> {
+    let mut values = vec![Fr::ZERO; size];
+    values.par_chunks_mut(CHUNK).enumerate().for_each(|(piece, values)| {
+        let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(seed << 32 | piece as u64);
+        values.fill_with(|| Fr::random(&mut rng));
+    });
+    values
+}
+
+fn time<Run: Fn() -> Result<()>>(
+    gpu: &Gpu,
+    name: &'static str,
+    prepare: impl Fn(&Gpu) -> Result<Run>,
+) -> Result<Measurement> {
+    let (run, mut time) = (prepare(gpu)?, Duration::MAX);
+    for _ in 0..3 {
+        let began = Instant::now();
+        run().and_then(|()| gpu.driver.synchronize())?;
+        time = time.min(began.elapsed());
+    }
+    drop(run);
+    let timed = gpu.clone().timed();
+    prepare(&timed)?()?;
+    Ok(Measurement { name, time, kernels: timed.take_times() })
+}

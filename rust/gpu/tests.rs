@@ -1,0 +1,129 @@
+//! Each check runs twice: on the emulator, and on a real card where there is one.
+
+use blstrs::{G1Projective, G2Projective};
+use ff::Field;
+
+use super::buckets::Buckets;
+use super::ntt::{Evaluation, Interpolation};
+use super::{Gpu, GpuMultiples, bases, profile};
+use crate::groth16::{COSET, Point, bit_reversed, conformance, inverse, powers};
+use crate::r1cs::{Fr, Limbs, to_limbs};
+
+/// The bases come in `chunks` chunks, with buckets sized for vectors of `longest` bases.
+fn msm<P: Point>(gpu: &Gpu, longest: usize, chunks: usize) -> impl Fn(&[P::Affine], &[Fr]) -> P {
+    let buckets = Buckets::new(gpu, longest).unwrap();
+    move |points, scalars| {
+        let bases = bases::upload::<P>(gpu, points).unwrap();
+        let scalars = gpu.copy_of(&scalars.iter().map(Fr::to_bytes_le).collect::<Vec<_>>()).unwrap();
+        let chunk = points.len().div_ceil(chunks).max(1);
+        let part = |windows: super::msm::Windows| {
+            buckets.clear::<P>(windows.shape()).unwrap();
+            for first in (0..points.len()).step_by(chunk) {
+                buckets
+                    .add_digits::<P>(
+                        windows,
+                        bases.at(first * P::BYTES),
+                        scalars.at(first * 32),
+                        chunk.min(points.len() - first),
+                    )
+                    .unwrap();
+            }
+            buckets.sum_windows::<P>(windows).unwrap()
+        };
+        buckets.plan::<P>(points.len()).into_iter().map(part).sum()
+    }
+}
+
+/// `large` is the base-2 logarithm of the largest case.
+fn msms_are_right(gpu: &Gpu, large: u32) {
+    conformance::msm_is_right::<G1Projective>(1 << large >> 7, msm(gpu, 1 << large >> 7, 1));
+    conformance::msm_is_right::<G1Projective>(700, msm(gpu, 700, 3));
+    conformance::msm_is_right::<G2Projective>(1 << large >> 10, msm(gpu, 1 << large >> 10, 2));
+}
+
+fn msms_pass_eip_2537(gpu: &Gpu, _: u32) {
+    conformance::msm_passes_eip_2537::<G1Projective>(msm(gpu, 256, 1));
+    conformance::msm_passes_eip_2537::<G2Projective>(msm(gpu, 256, 1));
+}
+
+fn transforms_are_right(gpu: &Gpu, large: u32) {
+    for bits in (3..=14).chain([large]) {
+        let size = 1 << bits;
+        let on_card = |values: &[Fr]| gpu.copy_of(&values.iter().copied().map(to_limbs).collect::<Vec<_>>()).unwrap();
+        let reversed = |values: &[Fr]| (0..size).map(|i| values[bit_reversed(i, bits)]).collect::<Vec<_>>();
+        let (coefficients, expected) = conformance::polynomial_and_values(size, Fr::ONE);
+        let data = on_card(&reversed(&coefficients));
+        Evaluation::new(gpu, size).unwrap().run(&data).unwrap();
+        let values = data.download::<Limbs>(size).unwrap();
+        assert!(expected.iter().all(|&(place, value)| values[place] == to_limbs(value)), "2^{bits} values");
+
+        // Values times x have the coefficients moved up by one.
+        let x = on_card(&powers(Fr::ONE, crate::groth16::root_of_unity(size)).take(size).collect::<Vec<_>>());
+        let (constant, minuend) = (inverse(Fr::from(5)), on_card(&reversed(&coefficients)));
+        Interpolation::new(gpu, size, constant, COSET).unwrap().run(&data, Some(&x), Some(&minuend)).unwrap();
+        let scaled = powers(constant, COSET).take(size).enumerate();
+        let expected: Vec<Fr> =
+            scaled.map(|(i, scale)| coefficients[i] - scale * coefficients[(i + size - 1) % size]).collect();
+        assert!(
+            data.download::<Limbs>(size).unwrap().into_iter().eq(reversed(&expected).into_iter().map(to_limbs)),
+            "2^{bits} coefficients"
+        );
+    }
+}
+
+fn proofs_equal_bellpersons(gpu: &Gpu, _: u32) {
+    conformance::proofs_equal_bellpersons(gpu);
+}
+
+fn test_parameters_are_sound_and_damage_is_named(gpu: &Gpu, _: u32) {
+    let multiples = GpuMultiples::new(gpu, 8).unwrap();
+    conformance::multiples_are_right(&multiples);
+    conformance::test_parameters_serve_bellperson_too(gpu, &multiples);
+    conformance::damaged_files_are_named(gpu, &multiples);
+}
+
+fn the_profile_checks_its_msm(gpu: &Gpu, large: u32) {
+    let measurements = profile::Data::random(gpu, 1 << large >> 10).unwrap().measure(gpu).unwrap();
+    assert!(
+        measurements[0].kernels.contains_key("accumulate_g1") && measurements[1].kernels.contains_key("ntt_in_time")
+    );
+}
+
+macro_rules! on_both {
+    ($($check:ident),+) => {
+        mod emulated {
+            $(#[test]
+            fn $check() {
+                super::$check(&super::Gpu::emulated(), 19);
+            })+
+
+            #[test]
+            #[ignore = "skipped: needs the public test files"]
+            fn with_public_data_msms_pass_eip_2537() {
+                super::msms_pass_eip_2537(&super::Gpu::emulated(), 19);
+            }
+        }
+
+        mod on_gpu {
+            $(#[test]
+            #[ignore = "skipped: needs a GPU"]
+            fn $check() {
+                super::$check(&super::Gpu::open(0).unwrap(), 24);
+            })+
+
+            #[test]
+            #[ignore = "skipped: needs a GPU and the public test files"]
+            fn with_public_data_msms_pass_eip_2537() {
+                super::msms_pass_eip_2537(&super::Gpu::open(0).unwrap(), 24);
+            }
+        }
+    };
+}
+
+on_both!(
+    msms_are_right,
+    transforms_are_right,
+    proofs_equal_bellpersons,
+    test_parameters_are_sound_and_damage_is_named,
+    the_profile_checks_its_msm
+);

@@ -1,0 +1,91 @@
+//! The messages between the daemon and a worker. Both are the same binary, so there is no version.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, IoSlice, IoSliceMut, Write};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use blstrs::{G1Projective, G2Projective};
+use group::Curve;
+use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::groth16::{MAX_BATCH, Point, Sums, Work};
+use crate::r1cs::{Layout, Template};
+
+/// Each gets a `Result` of the type named. `circuit` is a number that `Load` gave.
+#[derive(Serialize, Deserialize)]
+pub enum Command {
+    /// `DeviceReport`
+    Report,
+    /// `u64`
+    Load { template: Arc<Template>, params: PathBuf },
+    /// `()`
+    Unload { circuit: u64 },
+    /// `()`. The witnesses' files travel with it.
+    Start { circuit: u64, work: Work, witnesses: Vec<(u64, Layout)> },
+    /// `Option<Vec<PlainSums>>`
+    Step { circuit: u64 },
+}
+
+/// Sums as uncompressed points. blstrs's own format would cost a subgroup check for each.
+#[derive(Serialize, Deserialize)]
+pub struct PlainSums(#[serde(with = "serde_bytes")] Vec<u8>);
+
+impl PlainSums {
+    pub fn new(sums: &Sums) -> Self {
+        let g1 = sums.g1.iter().flat_map(|sum| sum.to_affine().to_uncompressed());
+        Self(g1.chain(sums.b_g2.to_affine().to_uncompressed()).collect())
+    }
+
+    /// Fails if a point is off the curve.
+    pub fn sums(&self) -> Option<Sums> {
+        let (g1, b_g2) = self.0.split_at_checked(4 * G1Projective::BYTES)?;
+        let mut sums = Sums::of_g2(G2Projective::decode(b_g2)?.into());
+        for (sum, bytes) in sums.g1.iter_mut().zip(g1.chunks(G1Projective::BYTES)) {
+            *sum = G1Projective::decode(bytes)?.into();
+        }
+        Some(sums)
+    }
+}
+
+/// A message is one byte that carries any files, then bincode. The two sides take turns, so a
+/// buffered read never takes bytes of the next message.
+pub fn send(socket: &UnixStream, message: &impl Serialize, files: &[BorrowedFd]) -> io::Result<()> {
+    let fds: Vec<RawFd> = files.iter().map(AsRawFd::as_raw_fd).collect();
+    let rights = [ControlMessage::ScmRights(&fds)];
+    let controls = if fds.is_empty() { &[][..] } else { &rights };
+    retrying(|| sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(&[0])], controls, MsgFlags::MSG_NOSIGNAL, None))?;
+    let mut writer = BufWriter::with_capacity(1 << 16, socket);
+    bincode::serialize_into(&mut writer, message).map_err(io::Error::other)?;
+    writer.flush()
+}
+
+pub fn receive<T: DeserializeOwned>(socket: &UnixStream) -> io::Result<(T, Vec<File>)> {
+    let fds = retrying(|| {
+        let (mut byte, mut controls) = ([0], nix::cmsg_space!([RawFd; MAX_BATCH]));
+        let mut buffers = [IoSliceMut::new(&mut byte)];
+        let received =
+            recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut controls), MsgFlags::MSG_CMSG_CLOEXEC)?;
+        Ok(received
+            .cmsgs()?
+            .flat_map(|control| if let ControlMessageOwned::ScmRights(fds) = control { fds } else { Vec::new() })
+            .collect::<Vec<_>>())
+    })?;
+    // SAFETY: the kernel has just opened these descriptors for us, and nothing else owns them.
+    let files = fds.into_iter().map(|fd| unsafe { File::from_raw_fd(fd) }).collect();
+    let message = bincode::deserialize_from(BufReader::with_capacity(1 << 16, socket)).map_err(io::Error::other)?;
+    Ok((message, files))
+}
+
+fn retrying<T>(mut call: impl FnMut() -> nix::Result<T>) -> nix::Result<T> {
+    loop {
+        match call() {
+            Err(nix::errno::Errno::EINTR) => {}
+            result => return result,
+        }
+    }
+}

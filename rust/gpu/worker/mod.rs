@@ -1,0 +1,42 @@
+//! Each card runs in a process of its own, because a CUDA fault ruins the process that meets
+//! it. The daemon drives it with messages over a socket, and never opens CUDA itself.
+
+mod channel;
+mod proxy;
+mod server;
+
+pub use proxy::Worker;
+pub use server::serve;
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+    use crate::cpu::CpuBackend;
+    use crate::failure::Cause;
+    use crate::groth16::{Backend, conformance};
+
+    #[test]
+    fn a_back_end_behind_a_socket_gives_bellpersons_proofs() {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let server = std::thread::spawn(|| serve(theirs, Ok(CpuBackend)));
+        conformance::proofs_equal_bellpersons(&Worker::over(ours, None));
+        server.join().unwrap();
+    }
+
+    #[test]
+    fn a_card_that_cannot_be_opened_gives_its_reason() {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        std::thread::spawn(|| serve::<CpuBackend>(theirs, Err(failure!(Device, "no such card"))));
+        assert_eq!(Worker::over(ours, None).report().unwrap_err(), failure!(Device, "no such card"));
+    }
+
+    #[test]
+    fn a_dead_worker_is_a_device_fault() {
+        let worker = Worker::spawn(std::process::Command::new("false")).unwrap();
+        let error = worker.report().unwrap_err();
+        assert_eq!(error.cause, Cause::Device);
+        assert!(error.message.contains("exit status: 1"), "{error}");
+    }
+}

@@ -1,0 +1,80 @@
+//! What a device does for the engine: it holds parameters, and runs tasks in short steps.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Sums, Vector};
+use crate::failure::Result;
+use crate::r1cs::{Template, Witness};
+
+/// The most partitions that share one pass over the bases.
+pub const MAX_BATCH: usize = 16;
+
+/// The bases of one task's bit sums: some tens of milliseconds on a GPU.
+const BIT_SUM_BASES: usize = 1 << 27;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Work {
+    /// One witness: its rows, the quotient polynomial, and that polynomial's MSM with `h`.
+    Quotient,
+    /// One witness: the MSMs of its wide values with `l`, `a`, `b_g1` and `b_g2`.
+    WideSums,
+    /// Up to [`MAX_BATCH`] witnesses: for each, the sum of the bases whose variable is a set bit.
+    BitSums { vector: Vector, bases: Range<usize> },
+}
+
+#[derive(Clone)]
+pub struct Task {
+    pub work: Work,
+    pub witnesses: Vec<Arc<Witness>>,
+}
+
+impl Task {
+    /// All that a batch of partitions needs, each task with the index of its first witness.
+    pub fn plan(template: &Template, witnesses: &[Arc<Witness>]) -> Vec<(usize, Self)> {
+        let mut tasks = Vec::new();
+        for (index, witness) in witnesses.iter().enumerate() {
+            tasks.extend(
+                [Work::Quotient, Work::WideSums].map(|work| (index, Self { work, witnesses: vec![witness.clone()] })),
+            );
+        }
+        for vector in Vector::OF_WITNESS {
+            let len = vector.len(template);
+            for first in (0..len).step_by(BIT_SUM_BASES) {
+                let work = Work::BitSums { vector, bases: first..len.min(first + BIT_SUM_BASES) };
+                tasks.push((0, Self { work, witnesses: witnesses.to_vec() }));
+            }
+        }
+        tasks
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct DeviceReport {
+    pub name: String,
+    /// Both are zero for a device that works in host memory.
+    pub total_bytes: u64,
+    pub free_bytes: u64,
+    /// Set if the device runs in a process of its own.
+    pub process: Option<u32>,
+}
+
+pub trait Backend {
+    fn report(&self) -> Result<DeviceReport>;
+
+    /// Makes a circuit resident, with all the memory that its tasks will need.
+    fn load(&self, template: &Arc<Template>, params: &Path) -> Result<Box<dyn Prover>>;
+}
+
+/// A circuit that is resident on one device until this is dropped. It has one task in hand,
+/// which may wait between steps while other circuits use the device.
+pub trait Prover {
+    /// Replaces the task in hand.
+    fn start(&mut self, task: Task) -> Result<()>;
+
+    /// The last step gives the task's sums, one for each witness.
+    fn step(&mut self) -> Result<Option<Vec<Sums>>>;
+}

@@ -1,0 +1,218 @@
+//! Checks that every back end must pass, against bellperson, plain arithmetic and EIP-2537.
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use bellperson::Circuit;
+use bellperson::groth16::{Parameters, create_proof, generate_random_parameters};
+use blstrs::{Bls12, G1Projective, G2Projective};
+use ff::Field;
+use group::{Curve, Group};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::setup::{self, Multiples};
+use super::{Backend, Blinding, Key, PROOF_BYTES, Point, Sums, Task, Vector, powers, root_of_unity};
+use crate::failure::Cause;
+use crate::r1cs::toy::Toy;
+use crate::r1cs::{Fr, Template, Witness, witness_from_gadgets};
+
+pub fn rng(seed: u64) -> ChaCha8Rng {
+    ChaCha8Rng::seed_from_u64(seed)
+}
+
+/// Runs a batch's tasks one after another.
+pub fn sums(backend: &dyn Backend, template: &Arc<Template>, params: &Path, witnesses: &[Arc<Witness>]) -> Vec<Sums> {
+    let mut prover = backend.load(template, params).unwrap();
+    let mut sums = vec![Sums::default(); witnesses.len()];
+    for (first, task) in Task::plan(template, witnesses) {
+        // A task that was left half done must not disturb the next.
+        prover.start(task.clone()).unwrap();
+        if witnesses.len() > 1 {
+            prover.step().unwrap();
+            prover.start(task).unwrap();
+        }
+        let parts = std::iter::repeat_with(|| prover.step().unwrap()).flatten().next().unwrap();
+        sums[first..].iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
+    }
+    sums
+}
+
+pub fn bellpersons_proof(
+    circuit: impl Circuit<Fr> + Send,
+    params: &Parameters<Bls12>,
+    blinding: Blinding,
+) -> [u8; PROOF_BYTES] {
+    let mut bytes = [0; PROOF_BYTES];
+    create_proof(circuit, params, blinding.r, blinding.s).unwrap().write(&mut bytes[..]).unwrap();
+    bytes
+}
+
+fn toy_proofs_equal_bellpersons(backend: &dyn Backend, toys: &[Toy], file: &Path) {
+    let bytes = std::fs::read(file).unwrap();
+    let (params, key) = (Parameters::<Bls12>::read(&bytes[..], true).unwrap(), Key::parse(&bytes).unwrap());
+    let template = Arc::new(toys[0].template());
+    let witnesses: Vec<_> =
+        toys.iter().map(|toy| Arc::new(witness_from_gadgets(toy.clone(), &template).unwrap())).collect();
+    for ((toy, witness), sums) in toys.iter().zip(&witnesses).zip(sums(backend, &template, file, &witnesses)) {
+        let blinding = Blinding { r: Fr::random(rng(toy.seed)), s: Fr::random(rng(!toy.seed)) };
+        let proof = key.assemble(&sums, blinding);
+        assert_eq!(proof, bellpersons_proof(toy.clone(), &params, blinding));
+        let mut inputs: Vec<Fr> = template.inputs()[1..].iter().map(|&slot| witness.value(slot)).collect();
+        assert!(key.accepts(&proof, &inputs));
+        inputs[0] += Fr::ONE;
+        assert!(!key.accepts(&proof, &inputs));
+    }
+}
+
+/// On parameters that bellperson generated.
+pub fn proofs_equal_bellpersons(backend: &dyn Backend) {
+    let toys: Vec<Toy> = (0..3).map(|seed| Toy { stride: 3, ..Toy::new(seed, 3) }).collect();
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    generate_random_parameters::<Bls12, _, _>(toys[0].clone(), &mut rng(7)).unwrap().write(&mut file).unwrap();
+    toy_proofs_equal_bellpersons(backend, &toys, file.path());
+}
+
+fn test_parameters(toy: &Toy, multiples: &dyn Multiples) -> tempfile::NamedTempFile {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let key = setup::write(&toy.template(), multiples, file.as_file(), &|_| ()).unwrap();
+    assert!(key.starts_with(&setup::signature()));
+    file
+}
+
+pub fn test_parameters_serve_bellperson_too(backend: &dyn Backend, multiples: &dyn Multiples) {
+    let toy = Toy { stride: 2, ..Toy::new(9, 8) };
+    toy_proofs_equal_bellpersons(backend, std::slice::from_ref(&toy), test_parameters(&toy, multiples).path());
+}
+
+pub fn multiples_are_right(multiples: &dyn Multiples) {
+    let scalars: Vec<Fr> = edge_scalars().into_iter().chain((0..20).map(|seed| Fr::random(rng(seed)))).collect();
+    let g1 = scalars.iter().flat_map(|scalar| (G1Projective::generator() * scalar).to_affine().to_uncompressed());
+    assert_eq!(multiples.g1(&scalars).unwrap(), g1.collect::<Vec<_>>());
+    let g2 = scalars.iter().flat_map(|scalar| (G2Projective::generator() * scalar).to_affine().to_uncompressed());
+    assert_eq!(multiples.g2(&scalars).unwrap(), g2.collect::<Vec<_>>());
+}
+
+pub fn damaged_files_are_named(backend: &dyn Backend, multiples: &dyn Multiples) {
+    let toy = Toy::new(1, 2);
+    let (template, file) = (Arc::new(toy.template()), test_parameters(&toy, multiples));
+    let sound = std::fs::read(&file).unwrap();
+    let complaint = |bytes: &[u8]| {
+        std::fs::write(&file, bytes).unwrap();
+        let error = backend.load(&template, file.path()).err()?;
+        assert!(error.cause == Cause::Parameters && error.message.contains(file.path().to_str().unwrap()), "{error}");
+        Some(error.message)
+    };
+    let flipped = |vector: Vector, offset: i64| {
+        let mut bytes = sound.clone();
+        bytes[(vector.offset(&template) as i64 + offset) as usize] ^= 1;
+        bytes
+    };
+    assert_eq!(complaint(&[&sound[..], b"ceremony data"].concat()), None);
+    assert!(complaint(&sound[..sound.len() - 1]).unwrap().contains("truncated"));
+    assert!(complaint(&flipped(Vector::A, -1)).unwrap().contains("its a vector has"));
+    assert!(complaint(&flipped(Vector::H, 96 * 5 + 40)).unwrap().contains("point 5 of its h vector"));
+    assert!(complaint(&flipped(Vector::B2, 192 * 2 + 150)).unwrap().contains("point 2 of its b_g2 vector"));
+}
+
+/// Zero, one, r - 1, and runs of ones that carry through every signed window.
+fn edge_scalars() -> Vec<Fr> {
+    let power = |bits: u64| Fr::from(2).pow_vartime([bits]);
+    let runs = [1, 2, 15, 16, 31, 32, 33, 64, 128, 253, 254]
+        .into_iter()
+        .flat_map(|bits| [power(bits), power(bits) - Fr::ONE, -power(bits)]);
+    [Fr::ZERO, Fr::ONE, -Fr::ONE].into_iter().chain(runs).collect()
+}
+
+/// `msm` against one multiplication for each point. `size` is that of the larger cases.
+pub fn msm_is_right<P: Point>(size: usize, msm: impl Fn(&[P::Affine], &[Fr]) -> P) {
+    // Points are known by their logarithms, so the expected sum is one multiplication.
+    let check = |case: &str, logarithms: &[Fr], points: &[P::Affine], scalars: &[Fr]| {
+        let expected: Fr = logarithms.iter().zip(scalars).map(|(logarithm, scalar)| logarithm * scalar).sum();
+        assert!(msm(points, scalars) == P::generator() * expected, "{} MSM of {case}", P::GROUP);
+    };
+    let mut rng = rng(3);
+    let (some, other) = (Fr::random(&mut rng), Fr::random(&mut rng));
+    let pool = [Fr::ZERO, some, -some, some.double(), other];
+    let pool = pool.map(|logarithm| (logarithm, (P::generator() * logarithm).to_affine()));
+    let from_pool = |case: &str, terms: Vec<(usize, Fr)>| {
+        let (logarithms, points): (Vec<_>, Vec<_>) = terms.iter().map(|&(index, _)| pool[index]).unzip();
+        check(case, &logarithms, &points, &terms.iter().map(|&(_, scalar)| scalar).collect::<Vec<_>>());
+    };
+    let edges = edge_scalars();
+    from_pool("nothing", vec![]);
+    from_pool("infinity", vec![(0, other); 3]);
+    from_pool("zero", vec![(1, Fr::ZERO); 3]);
+    from_pool("r - 1", vec![(1, -Fr::ONE)]);
+    from_pool("equal points", vec![(1, other); 2]);
+    from_pool("opposite points", vec![(1, other), (2, other)]);
+    from_pool("a sum that meets its next point", vec![(1, other), (1, other), (3, other), (2, other), (4, other)]);
+    from_pool("edge scalars", edges.iter().map(|&scalar| (4, scalar)).collect());
+    from_pool("one crowded bucket", vec![(1, other); size]);
+    from_pool(
+        "a crowd of edge cases",
+        (0..size).map(|_| (rng.gen_range(0..pool.len()), edges[rng.gen_range(0..edges.len())])).collect(),
+    );
+
+    let logarithms: Vec<Fr> =
+        std::iter::successors(Some(some), |last| Some(last.double() + other)).take(size).collect();
+    let points = std::iter::successors(Some(P::generator() * some), |last| Some(last.double() + pool[4].1));
+    let points: Vec<P::Affine> = points.take(size).map(|point| point.to_affine()).collect();
+    check("random terms", &logarithms, &points, &(0..size).map(|_| Fr::random(&mut rng)).collect::<Vec<_>>());
+}
+
+/// `msm` against the EIP-2537 vectors for its group.
+pub fn msm_passes_eip_2537<P: Point>(msm: impl Fn(&[P::Affine], &[Fr]) -> P) {
+    // There a field element is padded to 64 bytes, c0 comes before c1, and zeros are infinity.
+    let point = |bytes: &[u8]| {
+        let coordinates = bytes.chunks(bytes.len() / 2);
+        let mut plain: Vec<u8> =
+            coordinates.flat_map(|parts| parts.chunks(64).rev().flat_map(|part| part[16..].to_vec())).collect();
+        if plain.iter().all(|&byte| byte == 0) {
+            plain[0] = 0x40;
+        }
+        P::decode(&plain).unwrap()
+    };
+    let scalar =
+        |bytes: &[u8]| bytes.iter().fold(Fr::ZERO, |sum, &byte| sum * Fr::from(256) + Fr::from(u64::from(byte)));
+    let point_bytes = P::BYTES / 48 * 64;
+    let files = if P::GROUP == "g1" {
+        [("add_G1_bls.json", 0), ("msm_G1_bls.json.gz", 32)]
+    } else {
+        [("add_G2_bls.json", 0), ("multiexp_G2_bls.json", 32)]
+    };
+    for (name, scalar_bytes) in files {
+        let mut text = std::fs::read(crate::testing::public_data().join("eip-2537").join(name)).unwrap();
+        if name.ends_with(".gz") {
+            flate2::read::GzDecoder::new(&std::mem::take(&mut text)[..]).read_to_end(&mut text).unwrap();
+        }
+        let cases: Vec<serde_json::Value> = serde_json::from_slice(&text).unwrap();
+        assert!(cases.len() >= 7);
+        for case in cases {
+            let [input, expected] = ["Input", "Expected"].map(|key| hex::decode(case[key].as_str().unwrap()).unwrap());
+            let term = |term: &[u8]| {
+                (point(&term[..point_bytes]), if scalar_bytes == 0 { Fr::ONE } else { scalar(&term[point_bytes..]) })
+            };
+            let (points, scalars): (Vec<_>, Vec<_>) = input.chunks(point_bytes + scalar_bytes).map(term).unzip();
+            assert!(msm(&points, &scalars) == P::identity() + point(&expected), "{}", case["Name"]);
+        }
+    }
+}
+
+/// Coefficients that include 0 and r - 1, and their values at some of the domain's points times
+/// `shift`, by Horner's rule: at all of them for a small domain.
+pub fn polynomial_and_values(size: usize, shift: Fr) -> (Vec<Fr>, Vec<(usize, Fr)>) {
+    let mut rng = rng(size as u64);
+    let coefficients: Vec<Fr> = (0..size)
+        .map(|_| [Fr::ZERO, -Fr::ONE, Fr::random(&mut rng), Fr::random(&mut rng)][rng.gen_range(0..4)])
+        .collect();
+    let points: Vec<Fr> = powers(shift, root_of_unity(size)).take(size).collect();
+    let places: Vec<usize> =
+        if size <= 512 { (0..size).collect() } else { (0..16).map(|_| rng.gen_range(0..size)).collect() };
+    let value = |place: usize| {
+        (place, coefficients.iter().rev().fold(Fr::ZERO, |sum, coefficient| sum * points[place] + coefficient))
+    };
+    let values = places.into_iter().map(value).collect();
+    (coefficients, values)
+}

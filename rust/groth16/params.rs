@@ -1,0 +1,139 @@
+//! The `.params` format: a verifying key, then five vectors of points, each after its length.
+
+use std::fmt;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use crate::failure::{Failure, Result};
+use crate::r1cs::{Query, Template};
+
+/// The file's vectors, in its order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Vector {
+    H,
+    L,
+    A,
+    B1,
+    B2,
+}
+
+impl Vector {
+    pub const ALL: [Self; 5] = [Self::H, Self::L, Self::A, Self::B1, Self::B2];
+    /// Those that pair with the witness.
+    pub const OF_WITNESS: [Self; 4] = [Self::L, Self::A, Self::B1, Self::B2];
+
+    pub fn point_bytes(self) -> usize {
+        if self == Self::B2 { 192 } else { 96 }
+    }
+
+    pub fn query(self, template: &Template) -> &Query {
+        match self {
+            Self::H => unreachable!("h pairs with the quotient, not with variables"),
+            Self::L => &template.l,
+            Self::A => &template.a,
+            Self::B1 | Self::B2 => &template.b,
+        }
+    }
+
+    pub fn len(self, template: &Template) -> usize {
+        if self == Self::H { template.domain() - 1 } else { self.query(template).len() }
+    }
+
+    /// Where the vector's first point lies; its length takes the four bytes before.
+    pub(super) fn offset(self, template: &Template) -> u64 {
+        let before = Self::ALL[..self as usize].iter().map(|vector| 4 + vector.len(template) * vector.point_bytes());
+        (key_bytes(template.closing().segment.rows()) + before.sum::<usize>() + 4) as u64
+    }
+}
+
+impl fmt::Display for Vector {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(["h", "l", "a", "b_g1", "b_g2"][*self as usize])
+    }
+}
+
+/// The size of a verifying key for this many inputs, ONE included.
+pub(super) fn key_bytes(inputs: usize) -> usize {
+    868 + 96 * inputs
+}
+
+/// A parameter file whose lengths fit a circuit.
+pub struct ParamFile {
+    path: PathBuf,
+    file: File,
+    offsets: [u64; 5],
+    lengths: [usize; 5],
+}
+
+impl ParamFile {
+    pub fn open(path: &Path, template: &Template) -> Result<Self> {
+        let file = File::open(path).map_err(|error| failure!(Parameters, "cannot open {}: {error}", path.display()))?;
+        let offsets = Vector::ALL.map(|vector| vector.offset(template));
+        let params = Self { path: path.into(), file, offsets, lengths: Vector::ALL.map(|vector| vector.len(template)) };
+
+        // Ceremony data may follow the last vector.
+        let size = params.file.metadata().map_err(|error| params.unreadable(error))?.len();
+        let needed = params.bytes();
+        require!(
+            size >= needed,
+            Parameters,
+            "{} is truncated: it has {size} bytes, and the circuit needs {needed}",
+            path.display()
+        );
+        for vector in Vector::ALL {
+            let mut stated = [0; 4];
+            params.read_at(offsets[vector as usize] - 4, &mut stated)?;
+            let (stated, needed) = (u32::from_be_bytes(stated) as usize, params.len(vector));
+            require!(
+                stated == needed,
+                Parameters,
+                "{} is not for this circuit: its {vector} vector has {stated} points, not {needed}",
+                path.display()
+            );
+        }
+        Ok(params)
+    }
+
+    pub fn len(&self, vector: Vector) -> usize {
+        self.lengths[vector as usize]
+    }
+
+    /// The size of the key and the vectors.
+    pub fn bytes(&self) -> u64 {
+        self.offsets[Vector::B2 as usize] + (self.len(Vector::B2) * Vector::B2.point_bytes()) as u64
+    }
+
+    /// The verifying key that the file starts with.
+    pub fn key(&self) -> Result<Vec<u8>> {
+        let mut key = vec![0; self.offsets[0] as usize - 4];
+        self.read_at(0, &mut key)?;
+        Ok(key)
+    }
+
+    /// Fills `out` with points from `first` on. One thread cannot keep up with the page cache.
+    pub fn read(&self, vector: Vector, first: usize, out: &mut [u8]) -> Result<()> {
+        const PIECE: usize = 4 << 20;
+        let start = self.offsets[vector as usize] + (first * vector.point_bytes()) as u64;
+        out.par_chunks_mut(PIECE).enumerate().try_for_each(|(i, piece)| self.read_at(start + (i * PIECE) as u64, piece))
+    }
+
+    pub fn bad_point(&self, vector: Vector, index: usize) -> Failure {
+        failure!(
+            Parameters,
+            "{} is damaged: point {index} of its {vector} vector is not on the curve",
+            self.path.display()
+        )
+    }
+
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        self.file.read_exact_at(out, offset).map_err(|error| self.unreadable(error))
+    }
+
+    fn unreadable(&self, error: std::io::Error) -> Failure {
+        failure!(Parameters, "cannot read {}: {error}", self.path.display())
+    }
+}

@@ -1,0 +1,32 @@
+//! Makes a compact witness by running a circuit's own gadgets: slow, and the tests' reference.
+
+use bellperson::Circuit;
+use bellperson::ConstraintSystem;
+use bellperson::util_cs::witness_cs::WitnessCS;
+use ff::Field;
+
+use super::{Fr, Place, Template, Witness};
+use crate::failure::Result;
+
+pub fn witness_from_gadgets(circuit: impl Circuit<Fr>, template: &Template) -> Result<Witness> {
+    let mut values = WitnessCS::<Fr>::new();
+    circuit.synthesize(&mut values).map_err(|error| failure!(Input, "{error}"))?;
+    let (mut inputs, mut aux) = (values.inputs_slice().iter(), values.aux_slice().iter());
+    Witness::build(template.layout(), |writers| {
+        for (index, (writer, section)) in writers.iter_mut().zip(template.sections()).enumerate() {
+            let segment = section.segment;
+            let (mut bits, mut wide) = (vec![false; segment.extent.bits], vec![Fr::ZERO; segment.extent.wide]);
+            for (slot, &value) in segment.inputs.iter().zip(&mut inputs).chain(segment.aux.iter().zip(&mut aux)) {
+                match slot.place() {
+                    Place::Wide(at) => wide[at] = value,
+                    Place::Bit(at) if value == Fr::ONE || value == Fr::ZERO => bits[at] = value == Fr::ONE,
+                    place => return Err(failure!(Input, "{place:?} cannot hold {value}")),
+                }
+            }
+            // ONE is already there.
+            bits.into_iter().skip(usize::from(index == 0)).for_each(|bit| writer.bit(bit));
+            wide.into_iter().for_each(|value| writer.wide(value));
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,34 @@
+//! Constraint systems stored once a block, and witnesses stored as bits.
+
+mod audit;
+#[cfg(test)]
+mod gadget_witness;
+mod query;
+mod record;
+mod slot;
+mod template;
+#[cfg(test)]
+pub mod toy;
+mod witness;
+
+pub use audit::Fingerprint;
+#[cfg(test)]
+pub use gadget_witness::witness_from_gadgets;
+pub use query::Query;
+pub use record::{Blocks, record};
+pub use slot::{Place, Slot};
+pub use template::{Region, Section, Template};
+pub use witness::{Layout, Witness, Writer};
+
+pub type Fr = blstrs::Scalar;
+
+/// A field element as it lies in memory, here and on the GPU: in Montgomery form.
+pub type Limbs = [u64; 4];
+
+pub fn to_limbs(value: Fr) -> Limbs {
+    blst::blst_fr::from(value).l
+}
+
+pub fn from_limbs(l: Limbs) -> Fr {
+    blst::blst_fr { l }.into()
+}

@@ -1,0 +1,242 @@
+//! Records a [`Template`] by running a circuit's own gadgets without values.
+
+use std::mem::take;
+
+use bellperson::{Circuit, ConstraintSystem, Index, LinearCombination, SynthesisError, Variable};
+use ff::Field;
+use rustc_hash::FxHashMap;
+
+use super::template::{Segment, Term};
+use super::{Fr, Limbs, Place, Slot, Template, to_limbs};
+use crate::failure::Result;
+
+/// What the gadgets call the variables that they constrain to 0 or 1.
+const BIT_NAMES: [&str; 7] = ["boolean", "xor result", "and result", "and not result", "nor result", "ch", "maj"];
+
+/// How a circuit repeats.
+#[derive(Clone, Copy)]
+pub struct Blocks {
+    /// A block starts with a namespace whose name starts so, and lasts until the next one.
+    pub prefix: &'static str,
+    /// How many namespaces lie around that one.
+    pub depth: usize,
+    /// The blocks of the whole circuit. If the circuit given has fewer (two or more), they
+    /// must all read the same outside variables, and the rest are taken to do so too.
+    pub count: usize,
+}
+
+pub fn record(circuit: impl Circuit<Fr>, blocks: Blocks) -> Result<Template> {
+    let mut recorder = Recorder::starting(blocks);
+    circuit.synthesize(&mut recorder).map_err(|error| failure!(Internal, "cannot record the circuit: {error}"))?;
+    recorder.finish()
+}
+
+struct Recorder {
+    marker: Blocks,
+    depth: usize,
+    coefficients: Vec<Fr>,
+    coefficient_indices: FxHashMap<Limbs, u32>,
+    /// Set once the first block has begun.
+    preamble: Option<Segment>,
+    first_block: Option<Segment>,
+    current: Segment,
+    /// The inputs and aux variables allocated before the current segment.
+    inputs_before: usize,
+    aux_before: usize,
+    outside_indices: FxHashMap<Slot, usize>,
+    outside_tables: Vec<Vec<Slot>>,
+    flaw: Option<String>,
+}
+
+impl Recorder {
+    fn starting(marker: Blocks) -> Self {
+        let mut current = Segment::default();
+        let one = current.extent.allocate(true);
+        current.inputs.push(one);
+        Self {
+            marker,
+            depth: 0,
+            coefficients: vec![Fr::ONE],
+            coefficient_indices: FxHashMap::from_iter([(to_limbs(Fr::ONE), 0)]),
+            preamble: None,
+            first_block: None,
+            current,
+            inputs_before: 0,
+            aux_before: 0,
+            outside_indices: FxHashMap::default(),
+            outside_tables: Vec::new(),
+            flaw: None,
+        }
+    }
+
+    fn end_segment(&mut self) {
+        let mut segment = take(&mut self.current);
+        self.inputs_before += segment.inputs.len();
+        self.aux_before += segment.aux.len();
+        self.outside_indices.clear();
+        segment.matrices.iter_mut().for_each(|matrix| matrix.terms.shrink_to_fit());
+        match (&self.preamble, &self.first_block) {
+            (None, _) => self.preamble = Some(segment),
+            (_, None) => self.first_block = Some(segment),
+            (_, Some(first)) if *first != segment => self.note_flaw("differs from the first"),
+            _ => {}
+        }
+    }
+
+    fn note_flaw(&mut self, flaw: &str) {
+        self.flaw.get_or_insert(format!("block {} {flaw}", self.outside_tables.len() - 1));
+    }
+
+    fn slot_of(&mut self, variable: Variable) -> Slot {
+        let (index, before, own, shared) = match variable.get_unchecked() {
+            Index::Input(index) => {
+                (index, self.inputs_before, &self.current.inputs, self.preamble.as_ref().map(|p| &p.inputs))
+            }
+            Index::Aux(index) => (index, self.aux_before, &self.current.aux, self.preamble.as_ref().map(|p| &p.aux)),
+        };
+        if index >= before {
+            return own[index - before];
+        }
+        let Some(&slot) = shared.and_then(|slots| slots.get(index)) else {
+            self.note_flaw("reads a variable of an earlier block");
+            return Slot::new(Place::Bit(0));
+        };
+        let table = self.outside_tables.last_mut().expect("only a block has variables before it");
+        Slot::new(Place::Outside(*self.outside_indices.entry(slot).or_insert_with(|| {
+            table.push(slot);
+            table.len() - 1
+        })))
+    }
+
+    fn push_row(&mut self, matrix: usize, row: &LinearCombination<Fr>) {
+        for (variable, &value) in row.iter().filter(|(_, value)| !value.is_zero_vartime()) {
+            let slot = self.slot_of(variable);
+            let coefficient = *self.coefficient_indices.entry(to_limbs(value)).or_insert_with(|| {
+                self.coefficients.push(value);
+                self.coefficients.len() as u32 - 1
+            });
+            self.current.matrices[matrix].terms.push(Term { slot, coefficient });
+        }
+        self.current.matrices[matrix].end_row();
+    }
+
+    fn finish(mut self) -> Result<Template> {
+        self.end_segment();
+        if let Some(flaw) = self.flaw {
+            return Err(failure!(Internal, "the circuit does not repeat: {flaw}"));
+        }
+        let (tables, count) = (&self.outside_tables, self.marker.count);
+        let outside = if tables.len() == count {
+            tables.concat()
+        } else {
+            let extends = tables.len() >= 2 && tables.iter().all(|table| *table == tables[0]);
+            require!(extends, Internal, "{} recorded blocks do not show how {count} would look", tables.len());
+            tables[0].repeat(count)
+        };
+        let (preamble, block) = (self.preamble.unwrap_or_default(), self.first_block.unwrap_or_default());
+        Ok(Template::new(self.coefficients, preamble, block, count, outside))
+    }
+}
+
+impl ConstraintSystem<Fr> for Recorder {
+    type Root = Self;
+
+    fn alloc<F, A, AR>(&mut self, name: A, _: F) -> Result<Variable, SynthesisError>
+    where
+        F: FnOnce() -> Result<Fr, SynthesisError>,
+        A: FnOnce() -> AR,
+        AR: Into<String>,
+    {
+        let slot = self.current.extent.allocate(BIT_NAMES.contains(&name().into().as_str()));
+        self.current.aux.push(slot);
+        Ok(Variable::new_unchecked(Index::Aux(self.aux_before + self.current.aux.len() - 1)))
+    }
+
+    fn alloc_input<F, A, AR>(&mut self, _: A, _: F) -> Result<Variable, SynthesisError>
+    where
+        F: FnOnce() -> Result<Fr, SynthesisError>,
+        A: FnOnce() -> AR,
+        AR: Into<String>,
+    {
+        let slot = self.current.extent.allocate(false);
+        self.current.inputs.push(slot);
+        Ok(Variable::new_unchecked(Index::Input(self.inputs_before + self.current.inputs.len() - 1)))
+    }
+
+    fn enforce<A, AR, LA, LB, LC>(&mut self, _: A, a: LA, b: LB, c: LC)
+    where
+        A: FnOnce() -> AR,
+        AR: Into<String>,
+        LA: FnOnce(LinearCombination<Fr>) -> LinearCombination<Fr>,
+        LB: FnOnce(LinearCombination<Fr>) -> LinearCombination<Fr>,
+        LC: FnOnce(LinearCombination<Fr>) -> LinearCombination<Fr>,
+    {
+        self.push_row(0, &a(LinearCombination::zero()));
+        self.push_row(1, &b(LinearCombination::zero()));
+        self.push_row(2, &c(LinearCombination::zero()));
+    }
+
+    fn push_namespace<NR: Into<String>, N: FnOnce() -> NR>(&mut self, name: N) {
+        if self.depth == self.marker.depth && name().into().starts_with(self.marker.prefix) {
+            self.end_segment();
+            self.outside_tables.push(Vec::new());
+        }
+        self.depth += 1;
+    }
+
+    fn pop_namespace(&mut self) {
+        self.depth -= 1;
+    }
+
+    fn get_root(&mut self) -> &mut Self {
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::r1cs::toy::Toy;
+    use crate::r1cs::{Fingerprint, witness_from_gadgets};
+
+    #[test]
+    fn two_blocks_extend_to_the_whole_circuit() {
+        let whole = Toy::new(1, 5);
+        let template = record(Toy::new(1, 2), whole.blocks()).unwrap();
+        let witness = witness_from_gadgets(whole.clone(), &template).unwrap();
+        assert_eq!(Fingerprint::of_template(&template, &witness), Fingerprint::of_circuit(whole).unwrap());
+        assert_eq!(template.first_broken_row(&witness), None);
+    }
+
+    #[test]
+    fn blocks_that_read_different_variables_need_a_full_recording() {
+        let striding = |blocks| Toy { stride: 1, ..Toy::new(2, blocks) };
+        let error = record(striding(2), striding(4).blocks()).unwrap_err();
+        assert!(error.message.contains("do not show"), "{error}");
+
+        let template = striding(4).template();
+        let witness = witness_from_gadgets(striding(4), &template).unwrap();
+        assert_eq!(Fingerprint::of_template(&template, &witness), Fingerprint::of_circuit(striding(4)).unwrap());
+    }
+
+    #[test]
+    fn a_circuit_without_blocks_is_all_preamble() {
+        let toy = Toy::new(3, 2);
+        let template = record(toy.clone(), Blocks { prefix: "no such namespace", depth: 0, count: 0 }).unwrap();
+        let witness = witness_from_gadgets(toy.clone(), &template).unwrap();
+        assert_eq!(Fingerprint::of_template(&template, &witness), Fingerprint::of_circuit(toy).unwrap());
+    }
+
+    #[test]
+    fn unequal_blocks_are_refused() {
+        let error = record(Toy::new(4, 2), Blocks { prefix: "", depth: 0, count: 2 }).unwrap_err();
+        assert!(error.message.contains("does not repeat"), "{error}");
+    }
+
+    #[test]
+    fn a_false_statement_breaks_a_row() {
+        let template = Toy::new(5, 2).template();
+        let witness = witness_from_gadgets(Toy { lies: true, ..Toy::new(5, 2) }, &template).unwrap();
+        assert!(template.first_broken_row(&witness).is_some());
+    }
+}

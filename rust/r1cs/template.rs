@@ -1,0 +1,217 @@
+//! A circuit as a preamble, one block that repeats, and Groth16's closing row for each input.
+
+use bytemuck::{Pod, Zeroable};
+use ff::Field;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::witness::Extent;
+use super::{Fr, Layout, Place, Query, Slot, Witness};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable, Serialize, Deserialize)]
+#[repr(C)]
+pub struct Term {
+    pub slot: Slot,
+    /// An index into [`Template::coefficients`].
+    pub coefficient: u32,
+}
+
+/// Sparse rows: row i is `terms[starts[i]..starts[i + 1]]`.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Matrix {
+    pub starts: Vec<u32>,
+    pub terms: Vec<Term>,
+}
+
+impl Default for Matrix {
+    fn default() -> Self {
+        Self { starts: vec![0], terms: Vec::new() }
+    }
+}
+
+impl Matrix {
+    pub fn row(&self, row: usize) -> &[Term] {
+        &self.terms[self.starts[row] as usize..self.starts[row + 1] as usize]
+    }
+
+    pub(super) fn end_row(&mut self) {
+        self.starts.push(u32::try_from(self.terms.len()).expect("a segment has at most 2^32 terms"));
+    }
+}
+
+/// A run of rows and the variables allocated among them. Slots count from its own start.
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Segment {
+    /// A, B and C.
+    pub matrices: [Matrix; 3],
+    /// In the order of allocation, which is the order of the parameter file.
+    pub inputs: Vec<Slot>,
+    pub aux: Vec<Slot>,
+    pub extent: Extent,
+}
+
+impl Segment {
+    pub fn rows(&self) -> usize {
+        self.matrices[0].starts.len() - 1
+    }
+}
+
+/// A segment and all the places where it stands.
+#[derive(Clone, Copy)]
+pub struct Region<'a> {
+    pub segment: &'a Segment,
+    pub repeats: usize,
+    pub first_row: usize,
+    pub first_bit: usize,
+    pub first_wide: usize,
+    /// One table for each repeat, end to end.
+    pub outside: &'a [Slot],
+}
+
+impl<'a> Region<'a> {
+    pub fn outside_per_repeat(&self) -> usize {
+        self.outside.len() / self.repeats.max(1)
+    }
+
+    pub fn section(&self, repeat: usize) -> Section<'a> {
+        let outside = self.outside_per_repeat();
+        Section {
+            segment: self.segment,
+            first_row: self.first_row + repeat * self.segment.rows(),
+            first_bit: self.first_bit + repeat * self.segment.extent.padded_bits(),
+            first_wide: self.first_wide + repeat * self.segment.extent.wide,
+            outside: &self.outside[repeat * outside..][..outside],
+        }
+    }
+
+    pub fn sections(self) -> impl Iterator<Item = Section<'a>> {
+        (0..self.repeats).map(move |repeat| self.section(repeat))
+    }
+}
+
+/// A segment in one place.
+#[derive(Clone, Copy)]
+pub struct Section<'a> {
+    pub segment: &'a Segment,
+    pub first_row: usize,
+    first_bit: usize,
+    first_wide: usize,
+    pub outside: &'a [Slot],
+}
+
+impl Section<'_> {
+    /// Where one of the segment's slots lies in the whole witness.
+    pub fn resolve(&self, slot: Slot) -> Slot {
+        match slot.place() {
+            Place::Outside(index) => self.outside[index],
+            _ => slot.shifted(self.first_bit, self.first_wide),
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Template {
+    /// Entry 0 is one.
+    pub coefficients: Vec<Fr>,
+    preamble: Segment,
+    block: Segment,
+    blocks: usize,
+    outside: Vec<Slot>,
+    closing: Segment,
+    /// The variables behind the file's `l`, `a` and `b` vectors.
+    pub l: Query,
+    pub a: Query,
+    pub b: Query,
+}
+
+impl Template {
+    pub(super) fn new(
+        coefficients: Vec<Fr>,
+        preamble: Segment,
+        block: Segment,
+        blocks: usize,
+        outside: Vec<Slot>,
+    ) -> Self {
+        let (l, a, b, closing) = Default::default();
+        let mut template = Self { coefficients, preamble, block, blocks, outside, closing, l, a, b };
+        for slot in template.inputs() {
+            template.closing.matrices[0].terms.push(Term { slot, coefficient: 0 });
+            template.closing.matrices.iter_mut().for_each(Matrix::end_row);
+        }
+        [template.l, template.a, template.b] = Query::of(&template);
+        template
+    }
+
+    pub fn preamble(&self) -> Region<'_> {
+        Region { segment: &self.preamble, repeats: 1, first_row: 0, first_bit: 0, first_wide: 0, outside: &[] }
+    }
+
+    pub fn blocks(&self) -> Region<'_> {
+        Region {
+            segment: &self.block,
+            repeats: self.blocks,
+            first_row: self.preamble.rows(),
+            first_bit: self.preamble.extent.padded_bits(),
+            first_wide: self.preamble.extent.wide,
+            outside: &self.outside,
+        }
+    }
+
+    /// Row i has input i in A and nothing else.
+    pub fn closing(&self) -> Region<'_> {
+        let first_row = self.preamble.rows() + self.blocks * self.block.rows();
+        Region { segment: &self.closing, first_row, ..self.preamble() }
+    }
+
+    pub fn regions(&self) -> [Region<'_>; 3] {
+        [self.preamble(), self.blocks(), self.closing()]
+    }
+
+    pub fn sections(&self) -> impl Iterator<Item = Section<'_>> {
+        self.regions().into_iter().flat_map(Region::sections)
+    }
+
+    /// Where every input lies, ONE first.
+    pub fn inputs(&self) -> Vec<Slot> {
+        self.sections()
+            .flat_map(|section| section.segment.inputs.iter().map(move |&slot| section.resolve(slot)))
+            .collect()
+    }
+
+    pub fn rows(&self) -> usize {
+        self.closing().first_row + self.closing.rows()
+    }
+
+    /// The size of the evaluation domain.
+    pub fn domain(&self) -> usize {
+        self.rows().next_power_of_two()
+    }
+
+    pub fn layout(&self) -> Layout {
+        Layout { preamble: self.preamble.extent, block: self.block.extent, blocks: self.blocks }
+    }
+
+    /// The value of one of a section's rows in A (0), B (1) or C (2).
+    pub fn evaluate(&self, section: &Section, matrix: usize, row: usize, witness: &Witness) -> Fr {
+        let mut sum = Fr::ZERO;
+        for term in section.segment.matrices[matrix].row(row) {
+            let coefficient = &self.coefficients[term.coefficient as usize];
+            match section.resolve(term.slot).place() {
+                Place::Bit(index) if witness.bit(index) => sum += coefficient,
+                Place::Wide(index) => sum += witness.wide_value(index) * coefficient,
+                _ => {}
+            }
+        }
+        sum
+    }
+
+    /// The first row that the witness breaks. The back ends take c = a * b and never notice.
+    pub fn first_broken_row(&self, witness: &Witness) -> Option<usize> {
+        self.sections().find_map(|section| {
+            let value = |matrix, row| self.evaluate(&section, matrix, row, witness);
+            let broken = |&row: &usize| value(0, row) * value(1, row) != value(2, row);
+            let row = (0..section.segment.rows()).into_par_iter().find_first(broken)?;
+            Some(section.first_row + row)
+        })
+    }
+}

@@ -1,0 +1,74 @@
+//! Where a daemon listens.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use crate::failure::{Failure, Result};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Address {
+    Unix(PathBuf),
+    /// A host and a port.
+    Tcp(String),
+}
+
+impl Address {
+    pub const DEFAULT: &str = "unix:///run/curio/cuzk.sock";
+}
+
+impl FromStr for Address {
+    type Err = Failure;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.trim();
+        let after = |scheme: &str| {
+            text.split_at_checked(scheme.len())
+                .filter(|(start, _)| start.eq_ignore_ascii_case(scheme))
+                .map(|(_, rest)| rest)
+        };
+        let is_bare_path =
+            text.starts_with(['/', '.']) || !text.contains(':') && (text.contains('/') || text.ends_with(".sock"));
+        if let Some(path) = after("unix://").or(after("unix:")).or(is_bare_path.then_some(text)) {
+            require!(
+                (1..108).contains(&path.len()),
+                Input,
+                "a socket's path must have 1 to 107 bytes, and {path:?} has {}",
+                path.len()
+            );
+            return Ok(Self::Unix(path.into()));
+        }
+        let endpoint = after("tcp://").or(after("http://")).unwrap_or(text);
+        let is_endpoint = endpoint
+            .rsplit_once(':')
+            .is_some_and(|(host, port)| !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok());
+        require!(is_endpoint, Input, "{text:?} is neither unix://PATH nor HOST:PORT");
+        Ok(Self::Tcp(endpoint.into()))
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Unix(path) => write!(out, "unix://{}", path.display()),
+            Self::Tcp(endpoint) => out.write_str(endpoint),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_read_as_people_write_them() {
+        for text in ["unix:///run/a.sock", "unix:/run/a.sock", "UNIX:///run/a.sock", " /run/a.sock\r"] {
+            assert_eq!(text.parse(), Ok(Address::Unix("/run/a.sock".into())), "{text}");
+        }
+        assert_eq!("a.sock".parse(), Ok(Address::Unix("a.sock".into())));
+        assert_eq!("tcp://[::1]:9820".parse(), Ok(Address::Tcp("[::1]:9820".into())));
+        for text in ["", "unix://", "9820", ":9820", "localhost:http", "dns:///a:1", &"/long".repeat(30)] {
+            assert!(text.parse::<Address>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Outrigger's own protocol: tarpc over bincode. `docs/protocol.md` has its bytes.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Context as _;
+use futures::StreamExt;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tarpc::context::{self, Context};
+use tarpc::serde_transport::{self, Transport};
+use tarpc::server::{BaseChannel, Channel};
+use tarpc::tokio_serde::formats::Bincode;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
+use tokio_util::codec::LengthDelimitedCodec;
+
+use super::{Address, MAX_REQUEST_BYTES};
+use crate::engine::status::Status;
+use crate::engine::{Engine, Proof, Receipt};
+use crate::failure::Failure;
+use crate::filecoin::Request;
+
+/// Rises when a method is appended. A daemon serves every earlier version too.
+const PROTOCOL: u32 = 1;
+
+/// Frozen for ever, so that any two versions can at least greet each other.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version {
+    pub protocol: u32,
+    pub software: String,
+}
+
+impl Version {
+    fn ours() -> Self {
+        Self { protocol: PROTOCOL, software: concat!("outrigger ", env!("CARGO_PKG_VERSION")).into() }
+    }
+}
+
+/// A method's place is its number on the wire: only append, and change no type.
+#[tarpc::service]
+pub trait Outrigger {
+    async fn hello(caller: Version) -> Version;
+    /// JSON, which unlike bincode can gain keys.
+    async fn status() -> String;
+    async fn prove(label: String, request: Request) -> Result<Proof, Failure>;
+    async fn submit(label: String, request: Request) -> Result<Receipt, Failure>;
+    /// `None` when the time is up; zero means no limit.
+    async fn wait(job_id: String, timeout_ms: u64) -> Result<Option<Proof>, Failure>;
+    /// Whether the job was running.
+    async fn cancel(job_id: String) -> Result<bool, Failure>;
+    /// Whether the circuit was resident already.
+    async fn preload(circuit: String) -> Result<bool, Failure>;
+    /// The bytes freed.
+    async fn evict(circuit: String) -> Result<u64, Failure>;
+    /// In Prometheus's text format.
+    async fn metrics() -> String;
+}
+
+#[derive(Clone)]
+struct Service(Arc<Engine>);
+
+impl Outrigger for Service {
+    async fn hello(self, _: Context, _: Version) -> Version {
+        Version::ours()
+    }
+
+    async fn status(self, _: Context) -> String {
+        serde_json::to_string(&self.0.status()).expect("plain data is valid JSON")
+    }
+
+    async fn prove(self, _: Context, label: String, request: Request) -> Result<Proof, Failure> {
+        self.0.prove(&label, request).await
+    }
+
+    async fn submit(self, _: Context, label: String, request: Request) -> Result<Receipt, Failure> {
+        self.0.submit(&label, request)
+    }
+
+    async fn wait(self, _: Context, job_id: String, timeout_ms: u64) -> Result<Option<Proof>, Failure> {
+        self.0.wait(&job_id, (timeout_ms > 0).then(|| Duration::from_millis(timeout_ms))).await
+    }
+
+    async fn cancel(self, _: Context, job_id: String) -> Result<bool, Failure> {
+        self.0.cancel(&job_id).await
+    }
+
+    async fn preload(self, _: Context, circuit: String) -> Result<bool, Failure> {
+        self.0.preload(circuit.parse()?).await
+    }
+
+    async fn evict(self, _: Context, circuit: String) -> Result<u64, Failure> {
+        self.0.evict(circuit.parse()?).await
+    }
+
+    async fn metrics(self, _: Context) -> String {
+        super::cuzk::metrics(&self.0.status())
+    }
+}
+
+fn transport<S: AsyncRead + AsyncWrite, In: DeserializeOwned, Out: Serialize>(
+    stream: S,
+    max_bytes: usize,
+) -> Transport<S, In, Out, Bincode<In, Out>> {
+    serde_transport::new(
+        LengthDelimitedCodec::builder().max_frame_length(max_bytes).new_framed(stream),
+        Bincode::default(),
+    )
+}
+
+/// Serves one connection. When it ends, so do its calls, which cancels their jobs.
+pub async fn serve(engine: Arc<Engine>, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
+    let channel = BaseChannel::with_defaults(transport(stream, engine.settings().max_request_bytes));
+    // tarpc would keep a half-closed connection's calls running, and hide why it dropped another.
+    let (mut requests, mut calls) = (std::pin::pin!(channel.requests()), tokio::task::JoinSet::new());
+    while let Some(request) = requests.next().await {
+        match request {
+            Ok(request) => drop(calls.spawn(request.execute(Service(engine.clone()).serve()))),
+            Err(error) => {
+                return tracing::warn!(error = ?format!("{:#}", anyhow::Error::new(error)), "dropping a connection");
+            }
+        }
+        while calls.try_join_next().is_some() {}
+    }
+}
+
+pub struct Client(OutriggerClient);
+
+impl Client {
+    pub async fn connect(address: &Address) -> anyhow::Result<Self> {
+        fn over(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> OutriggerClient {
+            OutriggerClient::new(tarpc::client::Config::default(), transport(stream, MAX_REQUEST_BYTES)).spawn()
+        }
+        let client = match address {
+            Address::Unix(path) => UnixStream::connect(path).await.map(over),
+            Address::Tcp(endpoint) => TcpStream::connect(endpoint).await.map(over),
+        };
+        let client = client.with_context(|| format!("no daemon answers at {address}"))?;
+        let daemon = client
+            .hello(context::current(), Version::ours())
+            .await
+            .with_context(|| format!("what listens at {address} is not Outrigger"))?;
+        anyhow::ensure!(
+            daemon.protocol >= PROTOCOL,
+            "the daemon ({:?}) has protocol {}, and this needs {PROTOCOL}",
+            daemon.software,
+            daemon.protocol
+        );
+        Ok(Self(client))
+    }
+
+    pub async fn status(&self) -> anyhow::Result<Status> {
+        Ok(serde_json::from_str(&self.0.status(context::current()).await.context("lost the daemon")?)?)
+    }
+
+    pub async fn prove(&self, label: String, request: Request) -> anyhow::Result<Proof> {
+        // The daemon can only hang up on a frame that is too long.
+        let (bytes, limit) = (bincode::serialized_size(&request)? as usize, self.status().await?.max_request_bytes);
+        anyhow::ensure!(
+            bytes <= limit,
+            "the request has {bytes} bytes, and the daemon takes {limit} (daemon.max_request_size)"
+        );
+        let mut context = context::current();
+        context.deadline = Instant::now() + Duration::from_secs(7 * 24 * 3600);
+        Ok(self.0.prove(context, label, request).await.context("lost the daemon")??)
+    }
+}

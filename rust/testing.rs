@@ -1,0 +1,10 @@
+//! What tests share.
+
+use std::path::PathBuf;
+
+/// The folder of public test files. Tests that need it are ignored unless `make test` finds it.
+pub fn public_data() -> PathBuf {
+    std::env::var_os("OUTRIGGER_TEST_DATA")
+        .expect("OUTRIGGER_TEST_DATA must name the folder of public test files")
+        .into()
+}

@@ -1,0 +1,132 @@
+//! Starting and stopping the daemon, and the commands around it.
+
+use std::io::{Read, Write};
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::support::{Daemon, Scratch, assert_fails, outrigger, params, succeed};
+
+fn serve(scratch: &Scratch, folder: &str, options: &[&str]) -> std::process::Command {
+    outrigger(&[&["serve", "--listen", &scratch.path("socket"), "--param-cache", folder], options].concat())
+}
+
+#[test]
+fn without_a_gpu_it_exits_with_the_reason() {
+    let scratch = Scratch::new();
+    assert_fails(serve(&scratch, params(&["wpost-2k"]), &[]).env("CUDA_VISIBLE_DEVICES", ""), "no usable GPU");
+    assert!(!Path::new(&scratch.path("socket")).exists());
+}
+
+#[test]
+fn test_parameters_never_pass_for_real_ones() {
+    let scratch = Scratch::new();
+    let strict = Daemon::start(serve(&scratch, params(&["wpost-2k"]), &["--backend", "cpu"]), scratch);
+    assert!(strict.log().contains("wpost-2k will be refused"));
+    let request = strict.scratch.request("wpost-2k", 1, &[]);
+    assert_fails(
+        &mut outrigger(&["prove", &request, "--miner", "1000", "--connect", &strict.address]),
+        "is not mainnet's",
+    );
+    assert!(Daemon::with(&[]).log().contains("TEST PARAMETERS are allowed"));
+}
+
+#[test]
+fn test_parameters_overwrite_nothing_and_keep_away_from_real_ones() {
+    assert_fails(
+        &mut outrigger(&["dev", "params", "--circuit", "wpost-2k", "--out", params(&["wpost-2k"])]),
+        "never overwritten",
+    );
+    let scratch = Scratch::new();
+    scratch.write("v28-stacked-proof-of-replication.vk", [7; 1000]);
+    assert_fails(
+        &mut outrigger(&["dev", "params", "--circuit", "wpost-2k", "--out", &scratch.path("")]),
+        "may be real",
+    );
+    assert_eq!(std::fs::read_dir(scratch.path("")).unwrap().count(), 1);
+}
+
+#[test]
+fn a_stale_socket_is_replaced_and_a_live_one_or_a_file_is_not() {
+    let (scratch, folder) = (Scratch::new(), params(&["wpost-2k"]));
+    let mut second = serve(&scratch, folder, &["--backend", "cpu"]);
+    let socket = scratch.write("socket", "precious");
+    assert_fails(&mut second, "is not a socket");
+    std::fs::remove_file(&socket).unwrap();
+    drop(UnixListener::bind(&socket).unwrap());
+
+    let mut daemon = Daemon::start(serve(&scratch, folder, &["--backend", "cpu"]), scratch);
+    assert_fails(&mut second, "another daemon is listening");
+    kill(Pid::from_raw(daemon.process.id() as i32), Signal::SIGTERM).unwrap();
+    assert!(daemon.process.wait().unwrap().success() && !Path::new(&socket).exists());
+    let request = daemon.scratch.request("wpost-2k", 1, &[]);
+    assert_fails(&mut outrigger(&["prove", &request, "--miner", "1000", "--connect", &socket]), "no daemon answers");
+}
+
+#[test]
+fn cuzks_command_line_file_and_status_page_work() {
+    let scratch = Scratch::new();
+    let settings = "\u{feff}[daemon]\r\nlisten = \"/nowhere\"\r\nstatus_listen = \"127.0.0.1:0\"\r\nbackend = \"cpu\"\r\nmax_request_size = \"100 KB\"\r\n\
+        [srs]\r\nallow_test_params = true\r\nprelaod = []\r\n[memory]\r\nsafety_margin = \"5GB\"\r\n";
+    let mut command =
+        outrigger(&["-c", &scratch.write("cuzk.toml", settings), "-l", "127.0.0.1:0", "--log-level", "INFO"]);
+    command.env("FIL_PROOFS_PARAMETER_CACHE", params(&["wpost-2k"]));
+    let daemon = Daemon::start(command, scratch);
+    for words in ["memory.safety_margin has no effect", "the nearest is srs.preload", "FIL_PROOFS_PARAMETER_CACHE"] {
+        assert!(daemon.log().contains(words), "{}", daemon.log());
+    }
+    daemon.assert_proves(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");
+    let large = daemon.scratch.request("porep-2k", 1, &[]);
+    assert_fails(
+        &mut outrigger(&["prove", &large, "--miner", "1000", "--connect", &daemon.address]),
+        "the daemon takes 100000",
+    );
+
+    let endpoint = daemon.log().split_once("http://").unwrap().1.split_once("/status").unwrap().0.to_owned();
+    let get = |path: &str| {
+        let (mut stream, mut reply) = (std::net::TcpStream::connect(&endpoint).unwrap(), String::new());
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut reply)).unwrap();
+        reply
+    };
+    assert!(get("/other").contains(" 404 "));
+    let status: serde_json::Value = serde_json::from_str(get("/status").split_once("\r\n\r\n").unwrap().1).unwrap();
+    assert_eq!(status["counters"]["completed_by_kind"]["window-post"], 1);
+    assert_eq!(status["allocations"]["srs"][0]["circuit_id"], "wpost-2k");
+    assert!(status["gpu_workers"][0]["state"] == "idle" && status["memory"]["used_bytes"].as_u64() > Some(0));
+}
+
+#[test]
+fn the_benchmark_reports_what_upstream_accepted() {
+    let daemon = Daemon::with(&["wpost-2k"]);
+    let report = succeed(&[
+        "bench",
+        "--circuit",
+        "wpost-2k",
+        "--proofs",
+        "3",
+        "--json",
+        "--connect",
+        &daemon.address,
+        "--param-cache",
+        params(&[]),
+    ]);
+    let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+    assert_eq!((&report["accepted_by_upstream"], &report["test_params"]), (&5.into(), &true.into()));
+    for figure in [
+        "/seconds_per_proof",
+        "/lone_proof_seconds",
+        "/device_busy_share",
+        "/peak_rss_bytes",
+        "/stage_seconds/synthesis",
+        "/stage_seconds/device.quotient",
+    ] {
+        assert!(report.pointer(figure).and_then(|value| value.as_f64()) > Some(0.0), "{figure}: {report}");
+    }
+}
+
+#[test]
+fn the_audit_compares_with_upstream() {
+    assert!(succeed(&["dev", "audit", "--circuit", "winning-32g"]).contains("winning-32g equals upstream's circuit"));
+}

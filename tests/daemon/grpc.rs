@@ -1,0 +1,173 @@
+//! The cuzk.v1 calls.
+
+use std::time::Duration;
+
+use tonic::Code;
+use tonic::transport::{Channel, Endpoint};
+
+use self::proto::await_proof_response::Status as Outcome;
+use self::proto::proving_engine_client::ProvingEngineClient;
+use self::proto::*;
+use crate::support::{Daemon, assert_upstream_accepts, decoded, read_json};
+
+#[allow(clippy::enum_variant_names, dead_code, reason = "generated")]
+mod proto {
+    include!(concat!(env!("OUT_DIR"), "/cuzk.v1.rs"));
+}
+
+async fn channel(daemon: &Daemon) -> Channel {
+    Endpoint::from_shared(daemon.address.clone()).unwrap().connect().await.unwrap()
+}
+
+/// As Curio would send a request file, always under the same id.
+fn submission(kind: ProofKind, path: &str) -> SubmitProofRequest {
+    let file = read_json(path);
+    let bytes = |name: &str| decoded(&file[name]).remove(0);
+    SubmitProofRequest {
+        request_id: "same\nid".into(),
+        proof_kind: kind.into(),
+        registered_proof: file["RegisteredProof"].as_u64().unwrap(),
+        miner_id: 1000,
+        vanilla_proofs: decoded(&file["VanillaProofs"]),
+        randomness: bytes("Randomness"),
+        comm_r_old: bytes("CommROld"),
+        comm_r_new: bytes("CommRNew"),
+        comm_d_new: bytes("CommDNew"),
+        ..Default::default()
+    }
+}
+
+fn to_prove(submit: SubmitProofRequest) -> ProveRequest {
+    ProveRequest { submit: Some(submit) }
+}
+
+#[tokio::test]
+async fn equal_ids_get_their_own_proofs_while_bad_requests_fail_beside_them() {
+    let daemon = Daemon::with(&["wpost-2k"]);
+    let mut client = ProvingEngineClient::new(channel(&daemon).await);
+    let mut jobs = Vec::new();
+    for path in [1, 2].map(|seed| daemon.scratch.request("wpost-2k", seed, &[])) {
+        jobs.push((
+            client.submit_proof(submission(ProofKind::WindowPostPartition, &path)).await.unwrap().into_inner().job_id,
+            path,
+        ));
+    }
+
+    // Larger than gRPC's usual limit, as a 32 GiB request is.
+    let garbage = SubmitProofRequest { proof_kind: 1, vanilla_proof: vec![b'['; 60 << 20], ..Default::default() };
+    let no_parameters = submission(ProofKind::WinningPost, &daemon.scratch.request("winning-64g", 1, &[]));
+    for (submit, words) in [
+        (garbage, "bad input: the SectorNum"),
+        (no_parameters, "bad parameters: cannot read the verifying key of winning-64g"),
+    ] {
+        let result = client.prove(to_prove(submit)).await.unwrap().into_inner().result.unwrap();
+        assert!(result.status() == Outcome::Failed && result.error_message.starts_with(words), "{result:?}");
+    }
+    assert_eq!(client.prove(ProveRequest { submit: None }).await.unwrap_err().code(), Code::InvalidArgument);
+    assert_eq!(client.submit_proof(SubmitProofRequest::default()).await.unwrap_err().code(), Code::InvalidArgument);
+    assert_eq!(
+        client.await_proof(AwaitProofRequest { job_id: "same\nid".into(), timeout_ms: 0 }).await.unwrap_err().code(),
+        Code::NotFound
+    );
+
+    for (job_id, path) in jobs {
+        let result = client.await_proof(AwaitProofRequest { job_id, timeout_ms: 0 }).await.unwrap().into_inner();
+        assert!(
+            result.status() == Outcome::Completed
+                && result.total_ms >= result.gpu_compute_ms
+                && result.gpu_compute_ms > 0
+        );
+        assert_upstream_accepts(&path, "1000", &daemon.scratch.write("proof", result.proof));
+    }
+    let status = client.get_status(GetStatusRequest {}).await.unwrap().into_inner();
+    assert_eq!((status.total_proofs_completed, status.total_proofs_failed, status.test_params_allowed), (2, 2, true));
+    assert!(status.loaded_srs[0].circuit_id == "wpost-2k" && status.loaded_srs[0].test_params);
+    let metrics = client.get_metrics(GetMetricsRequest {}).await.unwrap().into_inner().prometheus_text;
+    for line in [
+        "cuzk_proofs_completed_total 2",
+        "cuzk_proofs_failed{proof_kind=\"porep_c2\"} 1",
+        "cuzk_proof_duration_seconds_count{proof_kind=\"window_post\"} 2",
+    ] {
+        assert!(metrics.lines().any(|found| found == line), "{metrics}");
+    }
+    assert!(daemon.log().contains(r#""same\nid""#), "{}", daemon.log());
+}
+
+#[tokio::test]
+async fn waits_time_out_and_jobs_are_cancelled() {
+    let daemon = Daemon::with(&["snap-2k"]);
+    let (mut client, slow) = (
+        ProvingEngineClient::new(channel(&daemon).await),
+        submission(ProofKind::SnapDealsUpdate, &daemon.scratch.request("snap-2k", 1, &[])),
+    );
+    let job_id = client.submit_proof(slow.clone()).await.unwrap().into_inner().job_id;
+    let briefly = AwaitProofRequest { job_id: job_id.clone(), timeout_ms: 1 };
+    assert_eq!(client.await_proof(briefly.clone()).await.unwrap().get_ref().status(), Outcome::Timeout);
+    while client.get_status(GetStatusRequest {}).await.unwrap().get_ref().gpus[0].current_proof_kind != "snap-update" {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    assert!(client.cancel_proof(CancelProofRequest { job_id }).await.unwrap().get_ref().was_running);
+    assert_eq!(client.await_proof(briefly).await.unwrap().get_ref().status(), Outcome::Cancelled);
+
+    // Curio never cancels: it only goes away.
+    assert!(tokio::time::timeout(Duration::from_millis(300), client.prove(to_prove(slow))).await.is_err());
+    loop {
+        let status = client.get_status(GetStatusRequest {}).await.unwrap().into_inner();
+        assert_eq!(status.total_proofs_completed + status.total_proofs_failed, 0);
+        if status.queues.iter().all(|queue| queue.pending + queue.in_progress == 0) {
+            break;
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+#[tokio::test]
+async fn circuits_are_preloaded_and_evicted() {
+    let daemon = Daemon::with(&["wpost-2k"]);
+    let mut client = ProvingEngineClient::new(channel(&daemon).await);
+    for expected in [false, true] {
+        assert_eq!(
+            client
+                .preload_srs(PreloadSrsRequest { circuit_id: "wpost-2k".into() })
+                .await
+                .unwrap()
+                .get_ref()
+                .already_loaded,
+            expected
+        );
+    }
+    for expected in [true, false] {
+        let evicted = client.evict_srs(EvictSrsRequest { circuit_id: "wpost-2k".into() }).await.unwrap().into_inner();
+        assert_eq!((evicted.was_loaded, evicted.freed_bytes > 0), (expected, expected));
+    }
+    assert_eq!(
+        client.preload_srs(PreloadSrsRequest { circuit_id: "wpost".into() }).await.unwrap_err().code(),
+        Code::InvalidArgument
+    );
+}
+
+#[tokio::test]
+async fn health_and_reflection_answer() {
+    use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
+    use tonic_reflection::pb::v1::{
+        ServerReflectionRequest, server_reflection_client::ServerReflectionClient,
+        server_reflection_request::MessageRequest,
+    };
+
+    let daemon = Daemon::with(&["wpost-2k"]);
+    for service in ["", "cuzk.v1.ProvingEngine"] {
+        let health =
+            HealthClient::new(channel(&daemon).await).check(HealthCheckRequest { service: service.into() }).await;
+        assert_eq!(health.unwrap().get_ref().status(), ServingStatus::Serving);
+    }
+    let question = ServerReflectionRequest {
+        host: String::new(),
+        message_request: Some(MessageRequest::ListServices(String::new())),
+    };
+    let mut answers = ServerReflectionClient::new(channel(&daemon).await)
+        .server_reflection_info(tokio_stream::once(question))
+        .await
+        .unwrap()
+        .into_inner();
+    assert!(format!("{:?}", answers.message().await.unwrap()).contains("cuzk.v1.ProvingEngine"));
+}

@@ -1,0 +1,7 @@
+//! Tests of the binary, as its users meet it.
+
+mod commands;
+mod grpc;
+mod kinds;
+mod native;
+mod support;

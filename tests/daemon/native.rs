@@ -1,0 +1,132 @@
+//! The native protocol, byte by byte as `docs/protocol.md` gives it, with no tarpc on this side.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use bincode::Options;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::support::{Daemon, assert_upstream_accepts, decoded, read_json};
+
+type Failure = (u32, String);
+type Proof = (String, Vec<u8>, BTreeMap<String, u64>);
+
+struct Connection(UnixStream);
+
+impl Connection {
+    fn to(daemon: &Daemon) -> Self {
+        let stream = UnixStream::connect(daemon.address.strip_prefix("unix://").unwrap()).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(300))).unwrap();
+        Self(stream)
+    }
+
+    fn receive(&mut self) -> std::io::Result<Vec<u8>> {
+        let mut length = [0; 4];
+        self.0.read_exact(&mut length)?;
+        let mut frame = vec![0; u32::from_be_bytes(length) as usize];
+        self.0.read_exact(&mut frame).map(|()| frame)
+    }
+
+    fn send(&mut self, method: u32, arguments: impl Serialize) {
+        let frame = bincode::options()
+            .serialize(&(0u32, (300u64, 0u32), ([0u8; 16], 0u64, 1u32), 9u64, method, arguments))
+            .unwrap();
+        self.0.write_all(&[&(frame.len() as u32).to_be_bytes(), &frame[..]].concat()).unwrap();
+    }
+
+    fn call<T: DeserializeOwned>(&mut self, method: u32, arguments: impl Serialize) -> T {
+        self.send(method, arguments);
+        let (header, value): ((u64, u32, u32), T) = bincode::options().deserialize(&self.receive().unwrap()).unwrap();
+        assert_eq!(header, (9, 0, method));
+        value
+    }
+
+    fn status(&mut self) -> serde_json::Value {
+        serde_json::from_str(&self.call::<String>(1, ())).unwrap()
+    }
+}
+
+/// A label, and the request in a file.
+fn request(kind: u32, path: &str) -> impl Serialize + use<> {
+    let file = read_json(path);
+    let [randomness, old, new, data] =
+        ["Randomness", "CommROld", "CommRNew", "CommDNew"].map(|name| decoded(&file[name]).remove(0));
+    (
+        "label",
+        kind,
+        file["RegisteredProof"].as_u64(),
+        0u64,
+        1000u64,
+        0u64,
+        decoded(&file["VanillaProofs"]),
+        randomness,
+        0u32,
+        old,
+        new,
+        data,
+    )
+}
+
+#[test]
+fn hello_is_frozen_and_garbage_costs_only_its_connection() {
+    let golden = |name: &str| {
+        let line = include_str!("../../testdata/hello.hex").lines().find_map(|line| line.strip_prefix(name));
+        hex::decode(line.unwrap().replace(' ', "")).unwrap()
+    };
+    let daemon = Daemon::with(&["wpost-2k"]);
+    let mut sound = Connection::to(&daemon);
+    for garbage in [&b"\xff\xff\xff\xff"[..], b"\0\0\0\x03abc", b"GET / HTTP/1.1\r\n\r\n"] {
+        let mut connection = Connection::to(&daemon);
+        connection.0.write_all(garbage).unwrap();
+        assert!(connection.receive().is_err_and(|error| error.kind() != std::io::ErrorKind::WouldBlock));
+    }
+    sound.0.write_all(&golden("call")).unwrap();
+    let answer = sound.receive().unwrap();
+    let (protocol, software): (u32, String) =
+        bincode::options().deserialize(answer.strip_prefix(&golden("answer")[..]).unwrap()).unwrap();
+    assert!(protocol >= 1 && software.starts_with("outrigger "));
+}
+
+#[test]
+fn every_method_keeps_its_number_and_layout() {
+    let daemon = Daemon::with(&["wpost-2k"]);
+    let (mut connection, path) = (Connection::to(&daemon), daemon.scratch.request("wpost-2k", 1, &[]));
+    assert_eq!(connection.call::<Result<bool, Failure>>(6, "wpost-2k"), Ok(false));
+
+    let (_, bytes, micros) = connection.call::<Result<Proof, Failure>>(2, request(2, &path)).unwrap();
+    assert_upstream_accepts(&path, "1000", &daemon.scratch.write("proof", bytes));
+    assert!(micros["total"] > micros["device"]);
+    assert_eq!(connection.call::<Result<Proof, Failure>>(2, request(3, &path)).unwrap_err().0, 0);
+
+    let (job_id, ahead) = connection.call::<Result<(String, u32), Failure>>(3, request(2, &path)).unwrap();
+    assert_eq!(
+        (connection.call::<Result<Option<Proof>, Failure>>(4, (&job_id, 0u64)).unwrap().unwrap().0, ahead),
+        (job_id.clone(), 0)
+    );
+    assert_eq!(connection.call::<Result<bool, Failure>>(5, &job_id), Ok(false));
+    assert_eq!(connection.call::<Result<bool, Failure>>(5, "nonsense").unwrap_err().0, 7);
+
+    assert_eq!(connection.status()["totals"]["wpost"]["completed"], 2);
+    assert!(connection.call::<String>(8, ()).contains("cuzk_proofs_failed_total 1\n"));
+    assert!(connection.call::<Result<u64, Failure>>(7, "wpost-2k").unwrap() > 0);
+}
+
+#[test]
+fn a_caller_that_hangs_up_cancels_its_proof() {
+    let daemon = Daemon::with(&["snap-2k"]);
+    let (mut caller, mut watcher) = (Connection::to(&daemon), Connection::to(&daemon));
+    let mut until_jobs = |count: usize| loop {
+        let status = watcher.status();
+        if status["jobs"].as_array().unwrap().len() == count {
+            break status;
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    };
+    caller.send(2, request(1, &daemon.scratch.request("snap-2k", 1, &[])));
+    until_jobs(1);
+    drop(caller);
+    assert_eq!(until_jobs(0)["totals"]["snap"]["cancelled"], 1);
+}
