@@ -42,18 +42,18 @@ INLINE void accumulate(const Affine<F>* __restrict__ bases, const u32* __restric
     u32 bucket_end = offsets[bucket + 1];
     bool spilling = offsets[bucket] < share.begin;
     Xyzz<F>* home = spilling ? &spills[thread_index()] : &buckets[bucket];
-    Xyzz<F> sum = spilling ? Xyzz<F>::infinity() : *home;
+    Xyzz<F> sum = spilling ? Xyzz<F>::infinity() : fetch(home);
 #pragma unroll 1
     for (u32 position = share.begin; position < share.end; position++) {
         u32 entry = entries[position];
-        Affine<F> base = bases[entry & ~NEGATE];
+        Affine<F> base = fetch(bases + (entry & ~NEGATE));
         if (position == bucket_end) {
             *home = sum;
             bucket++;
             if (offsets[bucket + 1] == position) bucket = bucket_holding(offsets, bucket, bucket_count, position);
             bucket_end = offsets[bucket + 1];
             home = &buckets[bucket];
-            sum = *home;
+            sum = fetch(home);
         }
         if (entry & NEGATE) base.y = -base.y;
         sum.add(base);
@@ -74,9 +74,9 @@ INLINE void merge_spills(const u32* offsets, u32 bucket_count, u32 stride, Xyzz<
     u32 rank = thread_index() - first, span = stride * MERGE_FAN_IN;
     if (rank % span != 0 || (stride > 1 && stride >= count)) return;
     bool is_root = span >= count;
-    Xyzz<F> sum = is_root ? buckets[bucket] : Xyzz<F>::infinity();
+    Xyzz<F> sum = is_root ? fetch(buckets + bucket) : Xyzz<F>::infinity();
 #pragma unroll 1
-    for (u32 i = rank; i < min(rank + span, count); i += stride) sum.add(spills[first + i]);
+    for (u32 i = rank; i < min(rank + span, count); i += stride) sum.add(fetch(spills + first + i));
     (is_root ? buckets[bucket] : spills[first + rank]) = sum;
 }
 
@@ -89,8 +89,8 @@ INLINE void fold(Xyzz<F>* buckets, u32 bits, u32 level) {
     if (region >= bits - level) return;
     u32 start = region ? half << region : 0;
     Xyzz<F>* low = buckets + (u64(blockIdx.y) << bits) + start + (thread_index() & (half - 1));
-    Xyzz<F> sum = low[0];
-    sum.add(low[half]);
+    Xyzz<F> sum = fetch(low);
+    sum.add(fetch(low + half));
     low[0] = sum;
 }
 

@@ -1,14 +1,7 @@
 // Carry chains: PTX on the device, plain C++ under the emulator.
 #pragma once
 
-#include <cstdint>
-
-using u32 = uint32_t;
-using u64 = uint64_t;
-
-#define INLINE __device__ __forceinline__
-#define OUTLINE __device__ __noinline__
-#define KERNEL extern "C" __global__ void
+#include "basics.cuh"
 
 // One run of additions or of subtractions. The device has a single carry flag, so a chain
 // ends where the next one starts. `started` folds away once the loops are unrolled.
@@ -63,5 +56,3 @@ public:
     }
 #endif
 };
-
-INLINE u32 thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }

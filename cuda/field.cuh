@@ -3,10 +3,6 @@
 
 #include "primes.cuh"
 
-// A zero that the assembler cannot see through. It would fold a plain negation into the low
-// half of each product, and then not fuse the halves.
-__constant__ u32 opaque_zero;
-
 // The running sum of a Montgomery product. A 64-bit multiply-add needs an aligned register
 // pair, so products that start at even and at odd limbs are kept in separate lanes.
 // After row i the sum must fit in i + N + 1 limbs, which the prime's spare bits ensure.
@@ -15,20 +11,12 @@ class Product {
     static constexpr int N = Prime::LIMBS;
     u32 lanes[2][2 * N] = {};
 
-    // The scalar prime's lowest limbs are 1 and 2^32 - 1, which need no multiplier.
-    static INLINE void add_multiple(Chain& chain, u32* pair, u32 limb, u32 factor) {
-        if (limb == 1) {
-            pair[0] = chain.add(pair[0], factor);
-            pair[1] = chain.add(pair[1], 0);
-        } else if (limb == 0xffffffff) {
-            pair[0] = chain.add(pair[0], 0 - factor);
-            pair[1] = chain.add(pair[1], factor - (factor != 0));
-        } else {
-            chain.add_product(pair[0], pair[1], factor, limb);
-        }
-    }
-
 public:
+    // The scalar prime is 1 - 2^32 modulo 2^64, so x times it is simply subtracted to clear a limb
+    // x. That is done by adding x * (R - prime), whose two lowest limbs need no multiplier, and
+    // taking all the x * R off at the end.
+    static constexpr bool SUBTRACTS = Prime::NEGATED_INVERSE == ~0u;
+
     // Adds a[from..N] * b, shifted up by `row` limbs.
     INLINE void add_row(int row, const u32* a, u32 b, int from = 0) {
         u32* aligned = lanes[row & 1] + row;
@@ -49,12 +37,23 @@ public:
         u32* shifted = lanes[~row & 1] + row;
         Chain odd, even;
         if (row > 0) aligned[0] = odd.add(aligned[0], shifted[0]);
-        u32 factor = Prime::NEGATED_INVERSE == ~0u ? opaque_zero - aligned[0] : aligned[0] * Prime::NEGATED_INVERSE;
+        u32 factor = SUBTRACTS ? aligned[0] : aligned[0] * Prime::NEGATED_INVERSE;
+        if (SUBTRACTS) {
+            shifted[1] = odd.add(shifted[1], factor);
+            shifted[2] = odd.add(shifted[2], 0);
+        }
+        constexpr int FROM = SUBTRACTS ? 2 : 0;
+        constexpr u32 FLIP = SUBTRACTS ? ~0u : 0;
 #pragma unroll
-        for (int j = 1; j < N; j += 2) add_multiple(odd, shifted + j, Prime::modulus(j), factor);
+        for (int j = FROM + 1; j < N; j += 2) odd.add_product(shifted[j], shifted[j + 1], factor, Prime::modulus(j) ^ FLIP);
 #pragma unroll
-        for (int j = 0; j < N; j += 2) add_multiple(even, aligned + j, Prime::modulus(j), factor);
+        for (int j = FROM; j < N; j += 2) even.add_product(aligned[j], aligned[j + 1], factor, Prime::modulus(j) ^ FLIP);
         shifted[N] = even.add(shifted[N], 0);
+    }
+
+    INLINE void subtracted_factors(u32* out) const {
+#pragma unroll
+        for (int j = 0; j < N; j++) out[j] = lanes[j & 1][j];
     }
 
     INLINE void upper_half(u32* out) const {
@@ -184,9 +183,11 @@ struct alignas(16) Field {
 
 private:
     static INLINE Field finish(const Product<Prime>& product) {
-        Field out;
+        Field out, factors;
         product.upper_half(out.limbs);
-        return out.reduced();
+        if (!Product<Prime>::SUBTRACTS) return out.reduced();
+        product.subtracted_factors(factors.limbs);
+        return out - factors;
     }
 };
 

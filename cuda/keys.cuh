@@ -59,5 +59,5 @@ KERNEL wide_scalars(const Query* query, u32 count, const Fr* values, Fr* scalars
     u32 i = thread_index();
     if (i >= count) return;
     u32 slot = query->slot(i);
-    scalars[i] = slot & SLOT_WIDE ? values[slot & SLOT_INDEX].from_montgomery() : Fr::zero();
+    scalars[i] = slot & SLOT_WIDE ? fetch(values + (slot & SLOT_INDEX)).from_montgomery() : Fr::zero();
 }

@@ -60,20 +60,20 @@ public:
 
     INLINE void load() {
 #pragma unroll
-        for (u32 e = 0; e < 8; e++) points[e] = exists() ? pass.data[address(e)] : Fr::zero();
+        for (u32 e = 0; e < 8; e++) points[e] = exists() ? fetch(pass.data + address(e)) : Fr::zero();
     }
 
     INLINE void multiply_by(const Fr* other) {
         if (!other || !exists()) return;
 #pragma unroll
-        for (u32 e = 0; e < 8; e++) points[e] = points[e] * other[address(e)];
+        for (u32 e = 0; e < 8; e++) points[e] = points[e] * fetch(other + address(e));
     }
 
     INLINE void store(const Fr* subtract_from) const {
         if (!exists()) return;
 #pragma unroll
         for (u32 e = 0; e < 8; e++)
-            pass.data[address(e)] = subtract_from ? subtract_from[address(e)] - points[e] : points[e];
+            pass.data[address(e)] = subtract_from ? fetch(subtract_from + address(e)) - points[e] : points[e];
     }
 
     INLINE void scale() {
@@ -83,8 +83,14 @@ public:
             if (!table) return;
             u32 bits = part ? pass.stride_bits - pass.low_bits : pass.low_bits;
             u32 index = part ? column() >> pass.low_bits : column() & ((1u << bits) - 1);
+            // Each factor is fetched one product ahead, since it comes from beyond the L1 cache.
+            Fr next = fetch(table + (j(0) << bits | index));
 #pragma unroll
-            for (u32 e = 0; e < 8; e++) points[e] = points[e] * table[j(e) << bits | index];
+            for (u32 e = 0; e < 8; e++) {
+                Fr factor = next;
+                if (e < 7) next = fetch(table + (j(e + 1) << bits | index));
+                points[e] = points[e] * factor;
+            }
         }
     }
 
@@ -116,11 +122,11 @@ public:
             u32 power = (j(e) & ((GAP << bit) - 1)) << (NTT_MAX_STAGES - 1 - STAGE - bit);
             bool is_one = (e & (GAP - 1)) == 0 && bit == 0;
             Fr &low = points[e], &high = points[e + GAP];
-            if (!IN_FREQUENCY && !is_one) high = high * pass.roots[power];
+            if (!IN_FREQUENCY && !is_one) high = high * fetch(pass.roots + power);
             Fr difference = low - high;
             low = low + high;
             high = difference;
-            if (IN_FREQUENCY && !is_one) high = high * pass.roots[power];
+            if (IN_FREQUENCY && !is_one) high = high * fetch(pass.roots + power);
         }
     }
 };

@@ -41,10 +41,10 @@ INLINE Fr row_sum(const Region& region, const Matrix& matrix, const Values& valu
         else slot += region.first_bit + blockIdx.y * region.bits_per_block;
 
         if (slot & SLOT_WIDE) {
-            Fr value = values.wide[slot & SLOT_INDEX];
-            sum = sum + (term.y ? value * values.coefficients[term.y] : value);
+            Fr value = fetch(values.wide + (slot & SLOT_INDEX));
+            sum = sum + (term.y ? value * fetch(values.coefficients + term.y) : value);
         } else if (bit_at(values.bits, slot)) {
-            sum = sum + values.coefficients[term.y];
+            sum = sum + fetch(values.coefficients + term.y);
         }
     }
     return sum;

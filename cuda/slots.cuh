@@ -1,7 +1,7 @@
 // Where a variable's value lies in a compact witness. The twin of r1cs/slot.rs.
 #pragma once
 
-#include "carry.cuh"
+#include "basics.cuh"
 
 constexpr u32 SLOT_WIDE = 1u << 30;
 constexpr u32 SLOT_OUTSIDE = 1u << 31;

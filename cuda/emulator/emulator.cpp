@@ -19,7 +19,6 @@
 
 #define __device__
 #define __global__
-#define __constant__ static
 #define __forceinline__ inline
 #define __noinline__
 #define __launch_bounds__(...)
@@ -28,6 +27,11 @@
 struct alignas(8) uint2 { uint32_t x, y; };
 struct alignas(16) uint4 { uint32_t x, y, z, w; };
 static thread_local uint2 threadIdx, blockIdx, blockDim, gridDim;
+
+static uint32_t* dynamic_shared() {
+    static thread_local uint32_t words[16 << 10];
+    return words;
+}
 
 using std::min;
 static uint32_t atomicAdd(uint32_t* at, uint32_t value) { return std::exchange(*at, *at + value); }

@@ -312,8 +312,8 @@ fn a_window_post_equals_bellpersons() {
 }
 
 #[test]
-#[ignore = "skipped: slow, `make test-full` runs it"]
-fn slow_every_kind_equals_bellpersons() {
+#[ignore = "skipped: upstream takes 20 minutes on two cores to generate the parameters"]
+fn by_hand_every_kind_equals_bellpersons() {
     ["winning-2k", "snap-2k", "porep-2k"]
         .into_iter()
         .for_each(|circuit| assert_proofs_equal_bellpersons(circuit, &[&CpuBackend]));

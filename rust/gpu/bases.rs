@@ -11,8 +11,8 @@ const CHUNK_BYTES: usize = 96 << 20;
 pub struct Source<'a> {
     pub len: usize,
     /// Fills its buffer with the points from the given index on.
-    pub read: &'a dyn Fn(usize, &mut [u8]) -> Result<()>,
-    pub bad_point: &'a dyn Fn(usize) -> Failure,
+    pub read: &'a (dyn Fn(usize, &mut [u8]) -> Result<()> + Sync),
+    pub bad_point: &'a (dyn Fn(usize) -> Failure + Sync),
 }
 
 /// With `reversed_bits`, the points lie in bit-reversed order, padded with infinity.
@@ -20,25 +20,33 @@ pub fn load<P: Point>(gpu: &Gpu, source: &Source, reversed_bits: Option<u32>) ->
     let bases = gpu.allocate(reversed_bits.map_or(source.len, |bits| 1 << bits) * P::BYTES)?;
     bases.zero(0, bases.bytes())?;
     let chunk = (CHUNK_BYTES / P::BYTES).min(source.len.max(1));
-    let (mut bytes, raw) = (vec![0; chunk * P::BYTES], gpu.allocate(chunk * P::BYTES)?);
-    let first_bad = gpu.copy_of(&[u32::MAX])?;
-    for first in (0..source.len).step_by(chunk) {
-        let count = chunk.min(source.len - first);
-        let bytes = &mut bytes[..count * P::BYTES];
-        (source.read)(first, bytes)?;
+    let (raw, first_bad) = (gpu.allocate(chunk * P::BYTES)?, gpu.copy_of(&[u32::MAX])?);
+    let read = |first: usize, bytes: &mut Vec<u8>| {
+        bytes.resize(chunk.min(source.len.saturating_sub(first)) * P::BYTES, 0);
+        if bytes.is_empty() { Ok(()) } else { (source.read)(first, bytes) }
+    };
+    let decode = |first: usize, bytes: &[u8]| {
+        let (kernel, count) = (format!("decode_{}", P::GROUP), bytes.len() / P::BYTES);
         raw.upload(0, bytes)?;
-        let grid = Grid::covering(count, 128);
         launch!(
             gpu,
-            &format!("decode_{}", P::GROUP),
-            grid,
+            &kernel,
+            Grid::covering(count, 128),
             &raw,
             count,
             first,
             reversed_bits.unwrap_or(0),
             &bases,
             &first_bad
-        )?;
+        )
+    };
+    // The next chunk is read while this one crosses.
+    let (mut this, mut next) = (Vec::new(), Vec::new());
+    read(0, &mut this)?;
+    for first in (0..source.len).step_by(chunk) {
+        let (decoded, was_read) = rayon::join(|| decode(first, &this), || read(first + chunk, &mut next));
+        decoded.and(was_read)?;
+        std::mem::swap(&mut this, &mut next);
     }
     match first_bad.download::<u32>(1)?[0] {
         u32::MAX => Ok(bases),

@@ -41,12 +41,12 @@ impl Buckets {
     pub fn new(gpu: &Gpu, longest: usize) -> Result<Self> {
         // Short vectors sort several windows at once, to fill the card.
         let keys = longest.max((longest * 32).min(1 << 25));
-        let g1_buckets = (longest.next_power_of_two() / 16).clamp(2 << MAX_BATCH, MAX_BUCKETS);
+        let g1_buckets = (longest.next_power_of_two() / 64).clamp(2 << MAX_BATCH, MAX_BUCKETS);
         Ok(Self {
             gpu: gpu.clone(),
             sorter: Sorter::new(gpu, keys, g1_buckets)?,
             buckets: gpu.allocate(g1_buckets * LARGEST_BUCKET / 2)?,
-            spills: gpu.allocate(gpu.driver.threads_to_fill() * LARGEST_BUCKET)?,
+            spills: gpu.allocate(gpu.driver.limits().threads_to_fill * LARGEST_BUCKET)?,
             results: gpu.allocate(MAX_RESULTS * LARGEST_BUCKET)?,
         })
     }
@@ -63,7 +63,7 @@ impl Buckets {
     pub fn add<P: Point>(&self, shape: Shape, bases: Address, count: usize) -> Result<()> {
         let (sorter, buckets) = (&self.sorter, shape.buckets());
         sorter.sort(count, shape.sets, buckets)?;
-        let threads = (count * shape.sets).div_ceil(MIN_SHARE).min(self.gpu.driver.threads_to_fill());
+        let threads = (count * shape.sets).div_ceil(MIN_SHARE).min(self.gpu.driver.limits().threads_to_fill);
         let grid = Grid::covering(threads, THREADS);
         let [accumulate, merge] = ["accumulate", "merge_spills"].map(|kernel| format!("{kernel}_{}", P::GROUP));
         launch!(

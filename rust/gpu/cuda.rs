@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
+use cudarc::driver::sys::{self, CUdevice_attribute, CUevent_flags, CUfunction_attribute, CUresult};
 use cudarc::driver::{CudaContext, CudaFunction, CudaModule, DriverError, result};
 use cudarc::nvrtc::Ptx;
 
-use super::device::{Address, Driver, Gpu, Grid};
+use super::device::{Address, Driver, Gpu, Grid, Limits};
 use crate::failure::{Cause, Failure, Result};
 use crate::groth16::DeviceReport;
 
@@ -47,9 +48,14 @@ impl Gpu {
         // Waiting for the card must not take a core from synthesis.
         context.set_blocking_synchronize().map_err(during("opening the card"))?;
         let module = context.load_module(Ptx::from_binary(kernels.to_vec())).map_err(during("loading the kernels"))?;
-        let multiprocessors = context.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-        let multiprocessors = multiprocessors.map_err(during("opening the card"))? as usize;
-        Ok(Self::new(Cuda { context, module, multiprocessors, functions: Mutex::default() }))
+        let attribute =
+            |which| context.attribute(which).map(|value| value as usize).map_err(during("opening the card"));
+        let limits = Limits {
+            threads_to_fill: attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?
+                * THREADS_PER_MULTIPROCESSOR,
+            shared_bytes: attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+        };
+        Ok(Self::new(Cuda { context, module, limits, functions: Mutex::default() }))
     }
 }
 
@@ -64,7 +70,7 @@ fn during(action: &str) -> impl Fn(DriverError) -> Failure + '_ {
 struct Cuda {
     context: Arc<CudaContext>,
     module: Arc<CudaModule>,
-    multiprocessors: usize,
+    limits: Limits,
     functions: Mutex<HashMap<String, CudaFunction>>,
 }
 
@@ -73,10 +79,15 @@ impl Cuda {
         self.context.bind_to_thread().and_then(|()| call()).map_err(during(action))
     }
 
-    fn function(&self, kernel: &str) -> Result<sys::CUfunction, DriverError> {
+    fn function(&self, kernel: &str, shared_bytes: u32) -> Result<sys::CUfunction, DriverError> {
         let mut functions = self.functions.lock().expect("holders do not panic");
         if !functions.contains_key(kernel) {
-            functions.insert(kernel.into(), self.module.load_function(kernel)?);
+            let function = self.module.load_function(kernel)?;
+            function.set_attribute(
+                CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                shared_bytes as i32,
+            )?;
+            functions.insert(kernel.into(), function);
         }
         Ok(functions[kernel].cu_function())
     }
@@ -97,8 +108,8 @@ impl Driver for Cuda {
         })
     }
 
-    fn threads_to_fill(&self) -> usize {
-        self.multiprocessors * THREADS_PER_MULTIPROCESSOR
+    fn limits(&self) -> Limits {
+        self.limits
     }
 
     fn allocate(&self, bytes: usize) -> Result<Address> {
@@ -134,7 +145,7 @@ impl Driver for Cuda {
         words[..arguments.len()].copy_from_slice(arguments);
         let mut pointers = words.each_mut().map(|word| std::ptr::from_mut(word).cast::<c_void>());
         self.call(kernel, || {
-            let function = self.function(kernel)?;
+            let function = self.function(kernel, grid.shared_bytes)?;
             // SAFETY: for each parameter the driver copies at most 8 bytes, from a live word.
             // Words are little-endian, so a 32-bit parameter gets its value too.
             unsafe {
@@ -142,7 +153,7 @@ impl Driver for Cuda {
                     function,
                     (grid.blocks, grid.rows, 1),
                     (grid.threads, 1, 1),
-                    0,
+                    grid.shared_bytes,
                     STREAM,
                     &mut pointers,
                 )
@@ -152,5 +163,13 @@ impl Driver for Cuda {
 
     fn synchronize(&self) -> Result<()> {
         self.call("running kernels", || self.context.synchronize())
+    }
+
+    fn time(&self, work: &dyn Fn() -> Result<()>) -> Result<Duration> {
+        let mark = || {
+            self.call("timing", || self.context.default_stream().record_event(Some(CUevent_flags::CU_EVENT_DEFAULT)))
+        };
+        let (began, (), ended) = (mark()?, work()?, mark()?);
+        self.call("timing", || began.elapsed_ms(&ended)).map(|ms| Duration::from_secs_f32(ms / 1e3))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytemuck::Pod;
 
@@ -18,24 +18,37 @@ pub struct Grid {
     pub blocks: u32,
     pub rows: u32,
     pub threads: u32,
+    /// Dynamic shared memory, which must be the same in every launch of a kernel.
+    pub shared_bytes: u32,
 }
 
 impl Grid {
     /// At least `count` threads.
     pub fn covering(count: usize, threads: usize) -> Self {
-        Self { blocks: count.div_ceil(threads) as u32, rows: 1, threads: threads as u32 }
+        Self { blocks: count.div_ceil(threads) as u32, rows: 1, threads: threads as u32, shared_bytes: 0 }
     }
 
     pub fn rows(self, rows: usize) -> Self {
         Self { rows: rows as u32, ..self }
     }
+
+    pub fn sharing(self, bytes: usize) -> Self {
+        Self { shared_bytes: bytes as u32, ..self }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// How many threads it takes to keep the card evenly busy.
+    pub threads_to_fill: usize,
+    /// The most shared memory that a block can have.
+    pub shared_bytes: usize,
 }
 
 /// Everything runs in the order asked for. Only `download` and `synchronize` wait for it.
 pub trait Driver: Send + Sync {
     fn report(&self) -> Result<DeviceReport>;
-    /// How many threads it takes to keep the card evenly busy.
-    fn threads_to_fill(&self) -> usize;
+    fn limits(&self) -> Limits;
     fn allocate(&self, bytes: usize) -> Result<Address>;
     fn free(&self, address: Address);
     fn zero(&self, address: Address, bytes: usize) -> Result<()>;
@@ -43,6 +56,8 @@ pub trait Driver: Send + Sync {
     fn download(&self, address: Address, bytes: &mut [u8]) -> Result<()>;
     fn launch(&self, kernel: &str, grid: Grid, arguments: &[u64]) -> Result<()>;
     fn synchronize(&self) -> Result<()>;
+    /// Waits for what `work` launches, and gives the card's own time for it.
+    fn time(&self, work: &dyn Fn() -> Result<()>) -> Result<Duration>;
 }
 
 /// For each kernel, its launches and their total time.
@@ -89,14 +104,11 @@ impl Gpu {
         let Some(times) = &self.times else {
             return self.driver.launch(kernel, grid, arguments);
         };
-        self.driver.synchronize()?;
-        let began = Instant::now();
-        self.driver.launch(kernel, grid, arguments)?;
-        self.driver.synchronize()?;
+        let time = self.driver.time(&|| self.driver.launch(kernel, grid, arguments))?;
         let mut times = times.lock().expect("holders do not panic");
         let (launches, total) = times.entry(kernel.into()).or_default();
         *launches += 1;
-        *total += began.elapsed();
+        *total += time;
         Ok(())
     }
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};
 use std::process::Command;
 use std::sync::{LazyLock, Mutex};
+use std::time::{Duration, Instant};
 
 use libloading::Library;
 
-use super::device::{Address, Driver, Gpu, Grid};
+use super::device::{Address, Driver, Gpu, Grid, Limits};
 use crate::failure::Result;
 use crate::groth16::DeviceReport;
 
@@ -52,8 +53,14 @@ impl Driver for Emulator {
         Ok(DeviceReport { name: "emulator".into(), ..DeviceReport::default() })
     }
 
-    fn threads_to_fill(&self) -> usize {
-        1024
+    /// Small, so that small tests overflow a tile and a bin.
+    fn limits(&self) -> Limits {
+        Limits { threads_to_fill: 1024, shared_bytes: 50 << 10 }
+    }
+
+    fn time(&self, work: &dyn Fn() -> Result<()>) -> Result<Duration> {
+        let began = Instant::now();
+        work().map(|()| began.elapsed())
     }
 
     fn allocate(&self, bytes: usize) -> Result<Address> {

@@ -8,9 +8,9 @@ use crate::groth16::Point;
 /// A scalar's 255 bits, and the carry out of the top window.
 const BITS: u32 = 256;
 
-/// Field multiplications to add a base to a bucket, and to fold a bucket.
+/// The relative times of sorting and adding a base, and of clearing and folding a bucket.
 const ADD_COST: usize = 10;
-const FOLD_COST: usize = 28;
+const FOLD_COST: usize = 32;
 
 /// Neighbouring windows of one width, which are sorted and summed together.
 #[derive(Clone, Copy, Debug)]

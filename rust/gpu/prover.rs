@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use blstrs::{G1Projective, G2Projective};
 
@@ -15,6 +16,9 @@ use super::vectors::{self, WitnessVector};
 use crate::failure::Result;
 use crate::groth16::{Backend, DeviceReport, MAX_BATCH, ParamFile, Prover, Sums, Task, Vector, Work};
 use crate::r1cs::{Layout, Limbs, Template, Witness};
+
+/// The card idles while the engine is asked what comes next, so short steps run together.
+const SHORTEST_STEP: Duration = Duration::from_millis(60);
 
 impl Backend for Gpu {
     fn report(&self) -> Result<DeviceReport> {
@@ -138,10 +142,14 @@ impl Prover for GpuProver {
     }
 
     fn step(&mut self) -> Result<Option<Vec<Sums>>> {
-        if let Some(step) = self.steps.pop_front() {
+        let began = Instant::now();
+        while let Some(step) = self.steps.pop_front() {
             let parts = self.run(step)?;
             self.gpu.driver.synchronize()?;
             self.sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
+            if began.elapsed() > SHORTEST_STEP {
+                break;
+            }
         }
         if !self.steps.is_empty() {
             return Ok(None);

@@ -19,10 +19,9 @@ fn assert_proves_sealed(circuit: &str, variants: &[&[&str]]) {
     }
 }
 
-/// The Go tests prove today's V1_1 through Curio's client.
 #[test]
-fn porep_v1_and_synthetic() {
-    assert_proves_sealed("porep-2k", &[&["--registered-proof", "0"], &["--registered-proof", "10"]]);
+fn porep_v1_1_v1_and_synthetic() {
+    assert_proves_sealed("porep-2k", &[&[], &["--registered-proof", "0"], &["--registered-proof", "10"]]);
 }
 
 #[test]

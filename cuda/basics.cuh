@@ -1,0 +1,41 @@
+// What every kernel uses.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+using u32 = uint32_t;
+using u64 = uint64_t;
+
+#define INLINE __device__ __forceinline__
+#define OUTLINE __device__ __noinline__
+#define KERNEL extern "C" __global__ void
+
+INLINE u32 thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
+
+#ifdef __CUDACC__
+// The shared memory that the launch asked for.
+INLINE u32* dynamic_shared() {
+    extern __shared__ u32 words[];
+    return words;
+}
+#endif
+
+// Reads 16 bytes at a time. Left to itself, the compiler reads an operand limb by limb.
+template <class T>
+INLINE T fetch(const T* from) {
+    T value;
+    u32* words = reinterpret_cast<u32*>(&value);
+#pragma unroll
+    for (u32 i = 0; i < sizeof(T) / 16; i++, words += 4) {
+#ifdef __CUDA_ARCH__
+        asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                     : "l"(__cvta_generic_to_global(reinterpret_cast<const uint4*>(from) + i))
+                     : "memory");
+#else
+        memcpy(words, reinterpret_cast<const uint4*>(from) + i, 16);
+#endif
+    }
+    return value;
+}

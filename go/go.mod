@@ -1,0 +1,3 @@
+module outrigger
+
+go 1.24
