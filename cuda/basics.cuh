@@ -21,9 +21,10 @@ INLINE u32* dynamic_shared() {
 }
 #endif
 
-// Reads 16 bytes at a time. Left to itself, the compiler reads an operand limb by limb.
-template <class T>
-INLINE T fetch(const T* from) {
+// Reads 16 bytes at a time, STRIDE such pieces apart. Left to itself, the compiler reads an
+// operand limb by limb.
+template <class T, u32 STRIDE>
+INLINE T fetch(const uint4* from) {
     T value;
     u32* words = reinterpret_cast<u32*>(&value);
 #pragma unroll
@@ -31,11 +32,16 @@ INLINE T fetch(const T* from) {
 #ifdef __CUDA_ARCH__
         asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                     : "l"(__cvta_generic_to_global(reinterpret_cast<const uint4*>(from) + i))
+                     : "l"(__cvta_generic_to_global(from + i * STRIDE))
                      : "memory");
 #else
-        memcpy(words, reinterpret_cast<const uint4*>(from) + i, 16);
+        memcpy(words, from + i * STRIDE, 16);
 #endif
     }
     return value;
+}
+
+template <class T>
+INLINE T fetch(const T* from) {
+    return fetch<T, 1>(reinterpret_cast<const uint4*>(from));
 }

@@ -33,32 +33,56 @@ INLINE u32 bucket_holding(const u32* offsets, u32 low, u32 high, u32 position) {
     return low;
 }
 
+// The bucket that a thread is adding to, as it walks through its share.
 template <class F>
-INLINE void accumulate(const Affine<F>* __restrict__ bases, const u32* __restrict__ entries,
-                       const u32* __restrict__ offsets, u32 bucket_count, Xyzz<F>* buckets, Xyzz<F>* spills) {
+struct Walk {
+    const u32* offsets;
+    u32 bucket_count, bucket, bucket_end;
+    Xyzz<F>*buckets, *home;
+    Xyzz<F> sum;
+
+    INLINE Walk(const u32* offsets, u32 bucket_count, u32 begin, Xyzz<F>* buckets, Xyzz<F>* spills)
+        : offsets(offsets), bucket_count(bucket_count), buckets(buckets) {
+        bucket = bucket_holding(offsets, 0, bucket_count, begin);
+        bucket_end = offsets[bucket + 1];
+        bool spilling = offsets[bucket] < begin;
+        home = spilling ? &spills[thread_index()] : &buckets[bucket];
+        sum = spilling ? Xyzz<F>::infinity() : fetch(home);
+    }
+
+    INLINE void reach(u32 position) {
+        if (position < bucket_end) return;
+        finish();
+        bucket++;
+        if (offsets[bucket + 1] == position) bucket = bucket_holding(offsets, bucket, bucket_count, position);
+        bucket_end = offsets[bucket + 1];
+        home = &buckets[bucket];
+        sum = fetch(home);
+    }
+
+    INLINE void finish() { *home = sum; }
+};
+
+template <class F>
+INLINE Affine<F> signed_base(const Affine<F>* bases, u32 entry) {
+    Affine<F> base = fetch(bases + (entry & ~NEGATE));
+    if (entry & NEGATE) base.y = -base.y;
+    return base;
+}
+
+template <class F>
+INLINE void accumulate(const Affine<F>* bases, const u32* __restrict__ entries, const u32* __restrict__ offsets,
+                       u32 bucket_count, Xyzz<F>* buckets, Xyzz<F>* spills) {
     Share share(offsets, bucket_count);
     if (share.begin >= share.end) return;
-    u32 bucket = bucket_holding(offsets, 0, bucket_count, share.begin);
-    u32 bucket_end = offsets[bucket + 1];
-    bool spilling = offsets[bucket] < share.begin;
-    Xyzz<F>* home = spilling ? &spills[thread_index()] : &buckets[bucket];
-    Xyzz<F> sum = spilling ? Xyzz<F>::infinity() : fetch(home);
+    Walk<F> walk(offsets, bucket_count, share.begin, buckets, spills);
 #pragma unroll 1
     for (u32 position = share.begin; position < share.end; position++) {
         u32 entry = entries[position];
-        Affine<F> base = fetch(bases + (entry & ~NEGATE));
-        if (position == bucket_end) {
-            *home = sum;
-            bucket++;
-            if (offsets[bucket + 1] == position) bucket = bucket_holding(offsets, bucket, bucket_count, position);
-            bucket_end = offsets[bucket + 1];
-            home = &buckets[bucket];
-            sum = fetch(home);
-        }
-        if (entry & NEGATE) base.y = -base.y;
-        sum.add(base);
+        walk.reach(position);
+        walk.sum.add(signed_base(bases, entry));
     }
-    *home = sum;
+    walk.finish();
 }
 
 // One level of a tree over each bucket's spills, which lie side by side. `stride` starts at 1

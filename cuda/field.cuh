@@ -117,18 +117,11 @@ struct alignas(16) Field {
 
     INLINE Field operator-() const { return zero() - *this; }
 
-    INLINE Field operator*(const Field& other) const {
-        Product<Prime> product;
-#pragma unroll
-        for (int i = 0; i < N; i++) {
-            product.add_row(i, limbs, other.limbs[i]);
-            product.clear_limb(i);
-        }
-        return finish(product);
-    }
+    // Fp's products are calls: inlined, a point addition would not fit the instruction cache.
+    INLINE Field operator*(const Field& other) const { return N > 8 ? called_product(*this, other) : product_of(*this, other); }
 
     // a * b + c * d with one reduction.
-    static INLINE Field sum_of_products(const Field& a, const Field& b, const Field& c, const Field& d) {
+    static OUTLINE Field sum_of_products(Field a, Field b, Field c, Field d) {
         static_assert(Prime::LIMBS == 12, "needs two spare bits");
         Product<Prime> product;
 #pragma unroll
@@ -140,8 +133,11 @@ struct alignas(16) Field {
         return finish(product);
     }
 
+    INLINE Field squared() const { return square(*this); }
+
     // Row i multiplies limb i by itself and by twice the limbs above it.
-    INLINE Field squared() const {
+    static OUTLINE Field square(Field value) {
+        const u32* limbs = value.limbs;
         static_assert(Prime::LIMBS == 12, "needs two spare bits");
         u32 row[N];
 #pragma unroll
@@ -166,22 +162,20 @@ struct alignas(16) Field {
 
     INLINE Field from_montgomery() const { return *this * Field{{1}}; }
 
-    // By Fermat's little theorem; zero gives zero.
-    OUTLINE Field inverse() const {
-        u32 exponent[N];
-        Chain chain;
+    // Always inline. Loads can stay in flight across this, which they cannot across a call.
+    static INLINE Field product_of(const Field& a, const Field& b) {
+        Product<Prime> product;
 #pragma unroll
-        for (int j = 0; j < N; j++) exponent[j] = chain.sub(Prime::modulus(j), j == 0 ? 2 : 0);
-        Field power = one();
-#pragma unroll 1
-        for (int bit = 32 * N - 1; bit >= 0; bit--) {
-            power = power.squared();
-            if (exponent[bit / 32] >> bit % 32 & 1) power = power * *this;
+        for (int i = 0; i < N; i++) {
+            product.add_row(i, a.limbs, b.limbs[i]);
+            product.clear_limb(i);
         }
-        return power;
+        return finish(product);
     }
 
 private:
+    static OUTLINE Field called_product(Field a, Field b) { return product_of(a, b); }
+
     static INLINE Field finish(const Product<Prime>& product) {
         Field out, factors;
         product.upper_half(out.limbs);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bases.cuh"
+#include "inverse.cuh"
 
 // Points that share one inversion.
 constexpr u32 FIXED_BASE_BATCH = 16;
@@ -30,7 +31,7 @@ INLINE void multiples(const Affine<F>* table, u32 width, const Fr* scalars, u32 
         products_before[i] = product;
         product = product * sum.zzz;
     }
-    F inverse = product.inverse();
+    F inverse = inverse_of(product);
 #pragma unroll 1
     for (u32 i = batch; i-- > 0;) {
         F over_zzz = inverse * products_before[i];

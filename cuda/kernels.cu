@@ -4,5 +4,6 @@
 #include "fixed_base.cuh"
 #include "keys.cuh"
 #include "ntt.cuh"
+#include "pairs.cuh"
 #include "rows.cuh"
 #include "sort.cuh"

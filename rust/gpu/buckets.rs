@@ -5,10 +5,15 @@ use super::sort::{MAX_BUCKETS, Sorter};
 use crate::failure::Result;
 use crate::groth16::{MAX_BATCH, Point};
 
-const THREADS: usize = 128;
+pub const THREADS: usize = 128;
 const MERGE_FAN_IN: usize = 8;
 /// Shorter shares would spend more on merging than on adding.
 const MIN_SHARE: usize = 16;
+/// Shorter tiles would spend too much on inversions, and smaller buckets waste the pairs' sums.
+const MIN_TILE: usize = 256;
+const MIN_PAIRED_BUCKET: usize = 16;
+/// The bases in one sum of the top level.
+const PAIRED_RUN: usize = 16;
 /// The size of a G2 bucket; a G1 bucket has half of it.
 const LARGEST_BUCKET: usize = 384;
 /// Room for the results of all of a scalar's windows.
@@ -31,6 +36,8 @@ impl Shape {
 pub struct Buckets {
     pub(super) gpu: Gpu,
     pub(super) sorter: Sorter,
+    /// 32 bytes for each base of the longest vector. Others may use it between sums.
+    pub(super) scratch: Buffer,
     buckets: Buffer,
     spills: Buffer,
     results: Buffer,
@@ -45,6 +52,7 @@ impl Buckets {
         Ok(Self {
             gpu: gpu.clone(),
             sorter: Sorter::new(gpu, keys, g1_buckets)?,
+            scratch: gpu.allocate(32 * longest)?,
             buckets: gpu.allocate(g1_buckets * LARGEST_BUCKET / 2)?,
             spills: gpu.allocate(gpu.driver.limits().threads_to_fill * LARGEST_BUCKET)?,
             results: gpu.allocate(MAX_RESULTS * LARGEST_BUCKET)?,
@@ -63,25 +71,40 @@ impl Buckets {
     pub fn add<P: Point>(&self, shape: Shape, bases: Address, count: usize) -> Result<()> {
         let (sorter, buckets) = (&self.sorter, shape.buckets());
         sorter.sort(count, shape.sets, buckets)?;
-        let threads = (count * shape.sets).div_ceil(MIN_SHARE).min(self.gpu.driver.limits().threads_to_fill);
-        let grid = Grid::covering(threads, THREADS);
+        let (entries, offsets) = (&sorter.entries, &sorter.offsets);
         let [accumulate, merge] = ["accumulate", "merge_spills"].map(|kernel| format!("{kernel}_{}", P::GROUP));
-        launch!(
-            self.gpu,
-            &accumulate,
-            grid,
-            bases,
-            &sorter.entries,
-            &sorter.offsets,
-            buckets,
-            &self.buckets,
-            &self.spills
-        )?;
+        let pairing = self.pairing::<P>(count * shape.sets, buckets);
+        let usual_threads = (count * shape.sets).div_ceil(MIN_SHARE).min(self.gpu.driver.limits().threads_to_fill);
+        let threads = pairing.map_or(usual_threads, |(threads, _)| threads);
+        let grid = Grid::covering(threads, THREADS);
+        match pairing {
+            Some((_, tile)) => launch!(
+                self.gpu,
+                "accumulate_pairs",
+                grid,
+                bases,
+                entries,
+                offsets,
+                buckets,
+                &self.buckets,
+                &self.spills,
+                &self.scratch,
+                tile
+            ),
+            None => launch!(self.gpu, &accumulate, grid, bases, entries, offsets, buckets, &self.buckets, &self.spills),
+        }?;
         let strides = std::iter::successors(Some(1), |stride| Some(stride * MERGE_FAN_IN));
         for stride in strides.take_while(|&stride: &usize| stride < threads.next_multiple_of(THREADS)) {
             launch!(self.gpu, &merge, grid, &sorter.offsets, buckets, stride, &self.buckets, &self.spills)?;
         }
         Ok(())
+    }
+
+    /// The threads and the tile of `cuda/pairs.cuh`, where batched affine additions would pay.
+    fn pairing<P: Point>(&self, entries: usize, buckets: usize) -> Option<(usize, usize)> {
+        let threads = self.gpu.driver.limits().pairing_threads.filter(|_| P::GROUP == "g1")?;
+        let tile = self.scratch.bytes() / (threads * P::BYTES) / PAIRED_RUN * PAIRED_RUN;
+        (tile.min(entries / threads) >= MIN_TILE && entries >= MIN_PAIRED_BUCKET * buckets).then_some((threads, tile))
     }
 
     /// For each set: for each bit the sum of the buckets whose number has it, then the sum of all.

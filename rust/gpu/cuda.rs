@@ -9,6 +9,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute, CUevent_flags, CUfunction_at
 use cudarc::driver::{CudaContext, CudaFunction, CudaModule, DriverError, result};
 use cudarc::nvrtc::Ptx;
 
+use super::buckets::THREADS as BUCKET_THREADS;
 use super::device::{Address, Driver, Gpu, Grid, Limits};
 use crate::failure::{Cause, Failure, Result};
 use crate::groth16::DeviceReport;
@@ -21,6 +22,8 @@ const MAX_ARGUMENTS: usize = 16;
 
 /// A whole number of waves whether a multiprocessor holds 256, 384 or 512 threads.
 const THREADS_PER_MULTIPROCESSOR: usize = 1536;
+/// Cards with GDDR memory have at most 512.
+const HBM_BUS_BITS: usize = 2048;
 
 /// The default stream, which keeps everything in order.
 const STREAM: sys::CUstream = std::ptr::null_mut();
@@ -50,9 +53,16 @@ impl Gpu {
         let module = context.load_module(Ptx::from_binary(kernels.to_vec())).map_err(during("loading the kernels"))?;
         let attribute =
             |which| context.attribute(which).map(|value| value as usize).map_err(during("opening the card"));
+        let multiprocessors = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+        let has_hbm = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? >= HBM_BUS_BITS;
+        let blocks = |kernel: CudaFunction| {
+            kernel.occupancy_max_active_blocks_per_multiprocessor(BUCKET_THREADS as u32, 0, None)
+        };
+        let pairing_blocks =
+            module.load_function("accumulate_pairs").and_then(blocks).map_err(during("loading the kernels"))? as usize;
         let limits = Limits {
-            threads_to_fill: attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?
-                * THREADS_PER_MULTIPROCESSOR,
+            threads_to_fill: multiprocessors * THREADS_PER_MULTIPROCESSOR,
+            pairing_threads: has_hbm.then_some(multiprocessors * pairing_blocks * BUCKET_THREADS),
             shared_bytes: attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
         };
         Ok(Self::new(Cuda { context, module, limits, functions: Mutex::default() }))

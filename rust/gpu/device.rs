@@ -41,6 +41,8 @@ impl Grid {
 pub struct Limits {
     /// How many threads it takes to keep the card evenly busy.
     pub threads_to_fill: usize,
+    /// The threads that `cuda/pairs.cuh` can run at once, if the card's memory is fast enough for it.
+    pub pairing_threads: Option<usize>,
     /// The most shared memory that a block can have.
     pub shared_bytes: usize,
 }

@@ -32,7 +32,6 @@ impl Backend for Gpu {
 
         // Scratch memory comes first, so that a card that is too small says so at once.
         let scalars = self.allocate(longest * size_of::<Limbs>())?;
-        let spare = self.allocate(domain * size_of::<Limbs>())?;
         let witness = self.allocate(layout.bytes())?;
         let bitmaps = self.allocate(MAX_BATCH * layout.bitmap_bytes())?;
         let (buckets, quotient) = (Buckets::new(self, longest)?, Quotient::new(self, template)?);
@@ -60,7 +59,6 @@ impl Backend for Gpu {
             quotient,
             buckets,
             scalars,
-            spare,
             witness,
             bitmaps,
             steps,
@@ -111,7 +109,6 @@ struct GpuProver {
     buckets: Buckets,
     /// Those of the MSM in hand.
     scalars: Buffer,
-    spare: Buffer,
     witness: Cached,
     bitmaps: Cached,
     steps: VecDeque<Step>,
@@ -181,9 +178,10 @@ impl GpuProver {
     /// What the step adds to each witness's sums, if anything.
     fn run(&self, step: Step) -> Result<Vec<Sums>> {
         match step {
-            Step::Quotient(step) => {
-                self.quotient.step(step, &self.witness.buffer, &self.scalars, &self.spare).map(|()| Vec::new())
-            }
+            Step::Quotient(step) => self
+                .quotient
+                .step(step, &self.witness.buffer, &self.scalars, &self.buckets.scratch)
+                .map(|()| Vec::new()),
             Step::WideScalars(vector) => {
                 self.vector(vector).wide_scalars(&self.witness.buffer, &self.scalars).map(|()| Vec::new())
             }

@@ -41,6 +41,14 @@ fn msms_are_right(gpu: &Gpu, large: u32) {
     conformance::msm_is_right::<G2Projective>(1 << large >> 10, msm(gpu, 1 << large >> 10, 2));
 }
 
+fn msms_are_right_in_pairs(gpu: &Gpu, large: u32) {
+    let timed = gpu.clone().timed();
+    let (size, longest) = if large < 20 { (1 << 13, 1 << 17) } else { (1 << 20, 1 << 26) };
+    conformance::msm_is_right::<G1Projective>(size, msm(&timed, longest, 1));
+    // Only cards with fast memory add in pairs.
+    assert_eq!(timed.take_times().contains_key("accumulate_pairs"), gpu.driver.limits().pairing_threads.is_some());
+}
+
 fn msms_pass_eip_2537(gpu: &Gpu, _: u32) {
     conformance::msm_passes_eip_2537::<G1Projective>(msm(gpu, 256, 1));
     conformance::msm_passes_eip_2537::<G2Projective>(msm(gpu, 256, 1));
@@ -122,6 +130,7 @@ macro_rules! on_both {
 
 on_both!(
     msms_are_right,
+    msms_are_right_in_pairs,
     transforms_are_right,
     proofs_equal_bellpersons,
     test_parameters_are_sound_and_damage_is_named,

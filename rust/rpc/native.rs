@@ -1,6 +1,7 @@
 //! Outrigger's own protocol: tarpc over bincode. `docs/protocol.md` has its bytes.
 
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
@@ -11,9 +12,11 @@ use tarpc::context::{self, Context};
 use tarpc::serde_transport::{self, Transport};
 use tarpc::server::{BaseChannel, Channel};
 use tarpc::tokio_serde::formats::Bincode;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_util::codec::LengthDelimitedCodec;
+use tokio_util::io::StreamReader;
+use tokio_util::sync::CancellationToken;
 
 use super::{Address, MAX_REQUEST_BYTES};
 use crate::engine::status::Status;
@@ -110,10 +113,16 @@ fn transport<S: AsyncRead + AsyncWrite, In: DeserializeOwned, Out: Serialize>(
 
 /// Serves one connection. When it ends, so do its calls, which cancels their jobs.
 pub async fn serve(engine: Arc<Engine>, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
+    // tarpc takes the end of the input for a half-close and finishes the calls, so it is watched for here.
+    let (hung_up, (input, output)) = (CancellationToken::new(), tokio::io::split(stream));
+    let at_end = futures::stream::poll_fn(|_| {
+        hung_up.cancel();
+        Poll::Ready(None::<std::io::Result<std::collections::VecDeque<u8>>>)
+    });
+    let stream = tokio::io::join(input.chain(StreamReader::new(at_end)), output);
     let channel = BaseChannel::with_defaults(transport(stream, engine.settings().max_request_bytes));
-    // tarpc would keep a half-closed connection's calls running, and hide why it dropped another.
     let (mut requests, mut calls) = (std::pin::pin!(channel.requests()), tokio::task::JoinSet::new());
-    while let Some(request) = requests.next().await {
+    while let Some(Some(request)) = hung_up.run_until_cancelled(requests.next()).await {
         match request {
             Ok(request) => drop(calls.spawn(request.execute(Service(engine.clone()).serve()))),
             Err(error) => {
