@@ -11,7 +11,10 @@ pub fn decode(mut bytes: Vec<u8>) -> Result<String> {
             if bytes.starts_with(b"\xef\xbb\xbf") {
                 bytes.drain(..3);
             }
-            return String::from_utf8(bytes).map_err(|error| failure!(Input, "it is not UTF-8 text: {error}"));
+            return String::from_utf8(bytes).map_err(|error| {
+                let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();
+                failure!(Input, "line {line} is not UTF-8 text")
+            });
         }
     };
     let units: Vec<u16> = bytes[2..].as_chunks().0.iter().map(|&pair| unit(pair)).collect();

@@ -33,7 +33,9 @@ type Setter = fn(&mut Config, &Value) -> anyhow::Result<()>;
 
 const KEYS: [(&str, Setter); 12] = [
     ("daemon.listen", |config, value| set(&mut config.listen, Some(text(value)?.parse().map_err(plain)?))),
-    ("daemon.status_listen", |config, value| set(&mut config.status_listen, optional_text(value)?.map(Into::into))),
+    ("daemon.status_listen", |config, value| {
+        set(&mut config.status_listen, optional_text(value)?.map(endpoint).transpose()?)
+    }),
     ("daemon.backend", |config, value| {
         set(
             &mut config.backend,
@@ -50,7 +52,7 @@ const KEYS: [(&str, Setter); 12] = [
     ("gpus.devices", |config, value| set(&mut config.devices, list(value, |ordinal| number(ordinal, 0, 255))?)),
     ("synthesis.threads", |config, value| set(&mut config.synthesis_threads, number(value, 0, 4096)?)),
     ("logging.level", |config, value| set(&mut config.log_level, optional_text(value)?.map(Into::into))),
-    ("logging.format", |config, value| set(&mut config.json_log, text(value)?.eq_ignore_ascii_case("json"))),
+    ("logging.format", |config, value| set(&mut config.json_log, is_json(value)?)),
 ];
 
 /// cuzk's keys that mean nothing here, and why.
@@ -155,6 +157,21 @@ fn list<T>(value: &Value, item: impl Fn(&Value) -> anyhow::Result<T>) -> anyhow:
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().map(item).collect()
 }
 
+fn is_json(value: &Value) -> anyhow::Result<bool> {
+    match text(value)?.to_ascii_lowercase().as_str() {
+        "json" => Ok(true),
+        "" | "text" | "plain" | "pretty" => Ok(false),
+        _ => bail!("it must be text or json"),
+    }
+}
+
+fn endpoint(text: &str) -> anyhow::Result<String> {
+    match text.parse() {
+        Ok(Address::Tcp(endpoint)) => Ok(endpoint),
+        _ => bail!("it must be HOST:PORT"),
+    }
+}
+
 fn request_size(value: &Value) -> anyhow::Result<usize> {
     let bytes = match value {
         Value::Integer(bytes) => u64::try_from(*bytes).ok(),
@@ -213,6 +230,8 @@ mod tests {
                 "[daemon]\nmax_request_size = \"5GB\"",
                 "daemon.max_request_size = \"5GB\": it must be from 1 KiB to 1 GiB",
             ),
+            ("[logging]\nformat = \"jsno\"", "text or json"),
+            ("[daemon]\nstatus_listen = \"9821\"", "HOST:PORT"),
             ("[gpus]\ndevices = [-1]", "gpus.devices = [-1]"),
             ("[srs]\npreload = [\"porep\"]", "is no circuit"),
             ("[daemon]\nlisten = \"a.sock\"\nLISTEN = \"b.sock\"", "set twice"),

@@ -2,7 +2,8 @@
 
 use std::io::IsTerminal;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
+use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
 /// tarpc reports every call at `info`, and upstream's crates every step.
@@ -18,21 +19,21 @@ pub struct Logging {
 impl Logging {
     /// `RUST_LOG` wins over the level, as in cuzk.
     pub fn start(&self) -> anyhow::Result<()> {
-        let filter = match std::env::var("RUST_LOG").ok().filter(|filter| !filter.is_empty()) {
-            Some(filter) => filter,
-            // A lone word would otherwise pass for a module's name, and silence the log.
-            None if self.level.contains('=') => self.level.clone(),
-            None => {
-                let level = self.level.trim().to_ascii_lowercase().replace("warning", "warn");
-                level.parse::<tracing::level_filters::LevelFilter>().ok().with_context(|| {
-                    format!("the log level {level:?} is not off, error, warn, info, debug or trace")
-                })?;
-                level
-            }
+        let variable = std::env::var("RUST_LOG").ok().filter(|filter| !filter.is_empty());
+        let wanted = variable.as_ref().unwrap_or(&self.level).to_ascii_lowercase().replace("warning", "warn");
+        let is_understood = variable.is_some() || wanted.contains('=') || wanted.trim().parse::<LevelFilter>().is_ok();
+        ensure!(is_understood, "the log level {wanted:?} is not off, error, warn, info, debug or trace");
+        // A filter that names only modules must not silence the rest, and cuzk's modules mean ours.
+        let ours = |directive: &str| match directive.split_once('=') {
+            Some((module, level)) if module.starts_with("cuzk") => format!("outrigger={level}"),
+            _ => directive.into(),
         };
-        let filter = EnvFilter::try_new(format!("{QUIET_CRATES},{filter}"))
-            .with_context(|| format!("the log filter {filter:?} is malformed"))?;
-        let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
+        let directives: Vec<String> = wanted.split(',').map(str::trim).map(ours).collect();
+        let filter = EnvFilter::try_new(format!("info,{QUIET_CRATES},{}", directives.join(",")));
+        let filter = filter.with_context(|| format!("the log filter {wanted:?} is malformed"))?;
+        // Reporting a failed write on the same broken stream would panic in the middle of a job.
+        let log = tracing_subscriber::fmt().log_internal_errors(false);
+        let log = log.with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
         if self.json {
             log.json().init()
         } else {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::lane::urgency;
 use super::lock;
 use super::status::{JobStatus, PartitionStatus, Phase, Totals};
 use crate::failure::{Cause, Result};
@@ -40,7 +41,7 @@ impl Proof {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
     pub job_id: String,
-    /// The unfinished jobs ahead of it, sealing or PoSt as it is.
+    /// The unfinished jobs that go before it.
     pub jobs_ahead: u32,
 }
 
@@ -162,12 +163,13 @@ impl Jobs {
 
     pub fn admit(&self, label: &str, kind: Kind) -> Result<(Arc<Job>, Receipt)> {
         let mut table = lock(&self.table);
-        let ahead = table.active.iter().filter(|job| job.kind.is_post() == kind.is_post()).count();
+        let alike = table.active.iter().filter(|job| job.kind.is_post() == kind.is_post()).count();
         require!(
-            ahead < self.max_jobs,
+            alike < self.max_jobs,
             Busy,
-            "{ahead} jobs like it are queued or running, which is the limit (daemon.max_jobs)"
+            "{alike} jobs like it are queued or running, which is the limit (daemon.max_jobs)"
         );
+        let ahead = table.active.iter().filter(|job| urgency(job.kind) <= urgency(kind)).count();
         table.admitted += 1;
         let job = Arc::new(Job {
             id: format!("{}-{}", self.id_prefix, table.admitted),

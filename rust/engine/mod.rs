@@ -113,7 +113,10 @@ impl Engine {
     }
 
     fn spawn(self: &Arc<Self>, label: &str, request: Request) -> Result<(Arc<Job>, Receipt)> {
-        let (job, receipt) = self.jobs.admit(label, request.kind)?;
+        let (job, receipt) = self
+            .jobs
+            .admit(label, request.kind)
+            .inspect_err(|error| tracing::warn!(kind = request.kind.name(), %error, "refused a job"))?;
         let (engine, running) = (self.clone(), job.clone());
         tokio::spawn(async move {
             let outcome = running.unless_cancelled(pipeline::prove(&engine, &running, request)).await;

@@ -11,7 +11,7 @@ use super::Engine;
 use super::dispatch::Owner;
 use super::jobs::Job;
 use super::status::{PartitionStatus, Phase};
-use crate::failure::{Failure, Result};
+use crate::failure::{Cause, Failure, Result};
 use crate::filecoin::{Parameters, Request, Statement};
 use crate::groth16::{Blinding, MAX_BATCH, PROOF_BYTES, Sums, Task, Work};
 use crate::r1cs::Witness;
@@ -85,7 +85,14 @@ impl Batch {
         let (job, lane, batch) = (self.job.clone(), engine.lanes.of(self.job.kind), self.clone());
         let witnesses = job.during(Phase::Synthesizing, "synthesis", lane.run(move || batch.synthesize())).await?;
         let sums = self.sum(engine, &witnesses).await?;
-        job.during(Phase::Verifying, "verify", lane.run(move || self.assemble(&witnesses, &sums))).await
+        let circuit = self.parameters.id;
+        let proofs = job.during(Phase::Verifying, "verify", lane.run(move || self.assemble(&witnesses, &sums))).await;
+        if proofs.as_ref().is_err_and(|error| error.cause == Cause::Device) {
+            // The resident bases are suspect, and the file may be mended before the next job.
+            engine.residency.forget(circuit);
+            engine.devices.unload(circuit).await;
+        }
+        proofs
     }
 
     fn synthesize(&self) -> Result<Vec<Arc<Witness>>> {

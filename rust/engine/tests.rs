@@ -210,6 +210,8 @@ async fn a_wrong_proof_never_leaves_and_a_fault_costs_one_job() {
     let error = engine.prove("", window(1)).await.unwrap_err();
     assert!(error.cause == Cause::Device && error.message.contains("does not verify"), "{error}");
 
+    assert_eq!(knobs.resident.load(SeqCst), 0);
+
     knobs.fails_once.store(true, SeqCst);
     assert_eq!(engine.prove("", window(2)).await.unwrap_err(), failure!(Device, "planted"));
     engine.prove("", window(3)).await.unwrap();

@@ -122,9 +122,11 @@ pub fn open(request: &Request) -> Result<Vec<(u64, Result<Vanilla>)>> {
     );
 
     let parse = |(index, bytes): (usize, &serde_bytes::ByteBuf)| {
-        let sector = bytes
-            .first_chunk()
-            .ok_or_else(|| failure!(Input, "vanilla proof {index} has only {} bytes", bytes.len()))?;
+        let Some(&sector) = bytes.first_chunk() else {
+            let error = failure!(Input, "vanilla proof {index}: it has only {} bytes", bytes.len());
+            return (u64::MAX, Err(error));
+        };
+        let sector = u64::from_le_bytes(sector);
         let vanilla = parse_bincode::<Vanilla>(bytes).and_then(|vanilla| {
             require!(
                 vanilla.proofs.len() == 1,
@@ -136,13 +138,13 @@ pub fn open(request: &Request) -> Result<Vec<(u64, Result<Vanilla>)>> {
             require!(paths == config.challenge_count, Input, "there are {paths} paths, not {}", config.challenge_count);
             Ok(vanilla)
         });
-        Ok((u64::from_le_bytes(*sector), vanilla))
+        (sector, vanilla.map_err(|error| error.within(format_args!("sector {sector}"))))
     };
-    let mut sectors: Vec<_> = request.vanilla_proofs.par_iter().enumerate().map(parse).collect::<Result<_>>()?;
+    let mut sectors: Vec<_> = request.vanilla_proofs.par_iter().enumerate().map(parse).collect();
     sectors.sort_by_key(|&(sector, _)| sector);
     for index in 1..sectors.len() {
-        if sectors[index - 1].0 == sectors[index].0 {
-            sectors[index].1 = Err(failure!(Input, "it is given more than once"));
+        if sectors[index - 1].0 == sectors[index].0 && sectors[index].1.is_ok() {
+            sectors[index].1 = Err(failure!(Input, "sector {}: it is given more than once", sectors[index].0));
         }
     }
     Ok(sectors)
@@ -206,6 +208,7 @@ impl Partition for PoStPartition {
     }
 
     fn write_block(&self, block: usize, inputs: &[Fr], out: &mut Writer) -> Result<()> {
+        self.proof(block)?;
         let inputs = &inputs[block * (1 + self.claim.challenges_per_block())..];
         self.write_sector(block, inputs, out)
             .map_err(|error| error.within(format_args!("sector {}", self.sector(block).0)))

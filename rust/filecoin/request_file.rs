@@ -5,15 +5,16 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
+use serde_json::{Map, Value};
 
 use super::porep::vanilla::Envelope;
-use super::request::parse_json;
+use super::request::{parse_json, shortened};
 use super::{Kind, Request};
 use crate::failure::Result;
 
-/// Bytes are in base64.
+/// Bytes are in base64. Keys are read in any letter case.
 #[derive(Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
+#[serde(rename_all(serialize = "PascalCase"))]
 struct Stored {
     kind: Kind,
     registered_proof: u64,
@@ -30,11 +31,16 @@ struct Stored {
     vanilla_proofs: Vec<String>,
 }
 
-#[derive(Deserialize)]
-struct Probe {
-    #[serde(rename = "Kind")]
-    kind: Option<Kind>,
-}
+const KEYS: [&str; 8] = [
+    "kind",
+    "registered_proof",
+    "randomness",
+    "partition_index",
+    "comm_r_old",
+    "comm_r_new",
+    "comm_d_new",
+    "vanilla_proofs",
+];
 
 pub fn write(request: &Request) -> Vec<u8> {
     if request.kind == Kind::PoRep {
@@ -56,11 +62,18 @@ pub fn write(request: &Request) -> Vec<u8> {
 
 pub fn read(bytes: Vec<u8>, miner: u64) -> Result<Request> {
     let bytes = crate::text::decode(bytes).map_err(|error| error.within("the request"))?.into_bytes();
-    if parse_json::<Probe>("the request", &bytes)?.kind.is_none() {
+    let known = |key: &str| KEYS.into_iter().find(|known| known.replace('_', "").eq_ignore_ascii_case(key));
+    let fields = parse_json::<Map<String, Value>>("the request", &bytes)?.into_iter();
+    let mut fields: Map<String, Value> = fields.filter_map(|(key, value)| Some((known(&key)?.into(), value))).collect();
+    if fields.is_empty() {
         let sector = Envelope::parse(&bytes)?.sector;
         return Ok(Request { miner, sector, vanilla_proofs: vec![bytes.into()], ..Request::default() });
     }
-    let stored: Stored = parse_json("the request", &bytes)?;
+    if let Some(Value::String(kind)) = fields.get_mut("kind") {
+        *kind = kind.trim().to_lowercase();
+    }
+    let stored: Stored = serde_path_to_error::deserialize(Value::Object(fields))
+        .map_err(|error| failure!(Input, "the request is malformed: {}", shortened(error)))?;
     let bytes = |name: &str, text: &String| {
         STANDARD
             .decode(text.trim())

@@ -7,6 +7,8 @@ use super::{CircuitId, Kind, Request, porep, post, snap};
 use crate::failure::{Cause, Failure, Result, contain};
 use crate::r1cs::{Fr, Layout, Witness, Writer};
 
+const EXPLAINED_FAULTS: usize = 8;
+
 /// What a kind of proof must say: how a partition's witness follows from its vanilla proofs.
 /// Writing a segment checks all that its rows would, so a witness that gets made is sound.
 pub(super) trait Partition: Send + Sync {
@@ -83,7 +85,13 @@ impl Statement {
         let mut faults: Vec<String> =
             writers.par_iter_mut().enumerate().map(write).filter_map(|result| Some(result.err()?.message)).collect();
         require!(!is_cancelled(), Cancelled, "while making its witness");
-        faults.dedup();
+        // Each place is named once, and only the first few get their reason.
+        let place = |fault: &str| fault.split(": ").next().unwrap_or_default().to_owned();
+        faults.dedup_by_key(|fault| place(fault));
+        if faults.len() > EXPLAINED_FAULTS {
+            let others: Vec<String> = faults.drain(EXPLAINED_FAULTS..).map(|fault| place(&fault)).collect();
+            faults.push(format!("also bad: {}", others.join(", ")));
+        }
         let failure = Failure::new(Cause::Input, faults.join("; "));
         match (faults.len(), self.partitions()) {
             (0, _) => Ok(()),

@@ -148,7 +148,8 @@ fn samples_follow_their_seed_and_survive_their_file() {
         assert!(request == sample(circuit, 1).request().unwrap());
         assert!(request.vanilla_proofs != sample(circuit, 2).request().unwrap().vanilla_proofs);
         let saved = [b"\xef\xbb\xbf", &request_file::write(&request)[..], b"\r\n"].concat();
-        let read = request_file::read(saved, request.miner).unwrap();
+        let saved = String::from_utf8(saved).unwrap().replace("Randomness", "randomness").replace("wpost", "WPoSt");
+        let read = request_file::read(saved.into(), request.miner).unwrap();
         assert_eq!(
             Statement::read(&read).unwrap().public_inputs(0),
             Statement::read(&request).unwrap().public_inputs(0)
@@ -258,6 +259,14 @@ fn a_bad_window_post_names_every_bad_sector() {
     let message = check(&request).unwrap_err().message;
     let named: Vec<usize> = (0..6).filter(|&index| message.contains(&format!("sector {}:", number(index)))).collect();
     assert_eq!(named, [1, 2, 4], "{message}");
+
+    request.vanilla_proofs[0].clear();
+    assert_refused(&request, "vanilla proof 0: it has only 0 bytes");
+    assert_refused(&request, &format!("sector {}:", number(4)));
+
+    let many = Sample { sectors: Some(20), ..sample("wpost-32g", 1) }.request().unwrap();
+    let message = check(&Request { randomness: vec![1; 32].into(), ..many }).unwrap_err().message;
+    assert_eq!((message.matches("sector ").count(), message.matches("challenge").count()), (20, 8), "{message}");
 }
 
 #[test]

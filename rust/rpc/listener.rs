@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use anyhow::{Context, bail};
-use nix::sys::socket::{MsgFlags, recv};
+use nix::sys::socket::{MsgFlags, recv, setsockopt, sockopt};
 use tokio::io::{AsyncRead, AsyncWrite, Interest};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use tokio::sync::mpsc;
@@ -54,7 +54,9 @@ impl Listener {
         }
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let listener = Self::Unix(UnixListener::bind(path)?, SocketFile(path.into()));
-        fs::set_permissions(path, PermissionsExt::from_mode(0o660))?;
+        // The group may always connect; others only if the umask says so, as with cuzk.
+        let by_umask = path.metadata()?.permissions().mode();
+        fs::set_permissions(path, PermissionsExt::from_mode(0o660 | if by_umask & 0o002 == 0 { 0 } else { 0o006 }))?;
         Ok(listener)
     }
 
@@ -70,14 +72,17 @@ impl Listener {
     pub async fn serve(self, engine: Arc<Engine>) -> anyhow::Result<()> {
         match &self {
             Self::Unix(listener, _) => serve_streams(engine, async || Ok(listener.accept().await?.0)).await,
-            Self::Tcp(listener) => {
-                serve_streams(engine, async || {
-                    listener.accept().await.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream))
-                })
-                .await
-            }
+            Self::Tcp(listener) => serve_streams(engine, async || tuned(listener.accept().await?.0)).await,
         }
     }
+}
+
+/// Keep-alive probes notice within two minutes that a caller's host has died.
+fn tuned(stream: TcpStream) -> io::Result<TcpStream> {
+    setsockopt(&stream, sockopt::KeepAlive, &true)?;
+    setsockopt(&stream, sockopt::TcpKeepIdle, &30)?;
+    setsockopt(&stream, sockopt::TcpKeepInterval, &10)?;
+    stream.set_nodelay(true).map(|()| stream)
 }
 
 pub trait Stream: AsyncRead + AsyncWrite + Connected + Unpin + Send + Sync + 'static {

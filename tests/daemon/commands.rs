@@ -72,7 +72,7 @@ fn cuzks_command_line_file_and_status_page_work() {
         [srs]\r\nallow_test_params = true\r\nprelaod = []\r\n[memory]\r\nsafety_margin = \"5GB\"\r\n";
     let mut command =
         outrigger(&["-c", &scratch.write("cuzk.toml", settings), "-l", "127.0.0.1:0", "--log-level", "INFO"]);
-    command.env("FIL_PROOFS_PARAMETER_CACHE", params(&["wpost-2k"]));
+    command.env("RUST_LOG", "cuzk_core=debug").env("FIL_PROOFS_PARAMETER_CACHE", params(&["wpost-2k"]));
     let daemon = Daemon::start(command, scratch);
     for words in ["memory.safety_margin has no effect", "the nearest is srs.preload", "FIL_PROOFS_PARAMETER_CACHE"] {
         assert!(daemon.log().contains(words), "{}", daemon.log());
@@ -95,6 +95,20 @@ fn cuzks_command_line_file_and_status_page_work() {
     assert_eq!(status["counters"]["completed_by_kind"]["window-post"], 1);
     assert_eq!(status["allocations"]["srs"][0]["circuit_id"], "wpost-2k");
     assert!(status["gpu_workers"][0]["state"] == "idle" && status["memory"]["used_bytes"].as_u64() > Some(0));
+}
+
+#[test]
+fn a_log_that_cannot_be_written_stops_nothing() {
+    let scratch = Scratch::new();
+    let mut command = serve(&scratch, params(&["wpost-2k"]), &["--backend", "cpu", "--allow-test-params"]);
+    let mut daemon = command.stderr(std::fs::File::create("/dev/full").unwrap()).spawn().unwrap();
+    let (request, socket) = (scratch.request("wpost-2k", 1, &[]), scratch.path("socket"));
+    while !Path::new(&socket).exists() && daemon.try_wait().unwrap().is_none() {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    let proved = outrigger(&["prove", &request, "--miner", "1000", "--connect", &socket]).output().unwrap();
+    daemon.kill().and_then(|()| daemon.wait()).unwrap();
+    assert!(proved.status.success(), "{proved:?}");
 }
 
 #[test]
