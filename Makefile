@@ -20,9 +20,9 @@ demo: build
 	contrib/demo.sh $(BINARY) $(dir $(BINARY))../demo
 
 test:
-	cd go && go test ./...
 	$(CARGO_TEST)
 	$(if $(OUTRIGGER_TEST_DATA),$(CARGO_TEST) -- --ignored with_public_data --skip on_gpu)
+	cd go && go test ./...
 
 test-full: test
 	$(CARGO_TEST) -- --ignored slow_

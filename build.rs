@@ -8,7 +8,7 @@ use std::process::Command;
 use protox::prost::Message;
 
 /// Turing to Blackwell. A card also runs the code of an earlier minor version.
-const DEFAULT_ARCHS: &str = "75,80,86,90,100,120";
+const DEFAULT_ARCHS: [&str; 6] = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
@@ -31,7 +31,7 @@ fn setting(name: &str) -> Option<String> {
 /// An empty fatbin means a build without CUDA.
 fn compile_kernels(fatbin: &Path) -> Result<(), Box<dyn Error>> {
     let mode = setting("OUTRIGGER_CUDA").unwrap_or_else(|| "auto".into());
-    let archs = setting("OUTRIGGER_CUDA_ARCHS").unwrap_or_else(|| DEFAULT_ARCHS.into());
+    let chosen_archs = setting("OUTRIGGER_CUDA_ARCHS");
     let candidates =
         setting("NVCC").map_or_else(|| vec!["nvcc".into(), "/usr/local/cuda/bin/nvcc".into()], |nvcc| vec![nvcc]);
     let found = candidates.iter().find(|nvcc| Command::new(nvcc).arg("--version").output().is_ok());
@@ -49,6 +49,10 @@ fn compile_kernels(fatbin: &Path) -> Result<(), Box<dyn Error>> {
     };
 
     println!("cargo:rerun-if-changed=cuda");
+    // An older nvcc does not know the newest cards, which then compile the PTX for themselves.
+    let known = String::from_utf8(Command::new(nvcc).arg("--list-gpu-code").output()?.stdout)?;
+    let archs = chosen_archs
+        .unwrap_or_else(|| known.lines().filter(|arch| DEFAULT_ARCHS.contains(arch)).collect::<Vec<_>>().join(","));
     let archs =
         archs.split([',', ' ']).filter(|arch| !arch.is_empty()).map(|arch| arch.trim_start_matches("sm_").parse());
     let archs: Vec<u32> =
@@ -62,7 +66,7 @@ fn compile_kernels(fatbin: &Path) -> Result<(), Box<dyn Error>> {
     command.args(archs.iter().map(|arch| format!("-gencode=arch=compute_{oldest},code=sm_{arch}")));
     command.arg(format!("-gencode=arch=compute_{oldest},code=compute_{oldest}"));
     if !command.status()?.success() {
-        return Err("nvcc failed; if it is older than CUDA 12.8, narrow OUTRIGGER_CUDA_ARCHS".into());
+        return Err("nvcc failed; OUTRIGGER_CUDA=off builds without it".into());
     }
     Ok(())
 }

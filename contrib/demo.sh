@@ -7,7 +7,16 @@ params=${2:?a folder to work in}/params
 scratch=$(mktemp -d)
 socket=$scratch/socket
 daemon=
-trap '[ -z "$daemon" ] || kill "$daemon" 2>/dev/null; rm -rf "$scratch"' EXIT
+
+finish() {
+  local status=$?
+  if [ -n "$daemon" ]; then
+    [ "$status" = 0 ] || cat "$scratch/log" >&2
+    kill "$daemon" 2>/dev/null || true
+  fi
+  rm -rf "$scratch"
+}
+trap finish EXIT
 
 step() { printf '\n== %s\n' "$1"; }
 
@@ -26,7 +35,7 @@ step "3/5 The daemon"
   --backend cpu --allow-test-params 2>"$scratch/log" &
 daemon=$!
 until [ -S "$socket" ]; do
-  kill -0 "$daemon" 2>/dev/null || { cat "$scratch/log" >&2; exit 1; }
+  kill -0 "$daemon" 2>/dev/null
   sleep 0.1
 done
 echo "listening on unix://$socket"

@@ -14,7 +14,7 @@ use super::{Daemon, block_on, tell_upstream};
 use crate::engine::Proof;
 use crate::engine::status::Status;
 use crate::filecoin::sample::Sample;
-use crate::filecoin::{CircuitId, Request, Statement, verdict};
+use crate::filecoin::{CircuitId, ParamCache, Request, Statement, verdict};
 use crate::rpc::native::Client;
 
 /// For each device: one being proved, one being made ready, and one being sent.
@@ -64,6 +64,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     if let Some(folder) = &options.param_cache {
         // SAFETY: the command has started no thread yet.
         unsafe { tell_upstream("FIL_PROOFS_PARAMETER_CACHE", folder) };
+        ParamCache { folder: folder.clone(), allow_test_params: true }.read_key(options.circuit)?;
     }
     let report = block_on(measure(&options))?;
     if options.json {

@@ -1,5 +1,6 @@
 //! `outrigger prove`: sends one request file to a daemon.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -41,8 +42,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
 
     let hex = hex::encode(&proof.bytes);
     let Some(path) = options.out else {
-        println!("{hex}");
-        return Ok(());
+        return writeln!(std::io::stdout(), "{hex}").context("cannot print the proof");
     };
     // The proof took long to make, so it is not lost with the file.
     std::fs::write(&path, &proof.bytes)

@@ -31,6 +31,8 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         return Ok(());
     };
     Logging { level: options.log_level, json: options.json_log }.start()?;
+    // Otherwise a worker in the middle of a load would hold the card after its daemon has gone.
+    nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
     let is_timed = tracing::enabled!(target: "outrigger::gpu", tracing::Level::TRACE);
     let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     serve(socket, Gpu::open(card).map(|gpu| if is_timed { gpu.timed() } else { gpu }));

@@ -134,7 +134,9 @@ impl Device {
                     tracing::info!(device = self.index, %circuit, seconds = began.elapsed().as_secs_f64(), "loaded the parameters");
                     self.show_memory().inspect_err(|error| self.recover_from(error))?;
                 }
-                (Err(error), Some(victim)) if error.cause == Cause::Memory => drop(self.unload(victim)),
+                (Err(error), Some(victim)) if error.cause == Cause::Memory && self.could_hold(parameters) => {
+                    drop(self.unload(victim))
+                }
                 (Err(error), _) => {
                     self.recover_from(&error);
                     return Err(error.within(format_args!("loading {circuit}")));
@@ -142,6 +144,12 @@ impl Device {
             }
         }
         Ok(self.residents.get_mut(&circuit).expect("the loop ends with it"))
+    }
+
+    /// A circuit that is larger than the whole card must not drive the others off it.
+    fn could_hold(&self, parameters: &Parameters) -> bool {
+        let report = self.backend.as_ref().and_then(|backend| backend.report().ok());
+        report.is_some_and(|report| report.total_bytes == 0 || parameters.bytes < report.total_bytes)
     }
 
     /// Whether it was resident. A task in hand goes back to the queue.

@@ -46,6 +46,7 @@ struct Knobs {
     lies_once: AtomicBool,
     fails_once: AtomicBool,
     has_room_for_one: AtomicBool,
+    card_bytes: AtomicUsize,
     opens: AtomicUsize,
     loads: AtomicUsize,
     resident: AtomicUsize,
@@ -61,7 +62,7 @@ struct RiggedProver {
 
 impl Backend for Rigged {
     fn report(&self) -> Result<DeviceReport> {
-        CpuBackend.report()
+        Ok(DeviceReport { total_bytes: self.0.card_bytes.load(SeqCst) as u64, ..CpuBackend.report()? })
     }
 
     fn load(&self, template: &Arc<Template>, params: &Path) -> Result<Box<dyn Prover>> {
@@ -232,4 +233,14 @@ async fn two_devices_preload_share_a_proof_and_evict() {
     assert_eq!((engine.evict(id).await, engine.evict(id).await), (Ok(2 * bytes), Ok(0)));
     assert!(knobs.resident.load(SeqCst) == 0 && engine.status().circuits.is_empty());
     assert_eq!(engine.preload(circuit("porep-2k")).await.unwrap_err().cause, Cause::Parameters);
+}
+
+#[tokio::test]
+async fn a_circuit_larger_than_the_card_evicts_nothing() {
+    let (engine, knobs) = start(1, 9);
+    engine.preload(circuit("wpost-2k")).await.unwrap();
+    knobs.has_room_for_one.store(true, SeqCst);
+    knobs.card_bytes.store(20 << 20, SeqCst);
+    assert_eq!(engine.prove("", winning(1)).await.unwrap_err().cause, Cause::Memory);
+    assert_eq!(engine.preload(circuit("wpost-2k")).await, Ok(true));
 }

@@ -19,14 +19,19 @@ use crate::r1cs::Template;
 /// Enough for the 126 partitions of the largest non-interactive PoRep.
 const AGGREGATED_PROOFS: usize = 128;
 
-/// Fails if the folder has this circuit's files, or Filecoin parameters that are not ours.
+/// A run locks its drafts, so an unlocked one was left by a run that was stopped.
+const DRAFT_PREFIX: &str = "outrigger-unfinished-";
+
+/// Clears away abandoned drafts. Fails if the folder has this circuit's files, or Filecoin parameters that are not ours.
 /// Real ones are not told by their digest, which a download in progress does not have yet.
 pub fn check_destination(folder: &Path, circuit: CircuitId) -> Result<()> {
     fs::create_dir_all(folder).map_err(unwritable(folder))?;
     for entry in fs::read_dir(folder).map_err(unwritable(folder))? {
         let path = entry.map_err(unwritable(folder))?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if name.starts_with("v28-") {
+        if name.starts_with(DRAFT_PREFIX) && File::open(&path).is_ok_and(|draft| draft.try_lock().is_ok()) {
+            fs::remove_file(&path).map_err(unwritable(&path))?;
+        } else if name.starts_with("v28-") {
             let ours = if name == INNER_PRODUCT_SRS { inner_product_srs() } else { setup::signature().to_vec() };
             let mut head = vec![0; ours.len()];
             let is_ours = File::open(&path).and_then(|mut file| file.read_exact(&mut head)).is_ok() && head == ours;
@@ -53,7 +58,10 @@ pub fn write(
     multiples: &dyn Multiples,
     progress: &(dyn Fn(usize) + Sync),
 ) -> Result<()> {
-    let draft = || NamedTempFile::with_prefix_in(".outrigger-unfinished-", folder).map_err(unwritable(folder));
+    let draft = || {
+        let file = NamedTempFile::with_prefix_in(DRAFT_PREFIX, folder);
+        file.and_then(|file| file.as_file().lock().map(|()| file)).map_err(unwritable(folder))
+    };
     let publish = |mut file: NamedTempFile, bytes: &[u8], path: &Path| {
         file.write_all(bytes)
             .and_then(|()| file.as_file().set_permissions(PermissionsExt::from_mode(0o644)))

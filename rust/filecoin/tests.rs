@@ -320,21 +320,24 @@ fn a_window_post_equals_bellpersons() {
     assert_proofs_equal_bellpersons("wpost-2k", &[&CpuBackend, &Gpu::emulated()]);
 }
 
-#[test]
-#[ignore = "skipped: upstream takes 20 minutes on two cores to generate the parameters"]
-fn by_hand_every_kind_equals_bellpersons() {
-    ["winning-2k", "snap-2k", "porep-2k"]
-        .into_iter()
-        .for_each(|circuit| assert_proofs_equal_bellpersons(circuit, &[&CpuBackend]));
+macro_rules! equal_bellpersons {
+    ($($name:ident: $circuit:literal),+) => {
+        mod by_hand {
+            $(#[test]
+            #[ignore = "skipped: upstream takes minutes to generate the parameters"]
+            fn $name() {
+                super::assert_proofs_equal_bellpersons($circuit, &[&super::CpuBackend]);
+            })+
+        }
+
+        mod on_gpu {
+            $(#[test]
+            #[ignore = "skipped: needs a GPU"]
+            fn $name() {
+                super::assert_proofs_equal_bellpersons($circuit, &[&super::Gpu::open(0).unwrap(), &super::CpuBackend]);
+            })+
+        }
+    };
 }
 
-#[test]
-#[ignore = "skipped: needs a GPU"]
-fn on_gpu_every_kind_equals_bellpersons() {
-    let gpu = Gpu::open(0).unwrap();
-    std::thread::scope(|scope| {
-        for circuit in ["wpost-2k", "winning-2k", "snap-2k", "porep-2k"] {
-            scope.spawn(|| assert_proofs_equal_bellpersons(circuit, &[&gpu, &CpuBackend]));
-        }
-    });
-}
+equal_bellpersons!(porep_equals_bellpersons: "porep-2k", snap_equals_bellpersons: "snap-2k", window_post_equals_bellpersons: "wpost-2k", winning_post_equals_bellpersons: "winning-2k");

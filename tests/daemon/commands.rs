@@ -49,6 +49,14 @@ fn test_parameters_overwrite_nothing_and_keep_away_from_real_ones() {
 }
 
 #[test]
+fn the_draft_of_a_stopped_run_is_cleared_away() {
+    let scratch = Scratch::new();
+    let draft = scratch.write("outrigger-unfinished-abc", "half");
+    succeed(&["dev", "params", "--circuit", "wpost-2k", "--out", &scratch.path("")]);
+    assert!(!Path::new(&draft).exists() && std::fs::read_dir(scratch.path("")).unwrap().count() == 2);
+}
+
+#[test]
 fn a_stale_socket_is_replaced_and_a_live_one_or_a_file_is_not() {
     let (scratch, folder) = (Scratch::new(), params(&["wpost-2k"]));
     let mut second = serve(&scratch, folder, &["--backend", "cpu"]);
