@@ -135,7 +135,7 @@ impl Device {
                     self.show_memory().inspect_err(|error| self.recover_from(error))?;
                 }
                 (Err(error), Some(victim)) if error.cause == Cause::Memory && self.could_hold(parameters) => {
-                    drop(self.unload(victim))
+                    self.unload(victim);
                 }
                 (Err(error), _) => {
                     self.recover_from(&error);
