@@ -22,7 +22,8 @@ demo: build
 test:
 	$(CARGO_TEST)
 	$(if $(OUTRIGGER_TEST_DATA),$(CARGO_TEST) -- --ignored with_public_data --skip on_gpu)
-	cd go && go test ./...
+	cd go && go test -race -count=1 -timeout=30m ./...
+	contrib/curio/test.sh
 
 test-full: test
 	$(CARGO_TEST) -- --ignored slow_
@@ -34,4 +35,4 @@ lint:
 	cargo fmt --check
 	OUTRIGGER_CUDA=off cargo clippy --locked --all-targets -- -D warnings
 	cd go && test -z "$$(gofmt -l . | tee /dev/stderr)" && go vet ./...
-	shellcheck .ci/run contrib/*.sh
+	shellcheck .ci/run contrib/*.sh contrib/*/*.sh

@@ -73,7 +73,7 @@ fn request(kind: u32, path: &str) -> impl Serialize + use<> {
 #[test]
 fn hello_is_frozen_and_garbage_costs_only_its_connection() {
     let golden = |name: &str| {
-        let line = include_str!("../../testdata/hello.hex").lines().find_map(|line| line.strip_prefix(name));
+        let line = include_str!("../../testdata/frames.hex").lines().find_map(|line| line.strip_prefix(name));
         hex::decode(line.unwrap().replace(' ', "")).unwrap()
     };
     let daemon = Daemon::with(&["wpost-2k"]);
@@ -83,10 +83,10 @@ fn hello_is_frozen_and_garbage_costs_only_its_connection() {
         connection.0.write_all(garbage).unwrap();
         assert!(connection.receive().is_err_and(|error| error.kind() != std::io::ErrorKind::WouldBlock));
     }
-    sound.0.write_all(&golden("call")).unwrap();
+    sound.0.write_all(&golden("hello-call")).unwrap();
     let answer = sound.receive().unwrap();
     let (protocol, software): (u32, String) =
-        bincode::options().deserialize(answer.strip_prefix(&golden("answer")[..]).unwrap()).unwrap();
+        bincode::options().deserialize(answer.strip_prefix(&golden("hello-answer")[4..7]).unwrap()).unwrap();
     assert!(protocol >= 1 && software.starts_with("outrigger "));
 }
 

@@ -1,0 +1,196 @@
+package outrigger
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestBothPoStsVerifyAndAreCounted(t *testing.T) {
+	client := newClient(t, Config{Address: runningDaemon(t, "", "wpost-2k", "winning-2k").address()})
+	winning, judge := sample[WinningPoSt](t, "winning-2k", 1)
+	judge(client.WinningPoSt(t.Context(), winning))
+
+	window, judge := sample[WindowPoSt](t, "wpost-2k", 1)
+	window.Label = "not UTF-8: \xff\n" + strings.Repeat("é", 5000)
+	ctx, cancel := context.WithTimeout(t.Context(), 100*365*24*time.Hour)
+	defer cancel()
+	proof, err := client.WindowPoSt(ctx, window)
+	judge(proof, err)
+	if proof.Local || proof.JobID == "" || proof.Stages["device"] <= 0 || proof.Stages["total"] < proof.Stages["device"] {
+		t.Errorf("the proof's record is %+v", proof)
+	}
+	got := status(t, client)
+	if !strings.HasPrefix(got.Software, "outrigger ") || !got.TestParamsAllowed || len(got.Devices) != 1 ||
+		got.Totals[KindWindowPoSt].Completed != 1 || got.Totals[KindWinningPoSt].Completed != 1 {
+		t.Errorf("the status is %+v", got)
+	}
+}
+
+func TestAPoRepOf60MBVerifies(t *testing.T) {
+	client := newClient(t, Config{Address: runningDaemon(t, "", "porep-2k").address()})
+	request, judge := sample[PoRep](t, "porep-2k", 7)
+	request.Phase1Out = append(bytes.Repeat([]byte(" "), 45e6), request.Phase1Out...)
+	if size := request.job().call().Size(); size < 60e6 {
+		t.Fatalf("the request has only %d bytes", size)
+	}
+	judge(client.PoRep(t.Context(), request))
+}
+
+func TestEachOf64CallersGetsItsOwnProofOverOneConnection(t *testing.T) {
+	var book logBook
+	client := newClient(t, Config{Address: runningDaemon(t, "", "wpost-2k").address(), Logger: book.logger()})
+	var (
+		requests [64]WindowPoSt
+		judges   [64]func(Proof, error)
+		outcomes [64]func() (Proof, error)
+	)
+	for seed := range requests {
+		requests[seed], judges[seed] = sample[WindowPoSt](t, "wpost-2k", seed)
+	}
+	for seed, request := range requests {
+		outcomes[seed] = later(t.Context(), client.WindowPoSt, request)
+	}
+	for seed, judge := range judges {
+		judge(outcomes[seed]())
+	}
+	if connections := book.count("connected to"); connections != 1 {
+		t.Errorf("there were %d connections", connections)
+	}
+}
+
+func TestACallerThatGivesUpStopsItsJobAndNeverFallsBack(t *testing.T) {
+	address := runningDaemon(t, "", "snap-2k").address()
+	client := newClient(t, Config{Address: address, Local: fakeLocal{}, Fallback: true})
+	request, _ := sample[Snap](t, "snap-2k", 1)
+	cancelled := func(count uint64) {
+		t.Helper()
+		eventually(t, "the daemon cancels", func() bool { return status(t, client).Totals[KindSnap] == Totals{Cancelled: count} })
+	}
+
+	ctx, cancel := context.WithCancel(t.Context())
+	outcome := later(ctx, client.Snap, request)
+	awaitPhase(t, client, "proving")
+	cancel()
+	wantError(t, context.Canceled, "")(outcome())
+	cancelled(1)
+
+	ctx, cancel = context.WithTimeout(t.Context(), time.Second)
+	defer cancel()
+	wantError(t, context.DeadlineExceeded, "")(client.Snap(ctx, request))
+	cancelled(2)
+
+	closing := newClient(t, Config{Address: address, Local: fakeLocal{}, Fallback: true})
+	outcome = later(t.Context(), closing.Snap, request)
+	awaitPhase(t, client, "proving")
+	check(t, closing.Close())
+	wantError(t, net.ErrClosed, "")(outcome())
+	wantError(t, net.ErrClosed, "")(closing.Snap(t.Context(), request))
+	cancelled(3)
+}
+
+func TestBadInputIsNamedNeverFallsBackAndCostsNoOtherCall(t *testing.T) {
+	var book logBook
+	address := runningDaemon(t, `daemon.max_request_size = "1MiB"`, "wpost-2k").address()
+	client := newClient(t, Config{Address: address, Local: fakeLocal{}, Fallback: true, Logger: book.logger()})
+	request, judge := sample[WindowPoSt](t, "wpost-2k", 1)
+	outcome := later(t.Context(), client.WindowPoSt, request)
+
+	wantError(t, ErrBadInput, "daemon.max_request_size")(client.PoRep(t.Context(), PoRep{Phase1Out: make([]byte, 1<<20)}))
+	wantError(t, ErrBadInput, "Phase1Out is cut short")(client.PoRep(t.Context(), PoRep{Phase1Out: []byte("{")}))
+	wantError(t, ErrBadInput, "")(client.Snap(t.Context(), Snap{RegisteredProof: -1}))
+	request.Randomness = request.Randomness[1:]
+	wantError(t, ErrBadInput, "randomness has 31 bytes")(client.WindowPoSt(t.Context(), request))
+	judge(outcome())
+	if book.count("connected to") != 1 || book.count("falling back") != 0 {
+		t.Errorf("the log is %s", &book.text)
+	}
+}
+
+func TestAFullDaemonStopsSealingClaimsButNotPoSt(t *testing.T) {
+	address := runningDaemon(t, "daemon.max_jobs = 2", "snap-2k", "wpost-2k").address()
+	client := newClient(t, Config{Address: address, Local: fakeLocal{}, Fallback: true, MaxPending: 10})
+	neighbour := newClient(t, Config{Address: address, MaxPending: 1})
+	snap, _ := sample[Snap](t, "snap-2k", 1)
+	window, judge := sample[WindowPoSt](t, "wpost-2k", 1)
+	rooms := func(withNoClaim, withOne int) {
+		t.Helper()
+		eventually(t, "the room is as expected", func() bool { return client.SealingRoom(0) == withNoClaim && client.SealingRoom(1) == withOne })
+	}
+	rooms(2, 1)
+	eventually(t, "MaxPending caps the room", func() bool { return neighbour.SealingRoom(0) == 1 })
+
+	// The client's own job is in its claims already, and only the neighbour's comes on top.
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	later(ctx, client.Snap, snap)
+	later(ctx, neighbour.Snap, snap)
+	eventually(t, "both are admitted", func() bool { return len(status(t, client).Jobs) == 2 })
+	rooms(1, 0)
+	if capacity, err := client.Capacity(t.Context()); capacity != (Capacity{Sealing: 0, PoSt: 2}) {
+		t.Errorf("the capacity is %+v, %v", capacity, err)
+	}
+	wantError(t, ErrBusy, "daemon.max_jobs")(client.Snap(t.Context(), snap))
+	judge(client.WindowPoSt(t.Context(), window))
+
+	cancel()
+	rooms(2, 1)
+}
+
+func TestAStrangerAtTheAddressIsNamed(t *testing.T) {
+	for _, stranger := range []struct {
+		says  string
+		want  error
+		words string
+	}{
+		{"\x00\x00\x00\x08\x01\x00\x00\x00\x03old", ErrVersion, `("old") has protocol 0, and this client needs 1`},
+		{"HTTP/1.1 400 Bad Request\r\n\r\n", ErrUnavailable, "is not Outrigger"},
+		{"\x00\x00\x00\x04\x01\x00\x01\x00", ErrUnavailable, "is not Outrigger"},
+	} {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		check(t, err)
+		defer listener.Close()
+		go func() {
+			for socket, err := listener.Accept(); err == nil; socket, err = listener.Accept() {
+				socket.Read(make([]byte, 1))
+				io.WriteString(socket, stranger.says)
+				io.Copy(io.Discard, socket)
+				socket.Close()
+			}
+		}()
+		config := Config{Address: listener.Addr().String(), Grace: -1, Local: fakeLocal{}}
+		wantError(t, stranger.want, stranger.words)(newClient(t, config).Snap(t.Context(), Snap{}))
+		config.Fallback = true
+		wantLocal(t, "snap")(newClient(t, config).Snap(t.Context(), Snap{Label: "snap"}))
+	}
+}
+
+func TestAddressesAreReadAsTheDaemonReadsThem(t *testing.T) {
+	for text, want := range map[string]string{
+		"unix:///run/o.sock": "unix:///run/o.sock", "UNIX:/run/o.sock": "unix:///run/o.sock", "/run/a:b": "unix:///run/a:b",
+		"o.sock": "unix://o.sock", "host:9820": "host:9820", "tcp://[::1]:1": "[::1]:1", "dns:///host:1": "host:1",
+		"host": "", ":1": "", "host:99999": "", "unix://": "", "https://host:1": "", "/" + strings.Repeat("a", 107): "",
+	} {
+		if got, err := parseAddress(text); (err != nil) != (want == "") || err == nil && got.String() != want {
+			t.Errorf("%q gives %v, %v", text, got, err)
+		}
+	}
+}
+
+func TestAConfigThatCannotWorkIsRefused(t *testing.T) {
+	for words, config := range map[string]Config{
+		"neither Address nor Local": {Address: " "},
+		"no Local":                  {Address: "o.sock", Fallback: true},
+		"negative":                  {Address: "o.sock", ProveTimeout: -1},
+		"HOST:PORT":                 {Address: "nonsense"},
+	} {
+		if _, err := New(config); err == nil || !strings.Contains(err.Error(), words) || errors.Is(err, ErrUnavailable) {
+			t.Errorf("%+v gives %v", config, err)
+		}
+	}
+}

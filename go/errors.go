@@ -1,0 +1,44 @@
+package outrigger
+
+import (
+	"errors"
+	"fmt"
+
+	"outrigger/internal/wire"
+)
+
+// The errors to test for with [errors.Is]. A call also returns its context's error, and
+// [net.ErrClosed] after [Client.Close]. The daemon's other failures, such as bad parameters, name
+// their cause in their text.
+var (
+	// ErrUnavailable says that the daemon is absent, or was lost during the call.
+	ErrUnavailable = errors.New("outrigger: unavailable")
+	// ErrBusy says that the daemon's queue is full.
+	ErrBusy = errors.New("outrigger: busy")
+	// ErrBadInput says that the request is malformed, inconsistent or too large. Sending it again
+	// will not help.
+	ErrBadInput = errors.New("outrigger: bad input")
+	// ErrDevice says that the daemon's GPU failed, or made a proof that does not verify.
+	ErrDevice = errors.New("outrigger: device fault")
+	// ErrVersion says that the daemon is too old for this package.
+	ErrVersion = errors.New("outrigger: version mismatch")
+
+	errCancelledAtDaemon = errors.New("outrigger: cancelled at the daemon")
+)
+
+var errorsByCause = map[wire.Cause]error{
+	wire.CauseInput:      ErrBadInput,
+	wire.CauseParameters: errors.New("outrigger: bad parameters"),
+	wire.CauseDevice:     ErrDevice,
+	wire.CauseBusy:       ErrBusy,
+	wire.CauseCancelled:  errCancelledAtDaemon,
+	wire.CauseInternal:   errors.New("outrigger: internal error"),
+	wire.CauseMemory:     errors.New("outrigger: out of memory"),
+}
+
+func errorOf(failure *wire.Failure) error {
+	if cause, isKnown := errorsByCause[failure.Cause]; isKnown {
+		return fmt.Errorf("%w: %s", cause, failure.Message)
+	}
+	return fmt.Errorf("outrigger: failure %d: %s", failure.Cause, failure.Message)
+}

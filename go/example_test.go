@@ -1,0 +1,90 @@
+package outrigger_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+
+	"outrigger"
+)
+
+// This proves the file $REQUEST, which `outrigger dev request --circuit wpost-2k` has made, at the
+// daemon $OUTRIGGER_ADDRESS.
+func Example() {
+	client, err := outrigger.New(outrigger.Config{Address: os.Getenv("OUTRIGGER_ADDRESS")})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer client.Close()
+
+	text, err := os.ReadFile(os.Getenv("REQUEST"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	request := outrigger.WindowPoSt{Miner: 1000}
+	if err := json.Unmarshal(text, &request); err != nil {
+		log.Fatal(err)
+	}
+	proof, err := client.WindowPoSt(context.Background(), request)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(len(proof.Bytes), "bytes")
+	// Output: 192 bytes
+}
+
+func Example_errors() {
+	client, err := outrigger.New(outrigger.Config{Address: os.Getenv("OUTRIGGER_ADDRESS")})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer client.Close()
+
+	_, err = client.PoRep(context.Background(), outrigger.PoRep{Phase1Out: []byte("nonsense")})
+	switch {
+	case errors.Is(err, outrigger.ErrBadInput):
+		fmt.Println("make the vanilla proof again")
+	case errors.Is(err, outrigger.ErrUnavailable), errors.Is(err, outrigger.ErrBusy):
+		fmt.Println("try later")
+	}
+	// Output: make the vanilla proof again
+}
+
+// ownProver would call filecoin-ffi. It has only the methods that the example needs.
+type ownProver struct{ outrigger.Local }
+
+func (ownProver) Ready() (bool, error) { return true, nil }
+
+func (ownProver) WinningPoSt(context.Context, outrigger.WinningPoSt) ([]byte, error) {
+	return []byte("a stand-in"), nil
+}
+
+func ExampleLocal() {
+	client, err := outrigger.New(outrigger.Config{Address: "unix:///no/such.sock", Local: ownProver{}, Fallback: true})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer client.Close()
+
+	proof, err := client.WinningPoSt(context.Background(), outrigger.WinningPoSt{Label: "epoch 42"})
+	fmt.Println(proof.Local, err, client.Fallbacks()[outrigger.KindWinningPoSt])
+	// Output: true <nil> 1
+}
+
+func ExampleClient_SealingRoom() {
+	client, err := outrigger.New(outrigger.Config{Address: os.Getenv("OUTRIGGER_ADDRESS"), MaxPending: 10})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer client.Close()
+
+	// There is no room until the daemon has answered.
+	if _, err := client.Status(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println("with 7 in hand, claim", client.SealingRoom(7))
+	// Output: with 7 in hand, claim 3
+}

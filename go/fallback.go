@@ -1,0 +1,124 @@
+package outrigger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+)
+
+const readinessPeriod = 250 * time.Millisecond
+
+var errDaemonIsBack = errors.New("the daemon is back")
+
+// fallback decides which of the daemon's failures Local makes good, and when.
+type fallback struct {
+	config       Config
+	sealingSlots chan struct{}
+	winning      *rightOfWay
+
+	mu     sync.Mutex
+	counts map[Kind]uint64
+}
+
+func newFallback(config Config) *fallback {
+	return &fallback{
+		config:       config,
+		sealingSlots: make(chan struct{}, config.MaxFallbacks),
+		winning:      newRightOfWay(),
+		counts:       map[Kind]uint64{KindPoRep: 0, KindSnap: 0, KindWindowPoSt: 0, KindWinningPoSt: 0},
+	}
+}
+
+// Fallbacks counts, for each kind, the proofs that Local has been given in the daemon's place.
+func (c *Client) Fallbacks() map[Kind]uint64 {
+	c.fallback.mu.Lock()
+	defer c.fallback.mu.Unlock()
+	return maps.Clone(c.fallback.counts)
+}
+
+func (f *fallback) covers(kind Kind, err error) bool {
+	switch {
+	case !f.config.Fallback, errors.Is(err, ErrBadInput), errors.Is(err, errCancelledAtDaemon), err == errClosed:
+		return false
+	case kind.isSealing():
+		return f.config.MaxFallbacks > 0 && !errors.Is(err, ErrBusy)
+	default:
+		return true
+	}
+}
+
+// sealingShare is how many sealing jobs Local can take on now.
+func (f *fallback) sealingShare() int {
+	if f.config.Fallback {
+		if isReady, err := f.config.Local.Ready(); isReady && err == nil {
+			return f.config.MaxFallbacks
+		}
+	}
+	return 0
+}
+
+// prove gives errDaemonIsBack if that happens before Local has begun.
+func (f *fallback) prove(ctx context.Context, job job, reason error, daemonIsBack <-chan struct{}) (Proof, error) {
+	proof, err := f.proveInTurn(ctx, job, reason, daemonIsBack)
+	switch {
+	case err == nil || err == errDaemonIsBack:
+		return proof, err
+	case ctx.Err() != nil:
+		return Proof{}, ctx.Err()
+	default:
+		return Proof{}, fmt.Errorf("%w; the fallback failed too: %w", reason, err)
+	}
+}
+
+func (f *fallback) proveInTurn(ctx context.Context, job job, reason error, daemonIsBack <-chan struct{}) (Proof, error) {
+	log := f.config.Logger.With("kind", job.kind, "label", job.label)
+	noteWait := sync.OnceFunc(func() { log.Warn("a fallback is waiting for the parameter files", "reason", reason) })
+	for {
+		if isReady, err := f.config.Local.Ready(); err != nil {
+			return Proof{}, fmt.Errorf("no parameter files: %w", err)
+		} else if isReady {
+			break
+		}
+		noteWait()
+		select {
+		case <-time.After(readinessPeriod):
+		case <-daemonIsBack:
+			return Proof{}, errDaemonIsBack
+		case <-ctx.Done():
+			return Proof{}, ctx.Err()
+		}
+	}
+
+	work := func(ctx context.Context) (Proof, error) { return proveLocally(ctx, f.config.Local, job) }
+	if job.kind == KindWinningPoSt {
+		defer f.winning.take()()
+	} else if job.kind.isSealing() {
+		select {
+		case f.sealingSlots <- struct{}{}:
+			defer func() { <-f.sealingSlots }()
+		case <-daemonIsBack:
+			return Proof{}, errDaemonIsBack
+		case <-ctx.Done():
+			return Proof{}, ctx.Err()
+		}
+		work = f.winning.yielding(work)
+	}
+
+	f.mu.Lock()
+	f.counts[job.kind]++
+	f.mu.Unlock()
+	log.Warn("falling back to the local prover", "reason", reason)
+	return work(ctx)
+}
+
+func proveLocally(ctx context.Context, local Local, job job) (Proof, error) {
+	began := time.Now()
+	bytes, err := job.local(ctx, local)
+	if err != nil {
+		return Proof{}, err
+	}
+	return Proof{Bytes: bytes, Local: true, Stages: map[string]time.Duration{"total": time.Since(began)}}, nil
+}

@@ -1,0 +1,116 @@
+package outrigger
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+)
+
+func TestADaemonKilledMidProofWithTheFallbackOnAndOff(t *testing.T) {
+	var book logBook
+	d := runningDaemon(t, "", "snap-2k")
+	config := Config{Address: d.address(), Local: fakeLocal{}, Grace: 200 * time.Millisecond}
+	off := newClient(t, config)
+	config.Fallback, config.Logger = true, book.logger()
+	on := newClient(t, config)
+	request, _ := sample[Snap](t, "snap-2k", 1)
+
+	failing, saved := later(t.Context(), off.Snap, request), later(t.Context(), on.Snap, request)
+	eventually(t, "both are admitted", func() bool { return len(status(t, off).Jobs) == 2 })
+	awaitPhase(t, off, "proving")
+	d.kill()
+	wantError(t, ErrUnavailable, d.address())(failing())
+	wantLocal(t, "snap-2k")(saved())
+	if on.Fallbacks()[KindSnap] != 1 || off.Fallbacks()[KindSnap] != 0 || book.count("falling back to the local prover\" kind=snap label=snap-2k") != 1 {
+		t.Errorf("the counts are %v and %v, and the log is %s", on.Fallbacks(), off.Fallbacks(), &book.text)
+	}
+	if off.SealingRoom(0) != 0 || on.SealingRoom(0) != 1 || on.SealingRoom(1) != 0 {
+		t.Errorf("the rooms are %d without a fallback and %d with one", off.SealingRoom(0), on.SealingRoom(0))
+	}
+
+	// With no call to prompt it, the client finds the daemon again.
+	check(t, d.start())
+	eventually(t, "claims resume", func() bool { return off.SealingRoom(0) == 128 })
+}
+
+func TestARestartIsRiddenOutButNotByAWinningPoSt(t *testing.T) {
+	d := runningDaemon(t, "", "snap-2k")
+	client := newClient(t, Config{Address: d.address(), Local: fakeLocal{}, Fallback: true, Grace: time.Hour})
+	request, judge := sample[Snap](t, "snap-2k", 2)
+	outcome := later(t.Context(), client.Snap, request)
+	awaitPhase(t, client, "loading")
+	d.kill()
+	wantLocal(t, "block")(client.WinningPoSt(t.Context(), WinningPoSt{Label: "block"}))
+	check(t, d.start())
+	judge(outcome())
+}
+
+func TestARequestThatTwiceLosesTheDaemonIsNotSentAgain(t *testing.T) {
+	d := runningDaemon(t, "", "snap-2k")
+	client := newClient(t, Config{Address: d.address(), Grace: time.Hour})
+	watcher := newClient(t, Config{Address: d.address()})
+	request, _ := sample[Snap](t, "snap-2k", 3)
+	outcome := later(t.Context(), client.Snap, request)
+	for range maxSends {
+		eventually(t, "the job is there", func() bool {
+			status, _ := watcher.Status(t.Context())
+			return len(status.Jobs) == 1
+		})
+		d.kill()
+		check(t, d.start())
+	}
+	wantError(t, ErrUnavailable, "lost the daemon")(outcome())
+}
+
+func TestAFrozenDaemonCountsAsLost(t *testing.T) {
+	d := runningDaemon(t, "")
+	defer func(limit time.Duration) { silenceLimit = limit }(silenceLimit)
+	silenceLimit = time.Second
+	client := newClient(t, Config{Address: d.address(), Grace: -1})
+	eventually(t, "it connects", func() bool { return client.SealingRoom(0) > 0 })
+	check(t, d.process.Process.Signal(syscall.SIGSTOP))
+	_, err := syscall.Wait4(d.process.Process.Pid, nil, syscall.WUNTRACED, nil)
+	check(t, err)
+	wantError(t, ErrUnavailable, "")(client.WindowPoSt(t.Context(), WindowPoSt{}))
+}
+
+func TestTheDaemonsOwnFailuresFallBack(t *testing.T) {
+	// Two of h's points change places, so that no proof verifies.
+	d := absentDaemon(t, "wpost-2k", "snap-2k")
+	d.params = t.TempDir()
+	for _, pattern := range []string{"*fallback*0170db1f*", "*empty-sector-update*fb9e095b*"} {
+		files, _ := filepath.Glob(filepath.Join(params, pattern))
+		for _, file := range files {
+			whole, err := filepath.Abs(file)
+			check(t, err)
+			check(t, os.Symlink(whole, filepath.Join(d.params, filepath.Base(file))))
+		}
+	}
+	damaged, _ := filepath.Glob(filepath.Join(d.params, "*fallback*.params"))
+	contents, err := os.ReadFile(damaged[0])
+	check(t, err)
+	const h, point = 868 + 23*96 + 4, 96
+	copy(contents[h:], slices.Concat(contents[h+point:h+2*point], contents[h:h+point]))
+	check(t, os.Remove(damaged[0]))
+	check(t, os.WriteFile(damaged[0], contents, 0o600))
+	check(t, d.start())
+
+	window, _ := sample[WindowPoSt](t, "wpost-2k", 1)
+	winning, _ := sample[WinningPoSt](t, "winning-2k", 1)
+	snap, _ := sample[Snap](t, "snap-2k", 1)
+	config := Config{Address: d.address(), Local: fakeLocal{}}
+	wantError(t, ErrDevice, "does not verify")(newClient(t, config).WindowPoSt(t.Context(), window))
+	wantError(t, nil, "bad parameters")(newClient(t, config).WinningPoSt(t.Context(), winning))
+	config.Fallback = true
+	wantLocal(t, "wpost-2k")(newClient(t, config).WindowPoSt(t.Context(), window))
+	wantLocal(t, "winning-2k")(newClient(t, config).WinningPoSt(t.Context(), winning))
+
+	config.ProveTimeout = 200 * time.Millisecond
+	wantLocal(t, "snap-2k")(newClient(t, config).Snap(t.Context(), snap))
+	config.Fallback = false
+	wantError(t, context.DeadlineExceeded, "ProveTimeout")(newClient(t, config).Snap(t.Context(), snap))
+}

@@ -1,0 +1,100 @@
+package outrigger
+
+import (
+	"context"
+	"fmt"
+	"math"
+)
+
+// Status is what a daemon is doing.
+type Status struct {
+	// Software is the daemon's name and version.
+	Software      string  `json:"-"`
+	UptimeSeconds float64 `json:"uptime_seconds"`
+	// TestParamsAllowed warns that the daemon may make proofs that no network accepts.
+	TestParamsAllowed bool `json:"test_params_allowed"`
+	MaxRequestBytes   int  `json:"max_request_bytes"`
+	// MaxJobs limits the sealing jobs and, apart from them, the PoSts.
+	MaxJobs int      `json:"max_jobs"`
+	Devices []Device `json:"devices"`
+	// Jobs are every caller's unfinished ones, oldest first.
+	Jobs   []Job           `json:"jobs"`
+	Totals map[Kind]Totals `json:"totals"`
+}
+
+// Device is a GPU, or the CPU back end, whose byte counts are zero.
+type Device struct {
+	Name       string `json:"name"`
+	TotalBytes uint64 `json:"total_bytes"`
+	FreeBytes  uint64 `json:"free_bytes"`
+}
+
+// Job is a proof that is queued or under way.
+type Job struct {
+	ID    string `json:"id"`
+	Label string `json:"label"`
+	Kind  Kind   `json:"kind"`
+	// Phase is "reading", "loading", "queued", "synthesizing", "proving" or "verifying".
+	Phase      string  `json:"phase"`
+	AgeSeconds float64 `json:"age_seconds"`
+}
+
+// Totals count the jobs that have ended since the daemon started.
+type Totals struct {
+	Completed uint64 `json:"completed"`
+	Failed    uint64 `json:"failed"`
+	Cancelled uint64 `json:"cancelled"`
+}
+
+// Capacity is how many more jobs a daemon would admit.
+type Capacity struct {
+	// Sealing is for PoReps and Snaps together, and PoSt for both PoSts.
+	Sealing, PoSt int
+}
+
+func (s Status) capacity() Capacity {
+	free := Capacity{s.MaxJobs, s.MaxJobs}
+	for _, job := range s.Jobs {
+		if job.Kind.isSealing() {
+			free.Sealing--
+		} else {
+			free.PoSt--
+		}
+	}
+	return free
+}
+
+// Status asks the daemon. It does not wait out [Config.Grace].
+func (c *Client) Status(ctx context.Context) (Status, error) {
+	if c.link == nil {
+		return Status{}, fmt.Errorf("%w: the client has no Address", ErrUnavailable)
+	}
+	return c.link.status(ctx)
+}
+
+// Capacity asks the daemon. It does not wait out [Config.Grace].
+func (c *Client) Capacity(ctx context.Context) (Capacity, error) {
+	status, err := c.Status(ctx)
+	return status.capacity(), err
+}
+
+// SealingRoom says how many more PoReps and Snaps to take on, given that claimed of them are in
+// hand, sent or not. It never blocks: it goes by the daemon's state of a second ago at most.
+//
+// The answer is zero while the daemon is full, or is down and there is no fallback that is Ready.
+// While it is down and there is one, [Config.MaxFallbacks] is the limit, so that other machines
+// get the work that would only queue here.
+func (c *Client) SealingRoom(claimed int) int {
+	limit := math.MaxInt32
+	if c.link != nil {
+		if state := c.link.current(); state.isUp() {
+			limit = state.sealingShare
+		} else {
+			limit = c.fallback.sealingShare()
+		}
+	}
+	if c.config.MaxPending > 0 {
+		limit = min(limit, c.config.MaxPending)
+	}
+	return max(limit-claimed, 0)
+}
