@@ -1,5 +1,6 @@
 //! The CPU back end: plain, multi-threaded, and the reference for the GPU's.
 
+mod affine_buckets;
 mod msm;
 mod multiples;
 mod ntt;

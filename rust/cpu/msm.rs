@@ -1,48 +1,65 @@
-//! Base points in host memory, summed by blst.
+//! Base points in host memory, and their sums.
 
 use blst::{MultiPoint, blst_p1_affine, blst_p2_affine};
-use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective};
+use blstrs::{G1Affine, G1Projective, G2Projective};
 use group::Group;
 use rayon::prelude::*;
 
+use super::affine_buckets;
 use crate::failure::Result;
 use crate::groth16::{ParamFile, Point, Vector};
 use crate::r1cs::Fr;
 
-/// blst's own types for a group.
+/// A group as blst sums it.
 pub trait Blst: Point {
-    type Raw: Copy + Send + Sync;
+    fn sum_of(points: impl IndexedParallelIterator<Item = Self::Affine>) -> Self;
 
-    fn raw(point: Self::Affine) -> Self::Raw;
+    fn blst_msm(points: &[Self::Affine], scalars: &[[u8; 32]]) -> Self;
 
-    /// With `scalars` (32 little-endian bytes each) an MSM, and without them a plain sum.
-    fn combine(points: &[Self::Raw], scalars: Option<&[u8]>) -> Self;
+    /// `scalars` are little-endian.
+    fn msm(points: &[Self::Affine], scalars: &[[u8; 32]]) -> Self {
+        Self::blst_msm(points, scalars)
+    }
 }
 
-macro_rules! impl_blst {
-    ($point:ty, $affine:ty, $raw:ty) => {
-        impl Blst for $point {
-            type Raw = $raw;
-
-            fn raw(point: $affine) -> $raw {
-                *point.as_ref()
+macro_rules! blst_sums {
+    ($raw:ty) => {
+        fn sum_of(points: impl IndexedParallelIterator<Item = Self::Affine>) -> Self {
+            let (points, mut sum): (Vec<$raw>, _) = (points.map(|point| *point.as_ref()).collect(), Self::identity());
+            if !points.is_empty() {
+                *sum.as_mut() = points.add();
             }
+            sum
+        }
 
-            fn combine(points: &[$raw], scalars: Option<&[u8]>) -> Self {
-                let mut sum = Self::identity();
-                if !points.is_empty() {
-                    *sum.as_mut() = scalars.map_or_else(|| points.add(), |scalars| points.mult(scalars, 255));
-                }
-                sum
+        fn blst_msm(points: &[Self::Affine], scalars: &[[u8; 32]]) -> Self {
+            let (points, mut sum): (Vec<$raw>, _) =
+                (points.iter().map(|point| *point.as_ref()).collect(), Self::identity());
+            if !points.is_empty() {
+                *sum.as_mut() = points.mult(scalars.as_flattened(), 255);
             }
+            sum
         }
     };
 }
 
-impl_blst!(G1Projective, G1Affine, blst_p1_affine);
-impl_blst!(G2Projective, G2Affine, blst_p2_affine);
+impl Blst for G1Projective {
+    blst_sums!(blst_p1_affine);
 
-pub struct Bases<P: Blst>(pub(super) Vec<P::Raw>);
+    fn msm(points: &[G1Affine], scalars: &[[u8; 32]]) -> Self {
+        if points.len() < affine_buckets::MIN_TERMS {
+            Self::blst_msm(points, scalars)
+        } else {
+            affine_buckets::msm(points, scalars)
+        }
+    }
+}
+
+impl Blst for G2Projective {
+    blst_sums!(blst_p2_affine);
+}
+
+pub struct Bases<P: Blst>(pub(super) Vec<P::Affine>);
 
 impl<P: Blst> Bases<P> {
     pub fn read(file: &ParamFile, vector: Vector) -> Result<Self> {
@@ -55,7 +72,7 @@ impl<P: Blst> Bases<P> {
         for first in (0..len).step_by(CHUNK) {
             let mut bytes = vec![0; CHUNK.min(len - first) * P::BYTES];
             file.read(vector, first, &mut bytes)?;
-            let decode = |(i, bytes)| P::decode(bytes).map(P::raw).ok_or_else(|| file.bad_point(vector, first + i));
+            let decode = |(i, bytes)| P::decode(bytes).ok_or_else(|| file.bad_point(vector, first + i));
             points.extend(bytes.par_chunks(P::BYTES).enumerate().map(decode).collect::<Result<Vec<_>>>()?);
         }
         Ok(Self(points))
@@ -63,12 +80,12 @@ impl<P: Blst> Bases<P> {
 
     /// `terms` pairs the index of a base with its scalar.
     pub fn msm(&self, terms: &[(usize, Fr)]) -> P {
-        let (points, scalars): (Vec<P::Raw>, Vec<[u8; 32]>) =
+        let (points, scalars): (Vec<P::Affine>, Vec<[u8; 32]>) =
             terms.par_iter().map(|(base, scalar)| (self.0[*base], scalar.to_bytes_le())).unzip();
-        P::combine(&points, Some(scalars.as_flattened()))
+        P::msm(&points, &scalars)
     }
 
     pub fn sum(&self, indices: &[usize]) -> P {
-        P::combine(&indices.par_iter().map(|&base| self.0[base]).collect::<Vec<_>>(), None)
+        P::sum_of(indices.par_iter().map(|&base| self.0[base]))
     }
 }

@@ -2,18 +2,20 @@ use blstrs::{G1Projective, G2Projective};
 
 use super::msm::{Bases, Blst};
 use super::ntt::Domain;
-use super::{CpuBackend, CpuMultiples};
+use super::{CpuBackend, CpuMultiples, affine_buckets};
 use crate::groth16::{COSET, conformance};
 use crate::r1cs::Fr;
 
 fn msm<P: Blst>(points: &[P::Affine], scalars: &[Fr]) -> P {
-    Bases::<P>(points.iter().copied().map(P::raw).collect())
-        .msm(&scalars.iter().copied().enumerate().collect::<Vec<_>>())
+    Bases::<P>(points.to_vec()).msm(&scalars.iter().copied().enumerate().collect::<Vec<_>>())
 }
 
 #[test]
 fn msms_are_right() {
     conformance::msm_is_right::<G1Projective>(3000, msm);
+    conformance::msm_is_right::<G1Projective>(9000, |points, scalars| {
+        affine_buckets::msm(points, &scalars.iter().map(Fr::to_bytes_le).collect::<Vec<_>>())
+    });
     conformance::msm_is_right::<G2Projective>(500, msm);
 }
 

@@ -1,0 +1,145 @@
+//! The bucket method for G1 with batched affine additions: 6 multiplications each, where blst's
+//! take 10.
+
+use blstrs::{G1Affine, G1Projective};
+use ff::Field;
+use group::Group;
+use group::prime::PrimeCurveAffine;
+use rayon::prelude::*;
+
+/// Fewer terms have too few buckets to fill a batch with distinct ones.
+pub const MIN_TERMS: usize = 1 << 12;
+
+/// A scalar's 255 bits, and the carry out of the top window.
+const BITS: usize = 256;
+/// The relative times of adding a base, and of folding a bucket.
+const ADD_COST: usize = 7;
+const FOLD_COST: usize = 28;
+const MAX_BATCH: usize = 512;
+
+/// `scalars` are little-endian.
+pub fn msm(points: &[G1Affine], scalars: &[[u8; 32]]) -> G1Projective {
+    let cost = |&width: &usize| BITS.div_ceil(width) * (ADD_COST * points.len() + (FOLD_COST << (width - 1)));
+    let width = (8..=20).min_by_key(cost).expect("there are widths");
+    let window = |window: usize| {
+        // blstrs gives its base field no name, so `Buckets` learns it from these.
+        let mut buckets = Buckets::new(1 << (width - 1), |x, y| G1Affine::from_raw_unchecked(x, y, false));
+        for (point, scalar) in points.iter().zip(scalars) {
+            let digit = signed_digit(scalar, window * width, width);
+            if digit != 0 && !bool::from(point.is_identity()) {
+                buckets.add(
+                    digit.unsigned_abs() as usize - 1,
+                    point.x(),
+                    if digit < 0 { -point.y() } else { point.y() },
+                );
+            }
+        }
+        buckets.weighted_sum()
+    };
+    let sums: Vec<G1Projective> = (0..BITS.div_ceil(width)).into_par_iter().with_max_len(1).map(window).collect();
+    sums.iter().rev().fold(G1Projective::identity(), |sum, part| (0..width).fold(sum, |sum, _| sum.double()) + part)
+}
+
+/// A window gives its top bit to the next one, so no carry runs along the scalar.
+fn signed_digit(scalar: &[u8; 32], first_bit: usize, width: usize) -> i32 {
+    let below = first_bit.saturating_sub(1);
+    let word = scalar[below / 8..].iter().take(4).rev().fold(0, |word, &byte| word << 8 | u32::from(byte));
+    let bits = (word >> (below % 8) << u32::from(first_bit == 0)) & ((2 << width) - 1);
+    ((bits + 1) >> 1) as i32 - (bits >> width << width) as i32
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Empty,
+    Idle,
+    InBatch,
+}
+
+struct Buckets<F, ToPoint> {
+    to_point: ToPoint,
+    states: Vec<State>,
+    sums: Vec<(F, F)>,
+    /// Takes what a batch cannot: a second point for one bucket, or one with the bucket's own x.
+    overflow: Vec<G1Projective>,
+    batch: Vec<Addition<F>>,
+    batch_size: usize,
+    /// Of the batch's runs.
+    product: F,
+}
+
+struct Addition<F> {
+    bucket: usize,
+    x: F,
+    y: F,
+    /// The denominator of its slope, and the product of those before it.
+    run: F,
+    product_before: F,
+}
+
+impl<F: Field, ToPoint: Fn(F, F) -> G1Affine> Buckets<F, ToPoint> {
+    fn new(count: usize, to_point: ToPoint) -> Self {
+        Self {
+            to_point,
+            states: vec![State::Empty; count],
+            sums: vec![(F::ZERO, F::ZERO); count],
+            overflow: vec![G1Projective::identity(); count],
+            batch: Vec::new(),
+            batch_size: MAX_BATCH.min(count / 4),
+            product: F::ONE,
+        }
+    }
+
+    fn add(&mut self, bucket: usize, x: F, y: F) {
+        match self.states[bucket] {
+            State::Empty => (self.states[bucket], self.sums[bucket]) = (State::Idle, (x, y)),
+            State::Idle if self.sums[bucket].0 != x => {
+                self.states[bucket] = State::InBatch;
+                let run = x - self.sums[bucket].0;
+                self.batch.push(Addition { bucket, x, y, run, product_before: self.product });
+                self.product *= &run;
+                if self.batch.len() == self.batch_size {
+                    self.finish_batch();
+                }
+            }
+            _ => self.overflow[bucket] += (self.to_point)(x, y),
+        }
+    }
+
+    fn finish_batch(&mut self) {
+        let mut inverse = std::mem::replace(&mut self.product, F::ONE).invert().expect("no run is zero");
+        for Addition { bucket, x, y, run, product_before: slope } in self.batch.iter_mut().rev() {
+            // In place, since blst works through pointers and every other operator copies.
+            let (sum_x, sum_y) = &mut self.sums[*bucket];
+            *slope *= &inverse;
+            inverse *= &*run;
+            *sum_y -= &*y;
+            *slope *= &*sum_y;
+            // That is the slope's negative, which squares alike.
+            let mut new_x = slope.square();
+            new_x -= &*sum_x;
+            new_x -= &*x;
+            (*sum_x, *sum_y) = (new_x, new_x);
+            *sum_y -= &*x;
+            *sum_y *= &*slope;
+            *sum_y -= &*y;
+            self.states[*bucket] = State::Idle;
+        }
+        self.batch.clear();
+    }
+
+    /// Bucket i counts i + 1 times.
+    fn weighted_sum(mut self) -> G1Projective {
+        self.finish_batch();
+        let (mut running, mut total) = (G1Projective::identity(), G1Projective::identity());
+        for ((state, (x, y)), overflow) in self.states.into_iter().zip(self.sums).zip(self.overflow).rev() {
+            if state != State::Empty {
+                running += (self.to_point)(x, y);
+            }
+            if !bool::from(overflow.is_identity()) {
+                running += overflow;
+            }
+            total += running;
+        }
+        total
+    }
+}
