@@ -31,6 +31,9 @@ pub struct Options {
     /// Have Filecoin's own verifier judge every proof, with the keys in this folder
     #[arg(long, value_name = "DIR")]
     param_cache: Option<PathBuf>,
+    /// The first request's seed, as in `dev request`; the others count up [default: random]
+    #[arg(long, value_name = "N")]
+    seed: Option<u32>,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -79,7 +82,7 @@ async fn measure(options: &Options) -> anyhow::Result<Report> {
     let (client, progress, count) =
         (Client::connect(&options.daemon.connect).await?, Progress::new(), usize::from(options.proofs));
     progress.stage("making requests", count + 2);
-    let first_seed = u64::from(rand::random::<u32>());
+    let first_seed = u64::from(options.seed.unwrap_or_else(rand::random));
     let make = |seed| Sample::new(options.circuit, seed).request().inspect(|_| progress.advance(1));
     let requests: Vec<Request> = (first_seed..).take(count + 2).map(make).collect::<Result<_, _>>()?;
 
