@@ -186,7 +186,8 @@ mod tests {
 
     fn golden(name: &str) -> Vec<u8> {
         let mut lines = include_str!("../../testdata/frames.hex").lines();
-        hex::decode(lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')).unwrap().replace(' ', "")).unwrap()
+        hex::decode(lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')).unwrap().replace(' ', ""))
+            .unwrap()
     }
 
     fn read<T: DeserializeOwned>(name: &str) -> T {
