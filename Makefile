@@ -32,7 +32,7 @@ test-gpu:
 	OUTRIGGER_CUDA=required $(CARGO_TEST) --lib -- --ignored on_gpu $(WITHOUT_DATA)
 
 lint:
-	cargo fmt --check
-	OUTRIGGER_CUDA=off cargo clippy --locked --all-targets -- -D warnings
+	cargo fmt --all --check
+	OUTRIGGER_CUDA=off cargo clippy --locked --workspace --all-targets --features planted-faults -- -D warnings
 	cd go && test -z "$$(gofmt -l . | tee /dev/stderr)" && go vet ./...
 	shellcheck .ci/run contrib/*.sh contrib/*/*.sh

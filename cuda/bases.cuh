@@ -40,20 +40,19 @@ INLINE Affine<F> encoded(const Affine<F>& point) {
     return out;
 }
 
-// Decodes points `first`.. of a vector. With `reversed_bits`, each goes to its bit-reversed
-// place. `first_bad` falls to the lowest index that is not on the curve.
+// Decodes points, in place if need be. With `reversed_bits`, point i goes to the bit-reversed place
+// of `first` + i. `first_bad`, if given, falls to the lowest i that is not on the curve.
 template <class F>
 INLINE void decode(const Affine<F>* raw, u32 count, u32 first, u32 reversed_bits, Affine<F>* bases, u32* first_bad) {
     u32 i = thread_index();
     if (i >= count) return;
-    Affine<F> point = raw[i];
-    u32 index = first + i;
+    Affine<F> point = fetch(raw + i);
     u32* flags = reinterpret_cast<u32*>(&point);
     bool infinite = *flags == INFINITY_FLAG;
     if (infinite) *flags = 0;
     point = {to_montgomery(byte_reversed(point.x)), to_montgomery(byte_reversed(point.y))};
-    if (infinite ? !(point.x.is_zero() && point.y.is_zero()) : !is_on_curve(point)) atomicMin(first_bad, index);
-    bases[reversed_bits ? __brev(index) >> (32 - reversed_bits) : index] = point;
+    if (first_bad && (infinite ? !(point.x.is_zero() && point.y.is_zero()) : !is_on_curve(point))) atomicMin(first_bad, i);
+    bases[reversed_bits ? __brev(first + i) >> (32 - reversed_bits) : i] = point;
 }
 
 KERNEL decode_g1(const Affine<Fp>* raw, u32 count, u32 first, u32 reversed_bits, Affine<Fp>* bases, u32* first_bad) {

@@ -1,6 +1,5 @@
 // Adds sorted bases into buckets, and buckets into one sum for each bit of their number.
-// MSMs and bit sums both end here. Buckets keep their value between calls, so the bases can
-// come in chunks.
+// MSMs and bit sums both end here.
 //
 // Every thread takes an equal share of the entries, whatever the buckets' sizes. A thread
 // whose share starts inside a bucket leaves that part in its `spill`, to be merged after.

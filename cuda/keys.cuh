@@ -54,10 +54,14 @@ KERNEL bit_keys(const Query* query, u32 first, u32 count, const u32* bitmaps, u3
     keys[i] = pattern ? pattern : NO_BUCKET;
 }
 
-// Each base's scalar as a plain integer. Bits are summed elsewhere, and count as zero here.
-KERNEL wide_scalars(const Query* query, u32 count, const Fr* values, Fr* scalars) {
+// Each base's scalar as a plain integer.
+KERNEL wide_scalars(const Query* query, u32 count, const Fr* values, const u32* bits, Fr* scalars) {
     u32 i = thread_index();
     if (i >= count) return;
     u32 slot = query->slot(i);
-    scalars[i] = slot & SLOT_WIDE ? fetch(values + (slot & SLOT_INDEX)).from_montgomery() : Fr::zero();
+    // Not `Fr{{bit}}`, whose other limbs nvcc 13.0 leaves undefined.
+    Fr scalar = Fr::zero();
+    if (slot & SLOT_WIDE) scalar = fetch(values + (slot & SLOT_INDEX)).from_montgomery();
+    else scalar.limbs[0] = bit_at(bits, slot);
+    scalars[i] = scalar;
 }

@@ -171,3 +171,12 @@ KERNEL __launch_bounds__(NTT_THREADS, 4)
     }
     points.store(nullptr);
 }
+
+// Between natural and bit-reversed order, for bases that cannot be stored in the latter.
+KERNEL reverse_order(Fr* data, u32 size_bits) {
+    u32 i = thread_index(), twin = __brev(i) >> (32 - size_bits);
+    if (i >= twin) return;
+    Fr ours = fetch(data + i), theirs = fetch(data + twin);
+    data[i] = theirs;
+    data[twin] = ours;
+}

@@ -13,6 +13,10 @@ import (
 // maxSends is how often a request goes to the daemon. It may be what kills it.
 const maxSends = 2
 
+// winningPatience is how long a WinningPoSt that can fall back waits for a daemon that may be
+// frozen. Tests change it.
+var winningPatience = 5 * time.Second
+
 // Client makes proofs. It is safe for concurrent use.
 type Client struct {
 	config Config
@@ -71,7 +75,7 @@ func (c *Client) prove(ctx context.Context, job job) (Proof, error) {
 		return proveLocally(ctx, c.config.Local, job)
 	}
 	for sendsLeft := maxSends; ; {
-		proof, err := c.proveAtDaemon(ctx, job, &sendsLeft)
+		proof, state, err := c.proveAtDaemon(ctx, job, &sendsLeft)
 		switch {
 		case err == nil:
 			return proof, nil
@@ -80,10 +84,10 @@ func (c *Client) prove(ctx context.Context, job job) (Proof, error) {
 		case !c.fallback.covers(job.kind, err):
 			return Proof{}, err
 		}
-		// The queue for Local is slow, so a job in it returns to a daemon that does.
+		// The queue for Local is slow, so a job in it returns to a daemon that has restarted.
 		var daemonIsBack <-chan struct{}
-		if sendsLeft > 0 && errors.Is(err, ErrUnavailable) {
-			daemonIsBack = c.link.current().back
+		if sendsLeft > 0 {
+			daemonIsBack = state.reconnected
 		}
 		if proof, err = c.fallback.prove(ctx, job, err, daemonIsBack); err != errDaemonIsBack {
 			return proof, err
@@ -91,29 +95,32 @@ func (c *Client) prove(ctx context.Context, job job) (Proof, error) {
 	}
 }
 
-func (c *Client) proveAtDaemon(ctx context.Context, job job, sendsLeft *int) (proof Proof, err error) {
-	grace := c.config.Grace
+// proveAtDaemon also gives the link's state in which it ended.
+func (c *Client) proveAtDaemon(ctx context.Context, job job, sendsLeft *int) (proof Proof, state *linkState, err error) {
+	grace, limit, limitName := c.config.Grace, c.config.ProveTimeout, "the ProveTimeout"
 	if job.kind == KindWinningPoSt {
 		grace = 0
+		if c.config.Fallback && (limit == 0 || limit > winningPatience) {
+			limit, limitName = winningPatience, "a WinningPoSt's limit"
+		}
 	}
-	if limit := c.config.ProveTimeout; limit > 0 {
+	if limit > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, limit)
 		defer cancel()
 		defer func() {
 			if err == context.DeadlineExceeded {
-				err = fmt.Errorf("outrigger: no proof within the ProveTimeout of %v: %w", limit, err)
+				err = errors.Join(fmt.Errorf("outrigger: no proof within %s of %v: %w", limitName, limit, err), state.err)
 			}
 		}()
 	}
 	for {
-		state, err := c.link.await(ctx, grace)
-		if err != nil {
-			return Proof{}, err
+		if state, err = c.link.await(ctx, grace); err != nil {
+			return Proof{}, state, err
 		}
 		*sendsLeft--
 		if proof, err = c.send(ctx, state, job); *sendsLeft == 0 || !errors.Is(err, ErrUnavailable) {
-			return proof, err
+			return proof, state, err
 		}
 	}
 }
@@ -134,14 +141,35 @@ func (c *Client) send(ctx context.Context, state *linkState, job job) (Proof, er
 		return Proof{}, cmp.Or(ctx.Err(), c.link.lost(err))
 	}
 	if answer.Failure != nil {
-		if answer.Failure.Cause == wire.CauseBusy {
-			c.link.hurry()
-		}
-		return Proof{}, errorOf(answer.Failure)
+		return Proof{}, c.heed(ctx, state, job, answer.Failure)
+	}
+	if job.kind.isSealing() {
+		c.link.sealingFailedAt.Store(nil)
 	}
 	proof := Proof{Bytes: answer.Proof.Bytes, JobID: answer.Proof.JobID, Stages: map[string]time.Duration{}}
 	for stage, micros := range answer.Proof.Micros {
 		proof.Stages[stage] = time.Duration(micros) * time.Microsecond
 	}
 	return proof, nil
+}
+
+// heed draws the consequences of a failure, and gives its error.
+func (c *Client) heed(ctx context.Context, state *linkState, job job, failure *wire.Failure) error {
+	switch failure.Cause {
+	case wire.CauseBusy:
+		c.link.hurry()
+	case wire.CauseStopping:
+		// The grace for a restart begins once the old daemon has gone.
+		select {
+		case <-state.conn.Done():
+			return c.link.lost(state.conn.Err())
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	case wire.CauseParameters, wire.CauseDevice, wire.CauseMemory:
+		if now := time.Now(); job.kind.isSealing() {
+			c.link.sealingFailedAt.Store(&now)
+		}
+	}
+	return errorOf(failure)
 }

@@ -35,7 +35,8 @@ type Config struct {
 	ProveTimeout time.Duration
 
 	// Grace is how long calls wait for the daemon, counted from when it was lost or from [New].
-	// A proof that was under way is sent again, once. A WinningPoSt never waits.
+	// A proof that was under way is sent again, once. A WinningPoSt has no grace, and with
+	// Fallback gives the daemon 5 seconds in all.
 	// Zero means 10 seconds; below zero, no call waits.
 	Grace time.Duration
 

@@ -8,8 +8,8 @@ import (
 )
 
 // The errors to test for with [errors.Is]. A call also returns its context's error, and
-// [net.ErrClosed] after [Client.Close]. The daemon's other failures, such as bad parameters, name
-// their cause in their text.
+// [net.ErrClosed] if it needs the daemon after [Client.Close]. The daemon's other failures, such as
+// bad parameters, name their cause in their text.
 var (
 	// ErrUnavailable says that the daemon is absent, or was lost during the call.
 	ErrUnavailable = errors.New("outrigger: unavailable")
@@ -18,7 +18,7 @@ var (
 	// ErrBadInput says that the request is malformed, inconsistent or too large. Sending it again
 	// will not help.
 	ErrBadInput = errors.New("outrigger: bad input")
-	// ErrDevice says that the daemon's GPU failed, or made a proof that does not verify.
+	// ErrDevice says that the daemon's GPUs failed at every attempt, or are all benched.
 	ErrDevice = errors.New("outrigger: device fault")
 	// ErrVersion says that the daemon is too old for this package.
 	ErrVersion = errors.New("outrigger: version mismatch")

@@ -74,8 +74,9 @@ func (f *fallback) prove(ctx context.Context, job job, reason error, daemonIsBac
 }
 
 func (f *fallback) proveInTurn(ctx context.Context, job job, reason error, daemonIsBack <-chan struct{}) (Proof, error) {
+	// Curio's logger prints an error value as {}, so reasons go as text.
 	log := f.config.Logger.With("kind", job.kind, "label", job.label)
-	noteWait := sync.OnceFunc(func() { log.Warn("a fallback is waiting for the parameter files", "reason", reason) })
+	noteWait := sync.OnceFunc(func() { log.Warn("a fallback is waiting for the parameter files", "reason", reason.Error()) })
 	for {
 		if isReady, err := f.config.Local.Ready(); err != nil {
 			return Proof{}, fmt.Errorf("no parameter files: %w", err)
@@ -110,7 +111,7 @@ func (f *fallback) proveInTurn(ctx context.Context, job job, reason error, daemo
 	f.mu.Lock()
 	f.counts[job.kind]++
 	f.mu.Unlock()
-	log.Warn("falling back to the local prover", "reason", reason)
+	log.Warn("falling back to the local prover", "reason", reason.Error())
 	return work(ctx)
 }
 

@@ -23,6 +23,8 @@ const (
 	// How long a call with no grace left waits for one more attempt.
 	lastChance = time.Second
 	pollPeriod = time.Second
+	// How long a daemon that has failed a sealing job is offered no more.
+	coolDown = time.Minute
 )
 
 // silenceLimit is how long a connected daemon may stay silent. Tests shorten it.
@@ -38,9 +40,11 @@ type link struct {
 	state    atomic.Pointer[linkState]
 	// sealingCalls counts the daemon's sealing jobs that are ours.
 	sealingCalls atomic.Int32
-	wake         chan struct{}
-	stop         context.CancelFunc
-	stopped      chan struct{}
+	// sealingFailedAt is set if the last of those failed, and the daemon was to blame.
+	sealingFailedAt atomic.Pointer[time.Time]
+	wake            chan struct{}
+	stop            context.CancelFunc
+	stopped         chan struct{}
 }
 
 // linkState never changes: the link's goroutine replaces it.
@@ -50,14 +54,15 @@ type linkState struct {
 	software string
 	// sealingShare is the daemon's limit less other callers' jobs.
 	sealingShare, maxRequestBytes int
+	canSeal                       bool
 
 	// While it is down. Before the first attempt has ended there is no error yet.
 	err            error
 	lostAt         time.Time
 	failedAttempts int
-	back           chan struct{}
 
-	replaced chan struct{}
+	// Closed by the next state, and by the next connection or the client's end.
+	replaced, reconnected chan struct{}
 }
 
 func (s *linkState) isUp() bool { return s.conn != nil && s.conn.Err() == nil }
@@ -68,7 +73,7 @@ func startLink(address address, log *slog.Logger) *link {
 		address: address, patience: silenceLimit, log: log.With("address", address.String()),
 		wake: make(chan struct{}, 1), stop: stop, stopped: make(chan struct{}),
 	}
-	l.state.Store(&linkState{lostAt: time.Now(), back: make(chan struct{}), replaced: make(chan struct{})})
+	l.state.Store(&linkState{lostAt: time.Now(), reconnected: make(chan struct{}), replaced: make(chan struct{})})
 	go l.run(ctx)
 	return l
 }
@@ -88,7 +93,7 @@ func (l *link) hurry() {
 	}
 }
 
-// await gives a state that is up. It gives up once the daemon has been gone for longer than
+// await gives a state that is up, or the last one that it saw. It gives up once the daemon has been gone for longer than
 // grace, but not on old news: one more attempt must have failed.
 func (l *link) await(ctx context.Context, grace time.Duration) (*linkState, error) {
 	began := time.Now()
@@ -99,9 +104,9 @@ func (l *link) await(ctx context.Context, grace time.Duration) (*linkState, erro
 		case state.isUp():
 			return state, nil
 		case state.err == errClosed:
-			return nil, state.err
+			return state, state.err
 		case state.failedAttempts > first.failedAttempts && (graceLeft <= 0 || errors.Is(state.err, ErrVersion)):
-			return nil, state.err
+			return state, state.err
 		case state.err != nil:
 			giveUp = time.After(max(graceLeft, lastChance-time.Since(began)))
 		}
@@ -109,9 +114,9 @@ func (l *link) await(ctx context.Context, grace time.Duration) (*linkState, erro
 		select {
 		case <-state.replaced:
 		case <-giveUp:
-			return nil, state.err
+			return state, state.err
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return state, ctx.Err()
 		}
 	}
 }
@@ -148,12 +153,12 @@ func (l *link) run(ctx context.Context) {
 		}
 		down := *l.current()
 		if down.conn != nil {
-			down, pause = linkState{lostAt: time.Now(), back: make(chan struct{})}, minPause
+			down, pause = linkState{lostAt: time.Now()}, minPause
 		} else {
 			down.failedAttempts++
 		}
 		if down.err == nil {
-			l.log.Warn("the Outrigger daemon is unavailable", "error", err)
+			l.log.Warn("the Outrigger daemon is unavailable", "error", err.Error())
 		}
 		down.err = err
 		l.publish(down)
@@ -181,12 +186,24 @@ func (l *link) rest(ctx context.Context, pause time.Duration, lost <-chan struct
 }
 
 func (l *link) publish(state linkState) {
-	state.replaced = make(chan struct{})
-	old := l.state.Swap(&state)
-	if old.back != nil && old.back != state.back {
-		close(old.back)
+	old := l.current()
+	state.replaced, state.reconnected = make(chan struct{}), old.reconnected
+	isNew := state.conn != nil && state.conn != old.conn || state.err == errClosed
+	if isNew {
+		state.reconnected = make(chan struct{})
+		l.sealingFailedAt.Store(nil)
+	}
+	l.state.Store(&state)
+	if isNew {
+		close(old.reconnected)
 	}
 	close(old.replaced)
+}
+
+// canSeal says whether sealing work that is sent now is likely to be proved.
+func (l *link) canSeal(state *linkState) bool {
+	failedAt := l.sealingFailedAt.Load()
+	return state.isUp() && state.canSeal && (failedAt == nil || time.Since(*failedAt) > coolDown)
 }
 
 // connectAndWatch returns when the attempt fails or its connection ends.
@@ -213,7 +230,10 @@ func (l *link) connectAndWatch(ctx context.Context) error {
 		}
 		// A call may have begun or ended meanwhile, and must not be taken for a stranger's.
 		share := min(status.capacity().Sealing+int(max(ours, l.sealingCalls.Load())), status.MaxJobs)
-		l.publish(linkState{conn: conn, software: daemon.Software, sealingShare: share, maxRequestBytes: status.MaxRequestBytes})
+		l.publish(linkState{
+			conn: conn, software: daemon.Software,
+			sealingShare: share, maxRequestBytes: status.MaxRequestBytes, canSeal: status.canSeal(),
+		})
 		l.rest(ctx, pollPeriod, conn.Done())
 	}
 }

@@ -66,16 +66,75 @@ func TestARequestThatTwiceLosesTheDaemonIsNotSentAgain(t *testing.T) {
 	wantError(t, ErrUnavailable, "lost the daemon")(outcome())
 }
 
+func (d *daemon) freeze(t *testing.T) {
+	check(t, d.process.Process.Signal(syscall.SIGSTOP))
+	_, err := syscall.Wait4(d.process.Process.Pid, nil, syscall.WUNTRACED, nil)
+	check(t, err)
+}
+
 func TestAFrozenDaemonCountsAsLost(t *testing.T) {
 	d := runningDaemon(t, "")
 	defer func(limit time.Duration) { silenceLimit = limit }(silenceLimit)
 	silenceLimit = time.Second
 	client := newClient(t, Config{Address: d.address(), Grace: -1})
 	eventually(t, "it connects", func() bool { return client.SealingRoom(0) > 0 })
-	check(t, d.process.Process.Signal(syscall.SIGSTOP))
-	_, err := syscall.Wait4(d.process.Process.Pid, nil, syscall.WUNTRACED, nil)
-	check(t, err)
+	d.freeze(t)
 	wantError(t, ErrUnavailable, "")(client.WindowPoSt(t.Context(), WindowPoSt{}))
+}
+
+func TestAWinningPoStDoesNotWaitForAFrozenDaemonToCountAsLost(t *testing.T) {
+	var book logBook
+	d := runningDaemon(t, "")
+	defer func(limit time.Duration) { winningPatience = limit }(winningPatience)
+	winningPatience = 200 * time.Millisecond
+	client := newClient(t, Config{Address: d.address(), Local: fakeLocal{}, Fallback: true, Logger: book.logger()})
+	status(t, client)
+	d.freeze(t)
+	wantLocal(t, "block")(client.WinningPoSt(t.Context(), WinningPoSt{Label: "block"}))
+	if book.count("a WinningPoSt's limit") != 1 {
+		t.Errorf("the log is %s", &book.text)
+	}
+}
+
+func TestSealingWaitsOutADrainForTheNextDaemon(t *testing.T) {
+	d := runningDaemon(t, "", "snap-2k")
+	client := newClient(t, Config{Address: d.address(), Grace: time.Hour})
+	request, _ := sample[Snap](t, "snap-2k", 1)
+	ctx, cancel := context.WithCancel(t.Context())
+	later(ctx, client.Snap, request)
+	awaitPhase(t, client, "loading")
+	check(t, d.process.Process.Signal(syscall.SIGTERM))
+	eventually(t, "claims stop", func() bool { return client.SealingRoom(0) == 0 })
+	refused := later(t.Context(), client.Snap, Snap{})
+	eventually(t, "it is sent", func() bool { return client.link.sealingCalls.Load() == 2 })
+	cancel()
+	check(t, d.process.Wait())
+	check(t, d.start())
+	// Only a daemon that has admitted it can tell that it is empty.
+	wantError(t, ErrBadInput, "")(refused())
+}
+
+func TestADaemonThatFailsSealingIsOfferedNoMoreUntilItRestarts(t *testing.T) {
+	held, d := newHeldLocal(), absentDaemon(t)
+	d.params = t.TempDir()
+	check(t, d.start())
+	client := newClient(t, Config{Address: d.address(), Local: fakeLocal{work: held.work}, Fallback: true})
+	request, _ := sample[Snap](t, "snap-2k", 1)
+	request.Label = "held"
+	later(t.Context(), client.Snap, request)
+	held.expect(t, "held")
+	if room := client.SealingRoom(0); room != 1 {
+		t.Errorf("there is room for %d", room)
+	}
+
+	later(t.Context(), client.Snap, request)
+	eventually(t, "the second fails too", func() bool { return status(t, client).Totals[KindSnap].Failed == 2 })
+	d.kill()
+	check(t, d.start())
+	eventually(t, "it leaves the queue for Local", func() bool {
+		status, _ := client.Status(t.Context())
+		return status.Totals[KindSnap].Failed == 1
+	})
 }
 
 func TestTheDaemonsOwnFailuresFallBack(t *testing.T) {
@@ -103,7 +162,7 @@ func TestTheDaemonsOwnFailuresFallBack(t *testing.T) {
 	winning, _ := sample[WinningPoSt](t, "winning-2k", 1)
 	snap, _ := sample[Snap](t, "snap-2k", 1)
 	config := Config{Address: d.address(), Local: fakeLocal{}}
-	wantError(t, ErrDevice, "does not verify")(newClient(t, config).WindowPoSt(t.Context(), window))
+	wantError(t, nil, ".params is damaged")(newClient(t, config).WindowPoSt(t.Context(), window))
 	wantError(t, nil, "bad parameters")(newClient(t, config).WinningPoSt(t.Context(), winning))
 	config.Fallback = true
 	wantLocal(t, "wpost-2k")(newClient(t, config).WindowPoSt(t.Context(), window))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 )
 
 // Status is what a daemon is doing.
@@ -20,6 +21,8 @@ type Status struct {
 	// Jobs are every caller's unfinished ones, oldest first.
 	Jobs   []Job           `json:"jobs"`
 	Totals map[Kind]Totals `json:"totals"`
+	// Stopping says that the daemon is finishing its jobs, and admits only PoSts.
+	Stopping bool `json:"stopping"`
 }
 
 // Device is a GPU, or the CPU back end, whose byte counts are zero.
@@ -27,6 +30,8 @@ type Device struct {
 	Name       string `json:"name"`
 	TotalBytes uint64 `json:"total_bytes"`
 	FreeBytes  uint64 `json:"free_bytes"`
+	// Benched says that it takes no work, because it kept failing.
+	Benched bool `json:"benched"`
 }
 
 // Job is a proof that is queued or under way.
@@ -64,6 +69,10 @@ func (s Status) capacity() Capacity {
 	return free
 }
 
+func (s Status) canSeal() bool {
+	return !s.Stopping && slices.ContainsFunc(s.Devices, func(device Device) bool { return !device.Benched })
+}
+
 // Status asks the daemon. It does not wait out [Config.Grace].
 func (c *Client) Status(ctx context.Context) (Status, error) {
 	if c.link == nil {
@@ -79,15 +88,16 @@ func (c *Client) Capacity(ctx context.Context) (Capacity, error) {
 }
 
 // SealingRoom says how many more PoReps and Snaps to take on, given that claimed of them are in
-// hand, sent or not. It never blocks: it goes by the daemon's state of a second ago at most.
+// hand, sent or not. It never blocks: it goes by the daemon's state, which is polled once a second.
 //
-// The answer is zero while the daemon is full, or is down and there is no fallback that is Ready.
-// While it is down and there is one, [Config.MaxFallbacks] is the limit, so that other machines
-// get the work that would only queue here.
+// The answer is zero while the daemon is full, or cannot seal and there is no fallback that is
+// Ready. With one, [Config.MaxFallbacks] is then the limit, so that other machines get the work
+// that would only queue here. A daemon cannot seal while it is down or stopping, while all its
+// devices are benched, and for a minute after it has failed a sealing job through its own fault.
 func (c *Client) SealingRoom(claimed int) int {
 	limit := math.MaxInt32
 	if c.link != nil {
-		if state := c.link.current(); state.isUp() {
+		if state := c.link.current(); c.link.canSeal(state) {
 			limit = state.sealingShare
 		} else {
 			limit = c.fallback.sealingShare()

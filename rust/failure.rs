@@ -26,6 +26,8 @@ pub enum Cause {
     Memory,
     #[error("unknown job")]
     UnknownJob,
+    #[error("stopping")]
+    Stopping,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

@@ -11,6 +11,7 @@ mod cli;
 mod cpu;
 mod engine;
 mod filecoin;
+mod files;
 mod gpu;
 mod groth16;
 mod r1cs;

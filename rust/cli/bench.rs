@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use clap::Args;
@@ -14,7 +14,7 @@ use super::{Daemon, block_on, tell_upstream};
 use crate::engine::Proof;
 use crate::engine::status::Status;
 use crate::filecoin::sample::Sample;
-use crate::filecoin::{CircuitId, ParamCache, Request, Statement, verdict};
+use crate::filecoin::{CircuitId, Request, Statement, verdict};
 use crate::rpc::native::Client;
 
 /// For each device: one being proved, one being made ready, and one being sent.
@@ -34,6 +34,9 @@ pub struct Options {
     /// The first request's seed, as in `dev request`; the others count up [default: random]
     #[arg(long, value_name = "N")]
     seed: Option<u32>,
+    /// Send the proofs one at a time, with this pause before each, like 500ms
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pause: Option<Duration>,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -51,6 +54,8 @@ struct Report {
     /// From the first request sent to the last proof received, over their number.
     seconds_per_proof: f64,
     lone_proof_seconds: f64,
+    /// From a request to its proof, at the worst, the first two aside.
+    slowest_proof_seconds: f64,
     /// It includes loading the circuit, unless that was resident.
     first_proof_seconds: f64,
     device_seconds_per_partition: f64,
@@ -58,7 +63,12 @@ struct Report {
     /// Means over the back-to-back proofs.
     stage_seconds: BTreeMap<String, f64>,
     peak_rss_bytes: u64,
+    /// From before the back-to-back proofs to after them.
+    rss_growth_bytes: i64,
     peak_vram_bytes: u64,
+    pcie_bytes_per_proof: u64,
+    /// Tasks and partitions that the daemon did again during the back-to-back proofs.
+    retries: u64,
     /// Of all the proofs, the first two included. Null if it was not asked.
     accepted_by_upstream: Option<usize>,
 }
@@ -67,7 +77,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     if let Some(folder) = &options.param_cache {
         // SAFETY: the command has started no thread yet.
         unsafe { tell_upstream("FIL_PROOFS_PARAMETER_CACHE", folder) };
-        ParamCache { folder: folder.clone(), allow_test_params: true }.read_key(options.circuit)?;
+        verdict::require_key(folder, options.circuit)?;
     }
     let report = block_on(measure(&options))?;
     if options.json {
@@ -86,23 +96,27 @@ async fn measure(options: &Options) -> anyhow::Result<Report> {
     let make = |seed| Sample::new(options.circuit, seed).request().inspect(|_| progress.advance(1));
     let requests: Vec<Request> = (first_seed..).take(count + 2).map(make).collect::<Result<_, _>>()?;
 
-    let prove =
-        async |request: &Request| client.prove("bench".into(), request.clone()).await.inspect(|_| progress.advance(1));
-    let timed = async |stage: &str, requests: &[Request], in_flight: usize| {
-        progress.stage(stage, requests.len());
-        let began = Instant::now();
-        let proofs: Vec<Proof> = futures::stream::iter(requests).map(prove).buffered(in_flight).try_collect().await?;
-        anyhow::Ok((proofs, began.elapsed().as_secs_f64()))
+    let prove = async |request: &Request| {
+        tokio::time::sleep(options.pause.unwrap_or_default()).await;
+        let (began, proof) = (Instant::now(), client.prove("bench".into(), request.clone()).await?);
+        progress.advance(1);
+        anyhow::Ok((proof, began.elapsed().as_secs_f64()))
     };
-    let (first, first_proof_seconds) = timed("warming up", &requests[..1], 1).await?;
-    let (lone, lone_proof_seconds) = timed("proving one alone", &requests[1..2], 1).await?;
-    let before = client.status().await?;
-    let (steady, seconds) = timed("proving back to back", &requests[2..], IN_FLIGHT * before.devices.len()).await?;
+    progress.stage("warming up", 1);
+    let (first, first_proof_seconds) = prove(&requests[0]).await?;
+    progress.stage("proving one alone", 1);
+    let (lone, lone_proof_seconds) = prove(&requests[1]).await?;
+    progress.stage("proving back to back", count);
+    let (before, began) = (client.status().await?, Instant::now());
+    let in_flight = options.pause.map_or(IN_FLIGHT * before.devices.len(), |_| 1);
+    let (steady, times): (Vec<Proof>, Vec<f64>) =
+        futures::stream::iter(&requests[2..]).map(prove).buffered(in_flight).try_collect().await?;
+    let seconds = began.elapsed().as_secs_f64();
     let after = client.status().await?;
 
     if options.param_cache.is_some() {
         progress.stage("asking Filecoin's verifier", 0);
-        for (index, (request, proof)) in requests.iter().zip(first.iter().chain(&lone).chain(&steady)).enumerate() {
+        for (index, (request, proof)) in requests.iter().zip([&first, &lone].into_iter().chain(&steady)).enumerate() {
             ensure!(
                 verdict::upstream_accepts(request, &proof.bytes)?,
                 "Filecoin's verifier rejects the proof for seed {}",
@@ -118,6 +132,7 @@ async fn measure(options: &Options) -> anyhow::Result<Report> {
         |status: &Status| status.devices.iter().map(|device| device.busy_seconds).sum::<f64>(),
         Statement::read(&requests[0])?.partitions(),
     );
+    let uploaded = |status: &Status| status.devices.iter().map(|device| device.uploaded_bytes).sum::<u64>();
     Ok(Report {
         circuit: options.circuit.to_string(),
         devices: after.devices.iter().map(|device| device.name.clone()).collect(),
@@ -129,12 +144,16 @@ async fn measure(options: &Options) -> anyhow::Result<Report> {
         partitions_per_proof: partitions,
         seconds_per_proof: seconds / count as f64,
         lone_proof_seconds,
+        slowest_proof_seconds: times.into_iter().fold(0.0, f64::max),
         first_proof_seconds,
         device_seconds_per_partition: stage_seconds.get("device").unwrap_or(&0.0) / partitions as f64,
         device_busy_share: (busy(&after) - busy(&before)) / seconds / after.devices.len() as f64,
         stage_seconds,
         peak_rss_bytes: after.memory.peak_resident_bytes,
         peak_vram_bytes: after.devices.iter().map(|device| device.peak_used_bytes).max().unwrap_or(0),
+        rss_growth_bytes: after.memory.resident_bytes as i64 - before.memory.resident_bytes as i64,
+        pcie_bytes_per_proof: (uploaded(&after) - uploaded(&before)) / count as u64,
+        retries: after.retries - before.retries,
         accepted_by_upstream: options.param_cache.as_ref().map(|_| requests.len()),
     })
 }
@@ -150,14 +169,21 @@ impl Report {
         );
         println!("steady state        {:8.3} s a proof, over {}", self.seconds_per_proof, self.proofs);
         println!("lone proof          {:8.3} s", self.lone_proof_seconds);
+        println!("slowest proof       {:8.3} s, with its wait", self.slowest_proof_seconds);
         println!("first proof         {:8.3} s", self.first_proof_seconds);
         println!(
             "device              {:8.3} s a partition, busy {:.1}% of the time",
             self.device_seconds_per_partition,
             100.0 * self.device_busy_share
         );
-        println!("peak RSS            {:8.2} GiB", gib(self.peak_rss_bytes));
+        println!(
+            "peak RSS            {:8.2} GiB; it changed by {:+} MiB",
+            gib(self.peak_rss_bytes),
+            self.rss_growth_bytes >> 20
+        );
         println!("peak VRAM           {:8.2} GiB", gib(self.peak_vram_bytes));
+        println!("sent to the card    {:8.2} GiB a proof", gib(self.pcie_bytes_per_proof));
+        println!("retries             {:8}", self.retries);
         println!("stages of a proof");
         self.stage_seconds.iter().for_each(|(stage, seconds)| println!("  {stage:18}{seconds:8.3} s"));
         match self.accepted_by_upstream {

@@ -1,12 +1,14 @@
 //! The command line: one file a command.
 
 mod bench;
+mod cards;
 mod config;
 mod dev;
 mod logging;
 mod progress;
 mod prove;
 mod serve;
+mod settings;
 mod worker;
 
 use std::path::Path;

@@ -3,28 +3,27 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::Context;
 use clap::Args;
 use sd_notify::NotifyState;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::config::Config;
+use super::cards::Terms;
+use super::config::{Config, values};
 use super::logging::Logging;
+use super::settings::settings;
 use super::{BackendKind, block_on, worker};
 use crate::cpu::CpuBackend;
-use crate::engine::{Engine, Opener, Settings};
-use crate::filecoin::{CircuitId, ParamCache};
-use crate::groth16::Backend;
+use crate::engine::{DeviceSpec, Engine};
 use crate::rpc::{self, Address, Listener};
 
 const DEFAULT_CONFIG: &str = "/data/zk/cuzk.toml";
-/// Curio's, then cuzk's.
-const USUAL_PARAM_CACHES: [&str; 2] = ["/var/tmp/filecoin-proof-parameters", "/data/zk/params"];
-pub const MAX_JOBS: usize = 128;
-/// The most that Curio sends.
-pub const MAX_REQUEST_BYTES: usize = 256 << 20;
+pub const DRAIN_TIME: Duration = Duration::from_secs(60);
+/// For the last proofs to reach their callers.
+const PARTING_TIME: Duration = Duration::from_millis(250);
 
 #[derive(Args)]
 pub struct Options {
@@ -40,6 +39,9 @@ pub struct Options {
     /// What makes the proofs [default: cuda]
     #[arg(long, ignore_case = true)]
     backend: Option<BackendKind>,
+    /// The most of each card's memory to take, like 24GiB [default: what is free, less 1GiB]
+    #[arg(long, value_name = "SIZE")]
+    vram_limit: Option<String>,
     /// Accept verifying keys other than mainnet's. For tests only
     #[arg(long)]
     allow_test_params: bool,
@@ -49,7 +51,12 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {
-    let config = read_config(options.config.as_deref())?;
+    let mut config = read_config(options.config.as_deref())?;
+    config.param_cache = options.param_cache.or(config.param_cache);
+    config.allow_test_params |= options.allow_test_params;
+    if let Some(limit) = options.vram_limit {
+        config.vram_limit = values::memory_limit(&limit.into()).context("--vram-limit")?;
+    }
     let logging = Logging {
         level: options.log_level.or(config.log_level.clone()).unwrap_or("info".into()),
         json: config.json_log,
@@ -59,19 +66,13 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     config.warnings.iter().for_each(|line| tracing::warn!("{line}"));
 
     let devices = match options.backend.or(config.backend).unwrap_or(BackendKind::Cuda) {
-        BackendKind::Cpu => vec![(0, Box::new(|| Ok::<Box<dyn Backend>, _>(Box::new(CpuBackend))) as Opener)],
-        BackendKind::Cuda => worker::openers(&config.devices, &logging)
-            .context("no usable GPU (--backend cpu proves without one, slowly)")?,
+        BackendKind::Cpu => {
+            let (kinds, opener) = (Terms::default().kinds, Box::new(|| Ok(Box::new(CpuBackend) as _)));
+            vec![DeviceSpec { ordinal: 0, uuid: None, kinds, vram_limit: None, opener }]
+        }
+        BackendKind::Cuda => worker::devices(&config, &logging)?,
     };
-    let folder = find_param_cache(options.param_cache.or(config.param_cache.clone()))?;
-    let params = ParamCache { folder, allow_test_params: options.allow_test_params || config.allow_test_params };
-    survey(&params);
-    let settings = Settings {
-        params,
-        max_jobs: config.max_jobs.unwrap_or(MAX_JOBS),
-        max_request_bytes: config.max_request_bytes.unwrap_or(MAX_REQUEST_BYTES),
-        synthesis_threads: config.synthesis_threads,
-    };
+    let settings = settings(&config)?;
     let address = options.listen.or(config.listen.clone()).map_or_else(|| Address::DEFAULT.parse(), Ok)?;
     block_on(async {
         // Bound first, so that a second daemon gives up before it takes a card.
@@ -92,50 +93,15 @@ fn read_config(given: Option<&Path>) -> anyhow::Result<Config> {
     }
 }
 
-fn find_param_cache(setting: Option<PathBuf>) -> anyhow::Result<PathBuf> {
-    let variable = std::env::var_os("FIL_PROOFS_PARAMETER_CACHE").filter(|folder| !folder.is_empty());
-    let usual: Vec<PathBuf> = USUAL_PARAM_CACHES.iter().map(PathBuf::from).filter(|folder| folder.is_dir()).collect();
-    // Curio makes its folder on every node, with or without the large files in it.
-    let has_params = |folder: &&PathBuf| {
-        CircuitId::all()
-            .any(|id| ParamCache { folder: folder.into(), allow_test_params: false }.params_path(id).exists())
-    };
-    let (folder, source) = match (setting, variable, usual.iter().find(has_params).or(usual.first())) {
-        (Some(folder), ..) => (folder, "the setting"),
-        (_, Some(folder), _) => (folder.into(), "FIL_PROOFS_PARAMETER_CACHE"),
-        (.., Some(folder)) => (folder.clone(), "the usual places"),
-        _ => bail!(
-            "there is no folder of parameters at {}: name one with --param-cache",
-            USUAL_PARAM_CACHES.join(" or ")
-        ),
-    };
-    ensure!(folder.is_dir(), "{} is not a folder of parameters (it comes from {source})", folder.display());
-    tracing::info!(?folder, source, "parameters");
-    Ok(folder)
-}
-
-/// Says at the start what would otherwise come out with the first request.
-fn survey(params: &ParamCache) {
-    if params.allow_test_params {
-        tracing::warn!("TEST PARAMETERS are allowed: verifying keys need not be mainnet's");
-    }
-    let mut usable = Vec::new();
-    for circuit in CircuitId::all().filter(|&circuit| params.params_path(circuit).exists()) {
-        match params.read_key(circuit) {
-            Ok(_) => usable.push(circuit.to_string()),
-            Err(error) => tracing::warn!("{circuit} will be refused: {error}"),
-        }
-    }
-    if usable.is_empty() {
-        tracing::warn!("the folder has no usable parameters yet");
-    } else {
-        tracing::info!(circuits = usable.join(" "), "found parameters");
-    }
-}
-
 async fn serve(listener: Listener, engine: Arc<Engine>, config: Config) -> anyhow::Result<()> {
     for device in engine.status().devices {
-        tracing::info!(ordinal = device.ordinal, name = device.name, free_mib = device.free_bytes >> 20, "device");
+        tracing::info!(
+            ordinal = device.ordinal,
+            name = device.name,
+            uuid = device.uuid,
+            free_mib = device.free_bytes >> 20,
+            "device"
+        );
     }
     if let Some(endpoint) = &config.status_listen {
         let page = TcpListener::bind(endpoint)
@@ -144,25 +110,48 @@ async fn serve(listener: Listener, engine: Arc<Engine>, config: Config) -> anyho
         tracing::info!("the status page is at http://{}/status", page.local_addr()?);
         tokio::spawn(rpc::serve_status(page, engine.clone()));
     }
+    engine.warm_up().await;
     let preloading = engine.clone();
-    tokio::spawn(async move {
-        for circuit in config.preload {
-            if let Err(error) = preloading.preload(circuit).await {
-                tracing::warn!("cannot preload {circuit}: {error}");
-            }
-        }
-    });
+    tokio::spawn(async move { preloading.preload_all(config.preload).await });
 
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut next_signal = async || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };
+    let stopping = async {
+        next_signal().await;
+        tokio::select! {
+            () = drain(&engine, config.drain_time.unwrap_or(DRAIN_TIME)) => {}
+            () = next_signal() => {}
+        }
+        tracing::info!(unfinished_jobs = engine.status().jobs.len(), "stopped");
+    };
     tracing::info!("listening on {}", listener.address()?);
-    if let Err(error) = sd_notify::notify(false, &[NotifyState::Ready]) {
-        tracing::warn!(%error, "cannot tell systemd that the daemon is ready");
-    }
+    tell_systemd(NotifyState::Ready);
     tokio::select! {
-        result = listener.serve(engine) => return result,
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
+        result = listener.serve(engine.clone()) => result,
+        () = stopping => Ok(()),
     }
-    tracing::info!("stopping");
-    Ok(())
+}
+
+async fn drain(engine: &Engine, patience: Duration) {
+    tell_systemd(NotifyState::Stopping);
+    let (jobs, seconds) = (engine.status().jobs.len(), patience.as_secs_f64());
+    tracing::info!(jobs, seconds, "stopping once the jobs are done or the time is up; a second signal stops at once");
+    let drained = async {
+        // A PoSt may come in while the last proofs leave.
+        loop {
+            engine.drain().await;
+            tokio::time::sleep(PARTING_TIME).await;
+            if engine.status().jobs.is_empty() {
+                break;
+            }
+        }
+    };
+    // The last line of the log counts what was left.
+    let _ = tokio::time::timeout(patience, drained).await;
+}
+
+fn tell_systemd(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(false, &[state]) {
+        tracing::warn!(%error, "cannot notify systemd");
+    }
 }

@@ -4,19 +4,25 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
+use nix::sys::signal::{SigSet, Signal};
 
+use super::cards::{Terms, choose};
+use super::config::Config;
 use super::logging::Logging;
-use crate::engine::Opener;
+use crate::engine::DeviceSpec;
+use crate::failure::Result;
 use crate::gpu::worker::{Worker, serve};
-use crate::gpu::{Gpu, card_count};
-use crate::groth16::Backend;
+use crate::gpu::{Card, Gpu, Identity, cards, stay_near};
+
+pub const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct Options {
-    /// Without it, print how many cards there are
+    /// Without it, list the cards
     #[arg(long)]
     card: Option<usize>,
     #[arg(long, default_value = "info")]
@@ -27,16 +33,25 @@ pub struct Options {
 
 pub fn run(options: Options) -> anyhow::Result<()> {
     let Some(card) = options.card else {
-        println!("{}", serde_json::to_string(&card_count())?);
+        println!("{}", serde_json::to_string(&cards())?);
         return Ok(());
     };
     Logging { level: options.log_level, json: options.json_log }.start()?;
     // Otherwise a worker in the middle of a load would hold the card after its daemon has gone.
-    nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
-    let is_timed = tracing::enabled!(target: "outrigger::gpu", tracing::Level::TRACE);
+    nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+    // A signal that is sent to every process must not cut the daemon's drain short.
+    SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]).thread_block()?;
     let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-    serve(socket, Gpu::open(card).map(|gpu| if is_timed { gpu.timed() } else { gpu }));
+    serve(socket, open(card));
     Ok(())
+}
+
+fn open(ordinal: usize) -> Result<Card> {
+    cards()?.get(ordinal).inspect(|card| stay_near(&card.pci_address));
+    let gpu = Gpu::open(ordinal)?;
+    gpu.test_itself()?;
+    let is_timed = tracing::enabled!(target: "outrigger::gpu", tracing::Level::TRACE);
+    Card::new(&if is_timed { gpu.timed() } else { gpu })
 }
 
 /// This very binary, even if its file has been replaced by an upgrade since.
@@ -46,22 +61,27 @@ fn command() -> Command {
     command
 }
 
-/// For the chosen cards, or for all. Even counting them is left to another process.
-pub fn openers(chosen: &[usize], logging: &Logging) -> anyhow::Result<Vec<(usize, Opener)>> {
+/// Even listing the cards is left to another process.
+fn list_cards() -> anyhow::Result<Vec<Identity>> {
     let output = command().output().context("cannot start a worker process")?;
-    let count: crate::failure::Result<usize> = serde_json::from_slice(&output.stdout)
-        .with_context(|| format!("counting the cards ended with {}", output.status))?;
-    let count = count.map_err(|failure| anyhow::Error::msg(failure.message))?;
-    let opener = |card: usize| {
-        let logging = logging.clone();
-        let open = move || -> crate::failure::Result<Box<dyn Backend>> {
+    let cards: Result<Vec<Identity>> = serde_json::from_slice(&output.stdout)
+        .with_context(|| format!("listing the cards ended with {}", output.status))?;
+    cards.map_err(|failure| anyhow::Error::msg(failure.message))
+}
+
+pub fn devices(config: &Config, logging: &Logging) -> anyhow::Result<Vec<DeviceSpec>> {
+    let cards = list_cards().context("no usable GPU (--backend cpu proves without one, slowly)")?;
+    let device = |(ordinal, Terms { kinds, vram_limit }): (usize, Terms)| {
+        let (logging, patience) = (logging.clone(), config.step_timeout.unwrap_or(STEP_TIMEOUT));
+        let opener = Box::new(move || {
             let mut command = command();
             command
-                .args([format!("--card={card}"), format!("--log-level={}", logging.level)])
+                .args([format!("--card={ordinal}"), format!("--log-level={}", logging.level)])
                 .args(logging.json.then_some("--json-log"));
-            Ok(Box::new(Worker::spawn(command)?))
-        };
-        (card, Box::new(open) as Opener)
+            Ok(Box::new(Worker::spawn(command, patience)?) as _)
+        });
+        let vram_limit = vram_limit.into_iter().chain(config.vram_limit).min();
+        DeviceSpec { ordinal, uuid: Some(cards[ordinal].uuid.clone()), kinds, vram_limit, opener }
     };
-    Ok(if chosen.is_empty() { (0..count).map(opener).collect() } else { chosen.iter().copied().map(opener).collect() })
+    Ok(choose(&config.devices, &cards)?.into_iter().map(device).collect())
 }

@@ -8,6 +8,7 @@ mod ntt;
 mod tests;
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -20,7 +21,7 @@ use self::msm::Bases;
 pub use self::multiples::CpuMultiples;
 use crate::failure::Result;
 use crate::groth16::{
-    Backend, COSET, DeviceReport, ParamFile, Prover, Sums, Task, Vector, Work, inverse, vanishing_at,
+    Backend, COSET, DeviceReport, Needs, ParamFile, Placement, Prover, Sums, Task, Vector, Work, inverse, vanishing_at,
 };
 use crate::r1cs::{Fr, Place, Template, Witness};
 
@@ -34,7 +35,13 @@ impl Backend for CpuBackend {
         Ok(DeviceReport { name: format!("CPU, {} threads", rayon::current_num_threads()), ..DeviceReport::default() })
     }
 
-    fn load(&self, template: &Arc<Template>, params: &Path) -> Result<Box<dyn Prover>> {
+    /// It streams nothing. Its scratch is a, b, c, the domain's roots and an MSM's terms.
+    fn needs(&self, template: &Template) -> Needs {
+        let bases: usize = Vector::ALL.iter().map(|vector| vector.len(template) * vector.point_bytes()).sum();
+        Needs { tables: (bases + 6 * template.domain() * size_of::<Fr>()) as u64, ..Needs::default() }
+    }
+
+    fn load(&self, template: &Arc<Template>, params: &Path, _: &Placement, _: Option<File>) -> Result<Box<dyn Prover>> {
         let file = ParamFile::open(params, template)?;
         let g1 = Vector::ALL[..4].iter().map(|&vector| Bases::read(&file, vector)).collect::<Result<_>>()?;
         let b_g2 = Bases::read(&file, Vector::B2)?;
@@ -65,6 +72,10 @@ enum Step {
 }
 
 impl Prover for CpuProver {
+    fn load_more(&mut self) -> Result<Option<u64>> {
+        Ok(Some(0))
+    }
+
     fn start(&mut self, task: Task) -> Result<()> {
         let pieces = |bases: Range<usize>| {
             bases.clone().step_by(STEP_BASES).map(move |first| first..bases.end.min(first + STEP_BASES))
@@ -100,6 +111,10 @@ impl Prover for CpuProver {
             None => {}
         }
         Ok(self.run.steps.is_empty().then(|| std::mem::take(&mut self.run).sums))
+    }
+
+    fn stop(&mut self) {
+        self.run = Run::default();
     }
 }
 

@@ -1,210 +1,155 @@
-//! The queue between jobs and devices. Each device takes the most urgent task that it can.
+//! The board as jobs and devices share it.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use futures::future::{join_all, try_join_all};
+use futures::future::join_all;
 use tokio::sync::oneshot;
 
-use super::device::{self, Opener};
+use super::board::{Board, Next, Seat, View, Wish};
+use super::health::Fault;
 use super::lane::urgency;
 use super::lock;
+use super::order::{Order, Rank, Route};
+use super::residency::Circuit;
 use crate::failure::{Failure, Result};
-use crate::filecoin::{CircuitId, Kind, Parameters};
-use crate::groth16::{DeviceReport, Sums, Task};
+use crate::filecoin::{CircuitId, Kind};
 
-/// Urgency, then arrival. Lower goes first.
-pub type Rank = (usize, u64);
+/// How often a device may fail at a task before its job does.
+pub const ATTEMPTS: usize = 3;
 
-/// A task for whichever device is free. Dropping the receiver cancels it.
-pub struct Order {
-    pub parameters: Arc<Parameters>,
-    pub task: Task,
-    pub owner: Owner,
-    pub reply: oneshot::Sender<Result<Done>>,
-}
-
-#[derive(Clone)]
-pub struct Owner {
-    pub job_id: String,
-    pub kind: Kind,
-    pub partition: usize,
-}
-
-pub struct Done {
-    pub sums: Vec<Sums>,
-    /// The device's time in the task, and in loading the circuit for it.
-    pub busy: Duration,
-    pub loading: Duration,
-}
-
-/// Work for one device in particular.
-pub enum Chore {
-    Load(Arc<Parameters>, oneshot::Sender<Result<()>>),
-    Unload(CircuitId, oneshot::Sender<bool>),
-}
-
-pub enum Next {
-    Chore(Chore),
-    Order(Rank, Order),
-    /// Go on with the most urgent task in hand.
-    Resume,
-    Stop,
-}
-
-/// What a device shows of itself.
-#[derive(Clone, Default)]
-pub struct View {
-    pub ordinal: usize,
-    pub report: DeviceReport,
-    pub peak_used_bytes: u64,
-    pub resident: BTreeSet<CircuitId>,
-    pub busy: Duration,
-    pub working_for: Option<Owner>,
-    pub task_time: Duration,
-}
-
-#[derive(Default)]
-struct State {
-    orders: BTreeMap<Rank, Order>,
-    arrivals: u64,
-    devices: Vec<(View, VecDeque<Chore>)>,
-    is_stopping: bool,
-}
-
-#[derive(Default)]
-pub struct Board {
-    state: Mutex<State>,
+pub struct Dispatcher {
+    board: Mutex<Board>,
     changed: Condvar,
+    bench_time: Duration,
 }
 
-impl Board {
-    /// Waits for a device's next move. It has at most one task in hand for each circuit.
-    pub fn next(&self, device: usize, in_hand: &[(Rank, CircuitId)]) -> Next {
-        let mut state = lock(&self.state);
-        loop {
-            if state.is_stopping {
-                return Next::Stop;
-            }
-            if let Some(chore) = state.devices[device].1.pop_front() {
-                return Next::Chore(chore);
-            }
-            state.orders.retain(|_, order| !order.reply.is_closed());
-            let is_free = |order: &Order| in_hand.iter().all(|&(_, circuit)| circuit != order.parameters.id);
-            let best = state.orders.iter().find(|(_, order)| is_free(order)).map(|(&rank, _)| rank);
-            if let Some(rank) = best.filter(|rank| in_hand.iter().all(|(held, _)| rank < held)) {
-                return Next::Order(rank, state.orders.remove(&rank).expect("it was just found"));
-            }
-            if !in_hand.is_empty() {
-                return Next::Resume;
-            }
-            state.devices[device].0.working_for = None;
-            state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
-        }
+// A reply that cannot be sent belongs to a job that was cancelled.
+impl Dispatcher {
+    pub fn new(views: impl Iterator<Item = View>, bench_time: Duration) -> Self {
+        let seats = views.map(|view| Seat { view, ..Seat::default() }).collect();
+        Self { board: Mutex::new(Board { seats, ..Board::default() }), changed: Condvar::new(), bench_time }
     }
 
-    /// For a task that a device had begun and cannot finish.
-    pub fn put_back(&self, rank: Rank, order: Order) {
-        self.change(|state| drop(state.orders.insert(rank, order)));
+    /// For a change that no device need hear of.
+    pub fn with<T>(&self, action: impl FnOnce(&mut Board) -> T) -> T {
+        action(&mut lock(&self.board))
     }
 
-    /// Fails all of a job's queued tasks.
-    pub fn fail_job(&self, job_id: &str, error: &Failure) {
-        for (_, order) in lock(&self.state).orders.extract_if(.., |_, order| order.owner.job_id == job_id) {
-            drop(order.reply.send(Err(error.clone())));
-        }
-    }
-
-    pub fn show(&self, device: usize, change: impl FnOnce(&mut View)) {
-        change(&mut lock(&self.state).devices[device].0);
-    }
-
-    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let result = change(&mut lock(&self.state));
+    pub fn change<T>(&self, change: impl FnOnce(&mut Board) -> T) -> T {
+        let result = self.with(change);
         self.changed.notify_all();
         result
     }
-}
 
-/// The devices stop when this is dropped.
-pub struct Dispatcher(Arc<Board>);
-
-impl Dispatcher {
-    pub fn start(devices: Vec<(usize, Opener)>) -> Result<Self> {
-        let dispatcher = Self(Arc::default());
-        lock(&dispatcher.0.state).devices =
-            devices.iter().map(|&(ordinal, _)| (View { ordinal, ..View::default() }, VecDeque::new())).collect();
-        let opening: Vec<_> = devices
-            .into_iter()
-            .enumerate()
-            .map(|(index, (_, opener))| device::spawn(dispatcher.0.clone(), index, opener))
-            .collect();
-        for opened in opening {
-            opened.recv().map_err(|_| failure!(Internal, "a device's thread did not start"))??;
+    /// Waits for a device's next move.
+    pub fn next(&self, device: usize, is_open: bool, in_hand: &[(Rank, CircuitId)]) -> Next {
+        let mut board = lock(&self.board);
+        loop {
+            if let Some(next) = board.next(device, is_open, in_hand) {
+                return next;
+            }
+            let until = board.seats[device].view.health.benched_until;
+            let patience = until.map_or(Duration::MAX, |until| until.saturating_duration_since(Instant::now()));
+            board = self.changed.wait_timeout(board, patience).unwrap_or_else(PoisonError::into_inner).0;
         }
-        Ok(dispatcher)
     }
 
-    /// Queues the task at once; the future only waits for it.
-    pub fn run(
-        &self,
-        parameters: &Arc<Parameters>,
-        task: Task,
-        owner: Owner,
-    ) -> impl Future<Output = Result<Done>> + use<> {
-        let (reply, done) = oneshot::channel();
-        self.0.change(|state| {
-            state.arrivals += 1;
-            state.orders.insert(
-                (urgency(owner.kind), state.arrivals),
-                Order { parameters: parameters.clone(), task, owner, reply },
-            );
+    /// All at once, so that a batch is not split by another.
+    pub fn post(&self, ticket: u64, orders: Vec<Order>) {
+        self.change(|board| {
+            for order in orders {
+                let rank = Rank { urgency: urgency(order.owner.kind), ticket, serial: board.serial() };
+                board.orders.insert(rank, order);
+            }
+            board.sweep();
         });
-        answer(done)
     }
 
-    /// On every device.
-    pub async fn load(&self, parameters: Arc<Parameters>) -> Result<()> {
-        try_join_all(self.tell_all(|reply| Chore::Load(parameters.clone(), reply)).into_iter().map(answer))
-            .await
-            .map(drop)
+    /// For a task that a device had begun, and must give up through no fault of the task's.
+    pub fn put_back(&self, rank: Rank, order: Order) {
+        self.change(|board| drop(board.orders.insert(rank, order)));
     }
 
-    /// How many devices had it.
-    pub async fn unload(&self, circuit: CircuitId) -> usize {
-        join_all(self.tell_all(|reply| Chore::Unload(circuit, reply)))
-            .await
-            .into_iter()
-            .filter(|had| *had == Ok(true))
-            .count()
+    /// For a task at which a device has failed.
+    pub fn retry(&self, device: usize, rank: Rank, mut order: Order, error: Failure) {
+        order.setbacks.failed_attempts += 1;
+        order.route.avoided.insert(device);
+        self.change(|board| {
+            if order.setbacks.failed_attempts < ATTEMPTS {
+                board.retries += 1;
+                return drop(board.orders.insert(rank, order));
+            }
+            // The job's other tasks go too, or each would meet the same trouble before the job hears of it.
+            let (error, job) = (error.within(format_args!("after {ATTEMPTS} attempts")), order.owner.job_id.clone());
+            let others = board.orders.extract_if(.., |_, other| other.owner.job_id == job).map(|(_, other)| other);
+            others.chain([order]).for_each(|order| drop(order.reply.send(Err(error.clone()))));
+        });
     }
 
-    /// On every device.
-    pub fn is_resident(&self, circuit: CircuitId) -> bool {
-        lock(&self.0.state).devices.iter().all(|(view, _)| view.resident.contains(&circuit))
+    pub fn blame(&self, device: usize, fault: Fault, detail: &str) {
+        tracing::error!(device, fault = fault.name(), detail, "a device fault");
+        let is_benched = self.change(|board| {
+            let is_benched = board.seats[device].view.health.record(fault, detail, self.bench_time);
+            if is_benched {
+                board.settle_wishes(device, None, &Err(failure!(Device, "the card is benched: {detail}")));
+                board.sweep();
+            }
+            is_benched
+        });
+        if is_benched {
+            tracing::error!(device, seconds = self.bench_time.as_secs(), "the device keeps failing, and is BENCHED");
+        }
+    }
+
+    pub fn require_able(&self, kind: Kind, route: &Route) -> Result<()> {
+        self.with(|board| board.able(kind, route).next().map(drop).ok_or_else(|| board.why_none_is_able(kind)))
+    }
+
+    /// Has one device load a circuit, behind the work that is as urgent.
+    pub fn wish(&self, device: usize, circuit: &Arc<Circuit>, reply: Option<oneshot::Sender<Result<()>>>) {
+        self.change(|board| {
+            let rank = Rank { urgency: urgency(circuit.id.kind), ticket: board.serial(), serial: 0 };
+            if board.seats[device].view.serves(circuit.id.kind) {
+                board.seats[device].wishes.push(Wish { rank, circuit: circuit.clone(), reply });
+            }
+        });
+    }
+
+    /// On every device for its kind. It fails only if none of them has it then.
+    pub async fn load(&self, circuit: &Arc<Circuit>) -> Result<()> {
+        let wish = |device| {
+            let (reply, loaded) = oneshot::channel();
+            self.wish(device, circuit, Some(reply));
+            loaded
+        };
+        let outcomes = join_all(self.indices().map(wish)).await.into_iter().flatten();
+        outcomes.reduce(Result::or).unwrap_or_else(|| Err(self.with(|board| board.why_none_is_able(circuit.id.kind))))
+    }
+
+    /// How many of the devices had it.
+    pub async fn unload(&self, circuit: CircuitId, devices: impl Iterator<Item = usize>) -> usize {
+        let tell = |device: usize| {
+            let (reply, unloaded) = oneshot::channel();
+            self.change(|board| board.seats[device].unloads.push_back((circuit, reply)));
+            unloaded
+        };
+        join_all(devices.map(tell)).await.into_iter().filter(|had| *had == Ok(true)).count()
+    }
+
+    pub fn indices(&self) -> std::ops::Range<usize> {
+        0..self.with(|board| board.seats.len())
+    }
+
+    /// How many of the devices for its kind have it, and how many there are.
+    pub fn residence(&self, circuit: CircuitId) -> (usize, usize) {
+        self.with(|board| {
+            let views = board.seats.iter().map(|seat| &seat.view).filter(|view| view.serves(circuit.kind));
+            (views.clone().filter(|view| view.has(circuit)).count(), views.count())
+        })
     }
 
     pub fn views(&self) -> Vec<View> {
-        lock(&self.0.state).devices.iter().map(|(view, _)| view.clone()).collect()
+        self.with(|board| board.seats.iter().map(|seat| seat.view.clone()).collect())
     }
-
-    fn tell_all<T>(&self, chore: impl Fn(oneshot::Sender<T>) -> Chore) -> Vec<oneshot::Receiver<T>> {
-        let tell = |(_, chores): &mut (View, VecDeque<Chore>)| {
-            let (reply, done) = oneshot::channel();
-            chores.push_back(chore(reply));
-            done
-        };
-        self.0.change(|state| state.devices.iter_mut().map(tell).collect())
-    }
-}
-
-impl Drop for Dispatcher {
-    fn drop(&mut self) {
-        self.0.change(|state| state.is_stopping = true);
-    }
-}
-
-async fn answer<T>(receiver: oneshot::Receiver<Result<T>>) -> Result<T> {
-    receiver.await.map_err(|_| failure!(Internal, "the device's thread has stopped"))?
 }

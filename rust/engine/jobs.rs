@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::gate::Priority;
 use super::lane::urgency;
 use super::lock;
 use super::status::{JobStatus, PartitionStatus, Phase, Totals};
@@ -45,12 +46,26 @@ pub struct Receipt {
     pub jobs_ahead: u32,
 }
 
+/// What a request comes with.
+#[derive(Default)]
+pub struct Caller {
+    pub label: String,
+    pub priority: Priority,
+}
+
+impl From<&str> for Caller {
+    fn from(label: &str) -> Self {
+        Self { label: label.into(), ..Self::default() }
+    }
+}
+
 pub struct Job {
     pub id: String,
     pub kind: Kind,
+    pub priority: Priority,
+    pub arrived: Instant,
     pub cancellation: CancellationToken,
     label: String,
-    arrived: Instant,
     progress: Mutex<Progress>,
     outcome: watch::Sender<Option<Result<Proof>>>,
 }
@@ -84,10 +99,6 @@ impl Job {
         let (began, result) = (Instant::now(), work.await);
         self.add_time(stage, began.elapsed());
         result
-    }
-
-    pub fn circuit(&self) -> Option<CircuitId> {
-        lock(&self.progress).circuit
     }
 
     pub fn is_running(&self) -> bool {
@@ -138,6 +149,7 @@ pub struct Jobs {
 #[derive(Default)]
 struct Table {
     admitted: u64,
+    is_closed: bool,
     active: Vec<Arc<Job>>,
     /// Oldest first, with the time that each ended.
     ended: VecDeque<(Instant, Arc<Job>)>,
@@ -161,19 +173,31 @@ impl Jobs {
         Self { max_jobs, id_prefix: format!("{now:x}"), table: Mutex::new(table) }
     }
 
-    pub fn admit(&self, label: &str, kind: Kind) -> Result<(Arc<Job>, Receipt)> {
+    /// From now on only PoSts are admitted: they are short, and cannot wait for a restart.
+    pub fn close(&self) {
+        lock(&self.table).is_closed = true;
+    }
+
+    pub fn is_closed(&self) -> bool {
+        lock(&self.table).is_closed
+    }
+
+    pub fn admit(&self, Caller { label, priority }: Caller, kind: Kind) -> Result<(Arc<Job>, Receipt)> {
         let mut table = lock(&self.table);
+        require!(kind.is_post() || !table.is_closed, Stopping, "the daemon is finishing its jobs, and takes no more");
         let alike = table.active.iter().filter(|job| job.kind.is_post() == kind.is_post()).count();
         require!(
             alike < self.max_jobs,
             Busy,
             "{alike} jobs like it are queued or running, which is the limit (daemon.max_jobs)"
         );
-        let ahead = table.active.iter().filter(|job| urgency(job.kind) <= urgency(kind)).count();
+        let ahead =
+            table.active.iter().filter(|job| (urgency(job.kind), job.priority) <= (urgency(kind), priority)).count();
         table.admitted += 1;
         let job = Arc::new(Job {
             id: format!("{}-{}", self.id_prefix, table.admitted),
             kind,
+            priority,
             cancellation: CancellationToken::new(),
             label: label.chars().take(MAX_LABEL_CHARS).collect(),
             arrived: Instant::now(),

@@ -1,10 +1,13 @@
 //! Each urgency has threads and room for witnesses of its own, so a PoSt never queues behind sealing.
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::oneshot;
 
+use super::gate::Gate;
 use crate::failure::{Cause, Result, contain};
 use crate::filecoin::Kind;
+
+pub const URGENCIES: usize = 3;
 
 /// Lower goes first.
 pub fn urgency(kind: Kind) -> usize {
@@ -25,7 +28,7 @@ impl Lanes {
                 .thread_name(move |index| format!("{name}-{index}"))
                 .build();
             let pool = pool.map_err(|error| failure!(Internal, "cannot start the synthesis threads: {error}"))?;
-            Ok(Lane { pool, batches: Semaphore::new(devices + 1) })
+            Ok(Lane { pool, gate: Gate::new(devices + 1) })
         };
         ["winning", "window", "sealing"].into_iter().map(lane).collect::<Result<_>>().map(Self)
     }
@@ -37,8 +40,8 @@ impl Lanes {
 
 pub struct Lane {
     pool: ThreadPool,
-    /// One permit for each batch of witnesses in memory: one a device, and one made ahead.
-    pub batches: Semaphore,
+    /// For the batches of witnesses in memory: one a device, and one made ahead.
+    pub gate: Gate,
 }
 
 impl Lane {

@@ -1,13 +1,25 @@
 //! Runs jobs: admits them, keeps their circuits resident, and feeds the devices.
 //! It knows neither CUDA nor any circuit's details.
 
+mod batch;
+mod board;
+mod budget;
 mod device;
 mod dispatch;
+mod gate;
+mod health;
+mod host_copy;
+mod inspection;
 mod jobs;
 mod lane;
-mod memory;
+pub mod memory;
+mod mending;
+mod order;
 mod pipeline;
+mod plan;
+mod provisioning;
 mod residency;
+mod settings;
 pub mod status;
 #[cfg(test)]
 mod tests;
@@ -15,60 +27,90 @@ mod tests;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-pub use self::device::Opener;
+use self::budget::Budget;
+pub use self::device::DeviceSpec;
 use self::dispatch::Dispatcher;
+pub use self::gate::Priority;
+pub use self::health::Fault;
+use self::inspection::Inspector;
+pub use self::jobs::{Caller, Proof, Receipt};
 use self::jobs::{Job, Jobs};
-pub use self::jobs::{Proof, Receipt};
 use self::lane::Lanes;
-use self::residency::Residency;
+use self::residency::{Loader, Residency};
+pub use self::settings::Settings;
 use self::status::Status;
 use crate::failure::Result;
-use crate::filecoin::{CircuitId, ParamCache, Request};
+use crate::filecoin::{Kind, Request};
 
-#[derive(Clone)]
-pub struct Settings {
-    pub params: ParamCache,
-    /// Queued and running together. PoSts count apart from sealing, so it cannot crowd them out.
-    pub max_jobs: usize,
-    pub max_request_bytes: usize,
-    /// Zero means one for each core.
-    pub synthesis_threads: usize,
-}
-
+/// The devices stop when this is dropped.
 pub struct Engine {
-    settings: Settings,
+    shared: Arc<Shared>,
     started: Instant,
     jobs: Jobs,
     lanes: Lanes,
+    inspector: Inspector,
+}
+
+/// What the devices' threads see of it.
+struct Shared {
+    settings: Settings,
+    budget: Arc<Budget>,
     residency: Residency,
     devices: Dispatcher,
 }
 
 impl Engine {
-    /// Fails if any device cannot be opened.
-    pub fn start(settings: Settings, devices: Vec<(usize, Opener)>) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            started: Instant::now(),
-            jobs: Jobs::new(settings.max_jobs),
-            lanes: Lanes::new(settings.synthesis_threads, devices.len())?,
-            residency: Residency::new(settings.params.clone()),
-            devices: Dispatcher::start(devices)?,
+    /// Fails if no device can be opened. One that cannot is tried again, and then benched.
+    pub fn start(settings: Settings, devices: Vec<DeviceSpec>) -> Result<Arc<Self>> {
+        let (params, inspector) = (settings.params.clone(), Inspector::start(settings.digests.clone()));
+        let inspect = {
+            let (params, inspector) = (params.clone(), inspector.clone());
+            move |id| {
+                if let Some(digest) = params.mainnet_digest(id) {
+                    inspector.inspect(id, params.params_path(id), &digest);
+                }
+            }
+        };
+        // The PoSts come first: a bad file of theirs costs most.
+        params.present().rev().for_each(&inspect);
+        let loader = Arc::new(move |id| params.load(id).inspect(|_| inspect(id)).map(Arc::new));
+        Self::start_with(settings, devices, loader, inspector)
+    }
+
+    fn start_with(
+        settings: Settings,
+        devices: Vec<DeviceSpec>,
+        loader: Loader,
+        inspector: Inspector,
+    ) -> Result<Arc<Self>> {
+        let expects_window_post = settings.params.present().any(|id| id.kind == Kind::WindowPoSt);
+        let budget = Budget::new(settings.budget, expects_window_post);
+        let (jobs, lanes) = (Jobs::new(settings.max_jobs), Lanes::new(settings.synthesis_threads, devices.len())?);
+        let shared = Arc::new(Shared {
+            residency: Residency::new(loader, &budget),
+            devices: Dispatcher::new(devices.iter().map(DeviceSpec::view), settings.bench_time),
+            budget,
             settings,
-        }))
+        });
+        let engine = Self { shared: shared.clone(), started: Instant::now(), jobs, lanes, inspector };
+        let opening: Vec<_> =
+            devices.into_iter().enumerate().map(|(index, spec)| device::spawn(shared.clone(), index, spec)).collect();
+        let opened = opening.into_iter().filter_map(|opened| opened.recv().ok()).reduce(Result::or);
+        opened.unwrap_or_else(|| Err(failure!(Device, "there is no device"))).map(|()| Arc::new(engine))
     }
 
     pub fn settings(&self) -> &Settings {
-        &self.settings
+        &self.shared.settings
     }
 
     /// The job runs on without its caller, and its result waits to be collected.
-    pub fn submit(self: &Arc<Self>, label: &str, request: Request) -> Result<Receipt> {
-        self.spawn(label, request).map(|(_, receipt)| receipt)
+    pub fn submit(self: &Arc<Self>, caller: impl Into<Caller>, request: Request) -> Result<Receipt> {
+        self.spawn(caller.into(), request).map(|(_, receipt)| receipt)
     }
 
     /// The job is cancelled if this future is dropped.
-    pub async fn prove(self: &Arc<Self>, label: &str, request: Request) -> Result<Proof> {
-        let (job, _) = self.spawn(label, request)?;
+    pub async fn prove(self: &Arc<Self>, caller: impl Into<Caller>, request: Request) -> Result<Proof> {
+        let (job, _) = self.spawn(caller.into(), request)?;
         let _cancel_when_gone = job.cancellation.clone().drop_guard();
         job.forget_when_done();
         job.outcome().await
@@ -93,29 +135,23 @@ impl Engine {
         Ok(was_running)
     }
 
-    /// Whether every device had the circuit already.
-    pub async fn preload(&self, circuit: CircuitId) -> Result<bool> {
-        let was_resident = self.devices.is_resident(circuit);
-        self.devices.load(self.residency.get(circuit).await?).await?;
-        Ok(was_resident)
-    }
-
-    /// The bytes of parameters that the devices let go of.
-    pub async fn evict(&self, circuit: CircuitId) -> Result<u64> {
-        let users = self.jobs.active().iter().filter(|job| job.circuit() == Some(circuit)).count();
-        require!(users == 0, Busy, "{circuit} is in use by {users} jobs");
-        let bytes = self.residency.forget(circuit).map_or(0, |parameters| parameters.bytes);
-        Ok(bytes * self.devices.unload(circuit).await as u64)
+    /// Takes no more sealing jobs, and ends when no job is left.
+    pub async fn drain(&self) {
+        self.jobs.close();
+        while let Some(job) = self.jobs.active().pop() {
+            // Its caller hears how it ended.
+            let _ = job.outcome().await;
+        }
     }
 
     pub fn status(&self) -> Status {
         Status::of(self)
     }
 
-    fn spawn(self: &Arc<Self>, label: &str, request: Request) -> Result<(Arc<Job>, Receipt)> {
+    fn spawn(self: &Arc<Self>, caller: Caller, request: Request) -> Result<(Arc<Job>, Receipt)> {
         let (job, receipt) = self
             .jobs
-            .admit(label, request.kind)
+            .admit(caller, request.kind)
             .inspect_err(|error| tracing::warn!(kind = request.kind.name(), %error, "refused a job"))?;
         let (engine, running) = (self.clone(), job.clone());
         tokio::spawn(async move {
@@ -123,6 +159,12 @@ impl Engine {
             engine.jobs.finish(&running, outcome);
         });
         Ok((job, receipt))
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.shared.devices.change(|board| board.is_stopping = true);
     }
 }
 

@@ -1,64 +1,156 @@
 //! The circuits that the host has ready: template and key, made once however many jobs ask.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 
+use super::budget::{Budget, Reservation};
+use super::host_copy::HostCopy;
 use super::lock;
 use crate::failure::Result;
-use crate::filecoin::{CircuitId, ParamCache, Parameters};
+use crate::filecoin::{CircuitId, Kind, Parameters};
 
-type Loading = Shared<BoxFuture<'static, Result<Arc<Parameters>>>>;
+pub type Loader = Arc<dyn Fn(CircuitId) -> Result<Arc<Parameters>> + Send + Sync>;
+type Loading = Shared<BoxFuture<'static, Result<Arc<Circuit>>>>;
+
+pub struct Circuit {
+    pub id: CircuitId,
+    pub parameters: Arc<Parameters>,
+    /// The devices that stream from it keep it alive.
+    host_copy: Mutex<Weak<HostCopy>>,
+    _memory: Reservation,
+}
+
+impl Circuit {
+    pub fn host_copy(&self, budget: &Arc<Budget>) -> Option<Arc<HostCopy>> {
+        let mut shared = lock(&self.host_copy);
+        let copy = shared.upgrade().or_else(|| HostCopy::new(budget).map(Arc::new))?;
+        *shared = Arc::downgrade(&copy);
+        Some(copy)
+    }
+
+    pub fn host_bytes(&self) -> u64 {
+        lock(&self.host_copy).upgrade().map_or(0, |copy| copy.bytes())
+    }
+}
+
+/// How much a circuit is wanted.
+#[derive(Clone, Copy)]
+pub struct Demand {
+    pub jobs: usize,
+    pub idle: Duration,
+    /// The operator or the daemon has asked for it ahead of any job.
+    pub is_preloaded: bool,
+}
+
+struct Entry {
+    loading: Option<Loading>,
+    jobs: usize,
+    last_used: Instant,
+    is_preloaded: bool,
+}
+
+impl Entry {
+    fn ready(&self) -> Option<Arc<Circuit>> {
+        self.loading.clone()?.now_or_never()?.ok()
+    }
+
+    fn demand(&self) -> Demand {
+        let idle = if self.jobs == 0 { self.last_used.elapsed() } else { Duration::ZERO };
+        Demand { jobs: self.jobs, idle, is_preloaded: self.is_preloaded }
+    }
+}
 
 pub struct Residency {
-    cache: ParamCache,
-    /// Each with the time that it was last asked for.
-    circuits: Mutex<BTreeMap<CircuitId, (Loading, Instant)>>,
+    loader: Loader,
+    budget: Arc<Budget>,
+    circuits: Mutex<BTreeMap<CircuitId, Entry>>,
+}
+
+/// Marks a circuit as in use until it is dropped.
+pub struct Lease<'a>(&'a Residency, CircuitId);
+
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        self.0.with(self.1, |entry| (entry.jobs, entry.last_used) = (entry.jobs - 1, Instant::now()));
+    }
 }
 
 impl Residency {
-    pub fn new(cache: ParamCache) -> Self {
-        Self { cache, circuits: Mutex::default() }
+    pub fn new(loader: Loader, budget: &Arc<Budget>) -> Self {
+        Self { loader, budget: budget.clone(), circuits: Mutex::default() }
+    }
+
+    pub fn lease(&self, id: CircuitId) -> Lease<'_> {
+        self.with(id, |entry| entry.jobs += 1);
+        Lease(self, id)
+    }
+
+    pub fn mark_preloaded(&self, id: CircuitId) {
+        self.with(id, |entry| entry.is_preloaded = true);
+    }
+
+    pub fn demand(&self, id: CircuitId) -> Demand {
+        self.with(id, |entry| entry.demand())
     }
 
     /// A load goes on if its first job is cancelled, and one that failed is tried afresh.
-    pub fn get(&self, circuit: CircuitId) -> Loading {
-        let mut circuits = lock(&self.circuits);
-        let known = circuits.remove(&circuit).map(|(loading, _)| loading);
-        let loading = known
-            .filter(|loading| !matches!(loading.clone().now_or_never(), Some(Err(_))))
-            .unwrap_or_else(|| self.load(circuit));
-        circuits.insert(circuit, (loading.clone(), Instant::now()));
-        loading
+    pub fn get(&self, id: CircuitId) -> Loading {
+        self.with(id, |entry| {
+            entry.loading.take_if(|loading| matches!(loading.clone().now_or_never(), Some(Err(_))));
+            entry.loading.get_or_insert_with(|| self.load(id)).clone()
+        })
     }
 
-    fn load(&self, circuit: CircuitId) -> Loading {
-        let cache = self.cache.clone();
-        let loading = tokio::task::spawn_blocking(move || {
-            let (began, parameters) = (Instant::now(), cache.load(circuit)?);
-            tracing::info!(%circuit, rows = parameters.template.rows(), seconds = began.elapsed().as_secs_f64(), "recorded the circuit");
+    fn load(&self, id: CircuitId) -> Loading {
+        let (loader, budget) = (self.loader.clone(), self.budget.clone());
+        let lost = |error| failure!(Internal, "cannot load the circuit: {error}");
+        let loading = tokio::spawn(async move {
+            let memory = budget.reserve(id.kind, id.recording_bytes(), &format!("recording {id}")).await?;
+            let began = Instant::now();
+            let parameters = tokio::task::spawn_blocking(move || loader(id)).await.map_err(lost)??;
+            let (rows, seconds) = (parameters.template.rows(), began.elapsed().as_secs_f64());
+            tracing::info!(circuit = %id, rows, seconds, "recorded the circuit");
             if !parameters.is_mainnet {
-                tracing::warn!(%circuit, "using TEST PARAMETERS: no network accepts these proofs");
+                tracing::warn!(circuit = %id, "using TEST PARAMETERS: no network accepts these proofs");
             }
-            Ok(Arc::new(parameters))
+            let _memory = memory.settle(parameters.template.bytes() as u64);
+            Ok(Arc::new(Circuit { id, parameters, host_copy: Mutex::default(), _memory }))
         });
-        loading
-            .map(|joined| joined.map_err(|error| failure!(Internal, "cannot load the circuit: {error}"))?)
-            .boxed()
-            .shared()
+        loading.map(move |joined| joined.map_err(lost)?).boxed().shared()
     }
 
-    pub fn forget(&self, circuit: CircuitId) -> Option<Arc<Parameters>> {
-        lock(&self.circuits).remove(&circuit)?.0.now_or_never()?.ok()
+    /// Jobs that have it already keep it.
+    pub fn forget(&self, id: CircuitId) {
+        self.with(id, |entry| entry.loading = None);
     }
 
-    pub fn ready(&self) -> Vec<(Arc<Parameters>, Instant)> {
-        lock(&self.circuits)
-            .values()
-            .filter_map(|(loading, used)| Some((loading.clone().now_or_never()?.ok()?, *used)))
-            .collect()
+    /// Gives the bytes of its parameters, if it was there.
+    pub fn evict(&self, id: CircuitId) -> Result<u64> {
+        self.with(id, |entry| {
+            require!(entry.jobs == 0, Busy, "{id} is in use by {} jobs", entry.jobs);
+            let bytes = entry.ready().map_or(0, |circuit| circuit.parameters.bytes);
+            (entry.loading, entry.is_preloaded) = (None, false);
+            Ok(bytes)
+        })
+    }
+
+    /// The circuit that would be missed least.
+    pub fn least_wanted(&self) -> Option<CircuitId> {
+        let ready = self.ready().into_iter();
+        let unused = ready.filter(|(circuit, demand)| demand.jobs == 0 && circuit.id.kind != Kind::WinningPoSt);
+        unused.max_by_key(|(_, demand)| (!demand.is_preloaded, demand.idle)).map(|(circuit, _)| circuit.id)
+    }
+
+    pub fn ready(&self) -> Vec<(Arc<Circuit>, Demand)> {
+        lock(&self.circuits).values().filter_map(|entry| Some((entry.ready()?, entry.demand()))).collect()
+    }
+
+    fn with<T>(&self, id: CircuitId, action: impl FnOnce(&mut Entry) -> T) -> T {
+        let new = || Entry { loading: None, jobs: 0, last_used: Instant::now(), is_preloaded: false };
+        action(lock(&self.circuits).entry(id).or_insert_with(new))
     }
 }

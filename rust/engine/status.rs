@@ -5,10 +5,14 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
+use super::board::View;
+use super::health::Fault;
+use super::inspection::Digest;
 use super::memory::Memory;
 use crate::filecoin::Kind;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Status {
     pub uptime_seconds: f64,
     /// Whether keys other than mainnet's may be used.
@@ -22,14 +26,22 @@ pub struct Status {
     /// Those not yet ended, oldest first.
     pub jobs: Vec<JobStatus>,
     pub totals: BTreeMap<Kind, Totals>,
+    /// Tasks and partitions that had to be done again.
+    pub retries: u64,
+    /// For each circuit whose key is mainnet's, what its `.params` file is.
+    pub digests: BTreeMap<String, Digest>,
+    /// It is finishing its jobs, and admits only PoSts.
+    pub stopping: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct DeviceStatus {
     pub ordinal: usize,
+    pub uuid: Option<String>,
     pub name: String,
     pub total_bytes: u64,
-    /// As of the last load or unload; nothing is allocated in between.
+    /// As of the last load, unload or pause.
     pub free_bytes: u64,
     pub peak_used_bytes: u64,
     pub busy_seconds: f64,
@@ -38,6 +50,23 @@ pub struct DeviceStatus {
     pub job: Option<String>,
     pub kind: Option<Kind>,
     pub partition: Option<usize>,
+    /// Those that it is set to take.
+    pub kinds: Vec<Kind>,
+    pub benched: bool,
+    pub faults: BTreeMap<Fault, u64>,
+    pub last_fault: Option<String>,
+    /// Parameters and witnesses, as of the last load, unload or pause.
+    pub uploaded_bytes: u64,
+    pub placements: Vec<PlacementStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PlacementStatus {
+    pub circuit: String,
+    pub resident_bytes: u64,
+    pub streamed_bytes: u64,
+    /// Of those streamed; the rest come from the file. Null while it loads.
+    pub pinned_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,6 +74,9 @@ pub struct CircuitStatus {
     pub id: String,
     pub test_params: bool,
     pub bytes: u64,
+    /// Its copy in the host's memory, for the devices that stream it.
+    #[serde(default)]
+    pub host_bytes: u64,
     /// How many devices hold it.
     pub devices: usize,
     pub jobs: usize,
@@ -102,40 +134,64 @@ pub struct Totals {
     pub seconds: f64,
 }
 
-impl Status {
-    pub(super) fn of(engine: &Engine) -> Self {
-        let (views, jobs) = (engine.devices.views(), engine.jobs.active());
-        let circuits = engine.residency.ready().into_iter().map(|(parameters, used)| CircuitStatus {
-            id: parameters.id.to_string(),
-            test_params: !parameters.is_mainnet,
-            bytes: parameters.bytes,
-            devices: views.iter().filter(|view| view.resident.contains(&parameters.id)).count(),
-            jobs: jobs.iter().filter(|job| job.circuit() == Some(parameters.id)).count(),
-            idle_seconds: used.elapsed().as_secs_f64(),
+impl DeviceStatus {
+    fn of(view: &View) -> Self {
+        let (owner, health) = (view.working_for.as_ref(), &view.health);
+        let placements = view.circuits.iter().map(|(circuit, residence)| PlacementStatus {
+            circuit: circuit.to_string(),
+            resident_bytes: residence.resident,
+            streamed_bytes: residence.streamed,
+            pinned_bytes: residence.pinned,
         });
-        let devices = views.iter().map(|view| DeviceStatus {
+        Self {
             ordinal: view.ordinal,
+            uuid: view.uuid.clone(),
             name: view.report.name.clone(),
             total_bytes: view.report.total_bytes,
             free_bytes: view.report.free_bytes,
             peak_used_bytes: view.peak_used_bytes,
             busy_seconds: view.busy.as_secs_f64(),
-            task_seconds: view.working_for.as_ref().map(|_| view.task_time.as_secs_f64()),
-            job: view.working_for.as_ref().map(|owner| owner.job_id.clone()),
-            kind: view.working_for.as_ref().map(|owner| owner.kind),
-            partition: view.working_for.as_ref().map(|owner| owner.partition),
+            task_seconds: owner.map(|_| view.task_time.as_secs_f64()),
+            job: owner.map(|owner| owner.job_id.clone()),
+            kind: owner.map(|owner| owner.kind),
+            partition: owner.map(|owner| owner.partition),
+            kinds: view.kinds.clone(),
+            benched: health.benched_until.is_some(),
+            faults: Fault::ALL.map(|fault| (fault, health.faults.get(&fault).copied().unwrap_or(0))).into(),
+            last_fault: health.last_fault.clone(),
+            uploaded_bytes: view.uploaded_earlier + view.report.uploaded_bytes,
+            placements: placements.collect(),
+        }
+    }
+}
+
+impl Status {
+    pub(super) fn of(engine: &Engine) -> Self {
+        let (shared, settings, views) = (&engine.shared, engine.settings(), engine.shared.devices.views());
+        let circuits = shared.residency.ready().into_iter().map(|(circuit, demand)| CircuitStatus {
+            id: circuit.id.to_string(),
+            test_params: !circuit.parameters.is_mainnet,
+            bytes: circuit.parameters.bytes,
+            host_bytes: circuit.host_bytes(),
+            devices: views.iter().filter(|view| view.has(circuit.id)).count(),
+            jobs: demand.jobs,
+            idle_seconds: demand.idle.as_secs_f64(),
         });
+        let workers = views.iter().filter_map(|view| view.report.process);
         Self {
             uptime_seconds: engine.started.elapsed().as_secs_f64(),
-            test_params_allowed: engine.settings.params.allow_test_params,
-            max_request_bytes: engine.settings.max_request_bytes,
-            max_jobs: engine.settings.max_jobs,
+            test_params_allowed: settings.params.allow_test_params,
+            max_request_bytes: settings.max_request_bytes,
+            max_jobs: settings.max_jobs,
             synthesis_threads: engine.lanes.of(Kind::PoRep).threads(),
-            memory: Memory::of(views.iter().filter_map(|view| view.report.process)),
-            devices: devices.collect(),
+            memory: Memory::of(workers, settings.budget, shared.budget.reserved()),
+            devices: views.iter().map(DeviceStatus::of).collect(),
             circuits: circuits.collect(),
-            jobs: jobs.iter().map(|job| job.status()).collect(),
+            jobs: engine.jobs.active().iter().map(|job| job.status()).collect(),
             totals: engine.jobs.totals(),
+            retries: shared.devices.with(|board| board.retries),
+            digests: engine.inspector.digests(),
+            stopping: engine.jobs.is_closed(),
         }
     }
 

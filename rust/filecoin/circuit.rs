@@ -69,7 +69,7 @@ pub struct CircuitId {
 }
 
 impl CircuitId {
-    pub fn all() -> impl Iterator<Item = Self> {
+    pub fn all() -> impl DoubleEndedIterator<Item = Self> {
         Kind::ALL.into_iter().flat_map(|kind| SectorSize::ALL.map(|size| Self { kind, size }))
     }
 
@@ -79,6 +79,16 @@ impl CircuitId {
             Kind::PoRep => porep::identifier(self.size),
             Kind::Snap => snap::identifier(self.size),
             Kind::WindowPoSt | Kind::WinningPoSt => post::identifier(self),
+        }
+    }
+
+    /// More memory than `template` takes at its peak.
+    pub fn recording_bytes(self) -> u64 {
+        match self.kind {
+            Kind::PoRep | Kind::Snap if self.size >= SectorSize::GiB32 => 2 << 30,
+            Kind::PoRep | Kind::Snap => 1 << 30,
+            Kind::WindowPoSt => 256 << 20,
+            Kind::WinningPoSt => 48 << 20,
         }
     }
 

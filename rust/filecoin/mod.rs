@@ -2,6 +2,7 @@
 
 mod aggregation;
 mod circuit;
+mod digest_cache;
 mod gadgets;
 mod merkle;
 mod param_cache;
@@ -21,6 +22,7 @@ pub mod verdict;
 
 pub use aggregation::Aggregator;
 pub use circuit::{CircuitId, Kind, SectorSize};
+pub use digest_cache::DigestCache;
 pub use param_cache::{ParamCache, Parameters};
 pub use request::Request;
 pub use statement::Statement;

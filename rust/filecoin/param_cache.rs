@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use storage_proofs_core::parameter_cache::{
-    get_srs_parameter_data_from_id, get_verifying_key_data, parameter_id, verifying_key_id,
+    get_parameter_data, get_srs_parameter_data_from_id, get_verifying_key_data, parameter_id, verifying_key_id,
 };
 
+use super::digest_cache::digest;
 use super::{Aggregator, CircuitId};
 use crate::failure::Result;
 use crate::groth16::{Key, ParamFile};
@@ -23,7 +24,6 @@ pub struct ParamCache {
 
 /// All that the host keeps of a circuit. The bases are the devices' to hold.
 pub struct Parameters {
-    pub id: CircuitId,
     pub template: Arc<Template>,
     pub key: Key,
     pub is_mainnet: bool,
@@ -38,6 +38,17 @@ impl ParamCache {
 
     pub fn key_path(&self, circuit: CircuitId) -> PathBuf {
         self.folder.join(verifying_key_id(&circuit.identifier()))
+    }
+
+    /// The circuits that have a `.params` file.
+    pub fn present(&self) -> impl DoubleEndedIterator<Item = CircuitId> {
+        CircuitId::all().filter(|&circuit| self.params_path(circuit).exists())
+    }
+
+    /// What the `.params` file's digest must be, if the key beside it is mainnet's.
+    pub fn mainnet_digest(&self, circuit: CircuitId) -> Option<String> {
+        self.read_key(circuit).ok().filter(|&(_, is_mainnet)| is_mainnet)?;
+        Some(get_parameter_data(&circuit.identifier())?.digest.clone())
     }
 
     /// The bytes of a circuit's verifying key, and whether they are mainnet's.
@@ -66,7 +77,7 @@ impl ParamCache {
             "{} does not belong with the .vk file beside it",
             path.display()
         );
-        Ok(Parameters { id, template, key, is_mainnet, bytes: file.bytes(), path })
+        Ok(Parameters { template, key, is_mainnet, bytes: file.bytes(), path })
     }
 
     /// For an aggregate of this many proofs.
@@ -84,8 +95,7 @@ impl ParamCache {
 
     /// Whether a file is mainnet's. It is an error if it is not and must be.
     fn admit(&self, path: &Path, bytes: &[u8], mainnet: &str) -> Result<bool> {
-        let hash = blake2b_simd::blake2b(bytes).to_hex();
-        let digest = &hash[..32];
+        let digest = digest(bytes);
         require!(
             digest == mainnet || self.allow_test_params,
             Parameters,

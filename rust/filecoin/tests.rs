@@ -15,7 +15,7 @@ use super::sample::Sample;
 use super::*;
 use crate::cpu::CpuBackend;
 use crate::failure::Cause;
-use crate::gpu::Gpu;
+use crate::gpu::{Card, Gpu};
 use crate::groth16::{Backend, Blinding, Key, conformance};
 use crate::r1cs::{Fingerprint, Fr};
 
@@ -317,7 +317,7 @@ fn assert_proofs_equal_bellpersons(circuit: &str, backends: &[&dyn Backend]) {
 
 #[test]
 fn a_window_post_equals_bellpersons() {
-    assert_proofs_equal_bellpersons("wpost-2k", &[&CpuBackend, &Gpu::emulated()]);
+    assert_proofs_equal_bellpersons("wpost-2k", &[&CpuBackend, &Card::new(&Gpu::emulated()).unwrap()]);
 }
 
 macro_rules! equal_bellpersons {
@@ -334,7 +334,8 @@ macro_rules! equal_bellpersons {
             $(#[test]
             #[ignore = "skipped: needs a GPU"]
             fn $name() {
-                super::assert_proofs_equal_bellpersons($circuit, &[&super::Gpu::open(0).unwrap(), &super::CpuBackend]);
+                let card = super::Card::new(&super::Gpu::open(0).unwrap()).unwrap();
+                super::assert_proofs_equal_bellpersons($circuit, &[&card, &super::CpuBackend]);
             })+
         }
     };

@@ -2,14 +2,20 @@
 //! `FIL_PROOFS_PARAMETER_CACHE`, once for the whole process, so the daemon does not use them.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use filecoin_proofs_api::{ApiVersion, PublicReplicaInfo, SectorId, post as post_api, seal, update};
 
 use super::proof_type::{POST, UPDATE};
 use super::request::field_element;
 use super::upstream::refusal;
-use super::{Kind, Request, porep, post};
+use super::{CircuitId, Kind, ParamCache, Request, porep, post};
 use crate::failure::{Cause, Result, contain};
+
+/// Upstream's own complaint about a missing key does not name the file.
+pub fn require_key(folder: &Path, circuit: CircuitId) -> Result<()> {
+    ParamCache { folder: folder.into(), allow_test_params: true }.read_key(circuit).map(drop)
+}
 
 pub fn upstream_accepts(request: &Request, proof: &[u8]) -> Result<bool> {
     let bytes = |name, value: &[u8]| field_element(name, value).map(<[u8; 32]>::from);

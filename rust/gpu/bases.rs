@@ -1,81 +1,78 @@
-//! Vectors of base points on the card.
+//! Base points, from the files' form to the card's.
 
-use super::device::{Buffer, Gpu, Grid, launch};
-use crate::failure::{Failure, Result};
-use crate::groth16::Point;
+use super::device::{Address, Buffer, Gpu, Grid, launch};
+use crate::failure::Result;
+use crate::groth16::setup::CHUNK;
+use crate::groth16::{Point, Vector};
 
-/// The bytes that cross to the card at a time.
-const CHUNK_BYTES: usize = 96 << 20;
-
-/// Where a vector's points come from, in the files' form.
-pub struct Source<'a> {
-    pub len: usize,
-    /// Fills its buffer with the points from the given index on.
-    pub read: &'a (dyn Fn(usize, &mut [u8]) -> Result<()> + Sync),
-    pub bad_point: &'a (dyn Fn(usize) -> Failure + Sync),
+pub struct Decoder {
+    gpu: Gpu,
+    first_bad: Buffer,
 }
 
-/// With `reversed_bits`, the points lie in bit-reversed order, padded with infinity.
-pub fn load<P: Point>(gpu: &Gpu, source: &Source, reversed_bits: Option<u32>) -> Result<Buffer> {
-    let bases = gpu.allocate(reversed_bits.map_or(source.len, |bits| 1 << bits) * P::BYTES)?;
-    bases.zero(0, bases.bytes())?;
-    let chunk = (CHUNK_BYTES / P::BYTES).min(source.len.max(1));
-    let (raw, first_bad) = (gpu.allocate(chunk * P::BYTES)?, gpu.copy_of(&[u32::MAX])?);
-    let read = |first: usize, bytes: &mut Vec<u8>| {
-        bytes.resize(chunk.min(source.len.saturating_sub(first)) * P::BYTES, 0);
-        if bytes.is_empty() { Ok(()) } else { (source.read)(first, bytes) }
-    };
-    let decode = |first: usize, bytes: &[u8]| {
-        let (kernel, count) = (format!("decode_{}", P::GROUP), bytes.len() / P::BYTES);
-        raw.upload(0, bytes)?;
-        launch!(
-            gpu,
-            &kernel,
-            Grid::covering(count, 128),
-            &raw,
-            count,
-            first,
-            reversed_bits.unwrap_or(0),
-            &bases,
-            &first_bad
-        )
-    };
-    // The next chunk is read while this one crosses.
-    let (mut this, mut next) = (Vec::new(), Vec::new());
-    read(0, &mut this)?;
-    for first in (0..source.len).step_by(chunk) {
-        let (decoded, was_read) = rayon::join(|| decode(first, &this), || read(first + chunk, &mut next));
-        decoded.and(was_read)?;
-        std::mem::swap(&mut this, &mut next);
+impl Decoder {
+    pub fn new(gpu: &Gpu) -> Result<Self> {
+        Ok(Self { gpu: gpu.clone(), first_bad: gpu.copy_of(&[u32::MAX])? })
     }
-    match first_bad.download::<u32>(1)?[0] {
-        u32::MAX => Ok(bases),
-        index => Err((source.bad_point)(index as usize)),
+
+    /// Decodes into `to`, and gives the first point that is off the curve. `reversed` is the first
+    /// point's index and the bits of an index, to put each point in its bit-reversed place.
+    pub fn check(
+        &self,
+        point_bytes: usize,
+        raw: &Buffer,
+        count: usize,
+        reversed: Option<(usize, u32)>,
+        to: Address,
+    ) -> Result<Option<usize>> {
+        self.decode(point_bytes, raw, count, reversed.unwrap_or_default(), to, Some(&self.first_bad))?;
+        Ok(Some(self.first_bad.download::<u32>(1)?[0]).filter(|&index| index != u32::MAX).map(|index| index as usize))
     }
+
+    /// For points that have been checked before.
+    pub fn in_place(&self, point_bytes: usize, raw: &Buffer, count: usize) -> Result<()> {
+        self.decode(point_bytes, raw, count, (0, 0), raw.at(0), None)
+    }
+
+    fn decode(
+        &self,
+        point_bytes: usize,
+        raw: &Buffer,
+        count: usize,
+        (first, bits): (usize, u32),
+        to: Address,
+        first_bad: Option<&Buffer>,
+    ) -> Result<()> {
+        let kernel = if point_bytes == Vector::B2.point_bytes() { "decode_g2" } else { "decode_g1" };
+        launch!(self.gpu, kernel, Grid::covering(count, 128), raw, count, first, bits, to, first_bad)
+    }
+}
+
+/// `encoded` gives up to [`CHUNK`] of the `len` points, in the files' form.
+pub fn load<P: Point>(
+    gpu: &Gpu,
+    len: usize,
+    encoded: impl Fn(std::ops::Range<usize>) -> Result<Vec<u8>>,
+) -> Result<Buffer> {
+    let (bases, decoder) = (gpu.allocate(len * P::BYTES)?, Decoder::new(gpu)?);
+    for points in (0..len).step_by(CHUNK).map(|first| first..len.min(first + CHUNK)) {
+        let chunk = bases.part(points.start * P::BYTES, points.len() * P::BYTES);
+        chunk.upload(0, &encoded(points.clone())?)?;
+        if let Some(index) = decoder.check(P::BYTES, &chunk, points.len(), None, chunk.at(0))? {
+            return Err(failure!(Device, "the card takes point {} to be off the curve", points.start + index));
+        }
+    }
+    Ok(bases)
 }
 
 pub fn upload<P: Point>(gpu: &Gpu, points: &[P::Affine]) -> Result<Buffer> {
-    let read = |first: usize, bytes: &mut [u8]| {
-        let places = bytes.chunks_mut(P::BYTES).zip(&points[first..]);
-        places.for_each(|(place, point)| place.copy_from_slice(P::encode(point).as_ref()));
-        Ok(())
-    };
-    let bad_point = |index| failure!(Device, "the card takes point {index} to be off the curve");
-    load::<P>(gpu, &Source { len: points.len(), read: &read, bad_point: &bad_point }, None)
+    load::<P>(gpu, points.len(), |chunk| {
+        Ok(points[chunk].iter().flat_map(|point| P::encode(point).as_ref().to_vec()).collect())
+    })
 }
 
-/// A copy of the points at `indices`.
-pub fn gather(gpu: &Gpu, bases: &Buffer, point_bytes: usize, indices: &[u32]) -> Result<Buffer> {
-    let (gathered, on_card) = (gpu.allocate(indices.len() * point_bytes)?, gpu.copy_of(indices)?);
-    launch!(
-        gpu,
-        "gather",
-        Grid::covering(indices.len(), 128),
-        bases,
-        &on_card,
-        indices.len(),
-        point_bytes / 16,
-        &gathered
-    )?;
-    Ok(gathered)
+/// Fills `to` with the points at `indices`.
+pub fn gather(gpu: &Gpu, bases: Address, point_bytes: usize, indices: &Buffer, to: &Buffer) -> Result<()> {
+    let count = to.bytes() / point_bytes;
+    launch!(gpu, "gather", Grid::covering(count, 128), bases, indices, count, point_bytes / 16, to)
 }

@@ -1,11 +1,13 @@
-//! The bucket method, with `cuda/buckets.cuh`: clear, add chunks of bases, then fold.
+//! The bucket method, with `cuda/buckets.cuh`: clear, add the bases, then fold.
 
-use super::device::{Address, Buffer, Gpu, Grid, launch};
+use super::device::{ALIGNMENT, Address, Buffer, Gpu, Grid, launch};
 use super::sort::{MAX_BUCKETS, Sorter};
 use crate::failure::Result;
 use crate::groth16::{MAX_BATCH, Point};
 
 pub const THREADS: usize = 128;
+/// The most threads that add at once. Each has a spill.
+pub const MAX_THREADS: usize = 3 << 17;
 const MERGE_FAN_IN: usize = 8;
 /// Shorter shares would spend more on merging than on adding.
 const MIN_SHARE: usize = 16;
@@ -14,6 +16,8 @@ const MIN_TILE: usize = 256;
 const MIN_PAIRED_BUCKET: usize = 16;
 /// The bases in one sum of the top level.
 const PAIRED_RUN: usize = 16;
+/// More scratch than this, for each base of the longest vector, gains next to nothing.
+const SCRATCH_PER_BASE: usize = 32;
 /// The size of a G2 bucket; a G1 bucket has half of it.
 const LARGEST_BUCKET: usize = 384;
 /// Room for the results of all of a scalar's windows.
@@ -36,27 +40,48 @@ impl Shape {
 pub struct Buckets {
     pub(super) gpu: Gpu,
     pub(super) sorter: Sorter,
-    /// 32 bytes for each base of the longest vector. Others may use it between sums.
-    pub(super) scratch: Buffer,
+    /// For the pairs' sums. It lies over the sorter's input, which is dead by then.
+    scratch: Buffer,
     buckets: Buffer,
     spills: Buffer,
     results: Buffer,
 }
 
+/// The sorter's keys, the G1 buckets, and the bytes of the buckets, the spills and the results.
+fn sizes(longest: usize) -> (usize, usize, [usize; 3]) {
+    // Short vectors sort several windows at once, to fill the card.
+    let keys = longest.max((longest * 32).min(1 << 25));
+    let g1_buckets = (longest.next_power_of_two() / 64).clamp(2 << MAX_BATCH, MAX_BUCKETS);
+    let threads = keys.div_ceil(MIN_SHARE).next_multiple_of(THREADS).min(MAX_THREADS);
+    (keys, g1_buckets, [g1_buckets / 2, threads, MAX_RESULTS].map(|count| count * LARGEST_BUCKET))
+}
+
+/// `longest` is the most bases that are added at once.
 impl Buckets {
-    /// For vectors of up to `longest` bases.
+    pub fn least_bytes(longest: usize) -> usize {
+        Self::bytes(longest, 0)
+    }
+
+    pub fn best_bytes(longest: usize) -> usize {
+        Self::bytes(longest, SCRATCH_PER_BASE * longest)
+    }
+
+    fn bytes(longest: usize, scratch: usize) -> usize {
+        let (keys, g1_buckets, ours) = sizes(longest);
+        let (sorters, borrowed) = Sorter::bytes(keys, g1_buckets);
+        (ours.iter().sum::<usize>() + sorters + borrowed.max(scratch)).next_multiple_of(ALIGNMENT)
+    }
+
     pub fn new(gpu: &Gpu, longest: usize) -> Result<Self> {
-        // Short vectors sort several windows at once, to fill the card.
-        let keys = longest.max((longest * 32).min(1 << 25));
-        let g1_buckets = (longest.next_power_of_two() / 64).clamp(2 << MAX_BATCH, MAX_BUCKETS);
-        Ok(Self {
-            gpu: gpu.clone(),
-            sorter: Sorter::new(gpu, keys, g1_buckets)?,
-            scratch: gpu.allocate(32 * longest)?,
-            buckets: gpu.allocate(g1_buckets * LARGEST_BUCKET / 2)?,
-            spills: gpu.allocate(gpu.driver.limits().threads_to_fill * LARGEST_BUCKET)?,
-            results: gpu.allocate(MAX_RESULTS * LARGEST_BUCKET)?,
-        })
+        Ok(Self::within(gpu, longest, gpu.allocate(Self::best_bytes(longest))?))
+    }
+
+    pub fn within(gpu: &Gpu, longest: usize, mut memory: Buffer) -> Self {
+        let (keys, g1_buckets, ours) = sizes(longest);
+        let [buckets, spills, results] = ours.map(|bytes| memory.cut(bytes));
+        let sorter = Sorter::within(gpu, keys, g1_buckets, &mut memory);
+        let scratch = memory.part(0, memory.bytes().min(SCRATCH_PER_BASE * longest));
+        Self { gpu: gpu.clone(), sorter, scratch, buckets, spills, results }
     }
 
     pub fn capacity<P: Point>(&self) -> usize {
@@ -67,7 +92,7 @@ impl Buckets {
         self.buckets.zero(0, shape.buckets() * 2 * P::BYTES)
     }
 
-    /// Adds a chunk of `count` bases to the buckets that the sorter's keys name.
+    /// Adds `count` bases to the buckets that the sorter's keys name.
     pub fn add<P: Point>(&self, shape: Shape, bases: Address, count: usize) -> Result<()> {
         let (sorter, buckets) = (&self.sorter, shape.buckets());
         sorter.sort(count, shape.sets, buckets)?;
@@ -124,6 +149,8 @@ impl Buckets {
             shape.bits,
             &self.results
         )?;
+        #[cfg(feature = "planted-faults")]
+        super::planted::spoil(&self.results)?;
         let results = self.results.download::<[u64; 6]>(shape.sets * sums * limbs)?;
         Ok(results.chunks(sums * limbs).map(|set| set.chunks(limbs).map(P::from_jacobian).collect()).collect())
     }

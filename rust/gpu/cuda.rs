@@ -5,11 +5,13 @@ use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use cudarc::driver::result::stream::StreamKind;
 use cudarc::driver::sys::{self, CUdevice_attribute, CUevent_flags, CUfunction_attribute, CUresult};
 use cudarc::driver::{CudaContext, CudaFunction, CudaModule, DriverError, result};
 use cudarc::nvrtc::Ptx;
+use serde::{Deserialize, Serialize};
 
-use super::buckets::THREADS as BUCKET_THREADS;
+use super::buckets::{MAX_THREADS, THREADS as BUCKET_THREADS};
 use super::device::{Address, Driver, Gpu, Grid, Limits};
 use crate::failure::{Cause, Failure, Result};
 use crate::groth16::DeviceReport;
@@ -28,14 +30,35 @@ const HBM_BUS_BITS: usize = 2048;
 /// The default stream, which keeps everything in order.
 const STREAM: sys::CUstream = std::ptr::null_mut();
 
-/// The cards that CUDA shows, or why there are none.
-pub fn card_count() -> Result<usize> {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Identity {
+    /// As `nvidia-smi -L` prints it.
+    pub uuid: String,
+    /// As Linux names it.
+    pub pci_address: String,
+}
+
+/// The cards that CUDA shows, by ordinal, or why there are none.
+pub fn cards() -> Result<Vec<Identity>> {
     require!(!KERNELS.is_empty(), Device, "this binary was built without CUDA; `make sidecar` builds one with it");
     // SAFETY: loading NVIDIA's driver library runs only its own initialisers.
     require!(unsafe { sys::is_culib_present() }, Device, "NVIDIA's driver (libcuda.so) is not installed");
     let count = CudaContext::device_count().map_err(during("starting CUDA"))?;
     require!(count > 0, Device, "CUDA shows no card");
-    Ok(count as usize)
+    (0..count).map(identify).collect::<Result<_, _>>().map_err(during("asking about the cards"))
+}
+
+fn identify(ordinal: i32) -> Result<Identity, DriverError> {
+    use CUdevice_attribute::*;
+    let card = result::device::get(ordinal)?;
+    let hex = hex::encode(result::device::get_uuid(card)?.bytes.map(|byte| byte as u8));
+    // SAFETY: the driver has just given this handle.
+    let attribute = |which| unsafe { result::device::get_attribute(card, which) };
+    let (domain, bus) = (attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?, attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?);
+    Ok(Identity {
+        uuid: format!("GPU-{}", [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| &hex[digits]).join("-")),
+        pci_address: format!("{domain:04x}:{bus:02x}:{:02x}.0", attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?),
+    })
 }
 
 impl Gpu {
@@ -45,7 +68,7 @@ impl Gpu {
 
     /// With another build of the kernels.
     pub fn open_with(ordinal: usize, kernels: &[u8]) -> Result<Self> {
-        let count = card_count()?;
+        let count = cards()?.len();
         require!(ordinal < count, Device, "there is no card {ordinal}: CUDA shows {count}");
         let context = CudaContext::new(ordinal).map_err(during("opening the card"))?;
         // Waiting for the card must not take a core from synthesis.
@@ -61,11 +84,12 @@ impl Gpu {
         let pairing_blocks =
             module.load_function("accumulate_pairs").and_then(blocks).map_err(during("loading the kernels"))? as usize;
         let limits = Limits {
-            threads_to_fill: multiprocessors * THREADS_PER_MULTIPROCESSOR,
+            threads_to_fill: (multiprocessors * THREADS_PER_MULTIPROCESSOR).min(MAX_THREADS),
             pairing_threads: has_hbm.then_some(multiprocessors * pairing_blocks * BUCKET_THREADS),
             shared_bytes: attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
         };
-        Ok(Self::new(Cuda { context, module, limits, functions: Mutex::default() }))
+        let aside = result::stream::create(StreamKind::NonBlocking).map_err(during("opening the card"))? as usize;
+        Ok(Self::new(Cuda { context, module, limits, aside, functions: Mutex::default() }))
     }
 }
 
@@ -81,6 +105,8 @@ struct Cuda {
     context: Arc<CudaContext>,
     module: Arc<CudaModule>,
     limits: Limits,
+    /// The handle of the stream for uploads. It goes with the context.
+    aside: usize,
     functions: Mutex<HashMap<String, CudaFunction>>,
 }
 
@@ -103,8 +129,9 @@ impl Cuda {
     }
 }
 
-// No host memory is mapped into the card, so a wrong device address can fail the context but
-// cannot touch this process's memory. The safety comments below rest on that.
+// The only host memory that the card can reach is pinned bytes on their way to it, which the host
+// never reads. So a wrong device address can fail the context or a proof, but cannot harm this
+// process. The safety comments below rest on that.
 impl Driver for Cuda {
     fn report(&self) -> Result<DeviceReport> {
         self.call("asking about the card", || {
@@ -113,7 +140,7 @@ impl Driver for Cuda {
                 name: self.context.name()?,
                 total_bytes: total as u64,
                 free_bytes: free as u64,
-                process: None,
+                ..DeviceReport::default()
             })
         })
     }
@@ -128,7 +155,7 @@ impl Driver for Cuda {
     }
 
     fn free(&self, address: Address) {
-        // SAFETY: a `Buffer` frees its own address once, and the call waits for running kernels.
+        // SAFETY: an allocation frees its own address once, and the call waits for running kernels.
         // It fails only in a ruined context, which the next step reports.
         let _ = self.call("freeing", || unsafe { result::free_sync(address) });
     }
@@ -141,6 +168,27 @@ impl Driver for Cuda {
     fn upload(&self, address: Address, bytes: &[u8]) -> Result<()> {
         // SAFETY: the copy has read all of `bytes`, and no more, when it returns.
         self.call("copying to the card", || unsafe { result::memcpy_htod_sync(address, bytes) })
+    }
+
+    unsafe fn upload_aside(&self, address: Address, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the stream lives as long as the context, and the caller keeps `bytes` mapped.
+        self.call("copying to the card", || unsafe { result::memcpy_htod_async(address, bytes, self.aside as _) })
+    }
+
+    fn await_uploads(&self) -> Result<()> {
+        // SAFETY: the stream lives as long as the context.
+        self.call("copying to the card", || unsafe { result::stream::synchronize(self.aside as _) })
+    }
+
+    unsafe fn pin(&self, bytes: &mut [u8]) -> Result<()> {
+        let (start, len) = (bytes.as_mut_ptr().cast(), bytes.len());
+        // SAFETY: the caller keeps `bytes` mapped while they are pinned.
+        self.call("pinning", || unsafe { sys::cuMemHostRegister_v2(start, len, 0) }.result())
+    }
+
+    fn unpin(&self, bytes: &mut [u8]) {
+        // SAFETY: the driver only looks the address up. It fails only in a ruined context.
+        let _ = self.call("unpinning", || unsafe { sys::cuMemHostUnregister(bytes.as_mut_ptr().cast()) }.result());
     }
 
     fn download(&self, address: Address, bytes: &mut [u8]) -> Result<()> {
@@ -172,7 +220,8 @@ impl Driver for Cuda {
     }
 
     fn synchronize(&self) -> Result<()> {
-        self.call("running kernels", || self.context.synchronize())
+        // SAFETY: the default stream always exists.
+        self.call("running kernels", || unsafe { result::stream::synchronize(STREAM) })
     }
 
     fn time(&self, work: &dyn Fn() -> Result<()>) -> Result<Duration> {

@@ -1,6 +1,7 @@
 //! A card as the rest of this module sees it: memory, and kernels that run in order.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -11,6 +12,9 @@ use crate::groth16::DeviceReport;
 
 /// A place in device memory. Zero is null.
 pub type Address = u64;
+
+/// Of an allocation, and of what is cut from one.
+pub const ALIGNMENT: usize = 256;
 
 /// Blocks along x and y, and the threads of each.
 #[derive(Clone, Copy)]
@@ -47,7 +51,7 @@ pub struct Limits {
     pub shared_bytes: usize,
 }
 
-/// Everything runs in the order asked for. Only `download` and `synchronize` wait for it.
+/// Everything but `upload_aside` runs in the order asked for. `download` and `synchronize` wait for it.
 pub trait Driver: Send + Sync {
     fn report(&self) -> Result<DeviceReport>;
     fn limits(&self) -> Limits;
@@ -55,6 +59,16 @@ pub trait Driver: Send + Sync {
     fn free(&self, address: Address);
     fn zero(&self, address: Address, bytes: usize) -> Result<()>;
     fn upload(&self, address: Address, bytes: &[u8]) -> Result<()>;
+    /// Begins a copy beside the kernels.
+    ///
+    /// # Safety
+    /// `bytes` must stay mapped until `await_uploads` has returned.
+    unsafe fn upload_aside(&self, address: Address, bytes: &[u8]) -> Result<()>;
+    fn await_uploads(&self) -> Result<()>;
+    /// # Safety
+    /// `bytes` must stay mapped until they are unpinned.
+    unsafe fn pin(&self, bytes: &mut [u8]) -> Result<()>;
+    fn unpin(&self, bytes: &mut [u8]);
     fn download(&self, address: Address, bytes: &mut [u8]) -> Result<()>;
     fn launch(&self, kernel: &str, grid: Grid, arguments: &[u64]) -> Result<()>;
     fn synchronize(&self) -> Result<()>;
@@ -69,11 +83,20 @@ pub type KernelTimes = BTreeMap<String, (u32, Duration)>;
 pub struct Gpu {
     pub(super) driver: Arc<dyn Driver>,
     times: Option<Arc<Mutex<KernelTimes>>>,
+    uploaded_bytes: Arc<AtomicU64>,
 }
 
 impl Gpu {
     pub(super) fn new(driver: impl Driver + 'static) -> Self {
-        Self { driver: Arc::new(driver), times: None }
+        Self { driver: Arc::new(driver), times: None, uploaded_bytes: Arc::default() }
+    }
+
+    pub(super) fn report(&self) -> Result<DeviceReport> {
+        Ok(DeviceReport { uploaded_bytes: self.uploaded_bytes.load(Relaxed), ..self.driver.report()? })
+    }
+
+    pub(super) fn count_upload(&self, bytes: usize) {
+        self.uploaded_bytes.fetch_add(bytes as u64, Relaxed);
     }
 
     /// Times every kernel, at the cost of waiting for each.
@@ -90,7 +113,8 @@ impl Gpu {
     }
 
     pub(super) fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        Ok(Buffer { address: self.driver.allocate(bytes.max(1))?, bytes, driver: self.driver.clone() })
+        let address = self.driver.allocate(bytes.max(1))?;
+        Ok(Buffer { address, bytes, whole: Arc::new(Allocation { address, driver: self.driver.clone() }) })
     }
 
     pub(super) fn copy_of<T: Pod>(&self, values: &[T]) -> Result<Buffer> {
@@ -115,11 +139,16 @@ impl Gpu {
     }
 }
 
-/// Device memory, freed on drop.
+struct Allocation {
+    address: Address,
+    driver: Arc<dyn Driver>,
+}
+
+/// Device memory. An allocation is freed with the last of its parts.
 pub struct Buffer {
     address: Address,
     bytes: usize,
-    driver: Arc<dyn Driver>,
+    whole: Arc<Allocation>,
 }
 
 impl Buffer {
@@ -131,17 +160,28 @@ impl Buffer {
         self.span(offset, 0)
     }
 
+    pub fn part(&self, offset: usize, bytes: usize) -> Self {
+        Self { address: self.span(offset, bytes), bytes, whole: self.whole.clone() }
+    }
+
+    /// Takes this many bytes off its front, and any more that keep the rest aligned.
+    pub fn cut(&mut self, bytes: usize) -> Self {
+        let (front, taken) = (self.part(0, bytes), bytes.next_multiple_of(ALIGNMENT));
+        *self = self.part(taken, self.bytes.saturating_sub(taken));
+        front
+    }
+
     pub fn zero(&self, offset: usize, bytes: usize) -> Result<()> {
-        self.driver.zero(self.span(offset, bytes), bytes)
+        self.whole.driver.zero(self.span(offset, bytes), bytes)
     }
 
     pub fn upload<T: Pod>(&self, offset: usize, values: &[T]) -> Result<()> {
-        self.driver.upload(self.span(offset, size_of_val(values)), bytemuck::cast_slice(values))
+        self.whole.driver.upload(self.span(offset, size_of_val(values)), bytemuck::cast_slice(values))
     }
 
     pub fn download<T: Pod>(&self, count: usize) -> Result<Vec<T>> {
         let mut values = vec![T::zeroed(); count];
-        self.driver.download(self.span(0, size_of_val(&values[..])), bytemuck::cast_slice_mut(&mut values))?;
+        self.whole.driver.download(self.span(0, size_of_val(&values[..])), bytemuck::cast_slice_mut(&mut values))?;
         Ok(values)
     }
 
@@ -151,7 +191,7 @@ impl Buffer {
     }
 }
 
-impl Drop for Buffer {
+impl Drop for Allocation {
     fn drop(&mut self) {
         self.driver.free(self.address);
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};
 use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
@@ -26,7 +27,13 @@ static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
 
 impl Gpu {
     pub fn emulated() -> Self {
-        Self::new(Emulator::default())
+        Self::emulated_with(usize::MAX >> 1, usize::MAX)
+    }
+
+    /// With this much memory, on a host that lets it pin this many times.
+    pub fn emulated_with(total_bytes: usize, pins: usize) -> Self {
+        let (allocations, on_their_way) = Default::default();
+        Self::new(Emulator { total_bytes, pins_left: pins.into(), allocations, on_their_way })
     }
 }
 
@@ -34,12 +41,19 @@ impl Gpu {
 const POISON: u128 = u128::MAX / 255 * 0xa5;
 const GUARD: usize = 64;
 
-#[derive(Default)]
 struct Emulator {
+    total_bytes: usize,
+    pins_left: AtomicUsize,
     allocations: Mutex<BTreeMap<Address, Vec<u128>>>,
+    /// Each upload's place, source and length. Its place holds poison until it is awaited.
+    on_their_way: Mutex<Vec<(Address, usize, usize)>>,
 }
 
 impl Emulator {
+    fn free_bytes(&self) -> usize {
+        self.total_bytes - self.allocations.lock().unwrap().values().map(|memory| 16 * memory.len()).sum::<usize>()
+    }
+
     fn with_bytes(&self, address: Address, len: usize, action: impl FnOnce(&mut [u8])) -> Result<()> {
         let mut allocations = self.allocations.lock().unwrap();
         let (start, memory) = allocations.range_mut(..=address).next_back().unwrap();
@@ -50,7 +64,8 @@ impl Emulator {
 
 impl Driver for Emulator {
     fn report(&self) -> Result<DeviceReport> {
-        Ok(DeviceReport { name: "emulator".into(), ..DeviceReport::default() })
+        let (total_bytes, free_bytes) = (self.total_bytes as u64, self.free_bytes() as u64);
+        Ok(DeviceReport { name: "emulator".into(), total_bytes, free_bytes, ..DeviceReport::default() })
     }
 
     /// Small, so that small tests overflow a tile and a bin.
@@ -65,6 +80,7 @@ impl Driver for Emulator {
 
     fn allocate(&self, bytes: usize) -> Result<Address> {
         let mut memory = vec![POISON; bytes.div_ceil(16) + GUARD];
+        require!(16 * memory.len() <= self.free_bytes(), Memory, "the emulator is full");
         let address = memory.as_mut_ptr() as Address;
         self.allocations.lock().unwrap().insert(address, memory);
         Ok(address)
@@ -82,6 +98,25 @@ impl Driver for Emulator {
     fn upload(&self, address: Address, bytes: &[u8]) -> Result<()> {
         self.with_bytes(address, bytes.len(), |memory| memory.copy_from_slice(bytes))
     }
+
+    unsafe fn upload_aside(&self, address: Address, bytes: &[u8]) -> Result<()> {
+        self.on_their_way.lock().unwrap().push((address, bytes.as_ptr() as usize, bytes.len()));
+        self.with_bytes(address, bytes.len(), |memory| memory.fill(POISON as u8))
+    }
+
+    fn await_uploads(&self) -> Result<()> {
+        std::mem::take(&mut *self.on_their_way.lock().unwrap()).into_iter().try_for_each(|(address, source, len)| {
+            // SAFETY: whoever began the upload keeps its bytes mapped until now.
+            self.upload(address, unsafe { std::slice::from_raw_parts(source as *const u8, len) })
+        })
+    }
+
+    unsafe fn pin(&self, _: &mut [u8]) -> Result<()> {
+        require!(self.pins_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok(), Memory, "refused");
+        Ok(())
+    }
+
+    fn unpin(&self, _: &mut [u8]) {}
 
     fn download(&self, address: Address, bytes: &mut [u8]) -> Result<()> {
         self.with_bytes(address, bytes.len(), |memory| bytes.copy_from_slice(memory))

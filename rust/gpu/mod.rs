@@ -2,23 +2,34 @@
 
 mod bases;
 mod buckets;
+mod card;
 mod cuda;
 mod device;
 #[cfg(test)]
 mod emulator;
+mod ferry;
+mod locality;
 mod msm;
 mod multiples;
 mod ntt;
+mod pinned;
+#[cfg(feature = "planted-faults")]
+mod planted;
 pub mod profile;
 mod prover;
 mod quotient;
 mod rows;
+mod self_test;
 mod sort;
+mod store;
 #[cfg(test)]
 mod tests;
 mod vectors;
 pub mod worker;
+mod workspace;
 
-pub use cuda::card_count;
+pub use card::Card;
+pub use cuda::{Identity, cards};
 pub use device::Gpu;
+pub use locality::stay_near;
 pub use multiples::GpuMultiples;

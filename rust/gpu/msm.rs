@@ -21,7 +21,7 @@ pub struct Windows {
 }
 
 impl Windows {
-    pub fn shape(self) -> Shape {
+    fn shape(self) -> Shape {
         Shape { sets: self.count as usize, bits: self.width - 1 }
     }
 }
@@ -52,8 +52,14 @@ impl Buckets {
         plan
     }
 
-    /// Adds a chunk of bases by their digits. `scalars` are plain integers, not Montgomery's.
-    pub fn add_digits<P: Point>(&self, windows: Windows, bases: Address, scalars: Address, count: usize) -> Result<()> {
+    /// `scalars` are plain integers, not Montgomery's.
+    pub fn msm<P: Point>(&self, bases: Address, scalars: Address, count: usize) -> Result<P> {
+        self.plan::<P>(count).into_iter().map(|windows| self.msm_part::<P>(windows, bases, scalars, count)).sum()
+    }
+
+    /// What these windows give to the MSM.
+    pub fn msm_part<P: Point>(&self, windows: Windows, bases: Address, scalars: Address, count: usize) -> Result<P> {
+        self.clear::<P>(windows.shape())?;
         let Windows { first_bit, width, count: sets } = windows;
         launch!(
             self.gpu,
@@ -66,11 +72,8 @@ impl Buckets {
             sets,
             &self.sorter.keys
         )?;
-        self.add::<P>(windows.shape(), bases, count)
-    }
+        self.add::<P>(windows.shape(), bases, count)?;
 
-    /// What these windows give to the MSM, once every chunk is added.
-    pub fn sum_windows<P: Point>(&self, windows: Windows) -> Result<P> {
         let mut sum = P::identity();
         for sums in self.fold::<P>(windows.shape())?.iter().rev() {
             let (all, by_bit) = sums.split_last().expect("a fold ends with its total");
@@ -78,12 +81,5 @@ impl Buckets {
             sum = by_bit.iter().rev().fold(sum.double(), |sum, of_bit| sum.double() + of_bit) + all;
         }
         Ok((0..windows.first_bit).fold(sum, |sum, _| sum.double()))
-    }
-
-    /// The same for a resident vector, which is a single chunk.
-    pub fn msm_part<P: Point>(&self, windows: Windows, bases: Address, scalars: Address, count: usize) -> Result<P> {
-        self.clear::<P>(windows.shape())?;
-        self.add_digits::<P>(windows, bases, scalars, count)?;
-        self.sum_windows(windows)
     }
 }

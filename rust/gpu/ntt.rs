@@ -7,7 +7,7 @@
 use ff::Field;
 use rayon::prelude::*;
 
-use super::device::{Buffer, Gpu, Grid, launch};
+use super::device::{Argument, Buffer, Gpu, Grid};
 use crate::failure::Result;
 use crate::groth16::{bit_reversed, inverse, powers, root_of_unity};
 use crate::r1cs::{Fr, Limbs, to_limbs};
@@ -17,6 +17,24 @@ const POINTS_PER_THREAD: usize = 8;
 const MAX_STAGES: u32 = 9;
 /// Wider passes take their factors from two tables, so that every table stays in the cache.
 const MAX_TABLE_COLUMN_BITS: u32 = 9;
+
+/// For each pass: its stages, and the bits of its stride and of its low table's columns.
+fn shapes(size: usize) -> impl Iterator<Item = (u32, u32, u32)> {
+    let mut left = size.ilog2();
+    std::iter::from_fn(move || {
+        let stages = left.checked_div(left.div_ceil(MAX_STAGES))?;
+        left -= stages;
+        Some((stages, left, if left > MAX_TABLE_COLUMN_BITS { left / 2 } else { left }))
+    })
+}
+
+/// No plan's tables take more.
+pub fn table_bytes(size: usize) -> usize {
+    let of_pass = |(stages, stride_bits, low_bits): (u32, u32, u32)| {
+        ((1usize << low_bits) + (1 << (stride_bits - low_bits))) << stages
+    };
+    (shapes(size).map(of_pass).sum::<usize>() + (1 << MAX_STAGES)) * size_of::<Limbs>()
+}
 
 struct Pass {
     stages: u32,
@@ -39,11 +57,9 @@ impl Plan {
         require!(size >= POINTS_PER_THREAD, Internal, "the GPU cannot transform only {size} points");
         let roots: Vec<Limbs> =
             powers(Fr::ONE, root_of(1 << MAX_STAGES)).take(1 << (MAX_STAGES - 1)).map(to_limbs).collect();
-        let (mut passes, mut left) = (Vec::new(), size.ilog2());
-        while left > 0 {
-            let stages = left / left.div_ceil(MAX_STAGES);
-            let (root, stride_bits) = (root_of(1 << left), left - stages);
-            let low_bits = if stride_bits > MAX_TABLE_COLUMN_BITS { stride_bits / 2 } else { stride_bits };
+        let mut passes = Vec::new();
+        for (stages, stride_bits, low_bits) in shapes(size) {
+            let root = root_of(1 << (stages + stride_bits));
             let table = |column_bits: u32, root: Fr, constant: Fr, shift: Fr| {
                 let row = |place| {
                     let q = [bit_reversed(place, stages) as u64];
@@ -56,13 +72,17 @@ impl Plan {
             let high_table = || table(stride_bits - low_bits, root.pow_vartime([1 << low_bits]), Fr::ONE, Fr::ONE);
             let high = (low_bits < stride_bits).then(high_table).transpose()?;
             passes.push(Pass { stages, stride_bits, low_bits, low, high });
-            (left, constant, shift) = (stride_bits, Fr::ONE, shift.pow_vartime([1 << stages]));
+            (constant, shift) = (Fr::ONE, shift.pow_vartime([1 << stages]));
         }
         Ok(Self { gpu: gpu.clone(), size_bits: size.ilog2(), roots: gpu.copy_of(&roots)?, passes })
     }
 
-    fn grid(&self) -> Grid {
-        Grid::covering((1 << self.size_bits) / POINTS_PER_THREAD, THREADS)
+    /// `more` are the kernel's arguments after those that both directions take.
+    fn launch(&self, kernel: &str, pass: &Pass, data: &Buffer, more: &[u64]) -> Result<()> {
+        let grid = Grid::covering((1 << self.size_bits) / POINTS_PER_THREAD, THREADS);
+        let sizes = [self.size_bits, pass.stages, pass.stride_bits].map(Argument::word);
+        let tables = [Some(&self.roots), pass.low.as_ref(), pass.high.as_ref()].map(Argument::word);
+        self.gpu.launch(kernel, grid, &[&[data.word()], &sizes[..], &tables, &[pass.low_bits.word()], more].concat())
     }
 }
 
@@ -78,25 +98,9 @@ impl Interpolation {
 
     /// `data` becomes `minuend - interpolation(data * factor)`, less whatever is not given.
     pub fn run(&self, data: &Buffer, factor: Option<&Buffer>, minuend: Option<&Buffer>) -> Result<()> {
-        let plan = &self.0;
-        for (index, pass) in plan.passes.iter().enumerate() {
-            let (factor, minuend) = (factor.filter(|_| index == 0), minuend.filter(|_| pass.stride_bits == 0));
-            let Pass { stages, stride_bits, low_bits, ref low, ref high } = *pass;
-            launch!(
-                plan.gpu,
-                "ntt_in_frequency",
-                plan.grid(),
-                data,
-                plan.size_bits,
-                stages,
-                stride_bits,
-                &plan.roots,
-                low.as_ref(),
-                high.as_ref(),
-                low_bits,
-                factor,
-                minuend
-            )?;
+        for (index, pass) in self.0.passes.iter().enumerate() {
+            let more = [factor.filter(|_| index == 0), minuend.filter(|_| pass.stride_bits == 0)];
+            self.0.launch("ntt_in_frequency", pass, data, &more.map(Argument::word))?;
         }
         Ok(())
     }
@@ -111,22 +115,6 @@ impl Evaluation {
     }
 
     pub fn run(&self, data: &Buffer) -> Result<()> {
-        let plan = &self.0;
-        for &Pass { stages, stride_bits, low_bits, ref low, ref high } in plan.passes.iter().rev() {
-            launch!(
-                plan.gpu,
-                "ntt_in_time",
-                plan.grid(),
-                data,
-                plan.size_bits,
-                stages,
-                stride_bits,
-                &plan.roots,
-                low.as_ref(),
-                high.as_ref(),
-                low_bits
-            )?;
-        }
-        Ok(())
+        self.0.passes.iter().rev().try_for_each(|pass| self.0.launch("ntt_in_time", pass, data, &[]))
     }
 }

@@ -10,13 +10,13 @@ use rand::SeedableRng;
 use rayon::prelude::*;
 
 use super::GpuMultiples;
-use super::bases::{self, Source};
+use super::bases;
 use super::buckets::Buckets;
 use super::device::{Buffer, Gpu, KernelTimes};
 use super::ntt::{Evaluation, Interpolation};
 use crate::failure::Result;
+use crate::groth16::COSET;
 use crate::groth16::setup::{CHUNK, Multiples, window_width};
-use crate::groth16::{COSET, Point};
 use crate::r1cs::Fr;
 
 pub struct Measurement {
@@ -40,14 +40,7 @@ impl Data {
         let (logarithms, scalars) = (random(size, 1), random(size, 2));
         let expected = G1Projective::generator() * logarithms.par_iter().zip(&scalars).map(|(a, b)| a * b).sum::<Fr>();
         let multiples = GpuMultiples::new(gpu, window_width(size))?;
-        let read = |first: usize, bytes: &mut [u8]| {
-            let mut pieces = bytes.chunks_mut(CHUNK * G1Projective::BYTES).zip(logarithms[first..].chunks(CHUNK));
-            pieces.try_for_each(|(bytes, logarithms)| {
-                multiples.g1(logarithms).map(|points| bytes.copy_from_slice(&points))
-            })
-        };
-        let bad_point = |index| failure!(Device, "the card made point {index} off the curve");
-        let bases = bases::load::<G1Projective>(gpu, &Source { len: size, read: &read, bad_point: &bad_point }, None)?;
+        let bases = bases::load::<G1Projective>(gpu, size, |points| multiples.g1(&logarithms[points]))?;
         let scalars: Vec<[u8; 32]> = scalars.par_iter().map(Fr::to_bytes_le).collect();
         Ok(Self { size, bases, scalars: gpu.copy_of(&scalars)?, expected, values: gpu.copy_of(&scalars)? })
     }
@@ -58,11 +51,8 @@ impl Data {
         let msm = time(gpu, "MSM", |gpu| {
             let buckets = Buckets::new(gpu, size)?;
             Ok(move || {
-                let parts = buckets
-                    .plan::<G1Projective>(size)
-                    .into_iter()
-                    .map(|windows| buckets.msm_part::<G1Projective>(windows, bases, scalars, size));
-                require!(parts.sum::<Result<G1Projective>>()? == self.expected, Device, "the MSM's result is wrong");
+                let sum: G1Projective = buckets.msm(bases, scalars, size)?;
+                require!(sum == self.expected, Device, "the MSM's result is wrong");
                 Ok(())
             })
         })?;

@@ -1,213 +1,260 @@
 //! A circuit on a card, and its tasks cut into steps.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::ops::Range;
-use std::path::Path;
+use std::fs::File;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use blstrs::{G1Projective, G2Projective};
 
 use super::buckets::Buckets;
-use super::device::{Buffer, Gpu};
+use super::device::{Address, Gpu};
 use super::msm::Windows;
 use super::quotient::Quotient;
-use super::vectors::{self, WitnessVector};
+use super::store::{Piece, Store};
+use super::vectors::{Pairing, sparse_part};
+use super::workspace::{Areas, Division, Scalars, Workspace};
 use crate::failure::Result;
-use crate::groth16::{Backend, DeviceReport, MAX_BATCH, ParamFile, Prover, Sums, Task, Vector, Work};
+use crate::groth16::{ParamFile, Placement, Point, Prover, Sums, Task, Vector, Work};
 use crate::r1cs::{Layout, Limbs, Template, Witness};
 
-/// The card idles while the engine is asked what comes next, so short steps run together.
-const SHORTEST_STEP: Duration = Duration::from_millis(60);
+/// The card idles while the engine is asked what comes next, so short moves run together.
+/// Tests take every chance to interrupt a task.
+const SHORTEST_STEP: Duration = Duration::from_millis(if cfg!(test) { 0 } else { 60 });
+/// The part of a witness that crosses in one move.
+const UPLOAD_BYTES: usize = 512 << 20;
 
-impl Backend for Gpu {
-    fn report(&self) -> Result<DeviceReport> {
-        self.driver.report()
-    }
-
-    fn load(&self, template: &Arc<Template>, params: &Path) -> Result<Box<dyn Prover>> {
-        let file = ParamFile::open(params, template)?;
-        let (domain, layout) = (template.domain(), template.layout());
-        let longest = Vector::OF_WITNESS.iter().map(|&vector| file.len(vector)).fold(domain, usize::max);
-
-        // Scratch memory comes first, so that a card that is too small says so at once.
-        let scalars = self.allocate(longest * size_of::<Limbs>())?;
-        let witness = self.allocate(layout.bytes())?;
-        let bitmaps = self.allocate(MAX_BATCH * layout.bitmap_bytes())?;
-        let (buckets, quotient) = (Buckets::new(self, longest)?, Quotient::new(self, template)?);
-        let DeviceReport { total_bytes, free_bytes, .. } = self.report()?;
-        let fits = total_bytes == 0 || file.bytes() <= free_bytes;
-        require!(
-            fits,
-            Memory,
-            "the parameters take {} MiB, and the card has {} MiB left after scratch memory",
-            file.bytes() >> 20,
-            free_bytes >> 20
-        );
-
-        let h = vectors::read(self, &file, Vector::H, Some(domain.ilog2()))?;
-        let load = |&vector: &Vector| WitnessVector::load(self, &file, vector, vector.query(template));
-        let vectors = Vector::OF_WITNESS.iter().map(load).collect::<Result<_>>()?;
-        let (witness, bitmaps) = (Cached::new(witness), Cached::new(bitmaps));
-        let (gpu, steps, sums) = (self.clone(), VecDeque::new(), Vec::new());
-        Ok(Box::new(GpuProver {
-            gpu,
-            domain,
-            layout,
-            h,
-            vectors,
-            quotient,
-            buckets,
-            scalars,
-            witness,
-            bitmaps,
-            steps,
-            sums,
-        }))
-    }
-}
-
-/// A buffer that remembers whose bytes it holds, since neighbouring tasks share witnesses.
-struct Cached {
-    buffer: Buffer,
-    holds: Vec<u64>,
-}
-
-impl Cached {
-    fn new(buffer: Buffer) -> Self {
-        Self { buffer, holds: Vec::new() }
-    }
-
-    fn fill(&mut self, witnesses: &[Arc<Witness>], part: fn(&Witness) -> &[u8]) -> Result<()> {
-        let ids: Vec<u64> = witnesses.iter().map(|witness| witness.id()).collect();
-        if self.holds != ids {
-            self.holds.clear();
-            for (index, bytes) in witnesses.iter().map(|witness| part(witness)).enumerate() {
-                self.buffer.upload(index * bytes.len(), bytes)?;
-            }
-            self.holds = ids;
-        }
-        Ok(())
-    }
-}
-
-enum Step {
-    Quotient(usize),
-    WideScalars(Vector),
-    Msm(Vector, Windows),
-    BitSums(Vector, Range<usize>),
-}
-
-struct GpuProver {
+pub struct GpuProver {
     gpu: Gpu,
-    domain: usize,
     layout: Layout,
-    /// In bit-reversed order, as the quotient's coefficients are.
-    h: Buffer,
-    vectors: Vec<WitnessVector>,
+    division: Division,
     quotient: Quotient,
-    buckets: Buckets,
-    /// Those of the MSM in hand.
-    scalars: Buffer,
-    witness: Cached,
-    bitmaps: Cached,
-    steps: VecDeque<Step>,
+    pairings: Vec<Pairing>,
+    store: Store,
+    run: Run,
+    /// Last, so that the workspace can shrink into the room that the others leave.
+    share: Share,
+}
+
+/// A prover's claim on the card's workspace.
+struct Share {
+    workspace: Rc<RefCell<Workspace>>,
+    number: u64,
+    bytes: usize,
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.workspace.borrow_mut().leave(self.number);
+    }
+}
+
+/// The task in hand.
+#[derive(Default)]
+struct Run {
+    witnesses: Vec<Arc<Witness>>,
+    terms: VecDeque<Term>,
+    streams: bool,
     sums: Vec<Sums>,
 }
 
-impl Prover for GpuProver {
-    fn start(&mut self, Task { work, witnesses }: Task) -> Result<()> {
-        require!(
-            witnesses.iter().all(|witness| witness.layout() == self.layout),
-            Internal,
-            "a witness is for another circuit"
-        );
-        match work {
-            Work::BitSums { .. } => self.bitmaps.fill(&witnesses, Witness::bitmap)?,
-            _ => self.witness.fill(&witnesses, Witness::bytes)?,
-        }
-        self.sums = vec![Sums::default(); witnesses.len()];
-        self.steps = match work {
-            Work::Quotient => (0..Quotient::STEPS).map(Step::Quotient).chain(self.msm_steps(Vector::H)).collect(),
-            Work::WideSums => {
-                let steps = |vector| std::iter::once(Step::WideScalars(vector)).chain(self.msm_steps(vector));
-                Vector::OF_WITNESS.into_iter().flat_map(steps).collect()
-            }
-            Work::BitSums { vector, bases } => [Step::BitSums(vector, bases)].into(),
+/// One part of a task's sums. Those that are done outlast any other use of the workspace.
+struct Term {
+    piece: Piece,
+    /// Whether the piece is of the gathered bases, and not of the whole vector.
+    is_gathered: bool,
+    /// Without them it is a bit sum.
+    windows: Option<Windows>,
+}
+
+impl GpuProver {
+    pub fn new(
+        gpu: &Gpu,
+        workspace: &Rc<RefCell<Workspace>>,
+        (template, file): (&Template, ParamFile),
+        (placement, host_copy): (&Placement, Option<File>),
+    ) -> Result<Self> {
+        let (division, layout, bytes) = (Division::of(template), template.layout(), placement.workspace as usize);
+        let share = Share { workspace: workspace.clone(), number: workspace.borrow_mut().join(bytes), bytes };
+        workspace.borrow_mut().use_for(share.number)?;
+        let pairing = |vector: &Vector| Pairing::new(gpu, vector.query(template), layout);
+        let wide = |vector: Vector| {
+            let query = (vector != Vector::H).then(|| vector.query(template))?;
+            sparse_part(query).map(|_| query.wide_indices())
         };
+        Ok(Self {
+            gpu: gpu.clone(),
+            layout,
+            division,
+            quotient: Quotient::new(gpu, template)?,
+            pairings: Vector::OF_WITNESS.iter().map(pairing).collect::<Result<_>>()?,
+            store: Store::new(gpu, (template, file), (placement, host_copy), division.segment, wide)?,
+            run: Run::default(),
+            share,
+        })
+    }
+
+    fn pairing(&self, vector: Vector) -> &Pairing {
+        &self.pairings[vector as usize - 1]
+    }
+
+    fn terms(&self, work: &Work, buckets: &Buckets) -> Vec<Term> {
+        let pieces = |vector, points| self.store.pieces(vector, points, self.division.stage(self.share.bytes));
+        let msm = |vector: Vector, len: usize| {
+            let plan = if vector == Vector::B2 { Buckets::plan::<G2Projective> } else { Buckets::plan::<G1Projective> };
+            let is_gathered = self.store.gathered(vector).is_some();
+            let pieces = if is_gathered { vec![Piece { vector, points: 0..len }] } else { pieces(vector, 0..len) };
+            pieces.into_iter().flat_map(move |piece| {
+                let plan = plan(buckets, piece.points.len()).into_iter();
+                plan.map(move |windows| Term { piece: piece.clone(), is_gathered, windows: Some(windows) })
+            })
+        };
+        match *work {
+            Work::Quotient => msm(Vector::H, self.quotient.len()).collect(),
+            Work::WideSums => {
+                Vector::OF_WITNESS.into_iter().flat_map(|vector| msm(vector, self.pairing(vector).wide_len)).collect()
+            }
+            Work::BitSums { vector, .. } if self.pairing(vector).is_dense() => Vec::new(),
+            Work::BitSums { vector, ref bases } => {
+                let term = |piece| Term { piece, is_gathered: false, windows: None };
+                pieces(vector, bases.clone()).into_iter().map(term).collect()
+            }
+        }
+    }
+
+    fn is_streamed(&self, term: &Term) -> bool {
+        !term.is_gathered && !self.store.is_resident(&term.piece)
+    }
+
+    /// Makes one move toward the scalars that `term` needs. False once they are there.
+    fn prepare(&self, term: &Term, workspace: &mut Workspace, areas: &Areas) -> Result<bool> {
+        let (Workspace { contents, ferry, .. }, witnesses) = (workspace, &self.run.witnesses);
+        let wanted = match (term.windows, term.piece.vector) {
+            (None, _) => Scalars::Bitmaps(witnesses.iter().map(|witness| witness.id()).collect()),
+            (_, Vector::H) => Scalars::Quotient(Quotient::STEPS + usize::from(!self.store.h_is_reversed())),
+            (_, vector) => Scalars::Wide(vector),
+        };
+        if contents.scalars.as_ref() == Some(&wanted) {
+            return Ok(false);
+        }
+        let (witness, bitmap_bytes) = (&witnesses[0], self.layout.bitmap_bytes());
+        let arrived = contents.witness.filter(|&(id, _)| id == witness.id()).map_or(0, |(_, bytes)| bytes);
+        contents.scalars = match (wanted, contents.scalars.take()) {
+            (wanted @ Scalars::Bitmaps(_), _) => {
+                for (index, witness) in witnesses.iter().enumerate() {
+                    let place = areas.scalars.part(index * bitmap_bytes, bitmap_bytes);
+                    ferry.carry(&place, |at, out| witness.read(self.layout.wide_bytes() + at, out))?;
+                }
+                Some(wanted)
+            }
+            _ if arrived < self.layout.bytes() => {
+                let place = areas.witness.part(arrived, UPLOAD_BYTES.min(self.layout.bytes() - arrived));
+                ferry.carry(&place, |at, out| witness.read(arrived + at, out))?;
+                contents.witness = Some((witness.id(), arrived + place.bytes()));
+                None
+            }
+            (Scalars::Quotient(_), so_far) => {
+                let step = if let Some(Scalars::Quotient(done)) = so_far { done } else { 0 };
+                self.quotient.step(step, &areas.witness, &areas.scalars, &areas.spare)?;
+                Some(Scalars::Quotient(step + 1))
+            }
+            (Scalars::Wide(vector), _) => {
+                self.pairing(vector).wide_scalars(&areas.witness, &areas.scalars)?;
+                Some(Scalars::Wide(vector))
+            }
+        };
+        Ok(true)
+    }
+
+    /// What the first term adds to each witness's sums.
+    fn add_up(&self, term: &Term, workspace: &mut Workspace, areas: &Areas) -> Result<Vec<Sums>> {
+        let (piece, vector) = (&term.piece, term.piece.vector);
+        let bases = match self.store.gathered(vector).filter(|_| term.is_gathered) {
+            Some(gathered) => gathered.at(0),
+            None => {
+                let next = self.run.terms.iter().find(|next| next.piece != *piece && self.is_streamed(next));
+                let stages = (&areas.stages, &mut workspace.contents.staged);
+                self.store.bring((piece, next.map(|next| &next.piece)), stages, &mut workspace.ferry)?
+            }
+        };
+        Ok(match vector {
+            Vector::B2 => self.sum(term, bases, areas)?.into_iter().map(Sums::of_g2).collect(),
+            _ => self.sum(term, bases, areas)?.into_iter().map(|sum| Sums::of_g1(vector, sum)).collect(),
+        })
+    }
+
+    fn sum<P: Point>(&self, Term { piece, windows, .. }: &Term, bases: Address, areas: &Areas) -> Result<Vec<P>> {
+        let (Areas { buckets, scalars, .. }, points) = (areas, &piece.points);
+        match *windows {
+            Some(windows) => Ok(vec![buckets.msm_part(
+                windows,
+                bases,
+                scalars.at(points.start * size_of::<Limbs>()),
+                points.len(),
+            )?]),
+            None => self.pairing(piece.vector).bit_sums(buckets, (points, bases), scalars, self.run.sums.len()),
+        }
+    }
+}
+
+impl Prover for GpuProver {
+    fn load_more(&mut self) -> Result<Option<u64>> {
+        let (began, workspace) = (Instant::now(), &mut *self.share.workspace.borrow_mut());
+        let areas = self.division.areas(&self.gpu, workspace.use_for(self.share.number)?, true);
+        loop {
+            self.store.load_segment(&mut workspace.ferry, &areas.stages)?;
+            if self.store.pinned_bytes().is_some() || began.elapsed() >= SHORTEST_STEP {
+                return Ok(self.store.pinned_bytes());
+            }
+        }
+    }
+
+    fn start(&mut self, Task { work, witnesses }: Task) -> Result<()> {
+        let are_ours = witnesses.iter().all(|witness| witness.layout() == self.layout);
+        require!(are_ours, Internal, "a witness is for another circuit");
+        require!(self.store.pinned_bytes().is_some(), Internal, "a task came before its parameters");
+        let workspace = &mut *self.share.workspace.borrow_mut();
+        let areas = self.division.areas(&self.gpu, workspace.use_for(self.share.number)?, false);
+        // Neighbouring tasks share their uploads, but a partition that is redone starts afresh.
+        self.gpu.driver.await_uploads()?;
+        let contents = &mut workspace.contents;
+        contents.staged = Default::default();
+        contents.scalars.take_if(|scalars| !matches!(scalars, Scalars::Bitmaps(_)));
+        contents.witness.take_if(|_| work == Work::Quotient);
+
+        let terms = self.terms(&work, &areas.buckets);
+        let (streams, sums) = (terms.iter().any(|term| self.is_streamed(term)), vec![Sums::default(); witnesses.len()]);
+        self.run = Run { witnesses, terms: terms.into(), streams, sums };
+        #[cfg(feature = "planted-faults")]
+        if work == Work::Quotient {
+            super::planted::strike(&self.gpu, self.store.resident(Vector::H))?;
+        }
         Ok(())
     }
 
     fn step(&mut self) -> Result<Option<Vec<Sums>>> {
-        let began = Instant::now();
-        while let Some(step) = self.steps.pop_front() {
-            let parts = self.run(step)?;
-            self.gpu.driver.synchronize()?;
-            self.sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
-            if began.elapsed() > SHORTEST_STEP {
-                break;
+        let (began, workspace) = (Instant::now(), &mut *self.share.workspace.borrow_mut());
+        let areas = self.division.areas(&self.gpu, workspace.use_for(self.share.number)?, self.run.streams);
+        while let Some(term) = self.run.terms.front() {
+            if !self.prepare(term, workspace, &areas)? {
+                let parts = self.add_up(term, workspace, &areas)?;
+                self.run.sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
+                self.run.terms.pop_front();
             }
-        }
-        if !self.steps.is_empty() {
-            return Ok(None);
+            self.gpu.driver.synchronize()?;
+            if began.elapsed() >= SHORTEST_STEP && !self.run.terms.is_empty() {
+                return Ok(None);
+            }
         }
         for (kernel, (launches, time)) in self.gpu.take_times() {
             tracing::trace!(kernel, launches, ms = time.as_secs_f64() * 1e3, "kernel time");
         }
-        Ok(Some(std::mem::take(&mut self.sums)))
-    }
-}
-
-impl GpuProver {
-    fn vector(&self, vector: Vector) -> &WitnessVector {
-        &self.vectors[vector as usize - 1]
+        Ok(Some(std::mem::take(&mut self.run).sums))
     }
 
-    fn msm_bases(&self, vector: Vector) -> (&Buffer, usize) {
-        match vector {
-            Vector::H => (&self.h, self.domain),
-            _ => (&self.vector(vector).wide().bases, self.vector(vector).wide().len),
-        }
-    }
-
-    fn msm_steps(&self, vector: Vector) -> impl Iterator<Item = Step> + use<> {
-        let plan = if vector == Vector::B2 { Buckets::plan::<G2Projective> } else { Buckets::plan::<G1Projective> };
-        plan(&self.buckets, self.msm_bases(vector).1).into_iter().map(move |windows| Step::Msm(vector, windows))
-    }
-
-    /// What the step adds to each witness's sums, if anything.
-    fn run(&self, step: Step) -> Result<Vec<Sums>> {
-        match step {
-            Step::Quotient(step) => self
-                .quotient
-                .step(step, &self.witness.buffer, &self.scalars, &self.buckets.scratch)
-                .map(|()| Vec::new()),
-            Step::WideScalars(vector) => {
-                self.vector(vector).wide_scalars(&self.witness.buffer, &self.scalars).map(|()| Vec::new())
-            }
-            Step::Msm(vector, windows) => {
-                let ((bases, count), scalars) = (self.msm_bases(vector), self.scalars.at(0));
-                Ok(vec![match vector {
-                    Vector::B2 => Sums::of_g2(self.buckets.msm_part(windows, bases.at(0), scalars, count)?),
-                    _ => Sums::of_g1(vector, self.buckets.msm_part(windows, bases.at(0), scalars, count)?),
-                }])
-            }
-            Step::BitSums(vector, range) => {
-                let (bases, bitmaps, bytes, count) =
-                    (self.vector(vector), &self.bitmaps.buffer, self.layout.bitmap_bytes(), self.sums.len());
-                Ok(match vector {
-                    Vector::B2 => bases
-                        .bit_sums(&self.buckets, range, bitmaps, bytes, count)?
-                        .into_iter()
-                        .map(Sums::of_g2)
-                        .collect(),
-                    _ => bases
-                        .bit_sums(&self.buckets, range, bitmaps, bytes, count)?
-                        .into_iter()
-                        .map(|sum| Sums::of_g1(vector, sum))
-                        .collect(),
-                })
-            }
-        }
+    fn stop(&mut self) {
+        self.run = Run::default();
     }
 }

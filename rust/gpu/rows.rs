@@ -73,6 +73,15 @@ pub struct Rows {
 }
 
 impl Rows {
+    pub fn bytes(template: &Template) -> usize {
+        let of_region = |region: Region| {
+            let [a, b, _] = &region.segment.matrices;
+            // Each long row is listed, and has more than that many terms.
+            a.bytes() + b.bytes() + size_of_val(region.outside) + 4 * (a.terms.len() + b.terms.len()) / LONG_ROW_TERMS
+        };
+        template.regions().map(of_region).iter().sum::<usize>() + size_of_val(&template.coefficients[..])
+    }
+
     pub fn new(gpu: &Gpu, template: &Template) -> Result<Self> {
         let coefficients: Vec<Limbs> = template.coefficients.iter().copied().map(to_limbs).collect();
         Ok(Self {

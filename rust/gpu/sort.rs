@@ -1,6 +1,6 @@
 //! Groups bases by bucket, with `cuda/sort.cuh`.
 
-use super::device::{Buffer, Gpu, Grid, launch};
+use super::device::{ALIGNMENT, Buffer, Gpu, Grid, launch};
 use crate::failure::Result;
 
 const THREADS: usize = 1024;
@@ -24,16 +24,18 @@ pub struct Sorter {
 }
 
 impl Sorter {
-    pub fn new(gpu: &Gpu, keys: usize, buckets: usize) -> Result<Self> {
-        Ok(Self {
-            gpu: gpu.clone(),
-            keys: gpu.allocate(4 * keys)?,
-            entries: gpu.allocate(4 * keys)?,
-            offsets: gpu.allocate(4 * (buckets + 1))?,
-            binned: gpu.allocate(8 * keys)?,
-            cursors: gpu.allocate(4 << LEVEL_BITS)?,
-            starts: gpu.allocate((4 << LEVEL_BITS) + 4)?,
-        })
+    /// What `within` takes from `memory`, and what it borrows from the rest.
+    pub fn bytes(keys: usize, buckets: usize) -> (usize, usize) {
+        (4 * keys + 4 * (buckets + 1) + (8 << LEVEL_BITS) + 5 * ALIGNMENT, 12 * keys + 2 * ALIGNMENT)
+    }
+
+    /// Others may use the rest of `memory` from the end of a sort until the next keys are written.
+    pub fn within(gpu: &Gpu, keys: usize, buckets: usize, memory: &mut Buffer) -> Self {
+        let (entries, offsets) = (memory.cut(4 * keys), memory.cut(4 * (buckets + 1)));
+        let (cursors, starts) = (memory.cut(4 << LEVEL_BITS), memory.cut((4 << LEVEL_BITS) + 4));
+        let mut scratch = memory.part(0, memory.bytes());
+        let (keys, binned) = (scratch.cut(4 * keys), scratch.cut(8 * keys));
+        Self { gpu: gpu.clone(), keys, entries, offsets, binned, cursors, starts }
     }
 
     pub fn capacity(&self) -> usize {

@@ -1,93 +1,84 @@
-//! The parameter vectors that pair with the witness, and their sums.
+//! The witness's side of a parameter vector: which variable each base pairs with.
 
 use std::ops::Range;
 
-use blstrs::{G1Projective, G2Projective};
-
-use super::bases::{self, Source};
 use super::buckets::{Buckets, Shape};
-use super::device::{Buffer, Gpu, Grid, launch};
+use super::device::{Address, Buffer, Gpu, Grid, launch};
 use crate::failure::Result;
-use crate::groth16::{ParamFile, Point, Vector};
-use crate::r1cs::Query;
+use crate::groth16::Point;
+use crate::r1cs::{Layout, Query};
 
-/// Reads one of a file's vectors onto the card.
-pub fn read(gpu: &Gpu, file: &ParamFile, vector: Vector, reversed_bits: Option<u32>) -> Result<Buffer> {
-    let read = |first, bytes: &mut [u8]| file.read(vector, first, bytes);
-    let source = Source { len: file.len(vector), read: &read, bad_point: &|index| file.bad_point(vector, index) };
-    let load = if vector == Vector::B2 { bases::load::<G2Projective> } else { bases::load::<G1Projective> };
-    load(gpu, &source, reversed_bits)
+/// The query of a vector's wide variables, if they are few enough to gather their bases. In a
+/// dense vector they are not, and its bits go through the wide MSM too, which saves a pass.
+pub fn sparse_part(query: &Query) -> Option<Query> {
+    Some(query.wide_only()).filter(|wide| wide.len() < query.len() / 2)
 }
 
-/// Bases, and the kernels' `Query`: a table of the variables that they belong to.
-pub struct Paired {
-    pub bases: Buffer,
-    pub len: usize,
-    query: Buffer,
+/// The kernels' `Query`.
+fn table(query: &Query) -> Vec<u32> {
+    let header = [query.head.len(), query.body.len(), query.bits_per_block, query.wide_per_block];
+    [&header.map(|number| number as u32), bytemuck::cast_slice(&query.head), bytemuck::cast_slice(&query.body)].concat()
 }
 
-impl Paired {
-    fn new(gpu: &Gpu, bases: Buffer, query: &Query) -> Result<Self> {
-        let header = [query.head.len(), query.body.len(), query.bits_per_block, query.wide_per_block]
-            .map(|number| number as u32);
-        let table = [&header, bytemuck::cast_slice(&query.head), bytemuck::cast_slice(&query.body)].concat();
-        Ok(Self { bases, len: query.len(), query: gpu.copy_of(&table)? })
-    }
-}
-
-pub struct WitnessVector {
+pub struct Pairing {
     gpu: Gpu,
-    whole: Paired,
-    /// The wide variables' bases side by side, unless they are most of the vector anyway.
-    gathered: Option<Paired>,
+    layout: Layout,
+    whole: Buffer,
+    sparse: Option<Buffer>,
+    /// The terms of the wide MSM.
+    pub wide_len: usize,
 }
 
-impl WitnessVector {
-    pub fn load(gpu: &Gpu, file: &ParamFile, vector: Vector, query: &Query) -> Result<Self> {
-        let whole = Paired::new(gpu, read(gpu, file, vector, None)?, query)?;
-        let wide = query.wide_only();
-        let gather =
-            || Paired::new(gpu, bases::gather(gpu, &whole.bases, vector.point_bytes(), &query.wide_indices())?, &wide);
-        let gathered = (wide.len() < query.len() / 2).then(gather).transpose()?;
-        Ok(Self { gpu: gpu.clone(), whole, gathered })
+impl Pairing {
+    /// With the gathered bases.
+    pub fn bytes(query: &Query, point_bytes: usize) -> usize {
+        let table_bytes = |query: &Query| 4 * (4 + query.head.len() + query.body.len());
+        table_bytes(query) + sparse_part(query).map_or(0, |wide| table_bytes(&wide) + wide.len() * point_bytes)
     }
 
-    /// The bases of the wide MSM.
-    pub fn wide(&self) -> &Paired {
-        self.gathered.as_ref().unwrap_or(&self.whole)
+    pub fn new(gpu: &Gpu, query: &Query, layout: Layout) -> Result<Self> {
+        let sparse = sparse_part(query);
+        Ok(Self {
+            gpu: gpu.clone(),
+            layout,
+            whole: gpu.copy_of(&table(query))?,
+            wide_len: sparse.as_ref().unwrap_or(query).len(),
+            sparse: sparse.map(|wide| gpu.copy_of(&table(&wide))).transpose()?,
+        })
     }
 
-    /// Writes that MSM's scalars.
+    pub fn is_dense(&self) -> bool {
+        self.sparse.is_none()
+    }
+
+    /// Writes the wide MSM's scalars.
     pub fn wide_scalars(&self, witness: &Buffer, scalars: &Buffer) -> Result<()> {
-        let wide = self.wide();
-        launch!(self.gpu, "wide_scalars", Grid::covering(wide.len, 256), &wide.query, wide.len, witness, scalars)
+        let (query, bitmap) = (self.sparse.as_ref().unwrap_or(&self.whole), witness.at(self.layout.wide_bytes()));
+        launch!(
+            self.gpu,
+            "wide_scalars",
+            Grid::covering(self.wide_len, 256),
+            query,
+            self.wide_len,
+            witness,
+            bitmap,
+            scalars
+        )
     }
 
-    /// For each of `witnesses` bitmaps, the sum of the bases in `range` whose bit is set.
+    /// For each of `witnesses` bitmaps, the sum of those `points` whose bit is set. They lie at `bases`.
     pub fn bit_sums<P: Point>(
         &self,
         buckets: &Buckets,
-        range: Range<usize>,
+        (points, bases): (&Range<usize>, Address),
         bitmaps: &Buffer,
-        bitmap_bytes: usize,
         witnesses: usize,
     ) -> Result<Vec<P>> {
-        let shape = Shape { sets: 1, bits: witnesses as u32 };
-        let (grid, keys) = (Grid::covering(range.len(), 256), &buckets.sorter.keys);
+        let (shape, words) = (Shape { sets: 1, bits: witnesses as u32 }, self.layout.bitmap_bytes() / 4);
+        let (grid, keys) = (Grid::covering(points.len(), 256), &buckets.sorter.keys);
         buckets.clear::<P>(shape)?;
-        launch!(
-            self.gpu,
-            "bit_keys",
-            grid,
-            &self.whole.query,
-            range.start,
-            range.len(),
-            bitmaps,
-            bitmap_bytes / 4,
-            witnesses,
-            keys
-        )?;
-        buckets.add::<P>(shape, self.whole.bases.at(range.start * P::BYTES), range.len())?;
+        launch!(self.gpu, "bit_keys", grid, &self.whole, points.start, points.len(), bitmaps, words, witnesses, keys)?;
+        buckets.add::<P>(shape, bases, points.len())?;
         let mut sums = buckets.fold::<P>(shape)?.remove(0);
         sums.truncate(witnesses);
         Ok(sums)

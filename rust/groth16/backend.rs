@@ -1,12 +1,13 @@
 //! What a device does for the engine: it holds parameters, and runs tasks in short steps.
 
+use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Sums, Vector};
+use super::{Needs, Placement, Sums, Vector};
 use crate::failure::Result;
 use crate::r1cs::{Template, Witness};
 
@@ -58,6 +59,8 @@ pub struct DeviceReport {
     /// Both are zero for a device that works in host memory.
     pub total_bytes: u64,
     pub free_bytes: u64,
+    /// All that it has been sent since it was opened.
+    pub uploaded_bytes: u64,
     /// Set if the device runs in a process of its own.
     pub process: Option<u32>,
 }
@@ -65,16 +68,31 @@ pub struct DeviceReport {
 pub trait Backend {
     fn report(&self) -> Result<DeviceReport>;
 
-    /// Makes a circuit resident, with all the memory that its tasks will need.
-    fn load(&self, template: &Arc<Template>, params: &Path) -> Result<Box<dyn Prover>>;
+    fn needs(&self, template: &Template) -> Needs;
+
+    /// Takes all the memory that the circuit's tasks will need. `host_copy` is an anonymous file
+    /// for the placement's pinned bases, which other devices may share.
+    fn load(
+        &self,
+        template: &Arc<Template>,
+        params: &Path,
+        placement: &Placement,
+        host_copy: Option<File>,
+    ) -> Result<Box<dyn Prover>>;
 }
 
-/// A circuit that is resident on one device until this is dropped. It has one task in hand,
-/// which may wait between steps while other circuits use the device.
+/// A circuit that is on one device until this is dropped. It has one task in hand. Between the
+/// steps of that task, or of its loading, other circuits may use the device.
 pub trait Prover {
+    /// The last step of loading gives the bytes that were pinned. No task may start before it.
+    fn load_more(&mut self) -> Result<Option<u64>>;
+
     /// Replaces the task in hand.
     fn start(&mut self, task: Task) -> Result<()>;
 
     /// The last step gives the task's sums, one for each witness.
     fn step(&mut self) -> Result<Option<Vec<Sums>>>;
+
+    /// Lets go of the task in hand, and of its witnesses.
+    fn stop(&mut self);
 }

@@ -13,8 +13,8 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::setup::{self, Multiples};
-use super::{Backend, Blinding, Key, PROOF_BYTES, Point, Sums, Task, Vector, powers, root_of_unity};
-use crate::failure::Cause;
+use super::{Backend, Blinding, Key, PROOF_BYTES, Placement, Point, Prover, Sums, Task, Vector, powers, root_of_unity};
+use crate::failure::{Cause, Result};
 use crate::r1cs::toy::Toy;
 use crate::r1cs::{Fr, Template, Witness, witness_from_gadgets};
 
@@ -22,9 +22,36 @@ pub fn rng(seed: u64) -> ChaCha8Rng {
     ChaCha8Rng::seed_from_u64(seed)
 }
 
-/// Runs a batch's tasks one after another.
+pub fn load_as(
+    backend: &dyn Backend,
+    template: &Arc<Template>,
+    params: &Path,
+    placement: &Placement,
+) -> Result<(Box<dyn Prover>, u64)> {
+    let mut prover = backend.load(template, params, placement, Some(crate::files::anonymous("copy").unwrap()))?;
+    loop {
+        if let Some(pinned) = prover.load_more()? {
+            return Ok((prover, pinned));
+        }
+    }
+}
+
+/// With all the room that it wants.
+pub fn load(backend: &dyn Backend, template: &Arc<Template>, params: &Path) -> Result<Box<dyn Prover>> {
+    Ok(load_as(backend, template, params, &backend.needs(template).place(u64::MAX >> 1, 0).unwrap())?.0)
+}
+
 pub fn sums(backend: &dyn Backend, template: &Arc<Template>, params: &Path, witnesses: &[Arc<Witness>]) -> Vec<Sums> {
-    let mut prover = backend.load(template, params).unwrap();
+    run(load(backend, template, params).unwrap().as_mut(), template, witnesses, || ())
+}
+
+/// Runs a batch's tasks one after another, and `between` after every step but a task's last.
+pub fn run(
+    prover: &mut dyn Prover,
+    template: &Template,
+    witnesses: &[Arc<Witness>],
+    mut between: impl FnMut(),
+) -> Vec<Sums> {
     let mut sums = vec![Sums::default(); witnesses.len()];
     for (first, task) in Task::plan(template, witnesses) {
         // A task that was left half done must not disturb the next.
@@ -33,7 +60,12 @@ pub fn sums(backend: &dyn Backend, template: &Arc<Template>, params: &Path, witn
             prover.step().unwrap();
             prover.start(task).unwrap();
         }
-        let parts = std::iter::repeat_with(|| prover.step().unwrap()).flatten().next().unwrap();
+        let parts = loop {
+            match prover.step().unwrap() {
+                Some(parts) => break parts,
+                None => between(),
+            }
+        };
         sums[first..].iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
     }
     sums
@@ -74,7 +106,7 @@ pub fn proofs_equal_bellpersons(backend: &dyn Backend) {
     toy_proofs_equal_bellpersons(backend, &toys, file.path());
 }
 
-fn test_parameters(toy: &Toy, multiples: &dyn Multiples) -> tempfile::NamedTempFile {
+pub fn test_parameters(toy: &Toy, multiples: &dyn Multiples) -> tempfile::NamedTempFile {
     let file = tempfile::NamedTempFile::new().unwrap();
     let key = setup::write(&toy.template(), multiples, file.as_file(), &|_| ()).unwrap();
     assert!(key.starts_with(&setup::signature()));
@@ -100,7 +132,7 @@ pub fn damaged_files_are_named(backend: &dyn Backend, multiples: &dyn Multiples)
     let sound = std::fs::read(&file).unwrap();
     let complaint = |bytes: &[u8]| {
         std::fs::write(&file, bytes).unwrap();
-        let error = backend.load(&template, file.path()).err()?;
+        let error = load(backend, &template, file.path()).err()?;
         assert!(error.cause == Cause::Parameters && error.message.contains(file.path().to_str().unwrap()), "{error}");
         Some(error.message)
     };

@@ -5,12 +5,14 @@ mod backend;
 #[cfg(test)]
 pub mod conformance;
 mod params;
+mod placement;
 mod point;
 mod proof;
 pub mod setup;
 
 pub use backend::{Backend, DeviceReport, MAX_BATCH, Prover, Task, Work};
 pub use params::{ParamFile, Vector};
+pub use placement::{Needs, Placement};
 pub use point::Point;
 pub use proof::{Blinding, Key, PROOF_BYTES, Sums};
 

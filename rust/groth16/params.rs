@@ -2,13 +2,12 @@
 
 use std::fmt;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::failure::{Failure, Result};
+use crate::files::read_in_parallel;
 use crate::r1cs::{Query, Template};
 
 /// The file's vectors, in its order.
@@ -114,11 +113,9 @@ impl ParamFile {
         Ok(key)
     }
 
-    /// Fills `out` with points from `first` on. One thread cannot keep up with the page cache.
+    /// Fills `out` with points from `first` on.
     pub fn read(&self, vector: Vector, first: usize, out: &mut [u8]) -> Result<()> {
-        const PIECE: usize = 4 << 20;
-        let start = self.offsets[vector as usize] + (first * vector.point_bytes()) as u64;
-        out.par_chunks_mut(PIECE).enumerate().try_for_each(|(i, piece)| self.read_at(start + (i * PIECE) as u64, piece))
+        self.read_at(self.offsets[vector as usize] + (first * vector.point_bytes()) as u64, out)
     }
 
     pub fn bad_point(&self, vector: Vector, index: usize) -> Failure {
@@ -130,7 +127,7 @@ impl ParamFile {
     }
 
     fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        self.file.read_exact_at(out, offset).map_err(|error| self.unreadable(error))
+        read_in_parallel(&self.file, offset, out).map_err(|error| self.unreadable(error))
     }
 
     fn unreadable(&self, error: std::io::Error) -> Failure {

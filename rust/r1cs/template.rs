@@ -34,6 +34,10 @@ impl Matrix {
         &self.terms[self.starts[row] as usize..self.starts[row + 1] as usize]
     }
 
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.starts[..]) + size_of_val(&self.terms[..])
+    }
+
     pub(super) fn end_row(&mut self) {
         self.starts.push(u32::try_from(self.terms.len()).expect("a segment has at most 2^32 terms"));
     }
@@ -185,6 +189,15 @@ impl Template {
     /// The size of the evaluation domain.
     pub fn domain(&self) -> usize {
         self.rows().next_power_of_two()
+    }
+
+    /// Its memory, but for some small tables.
+    pub fn bytes(&self) -> usize {
+        let of_segment = |segment: &Segment| {
+            segment.matrices.iter().map(Matrix::bytes).sum::<usize>() + size_of_val(&segment.aux[..])
+        };
+        let slots = [&self.l, &self.a, &self.b].map(|query| query.head.len() + query.body.len());
+        of_segment(&self.preamble) + of_segment(&self.block) + slots.iter().sum::<usize>() * size_of::<Slot>()
     }
 
     pub fn layout(&self) -> Layout {

@@ -16,13 +16,15 @@ pub struct Toy {
     pub count: usize,
     /// How far each block's view of the preamble's bits moves.
     pub stride: usize,
+    /// Each makes a wide value.
+    pub squarings: usize,
     /// Whether the witness breaks a row.
     pub lies: bool,
 }
 
 impl Toy {
     pub fn new(seed: u64, count: usize) -> Self {
-        Self { seed, count, stride: 0, lies: false }
+        Self { seed, count, stride: 0, squarings: 8, lies: false }
     }
 
     pub fn blocks(&self) -> Blocks {
@@ -54,7 +56,7 @@ impl Circuit<Fr> for Toy {
             }
             pack_into_inputs(cs.namespace(|| "mixed input"), &mixed)?;
             let mut power = pack_bits(cs.namespace(|| "mixed"), &mixed)?.mul(cs.namespace(|| "keyed"), &key)?;
-            for i in 0..8 {
+            for i in 0..self.squarings {
                 power = power.square(cs.namespace(|| format!("square {i}")))?;
             }
 

@@ -7,11 +7,11 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{Mmap, MmapMut, MmapOptions};
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
 use super::{Fr, Limbs, Place, Slot, from_limbs, to_limbs};
 use crate::failure::{Failure, Result};
+use crate::files;
 
 /// The variables of one segment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,7 +68,7 @@ impl Witness {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let no_memory =
             |error: std::io::Error| failure!(Memory, "no room for a witness of {} bytes: {error}", layout.bytes());
-        let file = File::from(memfd_create("witness", MFdFlags::MFD_CLOEXEC).map_err(|errno| no_memory(errno.into()))?);
+        let file = files::anonymous("witness").map_err(no_memory)?;
         file.set_len(layout.bytes() as u64).map_err(no_memory)?;
         // SAFETY: the file is anonymous and new, so nothing else can map or resize it.
         let mut map = unsafe { MmapMut::map_mut(&file) }.map_err(no_memory)?;
@@ -117,11 +117,13 @@ impl Witness {
         self.file.as_fd()
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        &self.map
+    /// Some of its bytes, without the cost of mapping their pages.
+    pub fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        files::read_in_parallel(&self.file, offset as u64, out)
+            .map_err(|error| failure!(Internal, "cannot read a witness: {error}"))
     }
 
-    pub fn bitmap(&self) -> &[u8] {
+    fn bitmap(&self) -> &[u8] {
         &self.map[self.layout.wide_bytes()..]
     }
 

@@ -3,6 +3,7 @@
 mod address;
 mod cuzk;
 mod listener;
+mod metrics;
 pub mod native;
 
 pub use address::Address;

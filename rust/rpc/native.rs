@@ -73,11 +73,11 @@ impl Outrigger for Service {
     }
 
     async fn prove(self, _: Context, label: String, request: Request) -> Result<Proof, Failure> {
-        self.0.prove(&label, request).await
+        self.0.prove(label.as_str(), request).await
     }
 
     async fn submit(self, _: Context, label: String, request: Request) -> Result<Receipt, Failure> {
-        self.0.submit(&label, request)
+        self.0.submit(label.as_str(), request)
     }
 
     async fn wait(self, _: Context, job_id: String, timeout_ms: u64) -> Result<Option<Proof>, Failure> {
@@ -97,7 +97,7 @@ impl Outrigger for Service {
     }
 
     async fn metrics(self, _: Context) -> String {
-        super::cuzk::metrics(&self.0.status())
+        super::metrics::metrics(&self.0.status())
     }
 }
 
@@ -242,7 +242,7 @@ mod tests {
     #[test]
     fn kinds_and_causes_keep_their_numbers() {
         use Cause::*;
-        let causes = [Input, Parameters, Device, Busy, Cancelled, Internal, Memory, UnknownJob];
+        let causes = [Input, Parameters, Device, Busy, Cancelled, Internal, Memory, UnknownJob, Stopping];
         assert_eq!(bincode::options().serialize(&Kind::ALL).unwrap(), golden("kinds"));
         assert_eq!(bincode::options().serialize(&causes).unwrap(), golden("causes"));
     }

@@ -77,12 +77,12 @@ fn a_stale_socket_is_replaced_and_a_live_one_or_a_file_is_not() {
 fn cuzks_command_line_file_and_status_page_work() {
     let scratch = Scratch::new();
     let settings = "\u{feff}[daemon]\r\nlisten = \"/nowhere\"\r\nstatus_listen = \"127.0.0.1:0\"\r\nbackend = \"cpu\"\r\nmax_request_size = \"100 KB\"\r\n\
-        [srs]\r\nallow_test_params = true\r\nprelaod = []\r\n[memory]\r\nsafety_margin = \"5GB\"\r\n";
+        [srs]\r\nallow_test_params = true\r\nprelaod = []\r\n[memory]\r\npinned_budget = \"5GB\"\r\n";
     let mut command =
         outrigger(&["-c", &scratch.write("cuzk.toml", settings), "-l", "127.0.0.1:0", "--log-level", "INFO"]);
     command.env("RUST_LOG", "cuzk_core=debug").env("FIL_PROOFS_PARAMETER_CACHE", params(&["wpost-2k"]));
     let daemon = Daemon::start(command, scratch);
-    for words in ["memory.safety_margin has no effect", "the nearest is srs.preload", "FIL_PROOFS_PARAMETER_CACHE"] {
+    for words in ["memory.pinned_budget has no effect", "the nearest is srs.preload", "FIL_PROOFS_PARAMETER_CACHE"] {
         assert!(daemon.log().contains(words), "{}", daemon.log());
     }
     daemon.assert_proves(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");

@@ -3,5 +3,6 @@
 mod commands;
 mod grpc;
 mod kinds;
+mod lifetime;
 mod native;
 mod support;

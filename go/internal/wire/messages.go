@@ -39,6 +39,7 @@ const (
 	CauseInternal
 	CauseMemory
 	CauseUnknownJob
+	CauseStopping
 )
 
 // Version is what each side says in hello.

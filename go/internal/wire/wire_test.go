@@ -47,7 +47,7 @@ func TestCallsAreTheGoldenFrames(t *testing.T) {
 		"kinds":       {byte(KindPoRep), byte(KindSnap), byte(KindWindowPoSt), byte(KindWinningPoSt)},
 		"causes": {
 			byte(CauseInput), byte(CauseParameters), byte(CauseDevice), byte(CauseBusy), byte(CauseCancelled),
-			byte(CauseInternal), byte(CauseMemory), byte(CauseUnknownJob),
+			byte(CauseInternal), byte(CauseMemory), byte(CauseUnknownJob), byte(CauseStopping),
 		},
 	} {
 		if want := golden(t)[name]; !bytes.Equal(got, want) {
@@ -103,6 +103,7 @@ func TestAHeaderStaysWithinItsBounds(t *testing.T) {
 }
 
 // Whatever is accepted holds no more than the frame did, and means the same when written again.
+// Run it with -fuzztime 200000x -fuzzminimizetime 100x: by default, minimising takes all the time.
 func FuzzReadAnswer(f *testing.F) {
 	for _, frame := range golden(f) {
 		f.Add(frame)

@@ -6,8 +6,8 @@ use anyhow::{Context, ensure};
 use clap::Args;
 
 use crate::cli::{parse_miner, read_request, tell_upstream};
-use crate::filecoin::verdict::upstream_accepts;
-use crate::filecoin::{ParamCache, Statement};
+use crate::filecoin::Statement;
+use crate::filecoin::verdict::{require_key, upstream_accepts};
 
 #[derive(Args)]
 pub struct Options {
@@ -28,7 +28,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     // SAFETY: the command has started no thread yet.
     unsafe { tell_upstream("FIL_PROOFS_PARAMETER_CACHE", &options.param_cache) };
     let request = read_request(&options.file, options.miner)?;
-    ParamCache { folder: options.param_cache, allow_test_params: true }.read_key(Statement::read(&request)?.circuit)?;
+    require_key(&options.param_cache, Statement::read(&request)?.circuit)?;
     let proof = std::fs::read(&options.proof).with_context(|| format!("cannot read {}", options.proof.display()))?;
     let from_hex = crate::text::decode(proof.clone()).ok().and_then(|text| hex::decode(text.trim()).ok());
     let accepted =

@@ -8,12 +8,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use blstrs::{G1Projective, G2Projective};
-use group::Curve;
+use group::{Curve, Group};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::groth16::{MAX_BATCH, Point, Sums, Work};
+use crate::groth16::{MAX_BATCH, Placement, Point, Sums, Work};
 use crate::r1cs::{Layout, Template};
 
 /// Each gets a `Result` of the type named. `circuit` is a number that `Load` gave.
@@ -21,14 +21,18 @@ use crate::r1cs::{Layout, Template};
 pub enum Command {
     /// `DeviceReport`
     Report,
-    /// `u64`
-    Load { template: Arc<Template>, params: PathBuf },
+    /// `u64`. The host's copy, if any, travels with it.
+    Load { template: Arc<Template>, params: PathBuf, placement: Placement },
+    /// `Option<u64>`
+    LoadMore { circuit: u64 },
     /// `()`
     Unload { circuit: u64 },
     /// `()`. The witnesses' files travel with it.
     Start { circuit: u64, work: Work, witnesses: Vec<(u64, Layout)> },
     /// `Option<Vec<PlainSums>>`
     Step { circuit: u64 },
+    /// `()`
+    Stop { circuit: u64 },
 }
 
 /// Sums as uncompressed points. blstrs's own format would cost a subgroup check for each.
@@ -41,8 +45,13 @@ impl PlainSums {
         Self(g1.chain(sums.b_g2.to_affine().to_uncompressed()).collect())
     }
 
-    /// Fails if a point is off the curve.
-    pub fn sums(&self) -> Option<Sums> {
+    /// Any with a point off the curve become one and the same wrong answer. Verification catches it
+    /// like any other, and a card that errs in the same way twice is seen to.
+    pub fn sums(&self) -> Sums {
+        self.on_curve().unwrap_or_else(|| Sums::of_g2(G2Projective::generator()))
+    }
+
+    fn on_curve(&self) -> Option<Sums> {
         let (g1, b_g2) = self.0.split_at_checked(4 * G1Projective::BYTES)?;
         let mut sums = Sums::of_g2(G2Projective::decode(b_g2)?.into());
         for (sum, bytes) in sums.g1.iter_mut().zip(g1.chunks(G1Projective::BYTES)) {

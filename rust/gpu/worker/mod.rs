@@ -12,16 +12,20 @@ pub use server::serve;
 mod tests {
     use std::os::unix::net::UnixStream;
 
+    use std::time::Duration;
+
     use super::*;
     use crate::cpu::CpuBackend;
     use crate::failure::Cause;
-    use crate::groth16::{Backend, conformance};
+    use crate::groth16::conformance;
+
+    const PATIENCE: Duration = Duration::from_secs(60);
 
     #[test]
     fn a_back_end_behind_a_socket_gives_bellpersons_proofs() {
         let (ours, theirs) = UnixStream::pair().unwrap();
         let server = std::thread::spawn(|| serve(theirs, Ok(CpuBackend)));
-        conformance::proofs_equal_bellpersons(&Worker::over(ours, None));
+        conformance::proofs_equal_bellpersons(&Worker::over(ours, None, PATIENCE).unwrap());
         server.join().unwrap();
     }
 
@@ -29,13 +33,12 @@ mod tests {
     fn a_card_that_cannot_be_opened_gives_its_reason() {
         let (ours, theirs) = UnixStream::pair().unwrap();
         std::thread::spawn(|| serve::<CpuBackend>(theirs, Err(failure!(Device, "no such card"))));
-        assert_eq!(Worker::over(ours, None).report().unwrap_err(), failure!(Device, "no such card"));
+        assert_eq!(Worker::over(ours, None, PATIENCE).err(), Some(failure!(Device, "no such card")));
     }
 
     #[test]
     fn a_dead_worker_is_a_device_fault() {
-        let worker = Worker::spawn(std::process::Command::new("false")).unwrap();
-        let error = worker.report().unwrap_err();
+        let error = Worker::spawn(std::process::Command::new("false"), PATIENCE).err().unwrap();
         assert_eq!(error.cause, Cause::Device);
         assert!(error.message.contains("exit status: 1"), "{error}");
     }

@@ -1,37 +1,49 @@
 //! The daemon's side: a back end that lives in another process.
 
-use std::cell::RefCell;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::cell::{OnceCell, RefCell};
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{self, Child, Stdio};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 
 use super::channel::{Command, PlainSums, receive, send};
 use crate::failure::{Failure, Result};
-use crate::groth16::{Backend, DeviceReport, Prover, Sums, Task};
+use crate::groth16::{Backend, DeviceReport, Needs, Placement, Prover, Sums, Task};
 use crate::r1cs::Template;
+
+/// Opening a card may compile the kernels for it.
+const OPENING_TIME: Duration = Duration::from_secs(600);
+/// A killed worker takes a while to give back its memory.
+const DYING_TIME: Duration = Duration::from_secs(30);
 
 /// The process ends when this and its provers are dropped.
 pub struct Worker(Rc<Link>);
 
 impl Worker {
-    /// `command` must serve on its standard input, which is a socket.
-    pub fn spawn(mut command: process::Command) -> Result<Self> {
+    /// `command` must serve on its standard input, which is a socket. Once it has opened its card,
+    /// a silence of `patience` means that it hangs.
+    pub fn spawn(mut command: process::Command, patience: Duration) -> Result<Self> {
         let cannot_start = |error| failure!(Device, "cannot start a worker process: {error}");
         let (ours, theirs) = UnixStream::pair().map_err(cannot_start)?;
         // Its own process group keeps a terminal's Ctrl-C for the daemon to handle.
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).process_group(0);
-        Ok(Self::over(ours, Some(command.spawn().map_err(cannot_start)?)))
+        let child = command.spawn().map_err(cannot_start)?;
+        drop(command);
+        Self::over(ours, Some(child), patience)
     }
 
-    pub(super) fn over(socket: UnixStream, child: Option<Child>) -> Self {
-        Self(Rc::new(Link { socket, child: child.map(RefCell::new) }))
+    pub fn over(socket: UnixStream, child: Option<Child>, patience: Duration) -> Result<Self> {
+        let worker = Self(Rc::new(Link { socket, child: RefCell::new(child), loss: OnceCell::new() }));
+        worker.0.wait_at_most(OPENING_TIME)?;
+        worker.report()?;
+        worker.0.wait_at_most(patience).map(|()| worker)
     }
 }
 
@@ -40,8 +52,19 @@ impl Backend for Worker {
         self.0.call(&Command::Report, &[])
     }
 
-    fn load(&self, template: &Arc<Template>, params: &Path) -> Result<Box<dyn Prover>> {
-        let circuit = self.0.call(&Command::Load { template: template.clone(), params: params.into() }, &[])?;
+    fn needs(&self, template: &Template) -> Needs {
+        crate::gpu::card::needs(template)
+    }
+
+    fn load(
+        &self,
+        template: &Arc<Template>,
+        params: &Path,
+        placement: &Placement,
+        host_copy: Option<File>,
+    ) -> Result<Box<dyn Prover>> {
+        let load = Command::Load { template: template.clone(), params: params.into(), placement: placement.clone() };
+        let circuit = self.0.call(&load, host_copy.as_ref().map(File::as_fd).as_slice())?;
         Ok(Box::new(RemoteProver { link: self.0.clone(), circuit }))
     }
 }
@@ -52,6 +75,10 @@ struct RemoteProver {
 }
 
 impl Prover for RemoteProver {
+    fn load_more(&mut self) -> Result<Option<u64>> {
+        self.link.call(&Command::LoadMore { circuit: self.circuit }, &[])
+    }
+
     fn start(&mut self, task: Task) -> Result<()> {
         let witnesses = task.witnesses.iter().map(|witness| (witness.id(), witness.layout())).collect();
         let files: Vec<BorrowedFd> = task.witnesses.iter().map(|witness| witness.fd()).collect();
@@ -60,10 +87,12 @@ impl Prover for RemoteProver {
 
     fn step(&mut self) -> Result<Option<Vec<Sums>>> {
         let sums: Option<Vec<PlainSums>> = self.link.call(&Command::Step { circuit: self.circuit }, &[])?;
-        let checked = |sums: &PlainSums| {
-            sums.sums().ok_or_else(|| failure!(Device, "the card gave a point that is not on the curve"))
-        };
-        sums.map(|sums| sums.iter().map(checked).collect()).transpose()
+        Ok(sums.map(|sums| sums.iter().map(PlainSums::sums).collect()))
+    }
+
+    fn stop(&mut self) {
+        // A worker that cannot answer fails its next step.
+        let _ = self.link.call::<()>(&Command::Stop { circuit: self.circuit }, &[]);
     }
 }
 
@@ -76,39 +105,55 @@ impl Drop for RemoteProver {
 
 struct Link {
     socket: UnixStream,
-    child: Option<RefCell<Child>>,
+    child: RefCell<Option<Child>>,
+    /// Why it is of no more use.
+    loss: OnceCell<Failure>,
 }
 
 impl Link {
-    fn call<T: DeserializeOwned>(&self, command: &Command, files: &[BorrowedFd]) -> Result<T> {
-        let reply = send(&self.socket, command, files).and_then(|()| receive::<Result<T>>(&self.socket));
-        reply.map_err(|error| self.lost(error))?.0
+    fn wait_at_most(&self, patience: Duration) -> Result<()> {
+        let set = self.socket.set_read_timeout(Some(patience)).and(self.socket.set_write_timeout(Some(patience)));
+        set.map_err(|error| failure!(Internal, "cannot limit the wait for a worker: {error}"))
     }
 
-    fn lost(&self, error: std::io::Error) -> Failure {
+    fn call<T: DeserializeOwned>(&self, command: &Command, files: &[BorrowedFd]) -> Result<T> {
+        self.loss.get().cloned().map_or(Ok(()), Err)?;
+        let reply = send(&self.socket, command, files).and_then(|()| receive::<Result<T>>(&self.socket));
+        reply.map_err(|error| self.loss.get_or_init(|| self.explain(error)).clone())?.0
+    }
+
+    fn explain(&self, error: std::io::Error) -> Failure {
         // A process's files close a moment before its exit shows.
-        let exit = self.child.as_ref().and_then(|child| {
-            (0..50).find_map(|_| {
-                child.borrow_mut().try_wait().ok().flatten().or_else(|| {
-                    std::thread::sleep(Duration::from_millis(10));
-                    None
-                })
-            })
-        });
-        failure!(
-            Device,
-            "the card's worker process is gone ({})",
-            exit.map_or(error.to_string(), |exit| exit.to_string())
-        )
+        match self.exit_within(Duration::from_millis(500)) {
+            Some(exit) => failure!(Device, "the card's worker process is gone ({exit})"),
+            None if error.kind() == std::io::ErrorKind::WouldBlock => {
+                failure!(Device, "the card hangs: a step has outlasted gpus.step_timeout")
+            }
+            None => failure!(Device, "the card's worker process is lost ({error})"),
+        }
+    }
+
+    fn exit_within(&self, patience: Duration) -> Option<process::ExitStatus> {
+        let (began, mut child) = (Instant::now(), self.child.borrow_mut());
+        loop {
+            let exit = child.as_mut()?.try_wait().ok()?;
+            if exit.is_some() || began.elapsed() > patience {
+                return exit;
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
     }
 }
 
 impl Drop for Link {
     fn drop(&mut self) {
-        if let Some(child) = self.child.as_mut().map(RefCell::get_mut) {
-            // Both fail only if it has already ended.
-            let _ = child.kill();
-            let _ = child.wait();
+        let was_killed = self.child.get_mut().as_mut().is_some_and(|child| child.kill().is_ok());
+        // A process that is stuck in the driver may never end.
+        if was_killed
+            && self.exit_within(DYING_TIME).is_none()
+            && let Some(mut child) = self.child.take()
+        {
+            std::thread::spawn(move || child.wait());
         }
     }
 }

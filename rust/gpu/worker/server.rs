@@ -31,11 +31,21 @@ impl<B: Backend> Server<B> {
                 let report = self.backend().and_then(B::report);
                 self.reply(report.map(|report| DeviceReport { process: Some(std::process::id()), ..report }))
             }
-            Command::Load { template, params } => {
+            Command::Load { template, params, placement } => {
                 self.loads += 1;
-                let loaded = self.backend().and_then(|backend| backend.load(&template, &params));
+                let loaded = self
+                    .backend()
+                    .and_then(|backend| backend.load(&template, &params, &placement, files.into_iter().next()));
                 let loaded = loaded.map(|prover| self.provers.insert(self.loads, prover)).map(|_| self.loads);
                 self.reply(loaded)
+            }
+            Command::LoadMore { circuit } => {
+                let loaded = self.prover(circuit).and_then(|prover| prover.load_more());
+                self.reply(loaded)
+            }
+            Command::Stop { circuit } => {
+                let stopped = self.prover(circuit).map(|prover| prover.stop());
+                self.reply(stopped)
             }
             Command::Unload { circuit } => {
                 self.provers.remove(&circuit);

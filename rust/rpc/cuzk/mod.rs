@@ -1,6 +1,5 @@
 //! cuzk's surfaces, so that stock Curio and existing dashboards work unchanged.
 
-mod metrics;
 mod service;
 mod status_page;
 
@@ -10,7 +9,6 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
-pub use self::metrics::metrics;
 use self::proto::proving_engine_server::ProvingEngineServer;
 use self::service::Service;
 pub use self::status_page::serve_status;
@@ -25,7 +23,7 @@ mod proto {
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/cuzk.v1.descriptors"));
 
-fn kind_name(kind: Kind) -> &'static str {
+pub fn kind_name(kind: Kind) -> &'static str {
     ["porep-c2", "snap-update", "window-post", "winning-post"][kind as usize]
 }
 

@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 
 use tonic::{Code, Response};
 
+use super::kind_name;
 use super::proto::await_proof_response::Status as Outcome;
 use super::proto::proving_engine_server::ProvingEngine;
 use super::proto::*;
-use super::{kind_name, metrics};
-use crate::engine::{Engine, Proof};
+use crate::engine::{self, Caller, Engine, Proof};
 use crate::failure::{Cause, Failure};
 use crate::filecoin::{Kind, Request};
+use crate::rpc::metrics::metrics;
 
 type Call<T> = tonic::Request<T>;
 type Answer<T> = Result<Response<T>, tonic::Status>;
@@ -23,7 +24,7 @@ impl From<Failure> for tonic::Status {
         let code = match failure.cause {
             Cause::Input => Code::InvalidArgument,
             Cause::Parameters => Code::FailedPrecondition,
-            Cause::Device => Code::Unavailable,
+            Cause::Device | Cause::Stopping => Code::Unavailable,
             Cause::Busy | Cause::Memory => Code::ResourceExhausted,
             Cause::Cancelled => Code::Cancelled,
             Cause::Internal => Code::Internal,
@@ -33,8 +34,13 @@ impl From<Failure> for tonic::Status {
     }
 }
 
-/// The caller's label, and the request.
-fn translate(submit: SubmitProofRequest) -> Result<(String, Request), Failure> {
+fn translate(submit: SubmitProofRequest) -> Result<(Caller, Request), Failure> {
+    let priority = match submit.priority() {
+        Priority::Low => engine::Priority::Low,
+        Priority::Unspecified | Priority::Normal => engine::Priority::Normal,
+        Priority::High => engine::Priority::High,
+        Priority::Critical => engine::Priority::Critical,
+    };
     let (kind, vanilla_proofs) = match submit.proof_kind() {
         ProofKind::PorepSealCommit => (Kind::PoRep, Vec::new()),
         ProofKind::SnapDealsUpdate => (Kind::Snap, submit.vanilla_proofs),
@@ -56,7 +62,7 @@ fn translate(submit: SubmitProofRequest) -> Result<(String, Request), Failure> {
         comm_r_new: submit.comm_r_new.into(),
         comm_d_new: submit.comm_d_new.into(),
     };
-    Ok((submit.request_id, request))
+    Ok((Caller { label: submit.request_id, priority }, request))
 }
 
 /// A job's own failure is a result; only one that stands for no job fails the call.
@@ -85,7 +91,7 @@ fn result(job_id: String, outcome: Result<Option<Proof>, Failure>) -> Result<Awa
         }
         Ok(None) => Ok(ended(Outcome::Timeout, String::new())),
         Err(failure) => match failure.cause {
-            Cause::Busy | Cause::UnknownJob => Err(failure),
+            Cause::Busy | Cause::UnknownJob | Cause::Stopping => Err(failure),
             Cause::Cancelled => Ok(ended(Outcome::Cancelled, failure.to_string())),
             _ => Ok(ended(Outcome::Failed, failure.to_string())),
         },
@@ -95,8 +101,8 @@ fn result(job_id: String, outcome: Result<Option<Proof>, Failure>) -> Result<Awa
 #[tonic::async_trait]
 impl ProvingEngine for Service {
     async fn submit_proof(&self, call: Call<SubmitProofRequest>) -> Answer<SubmitProofResponse> {
-        let (label, request) = translate(call.into_inner())?;
-        let receipt = self.0.submit(&label, request)?;
+        let (caller, request) = translate(call.into_inner())?;
+        let receipt = self.0.submit(caller, request)?;
         Ok(Response::new(SubmitProofResponse {
             job_id: receipt.job_id,
             queue_position: receipt.jobs_ahead,
@@ -111,9 +117,9 @@ impl ProvingEngine for Service {
     }
 
     async fn prove(&self, call: Call<ProveRequest>) -> Answer<ProveResponse> {
-        let (label, request) =
+        let (caller, request) =
             translate(call.into_inner().submit.ok_or_else(|| failure!(Input, "submit is missing"))?)?;
-        let outcome = self.0.prove(&label, request).await.map(Some);
+        let outcome = self.0.prove(caller, request).await.map(Some);
         Ok(Response::new(ProveResponse { result: Some(result(String::new(), outcome)?) }))
     }
 
@@ -149,8 +155,8 @@ impl ProvingEngine for Service {
             total_proofs_completed: status.total(|totals| totals.completed),
             total_proofs_failed: status.total(|totals| totals.failed),
             uptime_seconds: status.uptime_seconds as u64,
-            pinned_memory_bytes: 0,
-            pinned_memory_limit_bytes: 0,
+            pinned_memory_bytes: status.circuits.iter().map(|circuit| circuit.host_bytes).sum(),
+            pinned_memory_limit_bytes: status.memory.budget_bytes,
             test_params_allowed: status.test_params_allowed,
         }))
     }

@@ -1,14 +1,19 @@
 //! The configuration file: cuzk's TOML, old and new, with a few keys of our own.
 
-use std::path::PathBuf;
+pub mod values;
 
-use anyhow::{Context, bail, ensure};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use toml::{Table, Value};
 
+use self::values::*;
 use super::BackendKind;
+use super::cards::Choice;
 use crate::filecoin::CircuitId;
-use crate::rpc::{Address, MAX_REQUEST_BYTES};
+use crate::rpc::Address;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Config {
@@ -20,7 +25,14 @@ pub struct Config {
     pub param_cache: Option<PathBuf>,
     pub preload: Vec<CircuitId>,
     pub allow_test_params: bool,
-    pub devices: Vec<usize>,
+    pub drain_time: Option<Duration>,
+    pub total_budget: Option<u64>,
+    pub safety_margin: Option<u64>,
+    pub eviction_min_idle: Option<Duration>,
+    pub devices: Vec<Choice>,
+    pub vram_limit: Option<u64>,
+    pub vram_reserve: Option<u64>,
+    pub step_timeout: Option<Duration>,
     pub synthesis_threads: usize,
     pub log_level: Option<String>,
     pub json_log: bool,
@@ -31,7 +43,7 @@ pub struct Config {
 
 type Setter = fn(&mut Config, &Value) -> anyhow::Result<()>;
 
-const KEYS: [(&str, Setter); 12] = [
+const KEYS: [(&str, Setter); 19] = [
     ("daemon.listen", |config, value| set(&mut config.listen, Some(text(value)?.parse().map_err(plain)?))),
     ("daemon.status_listen", |config, value| {
         set(&mut config.status_listen, optional_text(value)?.map(endpoint).transpose()?)
@@ -44,27 +56,33 @@ const KEYS: [(&str, Setter); 12] = [
     }),
     ("daemon.max_request_size", |config, value| set(&mut config.max_request_bytes, Some(request_size(value)?))),
     ("daemon.max_jobs", |config, value| set(&mut config.max_jobs, Some(number(value, 1, 100_000)?))),
+    ("daemon.drain_time", |config, value| set(&mut config.drain_time, Some(duration(value)?))),
     ("srs.param_cache", |config, value| set(&mut config.param_cache, optional_text(value)?.map(Into::into))),
     ("srs.preload", |config, value| set(&mut config.preload, list(value, |id| text(id)?.parse().map_err(plain))?)),
     ("srs.allow_test_params", |config, value| {
         set(&mut config.allow_test_params, value.as_bool().context("it must be true or false")?)
     }),
-    ("gpus.devices", |config, value| set(&mut config.devices, list(value, |ordinal| number(ordinal, 0, 255))?)),
+    ("memory.total_budget", |config, value| set(&mut config.total_budget, memory_limit(value)?)),
+    ("memory.safety_margin", |config, value| set(&mut config.safety_margin, Some(margin(value)?))),
+    ("memory.eviction_min_idle", |config, value| set(&mut config.eviction_min_idle, Some(duration(value)?))),
+    ("gpus.devices", |config, value| set(&mut config.devices, list(value, card_choice)?)),
+    ("gpus.vram_limit", |config, value| set(&mut config.vram_limit, memory_limit(value)?)),
+    ("gpus.vram_reserve", |config, value| set(&mut config.vram_reserve, Some(margin(value)?))),
+    ("gpus.step_timeout", |config, value| {
+        ensure!(duration(value)? >= Duration::from_secs(1), "it must be at least a second");
+        set(&mut config.step_timeout, Some(duration(value)?))
+    }),
     ("synthesis.threads", |config, value| set(&mut config.synthesis_threads, number(value, 0, 4096)?)),
     ("logging.level", |config, value| set(&mut config.log_level, optional_text(value)?.map(Into::into))),
     ("logging.format", |config, value| set(&mut config.json_log, is_json(value)?)),
 ];
 
 /// cuzk's keys that mean nothing here, and why.
-const IGNORED: [(&str, &[&str]); 5] = [
-    (
-        "the host holds only a few witnesses, and needs no budget",
-        &["memory.total_budget", "memory.safety_margin", "memory.pinned_budget", "memory.working_memory_budget"],
-    ),
-    ("parameters leave a card only when another circuit needs the room", &["memory.eviction_min_idle"]),
+const IGNORED: [(&str, &[&str]); 4] = [
+    ("memory.total_budget covers it all", &["memory.pinned_budget", "memory.working_memory_budget"]),
     ("each card has one worker, which needs no threads for G2", &["gpus.gpu_threads", "gpus.gpu_workers_per_device"]),
     (
-        "PoSts go first, and the rest in order of arrival",
+        "PoSts go first, and the rest by priority and age, grouped by circuit",
         &["scheduler.max_batch_size", "scheduler.max_batch_wait_ms", "scheduler.sort_by_type"],
     ),
     (
@@ -98,8 +116,6 @@ impl Config {
                     .push(format!("{key:?} is not a known key, and is ignored; the nearest is {}", nearest(key)));
             }
         }
-        config.devices.sort_unstable();
-        config.devices.dedup();
         Ok(config)
     }
 }
@@ -109,7 +125,7 @@ fn flatten(prefix: &str, table: Table, entries: &mut Vec<(String, Value)>) {
     for (key, value) in table {
         let key = format!("{prefix}{}", key.to_lowercase());
         match value {
-            Value::Table(inner) => flatten(&format!("{key}."), inner, entries),
+            Value::Table(inner) if key != "gpus.devices" => flatten(&format!("{key}."), inner, entries),
             value => entries.push((key, value)),
         }
     }
@@ -130,62 +146,12 @@ fn set<T>(place: &mut T, value: T) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn plain(failure: crate::failure::Failure) -> anyhow::Error {
-    anyhow::Error::msg(failure.message)
-}
-
-fn text(value: &Value) -> anyhow::Result<&str> {
-    value.as_str().map(str::trim).context("it must be a string in quotes")
-}
-
-fn optional_text(value: &Value) -> anyhow::Result<Option<&str>> {
-    text(value).map(|text| Some(text).filter(|text| !text.is_empty()))
-}
-
-fn number(value: &Value, least: usize, most: usize) -> anyhow::Result<usize> {
-    let number = value
-        .as_integer()
-        .and_then(|number| usize::try_from(number).ok())
-        .or_else(|| value.as_str()?.trim().parse().ok());
-    number
-        .filter(|number| (least..=most).contains(number))
-        .with_context(|| format!("it must be a whole number from {least} to {most}"))
-}
-
-/// A lone value stands for a list of one.
-fn list<T>(value: &Value, item: impl Fn(&Value) -> anyhow::Result<T>) -> anyhow::Result<Vec<T>> {
-    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().map(item).collect()
-}
-
-fn is_json(value: &Value) -> anyhow::Result<bool> {
-    match text(value)?.to_ascii_lowercase().as_str() {
-        "json" => Ok(true),
-        "" | "text" | "plain" | "pretty" => Ok(false),
-        _ => bail!("it must be text or json"),
-    }
-}
-
-fn endpoint(text: &str) -> anyhow::Result<String> {
-    match text.parse() {
-        Ok(Address::Tcp(endpoint)) => Ok(endpoint),
-        _ => bail!("it must be HOST:PORT"),
-    }
-}
-
-fn request_size(value: &Value) -> anyhow::Result<usize> {
-    let bytes = match value {
-        Value::Integer(bytes) => u64::try_from(*bytes).ok(),
-        value => text(value)?.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64()),
-    };
-    match bytes.context("it must be a size, like \"256MiB\" or \"1 GB\"")? as usize {
-        bytes @ 1024..=MAX_REQUEST_BYTES => Ok(bytes),
-        _ => bail!("it must be from 1 KiB to 1 GiB"),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cli::{serve, settings, worker};
+    use crate::engine::Settings;
+    use crate::filecoin::ParamCache;
 
     const CLEAN: &str = "[daemon]\nlisten = \"unix:///run/a.sock\"\nmax_request_size = \"1GiB\"\n[srs]\npreload = [\"porep-32g\"]\n[gpus]\ndevices = [1, 0]\n";
 
@@ -200,7 +166,7 @@ mod tests {
             (&clean.listen, clean.max_request_bytes),
             (&Some(Address::Unix("/run/a.sock".into())), Some(1 << 30))
         );
-        assert_eq!((clean.preload[0].to_string(), &clean.devices), ("porep-32g".into(), &vec![0, 1]));
+        assert_eq!((clean.preload[0].to_string(), clean.devices.len()), ("porep-32g".into(), 2));
         let saved = format!("\u{feff}{}", CLEAN.replace('\n', "\r\n"));
         let typed = CLEAN
             .replace("[daemon]", "[Daemon]")
@@ -215,8 +181,8 @@ mod tests {
     #[test]
     fn idle_keys_get_a_line_and_unknown_ones_their_nearest() {
         let config =
-            parse("param_cache = \"/a\"\n[memory]\nsafety_margin = \"5 GB\"\n[daemon]\nlisetn = \"b\"\n").unwrap();
-        assert!(matches!(&config.ignored[..], [line] if line.starts_with("memory.safety_margin has no effect")));
+            parse("param_cache = \"/a\"\n[memory]\npinned_budget = \"5 GB\"\n[daemon]\nlisetn = \"b\"\n").unwrap();
+        assert!(matches!(&config.ignored[..], [line] if line.starts_with("memory.pinned_budget has no effect")));
         assert!(
             config.warnings[0].ends_with("daemon.listen") && config.warnings[1].ends_with("srs.param_cache"),
             "{config:?}"
@@ -233,6 +199,9 @@ mod tests {
             ("[logging]\nformat = \"jsno\"", "text or json"),
             ("[daemon]\nstatus_listen = \"9821\"", "HOST:PORT"),
             ("[gpus]\ndevices = [-1]", "gpus.devices = [-1]"),
+            ("[gpus]\nvram_limit = 24", "with its unit"),
+            ("[memory]\ntotal_budget = \"lots\"", "it must be a size"),
+            ("[daemon]\ndrain_time = \"soon\"", "it must be a time"),
             ("[srs]\npreload = [\"porep\"]", "is no circuit"),
             ("[daemon]\nlisten = \"a.sock\"\nLISTEN = \"b.sock\"", "set twice"),
             ("[daemon]\nlisten = /run/a.sock", "line 2"),
@@ -244,14 +213,21 @@ mod tests {
 
     #[test]
     fn our_example_sets_every_key_to_its_default() {
-        let example = include_str!("../../contrib/outrigger.toml");
+        let example = include_str!("../../../contrib/outrigger.toml");
         assert!(KEYS.iter().all(|(key, _)| example.contains(&format!("{} = ", key.split_once('.').unwrap().1))));
         let config = parse(example).unwrap();
         assert!(config.ignored.is_empty() && config.warnings.is_empty());
+        let defaults = Settings::new(ParamCache { folder: "".into(), allow_test_params: false }, 0);
         assert_eq!(
             (config.max_jobs, config.max_request_bytes),
-            (Some(super::super::serve::MAX_JOBS), Some(super::super::serve::MAX_REQUEST_BYTES))
+            (Some(defaults.max_jobs), Some(defaults.max_request_bytes))
         );
+        assert_eq!(
+            (config.vram_reserve, config.eviction_min_idle),
+            (Some(defaults.vram_reserve), Some(defaults.min_idle))
+        );
+        assert_eq!((config.drain_time, config.step_timeout), (Some(serve::DRAIN_TIME), Some(worker::STEP_TIMEOUT)));
+        assert_eq!((config.total_budget, config.safety_margin), (None, Some(settings::SAFETY_MARGIN)));
     }
 
     #[test]
@@ -264,6 +240,6 @@ mod tests {
             (config.listen, config.param_cache),
             (Some(Address::Tcp("0.0.0.0:9820".into())), Some("/data/zk/params".into()))
         );
-        assert!(config.warnings.is_empty() && config.ignored.len() == 11, "{:?}", config.ignored);
+        assert!(config.warnings.is_empty() && config.ignored.len() == 8, "{:?}", config.ignored);
     }
 }

@@ -1,7 +1,8 @@
-//! cuzk's metrics, written by hand: a library would merge each counter with its `_total` twin.
+//! Prometheus's text, written by hand: a library would merge each of cuzk's counters with its `_total` twin.
 
-use super::kind_name;
-use crate::engine::status::{Status, Totals};
+use super::cuzk::kind_name;
+use crate::engine::Fault;
+use crate::engine::status::{DeviceStatus, Status, Totals};
 
 pub fn metrics(status: &Status) -> String {
     let by_kind = |suffix: &str, value: fn(&Totals) -> f64| {
@@ -11,6 +12,13 @@ pub fn metrics(status: &Status) -> String {
         status.totals.iter().map(sample).collect::<Vec<_>>()
     };
     let plain = |value: u64| vec![format!(" {value}")];
+    let devices = || status.devices.iter().enumerate();
+    let by_device = |value: fn(&DeviceStatus) -> u64| {
+        devices().map(|(index, device)| format!("{{device=\"{index}\"}} {}", value(device))).collect()
+    };
+    let faults = devices().flat_map(|(index, device)| {
+        Fault::ALL.map(|fault| format!("{{device=\"{index}\",fault=\"{}\"}} {}", fault.name(), device.faults[&fault]))
+    });
     let (waiting, running) = status.count_jobs(|_| true);
     let durations =
         [by_kind("_count", |totals| totals.completed as f64), by_kind("_sum", |totals| totals.seconds)].concat();
@@ -34,6 +42,32 @@ pub fn metrics(status: &Status) -> String {
         ("cuzk_running_jobs", "gauge", "Jobs being synthesised, proved or verified.", plain(running as u64)),
         ("cuzk_gpu_workers", "gauge", "Devices in use.", plain(status.devices.len() as u64)),
         ("cuzk_proof_duration_seconds", "summary", "Time from arrival to proof.", durations),
+        ("outrigger_device_faults_total", "counter", "Faults, by device and sort.", faults.collect()),
+        (
+            "outrigger_device_benched",
+            "gauge",
+            "1 while a device is benched.",
+            by_device(|device| device.benched.into()),
+        ),
+        (
+            "outrigger_device_uploaded_bytes_total",
+            "counter",
+            "Bytes sent to a device.",
+            by_device(|device| device.uploaded_bytes),
+        ),
+        ("outrigger_retries_total", "counter", "Tasks and partitions that were done again.", plain(status.retries)),
+        (
+            "outrigger_memory_budget_bytes",
+            "gauge",
+            "The host memory that may be reserved.",
+            plain(status.memory.budget_bytes),
+        ),
+        (
+            "outrigger_memory_reserved_bytes",
+            "gauge",
+            "The host memory that is reserved.",
+            plain(status.memory.reserved_bytes),
+        ),
     ];
     let family = |(name, kind, help, samples): (&str, &str, &str, Vec<String>)| {
         samples

@@ -1,57 +1,44 @@
 //! Each check runs twice: on the emulator, and on a real card where there is one.
 
+mod placements;
+
 use blstrs::{G1Projective, G2Projective};
 use ff::Field;
 
 use super::buckets::Buckets;
 use super::ntt::{Evaluation, Interpolation};
-use super::{Gpu, GpuMultiples, bases, profile};
+use super::{Card, Gpu, GpuMultiples, bases, profile};
 use crate::groth16::{COSET, Point, bit_reversed, conformance, inverse, powers};
 use crate::r1cs::{Fr, Limbs, to_limbs};
 
-/// The bases come in `chunks` chunks, with buckets sized for vectors of `longest` bases.
-fn msm<P: Point>(gpu: &Gpu, longest: usize, chunks: usize) -> impl Fn(&[P::Affine], &[Fr]) -> P {
+/// With buckets sized for vectors of `longest` bases.
+fn msm<P: Point>(gpu: &Gpu, longest: usize) -> impl Fn(&[P::Affine], &[Fr]) -> P {
     let buckets = Buckets::new(gpu, longest).unwrap();
     move |points, scalars| {
         let bases = bases::upload::<P>(gpu, points).unwrap();
         let scalars = gpu.copy_of(&scalars.iter().map(Fr::to_bytes_le).collect::<Vec<_>>()).unwrap();
-        let chunk = points.len().div_ceil(chunks).max(1);
-        let part = |windows: super::msm::Windows| {
-            buckets.clear::<P>(windows.shape()).unwrap();
-            for first in (0..points.len()).step_by(chunk) {
-                buckets
-                    .add_digits::<P>(
-                        windows,
-                        bases.at(first * P::BYTES),
-                        scalars.at(first * 32),
-                        chunk.min(points.len() - first),
-                    )
-                    .unwrap();
-            }
-            buckets.sum_windows::<P>(windows).unwrap()
-        };
-        buckets.plan::<P>(points.len()).into_iter().map(part).sum()
+        buckets.msm(bases.at(0), scalars.at(0), points.len()).unwrap()
     }
 }
 
 /// `large` is the base-2 logarithm of the largest case.
 fn msms_are_right(gpu: &Gpu, large: u32) {
-    conformance::msm_is_right::<G1Projective>(1 << large >> 7, msm(gpu, 1 << large >> 7, 1));
-    conformance::msm_is_right::<G1Projective>(700, msm(gpu, 700, 3));
-    conformance::msm_is_right::<G2Projective>(1 << large >> 10, msm(gpu, 1 << large >> 10, 2));
+    conformance::msm_is_right::<G1Projective>(1 << large >> 7, msm(gpu, 1 << large >> 7));
+    conformance::msm_is_right::<G1Projective>(700, msm(gpu, 700));
+    conformance::msm_is_right::<G2Projective>(1 << large >> 10, msm(gpu, 1 << large >> 10));
 }
 
 fn msms_are_right_in_pairs(gpu: &Gpu, large: u32) {
     let timed = gpu.clone().timed();
     let (size, longest) = if large < 20 { (1 << 13, 1 << 17) } else { (1 << 20, 1 << 26) };
-    conformance::msm_is_right::<G1Projective>(size, msm(&timed, longest, 1));
+    conformance::msm_is_right::<G1Projective>(size, msm(&timed, longest));
     // Only cards with fast memory add in pairs.
     assert_eq!(timed.take_times().contains_key("accumulate_pairs"), gpu.driver.limits().pairing_threads.is_some());
 }
 
 fn msms_pass_eip_2537(gpu: &Gpu, _: u32) {
-    conformance::msm_passes_eip_2537::<G1Projective>(msm(gpu, 256, 1));
-    conformance::msm_passes_eip_2537::<G2Projective>(msm(gpu, 256, 1));
+    conformance::msm_passes_eip_2537::<G1Projective>(msm(gpu, 256));
+    conformance::msm_passes_eip_2537::<G2Projective>(msm(gpu, 256));
 }
 
 fn transforms_are_right(gpu: &Gpu, large: u32) {
@@ -80,14 +67,22 @@ fn transforms_are_right(gpu: &Gpu, large: u32) {
 }
 
 fn proofs_equal_bellpersons(gpu: &Gpu, _: u32) {
-    conformance::proofs_equal_bellpersons(gpu);
+    conformance::proofs_equal_bellpersons(&Card::new(gpu).unwrap());
 }
 
 fn test_parameters_are_sound_and_damage_is_named(gpu: &Gpu, _: u32) {
     let multiples = GpuMultiples::new(gpu, 8).unwrap();
     conformance::multiples_are_right(&multiples);
-    conformance::test_parameters_serve_bellperson_too(gpu, &multiples);
-    conformance::damaged_files_are_named(gpu, &multiples);
+    conformance::test_parameters_serve_bellperson_too(&Card::new(gpu).unwrap(), &multiples);
+    conformance::damaged_files_are_named(&Card::new(gpu).unwrap(), &multiples);
+}
+
+fn the_known_answer_test_passes(gpu: &Gpu, _: u32) {
+    gpu.test_itself().unwrap();
+}
+
+fn every_placement_gives_the_same_sums(gpu: &Gpu, _: u32) {
+    placements::all_agree(gpu);
 }
 
 fn the_profile_checks_its_msm(gpu: &Gpu, large: u32) {
@@ -134,5 +129,7 @@ on_both!(
     transforms_are_right,
     proofs_equal_bellpersons,
     test_parameters_are_sound_and_damage_is_named,
+    the_known_answer_test_passes,
+    every_placement_gives_the_same_sums,
     the_profile_checks_its_msm
 );

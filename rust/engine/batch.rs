@@ -1,0 +1,140 @@
+//! Partitions that share one pass over the bases: their witnesses, their sums and their proofs.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::stream::{FuturesUnordered, StreamExt};
+use rayon::prelude::*;
+use tokio::sync::oneshot;
+
+use super::Engine;
+use super::budget::Reservation;
+use super::jobs::Job;
+use super::order::{Done, Maker, Order, Owner, Route, Setbacks};
+use super::residency::Circuit;
+use super::status::Phase;
+use crate::failure::Result;
+use crate::filecoin::Statement;
+use crate::groth16::{Blinding, PROOF_BYTES, Sums, Task, Work};
+use crate::r1cs::Witness;
+
+pub struct Batch<'a> {
+    pub engine: &'a Engine,
+    pub job: Arc<Job>,
+    pub circuit: Arc<Circuit>,
+    pub partitions: Range<usize>,
+    statement: Arc<Statement>,
+    witnesses: Vec<Arc<Witness>>,
+    memory: Arc<Reservation>,
+    ticket: u64,
+}
+
+/// What one task gave to one partition.
+pub struct Part {
+    pub work: Work,
+    pub maker: Maker,
+    pub sums: Sums,
+}
+
+pub struct Attempt {
+    pub partition: usize,
+    pub parts: Vec<Part>,
+    /// Only if it verifies.
+    pub proof: Option<[u8; PROOF_BYTES]>,
+}
+
+impl<'a> Batch<'a> {
+    pub async fn synthesize(
+        engine: &'a Engine,
+        job: &Arc<Job>,
+        statement: &Arc<Statement>,
+        circuit: &Arc<Circuit>,
+        partitions: Range<usize>,
+    ) -> Result<Self> {
+        let layout = circuit.parameters.template.layout();
+        let memory = engine.reserve(job.kind, partitions.len() * layout.bytes(), "a batch of witnesses");
+        let memory = Arc::new(job.during(Phase::Queued, "queue", memory).await?);
+        let (job, statement, circuit) = (job.clone(), statement.clone(), circuit.clone());
+
+        let for_pool = (job.clone(), statement.clone(), partitions.clone(), memory.clone());
+        let synthesis = engine.lanes.of(job.kind).run(move || {
+            let (job, statement, partitions, _memory) = for_pool;
+            let witness = |partition: usize| {
+                let (began, witness) =
+                    (Instant::now(), statement.witness(partition, layout, &|| job.cancellation.is_cancelled())?);
+                job.update_partition(partition, |status| {
+                    status.synthesis_seconds = Some(began.elapsed().as_secs_f64())
+                });
+                Ok(Arc::new(witness))
+            };
+            // Collected in full first, so that the failure is always that of the first bad partition.
+            partitions.into_par_iter().map(witness).collect::<Vec<_>>().into_iter().collect()
+        });
+        let witnesses = job.during(Phase::Synthesizing, "synthesis", synthesis).await?;
+        let ticket = engine.shared.devices.with(|board| board.serial());
+        Ok(Self { engine, job, circuit, partitions, statement, witnesses, memory, ticket })
+    }
+
+    pub fn witness(&self, partition: usize) -> Arc<Witness> {
+        self.witnesses[partition - self.partitions.start].clone()
+    }
+
+    /// No proof comes from anywhere else, so none is unverified.
+    pub async fn attempt(&self, partitions: &[usize], route: &Route) -> Result<Vec<Attempt>> {
+        let sums: Vec<_> = partitions.iter().copied().zip(self.sum(partitions, route).await?).collect();
+        let (circuit, statement) = (self.circuit.clone(), self.statement.clone());
+        let assemble = move |(partition, parts): (usize, Vec<Part>)| {
+            let (key, mut sums) = (&circuit.parameters.key, Sums::default());
+            parts.iter().for_each(|part| sums += part.sums);
+            let proof = Some(key.assemble(&sums, Blinding::fresh()));
+            Attempt {
+                partition,
+                parts,
+                proof: proof.filter(|proof| key.accepts(proof, statement.public_inputs(partition))),
+            }
+        };
+        let attempts =
+            self.engine.lanes.of(self.job.kind).run(move || Ok(sums.into_par_iter().map(assemble).collect()));
+        self.job.during(Phase::Verifying, "verify", attempts).await
+    }
+
+    async fn sum(&self, partitions: &[usize], route: &Route) -> Result<Vec<Vec<Part>>> {
+        let (job, began) = (&self.job, Instant::now());
+        job.update(|progress| progress.phase = Phase::Proving);
+        let order = |(first, task): (usize, Task)| {
+            let owner = Owner { job_id: job.id.clone(), kind: job.kind, partition: partitions[first] };
+            let (work, (reply, done)) = (task.work.clone(), oneshot::channel());
+            let (circuit, route, _memory) = (self.circuit.clone(), route.clone(), self.memory.clone());
+            let order = Order { circuit, task, owner, route, setbacks: Setbacks::default(), _memory, reply };
+            (order, async move { (first, work, done.await) })
+        };
+        let witnesses: Vec<_> = partitions.iter().map(|&partition| self.witness(partition)).collect();
+        let tasks = Task::plan(&self.circuit.parameters.template, &witnesses);
+        let (orders, mut answers): (Vec<_>, FuturesUnordered<_>) = tasks.into_iter().map(order).unzip();
+        self.engine.shared.devices.post(self.ticket, orders);
+
+        let (mut parts, mut served) = (partitions.iter().map(|_| Vec::new()).collect::<Vec<_>>(), Duration::ZERO);
+        while let Some((first, work, done)) = answers.next().await {
+            let Done { sums, maker, busy, loading } =
+                done.map_err(|_| failure!(Internal, "a device's thread has stopped"))??;
+            for (parts, sums) in parts[first..].iter_mut().zip(sums) {
+                parts.push(Part { work: work.clone(), maker, sums });
+            }
+            let stage = match work {
+                Work::Quotient => "device.quotient",
+                Work::WideSums => "device.wide_sums",
+                Work::BitSums { .. } => "device.bit_sums",
+            };
+            [(stage, busy), ("device", busy), ("load", loading)]
+                .into_iter()
+                .for_each(|(stage, time)| job.add_time(stage, time));
+            served += busy + loading;
+            if work == Work::Quotient {
+                job.update_partition(partitions[first], |status| status.device_seconds = Some(busy.as_secs_f64()));
+            }
+        }
+        job.add_time("queue", began.elapsed().saturating_sub(served));
+        Ok(parts)
+    }
+}

@@ -1,0 +1,181 @@
+//! The thread that drives one device, a step at a time.
+
+mod housing;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use self::housing::Resident;
+use super::Shared;
+use super::board::{Next, View};
+use super::health::Fault;
+use super::order::{Done, Maker, Order, Rank};
+use crate::failure::{Cause, Failure, Result, contain};
+use crate::filecoin::{CircuitId, Kind};
+use crate::groth16::{Backend, Needs};
+
+/// After a device has failed to open. A driver may need a moment to clear up.
+const PAUSE: Duration = Duration::from_millis(if cfg!(test) { 1 } else { 500 });
+
+/// Opens a device and has it pass its known-answer test: at the start, and again after a fault.
+pub type Opener = Box<dyn Fn() -> Result<Box<dyn Backend>> + Send>;
+
+pub struct DeviceSpec {
+    pub ordinal: usize,
+    pub uuid: Option<String>,
+    pub kinds: Vec<Kind>,
+    /// The most of the card's memory that it may take.
+    pub vram_limit: Option<u64>,
+    pub opener: Opener,
+}
+
+impl DeviceSpec {
+    pub(super) fn view(&self) -> View {
+        View { ordinal: self.ordinal, uuid: self.uuid.clone(), kinds: self.kinds.clone(), ..View::default() }
+    }
+}
+
+/// The receiver learns how the first attempt to open it went.
+pub fn spawn(shared: Arc<Shared>, index: usize, spec: DeviceSpec) -> mpsc::Receiver<Result<()>> {
+    let (report, opened) = mpsc::channel();
+    std::thread::spawn(move || {
+        let (residents, needs, failed_loads) = Default::default();
+        let mut device = Device { shared, index, spec, residents, needs, failed_loads, loads: 0, backend: None };
+        // Nobody listens if another device has stopped the start.
+        let _ = report.send(device.open());
+        while device.work() {}
+    });
+    opened
+}
+
+struct Device {
+    shared: Arc<Shared>,
+    index: usize,
+    spec: DeviceSpec,
+    residents: BTreeMap<CircuitId, Resident>,
+    needs: BTreeMap<CircuitId, Needs>,
+    /// In a row, for each circuit.
+    failed_loads: BTreeMap<CircuitId, usize>,
+    loads: u64,
+    backend: Option<Box<dyn Backend>>,
+}
+
+struct InHand {
+    rank: Rank,
+    order: Order,
+    is_started: bool,
+    busy: Duration,
+}
+
+// A reply that cannot be sent belongs to a job that was cancelled.
+impl Device {
+    /// False when it is time to stop.
+    fn work(&mut self) -> bool {
+        let held = |(&circuit, resident): (&CircuitId, &Resident)| Some((resident.in_hand.as_ref()?.rank, circuit));
+        let in_hand: Vec<(Rank, CircuitId)> = self.residents.iter().filter_map(held).collect();
+        match self.shared.devices.next(self.index, self.backend.is_some(), &in_hand) {
+            Next::Open => drop(self.open().inspect_err(|_| std::thread::sleep(PAUSE))),
+            Next::Close => self.close(),
+            Next::Unload(circuit, reply) => drop(reply.send(self.unload(circuit))),
+            Next::Load(circuit) => self.load_more(&circuit),
+            Next::Start(rank, order) if self.moves_to_better_room(order.circuit.id) => {
+                self.shared.devices.put_back(rank, *order)
+            }
+            Next::Start(rank, order) => {
+                let resident = self.residents.get_mut(&order.circuit.id).expect("the board goes by what is shown");
+                resident.in_hand = Some(InHand { rank, order: *order, is_started: false, busy: Duration::ZERO });
+            }
+            Next::Resume(circuit) => self.step(circuit),
+            Next::Pause => self.show(),
+            Next::Stop => return false,
+        }
+        true
+    }
+
+    fn step(&mut self, circuit: CircuitId) {
+        let (devices, began) = (&self.shared.devices, Instant::now());
+        let resident = self.residents.get_mut(&circuit).expect("a task in hand has its circuit");
+        let mut task = resident.in_hand.take().expect("it was in hand a moment ago");
+        if task.order.reply.is_closed() {
+            return resident.prover.stop();
+        }
+        devices.with(|board| {
+            let view = &mut board.seats[self.index].view;
+            (view.working_for, view.task_time) = (Some(task.order.owner.clone()), task.busy);
+        });
+        let stepped = contain(Cause::Device, || {
+            if !std::mem::replace(&mut task.is_started, true) {
+                resident.prover.start(task.order.task.clone())?;
+            }
+            resident.prover.step()
+        });
+        let time = began.elapsed();
+        task.busy += time;
+        devices.with(|board| board.seats[self.index].view.busy += time);
+        match stepped {
+            Ok(None) => resident.in_hand = Some(task),
+            Ok(Some(sums)) => {
+                let (maker, loading) = (Maker { device: self.index, load: resident.load }, task.order.setbacks.loading);
+                drop(task.order.reply.send(Ok(Done { sums, maker, busy: task.busy, loading })));
+            }
+            Err(error) => {
+                // Another card can take it over while this one recovers.
+                devices.retry(self.index, task.rank, task.order, error.clone());
+                self.recover(circuit, &error);
+            }
+        }
+    }
+
+    /// A fault may have ruined all that the device holds. After other errors only the circuit is planned afresh.
+    fn recover(&mut self, circuit: CircuitId, error: &Failure) {
+        if error.cause == Cause::Device {
+            self.shared.devices.blame(self.index, Fault::Crash, &error.message);
+            self.close();
+        } else {
+            tracing::warn!(device = self.index, %circuit, %error, "the circuit leaves the device");
+            self.unload(circuit);
+        }
+    }
+
+    fn open(&mut self) -> Result<()> {
+        let devices = &self.shared.devices;
+        let opened = contain(Cause::Device, &self.spec.opener);
+        self.backend = Some(opened.inspect_err(|error| devices.blame(self.index, Fault::Crash, &error.message))?);
+        // A bench that began while it was opening must run its time.
+        let is_over = |until: &mut Instant| *until <= Instant::now();
+        if devices.change(|board| board.seats[self.index].view.health.benched_until.take_if(is_over).is_some()) {
+            tracing::info!(device = self.index, "the benched device has passed its test, and works again");
+        }
+        for (circuit, _) in self.shared.residency.ready().iter().filter(|(_, demand)| demand.is_preloaded) {
+            devices.wish(self.index, circuit, None);
+        }
+        self.show();
+        Ok(())
+    }
+
+    fn close(&mut self) {
+        self.backend = None;
+        while let Some(&circuit) = self.residents.keys().next() {
+            self.remove(circuit);
+        }
+        self.shared.devices.change(|board| {
+            let view = &mut board.seats[self.index].view;
+            view.uploaded_earlier += std::mem::take(&mut view.report.uploaded_bytes);
+            (view.circuits, view.working_for, view.report.process) = Default::default();
+        });
+    }
+
+    /// Publishes its circuits and its memory. One that cannot report will fail its next step.
+    fn show(&self) {
+        let report = self.backend.as_ref().and_then(|backend| backend.report().ok());
+        self.shared.devices.change(|board| {
+            let view = &mut board.seats[self.index].view;
+            view.circuits = self.residents.iter().map(|(&id, resident)| (id, resident.residence)).collect();
+            if let Some(report) = report {
+                view.peak_used_bytes = view.peak_used_bytes.max(report.total_bytes - report.free_bytes);
+                view.report = report;
+            }
+        });
+    }
+}

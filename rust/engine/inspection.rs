@@ -1,0 +1,85 @@
+//! Checks the digests of mainnet's parameter files, one at a time, behind the daemon's work.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, mpsc};
+
+use serde::{Deserialize, Serialize};
+
+use super::lock;
+use crate::filecoin::{CircuitId, DigestCache};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Digest {
+    Checking,
+    Mainnet,
+    Wrong,
+}
+
+#[derive(Clone)]
+pub struct Inspector {
+    verdicts: Arc<Mutex<BTreeMap<CircuitId, Digest>>>,
+    queue: mpsc::Sender<(CircuitId, PathBuf, String)>,
+}
+
+impl Inspector {
+    pub fn start(cache: DigestCache) -> Self {
+        let (queue, files) = mpsc::channel::<(CircuitId, PathBuf, String)>();
+        let inspector = Self { verdicts: Arc::default(), queue };
+        let verdicts = inspector.verdicts.clone();
+        std::thread::spawn(move || {
+            for (circuit, path, expected) in files {
+                let complaint = match cache.digest_of(&path) {
+                    Ok(digest) if digest == expected => None,
+                    Ok(digest) => Some(format!("its digest is {digest}, not {expected}")),
+                    Err(error) => Some(error.to_string()),
+                };
+                match &complaint {
+                    None => tracing::info!(%circuit, "the parameter file has mainnet's digest"),
+                    Some(why) => {
+                        tracing::error!(%circuit, "{} is DAMAGED, and must be fetched again: {why}", path.display())
+                    }
+                }
+                lock(&verdicts).insert(circuit, complaint.map_or(Digest::Mainnet, |_| Digest::Wrong));
+            }
+        });
+        inspector
+    }
+
+    pub fn inspect(&self, circuit: CircuitId, path: PathBuf, expected: &str) {
+        if lock(&self.verdicts).insert(circuit, Digest::Checking) != Some(Digest::Checking) {
+            // The thread ends only after the last sender.
+            let _ = self.queue.send((circuit, path, expected.into()));
+        }
+    }
+
+    pub fn digest(&self, circuit: CircuitId) -> Option<Digest> {
+        lock(&self.verdicts).get(&circuit).copied()
+    }
+
+    pub fn digests(&self) -> BTreeMap<String, Digest> {
+        lock(&self.verdicts).iter().map(|(circuit, &digest)| (circuit.to_string(), digest)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_truncated_altered_or_swapped_file_is_found() {
+        let (folder, circuit) = (tempfile::tempdir().unwrap(), "porep-2k".parse().unwrap());
+        let inspector = Inspector::start(DigestCache { folder: Some(folder.path().join("cache")) });
+        let verdict = |contents: &str| {
+            let (path, draft) = (folder.path().join("params"), folder.path().join("draft"));
+            std::fs::write(&draft, contents).and_then(|()| std::fs::rename(draft, &path)).unwrap();
+            inspector.inspect(circuit, path, "ba80a53f981c4d0d6a2797b69f12f6e9");
+            std::iter::repeat_with(|| inspector.digest(circuit).unwrap()).find(|&it| it != Digest::Checking).unwrap()
+        };
+        assert_eq!(
+            ["abc", "ab", "abd", "abc"].map(verdict),
+            [Digest::Mainnet, Digest::Wrong, Digest::Wrong, Digest::Mainnet]
+        );
+    }
+}

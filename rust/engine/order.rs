@@ -1,0 +1,71 @@
+//! What jobs ask of devices, and what they get back.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use super::budget::Reservation;
+use super::residency::Circuit;
+use crate::failure::{Failure, Result};
+use crate::filecoin::Kind;
+use crate::groth16::{Sums, Task};
+
+/// Lower goes first. A batch keeps its ticket for the partitions that it must redo.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    pub urgency: usize,
+    pub ticket: u64,
+    pub serial: u64,
+}
+
+/// Devices by their index.
+#[derive(Clone, Default)]
+pub struct Route {
+    pub barred: BTreeSet<usize>,
+    /// These take it only if no other can.
+    pub avoided: BTreeSet<usize>,
+}
+
+/// A task for whichever device is free. Dropping the receiver cancels it.
+pub struct Order {
+    pub circuit: Arc<Circuit>,
+    pub task: Task,
+    pub owner: Owner,
+    pub route: Route,
+    pub setbacks: Setbacks,
+    /// The witnesses' memory is in use for as long as a device may have them.
+    pub _memory: Arc<Reservation>,
+    pub reply: oneshot::Sender<Result<Done>>,
+}
+
+#[derive(Default)]
+pub struct Setbacks {
+    pub failed_attempts: usize,
+    /// Why a device last turned it down.
+    pub refusal: Option<Failure>,
+    /// The time that devices spent loading the circuit for it.
+    pub loading: Duration,
+}
+
+#[derive(Clone)]
+pub struct Owner {
+    pub job_id: String,
+    pub kind: Kind,
+    pub partition: usize,
+}
+
+pub struct Done {
+    pub sums: Vec<Sums>,
+    pub maker: Maker,
+    pub busy: Duration,
+    pub loading: Duration,
+}
+
+/// A device, and which of its loads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Maker {
+    pub device: usize,
+    pub load: u64,
+}

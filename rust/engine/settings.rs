@@ -1,0 +1,46 @@
+//! What an operator decides.
+
+use std::time::Duration;
+
+use crate::filecoin::{DigestCache, ParamCache};
+
+#[derive(Clone)]
+pub struct Settings {
+    pub params: ParamCache,
+    pub digests: DigestCache,
+    /// Queued and running together. PoSts count apart from sealing, so it cannot crowd them out.
+    pub max_jobs: usize,
+    pub max_request_bytes: usize,
+    /// Zero means one for each core.
+    pub synthesis_threads: usize,
+    /// The host's memory for circuits, pinned parameters and witnesses.
+    pub budget: u64,
+    /// What is left free on each card for other programs.
+    pub vram_reserve: u64,
+    /// A circuit that was used more lately is not evicted just to spare another from streaming.
+    pub min_idle: Duration,
+    /// How often a streamed circuit looks for better room.
+    pub replan_time: Duration,
+    /// How long a benched device rests before it is tested again.
+    pub bench_time: Duration,
+}
+
+impl Settings {
+    /// The defaults.
+    pub fn new(params: ParamCache, budget: u64) -> Self {
+        let five_minutes = Duration::from_secs(300);
+        Self {
+            params,
+            digests: DigestCache::default(),
+            max_jobs: 128,
+            // The most that Curio sends.
+            max_request_bytes: 256 << 20,
+            synthesis_threads: 0,
+            budget,
+            vram_reserve: 1 << 30,
+            min_idle: five_minutes,
+            replan_time: five_minutes,
+            bench_time: five_minutes,
+        }
+    }
+}

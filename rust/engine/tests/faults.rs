@@ -1,0 +1,111 @@
+//! Cards that crash, hang and lie, and files that are bad.
+
+use std::os::unix::net::UnixStream;
+
+use super::fake::Mishap::{self, *};
+use super::*;
+use crate::failure::Cause;
+use crate::filecoin::Kind::*;
+use crate::gpu::worker::{Worker, serve};
+
+/// Crashes, wrong results and damaged parameters.
+fn faults(engine: &Engine, device: usize) -> Vec<u64> {
+    engine.status().devices[device].faults.values().copied().collect()
+}
+
+fn plant(card: &Fake, mishaps: &[Mishap]) {
+    card.state().mishaps.extend(mishaps);
+}
+
+#[tokio::test]
+async fn each_fault_is_told_apart_and_the_caller_still_gets_a_proof() {
+    for (mishap, counts, opens, loads) in [(Crash, [1, 0, 0], 2, 2), (Lie, [0, 1, 0], 1, 1), (Damage, [0, 0, 1], 1, 2)]
+    {
+        let (engine, [card]) = start(settings(), [80]);
+        plant(&card, &[mishap]);
+        engine.prove("", window(1)).await.unwrap();
+        assert_eq!((faults(&engine, 0), engine.status().retries > 0), (counts.into(), true), "{mishap:?}");
+        let state = card.state();
+        assert_eq!((state.opens, state.loads.len()), (opens, loads), "{mishap:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_hung_worker_is_replaced_and_winning_post_is_warm_again() {
+    let card = Fake::new(80);
+    let behind_a_socket = card.clone();
+    let opener = Box::new(move || {
+        let ((ours, theirs), backend) = (UnixStream::pair().unwrap(), behind_a_socket.open());
+        std::thread::spawn(|| serve(theirs, backend));
+        Ok(Box::new(Worker::over(ours, None, Duration::from_secs(3))?) as _)
+    });
+    let engine = start_with(settings(), vec![DeviceSpec { opener, ..spec(&card) }]);
+    engine.preload(circuit(WinningPoSt)).await.unwrap();
+    plant(&card, &[Hang]);
+    engine.prove("", window(1)).await.unwrap();
+    let device = engine.status().devices.remove(0);
+    assert!(device.last_fault.unwrap().contains("hangs") && device.placements.len() == 2);
+    assert_eq!(faults(&engine, 0), [1, 0, 0]);
+}
+
+#[tokio::test]
+async fn a_wrong_proof_never_leaves_and_attempts_run_out() {
+    for (mishaps, words) in [(&[Lie; 8][..], "does not verify"), (&[Crash; 3], "after 3 attempts: it crashed")] {
+        let (engine, [card]) = start(settings(), [80]);
+        plant(&card, mishaps);
+        let error = engine.prove("", window(1)).await.unwrap_err();
+        assert!(error.cause == Cause::Device && error.message.contains(words), "{error}");
+        engine.prove("", window(2)).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_bad_file_is_named_and_no_card_is_blamed() {
+    let (engine, cards) = start(settings(), [80, 80]);
+    cards.iter().for_each(|card| card.state().has_bad_file = true);
+    engine.preload(circuit(WindowPoSt)).await.unwrap();
+    let error = engine.prove("", window(1)).await.unwrap_err();
+    assert!(error.cause == Cause::Parameters && error.message.starts_with("wpost is damaged"), "{error}");
+    assert_eq!([0, 1].map(|device| faults(&engine, device)), [[0; 3]; 2]);
+    cards.iter().for_each(|card| card.state().has_bad_file = false);
+    engine.prove("", window(2)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_card_that_keeps_failing_is_benched_while_the_other_proves() {
+    for mishap in [Lie, Crash, Damage] {
+        let (engine, [good, bad]) = start(settings(), [80, 80]);
+        engine.preload(circuit(WindowPoSt)).await.unwrap();
+        plant(&bad, &[mishap; 9999]);
+        plant(&good, &[Slow; 9999]);
+        for seed in (0..999).take_while(|_| !engine.status().devices[1].benched) {
+            futures::future::try_join_all([0, 1].map(|_| engine.prove("", window(seed)))).await.unwrap();
+        }
+        assert!(engine.status().devices[1].benched && faults(&engine, 0) == [0; 3], "{mishap:?}");
+        until(&engine, |_| bad.state().provers.is_empty()).await;
+    }
+}
+
+#[tokio::test]
+async fn with_every_card_benched_jobs_fail_at_once_until_one_passes_its_test() {
+    let (engine, [card]) = start(Settings { bench_time: Duration::from_millis(20), ..settings() }, [80]);
+    card.state().fails_its_test = true;
+    plant(&card, &[Crash]);
+    for seed in [1, 2] {
+        let error = engine.prove("", window(seed)).await.unwrap_err();
+        assert!(error.cause == Cause::Device && error.message.ends_with("the last: it failed its test"), "{error}");
+    }
+    card.state().fails_its_test = false;
+    until(&engine, |status| !status.devices[0].benched).await;
+    engine.prove("", window(3)).await.unwrap();
+}
+
+#[tokio::test]
+async fn one_bad_card_does_not_stop_the_start() {
+    let cards = [80, 80].map(Fake::new);
+    cards[0].state().fails_its_test = true;
+    let engine = start_with(settings(), cards.iter().map(spec).collect());
+    engine.prove("", window(1)).await.unwrap();
+    until(&engine, |status| status.devices[0].benched).await;
+    assert_eq!(Engine::start(settings(), vec![spec(&cards[0])]).err(), Some(failure!(Device, "it failed its test")));
+}

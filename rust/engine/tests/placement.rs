@@ -1,0 +1,126 @@
+//! Small cards, several cards, neighbours and the host's budget.
+
+use super::*;
+use crate::failure::Cause;
+use crate::filecoin::Kind::*;
+
+/// On a device, in GiB: resident, streamed, and pinned of those.
+fn placed(engine: &Engine, device: usize, kind: Kind) -> Option<[u64; 3]> {
+    let mut placements = engine.status().devices.remove(device).placements.into_iter();
+    let found = placements.find(|placement| placement.circuit == circuit(kind).to_string())?;
+    Some([found.resident_bytes, found.streamed_bytes, found.pinned_bytes?].map(|bytes| bytes / GIB))
+}
+
+#[tokio::test]
+async fn unequal_cards_share_a_proof_and_one_host_copy() {
+    let (engine, cards) = start(settings(), [80, 24, 16, 8]);
+    let id = circuit(PoRep);
+    assert_eq!(engine.preload(id).await, Ok(false));
+    let expected = [Some([44, 0, 0]), Some([13, 31, 31]), Some([2, 42, 42]), None];
+    assert_eq!([0, 1, 2, 3].map(|device| placed(&engine, device, PoRep)), expected);
+    assert_eq!(engine.status().circuits[0].host_bytes, 42 * GIB);
+
+    cards.iter().for_each(|card| card.state().holds = Some(PoRep));
+    let job = stuck(&engine, &cards[0], PoRep).await;
+    until(&engine, |status| status.devices[..3].iter().all(|device| device.job.as_ref() == Some(&job))).await;
+    cards.iter().for_each(|card| card.state().holds = None);
+    proved(&engine, &job).await;
+
+    assert_eq!((engine.evict(id).await, engine.evict(id).await), (Ok(3 * 44 * GIB), Ok(0)));
+    assert!(cards.iter().all(|card| card.state().provers.is_empty()));
+    until(&engine, |status| status.memory.reserved_bytes == 0 && status.circuits.is_empty()).await;
+}
+
+#[tokio::test]
+async fn below_the_minimum_a_circuit_is_refused_with_the_numbers_and_evicts_nothing() {
+    let card = Fake::new(80);
+    let engine = start_with(settings(), vec![DeviceSpec { vram_limit: Some(12 * GIB), ..spec(&card) }]);
+    engine.preload(circuit(PoRep)).await.unwrap();
+    let error = engine.prove("", window(1)).await.unwrap_err();
+    assert_eq!(error.cause, Cause::Memory);
+    assert!(error.message.contains("needs at least 13312 MiB") && error.message.contains("limit is 12288"), "{error}");
+    assert_eq!(engine.preload(circuit(PoRep)).await, Ok(true));
+    assert!(card.state().peak < 12 * GIB);
+}
+
+#[tokio::test]
+async fn room_that_is_taken_away_is_planned_again_and_so_is_room_that_returns() {
+    let (engine, [card]) = start(Settings { replan_time: Duration::ZERO, ..settings() }, [80]);
+    card.state().neighbours_soon = Some(64 * GIB);
+    engine.prove("", request(PoRep, 1)).await.unwrap();
+    assert_eq!((placed(&engine, 0, PoRep), card.state().loads.len()), (Some([2, 42, 42]), 2));
+    card.state().neighbours = 0;
+    engine.prove("", request(PoRep, 2)).await.unwrap();
+    assert_eq!((placed(&engine, 0, PoRep), card.state().loads.len()), (Some([44, 0, 0]), 3));
+    assert_eq!(engine.status().circuits[0].host_bytes, 0);
+}
+
+#[tokio::test]
+async fn what_the_budget_cannot_pin_is_left_in_the_file() {
+    let (engine, _) = start(Settings { budget: 24 * GIB, ..settings() }, [16]);
+    engine.prove("", request(PoRep, 1)).await.unwrap();
+    assert_eq!(placed(&engine, 0, PoRep), Some([2, 42, 20]));
+}
+
+#[tokio::test]
+async fn a_post_displaces_sealing_from_a_card_that_cannot_hold_both() {
+    let (engine, [card]) = start(settings(), [16]);
+    engine.preload(circuit(WinningPoSt)).await.unwrap();
+    card.state().neighbours = 5 * GIB / 2;
+    let sealing = stuck(&engine, &card, PoRep).await;
+    engine.prove("", window(1)).await.unwrap();
+    card.state().holds = None;
+    proved(&engine, &sealing).await;
+    assert_eq!(card.state().loads, [WinningPoSt, PoRep, WindowPoSt, PoRep]);
+    assert!(placed(&engine, 0, WinningPoSt).is_some());
+}
+
+#[tokio::test]
+async fn circuits_that_are_preloaded_together_leave_each_other_room() {
+    let (engine, [card]) = start(settings(), [24]);
+    engine.preload_all([WindowPoSt, PoRep].map(circuit).into()).await;
+    for kind in [PoRep, WindowPoSt, PoRep] {
+        engine.prove("", request(kind, 1)).await.unwrap();
+    }
+    assert_eq!(card.state().loads, [PoRep, WindowPoSt]);
+}
+
+#[tokio::test]
+async fn only_an_idle_circuit_leaves_just_to_spare_another_from_streaming() {
+    for (min_idle, porep, snap) in [(3600, Some([44, 0, 0]), [24, 8, 8]), (0, None, [32, 0, 0])] {
+        let (engine, _) = start(Settings { min_idle: Duration::from_secs(min_idle), ..settings() }, [80]);
+        for kind in [PoRep, Snap] {
+            engine.prove("", request(kind, 1)).await.unwrap();
+        }
+        assert_eq!((placed(&engine, 0, PoRep), placed(&engine, 0, Snap)), (porep, Some(snap)));
+    }
+}
+
+#[tokio::test]
+async fn a_tight_budget_evicts_the_least_recently_used_but_never_winning_post() {
+    let (engine, _) = start(Settings { budget: 1120 << 20, ..settings() }, [999]);
+    let loaded = |engine: &Engine| engine.status().circuits.into_iter().map(|circuit| circuit.id).collect::<Vec<_>>();
+    for kind in [WinningPoSt, PoRep, Snap] {
+        engine.prove("", request(kind, 1)).await.unwrap();
+    }
+    assert_eq!(loaded(&engine), ["snap-2k", "winning-2k"]);
+
+    let (engine, _) = start(Settings { budget: 512 << 20, ..settings() }, [999]);
+    let error = engine.prove("", request(PoRep, 1)).await.unwrap_err();
+    assert!(error.cause == Cause::Memory && error.message.starts_with("recording porep-2k takes 1024 MiB"), "{error}");
+}
+
+#[tokio::test]
+async fn a_card_is_kept_for_its_kinds() {
+    let cards = [80, 80].map(Fake::new);
+    let only = |card, kind| DeviceSpec { kinds: vec![kind], ..spec(card) };
+    let engine = start_with(settings(), vec![only(&cards[0], WindowPoSt), only(&cards[1], WinningPoSt)]);
+    for kind in [WindowPoSt, WinningPoSt] {
+        engine.prove("", request(kind, 1)).await.unwrap();
+    }
+    assert_eq!(cards.each_ref().map(|card| card.state().loads.clone()), [[WindowPoSt], [WinningPoSt]]);
+    assert_eq!(
+        engine.prove("", request(PoRep, 1)).await,
+        Err(failure!(Device, "no card is set to take porep (gpus.devices)"))
+    );
+}

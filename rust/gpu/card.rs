@@ -1,0 +1,66 @@
+//! A card as the engine's back end.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::device::Gpu;
+use super::prover::GpuProver;
+use super::quotient::Quotient;
+use super::store::segments;
+use super::vectors::Pairing;
+use super::workspace::{Division, Workspace};
+use crate::failure::Result;
+use crate::groth16::{Backend, DeviceReport, Needs, ParamFile, Placement, Prover, Vector};
+use crate::r1cs::Template;
+
+/// CUDA rounds a large allocation up to 2 MiB.
+const ROUNDING_BYTES: usize = 20 << 20;
+
+pub struct Card {
+    gpu: Gpu,
+    workspace: Rc<RefCell<Workspace>>,
+}
+
+impl Card {
+    pub fn new(gpu: &Gpu) -> Result<Self> {
+        Ok(Self { gpu: gpu.clone(), workspace: Rc::new(RefCell::new(Workspace::new(gpu)?)) })
+    }
+}
+
+/// The same on every card.
+pub fn needs(template: &Template) -> Needs {
+    let division = Division::of(template);
+    let pairings = Vector::OF_WITNESS.map(|vector| Pairing::bytes(vector.query(template), vector.point_bytes()));
+    Needs {
+        tables: (Quotient::bytes(template) + pairings.iter().sum::<usize>() + ROUNDING_BYTES) as u64,
+        least_workspace: division.least() as u64,
+        best_workspace: division.best() as u64,
+        streaming_workspace: division.streaming() as u64,
+        segments: segments(template, division.segment).map(|segment| segment.bytes() as u64).collect(),
+        h: (Vector::H.len(template) * Vector::H.point_bytes()) as u64,
+    }
+}
+
+impl Backend for Card {
+    fn report(&self) -> Result<DeviceReport> {
+        self.gpu.report()
+    }
+
+    fn needs(&self, template: &Template) -> Needs {
+        needs(template)
+    }
+
+    fn load(
+        &self,
+        template: &Arc<Template>,
+        params: &Path,
+        placement: &Placement,
+        host_copy: Option<File>,
+    ) -> Result<Box<dyn Prover>> {
+        let file = ParamFile::open(params, template)?;
+        Ok(Box::new(GpuProver::new(&self.gpu, &self.workspace, (template, file), (placement, host_copy))?))
+    }
+}

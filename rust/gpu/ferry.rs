@@ -1,0 +1,40 @@
+//! Carries bytes from a file to the card. One of two buffers fills while the other crosses.
+
+use memmap2::MmapMut;
+
+use super::device::{Buffer, Gpu};
+use super::pinned::HostBuffer;
+use crate::failure::Result;
+
+/// Whole points of either group. Tests make many trips with little data.
+const TRIP_BYTES: usize = if cfg!(test) { 9 << 10 } else { 48 << 20 };
+
+pub struct Ferry {
+    gpu: Gpu,
+    buffers: [HostBuffer; 2],
+}
+
+impl Ferry {
+    pub fn new(gpu: &Gpu) -> Result<Self> {
+        let buffer = || {
+            let map = MmapMut::map_anon(TRIP_BYTES).map_err(|error| failure!(Memory, "no room for uploads: {error}"));
+            map.map(|map| HostBuffer::new(gpu, map))
+        };
+        let mut buffers = [buffer()?, buffer()?];
+        if let Err(error) = buffers.iter_mut().try_for_each(HostBuffer::pin) {
+            tracing::warn!(error = error.message, "memory cannot be pinned, so uploads will be slower");
+        }
+        Ok(Self { gpu: gpu.clone(), buffers })
+    }
+
+    /// Fills `to`, which no kernel may be using. `read` gives its bytes from an offset on.
+    pub fn carry(&mut self, to: &Buffer, read: impl Fn(usize, &mut [u8]) -> Result<()>) -> Result<()> {
+        let carried = (0..to.bytes()).step_by(TRIP_BYTES).enumerate().try_for_each(|(trip, offset)| {
+            let (buffer, bytes) = (&mut self.buffers[trip % 2], TRIP_BYTES.min(to.bytes() - offset));
+            read(offset, &mut buffer.bytes_mut()[..bytes])?;
+            self.gpu.driver.await_uploads()?;
+            buffer.send(0..bytes, to, offset)
+        });
+        self.gpu.driver.await_uploads().and(carried)
+    }
+}

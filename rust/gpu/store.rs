@@ -1,0 +1,234 @@
+//! A circuit's bases. Each segment of them is on the card, in the host's copy, or only in the file.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::File;
+use std::ops::Range;
+
+use memmap2::MmapOptions;
+
+use super::bases::{Decoder, gather};
+use super::device::{Address, Buffer, Gpu};
+use super::ferry::Ferry;
+use super::pinned::HostBuffer;
+use crate::failure::Result;
+use crate::groth16::{ParamFile, Placement, Vector};
+use crate::r1cs::Template;
+
+/// Some of a vector's bases, all resident or all streamed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Piece {
+    pub vector: Vector,
+    pub points: Range<usize>,
+}
+
+impl Piece {
+    pub fn bytes(&self) -> usize {
+        self.points.len() * self.vector.point_bytes()
+    }
+}
+
+/// Cuts some of a vector's points wherever a multiple of `bytes` past `origin` falls.
+fn cut(vector: Vector, points: Range<usize>, origin: usize, bytes: usize) -> impl Iterator<Item = Piece> {
+    let step = bytes / vector.point_bytes();
+    let starts = (points.start - points.start.saturating_sub(origin) % step..points.end).step_by(step);
+    let pieces = starts.map(move |start| start.max(points.start)..points.end.min(start + step));
+    pieces.filter(|points| !points.is_empty()).map(move |points| Piece { vector, points })
+}
+
+/// In the file's order.
+pub fn segments(template: &Template, bytes: usize) -> impl Iterator<Item = Piece> {
+    Vector::ALL.into_iter().flat_map(move |vector| cut(vector, 0..vector.len(template), 0, bytes))
+}
+
+/// The piece in each stage, and whether it has been decoded.
+pub type Staged = [Option<(Piece, bool)>; 2];
+
+struct Stored {
+    /// The first `resident_len` points.
+    resident: Buffer,
+    resident_len: usize,
+    /// The file's own bytes, by each segment's first point.
+    pinned: BTreeMap<usize, HostBuffer>,
+    /// The wide variables' bases side by side, and while they load, where they come from.
+    gathered: Option<(Buffer, Vec<u32>)>,
+}
+
+pub struct Store {
+    gpu: Gpu,
+    file: ParamFile,
+    decoder: Decoder,
+    segment_bytes: usize,
+    vectors: Vec<Stored>,
+    /// Set if all of `h` is resident. It then lies in bit-reversed order, as the quotient does; the
+    /// place that it lacks is the last in both orders.
+    reversed_bits: Option<u32>,
+    host_copy: Option<File>,
+    /// Each with its place in the host's copy, if it is to have one.
+    unloaded: VecDeque<(Piece, Option<u64>)>,
+    pinned_bytes: u64,
+}
+
+impl Store {
+    /// Allocates it all. `wide` names the points to gather, for a vector that needs it.
+    pub fn new(
+        gpu: &Gpu,
+        (template, file): (&Template, ParamFile),
+        (placement, host_copy): (&Placement, Option<File>),
+        segment_bytes: usize,
+        wide: impl Fn(Vector) -> Option<Vec<u32>>,
+    ) -> Result<Self> {
+        let (mut resident_lens, mut unloaded, mut end) = ([0; 5], VecDeque::new(), 0);
+        for (index, segment) in segments(template, segment_bytes).enumerate() {
+            let start = end;
+            end += segment.bytes() as u64;
+            if end <= placement.resident {
+                resident_lens[segment.vector as usize] = segment.points.end;
+            }
+            let is_pinned = start >= placement.resident.max(placement.pinned.start) && end <= placement.pinned.end;
+            unloaded.push_back((segment, is_pinned.then_some((index * segment_bytes) as u64)));
+        }
+        let reversed_bits = (resident_lens[0] == file.len(Vector::H)).then(|| template.domain().ilog2());
+        let stored = |(vector, resident_len): (Vector, usize)| {
+            let gathered = |indices: Vec<u32>| Ok((gpu.allocate(indices.len() * vector.point_bytes())?, indices));
+            Ok(Stored {
+                resident: gpu.allocate(resident_len * vector.point_bytes())?,
+                resident_len,
+                pinned: BTreeMap::new(),
+                gathered: wide(vector).map(gathered).transpose()?,
+            })
+        };
+        let vectors = Vector::ALL.into_iter().zip(resident_lens).map(stored).collect::<Result<_>>()?;
+        let copy_bytes = (unloaded.len() * segment_bytes) as u64;
+        let host_copy = host_copy.filter(|copy| copy.set_len(copy_bytes).is_ok());
+        let (gpu, decoder) = (gpu.clone(), Decoder::new(gpu)?);
+        Ok(Self { gpu, file, decoder, segment_bytes, vectors, reversed_bits, host_copy, unloaded, pinned_bytes: 0 })
+    }
+
+    /// Once all is loaded.
+    pub fn pinned_bytes(&self) -> Option<u64> {
+        self.unloaded.is_empty().then_some(self.pinned_bytes)
+    }
+
+    pub fn h_is_reversed(&self) -> bool {
+        self.reversed_bits.is_some()
+    }
+
+    /// Every segment passes through the card once, which checks its points.
+    pub fn load_segment(&mut self, ferry: &mut Ferry, [stage, spare]: &[Buffer; 2]) -> Result<()> {
+        let Some((segment, place)) = self.unloaded.pop_front() else { return Ok(()) };
+        if let Some(place) = place {
+            self.pin(&segment, place)?;
+        }
+        self.send(&segment, stage, ferry)?;
+        self.gpu.driver.await_uploads()?;
+
+        let (vector, points, stored) = (segment.vector, &segment.points, &self.vectors[segment.vector as usize]);
+        let reversed = self.reversed_bits.filter(|_| vector == Vector::H).map(|bits| (points.start, bits));
+        let decoded = match (self.is_resident(&segment), reversed) {
+            (true, Some(_)) => stored.resident.at(0),
+            (true, None) => stored.resident.at(points.start * vector.point_bytes()),
+            (false, _) => stage.at(0),
+        };
+        if let Some(index) = self.decoder.check(vector.point_bytes(), stage, points.len(), reversed, decoded)? {
+            return Err(self.file.bad_point(vector, points.start + index));
+        }
+        if let Some((gathered, indices)) = &stored.gathered {
+            let [from, to] = [points.start, points.end].map(|end| indices.partition_point(|&i| (i as usize) < end));
+            let within: Vec<u32> = indices[from..to].iter().map(|i| i - points.start as u32).collect();
+            spare.upload(0, &within)?;
+            let (bytes, count) = (vector.point_bytes(), within.len());
+            gather(&self.gpu, decoded, bytes, spare, &gathered.part(from * bytes, count * bytes))?;
+        }
+        self.gpu.driver.synchronize()
+    }
+
+    /// After one refusal, the segments that are left stay in the file.
+    fn pin(&mut self, segment: &Piece, place: u64) -> Result<()> {
+        let Some(copy) = &self.host_copy else { return Ok(()) };
+        // SAFETY: the copy never shrinks. Other workers write only this same file's bytes to it,
+        // and no code of ours reads them: they go to the card.
+        let pinned = match unsafe { MmapOptions::new().offset(place).len(segment.bytes()).map_mut(copy) } {
+            Ok(map) => {
+                let mut buffer = HostBuffer::new(&self.gpu, map);
+                self.file.read(segment.vector, segment.points.start, buffer.bytes_mut())?;
+                buffer.pin().map(|()| buffer).map_err(|error| error.message)
+            }
+            Err(error) => Err(error.to_string()),
+        };
+        match pinned {
+            Ok(buffer) => {
+                self.vectors[segment.vector as usize].pinned.insert(segment.points.start, buffer);
+                self.pinned_bytes += segment.bytes() as u64;
+            }
+            Err(error) => {
+                tracing::warn!(error, "the parameters cannot be pinned");
+                self.host_copy = None;
+            }
+        }
+        Ok(())
+    }
+
+    #[cfg(feature = "planted-faults")]
+    pub fn resident(&self, vector: Vector) -> &Buffer {
+        &self.vectors[vector as usize].resident
+    }
+
+    pub fn gathered(&self, vector: Vector) -> Option<&Buffer> {
+        self.vectors[vector as usize].gathered.as_ref().map(|(bases, _)| bases)
+    }
+
+    /// The resident part as one piece, then the rest a stage at a time.
+    pub fn pieces(&self, vector: Vector, points: Range<usize>, stage_bytes: usize) -> Vec<Piece> {
+        let resident_len = self.vectors[vector as usize].resident_len;
+        let border = resident_len.clamp(points.start, points.end);
+        let resident = (border > points.start).then_some(Piece { vector, points: points.start..border });
+        resident.into_iter().chain(cut(vector, border..points.end, resident_len, stage_bytes)).collect()
+    }
+
+    pub fn is_resident(&self, piece: &Piece) -> bool {
+        piece.points.end <= self.vectors[piece.vector as usize].resident_len
+    }
+
+    /// Where a piece lies decoded, once `next` has set out for the other stage.
+    pub fn bring(
+        &self,
+        (piece, next): (&Piece, Option<&Piece>),
+        (stages, staged): (&[Buffer; 2], &mut Staged),
+        ferry: &mut Ferry,
+    ) -> Result<Address> {
+        let mut stage_of = |piece: &Piece, vacant: usize, staged: &mut Staged| {
+            if let Some(stage) = staged.iter().position(|held| held.as_ref().is_some_and(|held| held.0 == *piece)) {
+                return Ok(stage);
+            }
+            staged[vacant] = Some((piece.clone(), false));
+            self.send(piece, &stages[vacant], ferry).map(|()| vacant)
+        };
+        let (address, vacant) = if self.is_resident(piece) {
+            (self.vectors[piece.vector as usize].resident.at(piece.points.start * piece.vector.point_bytes()), 0)
+        } else {
+            let stage = stage_of(piece, 0, staged)?;
+            if let Some((_, is_decoded @ false)) = &mut staged[stage] {
+                self.gpu.driver.await_uploads()?;
+                self.decoder.in_place(piece.vector.point_bytes(), &stages[stage], piece.points.len())?;
+                *is_decoded = true;
+            }
+            (stages[stage].at(0), 1 - stage)
+        };
+        next.map(|next| stage_of(next, vacant, staged)).transpose()?;
+        Ok(address)
+    }
+
+    /// Pinned segments are still on their way when this returns.
+    fn send(&self, piece: &Piece, to: &Buffer, ferry: &mut Ferry) -> Result<()> {
+        let (vector, bytes) = (piece.vector, piece.vector.point_bytes());
+        cut(vector, piece.points.clone(), 0, self.segment_bytes).try_for_each(|part| {
+            let (first, offset) = (part.points.start, (part.points.start - piece.points.start) * bytes);
+            let skipped = first * bytes % self.segment_bytes;
+            match self.vectors[vector as usize].pinned.get(&(first - skipped / bytes)) {
+                Some(segment) => segment.send(skipped..skipped + part.bytes(), to, offset),
+                None => ferry
+                    .carry(&to.part(offset, part.bytes()), |at, out| self.file.read(vector, first + at / bytes, out)),
+            }
+        })
+    }
+}

@@ -1,0 +1,94 @@
+//! Wherever the bases are, and whoever cuts in, the sums are the CPU's.
+
+use std::sync::Arc;
+
+use tempfile::NamedTempFile;
+
+use crate::cpu::{CpuBackend, CpuMultiples};
+use crate::failure::Cause;
+use crate::gpu::{Card, Gpu};
+use crate::groth16::{Backend, Needs, Placement, Sums, Task, conformance};
+use crate::r1cs::toy::Toy;
+use crate::r1cs::{Template, Witness, witness_from_gadgets};
+
+struct Case {
+    template: Arc<Template>,
+    file: NamedTempFile,
+    needs: Needs,
+    witnesses: Vec<Arc<Witness>>,
+    expected: Vec<Sums>,
+}
+
+impl Case {
+    fn new(blocks: usize, squarings: usize) -> Self {
+        let toys = [1, 2].map(|seed| Toy { squarings, ..Toy::new(seed, blocks) });
+        let (template, file) =
+            (Arc::new(toys[0].template()), conformance::test_parameters(&toys[0], &CpuMultiples::new(8)));
+        let witnesses = toys.map(|toy| Arc::new(witness_from_gadgets(toy, &template).unwrap())).to_vec();
+        let expected = conformance::sums(&CpuBackend, &template, file.path(), &witnesses);
+        Self { needs: crate::gpu::card::needs(&template), template, file, witnesses, expected }
+    }
+
+    fn least(&self) -> Placement {
+        let least = self.needs.place(self.needs.tables + self.needs.least_workspace, 0).unwrap();
+        Placement { pinned: 0..u64::MAX, ..least }
+    }
+
+    /// The bytes that were pinned.
+    fn check(&self, card: &Card, placement: &Placement, between: impl FnMut()) -> u64 {
+        let (mut prover, pinned) = conformance::load_as(card, &self.template, self.file.path(), placement).unwrap();
+        let sums = conformance::run(prover.as_mut(), &self.template, &self.witnesses, between);
+        assert!(sums == self.expected, "{placement:?}");
+        pinned
+    }
+}
+
+pub fn all_agree(gpu: &Gpu) {
+    let (card, sparse, dense) = (Card::new(gpu).unwrap(), Case::new(3, 8), Case::new(1, 900));
+    for case in [&sparse, &dense] {
+        let (Needs { h, segments, streaming_workspace, .. }, bases) = (&case.needs, case.needs.bases());
+        assert_eq!(case.check(&card, &case.least(), || ()), bases);
+        // Part of h is resident, part is pinned, and the rest is in the file.
+        let mixed = Placement { workspace: *streaming_workspace, resident: segments[0], pinned: 0..3 * segments[0] };
+        assert_eq!(case.check(&card, &mixed, || ()), 2 * segments[0]);
+        assert!(*h > 3 * segments[0]);
+    }
+
+    // Another circuit takes the workspace now and then, and a larger one comes and goes.
+    let mut other = conformance::load(&card, &dense.template, dense.file.path()).unwrap();
+    let (task, mut steps) = (Task::plan(&dense.template, &dense.witnesses).remove(0).1, 0);
+    let h_and_some = Placement { resident: sparse.needs.h + sparse.needs.segments[0], ..sparse.least() };
+    for placement in [sparse.least(), h_and_some] {
+        sparse.check(&card, &placement, || {
+            steps += 1;
+            if steps % 9 == 0 {
+                other.start(task.clone()).unwrap();
+                other.step().unwrap();
+            } else if steps % 45 == 1 {
+                let larger = Placement { workspace: 2 * dense.needs.streaming_workspace, ..dense.least() };
+                card.load(&dense.template, dense.file.path(), &larger, None).unwrap();
+            }
+        });
+    }
+    assert!(steps > 45);
+}
+
+#[test]
+fn a_refusal_to_pin_only_slows_it() {
+    let case = Case::new(1, 8);
+    for (pins, pinned) in [(0, 0), (4, 2 * case.needs.segments[0])] {
+        let card = Card::new(&Gpu::emulated_with(1 << 30, pins)).unwrap();
+        assert_eq!(case.check(&card, &case.least(), || ()), pinned);
+    }
+}
+
+#[test]
+fn the_least_room_is_enough_and_a_failed_load_gives_all_back() {
+    let case = Case::new(1, 8);
+    let gpu = Gpu::emulated_with((case.needs.tables + case.needs.least_workspace) as usize, usize::MAX);
+    let (card, greedy) = (Card::new(&gpu).unwrap(), Placement { workspace: 128 << 20, ..case.least() });
+    assert_eq!(card.load(&case.template, case.file.path(), &greedy, None).err().unwrap().cause, Cause::Memory);
+    case.check(&card, &case.least(), || ());
+    let report = card.report().unwrap();
+    assert!(report.free_bytes == report.total_bytes && report.uploaded_bytes > 2 * case.needs.bases());
+}
