@@ -20,7 +20,6 @@ pub fn settings(config: &Config) -> anyhow::Result<Settings> {
     };
     survey(&params);
     let defaults = Settings::new(params, budget(config, Allowance::detect()));
-    tracing::info!(mib = defaults.budget >> 20, "memory budget");
     Ok(Settings {
         digests: DigestCache { folder: cache_folder() },
         max_jobs: config.max_jobs.unwrap_or(defaults.max_jobs),
@@ -35,17 +34,12 @@ pub fn settings(config: &Config) -> anyhow::Result<Settings> {
 /// The margin shrinks on a small host, which would otherwise have no budget at all.
 fn budget(config: &Config, Allowance { limit, available }: Allowance) -> u64 {
     let less_margin = |bytes: u64| bytes - config.safety_margin.unwrap_or(SAFETY_MARGIN).min(bytes / 4);
-    match config.total_budget {
-        Some(budget) if budget <= limit => budget,
-        Some(_) => {
-            tracing::warn!(
-                "memory.total_budget is more than the {} MiB that the host or cgroup allows, and is cut",
-                limit >> 20
-            );
-            less_margin(limit)
-        }
-        None => less_margin(available),
+    let budget = config.total_budget.map_or(less_margin(available), |budget| budget.min(less_margin(limit)));
+    if config.total_budget.is_some_and(|wanted| wanted > budget) {
+        tracing::warn!("memory.total_budget is cut, to leave a margin below the host's or the cgroup's limit");
     }
+    tracing::info!(mib = budget >> 20, available_mib = available >> 20, limit_mib = limit >> 20, "memory budget");
+    budget
 }
 
 /// systemd's, or the user's.
@@ -105,6 +99,6 @@ mod tests {
             budget(&config, Allowance { limit: limit << 30, available: available << 30 }) >> 30
         };
         assert_eq!([gib("", 128, 100), gib("", 8, 8), gib("safety_margin = '10GiB'", 128, 100)], [95, 6, 90]);
-        assert_eq!([gib("total_budget = '110GiB'", 128, 100), gib("total_budget = '400GiB'", 128, 100)], [110, 123]);
+        assert_eq!([gib("total_budget = '110GiB'", 128, 100), gib("total_budget = '128GiB'", 128, 100)], [110, 123]);
     }
 }

@@ -1,5 +1,6 @@
 //! `outrigger worker`: the process that the daemon starts for each card. Not for people.
 
+use std::cell::Cell;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -15,10 +16,12 @@ use super::config::Config;
 use super::logging::Logging;
 use crate::engine::DeviceSpec;
 use crate::failure::Result;
-use crate::gpu::worker::{Worker, serve};
+use crate::gpu::worker::{Patience, Worker, serve};
 use crate::gpu::{Card, Gpu, Identity, cards, stay_near};
 
 pub const STEP_TIMEOUT: Duration = Duration::from_secs(30);
+/// The first opening may compile the kernels for a new card. CUDA keeps them for the next.
+const FIRST_OPENING_TIME: Duration = Duration::from_secs(300);
 
 #[derive(Args)]
 pub struct Options {
@@ -72,13 +75,15 @@ fn list_cards() -> anyhow::Result<Vec<Identity>> {
 pub fn devices(config: &Config, logging: &Logging) -> anyhow::Result<Vec<DeviceSpec>> {
     let cards = list_cards().context("no usable GPU (--backend cpu proves without one, slowly)")?;
     let device = |(ordinal, Terms { kinds, vram_limit }): (usize, Terms)| {
-        let (logging, patience) = (logging.clone(), config.step_timeout.unwrap_or(STEP_TIMEOUT));
+        let (logging, step) = (logging.clone(), config.step_timeout.unwrap_or(STEP_TIMEOUT));
+        let opening = Cell::new(step.max(FIRST_OPENING_TIME));
         let opener = Box::new(move || {
             let mut command = command();
             command
                 .args([format!("--card={ordinal}"), format!("--log-level={}", logging.level)])
                 .args(logging.json.then_some("--json-log"));
-            Ok(Box::new(Worker::spawn(command, patience)?) as _)
+            Ok(Box::new(Worker::spawn(command, Patience { opening: opening.replace(step.max(STEP_TIMEOUT)), step })?)
+                as _)
         });
         let vram_limit = vram_limit.into_iter().chain(config.vram_limit).min();
         DeviceSpec { ordinal, uuid: Some(cards[ordinal].uuid.clone()), kinds, vram_limit, opener }

@@ -19,6 +19,7 @@ pub struct View {
     pub ordinal: usize,
     pub uuid: Option<String>,
     pub kinds: Vec<Kind>,
+    pub is_open: bool,
     pub report: DeviceReport,
     pub peak_used_bytes: u64,
     /// By workers that have since been replaced.
@@ -96,13 +97,13 @@ impl Board {
 
     /// A device's next move, or `None` if it is to wait. It has at most one task in hand for each
     /// circuit, and lays one aside only for a more urgent kind.
-    pub fn next(&mut self, device: usize, is_open: bool, in_hand: &[(Rank, CircuitId)]) -> Option<Next> {
+    pub fn next(&mut self, device: usize, in_hand: &[(Rank, CircuitId)]) -> Option<Next> {
         self.sweep();
         let seat = &mut self.seats[device];
         if let Some((circuit, reply)) = seat.unloads.pop_front() {
             return Some(Next::Unload(circuit, reply));
         }
-        match (seat.view.health.benched_until, is_open) {
+        match (seat.view.health.benched_until, seat.view.is_open) {
             _ if self.is_stopping => return Some(Next::Stop),
             (Some(_), true) => return Some(Next::Close),
             (Some(until), false) if Instant::now() < until => return None,
@@ -132,10 +133,15 @@ impl Board {
     fn is_for(&self, device: usize, order: &Order) -> bool {
         let (kind, route) = (order.owner.kind, &order.route);
         let drawback = |device: usize| {
-            (kind.is_post() && !self.seats[device].view.has(order.circuit.id), route.avoided.contains(&device))
+            let view = &self.seats[device].view;
+            (!view.is_open, kind.is_post() && !view.has(order.circuit.id), route.avoided.contains(&device))
         };
         self.able(kind, route).any(|able| able == device)
             && self.able(kind, route).all(|other| drawback(device) <= drawback(other))
+    }
+
+    pub fn has_open(&self, kind: Kind) -> bool {
+        self.seats.iter().any(|seat| seat.view.is_open && seat.view.serves(kind))
     }
 
     pub fn why_none_is_able(&self, kind: Kind) -> Failure {
@@ -167,12 +173,13 @@ impl Board {
         settled.filter_map(|wish| wish.reply).for_each(|reply| drop(reply.send(outcome.clone())));
     }
 
-    /// The queued orders for a circuit go to other devices, or fail with this reason.
-    pub fn turn_down(&mut self, device: usize, circuit: CircuitId, reason: &Failure) {
-        for order in self.orders.values_mut().filter(|order| order.circuit.id == circuit) {
+    /// The queued orders for a circuit, or for all, go to other devices, or fail with this reason.
+    pub fn turn_down(&mut self, device: usize, circuit: Option<CircuitId>, reason: &Failure) {
+        for order in self.orders.values_mut().filter(|order| circuit.is_none_or(|id| id == order.circuit.id)) {
             order.route.barred.insert(device);
             order.setbacks.refusal = Some(reason.clone());
         }
-        self.settle_wishes(device, Some(circuit), &Err(reason.clone()));
+        self.settle_wishes(device, circuit, &Err(reason.clone()));
+        self.sweep();
     }
 }

@@ -47,6 +47,10 @@ impl Budget {
         books.passing + books.lasting
     }
 
+    pub fn ceiling(&self, kind: Kind) -> u64 {
+        self.ceilings[urgency(kind)]
+    }
+
     /// Fails only if no work is under way that could make room by ending.
     pub async fn reserve(self: &Arc<Self>, kind: Kind, bytes: u64, purpose: &str) -> Result<Reservation> {
         let (urgency, _waiting) = (urgency(kind), Waiting::new(self, urgency(kind)));

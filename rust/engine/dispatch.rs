@@ -43,10 +43,10 @@ impl Dispatcher {
     }
 
     /// Waits for a device's next move.
-    pub fn next(&self, device: usize, is_open: bool, in_hand: &[(Rank, CircuitId)]) -> Next {
+    pub fn next(&self, device: usize, in_hand: &[(Rank, CircuitId)]) -> Next {
         let mut board = lock(&self.board);
         loop {
-            if let Some(next) = board.next(device, is_open, in_hand) {
+            if let Some(next) = board.next(device, in_hand) {
                 return next;
             }
             let until = board.seats[device].view.health.benched_until;
@@ -66,7 +66,7 @@ impl Dispatcher {
         });
     }
 
-    /// For a task that a device had begun, and must give up through no fault of the task's.
+    /// For a task that a device has taken, and gives up before it has begun.
     pub fn put_back(&self, rank: Rank, order: Order) {
         self.change(|board| drop(board.orders.insert(rank, order)));
     }
@@ -88,9 +88,17 @@ impl Dispatcher {
     }
 
     pub fn blame(&self, device: usize, fault: Fault, detail: &str) {
+        self.record(device, fault, detail, false);
+    }
+
+    pub fn bench(&self, device: usize, detail: &str) {
+        self.record(device, Fault::Crash, detail, true);
+    }
+
+    fn record(&self, device: usize, fault: Fault, detail: &str, is_grave: bool) {
         tracing::error!(device, fault = fault.name(), detail, "a device fault");
         let is_benched = self.change(|board| {
-            let is_benched = board.seats[device].view.health.record(fault, detail, self.bench_time);
+            let is_benched = board.seats[device].view.health.record(fault, detail, is_grave, self.bench_time);
             if is_benched {
                 board.settle_wishes(device, None, &Err(failure!(Device, "the card is benched: {detail}")));
                 board.sweep();
@@ -106,12 +114,16 @@ impl Dispatcher {
         self.with(|board| board.able(kind, route).next().map(drop).ok_or_else(|| board.why_none_is_able(kind)))
     }
 
-    /// Has one device load a circuit, behind the work that is as urgent.
+    /// Has one device load a circuit. Only WinningPoSt goes ahead of the work that is queued. A device
+    /// that is closed loads what is preloaded when it opens.
     pub fn wish(&self, device: usize, circuit: &Arc<Circuit>, reply: Option<oneshot::Sender<Result<()>>>) {
+        let kind = circuit.id.kind;
         self.change(|board| {
-            let rank = Rank { urgency: urgency(circuit.id.kind), ticket: board.serial(), serial: 0 };
-            if board.seats[device].view.serves(circuit.id.kind) {
-                board.seats[device].wishes.push(Wish { rank, circuit: circuit.clone(), reply });
+            let urgency = urgency(if kind == Kind::WinningPoSt { kind } else { Kind::PoRep });
+            let (rank, any_is_open) = (Rank { urgency, ticket: board.serial(), serial: 0 }, board.has_open(kind));
+            let seat = &mut board.seats[device];
+            if seat.view.serves(kind) && (seat.view.is_open || !any_is_open) {
+                seat.wishes.push(Wish { rank, circuit: circuit.clone(), reply });
             }
         });
     }
@@ -131,7 +143,10 @@ impl Dispatcher {
     pub async fn unload(&self, circuit: CircuitId, devices: impl Iterator<Item = usize>) -> usize {
         let tell = |device: usize| {
             let (reply, unloaded) = oneshot::channel();
-            self.change(|board| board.seats[device].unloads.push_back((circuit, reply)));
+            self.change(|board| {
+                let seat = &mut board.seats[device];
+                seat.unloads.extend(seat.view.is_open.then_some((circuit, reply)));
+            });
             unloaded
         };
         join_all(devices.map(tell)).await.into_iter().filter(|had| *had == Ok(true)).count()

@@ -37,14 +37,14 @@ pub struct Health {
 }
 
 impl Health {
-    /// Whether this fault has benched it.
-    pub fn record(&mut self, fault: Fault, detail: &str, bench_time: Duration) -> bool {
+    /// Whether this fault has benched it. A grave one does that alone.
+    pub fn record(&mut self, fault: Fault, detail: &str, is_grave: bool, bench_time: Duration) -> bool {
         *self.faults.entry(fault).or_default() += 1;
         self.last_fault = Some(detail.into());
         self.recent.retain(|time| time.elapsed() < MEMORY);
         self.recent.push_back(Instant::now());
         let was_benched = self.benched_until.is_some();
-        if was_benched || self.recent.len() >= STRIKES {
+        if was_benched || is_grave || self.recent.len() >= STRIKES {
             self.benched_until = Some(Instant::now() + bench_time);
             self.recent.clear();
         }

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::lock;
-use crate::filecoin::{CircuitId, DigestCache};
+use crate::filecoin::{CircuitId, DigestCache, ParamCache};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -19,14 +20,15 @@ pub enum Digest {
 
 #[derive(Clone)]
 pub struct Inspector {
+    params: ParamCache,
     verdicts: Arc<Mutex<BTreeMap<CircuitId, Digest>>>,
     queue: mpsc::Sender<(CircuitId, PathBuf, String)>,
 }
 
 impl Inspector {
-    pub fn start(cache: DigestCache) -> Self {
+    pub fn start(params: ParamCache, cache: DigestCache) -> Self {
         let (queue, files) = mpsc::channel::<(CircuitId, PathBuf, String)>();
-        let inspector = Self { verdicts: Arc::default(), queue };
+        let inspector = Self { params, verdicts: Arc::default(), queue };
         let verdicts = inspector.verdicts.clone();
         std::thread::spawn(move || {
             for (circuit, path, expected) in files {
@@ -47,14 +49,31 @@ impl Inspector {
         inspector
     }
 
-    pub fn inspect(&self, circuit: CircuitId, path: PathBuf, expected: &str) {
+    /// Test parameters have no digest to compare with.
+    pub fn inspect(&self, circuit: CircuitId) {
+        match self.params.mainnet_digest(circuit) {
+            Some(expected) => self.compare(circuit, self.params.params_path(circuit), &expected),
+            None => drop(lock(&self.verdicts).remove(&circuit)),
+        }
+    }
+
+    /// Of the file as it is now. It waits only as long as a remembered digest takes.
+    pub async fn fresh_digest(&self, circuit: CircuitId) -> Option<Digest> {
+        self.inspect(circuit);
+        for _ in (0..100).take_while(|_| self.digest(circuit) == Some(Digest::Checking)) {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        self.digest(circuit)
+    }
+
+    fn compare(&self, circuit: CircuitId, path: PathBuf, expected: &str) {
         if lock(&self.verdicts).insert(circuit, Digest::Checking) != Some(Digest::Checking) {
             // The thread ends only after the last sender.
             let _ = self.queue.send((circuit, path, expected.into()));
         }
     }
 
-    pub fn digest(&self, circuit: CircuitId) -> Option<Digest> {
+    fn digest(&self, circuit: CircuitId) -> Option<Digest> {
         lock(&self.verdicts).get(&circuit).copied()
     }
 
@@ -70,11 +89,14 @@ mod tests {
     #[test]
     fn a_truncated_altered_or_swapped_file_is_found() {
         let (folder, circuit) = (tempfile::tempdir().unwrap(), "porep-2k".parse().unwrap());
-        let inspector = Inspector::start(DigestCache { folder: Some(folder.path().join("cache")) });
+        let inspector = Inspector::start(
+            ParamCache { folder: folder.path().into(), allow_test_params: false },
+            DigestCache { folder: Some(folder.path().join("cache")) },
+        );
         let verdict = |contents: &str| {
             let (path, draft) = (folder.path().join("params"), folder.path().join("draft"));
             std::fs::write(&draft, contents).and_then(|()| std::fs::rename(draft, &path)).unwrap();
-            inspector.inspect(circuit, path, "ba80a53f981c4d0d6a2797b69f12f6e9");
+            inspector.compare(circuit, path, "ba80a53f981c4d0d6a2797b69f12f6e9");
             std::iter::repeat_with(|| inspector.digest(circuit).unwrap()).find(|&it| it != Digest::Checking).unwrap()
         };
         assert_eq!(

@@ -121,14 +121,14 @@ impl Case<'_> {
         if let Ok(Some(row)) = job.during(Phase::Verifying, "verify", broken).await {
             return failure!(Internal, "the witness of partition {partition} passed its checks but breaks row {row}");
         }
-        let digest = engine.inspector.digest(circuit.id);
+        let digest = engine.inspector.fresh_digest(circuit.id).await;
         if digest == Some(Digest::Mainnet) || self.proofs.contains_key(&partition) {
             self.blame_the_reloaded();
             return erred;
         }
         // The file may be mended before the next job.
         engine.shared.residency.forget(circuit.id);
-        engine.shared.devices.unload(circuit.id, engine.shared.devices.indices()).await;
+        engine.unload(circuit.id).await;
         let proof = if digest == Some(Digest::Wrong) { ", and its digest is not mainnet's" } else { "" };
         failure!(
             Parameters,

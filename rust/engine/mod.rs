@@ -62,18 +62,12 @@ struct Shared {
 impl Engine {
     /// Fails if no device can be opened. One that cannot is tried again, and then benched.
     pub fn start(settings: Settings, devices: Vec<DeviceSpec>) -> Result<Arc<Self>> {
-        let (params, inspector) = (settings.params.clone(), Inspector::start(settings.digests.clone()));
-        let inspect = {
-            let (params, inspector) = (params.clone(), inspector.clone());
-            move |id| {
-                if let Some(digest) = params.mainnet_digest(id) {
-                    inspector.inspect(id, params.params_path(id), &digest);
-                }
-            }
-        };
+        let (params, inspector) =
+            (settings.params.clone(), Inspector::start(settings.params.clone(), settings.digests.clone()));
         // The PoSts come first: a bad file of theirs costs most.
-        params.present().rev().for_each(&inspect);
-        let loader = Arc::new(move |id| params.load(id).inspect(|_| inspect(id)).map(Arc::new));
+        params.present().rev().for_each(|id| inspector.inspect(id));
+        let at_each_load = inspector.clone();
+        let loader = Arc::new(move |id| params.load(id).inspect(|_| at_each_load.inspect(id)).map(Arc::new));
         Self::start_with(settings, devices, loader, inspector)
     }
 

@@ -11,7 +11,7 @@ use super::budget::{Budget, Reservation};
 use super::host_copy::HostCopy;
 use super::lock;
 use crate::failure::Result;
-use crate::filecoin::{CircuitId, Kind, Parameters};
+use crate::filecoin::{CircuitId, Parameters};
 
 pub type Loader = Arc<dyn Fn(CircuitId) -> Result<Arc<Parameters>> + Send + Sync>;
 type Loading = Shared<BoxFuture<'static, Result<Arc<Circuit>>>>;
@@ -89,8 +89,8 @@ impl Residency {
         Lease(self, id)
     }
 
-    pub fn mark_preloaded(&self, id: CircuitId) {
-        self.with(id, |entry| entry.is_preloaded = true);
+    pub fn mark_preloaded(&self, id: CircuitId, is_preloaded: bool) {
+        self.with(id, |entry| entry.is_preloaded = is_preloaded);
     }
 
     pub fn demand(&self, id: CircuitId) -> Demand {
@@ -133,16 +133,9 @@ impl Residency {
         self.with(id, |entry| {
             require!(entry.jobs == 0, Busy, "{id} is in use by {} jobs", entry.jobs);
             let bytes = entry.ready().map_or(0, |circuit| circuit.parameters.bytes);
-            (entry.loading, entry.is_preloaded) = (None, false);
+            entry.loading = None;
             Ok(bytes)
         })
-    }
-
-    /// The circuit that would be missed least.
-    pub fn least_wanted(&self) -> Option<CircuitId> {
-        let ready = self.ready().into_iter();
-        let unused = ready.filter(|(circuit, demand)| demand.jobs == 0 && circuit.id.kind != Kind::WinningPoSt);
-        unused.max_by_key(|(_, demand)| (!demand.is_preloaded, demand.idle)).map(|(circuit, _)| circuit.id)
     }
 
     pub fn ready(&self) -> Vec<(Arc<Circuit>, Demand)> {

@@ -168,21 +168,22 @@ impl GpuProver {
         Ok(true)
     }
 
-    /// What the first term adds to each witness's sums.
-    fn add_up(&self, term: &Term, workspace: &mut Workspace, areas: &Areas) -> Result<Vec<Sums>> {
+    /// What the first term adds to each witness's sums, once its bases are there.
+    fn add_up(&self, term: &Term, workspace: &mut Workspace, areas: &Areas) -> Result<Option<Vec<Sums>>> {
         let (piece, vector) = (&term.piece, term.piece.vector);
         let bases = match self.store.gathered(vector).filter(|_| term.is_gathered) {
-            Some(gathered) => gathered.at(0),
+            Some(gathered) => Some(gathered.at(0)),
             None => {
                 let next = self.run.terms.iter().find(|next| next.piece != *piece && self.is_streamed(next));
                 let stages = (&areas.stages, &mut workspace.contents.staged);
                 self.store.bring((piece, next.map(|next| &next.piece)), stages, &mut workspace.ferry)?
             }
         };
-        Ok(match vector {
+        let Some(bases) = bases else { return Ok(None) };
+        Ok(Some(match vector {
             Vector::B2 => self.sum(term, bases, areas)?.into_iter().map(Sums::of_g2).collect(),
             _ => self.sum(term, bases, areas)?.into_iter().map(|sum| Sums::of_g1(vector, sum)).collect(),
-        })
+        }))
     }
 
     fn sum<P: Point>(&self, Term { piece, windows, .. }: &Term, bases: Address, areas: &Areas) -> Result<Vec<P>> {
@@ -238,8 +239,9 @@ impl Prover for GpuProver {
         let (began, workspace) = (Instant::now(), &mut *self.share.workspace.borrow_mut());
         let areas = self.division.areas(&self.gpu, workspace.use_for(self.share.number)?, self.run.streams);
         while let Some(term) = self.run.terms.front() {
-            if !self.prepare(term, workspace, &areas)? {
-                let parts = self.add_up(term, workspace, &areas)?;
+            if !self.prepare(term, workspace, &areas)?
+                && let Some(parts) = self.add_up(term, workspace, &areas)?
+            {
                 self.run.sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
                 self.run.terms.pop_front();
             }

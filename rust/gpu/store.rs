@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::ops::Range;
 
+use blstrs::{G1Projective, G2Projective};
 use memmap2::MmapOptions;
 
 use super::bases::{Decoder, gather};
 use super::device::{Address, Buffer, Gpu};
 use super::ferry::Ferry;
 use super::pinned::HostBuffer;
-use crate::failure::Result;
-use crate::groth16::{ParamFile, Placement, Vector};
+use crate::failure::{Failure, Result};
+use crate::groth16::{ParamFile, Placement, Point, Vector};
 use crate::r1cs::Template;
 
 /// Some of a vector's bases, all resident or all streamed.
@@ -40,8 +41,27 @@ pub fn segments(template: &Template, bytes: usize) -> impl Iterator<Item = Piece
     Vector::ALL.into_iter().flat_map(move |vector| cut(vector, 0..vector.len(template), 0, bytes))
 }
 
-/// The piece in each stage, and whether it has been decoded.
-pub type Staged = [Option<(Piece, bool)>; 2];
+/// What each stage holds.
+pub type Staged = [Option<Arrival>; 2];
+
+pub struct Arrival {
+    piece: Piece,
+    /// The first point that has not set out.
+    next: usize,
+    is_decoded: bool,
+}
+
+impl Arrival {
+    fn of(piece: &Piece) -> Self {
+        Self { piece: piece.clone(), next: piece.points.start, is_decoded: false }
+    }
+
+    /// It takes the place of any other piece.
+    fn at<'a>(stage: &'a mut Option<Self>, piece: &Piece) -> &'a mut Self {
+        stage.take_if(|held| held.piece != *piece);
+        stage.get_or_insert_with(|| Self::of(piece))
+    }
+}
 
 struct Stored {
     /// The first `resident_len` points.
@@ -119,7 +139,7 @@ impl Store {
         if let Some(place) = place {
             self.pin(&segment, place)?;
         }
-        self.send(&segment, stage, ferry)?;
+        self.send_more(&mut Arrival::of(&segment), stage, ferry)?;
         self.gpu.driver.await_uploads()?;
 
         let (vector, points, stored) = (segment.vector, &segment.points, &self.vectors[segment.vector as usize]);
@@ -130,7 +150,7 @@ impl Store {
             (false, _) => stage.at(0),
         };
         if let Some(index) = self.decoder.check(vector.point_bytes(), stage, points.len(), reversed, decoded)? {
-            return Err(self.file.bad_point(vector, points.start + index));
+            return Err(self.blame_for(vector, points.start + index));
         }
         if let Some((gathered, indices)) = &stored.gathered {
             let [from, to] = [points.start, points.end].map(|end| indices.partition_point(|&i| (i as usize) < end));
@@ -140,6 +160,17 @@ impl Store {
             gather(&self.gpu, decoded, bytes, spare, &gathered.part(from * bytes, count * bytes))?;
         }
         self.gpu.driver.synchronize()
+    }
+
+    /// The card has found a point off the curve, which the host reads for itself.
+    fn blame_for(&self, vector: Vector, index: usize) -> Failure {
+        let mut bytes = vec![0; vector.point_bytes()];
+        let is_sound = self.file.read(vector, index, &mut bytes).is_ok()
+            && (G1Projective::decode(&bytes).is_some() || G2Projective::decode(&bytes).is_some());
+        match is_sound {
+            true => failure!(Device, "point {index} of {vector} is sound in the file, but not on the card"),
+            false => self.file.bad_point(vector, index),
+        }
     }
 
     /// After one refusal, the segments that are left stay in the file.
@@ -189,46 +220,52 @@ impl Store {
         piece.points.end <= self.vectors[piece.vector as usize].resident_len
     }
 
-    /// Where a piece lies decoded, once `next` has set out for the other stage.
+    /// Where a piece lies decoded, once `next` has set out for the other stage. A piece that comes
+    /// from the file takes several calls, so that none is long.
     pub fn bring(
         &self,
         (piece, next): (&Piece, Option<&Piece>),
         (stages, staged): (&[Buffer; 2], &mut Staged),
         ferry: &mut Ferry,
-    ) -> Result<Address> {
-        let mut stage_of = |piece: &Piece, vacant: usize, staged: &mut Staged| {
-            if let Some(stage) = staged.iter().position(|held| held.as_ref().is_some_and(|held| held.0 == *piece)) {
-                return Ok(stage);
-            }
-            staged[vacant] = Some((piece.clone(), false));
-            self.send(piece, &stages[vacant], ferry).map(|()| vacant)
+    ) -> Result<Option<Address>> {
+        let stage_of = |piece: &Piece, vacant: usize, staged: &Staged| {
+            staged.iter().position(|held| held.as_ref().is_some_and(|held| held.piece == *piece)).unwrap_or(vacant)
         };
         let (address, vacant) = if self.is_resident(piece) {
             (self.vectors[piece.vector as usize].resident.at(piece.points.start * piece.vector.point_bytes()), 0)
         } else {
-            let stage = stage_of(piece, 0, staged)?;
-            if let Some((_, is_decoded @ false)) = &mut staged[stage] {
+            let stage = stage_of(piece, 0, staged);
+            let arrival = Arrival::at(&mut staged[stage], piece);
+            self.send_more(arrival, &stages[stage], ferry)?;
+            if arrival.next < piece.points.end {
+                return Ok(None);
+            }
+            if !std::mem::replace(&mut arrival.is_decoded, true) {
                 self.gpu.driver.await_uploads()?;
                 self.decoder.in_place(piece.vector.point_bytes(), &stages[stage], piece.points.len())?;
-                *is_decoded = true;
             }
             (stages[stage].at(0), 1 - stage)
         };
-        next.map(|next| stage_of(next, vacant, staged)).transpose()?;
-        Ok(address)
+        if let Some(next) = next {
+            let stage = stage_of(next, vacant, staged);
+            self.send_more(Arrival::at(&mut staged[stage], next), &stages[stage], ferry)?;
+        }
+        Ok(Some(address))
     }
 
-    /// Pinned segments are still on their way when this returns.
-    fn send(&self, piece: &Piece, to: &Buffer, ferry: &mut Ferry) -> Result<()> {
+    /// Sends pinned segments, which are still on their way when this returns, and one from the file at most.
+    fn send_more(&self, Arrival { piece, next, .. }: &mut Arrival, to: &Buffer, ferry: &mut Ferry) -> Result<()> {
         let (vector, bytes) = (piece.vector, piece.vector.point_bytes());
-        cut(vector, piece.points.clone(), 0, self.segment_bytes).try_for_each(|part| {
+        for part in cut(vector, *next..piece.points.end, 0, self.segment_bytes) {
             let (first, offset) = (part.points.start, (part.points.start - piece.points.start) * bytes);
             let skipped = first * bytes % self.segment_bytes;
-            match self.vectors[vector as usize].pinned.get(&(first - skipped / bytes)) {
-                Some(segment) => segment.send(skipped..skipped + part.bytes(), to, offset),
-                None => ferry
-                    .carry(&to.part(offset, part.bytes()), |at, out| self.file.read(vector, first + at / bytes, out)),
-            }
-        })
+            *next = part.points.end;
+            let Some(segment) = self.vectors[vector as usize].pinned.get(&(first - skipped / bytes)) else {
+                let read = |at: usize, out: &mut [u8]| self.file.read(vector, first + at / bytes, out);
+                return ferry.carry(&to.part(offset, part.bytes()), read);
+            };
+            segment.send(skipped..skipped + part.bytes(), to, offset)?;
+        }
+        Ok(())
     }
 }

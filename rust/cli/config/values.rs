@@ -68,14 +68,14 @@ pub fn size(value: &Value) -> anyhow::Result<u64> {
     bytes.context("it must be a size, like \"256MiB\" or \"1 GB\"")
 }
 
-/// A size, or `None` for "auto". A bare 24 is surely not meant as bytes.
+/// A size, or `None` for "auto" or 0. A bare 24 is surely not meant as bytes.
 pub fn memory_limit(value: &Value) -> anyhow::Result<Option<u64>> {
     if value.as_str().is_some_and(|text| ["", "auto"].contains(&text.trim().to_lowercase().as_str())) {
         return Ok(None);
     }
     let bytes = size(value)?;
-    ensure!(bytes >= 1 << 20, "it must be \"auto\" or at least 1 MiB, with its unit, like \"24GiB\"");
-    Ok(Some(bytes))
+    ensure!(bytes == 0 || bytes >= 1 << 20, "it must be \"auto\" or at least 1 MiB, with its unit, like \"24GiB\"");
+    Ok(Some(bytes).filter(|&bytes| bytes > 0))
 }
 
 /// Memory to leave alone.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Device, InHand};
+use super::{Device, InHand, PAUSE};
 use crate::engine::board::{Residence, Wish};
 use crate::engine::budget::Reservation;
 use crate::engine::dispatch::ATTEMPTS;
@@ -62,6 +62,9 @@ impl Device {
                     self.turn_down(id, error.clone().within(format_args!("loading {id}")));
                 }
                 self.recover(id, &error);
+                if error.cause == Cause::Memory {
+                    std::thread::sleep(PAUSE);
+                }
             }
         }
     }
@@ -69,7 +72,7 @@ impl Device {
     fn turn_down(&mut self, circuit: CircuitId, reason: Failure) {
         tracing::warn!(device = self.index, %reason, "cannot load {circuit}");
         self.failed_loads.remove(&circuit);
-        self.shared.devices.change(|board| board.turn_down(self.index, circuit, &reason));
+        self.shared.devices.change(|board| board.turn_down(self.index, Some(circuit), &reason));
     }
 
     fn load_step(&mut self, circuit: &Arc<Circuit>) -> Result<Step> {
@@ -92,8 +95,9 @@ impl Device {
         if pinned < streamed {
             tracing::warn!(
                 device,
-                "{} MiB of {circuit} fit neither the card nor pinned memory (memory.total_budget): proofs will read them from the file, and be slower",
-                (streamed - pinned).div_ceil(1 << 20)
+                "{} MiB of {circuit} fit neither the card nor pinned memory ({}): proofs will read them from the file, and be slower",
+                (streamed - pinned).div_ceil(1 << 20),
+                if resident.unbudgeted > 0 { "see memory.total_budget" } else { "pinning was refused" }
             );
         }
         resident.host_copy.take_if(|_| pinned == 0);
@@ -231,24 +235,18 @@ impl Device {
         is_better && self.unload(id)
     }
 
-    /// Whether it was there.
+    /// Whether it was there. A task in hand goes back to the queue.
     pub(super) fn unload(&mut self, circuit: CircuitId) -> bool {
-        let was_there = self.remove(circuit);
-        if was_there {
-            tracing::info!(device = self.index, %circuit, "unloaded the parameters");
-            self.show();
-        }
-        was_there
-    }
-
-    /// A task in hand goes back to the queue.
-    pub(super) fn remove(&mut self, circuit: CircuitId) -> bool {
         let Some(mut resident) = self.residents.remove(&circuit) else { return false };
-        if let Some(task) = resident.in_hand.take() {
-            self.shared.devices.put_back(task.rank, task.order);
-        }
         let is_to_finish = |wish: &Wish| wish.circuit.id == circuit && wish.rank.urgency == URGENCIES;
-        self.shared.devices.with(|board| board.seats[self.index].wishes.retain(|wish| !is_to_finish(wish)));
+        self.shared.devices.change(|board| {
+            board.orders.extend(resident.in_hand.take().map(|task| (task.rank, task.order)));
+            board.seats[self.index].wishes.retain(|wish| !is_to_finish(wish));
+            board.seats[self.index].view.circuits.remove(&circuit);
+        });
+        drop(resident);
+        tracing::info!(device = self.index, %circuit, "unloaded the parameters");
+        self.show();
         true
     }
 }

@@ -11,12 +11,17 @@ use super::Shared;
 use super::board::{Next, View};
 use super::health::Fault;
 use super::order::{Done, Maker, Order, Rank};
+use super::provisioning::loading_order;
 use crate::failure::{Cause, Failure, Result, contain};
 use crate::filecoin::{CircuitId, Kind};
 use crate::groth16::{Backend, Needs};
 
-/// After a device has failed to open. A driver may need a moment to clear up.
+/// After a failure to open or to load. The driver, or a neighbour, may need a moment.
 const PAUSE: Duration = Duration::from_millis(if cfg!(test) { 1 } else { 500 });
+/// In a row. After them a card is benched or, if it is only full, hands its work back.
+const OPENINGS: usize = 3;
+/// A card that takes this long to fail at opening hangs, and gets no second try.
+const SLOW_OPENING: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 20 });
 
 /// Opens a device and has it pass its known-answer test: at the start, and again after a fault.
 pub type Opener = Box<dyn Fn() -> Result<Box<dyn Backend>> + Send>;
@@ -41,7 +46,8 @@ pub fn spawn(shared: Arc<Shared>, index: usize, spec: DeviceSpec) -> mpsc::Recei
     let (report, opened) = mpsc::channel();
     std::thread::spawn(move || {
         let (residents, needs, failed_loads) = Default::default();
-        let mut device = Device { shared, index, spec, residents, needs, failed_loads, loads: 0, backend: None };
+        let mut device =
+            Device { shared, index, spec, residents, needs, failed_loads, failed_opens: 0, loads: 0, backend: None };
         // Nobody listens if another device has stopped the start.
         let _ = report.send(device.open());
         while device.work() {}
@@ -57,6 +63,7 @@ struct Device {
     needs: BTreeMap<CircuitId, Needs>,
     /// In a row, for each circuit.
     failed_loads: BTreeMap<CircuitId, usize>,
+    failed_opens: usize,
     loads: u64,
     backend: Option<Box<dyn Backend>>,
 }
@@ -74,8 +81,10 @@ impl Device {
     fn work(&mut self) -> bool {
         let held = |(&circuit, resident): (&CircuitId, &Resident)| Some((resident.in_hand.as_ref()?.rank, circuit));
         let in_hand: Vec<(Rank, CircuitId)> = self.residents.iter().filter_map(held).collect();
-        match self.shared.devices.next(self.index, self.backend.is_some(), &in_hand) {
-            Next::Open => drop(self.open().inspect_err(|_| std::thread::sleep(PAUSE))),
+        match self.shared.devices.next(self.index, &in_hand) {
+            Next::Open => {
+                drop(self.open().inspect_err(|_| std::thread::sleep(PAUSE * self.failed_opens.min(4) as u32)))
+            }
             Next::Close => self.close(),
             Next::Unload(circuit, reply) => drop(reply.send(self.unload(circuit))),
             Next::Load(circuit) => self.load_more(&circuit),
@@ -139,31 +148,60 @@ impl Device {
     }
 
     fn open(&mut self) -> Result<()> {
+        let (began, opened) = (Instant::now(), contain(Cause::Device, &self.spec.opener));
+        self.backend = Some(opened.inspect_err(|error| self.fail_to_open(error, began.elapsed()))?);
+        self.failed_opens = 0;
         let devices = &self.shared.devices;
-        let opened = contain(Cause::Device, &self.spec.opener);
-        self.backend = Some(opened.inspect_err(|error| devices.blame(self.index, Fault::Crash, &error.message))?);
-        // A bench that began while it was opening must run its time.
-        let is_over = |until: &mut Instant| *until <= Instant::now();
-        if devices.change(|board| board.seats[self.index].view.health.benched_until.take_if(is_over).is_some()) {
+        let was_benched = devices.change(|board| {
+            let view = &mut board.seats[self.index].view;
+            view.is_open = true;
+            // A bench that began while it was opening must run its time.
+            view.health.benched_until.take_if(|until| *until <= Instant::now()).is_some()
+        });
+        if was_benched {
             tracing::info!(device = self.index, "the benched device has passed its test, and works again");
         }
-        for (circuit, _) in self.shared.residency.ready().iter().filter(|(_, demand)| demand.is_preloaded) {
-            devices.wish(self.index, circuit, None);
-        }
+        let mut preloaded = self.shared.residency.ready();
+        preloaded.retain(|(_, demand)| demand.is_preloaded);
+        preloaded.sort_by_key(|(circuit, _)| loading_order(circuit.id));
+        preloaded.iter().for_each(|(circuit, _)| devices.wish(self.index, circuit, None));
         self.show();
         Ok(())
     }
 
-    fn close(&mut self) {
-        self.backend = None;
-        while let Some(&circuit) = self.residents.keys().next() {
-            self.remove(circuit);
+    fn fail_to_open(&mut self, error: &Failure, time: Duration) {
+        self.failed_opens += 1;
+        let (devices, is_last) = (&self.shared.devices, self.failed_opens >= OPENINGS || time >= SLOW_OPENING);
+        match (error.cause, is_last) {
+            // Its neighbours have filled it, which is no fault of the card's.
+            (Cause::Memory, _) => {
+                if self.failed_opens == 1 {
+                    tracing::warn!(device = self.index, %error, "the card is too full to open, and is tried until it has room");
+                }
+                if is_last {
+                    let reason = error.clone().within(format_args!("card {}", self.spec.ordinal));
+                    devices.change(|board| board.turn_down(self.index, None, &reason));
+                }
+            }
+            (_, true) => devices.bench(self.index, &error.message),
+            (_, false) => devices.blame(self.index, Fault::Crash, &error.message),
         }
+    }
+
+    /// Its work goes back first, since a worker can take long to die.
+    fn close(&mut self) {
+        let mut residents = std::mem::take(&mut self.residents);
         self.shared.devices.change(|board| {
-            let view = &mut board.seats[self.index].view;
-            view.uploaded_earlier += std::mem::take(&mut view.report.uploaded_bytes);
-            (view.circuits, view.working_for, view.report.process) = Default::default();
+            let in_hand = residents.values_mut().filter_map(|resident| resident.in_hand.take());
+            board.orders.extend(in_hand.map(|task| (task.rank, task.order)));
+            let seat = &mut board.seats[self.index];
+            seat.wishes.retain(|wish| wish.reply.is_some());
+            seat.view.uploaded_earlier += std::mem::take(&mut seat.view.report.uploaded_bytes);
+            (seat.view.is_open, seat.view.circuits, seat.view.working_for, seat.view.report.process) =
+                Default::default();
+            board.sweep();
         });
+        self.backend = None;
     }
 
     /// Publishes its circuits and its memory. One that cannot report will fail its next step.

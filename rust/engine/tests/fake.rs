@@ -75,6 +75,7 @@ pub struct State {
     pub holds_loading: Option<Kind>,
     pub has_bad_file: bool,
     pub fails_its_test: bool,
+    pub hangs_at_opening: bool,
     pub opens: usize,
     pub loads: Vec<Kind>,
     pub quotients: Vec<Kind>,
@@ -105,6 +106,11 @@ impl Fake {
 
     pub fn open(&self) -> Result<Self> {
         self.state().opens += 1;
+        if self.state().hangs_at_opening {
+            std::thread::sleep(Duration::from_millis(1100));
+            return Err(failure!(Device, "it hangs"));
+        }
+        require!(self.report()?.free_bytes > 0, Memory, "no room for a context");
         require!(!self.state().fails_its_test, Device, "it failed its test");
         Ok(self.clone())
     }

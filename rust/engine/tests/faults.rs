@@ -6,7 +6,7 @@ use super::fake::Mishap::{self, *};
 use super::*;
 use crate::failure::Cause;
 use crate::filecoin::Kind::*;
-use crate::gpu::worker::{Worker, serve};
+use crate::gpu::worker::{Patience, Worker, serve};
 
 /// Crashes, wrong results and damaged parameters.
 fn faults(engine: &Engine, device: usize) -> Vec<u64> {
@@ -37,7 +37,8 @@ async fn a_hung_worker_is_replaced_and_winning_post_is_warm_again() {
     let opener = Box::new(move || {
         let ((ours, theirs), backend) = (UnixStream::pair().unwrap(), behind_a_socket.open());
         std::thread::spawn(|| serve(theirs, backend));
-        Ok(Box::new(Worker::over(ours, None, Duration::from_secs(3))?) as _)
+        let patience = Patience { opening: Duration::from_secs(60), step: Duration::from_secs(3) };
+        Ok(Box::new(Worker::over(ours, None, patience)?) as _)
     });
     let engine = start_with(settings(), vec![DeviceSpec { opener, ..spec(&card) }]);
     engine.preload(circuit(WinningPoSt)).await.unwrap();
@@ -108,4 +109,38 @@ async fn one_bad_card_does_not_stop_the_start() {
     engine.prove("", window(1)).await.unwrap();
     until(&engine, |status| status.devices[0].benched).await;
     assert_eq!(Engine::start(settings(), vec![spec(&cards[0])]).err(), Some(failure!(Device, "it failed its test")));
+}
+
+#[tokio::test]
+async fn a_card_that_hangs_at_opening_is_benched_at_once() {
+    let (engine, [card]) = start(settings(), [80]);
+    card.state().hangs_at_opening = true;
+    plant(&card, &[Crash]);
+    assert!(engine.prove("", window(1)).await.unwrap_err().message.ends_with("the last: it hangs"));
+    assert_eq!(card.state().opens, 2);
+}
+
+#[tokio::test]
+async fn a_card_that_neighbours_have_filled_is_not_blamed() {
+    let (engine, [card]) = start(settings(), [80]);
+    engine.preload(circuit(WindowPoSt)).await.unwrap();
+    card.state().neighbours = 80 * GIB;
+    plant(&card, &[Crash]);
+    assert_eq!(engine.prove("", window(1)).await, Err(failure!(Memory, "card 0: no room for a context")));
+    card.state().neighbours = 0;
+    until(&engine, |status| !status.devices[0].placements.is_empty()).await;
+    engine.prove("", window(2)).await.unwrap();
+    assert_eq!(faults(&engine, 0), [1, 0, 0]);
+}
+
+#[tokio::test]
+async fn after_a_crash_the_preloaded_circuits_are_placed_as_before() {
+    let (engine, [card]) = start(settings(), [32]);
+    engine.preload_all([WindowPoSt, PoRep, WinningPoSt].map(circuit).into()).await;
+    let placements = |status: &Status| format!("{:?}", status.devices[0].placements);
+    let before = placements(&engine.status());
+    plant(&card, &[Crash]);
+    engine.prove("", request(PoRep, 1)).await.unwrap();
+    until(&engine, |status| placements(status) == before).await;
+    assert_eq!(card.state().loads, [WinningPoSt, PoRep, WindowPoSt].repeat(2));
 }

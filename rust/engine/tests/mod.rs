@@ -40,7 +40,7 @@ fn spec(card: &Fake) -> DeviceSpec {
 }
 
 fn start_with(settings: Settings, devices: Vec<DeviceSpec>) -> Arc<Engine> {
-    let inspector = Inspector::start(Default::default());
+    let inspector = Inspector::start(settings.params.clone(), Default::default());
     Engine::start_with(settings, devices, Arc::new(|id| Ok(fake::parameters(id))), inspector).unwrap()
 }
 

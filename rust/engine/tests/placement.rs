@@ -106,7 +106,9 @@ async fn a_tight_budget_evicts_the_least_recently_used_but_never_winning_post() 
     assert_eq!(loaded(&engine), ["snap-2k", "winning-2k"]);
 
     let (engine, _) = start(Settings { budget: 512 << 20, ..settings() }, [999]);
+    engine.preload(circuit(WindowPoSt)).await.unwrap();
     let error = engine.prove("", request(PoRep, 1)).await.unwrap_err();
+    assert_eq!(loaded(&engine), ["wpost-2k"]);
     assert!(error.cause == Cause::Memory && error.message.starts_with("recording porep-2k takes 1024 MiB"), "{error}");
 }
 

@@ -5,7 +5,7 @@ mod channel;
 mod proxy;
 mod server;
 
-pub use proxy::Worker;
+pub use proxy::{Patience, Worker};
 pub use server::serve;
 
 #[cfg(test)]
@@ -19,7 +19,7 @@ mod tests {
     use crate::failure::Cause;
     use crate::groth16::conformance;
 
-    const PATIENCE: Duration = Duration::from_secs(60);
+    const PATIENCE: Patience = Patience { opening: Duration::from_secs(60), step: Duration::from_secs(60) };
 
     #[test]
     fn a_back_end_behind_a_socket_gives_bellpersons_proofs() {

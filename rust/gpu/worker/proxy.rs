@@ -18,18 +18,22 @@ use crate::failure::{Failure, Result};
 use crate::groth16::{Backend, DeviceReport, Needs, Placement, Prover, Sums, Task};
 use crate::r1cs::Template;
 
-/// Opening a card may compile the kernels for it.
-const OPENING_TIME: Duration = Duration::from_secs(600);
 /// A killed worker takes a while to give back its memory.
 const DYING_TIME: Duration = Duration::from_secs(30);
+
+/// The silences that mean that a worker hangs.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    pub opening: Duration,
+    pub step: Duration,
+}
 
 /// The process ends when this and its provers are dropped.
 pub struct Worker(Rc<Link>);
 
 impl Worker {
-    /// `command` must serve on its standard input, which is a socket. Once it has opened its card,
-    /// a silence of `patience` means that it hangs.
-    pub fn spawn(mut command: process::Command, patience: Duration) -> Result<Self> {
+    /// `command` must serve on its standard input, which is a socket.
+    pub fn spawn(mut command: process::Command, patience: Patience) -> Result<Self> {
         let cannot_start = |error| failure!(Device, "cannot start a worker process: {error}");
         let (ours, theirs) = UnixStream::pair().map_err(cannot_start)?;
         // Its own process group keeps a terminal's Ctrl-C for the daemon to handle.
@@ -39,11 +43,11 @@ impl Worker {
         Self::over(ours, Some(child), patience)
     }
 
-    pub fn over(socket: UnixStream, child: Option<Child>, patience: Duration) -> Result<Self> {
+    pub fn over(socket: UnixStream, child: Option<Child>, patience: Patience) -> Result<Self> {
         let worker = Self(Rc::new(Link { socket, child: RefCell::new(child), loss: OnceCell::new() }));
-        worker.0.wait_at_most(OPENING_TIME)?;
+        worker.0.wait_at_most(patience.opening)?;
         worker.report()?;
-        worker.0.wait_at_most(patience).map(|()| worker)
+        worker.0.wait_at_most(patience.step).map(|()| worker)
     }
 }
 
@@ -127,7 +131,7 @@ impl Link {
         match self.exit_within(Duration::from_millis(500)) {
             Some(exit) => failure!(Device, "the card's worker process is gone ({exit})"),
             None if error.kind() == std::io::ErrorKind::WouldBlock => {
-                failure!(Device, "the card hangs: a step has outlasted gpus.step_timeout")
+                failure!(Device, "the card hangs: its worker has not answered in time (gpus.step_timeout)")
             }
             None => failure!(Device, "the card's worker process is lost ({error})"),
         }

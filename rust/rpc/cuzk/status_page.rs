@@ -37,7 +37,7 @@ fn document(status: &Status) -> Value {
         })
     });
     let srs = status.circuits.iter().filter(|circuit| circuit.devices > 0).map(|circuit| {
-        json!({"circuit_id": circuit.id, "bytes": circuit.bytes, "last_used_secs_ago": circuit.idle_seconds, "evictable": circuit.jobs == 0})
+        json!({"circuit_id": circuit.id, "bytes": circuit.bytes, "last_used_secs_ago": circuit.idle_seconds, "evictable": circuit.jobs == 0 && !circuit.id.starts_with("winning")})
     });
     let (memory, proving) = (&status.memory, in_phase(Phase::Proving));
     json!({
