@@ -19,6 +19,9 @@ const MAX_BATCH: usize = 512;
 
 /// `scalars` are little-endian.
 pub fn msm(points: &[G1Affine], scalars: &[[u8; 32]]) -> G1Projective {
+    // Infinity has no coordinates to add.
+    let finite = |(point, scalar): (&G1Affine, &[u8; 32])| if point.is_identity().into() { [0; 32] } else { *scalar };
+    let scalars: &[[u8; 32]] = &points.par_iter().zip(scalars).map(finite).collect::<Vec<_>>();
     let cost = |&width: &usize| BITS.div_ceil(width) * (ADD_COST * points.len() + (FOLD_COST << (width - 1)));
     let width = (8..=20).min_by_key(cost).expect("there are widths");
     let window = |window: usize| {
@@ -26,12 +29,8 @@ pub fn msm(points: &[G1Affine], scalars: &[[u8; 32]]) -> G1Projective {
         let mut buckets = Buckets::new(1 << (width - 1), |x, y| G1Affine::from_raw_unchecked(x, y, false));
         for (point, scalar) in points.iter().zip(scalars) {
             let digit = signed_digit(scalar, window * width, width);
-            if digit != 0 && !bool::from(point.is_identity()) {
-                buckets.add(
-                    digit.unsigned_abs() as usize - 1,
-                    point.x(),
-                    if digit < 0 { -point.y() } else { point.y() },
-                );
+            if digit != 0 {
+                buckets.add(digit.unsigned_abs() as usize - 1, point.x(), point.y(), digit < 0);
             }
         }
         buckets.weighted_sum()
@@ -59,18 +58,17 @@ struct Buckets<F, ToPoint> {
     to_point: ToPoint,
     states: Vec<State>,
     sums: Vec<(F, F)>,
-    /// Takes what a batch cannot: a second point for one bucket, or one with the bucket's own x.
+    /// Takes what a batch cannot, such as a second point for one bucket.
     overflow: Vec<G1Projective>,
     batch: Vec<Addition<F>>,
     batch_size: usize,
-    /// Of the batch's runs.
-    product: F,
 }
 
 struct Addition<F> {
     bucket: usize,
     x: F,
     y: F,
+    is_negative: bool,
     /// The denominator of its slope, and the product of those before it.
     run: F,
     product_before: F,
@@ -85,46 +83,65 @@ impl<F: Field, ToPoint: Fn(F, F) -> G1Affine> Buckets<F, ToPoint> {
             overflow: vec![G1Projective::identity(); count],
             batch: Vec::new(),
             batch_size: MAX_BATCH.min(count / 4),
-            product: F::ONE,
         }
     }
 
-    fn add(&mut self, bucket: usize, x: F, y: F) {
+    fn add(&mut self, bucket: usize, x: F, y: F, is_negative: bool) {
         match self.states[bucket] {
-            State::Empty => (self.states[bucket], self.sums[bucket]) = (State::Idle, (x, y)),
-            State::Idle if self.sums[bucket].0 != x => {
+            State::Empty => {
+                (self.states[bucket], self.sums[bucket]) = (State::Idle, (x, if is_negative { -y } else { y }))
+            }
+            State::InBatch => self.overflow[bucket] += (self.to_point)(x, if is_negative { -y } else { y }),
+            State::Idle => {
                 self.states[bucket] = State::InBatch;
-                let run = x - self.sums[bucket].0;
-                self.batch.push(Addition { bucket, x, y, run, product_before: self.product });
-                self.product *= &run;
+                self.batch.push(Addition { bucket, x, y, is_negative, run: F::ZERO, product_before: F::ZERO });
                 if self.batch.len() == self.batch_size {
                     self.finish_batch();
                 }
             }
-            _ => self.overflow[bucket] += (self.to_point)(x, y),
         }
     }
 
+    /// It computes in place, since blst works through pointers and every other operator copies.
     fn finish_batch(&mut self) {
-        let mut inverse = std::mem::replace(&mut self.product, F::ONE).invert().expect("no run is zero");
-        for Addition { bucket, x, y, run, product_before: slope } in self.batch.iter_mut().rev() {
-            // In place, since blst works through pointers and every other operator copies.
+        // A loop that only copies waits for many buckets at once.
+        for addition in &mut self.batch {
+            (addition.run, addition.product_before) = self.sums[addition.bucket];
+            self.states[addition.bucket] = State::Idle;
+        }
+        let mut product = F::ONE;
+        for Addition { x, run, product_before, .. } in &mut self.batch {
+            *product_before = product;
+            *run -= &*x;
+            product *= &*run;
+        }
+        let Some(mut inverse) = Option::<F>::from(product.invert()) else {
+            return self.finish_batch_plainly();
+        };
+        for Addition { bucket, x, y, is_negative, run, product_before: slope } in self.batch.iter_mut().rev() {
             let (sum_x, sum_y) = &mut self.sums[*bucket];
+            let subtract_y = |from: &mut F| if *is_negative { *from += &*y } else { *from -= &*y };
             *slope *= &inverse;
             inverse *= &*run;
-            *sum_y -= &*y;
+            subtract_y(sum_y);
             *slope *= &*sum_y;
-            // That is the slope's negative, which squares alike.
             let mut new_x = slope.square();
             new_x -= &*sum_x;
             new_x -= &*x;
-            (*sum_x, *sum_y) = (new_x, new_x);
-            *sum_y -= &*x;
+            *sum_y = *x;
+            *sum_y -= &new_x;
             *sum_y *= &*slope;
-            *sum_y -= &*y;
-            self.states[*bucket] = State::Idle;
+            subtract_y(sum_y);
+            *sum_x = new_x;
         }
         self.batch.clear();
+    }
+
+    /// For a batch in which some point has its bucket's own x, and so no slope.
+    fn finish_batch_plainly(&mut self) {
+        for Addition { bucket, x, y, is_negative, .. } in self.batch.drain(..) {
+            self.overflow[bucket] += (self.to_point)(x, if is_negative { -y } else { y });
+        }
     }
 
     /// Bucket i counts i + 1 times.

@@ -43,15 +43,20 @@ impl Domain {
             return;
         }
         let (low, high) = values.split_at_mut(values.len() / 2);
+        let twiddle = &self.twiddles[node];
         let butterfly = |(low, high): (&mut Fr, &mut Fr)| {
-            let product = *high * self.twiddles[node];
-            *high = *low - product;
-            *low += product;
+            // In place, since blst works through pointers and every other operator copies.
+            let mut product = std::mem::replace(high, *low);
+            product *= twiddle;
+            *high -= &product;
+            *low += &product;
         };
         if low.len() < SERIAL {
             low.iter_mut().zip(high.iter_mut()).for_each(butterfly);
-            self.split(low, 2 * node);
-            self.split(high, 2 * node + 1);
+            if low.len() > 1 {
+                self.split(low, 2 * node);
+                self.split(high, 2 * node + 1);
+            }
         } else {
             low.par_iter_mut().zip(high.par_iter_mut()).with_min_len(SERIAL).for_each(butterfly);
             rayon::join(|| self.split(low, 2 * node), || self.split(high, 2 * node + 1));
