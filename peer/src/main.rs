@@ -34,7 +34,10 @@ struct Options {
 
 fn main() -> anyhow::Result<()> {
     let options = Options::parse();
-    ensure!(options.partitions <= options.proofs, "the peer proves a partition of each of Outrigger's requests");
+    ensure!(
+        options.partitions <= options.proofs,
+        "--partitions must be at most --proofs: the peer proves one partition a request"
+    );
     let outrigger = Outrigger::new(options.outrigger, options.circuit, options.param_cache)?;
     let (seed, on_gpu) = (rand::random::<u16>().into(), cfg!(feature = "cuda"));
 
@@ -55,8 +58,7 @@ fn main() -> anyhow::Result<()> {
     let best = |time: fn(&theirs::Timing) -> f64| theirs.iter().map(time).fold(f64::INFINITY, f64::min);
     let row = |name: &str, ours: f64, theirs: f64| println!("{name:24}{ours:10.3}{theirs:12.3}{:9.2}", theirs / ours);
     println!("\n{:24}{:>10}{:>12}{:>9}", "seconds a partition", "Outrigger", "bellperson", "ratio");
-    let stage = if on_gpu { "on the GPU" } else { "after synthesis" };
-    row(stage, ours.device_seconds_per_partition, best(|timing| timing.proving));
+    row("after synthesis", ours.device_seconds_per_partition, best(|timing| timing.proving));
     // The peer synthesises a proof's partitions side by side, so only a single one compares as a whole.
     if ours.partitions_per_proof == 1 {
         row("a lone proof", ours.lone_proof_seconds, best(|timing| timing.synthesis + timing.proving));
