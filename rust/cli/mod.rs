@@ -3,12 +3,15 @@
 mod bench;
 mod cards;
 mod config;
+mod control;
 mod dev;
 mod logging;
+mod params;
 mod progress;
 mod prove;
 mod serve;
 mod settings;
+mod status;
 mod worker;
 
 use std::path::Path;
@@ -34,6 +37,16 @@ struct Cli {
 enum Command {
     /// Run the daemon
     Serve(serve::Options),
+    /// Show a daemon's devices, circuits and jobs
+    Status(status::Options),
+    /// Cancel one of a daemon's jobs
+    Cancel(control::JobOptions),
+    /// Have a daemon load a circuit now
+    Preload(control::CircuitOptions),
+    /// Have a daemon let go of a circuit
+    Evict(control::CircuitOptions),
+    /// Show which parameter files are there, and whether they are mainnet's
+    Params(params::Options),
     /// Send a request file to a daemon
     Prove(prove::Options),
     /// Measure a daemon with distinct requests
@@ -62,6 +75,11 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let result = match cli.command.unwrap_or(Command::Serve(cli.serve)) {
         Command::Serve(options) => serve::run(options),
+        Command::Status(options) => status::run(options),
+        Command::Cancel(options) => control::cancel(options),
+        Command::Preload(options) => control::preload(options),
+        Command::Evict(options) => control::evict(options),
+        Command::Params(options) => params::run(options),
         Command::Prove(options) => prove::run(options),
         Command::Bench(options) => bench::run(options),
         Command::Dev(command) => dev::run(command),

@@ -108,7 +108,7 @@ async fn serve(listener: Listener, engine: Arc<Engine>, config: Config) -> anyho
             .await
             .with_context(|| format!("cannot listen on {endpoint:?} (daemon.status_listen)"))?;
         tracing::info!("the status page is at http://{}/status", page.local_addr()?);
-        tokio::spawn(rpc::serve_status(page, engine.clone()));
+        tokio::spawn(rpc::serve_http(page, engine.clone()));
     }
     engine.warm_up().await;
     let preloading = engine.clone();

@@ -21,7 +21,7 @@ pub fn settings(config: &Config) -> anyhow::Result<Settings> {
     survey(&params);
     let defaults = Settings::new(params, budget(config, Allowance::detect()));
     Ok(Settings {
-        digests: DigestCache { folder: cache_folder() },
+        digests: digest_cache(),
         max_jobs: config.max_jobs.unwrap_or(defaults.max_jobs),
         max_request_bytes: config.max_request_bytes.unwrap_or(defaults.max_request_bytes),
         synthesis_threads: config.synthesis_threads,
@@ -42,14 +42,14 @@ fn budget(config: &Config, Allowance { limit, available }: Allowance) -> u64 {
     budget
 }
 
-/// systemd's, or the user's.
-fn cache_folder() -> Option<PathBuf> {
+/// In systemd's folder, or the user's.
+pub fn digest_cache() -> DigestCache {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let users = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    variable("CACHE_DIRECTORY").or_else(|| Some(users()?.join("outrigger")))
+    DigestCache { folder: variable("CACHE_DIRECTORY").or_else(|| Some(users()?.join("outrigger"))) }
 }
 
-fn find_param_cache(setting: Option<PathBuf>) -> anyhow::Result<PathBuf> {
+pub fn find_param_cache(setting: Option<PathBuf>) -> anyhow::Result<PathBuf> {
     let variable = std::env::var_os("FIL_PROOFS_PARAMETER_CACHE").filter(|folder| !folder.is_empty());
     let usual: Vec<PathBuf> = USUAL_PARAM_CACHES.iter().map(PathBuf::from).filter(|folder| folder.is_dir()).collect();
     // Curio makes its folder on every node, with or without the large files in it.

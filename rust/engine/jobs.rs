@@ -21,6 +21,8 @@ use crate::filecoin::{CircuitId, Kind};
 const RESULT_LIFETIME: Duration = Duration::from_secs(3600);
 const MAX_RESULTS: usize = 10_000;
 const MAX_LABEL_CHARS: usize = 256;
+/// Requests that wait to be read are outside the memory budget. PoSts count apart from sealing.
+const MAX_UNREAD_BYTES: usize = 2 << 30;
 
 /// The layout is part of the native protocol.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,6 +77,7 @@ pub struct Progress {
     pub phase: Phase,
     pub circuit: Option<CircuitId>,
     pub partitions: Vec<PartitionStatus>,
+    pub unread_bytes: usize,
     micros: BTreeMap<String, u64>,
     is_awaited: bool,
 }
@@ -182,10 +185,18 @@ impl Jobs {
         lock(&self.table).is_closed
     }
 
-    pub fn admit(&self, Caller { label, priority }: Caller, kind: Kind) -> Result<(Arc<Job>, Receipt)> {
+    pub fn admit(&self, Caller { label, priority }: Caller, kind: Kind, bytes: usize) -> Result<(Arc<Job>, Receipt)> {
         let mut table = lock(&self.table);
         require!(kind.is_post() || !table.is_closed, Stopping, "the daemon is finishing its jobs, and takes no more");
-        let alike = table.active.iter().filter(|job| job.kind.is_post() == kind.is_post()).count();
+        let alike = table.active.iter().filter(|job| job.kind.is_post() == kind.is_post());
+        let (unread, alike) = (alike.clone().map(|job| lock(&job.progress).unread_bytes).sum::<usize>(), alike.count());
+        require!(
+            unread + bytes <= MAX_UNREAD_BYTES,
+            Busy,
+            "{} MiB of requests like it wait to be read, and the limit is {}",
+            unread >> 20,
+            MAX_UNREAD_BYTES >> 20
+        );
         require!(
             alike < self.max_jobs,
             Busy,
@@ -201,7 +212,7 @@ impl Jobs {
             cancellation: CancellationToken::new(),
             label: label.chars().take(MAX_LABEL_CHARS).collect(),
             arrived: Instant::now(),
-            progress: Mutex::default(),
+            progress: Mutex::new(Progress { unread_bytes: bytes, ..Progress::default() }),
             outcome: watch::Sender::new(None),
         });
         table.active.push(job.clone());
@@ -253,5 +264,20 @@ impl Jobs {
 
     pub fn totals(&self) -> BTreeMap<Kind, Totals> {
         lock(&self.table).totals.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn requests_that_wait_to_be_read_have_a_limit() {
+        let jobs = Jobs::new(9);
+        let admit = |kind| jobs.admit(Caller::default(), kind, 1 << 30).map_err(|error| error.cause);
+        let [(first, _), _] = [Kind::PoRep, Kind::Snap].map(|kind| admit(kind).unwrap());
+        assert_eq!((admit(Kind::PoRep).err(), admit(Kind::WindowPoSt).err()), (Some(Cause::Busy), None));
+        first.update(|progress| progress.unread_bytes = 0);
+        assert!(admit(Kind::PoRep).is_ok());
     }
 }

@@ -145,7 +145,7 @@ impl Engine {
     fn spawn(self: &Arc<Self>, caller: Caller, request: Request) -> Result<(Arc<Job>, Receipt)> {
         let (job, receipt) = self
             .jobs
-            .admit(caller, request.kind)
+            .admit(caller, request.kind, request.bytes())
             .inspect_err(|error| tracing::warn!(kind = request.kind.name(), %error, "refused a job"))?;
         let (engine, running) = (self.clone(), job.clone());
         tokio::spawn(async move {

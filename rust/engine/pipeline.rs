@@ -66,8 +66,9 @@ pub async fn prove(engine: &Engine, job: &Arc<Job>, request: Request) -> Result<
 }
 
 async fn read(engine: &Engine, job: &Job, request: Request) -> Result<Statement> {
-    let bytes = READING_COPIES * request.vanilla_proofs.iter().map(|proof| proof.len()).sum::<usize>();
+    let bytes = READING_COPIES * request.bytes();
     let memory = job.during(Phase::Queued, "queue", engine.reserve(job.kind, bytes, "reading the request")).await?;
+    job.update(|progress| progress.unread_bytes = 0);
     let read = engine.lanes.of(job.kind).run(move || {
         let _memory = memory;
         Statement::read(&request)

@@ -202,6 +202,11 @@ impl Status {
         (count(false), count(true))
     }
 
+    /// The circuits whose `.params` file lacks mainnet's digest.
+    pub fn damaged_files(&self) -> impl Iterator<Item = &String> {
+        self.digests.iter().filter(|(_, digest)| **digest == Digest::Wrong).map(|(circuit, _)| circuit)
+    }
+
     pub fn total(&self, part: impl Fn(&Totals) -> u64) -> u64 {
         self.totals.values().map(part).sum()
     }

@@ -1,7 +1,7 @@
 //! Files' digests, in upstream's form. A large file takes a minute, so each is remembered.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, BufReader, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -23,25 +23,38 @@ pub struct DigestCache {
 }
 
 impl DigestCache {
-    /// A note is one line: the version, the file's stamp, its digest, and a checksum of those.
     pub fn digest_of(&self, path: &Path) -> io::Result<String> {
-        let file = File::open(path)?;
-        let stamp = stamp(&file.metadata()?);
-        let note = |found: &str| format!("{stamp} {found} {}\n", digest(format!("{stamp} {found}").as_bytes()));
-        let place = self.folder.as_ref().map(|folder| folder.join(digest(path.as_os_str().as_encoded_bytes())));
-        let kept = place.as_ref().and_then(|place| fs::read_to_string(place).ok()).unwrap_or_default();
-        if let Some(found) = kept.rsplit(' ').nth(1).filter(|found| note(found) == kept) {
-            return Ok(found.into());
-        }
+        let kept = self.place(path).and_then(|place| fs::read_to_string(place).ok()).unwrap_or_default();
+        let file = path.metadata()?;
+        let found = kept.rsplit(' ').nth(1).filter(|found| note(&file, found) == kept);
+        found.map_or_else(|| self.fresh_digest_of(path, |_| ()), |found| Ok(found.into()))
+    }
 
-        let mut hasher = blake2b_simd::State::new();
-        io::copy(&mut BufReader::with_capacity(1 << 20, file), &mut hasher)?;
+    /// A disk can spoil a file without any write, which only this finds.
+    pub fn fresh_digest_of(&self, path: &Path, progress: impl Fn(usize)) -> io::Result<String> {
+        let (mut file, mut hasher) = (File::open(path)?, blake2b_simd::State::new());
+        let before = file.metadata()?;
+        while let bytes @ 1.. =
+            io::copy(&mut BufReader::with_capacity(1 << 20, (&mut file).take(1 << 26)), &mut hasher)?
+        {
+            progress(bytes as usize);
+        }
         let found = shortened(hasher.finalize());
-        if let Some(Err(error)) = place.map(|place| save(&place, &note(&found))) {
+        if let Some(Err(error)) = self.place(path).map(|place| save(&place, &note(&before, &found))) {
             tracing::warn!(%error, folder = ?self.folder, "a digest cannot be remembered, so the next start reads the file again");
         }
         Ok(found)
     }
+
+    fn place(&self, path: &Path) -> Option<PathBuf> {
+        Some(self.folder.as_ref()?.join(digest(path.as_os_str().as_encoded_bytes())))
+    }
+}
+
+/// One line: the version, the file's stamp, its digest, and a checksum of those.
+fn note(file: &Metadata, found: &str) -> String {
+    let claim = format!("{} {found}", stamp(file));
+    format!("{claim} {}\n", digest(claim.as_bytes()))
 }
 
 /// No write leaves a file's change time as it was.
@@ -74,6 +87,7 @@ mod tests {
         let signed = |claim: &str| format!("{claim} {}\n", digest(claim.as_bytes()));
         fs::write(&place, signed(&claim)).unwrap();
         assert_eq!(cache.digest_of(&path).unwrap(), "planted");
+        assert_eq!(cache.fresh_digest_of(&path, |bytes| assert_eq!(bytes, 3)).unwrap(), digest(b"abc"));
         for note in
             [signed(&claim.replace("digest-1", "digest-2")), sound.replace(&digest(b"abc"), "planted"), "".into()]
         {

@@ -181,8 +181,13 @@ impl PoStPartition {
         Ok((proof, if self.kind == Kind::WinningPoSt { &proof.openings[block..=block] } else { &proof.openings }))
     }
 
-    fn write_sector(&self, block: usize, inputs: &[Fr], out: &mut Writer) -> Result<()> {
-        let ((proof, openings), comm_r) = (self.proof(block)?, inputs[0]);
+    fn write_sector(
+        &self,
+        (proof, openings): (&SectorProof, &[Opening]),
+        inputs: &[Fr],
+        out: &mut Writer,
+    ) -> Result<()> {
+        let comm_r = inputs[0];
         out.wide(proof.comm_r_last.0);
         out.wide(proof.comm_c.0);
         public(out, comm_r);
@@ -208,9 +213,8 @@ impl Partition for PoStPartition {
     }
 
     fn write_block(&self, block: usize, inputs: &[Fr], out: &mut Writer) -> Result<()> {
-        self.proof(block)?;
         let inputs = &inputs[block * (1 + self.claim.challenges_per_block())..];
-        self.write_sector(block, inputs, out)
+        self.write_sector(self.proof(block)?, inputs, out)
             .map_err(|error| error.within(format_args!("sector {}", self.sector(block).0)))
     }
 

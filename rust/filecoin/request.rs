@@ -27,6 +27,11 @@ pub struct Request {
 }
 
 impl Request {
+    /// Of its vanilla proofs, which are nearly all of it.
+    pub fn bytes(&self) -> usize {
+        self.vanilla_proofs.iter().map(|proof| proof.len()).sum()
+    }
+
     /// The miner's number in unsigned LEB128, filled up with zeros.
     pub fn prover_id(&self) -> [u8; 32] {
         let (mut id, mut rest) = ([0; 32], self.miner);

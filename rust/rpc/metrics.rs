@@ -55,6 +55,12 @@ pub fn metrics(status: &Status) -> String {
             "Bytes sent to a device.",
             by_device(|device| device.uploaded_bytes),
         ),
+        (
+            "outrigger_damaged_parameter_files",
+            "gauge",
+            "Files without mainnet's digest.",
+            plain(status.damaged_files().count() as u64),
+        ),
         ("outrigger_retries_total", "counter", "Tasks and partitions that were done again.", plain(status.retries)),
         (
             "outrigger_memory_budget_bytes",

@@ -2,12 +2,13 @@
 
 mod address;
 mod cuzk;
+mod http;
 mod listener;
 mod metrics;
 pub mod native;
 
 pub use address::Address;
-pub use cuzk::serve_status;
+pub use http::serve_http;
 pub use listener::Listener;
 
 /// A frame this long would start with the first byte of HTTP/2's preface, `P`.

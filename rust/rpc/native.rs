@@ -22,7 +22,7 @@ use super::{Address, MAX_REQUEST_BYTES};
 use crate::engine::status::Status;
 use crate::engine::{Engine, Proof, Receipt};
 use crate::failure::Failure;
-use crate::filecoin::Request;
+use crate::filecoin::{CircuitId, Request};
 
 /// Rises when a method is appended. A daemon serves every earlier version too.
 const PROTOCOL: u32 = 1;
@@ -158,8 +158,24 @@ impl Client {
         Ok(Self(client))
     }
 
+    pub async fn status_json(&self) -> anyhow::Result<String> {
+        self.0.status(context::current()).await.context("lost the daemon")
+    }
+
     pub async fn status(&self) -> anyhow::Result<Status> {
-        Ok(serde_json::from_str(&self.0.status(context::current()).await.context("lost the daemon")?)?)
+        Ok(serde_json::from_str(&self.status_json().await?)?)
+    }
+
+    pub async fn cancel(&self, job_id: String) -> anyhow::Result<bool> {
+        Ok(self.0.cancel(context::current(), job_id).await.context("lost the daemon")??)
+    }
+
+    pub async fn preload(&self, circuit: CircuitId) -> anyhow::Result<bool> {
+        Ok(self.0.preload(patiently(), circuit.to_string()).await.context("lost the daemon")??)
+    }
+
+    pub async fn evict(&self, circuit: CircuitId) -> anyhow::Result<u64> {
+        Ok(self.0.evict(patiently(), circuit.to_string()).await.context("lost the daemon")??)
     }
 
     pub async fn prove(&self, label: String, request: Request) -> anyhow::Result<Proof> {
@@ -169,10 +185,15 @@ impl Client {
             bytes <= limit,
             "the request has {bytes} bytes, and the daemon takes {limit} (daemon.max_request_size)"
         );
-        let mut context = context::current();
-        context.deadline = Instant::now() + Duration::from_secs(7 * 24 * 3600);
-        Ok(self.0.prove(context, label, request).await.context("lost the daemon")??)
+        Ok(self.0.prove(patiently(), label, request).await.context("lost the daemon")??)
     }
+}
+
+/// tarpc's own deadline is ten seconds.
+fn patiently() -> Context {
+    let mut context = context::current();
+    context.deadline = Instant::now() + Duration::from_secs(7 * 24 * 3600);
+    context
 }
 
 #[cfg(test)]

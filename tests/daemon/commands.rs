@@ -1,8 +1,9 @@
 //! Starting and stopping the daemon, and the commands around it.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
+use std::process::Stdio;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -98,7 +99,8 @@ fn cuzks_command_line_file_and_status_page_work() {
         write!(stream, "GET {path} HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut reply)).unwrap();
         reply
     };
-    assert!(get("/other").contains(" 404 "));
+    assert!(get("/other").contains(" 404 ") && get("/healthz").contains(" 200 "));
+    assert!(get("/metrics").contains("\noutrigger_device_faults_total{device=\"0\",fault=\"crash\"} 0\n"));
     let status: serde_json::Value = serde_json::from_str(get("/status").split_once("\r\n\r\n").unwrap().1).unwrap();
     assert_eq!(status["counters"]["completed_by_kind"]["window-post"], 1);
     assert_eq!(status["allocations"]["srs"][0]["circuit_id"], "wpost-2k");
@@ -151,4 +153,43 @@ fn the_benchmark_reports_what_upstream_accepted() {
 #[test]
 fn the_audit_compares_with_upstream() {
     assert!(succeed(&["dev", "audit", "--circuit", "winning-32g"]).contains("winning-32g equals upstream's circuit"));
+}
+
+#[test]
+fn an_operator_preloads_watches_cancels_and_evicts() {
+    let daemon = Daemon::with(&["wpost-2k", "snap-2k"]);
+    let command = |args: &[&str]| outrigger(&[args, &["--connect", &daemon.address]].concat());
+    let said = |args: &[&str]| {
+        let output = command(args).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    assert!(said(&["preload", "wpost-2k"]).contains("is loaded") && said(&["preload", "WPoSt-2k"]).contains("already"));
+    assert!(said(&["status"]).contains("wpost-2k: ready"));
+    assert!(
+        said(&["evict", "wpost-2k"]).contains("evicted") && said(&["evict", "wpost-2k"]).contains("was not loaded")
+    );
+    assert_fails(&mut command(&["cancel", "nonsense"]), "unknown job");
+
+    let request = daemon.scratch.request("snap-2k", 1, &[]);
+    let caller = command(&["prove", &request, "--miner", "1000"]).stderr(Stdio::piped()).spawn().unwrap();
+    let mut watcher = command(&["status", "--watch", "--json"]).stdout(Stdio::piped()).spawn().unwrap();
+    let job = |line: String| {
+        Some(serde_json::from_str::<serde_json::Value>(&line).unwrap()["jobs"][0]["id"].as_str()?.to_owned())
+    };
+    said(&[
+        "cancel",
+        &BufReader::new(watcher.stdout.take().unwrap()).lines().map(Result::unwrap).find_map(job).unwrap(),
+    ]);
+    assert!(String::from_utf8(caller.wait_with_output().unwrap().stderr).unwrap().contains("cancelled"));
+    assert!(watcher.wait().unwrap().success());
+}
+
+#[test]
+fn test_parameters_are_listed_but_do_not_verify() {
+    let (folder, empty) = (params(&["wpost-2k"]), Scratch::new());
+    let list = succeed(&["params", "list", "--param-cache", folder]);
+    assert!(list.lines().any(|line| line.starts_with("wpost-2k") && line.ends_with("NOT mainnet's")), "{list}");
+    assert_fails(&mut outrigger(&["params", "verify", "--param-cache", folder]), "are not mainnet's");
+    assert_fails(&mut outrigger(&["params", "list", "--param-cache", &empty.path("")]), "has no .params file");
 }

@@ -1,7 +1,7 @@
 //! cuzk's surfaces, so that stock Curio and existing dashboards work unchanged.
 
 mod service;
-mod status_page;
+mod status_document;
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use self::proto::proving_engine_server::ProvingEngineServer;
 use self::service::Service;
-pub use self::status_page::serve_status;
+pub use self::status_document::status_document;
 use super::listener::Stream;
 use crate::engine::Engine;
 use crate::filecoin::Kind;

@@ -1,23 +1,11 @@
 //! cuzk's `GET /status`, with its keys.
 
-use std::sync::Arc;
-
-use axum::routing::get;
-use axum::{Json, Router};
 use serde_json::{Map, Value, json};
-use tokio::net::TcpListener;
 
 use super::kind_name;
-use crate::engine::Engine;
 use crate::engine::status::{JobStatus, PartitionStatus, Phase, Status, Totals};
 
-pub async fn serve_status(listener: TcpListener, engine: Arc<Engine>) -> std::io::Result<()> {
-    // As in cuzk, a dashboard on another origin may ask.
-    let page = get(async move || ([("access-control-allow-origin", "*")], Json(document(&engine.status()))));
-    axum::serve(listener, Router::new().route("/status", page)).await
-}
-
-fn document(status: &Status) -> Value {
+pub fn status_document(status: &Status) -> Value {
     let in_phase = |phase| status.jobs.iter().filter(|job| job.phase == phase).count();
     let by_kind = |count: fn(&Totals) -> u64| {
         status
