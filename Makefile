@@ -21,12 +21,13 @@ demo: build
 
 test:
 	$(CARGO_TEST)
-	$(if $(OUTRIGGER_TEST_DATA),$(CARGO_TEST) -- --ignored with_public_data --skip on_gpu)
+	$(if $(OUTRIGGER_TEST_DATA),$(CARGO_TEST) --lib -- --ignored with_public_data --skip on_gpu)
 	cd go && go test -race -count=1 -timeout=30m ./...
 	contrib/curio/test.sh
 
 test-full: test
 	$(CARGO_TEST) -- --ignored slow_
+	$(if $(OUTRIGGER_TEST_DATA),$(CARGO_TEST) --test daemon -- --ignored with_public_data)
 
 test-gpu:
 	OUTRIGGER_CUDA=required $(CARGO_TEST) --lib -- --ignored on_gpu $(WITHOUT_DATA)

@@ -145,6 +145,8 @@ impl Dispatcher {
             let (reply, unloaded) = oneshot::channel();
             self.change(|board| {
                 let seat = &mut board.seats[device];
+                // A load that nobody waits for would only bring it back.
+                seat.wishes.retain(|wish| wish.circuit.id != circuit || wish.reply.is_some());
                 seat.unloads.extend(seat.view.is_open.then_some((circuit, reply)));
             });
             unloaded
