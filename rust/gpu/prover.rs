@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 use blstrs::{G1Projective, G2Projective};
 
 use super::buckets::Buckets;
-use super::device::{Address, Gpu};
+use super::device::{Address, Buffer, Gpu};
 use super::msm::Windows;
 use super::quotient::Quotient;
 use super::store::{Piece, Store};
-use super::vectors::{Pairing, sparse_part};
+use super::vectors::Pairing;
 use super::workspace::{Areas, Division, Scalars, Workspace};
 use crate::failure::Result;
 use crate::groth16::{ParamFile, Placement, Point, Prover, Sums, Task, Vector, Work};
@@ -63,8 +63,6 @@ struct Run {
 /// One part of a task's sums. Those that are done outlast any other use of the workspace.
 struct Term {
     piece: Piece,
-    /// Whether the piece is of the gathered bases, and not of the whole vector.
-    is_gathered: bool,
     /// Without them it is a bit sum.
     windows: Option<Windows>,
 }
@@ -80,17 +78,18 @@ impl GpuProver {
         let share = Share { workspace: workspace.clone(), number: workspace.borrow_mut().join(bytes), bytes };
         workspace.borrow_mut().use_for(share.number)?;
         let pairing = |vector: &Vector| Pairing::new(gpu, vector.query(template), layout);
+        let pairings: Vec<Pairing> = Vector::OF_WITNESS.iter().map(pairing).collect::<Result<_>>()?;
         let wide = |vector: Vector| {
-            let query = (vector != Vector::H).then(|| vector.query(template))?;
-            sparse_part(query).map(|_| query.wide_indices())
+            let is_sparse = vector != Vector::H && !pairings[vector as usize - 1].is_dense();
+            is_sparse.then(|| vector.query(template).wide_indices())
         };
         Ok(Self {
             gpu: gpu.clone(),
             layout,
             division,
             quotient: Quotient::new(gpu, template)?,
-            pairings: Vector::OF_WITNESS.iter().map(pairing).collect::<Result<_>>()?,
             store: Store::new(gpu, (template, file), (placement, host_copy), division.segment, wide)?,
+            pairings,
             run: Run::default(),
             share,
         })
@@ -108,7 +107,7 @@ impl GpuProver {
             let pieces = if is_gathered { vec![Piece { vector, points: 0..len }] } else { pieces(vector, 0..len) };
             pieces.into_iter().flat_map(move |piece| {
                 let plan = plan(buckets, piece.points.len()).into_iter();
-                plan.map(move |windows| Term { piece: piece.clone(), is_gathered, windows: Some(windows) })
+                plan.map(move |windows| Term { piece: piece.clone(), windows: Some(windows) })
             })
         };
         match *work {
@@ -118,14 +117,19 @@ impl GpuProver {
             }
             Work::BitSums { vector, .. } if self.pairing(vector).is_dense() => Vec::new(),
             Work::BitSums { vector, ref bases } => {
-                let term = |piece| Term { piece, is_gathered: false, windows: None };
+                let term = |piece| Term { piece, windows: None };
                 pieces(vector, bases.clone()).into_iter().map(term).collect()
             }
         }
     }
 
+    /// An MSM runs over its vector's gathered bases, if it has any. Its piece is then of those.
+    fn gathered(&self, term: &Term) -> Option<&Buffer> {
+        term.windows.and(self.store.gathered(term.piece.vector))
+    }
+
     fn is_streamed(&self, term: &Term) -> bool {
-        !term.is_gathered && !self.store.is_resident(&term.piece)
+        self.gathered(term).is_none() && !self.store.is_resident(&term.piece)
     }
 
     /// Makes one move toward the scalars that `term` needs. False once they are there.
@@ -171,7 +175,7 @@ impl GpuProver {
     /// What the first term adds to each witness's sums, once its bases are there.
     fn add_up(&self, term: &Term, workspace: &mut Workspace, areas: &Areas) -> Result<Option<Vec<Sums>>> {
         let (piece, vector) = (&term.piece, term.piece.vector);
-        let bases = match self.store.gathered(vector).filter(|_| term.is_gathered) {
+        let bases = match self.gathered(term) {
             Some(gathered) => Some(gathered.at(0)),
             None => {
                 let next = self.run.terms.iter().find(|next| next.piece != *piece && self.is_streamed(next));

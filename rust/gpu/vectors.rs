@@ -10,7 +10,7 @@ use crate::r1cs::{Layout, Query};
 
 /// The query of a vector's wide variables, if they are few enough to gather their bases. In a
 /// dense vector they are not, and its bits go through the wide MSM too, which saves a pass.
-pub fn sparse_part(query: &Query) -> Option<Query> {
+fn sparse_part(query: &Query) -> Option<Query> {
     Some(query.wide_only()).filter(|wide| wide.len() < query.len() / 2)
 }
 

@@ -69,8 +69,9 @@ const KEYS: [(&str, Setter); 19] = [
     ("gpus.vram_limit", |config, value| set(&mut config.vram_limit, memory_limit(value)?)),
     ("gpus.vram_reserve", |config, value| set(&mut config.vram_reserve, Some(margin(value)?))),
     ("gpus.step_timeout", |config, value| {
-        ensure!(duration(value)? >= Duration::from_secs(1), "it must be at least a second");
-        set(&mut config.step_timeout, Some(duration(value)?))
+        let timeout = duration(value)?;
+        ensure!(timeout >= Duration::from_secs(1), "it must be at least a second");
+        set(&mut config.step_timeout, Some(timeout))
     }),
     ("synthesis.threads", |config, value| set(&mut config.synthesis_threads, number(value, 0, 4096)?)),
     ("logging.level", |config, value| set(&mut config.log_level, optional_text(value)?.map(Into::into))),
