@@ -2,11 +2,13 @@
 OUTRIGGER_TEST_DATA ?= $(abspath $(wildcard ../shared/data))
 export OUTRIGGER_TEST_DATA
 
-BINARY := $(or $(CARGO_TARGET_DIR),target)/release/outrigger
+PREFIX ?= /usr/local
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+BINARY := $(TARGET)/release/outrigger
 CARGO_TEST := cargo test --release --locked
 WITHOUT_DATA := $(if $(OUTRIGGER_TEST_DATA),,--skip with_public_data)
 
-.PHONY: build sidecar demo test test-full test-gpu lint
+.PHONY: build sidecar install dist demo test test-full test-gpu lint
 
 # With CUDA if nvcc is found.
 build:
@@ -16,24 +18,36 @@ build:
 sidecar:
 	OUTRIGGER_CUDA=required cargo build --release --locked
 
+# It builds nothing, so that root needs no Rust.
+install:
+	contrib/package/install.sh "$(BINARY)" "$(DESTDIR)$(PREFIX)"
+
+dist: sidecar
+	contrib/package/dist.sh "$(BINARY)" "$(TARGET)/dist"
+
 demo: build
-	contrib/demo.sh $(BINARY) $(dir $(BINARY))../demo
+	"$(BINARY)" demo --keep "$(TARGET)/demo"
 
 test:
 	$(CARGO_TEST)
 	$(if $(OUTRIGGER_TEST_DATA),$(CARGO_TEST) --lib -- --ignored with_public_data --skip on_gpu)
+	$(if $(shell command -v promtool),$(CARGO_TEST) --test daemon -- --ignored with_promtool)
+	$(if $(filter 0,$(shell id -u)),$(CARGO_TEST) --test daemon -- --ignored as_root)
 	cd go && go test -race -count=1 -timeout=30m ./...
 	contrib/curio/test.sh
+	contrib/package/test.sh "$(BINARY)"
 
 test-full: test
 	$(CARGO_TEST) -- --ignored slow_
 	$(if $(OUTRIGGER_TEST_DATA),$(CARGO_TEST) --test daemon -- --ignored with_public_data)
+	$(if $(shell command -v chromium),$(CARGO_TEST) --test daemon -- --ignored with_chromium)
 
 test-gpu:
 	OUTRIGGER_CUDA=required $(CARGO_TEST) --lib -- --ignored on_gpu $(WITHOUT_DATA)
 
+# The release profile shares its macros and build scripts with the tests.
 lint:
 	cargo fmt --all --check
-	OUTRIGGER_CUDA=off cargo clippy --locked --workspace --all-targets --features planted-faults -- -D warnings
+	OUTRIGGER_CUDA=off cargo clippy --release --locked --workspace --all-targets --features planted-faults -- -D warnings
 	cd go && test -z "$$(gofmt -l . | tee /dev/stderr)" && go vet ./...
-	shellcheck .ci/run contrib/*.sh contrib/*/*.sh
+	shellcheck .ci/run contrib/*.sh contrib/*/*.sh contrib/package/p* fuzz/run.sh

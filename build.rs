@@ -49,6 +49,9 @@ fn compile_kernels(fatbin: &Path) -> Result<(), Box<dyn Error>> {
     };
 
     println!("cargo:rerun-if-changed=cuda");
+    let version = String::from_utf8(Command::new(nvcc).arg("--version").output()?.stdout)?;
+    let major = version.split_once("release ").and_then(|(_, rest)| rest.split_once('.'));
+    println!("cargo:rustc-env=OUTRIGGER_NVCC_MAJOR={}", major.ok_or("nvcc does not give its release")?.0);
     // An older nvcc does not know the newest cards, which then compile the PTX for themselves.
     let known = String::from_utf8(Command::new(nvcc).arg("--list-gpu-code").output()?.stdout)?;
     let archs = chosen_archs

@@ -1,6 +1,8 @@
 package outrigger
 
 import (
+	"context"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"strconv"
@@ -8,7 +10,11 @@ import (
 )
 
 // address is where a daemon listens, in the terms of [net.Dial].
-type address struct{ network, target string }
+type address struct {
+	network, target string
+	// Nil for a plain connection.
+	tls *tls.Config
+}
 
 // parseAddress takes every form that the daemon's --listen does.
 func parseAddress(text string) (address, error) {
@@ -20,7 +26,7 @@ func parseAddress(text string) (address, error) {
 		if path == "" || len(path) > maxPathBytes {
 			return address{}, fmt.Errorf("a socket's path must have 1 to %d bytes, and %q has %d", maxPathBytes, path, len(path))
 		}
-		return address{"unix", path}, nil
+		return address{network: "unix", target: path}, nil
 	}
 	// The last is gRPC's, which an address copied from Curio's [Cuzk] may have.
 	endpoint, _ := cutScheme(text, "tcp://", "http://", "dns:///")
@@ -28,7 +34,7 @@ func parseAddress(text string) (address, error) {
 	if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || host == "" || strings.Contains(host, "/") {
 		return address{}, fmt.Errorf("%q is neither unix://PATH nor HOST:PORT", text)
 	}
-	return address{"tcp", endpoint}, nil
+	return address{network: "tcp", target: endpoint}, nil
 }
 
 func cutScheme(text string, schemes ...string) (string, bool) {
@@ -38,6 +44,13 @@ func cutScheme(text string, schemes ...string) (string, bool) {
 		}
 	}
 	return text, false
+}
+
+func (a address) dial(ctx context.Context) (net.Conn, error) {
+	if a.tls != nil {
+		return (&tls.Dialer{Config: a.tls}).DialContext(ctx, a.network, a.target)
+	}
+	return new(net.Dialer).DialContext(ctx, a.network, a.target)
 }
 
 func (a address) String() string {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"outrigger/internal/wire"
@@ -36,6 +37,11 @@ func New(config Config) (*Client, error) {
 		address, err := parseAddress(config.Address)
 		if err != nil {
 			return nil, fmt.Errorf("outrigger: %w", err)
+		}
+		if folder := strings.TrimSpace(config.TLSFolder); folder != "" && address.network == "tcp" {
+			if address.tls, err = readTLSFolder(folder); err != nil {
+				return nil, fmt.Errorf("outrigger: TLSFolder: %w", err)
+			}
 		}
 		client.link = startLink(address, config.Logger)
 	}
@@ -127,7 +133,7 @@ func (c *Client) proveAtDaemon(ctx context.Context, job job, sendsLeft *int) (pr
 
 func (c *Client) send(ctx context.Context, state *linkState, job job) (Proof, error) {
 	call := job.call()
-	// The daemon could only hang up, on every other call too.
+	// Sending it would only hold up the other calls.
 	if call.Size() > state.maxRequestBytes {
 		return Proof{}, fmt.Errorf("%w: the request has %d bytes, and the daemon takes %d (daemon.max_request_size)",
 			ErrBadInput, call.Size(), state.maxRequestBytes)

@@ -15,6 +15,10 @@ type Config struct {
 	// to Local, and of the settings below only MaxPending counts.
 	Address string
 
+	// TLSFolder has the ca.pem, cert.pem and key.pem for a daemon with mutual TLS. [New] reads
+	// them. A Unix socket does not use them.
+	TLSFolder string
+
 	// Local makes proofs without the daemon.
 	Local Local
 

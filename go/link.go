@@ -241,7 +241,7 @@ func (l *link) connectAndWatch(ctx context.Context) error {
 func (l *link) connect(ctx context.Context) (*rpc.Conn, wire.Version, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	socket, err := new(net.Dialer).DialContext(ctx, l.address.network, l.address.target)
+	socket, err := l.address.dial(ctx)
 	if err != nil {
 		return nil, wire.Version{}, fmt.Errorf("%w: no daemon answers at %s: %v", ErrUnavailable, l.address, err)
 	}
@@ -249,7 +249,8 @@ func (l *link) connect(ctx context.Context) (*rpc.Conn, wire.Version, error) {
 	answer, err := conn.Ask(ctx, wire.Hello(wire.Version{Protocol: wire.Protocol, Software: "outrigger-go"}))
 	switch daemon := answer.Version; {
 	case err != nil:
-		err = fmt.Errorf("%w: what listens at %s is stuck, or is not Outrigger (cuzk, perhaps): %v", ErrUnavailable, l.address, err)
+		err = fmt.Errorf("%w: what listens at %s is stuck or full, refuses this user, wants TLS, or is not Outrigger (cuzk, perhaps): %v",
+			ErrUnavailable, l.address, err)
 	case daemon.Protocol < wire.Protocol:
 		err = fmt.Errorf("%w: the daemon at %s (%q) has protocol %d, and this client needs %d: upgrade the daemon",
 			ErrVersion, l.address, daemon.Software, daemon.Protocol, wire.Protocol)

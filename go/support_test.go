@@ -87,7 +87,9 @@ func eventually(t *testing.T, what string, holds func() bool) {
 // daemon is the real one, on the CPU and on a socket of its own.
 type daemon struct {
 	folder, params, config string
-	process                *exec.Cmd
+	// By default a socket in the folder. Once started, what the daemon reports.
+	listen  string
+	process *exec.Cmd
 }
 
 // absentDaemon is ready to be started.
@@ -110,7 +112,9 @@ func runningDaemon(t *testing.T, config string, circuits ...string) *daemon {
 	return d
 }
 
-func (d *daemon) address() string { return "unix://" + filepath.Join(d.folder, "socket") }
+func (d *daemon) address() string {
+	return cmp.Or(d.listen, "unix://"+filepath.Join(d.folder, "socket"))
+}
 
 func (d *daemon) start() error {
 	config := filepath.Join(d.folder, "config.toml")
@@ -127,7 +131,10 @@ func (d *daemon) start() error {
 	}
 	var said []string
 	for lines := bufio.NewScanner(stderr); lines.Scan(); said = append(said, lines.Text()) {
-		if strings.Contains(lines.Text(), "listening on") {
+		if _, address, found := strings.Cut(lines.Text(), "listening on "); found {
+			if d.listen != "" {
+				d.listen = address
+			}
 			go io.Copy(io.Discard, stderr)
 			return nil
 		}

@@ -64,6 +64,11 @@ macro_rules! require {
     };
 }
 
+/// Without its cause, for a command whose own words say that.
+pub fn plain(failure: Failure) -> anyhow::Error {
+    anyhow::Error::msg(failure.message)
+}
+
 /// Runs `work` and turns a panic into a failure. Upstream's code asserts on its input.
 pub fn contain<T>(cause: Cause, work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Failure::new(cause, panic_text(panic.as_ref()))))

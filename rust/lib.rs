@@ -12,6 +12,9 @@ mod cpu;
 mod engine;
 mod filecoin;
 mod files;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod gpu;
 mod groth16;
 mod r1cs;

@@ -15,7 +15,6 @@ use crate::engine::Proof;
 use crate::engine::status::Status;
 use crate::filecoin::sample::Sample;
 use crate::filecoin::{CircuitId, Request, Statement, verdict};
-use crate::rpc::native::Client;
 
 /// For each device: one being proved, one being made ready, and one being sent.
 const IN_FLIGHT: usize = 3;
@@ -89,8 +88,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
 }
 
 async fn measure(options: &Options) -> anyhow::Result<Report> {
-    let (client, progress, count) =
-        (Client::connect(&options.daemon.connect).await?, Progress::new(), usize::from(options.proofs));
+    let (client, progress, count) = (options.daemon.client().await?, Progress::new(), usize::from(options.proofs));
     progress.stage("making requests", count + 2);
     let first_seed = u64::from(options.seed.unwrap_or_else(rand::random));
     let make = |seed| Sample::new(options.circuit, seed).request().inspect(|_| progress.advance(1));

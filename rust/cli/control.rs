@@ -6,7 +6,6 @@ use clap::Args;
 use super::progress::Progress;
 use super::{Daemon, block_on};
 use crate::filecoin::CircuitId;
-use crate::rpc::native::Client;
 
 #[derive(Args)]
 pub struct JobOptions {
@@ -25,14 +24,14 @@ pub struct CircuitOptions {
 }
 
 pub fn cancel(JobOptions { job, daemon }: JobOptions) -> anyhow::Result<()> {
-    let was_running = block_on(async { Client::connect(&daemon.connect).await?.cancel(job.trim().into()).await })?;
+    let was_running = block_on(async { daemon.client().await?.cancel(job.trim().into()).await })?;
     eprintln!("{}", if was_running { "stopped the running job" } else { "the job has left the queue, or had ended" });
     Ok(())
 }
 
 pub fn preload(CircuitOptions { circuit, daemon }: CircuitOptions) -> anyhow::Result<()> {
     let was_loaded = block_on(async {
-        let (client, progress) = (Client::connect(&daemon.connect).await?, Progress::new());
+        let (client, progress) = (daemon.client().await?, Progress::new());
         progress.stage(&format!("loading {circuit}"), 0);
         client.preload(circuit).await
     })?;
@@ -41,7 +40,7 @@ pub fn preload(CircuitOptions { circuit, daemon }: CircuitOptions) -> anyhow::Re
 }
 
 pub fn evict(CircuitOptions { circuit, daemon }: CircuitOptions) -> anyhow::Result<()> {
-    match block_on(async { Client::connect(&daemon.connect).await?.evict(circuit).await })? {
+    match block_on(async { daemon.client().await?.evict(circuit).await })? {
         0 => eprintln!("{circuit} was not loaded"),
         bytes => eprintln!("evicted {circuit}: {} of parameters", ByteSize(bytes)),
     }

@@ -1,20 +1,29 @@
 //! The command line: one file a command.
 
+mod access;
 mod bench;
 mod cards;
 mod config;
 mod control;
+mod demo;
 mod dev;
+mod devices;
+mod doctor;
 mod logging;
+mod manual;
 mod params;
 mod progress;
 mod prove;
 mod serve;
 mod settings;
+mod setup;
 mod status;
+mod systemd;
+mod trace;
 mod worker;
 
-use std::path::Path;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
@@ -22,6 +31,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::filecoin::{Request, request_file};
 use crate::rpc::Address;
+use crate::rpc::native::Client;
 
 /// Makes Filecoin's Groth16 proofs for Curio. With no command it serves, and takes cuzk's flags.
 #[derive(Parser)]
@@ -37,8 +47,14 @@ struct Cli {
 enum Command {
     /// Run the daemon
     Serve(serve::Options),
+    /// Check the driver, the cards, the memory, the parameters and the socket, and say what to do
+    Doctor(doctor::Options),
+    /// Prove a small sector with test parameters, and ask Filecoin's verifier
+    Demo(demo::Options),
     /// Show a daemon's devices, circuits and jobs
     Status(status::Options),
+    /// Save the timeline of a daemon's latest jobs, for Perfetto
+    Trace(trace::Options),
     /// Cancel one of a daemon's jobs
     Cancel(control::JobOptions),
     /// Have a daemon load a circuit now
@@ -51,6 +67,10 @@ enum Command {
     Prove(prove::Options),
     /// Measure a daemon with distinct requests
     Bench(bench::Options),
+    /// Print a shell's completions
+    Completions(manual::CompletionOptions),
+    /// Write the man pages
+    Man(manual::ManOptions),
     /// Test parameters, test requests and checks against upstream
     #[command(subcommand)]
     Dev(dev::Command),
@@ -69,6 +89,21 @@ struct Daemon {
     /// Where the daemon listens: unix://PATH or HOST:PORT
     #[arg(long, value_name = "ADDRESS", default_value = Address::DEFAULT, env = "OUTRIGGER_ADDRESS")]
     connect: Address,
+    #[command(flatten)]
+    credentials: Credentials,
+}
+
+#[derive(Args)]
+struct Credentials {
+    /// For a daemon with mutual TLS: the folder with ca.pem, cert.pem and key.pem
+    #[arg(long, value_name = "DIR", env = "OUTRIGGER_TLS")]
+    tls: Option<PathBuf>,
+}
+
+impl Daemon {
+    async fn client(&self) -> anyhow::Result<Client> {
+        Client::connect(&self.connect, self.credentials.tls.as_deref()).await
+    }
 }
 
 pub fn main() -> ExitCode {
@@ -76,6 +111,11 @@ pub fn main() -> ExitCode {
     let result = match cli.command.unwrap_or(Command::Serve(cli.serve)) {
         Command::Serve(options) => serve::run(options),
         Command::Status(options) => status::run(options),
+        Command::Doctor(options) => doctor::run(options),
+        Command::Demo(options) => demo::run(options),
+        Command::Trace(options) => trace::run(options),
+        Command::Completions(options) => manual::completions(options),
+        Command::Man(options) => manual::man(options),
         Command::Cancel(options) => control::cancel(options),
         Command::Preload(options) => control::preload(options),
         Command::Evict(options) => control::evict(options),
@@ -100,6 +140,13 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
     let result = runtime.block_on(work);
     runtime.shutdown_background();
     result
+}
+
+/// This very binary, even if its file has been replaced by an upgrade since.
+fn own_command(name: &str) -> std::process::Command {
+    let mut command = std::process::Command::new("/proc/self/exe");
+    command.arg0("outrigger").arg(name);
+    command
 }
 
 /// Upstream's crates take their settings only from the environment.

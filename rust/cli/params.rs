@@ -44,16 +44,12 @@ pub fn run(Options { action, param_cache }: Options) -> anyhow::Result<()> {
 }
 
 fn examine(params: &ParamCache, circuit: CircuitId, bytes: u64, action: Action) -> Result<&'static str, String> {
-    params.read_key(circuit).map_err(|error| error.message)?;
-    let expected = params.mainnet_digest(circuit).ok_or("its key is NOT mainnet's")?;
+    let file = params.mainnet_file(circuit).map_err(|error| error.message)?.ok_or("its key is NOT mainnet's")?;
     if action == Action::List {
         return Ok("its key is mainnet's");
     }
-    let (path, progress) = (params.params_path(circuit), Progress::new());
+    let progress = Progress::new();
     progress.stage(&format!("reading {circuit}"), bytes as usize);
-    match digest_cache().fresh_digest_of(&path, |bytes| progress.advance(bytes)) {
-        Ok(digest) if digest == expected => Ok("mainnet's"),
-        Ok(digest) => Err(format!("DAMAGED: {} has the digest {digest}, not {expected}", path.display())),
-        Err(error) => Err(format!("cannot read {}: {error}", path.display())),
-    }
+    let found = digest_cache().fresh_digest_of(&file.path, |bytes| progress.advance(bytes));
+    file.judge(found).map(|()| "mainnet's").map_err(|error| error.message)
 }

@@ -4,21 +4,31 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-pub struct Progress(ProgressBar);
+pub struct Progress {
+    bar: ProgressBar,
+    prints_lines: bool,
+}
 
 impl Progress {
     pub fn new() -> Self {
         let bar = ProgressBar::new(0);
         bar.enable_steady_tick(Duration::from_millis(200));
-        Self(bar)
+        Self { prints_lines: bar.is_hidden(), bar }
+    }
+
+    /// Silent elsewhere.
+    pub fn on_terminal() -> Self {
+        let mut progress = Self::new();
+        progress.prints_lines = false;
+        progress
     }
 
     /// A `length` of zero means that it is not known.
     pub fn stage(&self, name: &str, length: usize) {
-        if self.0.message() == name {
+        if self.bar.message() == name {
             return;
         }
-        if self.0.is_hidden() {
+        if self.prints_lines {
             eprintln!("{name}");
         }
         let layout = if length == 0 {
@@ -26,23 +36,23 @@ impl Progress {
         } else {
             "{spinner} [{elapsed}] {msg} {wide_bar} {human_pos}/{human_len}"
         };
-        self.0.set_style(ProgressStyle::with_template(layout).expect("the layouts are constants"));
-        self.0.set_message(name.to_owned());
-        self.0.set_length(length as u64);
-        self.0.set_position(0);
+        self.bar.set_style(ProgressStyle::with_template(layout).expect("the layouts are constants"));
+        self.bar.set_message(name.to_owned());
+        self.bar.set_length(length as u64);
+        self.bar.set_position(0);
     }
 
     pub fn advance(&self, count: usize) {
-        self.0.inc(count as u64);
+        self.bar.inc(count as u64);
     }
 
     pub fn reach(&self, position: usize) {
-        self.0.set_position(position as u64);
+        self.bar.set_position(position as u64);
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.0.finish_and_clear();
+        self.bar.finish_and_clear();
     }
 }

@@ -30,7 +30,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let request = read_request(&options.file, options.miner)?;
     let label = format!("prove-{:016x}", rand::random::<u64>());
     let (proof, status) = block_on(async {
-        let client = Client::connect(&options.daemon.connect).await?;
+        let client = options.daemon.client().await?;
         let status = client.status().await?;
         tokio::select! {
             proof = client.prove(label.clone(), request) => Ok((proof?, status)),

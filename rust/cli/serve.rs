@@ -1,99 +1,92 @@
 //! `outrigger serve`: the daemon.
 
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sd_notify::NotifyState;
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::cards::Terms;
-use super::config::{Config, values};
+use super::access::{access, exposure, page_exposure};
+use super::config::Config;
 use super::logging::Logging;
 use super::settings::settings;
-use super::{BackendKind, block_on, worker};
-use crate::cpu::CpuBackend;
-use crate::engine::{DeviceSpec, Engine};
-use crate::rpc::{self, Address, Listener};
+use super::setup::Setup;
+use super::{block_on, devices, systemd};
+use crate::engine::Engine;
+use crate::rpc::{self, Access, Address, Listener, Server};
 
-const DEFAULT_CONFIG: &str = "/data/zk/cuzk.toml";
 pub const DRAIN_TIME: Duration = Duration::from_secs(60);
 /// For the last proofs to reach their callers.
 const PARTING_TIME: Duration = Duration::from_millis(250);
 
 #[derive(Args)]
 pub struct Options {
-    /// A TOML file, ours or cuzk's [default: /data/zk/cuzk.toml, if it exists]
-    #[arg(short, long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// unix://PATH or HOST:PORT [default: unix:///run/curio/cuzk.sock]
-    #[arg(short, long, value_name = "ADDRESS")]
-    listen: Option<Address>,
-    /// The folder of parameter files [default: $FIL_PROOFS_PARAMETER_CACHE, else Curio's, else cuzk's]
-    #[arg(long, value_name = "DIR")]
-    param_cache: Option<PathBuf>,
-    /// What makes the proofs [default: cuda]
-    #[arg(long, ignore_case = true)]
-    backend: Option<BackendKind>,
-    /// The most of each card's memory to take, like 24GiB [default: what is free, less 1GiB]
-    #[arg(long, value_name = "SIZE")]
-    vram_limit: Option<String>,
-    /// Accept verifying keys other than mainnet's. For tests only
-    #[arg(long)]
-    allow_test_params: bool,
+    #[command(flatten)]
+    setup: Setup,
     /// off, error, warn, info, debug or trace; RUST_LOG wins [default: info]
     #[arg(long, value_name = "LEVEL")]
     log_level: Option<String>,
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {
-    let mut config = read_config(options.config.as_deref())?;
-    config.param_cache = options.param_cache.or(config.param_cache);
-    config.allow_test_params |= options.allow_test_params;
-    if let Some(limit) = options.vram_limit {
-        config.vram_limit = values::memory_limit(&limit.into()).context("--vram-limit")?;
-    }
+    // SAFETY: the command has started no thread yet.
+    let inherited = unsafe { systemd::inherited_sockets() }?;
+    let config = options.setup.read()?;
     let logging = Logging {
         level: options.log_level.or(config.log_level.clone()).unwrap_or("info".into()),
         json: config.json_log,
     };
     logging.start()?;
+    tracing::info!(
+        config = config.file.as_ref().and_then(|file| file.to_str()),
+        "outrigger {}",
+        env!("CARGO_PKG_VERSION")
+    );
     config.ignored.iter().for_each(|line| tracing::info!("{line}"));
     config.warnings.iter().for_each(|line| tracing::warn!("{line}"));
+    // Connections and witnesses each take a descriptor, and the usual soft limit is only 1,024.
+    getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))?;
 
-    let devices = match options.backend.or(config.backend).unwrap_or(BackendKind::Cuda) {
-        BackendKind::Cpu => {
-            let (kinds, opener) = (Terms::default().kinds, Box::new(|| Ok(Box::new(CpuBackend) as _)));
-            vec![DeviceSpec { ordinal: 0, uuid: None, kinds, vram_limit: None, opener }]
-        }
-        BackendKind::Cuda => worker::devices(&config, &logging)?,
-    };
+    let (access, devices) = (access(&config)?, devices::configured(&config, &logging)?);
     let settings = settings(&config)?;
-    let address = options.listen.or(config.listen.clone()).map_or_else(|| Address::DEFAULT.parse(), Ok)?;
     block_on(async {
         // Bound first, so that a second daemon gives up before it takes a card.
-        let listener = Listener::bind(&address).await?;
-        serve(listener, Engine::start(settings, devices).context("no usable GPU")?, config).await
+        let listeners = listeners(inherited, config.listen.as_ref()).await?;
+        let page = match &config.status_listen {
+            Some(address) => Some(Listener::bind(address).await.context("daemon.status_listen")?),
+            None => None,
+        };
+        let risks = listeners.iter().map(|listener| exposure(&listener.address, &access));
+        for (risk, cure) in risks.chain(page.iter().map(|page| page_exposure(&page.address))).flatten() {
+            tracing::warn!("{risk}: {cure}");
+        }
+        systemd::tell(NotifyState::Status("opening the devices"));
+        let engine = Engine::start(settings, devices).context("no usable GPU")?;
+        serve(engine, access, (listeners, page), config).await
     })
 }
 
-/// As in cuzk, a missing file means the defaults: its documented unit names one either way.
-fn read_config(given: Option<&Path>) -> anyhow::Result<Config> {
-    let path = given.unwrap_or(Path::new(DEFAULT_CONFIG));
-    match std::fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            let warning = given.map(|path| format!("{} does not exist: using the defaults", path.display()));
-            Ok(Config { warnings: warning.into_iter().collect(), ..Config::default() })
-        }
-        bytes => bytes.map_err(Into::into).and_then(Config::parse).with_context(|| path.display().to_string()),
+/// systemd's sockets take the place of the default address, but not of one that is set.
+async fn listeners(inherited: Vec<OwnedFd>, wanted: Option<&Address>) -> anyhow::Result<Vec<Listener>> {
+    let inherited: anyhow::Result<Vec<Listener>> = inherited.into_iter().map(Listener::inherit).collect();
+    let (mut listeners, default) = (inherited.context("cannot use systemd's socket")?, Address::default());
+    let wanted = wanted.or(listeners.is_empty().then_some(&default));
+    if let Some(address) = wanted.filter(|&wanted| listeners.iter().all(|listener| !listener.address.is(wanted))) {
+        listeners.push(Listener::bind(address).await?);
     }
+    Ok(listeners)
 }
 
-async fn serve(listener: Listener, engine: Arc<Engine>, config: Config) -> anyhow::Result<()> {
+async fn serve(
+    engine: Arc<Engine>,
+    access: Access,
+    (listeners, page): (Vec<Listener>, Option<Listener>),
+    config: Config,
+) -> anyhow::Result<()> {
     for device in engine.status().devices {
         tracing::info!(
             ordinal = device.ordinal,
@@ -103,12 +96,10 @@ async fn serve(listener: Listener, engine: Arc<Engine>, config: Config) -> anyho
             "device"
         );
     }
-    if let Some(endpoint) = &config.status_listen {
-        let page = TcpListener::bind(endpoint)
-            .await
-            .with_context(|| format!("cannot listen on {endpoint:?} (daemon.status_listen)"))?;
-        tracing::info!("the status page is at http://{}/status", page.local_addr()?);
-        tokio::spawn(rpc::serve_http(page, engine.clone()));
+    let server = Server::new(engine.clone(), access);
+    if let Some(page) = page {
+        tracing::info!("the status page is at http://{}/", page.address);
+        tokio::spawn(rpc::serve_http(server.clone(), page));
     }
     engine.warm_up().await;
     let preloading = engine.clone();
@@ -124,16 +115,20 @@ async fn serve(listener: Listener, engine: Arc<Engine>, config: Config) -> anyho
         }
         tracing::info!(unfinished_jobs = engine.status().jobs.len(), "stopped");
     };
-    tracing::info!("listening on {}", listener.address()?);
-    tell_systemd(NotifyState::Ready);
+    listeners.iter().for_each(|listener| tracing::info!("listening on {}", listener.address));
+    systemd::tell(NotifyState::Ready);
+    tokio::spawn(systemd::report(engine.clone()));
     tokio::select! {
-        result = listener.serve(engine.clone()) => result,
-        () = stopping => Ok(()),
+        _ = futures::future::join_all(listeners.into_iter().map(|listener| server.clone().serve(listener))) => {}
+        () = stopping => {}
     }
+    Ok(())
 }
 
 async fn drain(engine: &Engine, patience: Duration) {
-    tell_systemd(NotifyState::Stopping);
+    systemd::tell(NotifyState::Stopping);
+    // The unit's own time-out need not follow the setting.
+    systemd::tell(NotifyState::ExtendTimeoutUsec(u32::try_from((patience * 2).as_micros()).unwrap_or(u32::MAX)));
     let (jobs, seconds) = (engine.status().jobs.len(), patience.as_secs_f64());
     tracing::info!(jobs, seconds, "stopping once the jobs are done or the time is up; a second signal stops at once");
     let drained = async {
@@ -148,10 +143,4 @@ async fn drain(engine: &Engine, patience: Duration) {
     };
     // The last line of the log counts what was left.
     let _ = tokio::time::timeout(patience, drained).await;
-}
-
-fn tell_systemd(state: NotifyState) {
-    if let Err(error) = sd_notify::notify(false, &[state]) {
-        tracing::warn!(%error, "cannot notify systemd");
-    }
 }

@@ -20,10 +20,14 @@ pub fn settings(config: &Config) -> anyhow::Result<Settings> {
     };
     survey(&params);
     let defaults = Settings::new(params, budget(config, Allowance::detect()));
+    let max_request_bytes = config.max_request_bytes.unwrap_or(defaults.max_request_bytes);
+    let max_queued_bytes = config.max_queued_bytes.map_or(defaults.max_queued_bytes, |bytes| bytes as usize);
     Ok(Settings {
         digests: digest_cache(),
         max_jobs: config.max_jobs.unwrap_or(defaults.max_jobs),
-        max_request_bytes: config.max_request_bytes.unwrap_or(defaults.max_request_bytes),
+        max_request_bytes,
+        // The largest request must fit, with the small calls that pass it.
+        max_queued_bytes: max_queued_bytes.max(max_request_bytes + (1 << 20)),
         synthesis_threads: config.synthesis_threads,
         vram_reserve: config.vram_reserve.unwrap_or(defaults.vram_reserve),
         min_idle: config.eviction_min_idle.unwrap_or(defaults.min_idle),
@@ -32,7 +36,7 @@ pub fn settings(config: &Config) -> anyhow::Result<Settings> {
 }
 
 /// The margin shrinks on a small host, which would otherwise have no budget at all.
-fn budget(config: &Config, Allowance { limit, available }: Allowance) -> u64 {
+pub fn budget(config: &Config, Allowance { limit, available, .. }: Allowance) -> u64 {
     let less_margin = |bytes: u64| bytes - config.safety_margin.unwrap_or(SAFETY_MARGIN).min(bytes / 4);
     let budget = config.total_budget.map_or(less_margin(available), |budget| budget.min(less_margin(limit)));
     if config.total_budget.is_some_and(|wanted| wanted > budget) {
@@ -96,7 +100,7 @@ mod tests {
     fn the_budget_is_what_is_available_or_what_is_set_and_never_past_the_limit() {
         let gib = |text: &str, limit: u64, available: u64| {
             let config = Config::parse(format!("[memory]\n{text}").into()).unwrap();
-            budget(&config, Allowance { limit: limit << 30, available: available << 30 }) >> 30
+            budget(&config, Allowance { total: limit << 30, limit: limit << 30, available: available << 30 }) >> 30
         };
         assert_eq!([gib("", 128, 100), gib("", 8, 8), gib("safety_margin = '10GiB'", 128, 100)], [95, 6, 90]);
         assert_eq!([gib("total_budget = '110GiB'", 128, 100), gib("total_budget = '128GiB'", 128, 100)], [110, 123]);

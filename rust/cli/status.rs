@@ -8,7 +8,6 @@ use clap::Args;
 
 use super::{Daemon, block_on};
 use crate::engine::status::{DeviceStatus, JobStatus, PlacementStatus, Status};
-use crate::rpc::native::Client;
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -27,7 +26,7 @@ pub struct Options {
 pub fn run(options: Options) -> anyhow::Result<()> {
     let clears = options.watch && !options.json && std::io::stdout().is_terminal();
     block_on(async {
-        let client = Client::connect(&options.daemon.connect).await?;
+        let client = options.daemon.client().await?;
         loop {
             let text = if options.json { client.status_json().await? } else { describe(&client.status().await?) };
             // A reader that has gone has seen enough.
@@ -80,21 +79,20 @@ fn device((index, device): (usize, &DeviceStatus)) -> Vec<String> {
     }
     let faults: u64 = device.faults.values().sum();
     lines.extend(device.last_fault.as_ref().map(|last| format!("  faults: {faults}; the last: {last}")));
-    lines.extend(device.placements.iter().map(placement));
+    lines.extend(device.placements.iter().map(|place| format!("  {}: {}", place.circuit, placement(place))));
     lines
 }
 
-fn placement(
-    &PlacementStatus { ref circuit, resident_bytes, streamed_bytes, pinned_bytes }: &PlacementStatus,
-) -> String {
-    let Some(pinned) = pinned_bytes else { return format!("  {circuit}: loading") };
-    let places = [
-        (resident_bytes, "on the card"),
-        (pinned, "streamed from RAM"),
-        (streamed_bytes.saturating_sub(pinned), "read from the file"),
-    ];
-    let used = places.into_iter().filter(|&(bytes, _)| bytes > 0);
-    used.fold(format!("  {circuit}: ready"), |line, (bytes, place)| format!("{line}, {} {place}", ByteSize(bytes)))
+/// Where a circuit's parameters are, in words.
+pub fn placement(place: &PlacementStatus) -> String {
+    let (Some(pinned), Some(file)) = (place.pinned_bytes, place.file_bytes()) else { return "loading".into() };
+    let places = [(place.resident_bytes, "on the card"), (pinned, "streamed from RAM"), (file, "read from the file")];
+    let used: Vec<String> = places
+        .into_iter()
+        .filter(|&(bytes, _)| bytes > 0)
+        .map(|(bytes, place)| format!("{} {place}", ByteSize(bytes)))
+        .collect();
+    if used.is_empty() { "in RAM".into() } else { used.join(", ") }
 }
 
 /// Debug formatting keeps a caller's label from steering the terminal.
@@ -123,7 +121,7 @@ mod tests {
         let text = describe(&serde_json::from_value(status).unwrap());
         for words in [
             "DAMAGED: the parameter file of snap-32g is not mainnet's\n\ndevice 0: card, BENCHED\n  faults: 5; the last: it hangs",
-            "porep-32g: ready, 1.0 GiB on the card, 1.0 GiB streamed from RAM, 2.0 GiB read from the file",
+            "porep-32g: 1.0 GiB on the card, 1.0 GiB streamed from RAM, 2.0 GiB read from the file",
             r#"1/2     2.0 s  "a\n\u{1b}[2J""#,
         ] {
             assert!(text.contains(words) && text.matches("DAMAGED").count() == 1, "{text}");

@@ -10,8 +10,9 @@ use tokio::sync::oneshot;
 
 use super::Engine;
 use super::budget::Reservation;
-use super::jobs::Job;
+use super::job::Job;
 use super::order::{Done, Maker, Order, Owner, Route, Setbacks};
+use super::recorder::Activity;
 use super::residency::Circuit;
 use super::status::Phase;
 use crate::failure::Result;
@@ -61,11 +62,11 @@ impl<'a> Batch<'a> {
         let synthesis = engine.lanes.of(job.kind).run(move || {
             let (job, statement, partitions, _memory) = for_pool;
             let witness = |partition: usize| {
-                let (began, witness) =
-                    (Instant::now(), statement.witness(partition, layout, &|| job.cancellation.is_cancelled())?);
-                job.update_partition(partition, |status| {
-                    status.synthesis_seconds = Some(began.elapsed().as_secs_f64())
-                });
+                let activity = Activity { stage: "synthesis", partition: Some(partition), ..Activity::default() };
+                let (began, _ongoing) = (Instant::now(), job.recorder.begin(activity));
+                let witness = statement.witness(partition, layout, &|| job.cancellation.is_cancelled())?;
+                let seconds = began.elapsed().as_secs_f64();
+                job.with(|progress| progress.partitions[partition].synthesis_seconds = Some(seconds));
                 Ok(Arc::new(witness))
             };
             // Collected in full first, so that the failure is always that of the first bad partition.
@@ -101,9 +102,14 @@ impl<'a> Batch<'a> {
 
     async fn sum(&self, partitions: &[usize], route: &Route) -> Result<Vec<Vec<Part>>> {
         let (job, began) = (&self.job, Instant::now());
-        job.update(|progress| progress.phase = Phase::Proving);
+        let _ongoing = job.enter(Phase::Proving, "proving");
         let order = |(first, task): (usize, Task)| {
-            let owner = Owner { job_id: job.id.clone(), kind: job.kind, partition: partitions[first] };
+            let owner = Owner {
+                job_id: job.id.clone(),
+                kind: job.kind,
+                partition: partitions[first],
+                recorder: job.recorder.clone(),
+            };
             let (work, (reply, done)) = (task.work.clone(), oneshot::channel());
             let (circuit, route, _memory) = (self.circuit.clone(), route.clone(), self.memory.clone());
             let order = Order { circuit, task, owner, route, setbacks: Setbacks::default(), _memory, reply };
@@ -121,17 +127,12 @@ impl<'a> Batch<'a> {
             for (parts, sums) in parts[first..].iter_mut().zip(sums) {
                 parts.push(Part { work: work.clone(), maker, sums });
             }
-            let stage = match work {
-                Work::Quotient => "device.quotient",
-                Work::WideSums => "device.wide_sums",
-                Work::BitSums { .. } => "device.bit_sums",
-            };
-            [(stage, busy), ("device", busy), ("load", loading)]
+            [(&*format!("device.{}", work.name()), busy), ("device", busy), ("load", loading)]
                 .into_iter()
                 .for_each(|(stage, time)| job.add_time(stage, time));
             served += busy + loading;
             if work == Work::Quotient {
-                job.update_partition(partitions[first], |status| status.device_seconds = Some(busy.as_secs_f64()));
+                job.with(|progress| progress.partitions[partitions[first]].device_seconds = Some(busy.as_secs_f64()));
             }
         }
         job.add_time("queue", began.elapsed().saturating_sub(served));

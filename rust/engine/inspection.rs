@@ -1,14 +1,13 @@
 //! Checks the digests of mainnet's parameter files, one at a time, behind the daemon's work.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::lock;
-use crate::filecoin::{CircuitId, DigestCache, ParamCache};
+use crate::filecoin::{CircuitId, DigestCache, MainnetFile, ParamCache};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -22,28 +21,22 @@ pub enum Digest {
 pub struct Inspector {
     params: ParamCache,
     verdicts: Arc<Mutex<BTreeMap<CircuitId, Digest>>>,
-    queue: mpsc::Sender<(CircuitId, PathBuf, String)>,
+    queue: mpsc::Sender<(CircuitId, MainnetFile)>,
 }
 
 impl Inspector {
     pub fn start(params: ParamCache, cache: DigestCache) -> Self {
-        let (queue, files) = mpsc::channel::<(CircuitId, PathBuf, String)>();
+        let (queue, files) = mpsc::channel::<(CircuitId, MainnetFile)>();
         let inspector = Self { params, verdicts: Arc::default(), queue };
         let verdicts = inspector.verdicts.clone();
         std::thread::spawn(move || {
-            for (circuit, path, expected) in files {
-                let complaint = match cache.digest_of(&path) {
-                    Ok(digest) if digest == expected => None,
-                    Ok(digest) => Some(format!("its digest is {digest}, not {expected}")),
-                    Err(error) => Some(error.to_string()),
-                };
-                match &complaint {
-                    None => tracing::info!(%circuit, "the parameter file has mainnet's digest"),
-                    Some(why) => {
-                        tracing::error!(%circuit, "{} is DAMAGED, and must be fetched again: {why}", path.display())
-                    }
+            for (circuit, file) in files {
+                let verdict = file.judge(cache.digest_of(&file.path));
+                match &verdict {
+                    Ok(()) => tracing::info!(%circuit, "the parameter file has mainnet's digest"),
+                    Err(error) => tracing::error!(%circuit, "{}", error.message),
                 }
-                lock(&verdicts).insert(circuit, complaint.map_or(Digest::Mainnet, |_| Digest::Wrong));
+                lock(&verdicts).insert(circuit, verdict.map_or(Digest::Wrong, |()| Digest::Mainnet));
             }
         });
         inspector
@@ -51,9 +44,9 @@ impl Inspector {
 
     /// Test parameters have no digest to compare with.
     pub fn inspect(&self, circuit: CircuitId) {
-        match self.params.mainnet_digest(circuit) {
-            Some(expected) => self.compare(circuit, self.params.params_path(circuit), &expected),
-            None => drop(lock(&self.verdicts).remove(&circuit)),
+        match self.params.mainnet_file(circuit) {
+            Ok(Some(file)) => self.compare(circuit, file),
+            _ => drop(lock(&self.verdicts).remove(&circuit)),
         }
     }
 
@@ -66,10 +59,10 @@ impl Inspector {
         self.digest(circuit)
     }
 
-    fn compare(&self, circuit: CircuitId, path: PathBuf, expected: &str) {
+    fn compare(&self, circuit: CircuitId, file: MainnetFile) {
         if lock(&self.verdicts).insert(circuit, Digest::Checking) != Some(Digest::Checking) {
             // The thread ends only after the last sender.
-            let _ = self.queue.send((circuit, path, expected.into()));
+            let _ = self.queue.send((circuit, file));
         }
     }
 
@@ -96,7 +89,7 @@ mod tests {
         let verdict = |contents: &str| {
             let (path, draft) = (folder.path().join("params"), folder.path().join("draft"));
             std::fs::write(&draft, contents).and_then(|()| std::fs::rename(draft, &path)).unwrap();
-            inspector.compare(circuit, path, "ba80a53f981c4d0d6a2797b69f12f6e9");
+            inspector.compare(circuit, MainnetFile { path, digest: "ba80a53f981c4d0d6a2797b69f12f6e9".into() });
             std::iter::repeat_with(|| inspector.digest(circuit).unwrap()).find(|&it| it != Digest::Checking).unwrap()
         };
         assert_eq!(

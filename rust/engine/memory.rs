@@ -35,8 +35,10 @@ impl Memory {
 }
 
 /// What this process may have, by the host and by every cgroup that it is in.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub struct Allowance {
+    /// The host's.
+    pub total: u64,
     /// Beyond this it would be killed, whatever else ran.
     pub limit: u64,
     /// Less what others use now. Their page cache can be taken from them.
@@ -51,7 +53,8 @@ impl Allowance {
     fn under(root: &Path) -> Self {
         let read = |path: &Path| std::fs::read_to_string(path).unwrap_or_default();
         let host = read(&root.join("proc/meminfo"));
-        let mut allowance = Self { limit: bytes(&host, "MemTotal:"), available: bytes(&host, "MemAvailable:") };
+        let total = bytes(&host, "MemTotal:");
+        let mut allowance = Self { total, limit: total, available: bytes(&host, "MemAvailable:") };
         for line in read(&root.join("proc/self/cgroup")).lines() {
             let (mount, group, [limit, used, cached]) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
                 [_, "", group] => ("", group, ["memory.max", "memory.current", ""]),
@@ -93,7 +96,7 @@ mod tests {
             std::fs::create_dir_all(root.path().join(name).parent().unwrap()).unwrap();
             std::fs::write(root.path().join(name), text).unwrap();
         }
-        let Allowance { limit, available } = Allowance::under(root.path());
+        let Allowance { limit, available, .. } = Allowance::under(root.path());
         (limit, available)
     }
 

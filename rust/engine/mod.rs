@@ -8,21 +8,26 @@ mod device;
 mod dispatch;
 mod gate;
 mod health;
+mod histogram;
 mod host_copy;
 mod inspection;
+mod job;
 mod jobs;
 mod lane;
 pub mod memory;
 mod mending;
+mod offer;
 mod order;
 mod pipeline;
 mod plan;
 mod provisioning;
+mod recorder;
 mod residency;
 mod settings;
 pub mod status;
 #[cfg(test)]
 mod tests;
+pub mod timeline;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -32,13 +37,19 @@ pub use self::device::DeviceSpec;
 use self::dispatch::Dispatcher;
 pub use self::gate::Priority;
 pub use self::health::Fault;
+pub use self::histogram::Histogram;
 use self::inspection::Inspector;
-pub use self::jobs::{Caller, Proof, Receipt};
-use self::jobs::{Job, Jobs};
+use self::job::Job;
+pub use self::job::{Caller, Proof};
+use self::jobs::Jobs;
+pub use self::jobs::{Receipt, StageTimes};
 use self::lane::Lanes;
+pub use self::offer::Offer;
+use self::recorder::Recorder;
 use self::residency::{Loader, Residency};
 pub use self::settings::Settings;
 use self::status::Status;
+use self::timeline::Timeline;
 use crate::failure::Result;
 use crate::filecoin::{Kind, Request};
 
@@ -57,6 +68,7 @@ struct Shared {
     budget: Arc<Budget>,
     residency: Residency,
     devices: Dispatcher,
+    loads: Recorder,
 }
 
 impl Engine {
@@ -77,12 +89,13 @@ impl Engine {
         loader: Loader,
         inspector: Inspector,
     ) -> Result<Arc<Self>> {
-        let expects_window_post = settings.params.present().any(|id| id.kind == Kind::WindowPoSt);
-        let budget = Budget::new(settings.budget, expects_window_post);
-        let (jobs, lanes) = (Jobs::new(settings.max_jobs), Lanes::new(settings.synthesis_threads, devices.len())?);
+        let budget = Budget::new(settings.budget, settings.params.has(Kind::WindowPoSt));
+        let jobs = Jobs::new(settings.max_jobs, settings.max_queued_bytes);
+        let lanes = Lanes::new(settings.synthesis_threads, devices.len())?;
         let shared = Arc::new(Shared {
             residency: Residency::new(loader, &budget),
             devices: Dispatcher::new(devices.iter().map(DeviceSpec::view), settings.bench_time),
+            loads: Recorder::default(),
             budget,
             settings,
         });
@@ -106,7 +119,7 @@ impl Engine {
     pub async fn prove(self: &Arc<Self>, caller: impl Into<Caller>, request: Request) -> Result<Proof> {
         let (job, _) = self.spawn(caller.into(), request)?;
         let _cancel_when_gone = job.cancellation.clone().drop_guard();
-        job.forget_when_done();
+        job.with(|progress| progress.is_awaited = true);
         job.outcome().await
     }
 
@@ -140,6 +153,21 @@ impl Engine {
 
     pub fn status(&self) -> Status {
         Status::of(self)
+    }
+
+    /// Why it should not be given work.
+    pub fn ailment(&self) -> Option<&'static str> {
+        let is_benched =
+            self.shared.devices.with(|board| board.seats.iter().all(|seat| seat.view.health.benched_until.is_some()));
+        self.jobs.is_closed().then_some("stopping").or(is_benched.then_some("every device is benched"))
+    }
+
+    pub fn timeline(&self, window: Duration) -> Timeline {
+        Timeline::of(self, window)
+    }
+
+    pub fn stage_times(&self) -> StageTimes {
+        self.jobs.stage_times()
     }
 
     fn spawn(self: &Arc<Self>, caller: Caller, request: Request) -> Result<(Arc<Job>, Receipt)> {

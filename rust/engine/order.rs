@@ -7,10 +7,11 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::budget::Reservation;
+use super::recorder::{Activity, Ongoing, Recorder};
 use super::residency::Circuit;
 use crate::failure::{Failure, Result};
 use crate::filecoin::Kind;
-use crate::groth16::{Sums, Task};
+use crate::groth16::{Sums, Task, Work};
 
 /// Lower goes first. A batch keeps its ticket for the partitions that it must redo.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,6 +41,15 @@ pub struct Order {
     pub reply: oneshot::Sender<Result<Done>>,
 }
 
+impl Order {
+    pub fn record_step(&self, device: usize) -> Ongoing {
+        let Self { task: Task { work, .. }, owner, .. } = self;
+        // Bit sums serve the whole batch.
+        let partition = (!matches!(work, Work::BitSums { .. })).then_some(owner.partition);
+        owner.recorder.begin(Activity { stage: work.name(), partition, device: Some(device), circuit: None })
+    }
+}
+
 #[derive(Default)]
 pub struct Setbacks {
     pub failed_attempts: usize,
@@ -54,6 +64,7 @@ pub struct Owner {
     pub job_id: String,
     pub kind: Kind,
     pub partition: usize,
+    pub recorder: Arc<Recorder>,
 }
 
 pub struct Done {

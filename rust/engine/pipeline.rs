@@ -7,7 +7,7 @@ use futures::FutureExt;
 use super::Engine;
 use super::batch::Batch;
 use super::gate::Claim;
-use super::jobs::Job;
+use super::job::Job;
 use super::mending;
 use super::order::Route;
 use super::status::{PartitionStatus, Phase};
@@ -23,7 +23,7 @@ pub async fn prove(engine: &Engine, job: &Arc<Job>, request: Request) -> Result<
     let statement = Arc::new(read(engine, job, request).await?);
     let (id, partitions) = (statement.circuit, statement.partitions());
     let _in_use = shared.residency.lease(id);
-    job.update(|progress| {
+    job.with(|progress| {
         (progress.circuit, progress.partitions) = (Some(id), vec![PartitionStatus::default(); partitions])
     });
 
@@ -68,7 +68,7 @@ pub async fn prove(engine: &Engine, job: &Arc<Job>, request: Request) -> Result<
 async fn read(engine: &Engine, job: &Job, request: Request) -> Result<Statement> {
     let bytes = READING_COPIES * request.bytes();
     let memory = job.during(Phase::Queued, "queue", engine.reserve(job.kind, bytes, "reading the request")).await?;
-    job.update(|progress| progress.unread_bytes = 0);
+    job.with(|progress| progress.unread_bytes = 0);
     let read = engine.lanes.of(job.kind).run(move || {
         let _memory = memory;
         Statement::read(&request)

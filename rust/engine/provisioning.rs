@@ -88,8 +88,7 @@ impl Engine {
     /// under way, so no device is using what is unloaded here.
     async fn make_room(&self, kind: Kind, bytes: u64) -> bool {
         let ready = self.shared.residency.ready();
-        let must_stay =
-            |(circuit, demand): &&(Arc<Circuit>, Demand)| demand.jobs > 0 || circuit.id.kind == Kind::WinningPoSt;
+        let must_stay = |(circuit, demand): &&(Arc<Circuit>, Demand)| demand.must_stay(circuit.id);
         let staying: usize =
             ready.iter().filter(must_stay).map(|(circuit, _)| circuit.parameters.template.bytes()).sum();
         if bytes + staying as u64 > self.shared.budget.ceiling(kind) {

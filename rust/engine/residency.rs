@@ -11,7 +11,7 @@ use super::budget::{Budget, Reservation};
 use super::host_copy::HostCopy;
 use super::lock;
 use crate::failure::Result;
-use crate::filecoin::{CircuitId, Parameters};
+use crate::filecoin::{CircuitId, Kind, Parameters};
 
 pub type Loader = Arc<dyn Fn(CircuitId) -> Result<Arc<Parameters>> + Send + Sync>;
 type Loading = Shared<BoxFuture<'static, Result<Arc<Circuit>>>>;
@@ -44,6 +44,12 @@ pub struct Demand {
     pub idle: Duration,
     /// The operator or the daemon has asked for it ahead of any job.
     pub is_preloaded: bool,
+}
+
+impl Demand {
+    pub fn must_stay(&self, id: CircuitId) -> bool {
+        self.jobs > 0 || id.kind == Kind::WinningPoSt
+    }
 }
 
 struct Entry {

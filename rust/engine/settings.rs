@@ -11,6 +11,8 @@ pub struct Settings {
     /// Queued and running together. PoSts count apart from sealing, so it cannot crowd them out.
     pub max_jobs: usize,
     pub max_request_bytes: usize,
+    /// For requests that wait to be read, which are outside the budget.
+    pub max_queued_bytes: usize,
     /// Zero means one for each core.
     pub synthesis_threads: usize,
     /// The host's memory for circuits, pinned parameters and witnesses.
@@ -35,6 +37,8 @@ impl Settings {
             max_jobs: 128,
             // The most that Curio sends.
             max_request_bytes: 256 << 20,
+            // Three such queues fit in the margin of a small host, which is a third of its budget.
+            max_queued_bytes: (budget / 16).min(2 << 30) as usize,
             synthesis_threads: 0,
             budget,
             vram_reserve: 1 << 30,

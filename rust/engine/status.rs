@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Engine;
 use super::board::View;
 use super::health::Fault;
-use super::inspection::Digest;
+pub use super::inspection::Digest;
 use super::memory::Memory;
 use crate::filecoin::Kind;
 
@@ -17,6 +17,7 @@ pub struct Status {
     pub uptime_seconds: f64,
     /// Whether keys other than mainnet's may be used.
     pub test_params_allowed: bool,
+    pub param_cache: String,
     pub max_request_bytes: usize,
     pub max_jobs: usize,
     pub synthesis_threads: usize,
@@ -69,6 +70,13 @@ pub struct PlacementStatus {
     pub pinned_bytes: Option<u64>,
 }
 
+impl PlacementStatus {
+    /// What is read from the file at each use. `None` while it loads.
+    pub fn file_bytes(&self) -> Option<u64> {
+        self.pinned_bytes.map(|pinned| self.streamed_bytes.saturating_sub(pinned))
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CircuitStatus {
     pub id: String,
@@ -81,6 +89,9 @@ pub struct CircuitStatus {
     pub devices: usize,
     pub jobs: usize,
     pub idle_seconds: f64,
+    /// Whether the daemon may let go of it to make room.
+    #[serde(default)]
+    pub evictable: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -176,11 +187,13 @@ impl Status {
             devices: views.iter().filter(|view| view.has(circuit.id)).count(),
             jobs: demand.jobs,
             idle_seconds: demand.idle.as_secs_f64(),
+            evictable: !demand.must_stay(circuit.id),
         });
         let workers = views.iter().filter_map(|view| view.report.process);
         Self {
             uptime_seconds: engine.started.elapsed().as_secs_f64(),
             test_params_allowed: settings.params.allow_test_params,
+            param_cache: std::path::absolute(&settings.params.folder).unwrap_or_default().display().to_string(),
             max_request_bytes: settings.max_request_bytes,
             max_jobs: settings.max_jobs,
             synthesis_threads: engine.lanes.of(Kind::PoRep).threads(),

@@ -17,7 +17,7 @@ pub struct Aggregator {
 }
 
 impl Aggregator {
-    pub(super) fn new(srs: &[u8], proofs: usize) -> Result<Self> {
+    pub fn new(srs: &[u8], proofs: usize) -> Result<Self> {
         let padded = proofs.next_power_of_two();
         contain(Cause::Parameters, || {
             let needed = first_powers(srs, 2 * padded)

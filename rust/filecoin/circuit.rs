@@ -52,6 +52,10 @@ impl SectorSize {
         32 << self.node_bits()
     }
 
+    pub fn can_be_sealed_quickly(self) -> bool {
+        self <= Self::MiB8
+    }
+
     /// The bits of a node's position.
     pub fn node_bits(self) -> u32 {
         [6, 18, 24, 30, 31][self as usize]

@@ -24,10 +24,12 @@ pub struct DigestCache {
 
 impl DigestCache {
     pub fn digest_of(&self, path: &Path) -> io::Result<String> {
-        let kept = self.place(path).and_then(|place| fs::read_to_string(place).ok()).unwrap_or_default();
-        let file = path.metadata()?;
-        let found = kept.rsplit(' ').nth(1).filter(|found| note(&file, found) == kept);
-        found.map_or_else(|| self.fresh_digest_of(path, |_| ()), |found| Ok(found.into()))
+        self.remembered(path).map_or_else(|| self.fresh_digest_of(path, |_| ()), Ok)
+    }
+
+    pub fn remembered(&self, path: &Path) -> Option<String> {
+        let (kept, file) = (fs::read_to_string(self.place(path)?).ok()?, path.metadata().ok()?);
+        kept.rsplit(' ').nth(1).filter(|found| note(&file, found) == kept).map(Into::into)
     }
 
     /// A disk can spoil a file without any write, which only this finds.

@@ -23,6 +23,6 @@ pub mod verdict;
 pub use aggregation::Aggregator;
 pub use circuit::{CircuitId, Kind, SectorSize};
 pub use digest_cache::DigestCache;
-pub use param_cache::{ParamCache, Parameters};
-pub use request::Request;
+pub use param_cache::{MainnetFile, ParamCache, Parameters};
+pub use request::{MAX_VANILLA_PROOFS, Request};
 pub use statement::Statement;

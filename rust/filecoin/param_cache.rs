@@ -8,7 +8,7 @@ use storage_proofs_core::parameter_cache::{
 };
 
 use super::digest_cache::digest;
-use super::{Aggregator, CircuitId};
+use super::{Aggregator, CircuitId, Kind};
 use crate::failure::Result;
 use crate::groth16::{Key, ParamFile};
 use crate::r1cs::Template;
@@ -31,6 +31,25 @@ pub struct Parameters {
     pub bytes: u64,
 }
 
+pub struct MainnetFile {
+    pub path: PathBuf,
+    pub digest: String,
+}
+
+impl MainnetFile {
+    /// Judges the digest that the file was found to have.
+    pub fn judge(&self, found: std::io::Result<String>) -> Result<()> {
+        let (path, expected) = (self.path.display(), &self.digest);
+        let found = found.map_err(|error| failure!(Parameters, "cannot read {path}: {error}"))?;
+        require!(
+            found == *expected,
+            Parameters,
+            "{path} is DAMAGED, and must be fetched again: its digest is {found}, not {expected}"
+        );
+        Ok(())
+    }
+}
+
 impl ParamCache {
     pub fn params_path(&self, circuit: CircuitId) -> PathBuf {
         self.folder.join(parameter_id(&circuit.identifier()))
@@ -45,10 +64,16 @@ impl ParamCache {
         CircuitId::all().filter(|&circuit| self.params_path(circuit).exists())
     }
 
-    /// What the `.params` file's digest must be, if the key beside it is mainnet's.
-    pub fn mainnet_digest(&self, circuit: CircuitId) -> Option<String> {
-        self.read_key(circuit).ok().filter(|&(_, is_mainnet)| is_mainnet)?;
-        Some(get_parameter_data(&circuit.identifier())?.digest.clone())
+    pub fn has(&self, kind: Kind) -> bool {
+        self.present().any(|circuit| circuit.kind == kind)
+    }
+
+    /// What the `.params` file must be, if the key beside it is mainnet's.
+    pub fn mainnet_file(&self, circuit: CircuitId) -> Result<Option<MainnetFile>> {
+        let (_, is_mainnet) = self.read_key(circuit)?;
+        let identifier = circuit.identifier();
+        let listed = get_parameter_data(&identifier).filter(|_| is_mainnet);
+        Ok(listed.map(|listed| MainnetFile { path: self.params_path(circuit), digest: listed.digest.clone() }))
     }
 
     /// The bytes of a circuit's verifying key, and whether they are mainnet's.

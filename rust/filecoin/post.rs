@@ -22,6 +22,9 @@ use crate::r1cs::{Fr, Writer};
 /// Upstream derives a legacy partition's challenges only from a list of all the sectors before it.
 const MAX_LEGACY_PARTITION: u32 = 999;
 
+/// For a vanilla proof that is too short to name one.
+const UNKNOWN_SECTOR: u64 = u64::MAX;
+
 /// Upstream's `FallbackPoStSectorProof`.
 #[derive(Serialize, Deserialize)]
 pub struct Vanilla {
@@ -123,8 +126,8 @@ pub fn open(request: &Request) -> Result<Vec<(u64, Result<Vanilla>)>> {
 
     let parse = |(index, bytes): (usize, &serde_bytes::ByteBuf)| {
         let Some(&sector) = bytes.first_chunk() else {
-            let error = failure!(Input, "vanilla proof {index}: it has only {} bytes", bytes.len());
-            return (u64::MAX, Err(error));
+            let error = failure!(Input, "vanilla proof {index} has only {} bytes", bytes.len());
+            return (UNKNOWN_SECTOR, Err(error));
         };
         let sector = u64::from_le_bytes(sector);
         let vanilla = parse_bincode::<Vanilla>(bytes).and_then(|vanilla| {
@@ -138,13 +141,13 @@ pub fn open(request: &Request) -> Result<Vec<(u64, Result<Vanilla>)>> {
             require!(paths == config.challenge_count, Input, "there are {paths} paths, not {}", config.challenge_count);
             Ok(vanilla)
         });
-        (sector, vanilla.map_err(|error| error.within(format_args!("sector {sector}"))))
+        (sector, vanilla)
     };
     let mut sectors: Vec<_> = request.vanilla_proofs.par_iter().enumerate().map(parse).collect();
     sectors.sort_by_key(|&(sector, _)| sector);
     for index in 1..sectors.len() {
         if sectors[index - 1].0 == sectors[index].0 && sectors[index].1.is_ok() {
-            sectors[index].1 = Err(failure!(Input, "sector {}: it is given more than once", sectors[index].0));
+            sectors[index].1 = Err(failure!(Input, "it is given more than once"));
         }
     }
     Ok(sectors)
@@ -212,10 +215,16 @@ impl Partition for PoStPartition {
         Ok(())
     }
 
+    fn place(&self, block: usize) -> String {
+        match self.sector(block).0 {
+            UNKNOWN_SECTOR => "an unknown sector".into(),
+            sector => format!("sector {sector}"),
+        }
+    }
+
     fn write_block(&self, block: usize, inputs: &[Fr], out: &mut Writer) -> Result<()> {
         let inputs = &inputs[block * (1 + self.claim.challenges_per_block())..];
         self.write_sector(self.proof(block)?, inputs, out)
-            .map_err(|error| error.within(format_args!("sector {}", self.sector(block).0)))
     }
 
     fn upstream_circuit(&self) -> Result<UpstreamCircuit> {

@@ -1,11 +1,15 @@
 //! A request for a proof, as either protocol delivers it.
 
-use serde::{Deserialize, Serialize};
+use serde::de::{Error, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::merkle::Node;
 use super::{CircuitId, Kind, proof_type};
 use crate::failure::Result;
+
+/// More than a WindowPoSt partition has sectors. An empty one takes 24 times its size in memory.
+pub const MAX_VANILLA_PROOFS: usize = 10_000;
 
 /// A field that a kind does not use is ignored. The layout is part of the native protocol.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +22,7 @@ pub struct Request {
     pub miner: u64,
     pub sector: u64,
     /// PoRep: one JSON envelope. Snap: one for each partition. PoSt: one for each sector.
+    #[serde(deserialize_with = "few_enough")]
     pub vanilla_proofs: Vec<ByteBuf>,
     pub randomness: ByteBuf,
     pub partition_index: u32,
@@ -27,9 +32,9 @@ pub struct Request {
 }
 
 impl Request {
-    /// Of its vanilla proofs, which are nearly all of it.
     pub fn bytes(&self) -> usize {
-        self.vanilla_proofs.iter().map(|proof| proof.len()).sum()
+        let others = [&self.randomness, &self.comm_r_old, &self.comm_r_new, &self.comm_d_new];
+        self.vanilla_proofs.iter().chain(others).map(|field| field.len()).sum()
     }
 
     /// The miner's number in unsigned LEB128, filled up with zeros.
@@ -49,6 +54,25 @@ impl Request {
         check_size("sector_size", self.sector_size, circuit)?;
         Ok((number as usize, circuit))
     }
+}
+
+fn few_enough<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<ByteBuf>, D::Error> {
+    struct Proofs;
+    impl<'de> Visitor<'de> for Proofs {
+        type Value = Vec<ByteBuf>;
+
+        fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+            write!(out, "at most {MAX_VANILLA_PROOFS} vanilla proofs")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+            match list.size_hint().filter(|&count| count > MAX_VANILLA_PROOFS) {
+                Some(count) => Err(A::Error::invalid_length(count, &self)),
+                None => std::iter::from_fn(|| list.next_element().transpose()).collect(),
+            }
+        }
+    }
+    from.deserialize_seq(Proofs)
 }
 
 /// Zero stands for a size that the caller does not know.

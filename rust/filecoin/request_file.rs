@@ -1,8 +1,11 @@
 //! Requests as files. A PoRep's is the envelope that Curio sends; the other kinds have no
 //! upstream form, so theirs is JSON in the same style.
 
+use std::collections::BTreeMap;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use serde_json::{Map, Value};
@@ -63,12 +66,12 @@ pub fn write(request: &Request) -> Vec<u8> {
 pub fn read(bytes: Vec<u8>, miner: u64) -> Result<Request> {
     let bytes = crate::text::decode(bytes).map_err(|error| error.within("the request"))?.into_bytes();
     let known = |key: &str| KEYS.into_iter().find(|known| known.replace('_', "").eq_ignore_ascii_case(key));
-    let fields = parse_json::<Map<String, Value>>("the request", &bytes)?.into_iter();
-    let mut fields: Map<String, Value> = fields.filter_map(|(key, value)| Some((known(&key)?.into(), value))).collect();
-    if fields.is_empty() {
+    if parse_json::<BTreeMap<String, IgnoredAny>>("the request", &bytes)?.keys().all(|key| known(key).is_none()) {
         let sector = Envelope::parse(&bytes)?.sector;
         return Ok(Request { miner, sector, vanilla_proofs: vec![bytes.into()], ..Request::default() });
     }
+    let fields = parse_json::<Map<String, Value>>("the request", &bytes)?.into_iter();
+    let mut fields: Map<String, Value> = fields.filter_map(|(key, value)| Some((known(&key)?.into(), value))).collect();
     if let Some(Value::String(kind)) = fields.get_mut("kind") {
         *kind = kind.trim().to_lowercase();
     }

@@ -248,7 +248,6 @@ impl Partition for SnapPartition {
 
     fn write_block(&self, block: usize, _: &[Fr], out: &mut Writer) -> Result<()> {
         self.write_challenge(&self.vanilla.challenges[block], self.nodes[block], out)
-            .map_err(|error| error.within(format_args!("challenge {block}")))
     }
 
     fn upstream_circuit(&self) -> Result<UpstreamCircuit> {

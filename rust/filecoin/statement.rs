@@ -16,6 +16,11 @@ pub(super) trait Partition: Send + Sync {
 
     fn write_preamble(&self, out: &mut Writer) -> Result<()>;
 
+    /// How an error names a block. Neighbours may share a name.
+    fn place(&self, block: usize) -> String {
+        format!("challenge {block}")
+    }
+
     /// `inputs` are the partition's public inputs.
     fn write_block(&self, block: usize, inputs: &[Fr], out: &mut Writer) -> Result<()>;
 
@@ -75,23 +80,24 @@ impl Statement {
     /// A failure names every bad segment of the partition.
     fn write(&self, index: usize, writers: &mut [Writer], is_cancelled: &(dyn Fn() -> bool + Sync)) -> Result<()> {
         let (partition, inputs) = &self.partitions[index];
-        let write = |(segment, out): (usize, &mut Writer)| {
-            contain(Cause::Input, || match segment.checked_sub(1) {
+        let fault = |(segment, out): (usize, &mut Writer)| {
+            let block = segment.checked_sub(1);
+            let written = contain(Cause::Input, || match block {
                 _ if is_cancelled() => Ok(()),
                 None => partition.write_preamble(out),
                 Some(block) => partition.write_block(block, inputs, out),
-            })
+            });
+            written.err().map(|error| (block.map(|block| partition.place(block)), error))
         };
-        let mut faults: Vec<String> =
-            writers.par_iter_mut().enumerate().map(write).filter_map(|result| Some(result.err()?.message)).collect();
+        let mut faults: Vec<(Option<String>, Failure)> = writers.par_iter_mut().enumerate().filter_map(fault).collect();
         require!(!is_cancelled(), Cancelled, "while making its witness");
         // Each place is named once, and only the first few get their reason.
-        let place = |fault: &str| fault.split(": ").next().unwrap_or_default().to_owned();
-        faults.dedup_by_key(|fault| place(fault));
-        if faults.len() > EXPLAINED_FAULTS {
-            let others: Vec<String> = faults.drain(EXPLAINED_FAULTS..).map(|fault| place(&fault)).collect();
-            faults.push(format!("also bad: {}", others.join(", ")));
-        }
+        faults.dedup_by(|(place, _), (earlier, _)| place == earlier);
+        let others: Vec<String> = faults.iter().skip(EXPLAINED_FAULTS).filter_map(|(place, _)| place.clone()).collect();
+        let explain =
+            |(place, error): (Option<String>, Failure)| place.into_iter().fold(error, Failure::within).message;
+        let mut faults: Vec<String> = faults.into_iter().take(EXPLAINED_FAULTS).map(explain).collect();
+        faults.extend((!others.is_empty()).then(|| format!("also bad: {}", others.join(", "))));
         let failure = Failure::new(Cause::Input, faults.join("; "));
         match (faults.len(), self.partitions()) {
             (0, _) => Ok(()),

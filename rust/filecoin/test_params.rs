@@ -32,7 +32,11 @@ pub fn check_destination(folder: &Path, circuit: CircuitId) -> Result<()> {
         if name.starts_with(DRAFT_PREFIX) && File::open(&path).is_ok_and(|draft| draft.try_lock().is_ok()) {
             fs::remove_file(&path).map_err(unwritable(&path))?;
         } else if name.starts_with("v28-") {
-            let ours = if name == INNER_PRODUCT_SRS { inner_product_srs() } else { setup::signature().to_vec() };
+            let ours = if name == INNER_PRODUCT_SRS {
+                inner_product_srs(AGGREGATED_PROOFS)
+            } else {
+                setup::signature().to_vec()
+            };
             let mut head = vec![0; ours.len()];
             let is_ours = File::open(&path).and_then(|mut file| file.read_exact(&mut head)).is_ok() && head == ours;
             require!(
@@ -72,7 +76,7 @@ pub fn write(
     let key = setup::write(template, multiples, params.as_file(), progress)?;
     if circuit.kind == Kind::PoRep && !srs.exists() {
         // Another run may have got there first, with the same bytes.
-        publish(draft()?, &inner_product_srs(), &srs)
+        publish(draft()?, &inner_product_srs(AGGREGATED_PROOFS), &srs)
             .or_else(|error| if srs.exists() { Ok(()) } else { Err(error) })?;
     }
     publish(params, &[], &cache.params_path(circuit))?;
@@ -83,9 +87,9 @@ fn cache_in(folder: &Path) -> ParamCache {
     ParamCache { folder: folder.into(), allow_test_params: true }
 }
 
-fn inner_product_srs() -> Vec<u8> {
+pub fn inner_product_srs(proofs: usize) -> Vec<u8> {
     let (mut rng, mut bytes) = (rand_chacha::ChaCha20Rng::from_seed(*b"outrigger insecure inner product"), Vec::new());
-    setup_fake_srs::<Bls12, _>(&mut rng, AGGREGATED_PROOFS).write(&mut bytes).expect("memory takes every write");
+    setup_fake_srs::<Bls12, _>(&mut rng, proofs).write(&mut bytes).expect("memory takes every write");
     bytes
 }
 

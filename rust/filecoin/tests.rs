@@ -261,7 +261,7 @@ fn a_bad_window_post_names_every_bad_sector() {
     assert_eq!(named, [1, 2, 4], "{message}");
 
     request.vanilla_proofs[0].clear();
-    assert_refused(&request, "vanilla proof 0: it has only 0 bytes");
+    assert_refused(&request, "vanilla proof 0 has only 0 bytes");
     assert_refused(&request, &format!("sector {}:", number(4)));
 
     let many = Sample { sectors: Some(20), ..sample("wpost-32g", 1) }.request().unwrap();

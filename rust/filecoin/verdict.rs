@@ -45,7 +45,8 @@ pub fn upstream_accepts(request: &Request, proof: &[u8]) -> Result<bool> {
                 let (proof_type, randomness) =
                     (POST[request.proof_type()?.0], bytes("randomness", &request.randomness)?);
                 let replica = |(sector, vanilla): (u64, Result<post::Vanilla>)| {
-                    Ok((SectorId::from(sector), PublicReplicaInfo::new(proof_type, vanilla?.comm_r.into())))
+                    let vanilla = vanilla.map_err(|error| error.within(format_args!("sector {sector}")))?;
+                    Ok((SectorId::from(sector), PublicReplicaInfo::new(proof_type, vanilla.comm_r.into())))
                 };
                 let replicas: BTreeMap<_, _> = post::open(request)?.into_iter().map(replica).collect::<Result<_>>()?;
                 if request.kind == Kind::WinningPoSt {

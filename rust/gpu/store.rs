@@ -109,7 +109,8 @@ impl Store {
         }
         let reversed_bits = (resident_lens[0] == file.len(Vector::H)).then(|| template.domain().ilog2());
         let stored = |(vector, resident_len): (Vector, usize)| {
-            let gathered = |indices: Vec<u32>| Ok((gpu.allocate(indices.len() * vector.point_bytes())?, indices));
+            let gathered =
+                |indices: Vec<u32>| gpu.allocate(indices.len() * vector.point_bytes()).map(|bases| (bases, indices));
             Ok(Stored {
                 resident: gpu.allocate(resident_len * vector.point_bytes())?,
                 resident_len,

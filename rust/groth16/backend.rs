@@ -27,6 +27,16 @@ pub enum Work {
     BitSums { vector: Vector, bases: Range<usize> },
 }
 
+impl Work {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Quotient => "quotient",
+            Self::WideSums => "wide_sums",
+            Self::BitSums { .. } => "bit_sums",
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Task {
     pub work: Work,
@@ -63,6 +73,12 @@ pub struct DeviceReport {
     pub uploaded_bytes: u64,
     /// Set if the device runs in a process of its own.
     pub process: Option<u32>,
+}
+
+impl DeviceReport {
+    pub fn is_on_host(&self) -> bool {
+        self.total_bytes == 0
+    }
 }
 
 pub trait Backend {

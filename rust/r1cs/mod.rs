@@ -7,7 +7,7 @@ mod query;
 mod record;
 mod slot;
 mod template;
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzzing"))]
 pub mod toy;
 mod witness;
 

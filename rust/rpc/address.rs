@@ -1,6 +1,7 @@
 //! Where a daemon listens.
 
 use std::fmt;
+use std::net::ToSocketAddrs;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -15,6 +16,28 @@ pub enum Address {
 
 impl Address {
     pub const DEFAULT: &str = "unix:///run/curio/cuzk.sock";
+
+    /// Whether it names the same socket, as /var/run and /run do.
+    pub fn is(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Unix(ours), Self::Unix(its)) => {
+                ours.canonicalize().is_ok_and(|ours| its.canonicalize().ok() == Some(ours))
+            }
+            _ => self == other,
+        }
+    }
+
+    /// Whether other hosts may reach it.
+    pub fn is_exposed(&self) -> bool {
+        let Self::Tcp(endpoint) = self else { return false };
+        !endpoint.to_socket_addrs().is_ok_and(|mut all| all.all(|it| it.ip().to_canonical().is_loopback()))
+    }
+}
+
+impl Default for Address {
+    fn default() -> Self {
+        Self::DEFAULT.parse().expect("it is a constant")
+    }
 }
 
 impl FromStr for Address {
@@ -59,6 +82,14 @@ impl fmt::Display for Address {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_loopback_and_unix_sockets_are_private() {
+        let addresses =
+            ["a.sock", "127.0.0.2:1", "[::1]:1", "[::ffff:127.0.0.1]:1", "0.0.0.0:1", "[::]:1", "192.0.2.1:1"];
+        let exposed = addresses.map(|text| text.parse::<Address>().unwrap().is_exposed());
+        assert_eq!(exposed, [false, false, false, false, true, true, true]);
+    }
 
     #[test]
     fn addresses_read_as_people_write_them() {

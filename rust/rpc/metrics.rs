@@ -1,84 +1,148 @@
 //! Prometheus's text, written by hand: a library would merge each of cuzk's counters with its `_total` twin.
+//! Every label's value is a name or a number of ours, so none needs escaping.
 
+use std::fmt::Display;
+
+use super::Server;
 use super::cuzk::kind_name;
-use crate::engine::Fault;
 use crate::engine::status::{DeviceStatus, Status, Totals};
+use crate::engine::{Fault, Histogram, StageTimes};
+use crate::filecoin::Kind;
 
-pub fn metrics(status: &Status) -> String {
-    let by_kind = |suffix: &str, value: fn(&Totals) -> f64| {
-        let sample = |(&kind, totals)| {
-            format!("{suffix}{{proof_kind=\"{}\"}} {}", kind_name(kind).replace('-', "_"), value(totals))
-        };
-        status.totals.iter().map(sample).collect::<Vec<_>>()
-    };
-    let plain = |value: u64| vec![format!(" {value}")];
-    let devices = || status.devices.iter().enumerate();
-    let by_device = |value: fn(&DeviceStatus) -> u64| {
-        devices().map(|(index, device)| format!("{{device=\"{index}\"}} {}", value(device))).collect()
-    };
-    let faults = devices().flat_map(|(index, device)| {
-        Fault::ALL.map(|fault| format!("{{device=\"{index}\",fault=\"{}\"}} {}", fault.name(), device.faults[&fault]))
-    });
-    let (waiting, running) = status.count_jobs(|_| true);
-    let durations =
-        [by_kind("_count", |totals| totals.completed as f64), by_kind("_sum", |totals| totals.seconds)].concat();
-    let families = [
-        (
-            "cuzk_proofs_completed_total",
-            "counter",
-            "Proofs made and verified.",
-            plain(status.total(|totals| totals.completed)),
-        ),
-        ("cuzk_proofs_failed_total", "counter", "Jobs that failed.", plain(status.total(|totals| totals.failed))),
-        (
-            "cuzk_proofs_completed",
-            "counter",
-            "Proofs made and verified, by kind.",
-            by_kind("", |totals| totals.completed as f64),
-        ),
-        ("cuzk_proofs_failed", "counter", "Jobs that failed, by kind.", by_kind("", |totals| totals.failed as f64)),
-        ("cuzk_uptime_seconds", "gauge", "Time since the daemon started.", plain(status.uptime_seconds as u64)),
-        ("cuzk_queue_depth", "gauge", "Jobs that wait.", plain(waiting as u64)),
-        ("cuzk_running_jobs", "gauge", "Jobs being synthesised, proved or verified.", plain(running as u64)),
-        ("cuzk_gpu_workers", "gauge", "Devices in use.", plain(status.devices.len() as u64)),
-        ("cuzk_proof_duration_seconds", "summary", "Time from arrival to proof.", durations),
-        ("outrigger_device_faults_total", "counter", "Faults, by device and sort.", faults.collect()),
-        (
-            "outrigger_device_benched",
-            "gauge",
-            "1 while a device is benched.",
-            by_device(|device| device.benched.into()),
-        ),
-        (
-            "outrigger_device_uploaded_bytes_total",
-            "counter",
-            "Bytes sent to a device.",
-            by_device(|device| device.uploaded_bytes),
-        ),
-        (
-            "outrigger_damaged_parameter_files",
-            "gauge",
-            "Files without mainnet's digest.",
-            plain(status.damaged_files().count() as u64),
-        ),
-        ("outrigger_retries_total", "counter", "Tasks and partitions that were done again.", plain(status.retries)),
-        (
-            "outrigger_memory_budget_bytes",
-            "gauge",
-            "The host memory that may be reserved.",
-            plain(status.memory.budget_bytes),
-        ),
-        (
-            "outrigger_memory_reserved_bytes",
-            "gauge",
-            "The host memory that is reserved.",
-            plain(status.memory.reserved_bytes),
-        ),
-    ];
-    let family = |(name, kind, help, samples): (&str, &str, &str, Vec<String>)| {
-        samples
-            .iter()
-            .fold(format!("# HELP {name} {help}\n# TYPE {name} {kind}\n"), |text, sample| text + name + sample + "\n")
-    };
-    families.into_iter().map(family).collect()
+pub fn metrics(server: &Server) -> String {
+    let (mut page, status) = (Page::default(), server.engine.status());
+    page.cuzks(&status);
+    page.jobs(&status, &server.engine.stage_times());
+    page.devices(&status);
+    page.host(&status);
+    page.family("outrigger_connections", "gauge", "Connections that are open.").plain(server.seats.taken());
+    page.family("outrigger_refusals_total", "counter", "Connections and messages that were turned away.");
+    server.refusals.counts().for_each(|(reason, count)| page.sample("", &[("reason", &reason)], count));
+    page.text
+}
+
+#[derive(Default)]
+struct Page {
+    text: String,
+    family: &'static str,
+}
+
+impl Page {
+    fn family(&mut self, name: &'static str, sort: &str, help: &str) -> &mut Self {
+        self.text += &format!("# HELP {name} {help}\n# TYPE {name} {sort}\n");
+        self.family = name;
+        self
+    }
+
+    fn sample(&mut self, suffix: &str, labels: &[(&str, &dyn Display)], value: impl Display) {
+        let labels: Vec<String> = labels.iter().map(|(name, value)| format!("{name}=\"{value}\"")).collect();
+        let labels = if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
+        self.text += &format!("{}{suffix}{labels} {value}\n", self.family);
+    }
+
+    fn plain(&mut self, value: impl Display) {
+        self.sample("", &[], value);
+    }
+
+    fn by_proof_kind<T: Display>(&mut self, suffix: &str, status: &Status, value: impl Fn(&Totals) -> T) {
+        for (&kind, totals) in &status.totals {
+            self.sample(suffix, &[("proof_kind", &kind_name(kind).replace('-', "_"))], value(totals));
+        }
+    }
+
+    fn by_device<T: Display>(&mut self, status: &Status, value: impl Fn(&DeviceStatus) -> T) {
+        for (index, device) in status.devices.iter().enumerate() {
+            self.sample("", &[("device", &index)], value(device));
+        }
+    }
+
+    /// Its counters by kind are untyped, since a counter's name must end in `_total`.
+    fn cuzks(&mut self, status: &Status) {
+        let (waiting, running) = status.count_jobs(|_| true);
+        self.family("cuzk_proofs_completed_total", "counter", "Proofs made and verified.")
+            .plain(status.total(|totals| totals.completed));
+        self.family("cuzk_proofs_failed_total", "counter", "Jobs that failed.")
+            .plain(status.total(|totals| totals.failed));
+        self.family("cuzk_proofs_completed", "untyped", "Proofs made and verified, by kind.");
+        self.by_proof_kind("", status, |totals| totals.completed);
+        self.family("cuzk_proofs_failed", "untyped", "Jobs that failed, by kind.");
+        self.by_proof_kind("", status, |totals| totals.failed);
+        self.family("cuzk_uptime_seconds", "gauge", "Time since the daemon started.")
+            .plain(status.uptime_seconds as u64);
+        self.family("cuzk_queue_depth", "gauge", "Jobs that wait.").plain(waiting);
+        self.family("cuzk_running_jobs", "gauge", "Jobs being synthesised, proved or verified.").plain(running);
+        self.family("cuzk_gpu_workers", "gauge", "Devices in use.").plain(status.devices.len());
+        self.family("cuzk_proof_duration_seconds", "summary", "Time from arrival to proof.");
+        self.by_proof_kind("_count", status, |totals| totals.completed);
+        self.by_proof_kind("_sum", status, |totals| totals.seconds);
+    }
+
+    fn jobs(&mut self, status: &Status, stage_times: &StageTimes) {
+        self.family("outrigger_jobs_total", "counter", "Jobs that have ended.");
+        for (kind, &Totals { completed, failed, cancelled, .. }) in &status.totals {
+            for (outcome, count) in [("proved", completed), ("failed", failed), ("cancelled", cancelled)] {
+                self.sample("", &[("kind", &kind.name()), ("outcome", &outcome)], count);
+            }
+        }
+        self.family("outrigger_oldest_job_seconds", "gauge", "The age of the oldest unfinished job, or 0.");
+        for kind in Kind::ALL {
+            let oldest = status.jobs.iter().find(|job| job.kind == kind);
+            self.sample("", &[("kind", &kind.name())], oldest.map_or(0.0, |job| job.age_seconds));
+        }
+        self.family("outrigger_stage_seconds", "histogram", "The time that a proof spent in a stage.");
+        for ((kind, stage), histogram) in stage_times {
+            let (kind, stage): ((_, &dyn Display), (_, &dyn Display)) = (("kind", &kind.name()), ("stage", stage));
+            for (bound, count) in Histogram::BOUNDS.iter().zip(histogram.within) {
+                self.sample("_bucket", &[kind, stage, ("le", bound)], count);
+            }
+            self.sample("_bucket", &[kind, stage, ("le", &"+Inf")], histogram.count);
+            self.sample("_sum", &[kind, stage], histogram.seconds);
+            self.sample("_count", &[kind, stage], histogram.count);
+        }
+        self.family("outrigger_retries_total", "counter", "Tasks and partitions that were done again.")
+            .plain(status.retries);
+    }
+
+    fn devices(&mut self, status: &Status) {
+        self.family("outrigger_device_busy_seconds_total", "counter", "Time spent proving.");
+        self.by_device(status, |device| device.busy_seconds);
+        self.family("outrigger_device_free_bytes", "gauge", "Free VRAM, as of the last load or pause.");
+        self.by_device(status, |device| device.free_bytes);
+        self.family("outrigger_device_uploaded_bytes_total", "counter", "Bytes sent to a device.");
+        self.by_device(status, |device| device.uploaded_bytes);
+        self.family("outrigger_device_benched", "gauge", "1 while a device is benched.");
+        self.by_device(status, |device| u8::from(device.benched));
+        self.family("outrigger_device_faults_total", "counter", "Faults, by device and sort.");
+        for (index, device) in status.devices.iter().enumerate() {
+            for fault in Fault::ALL {
+                self.sample("", &[("device", &index), ("fault", &fault.name())], device.faults[&fault]);
+            }
+        }
+        self.family("outrigger_circuit_bytes", "gauge", "Where a loaded circuit's parameters are.");
+        for (index, device) in status.devices.iter().enumerate() {
+            for it in &device.placements {
+                let places = [("card", Some(it.resident_bytes)), ("ram", it.pinned_bytes), ("file", it.file_bytes())];
+                for (place, bytes) in places {
+                    let bytes = bytes.unwrap_or(0);
+                    self.sample("", &[("device", &index), ("circuit", &it.circuit), ("place", &place)], bytes);
+                }
+            }
+        }
+    }
+
+    fn host(&mut self, status: &Status) {
+        for (name, help, value) in [
+            ("outrigger_memory_budget_bytes", "The host memory that may be reserved.", status.memory.budget_bytes),
+            ("outrigger_memory_reserved_bytes", "The host memory that is reserved.", status.memory.reserved_bytes),
+            ("outrigger_memory_resident_bytes", "The daemon's and its workers' RSS.", status.memory.resident_bytes),
+            (
+                "outrigger_damaged_parameter_files",
+                "Files without mainnet's digest.",
+                status.damaged_files().count() as u64,
+            ),
+            ("outrigger_test_params_allowed", "1 if keys need not be mainnet's.", status.test_params_allowed.into()),
+        ] {
+            self.family(name, "gauge", help).plain(value);
+        }
+    }
 }

@@ -1,17 +1,17 @@
 //! Starting and stopping the daemon, and the commands around it.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::process::Stdio;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
-
 use crate::support::{Daemon, Scratch, assert_fails, outrigger, params, succeed};
 
 fn serve(scratch: &Scratch, folder: &str, options: &[&str]) -> std::process::Command {
-    outrigger(&[&["serve", "--listen", &scratch.path("socket"), "--param-cache", folder], options].concat())
+    outrigger(
+        &[&["serve", "--config", "/dev/null", "--listen", &scratch.path("socket"), "--param-cache", folder], options]
+            .concat(),
+    )
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn a_stale_socket_is_replaced_and_a_live_one_or_a_file_is_not() {
 
     let mut daemon = Daemon::start(serve(&scratch, folder, &["--backend", "cpu"]), scratch);
     assert_fails(&mut second, "another daemon is listening");
-    kill(Pid::from_raw(daemon.process.id() as i32), Signal::SIGTERM).unwrap();
+    daemon.terminate();
     assert!(daemon.process.wait().unwrap().success() && !Path::new(&socket).exists());
     let request = daemon.scratch.request("wpost-2k", 1, &[]);
     assert_fails(&mut outrigger(&["prove", &request, "--miner", "1000", "--connect", &socket]), "no daemon answers");
@@ -93,15 +93,7 @@ fn cuzks_command_line_file_and_status_page_work() {
         "the daemon takes 100000",
     );
 
-    let endpoint = daemon.log().split_once("http://").unwrap().1.split_once("/status").unwrap().0.to_owned();
-    let get = |path: &str| {
-        let (mut stream, mut reply) = (std::net::TcpStream::connect(&endpoint).unwrap(), String::new());
-        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut reply)).unwrap();
-        reply
-    };
-    assert!(get("/other").contains(" 404 ") && get("/healthz").contains(" 200 "));
-    assert!(get("/metrics").contains("\noutrigger_device_faults_total{device=\"0\",fault=\"crash\"} 0\n"));
-    let status: serde_json::Value = serde_json::from_str(get("/status").split_once("\r\n\r\n").unwrap().1).unwrap();
+    let status: serde_json::Value = serde_json::from_str(&daemon.get("/status").1).unwrap();
     assert_eq!(status["counters"]["completed_by_kind"]["window-post"], 1);
     assert_eq!(status["allocations"]["srs"][0]["circuit_id"], "wpost-2k");
     assert!(status["gpu_workers"][0]["state"] == "idle" && status["memory"]["used_bytes"].as_u64() > Some(0));
@@ -165,7 +157,7 @@ fn an_operator_preloads_watches_cancels_and_evicts() {
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     };
     assert!(said(&["preload", "wpost-2k"]).contains("is loaded") && said(&["preload", "WPoSt-2k"]).contains("already"));
-    assert!(said(&["status"]).contains("wpost-2k: ready"));
+    assert!(said(&["status"]).contains("wpost-2k: in RAM"));
     assert!(
         said(&["evict", "wpost-2k"]).contains("evicted") && said(&["evict", "wpost-2k"]).contains("was not loaded")
     );

@@ -165,9 +165,41 @@ async fn health_and_reflection_answer() {
         message_request: Some(MessageRequest::ListServices(String::new())),
     };
     let mut answers = ServerReflectionClient::new(channel(&daemon).await)
-        .server_reflection_info(tokio_stream::once(question))
+        .server_reflection_info(futures::stream::iter([question]))
         .await
         .unwrap()
         .into_inner();
     assert!(format!("{:?}", answers.message().await.unwrap()).contains("cuzk.v1.ProvingEngine"));
+}
+
+#[tokio::test]
+async fn messages_past_the_limits_are_refused_and_an_idle_channel_comes_back() {
+    let daemon = Daemon::configured("daemon.max_request_size = '1MiB'\ndaemon.idle_time = 1", &["wpost-2k"]);
+    let mut client = ProvingEngineClient::new(channel(&daemon).await);
+    let long = SubmitProofRequest { vanilla_proof: vec![0; 2 << 20], ..Default::default() };
+    let many = SubmitProofRequest { vanilla_proofs: vec![Vec::new(); 10_001], ..Default::default() };
+    for (submit, words) in [(long, "daemon.max_request_size"), (many, "10001 vanilla proofs")] {
+        let refusal = client.prove(to_prove(submit)).await.unwrap_err();
+        assert!(refusal.code() == Code::OutOfRange && refusal.message().contains(words), "{refusal}");
+    }
+    client.get_status(GetStatusRequest {}).await.unwrap();
+    let mut watcher = crate::wire::Connection::to(&daemon);
+    while !watcher.call::<String>(8, ()).contains("\noutrigger_connections 1\n") {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    assert_eq!(client.get_status(GetStatusRequest {}).await.unwrap().get_ref().total_proofs_failed, 0);
+}
+
+#[tokio::test]
+async fn health_turns_while_the_daemon_drains() {
+    use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
+
+    let daemon = Daemon::with(&["snap-2k"]);
+    let slow = submission(ProofKind::SnapDealsUpdate, &daemon.scratch.request("snap-2k", 1, &[]));
+    ProvingEngineClient::new(channel(&daemon).await).submit_proof(slow).await.unwrap();
+    let mut health = HealthClient::new(channel(&daemon).await);
+    let mut changes = health.watch(HealthCheckRequest::default()).await.unwrap().into_inner();
+    assert_eq!(changes.message().await.unwrap().unwrap().status(), ServingStatus::Serving);
+    daemon.terminate();
+    assert_eq!(changes.message().await.unwrap().unwrap().status(), ServingStatus::NotServing);
 }

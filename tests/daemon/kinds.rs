@@ -20,8 +20,8 @@ fn assert_proves_sealed(circuit: &str, variants: &[&[&str]]) {
 }
 
 #[test]
-fn porep_v1_1_v1_and_synthetic() {
-    assert_proves_sealed("porep-2k", &[&[], &["--registered-proof", "0"], &["--registered-proof", "10"]]);
+fn porep() {
+    assert_proves_sealed("porep-2k", &[&[]]);
 }
 
 #[test]
@@ -86,7 +86,8 @@ fn with_public_data_real_c1_outputs_prove() {
     for name in ["c1/2KiB.json", "c1/8MiB.json"] {
         daemon.assert_proves(public_data(name).to_str().unwrap(), "1001");
     }
-    let stored = zstd::decode_all(std::fs::File::open(public_data("c1/c2-input-8MiB.bincode.zst")).unwrap()).unwrap();
+    let (file, mut stored) = (std::fs::File::open(public_data("c1/c2-input-8MiB.bincode.zst")).unwrap(), Vec::new());
+    std::io::copy(&mut ruzstd::decoding::StreamingDecoder::new(file).unwrap(), &mut stored).unwrap();
     let phase1: SealCommitPhase1Output = bincode::deserialize(&stored[4..]).unwrap();
     let phase1 = base64::engine::general_purpose::STANDARD.encode(serde_json::to_vec(&phase1).unwrap());
     let envelope = json!({"SectorNum": 1498, "Phase1Out": phase1, "SectorSize": 8 << 20});
@@ -95,8 +96,11 @@ fn with_public_data_real_c1_outputs_prove() {
 
 #[test]
 #[ignore = "skipped: slow, `make test-full` runs it"]
-fn slow_non_interactive_porep() {
-    assert_proves_sealed("porep-2k", &[&["--registered-proof", "15"]]);
+fn slow_v1_synthetic_and_non_interactive_porep() {
+    assert_proves_sealed(
+        "porep-2k",
+        &[&["--registered-proof", "0"], &["--registered-proof", "10"], &["--registered-proof", "15"]],
+    );
 }
 
 #[test]

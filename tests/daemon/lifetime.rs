@@ -1,51 +1,31 @@
 //! What the daemon has ready when it starts, and what it finishes when it stops.
 
 use std::process::{Child, Stdio};
-use std::time::Duration;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
-
-use crate::support::{Daemon, Scratch, assert_fails, assert_upstream_accepts, outrigger, params};
-
-fn daemon(config: &str, circuits: &[&str]) -> Daemon {
-    let scratch = Scratch::new();
-    let (config, socket) = (scratch.write("config.toml", config), scratch.path("socket"));
-    let options = ["--backend", "cpu", "--allow-test-params", "--param-cache", params(circuits)];
-    Daemon::start(outrigger(&[&["-c", &config, "-l", &socket], &options[..]].concat()), scratch)
-}
-
-fn await_log(daemon: &Daemon, words: &str) {
-    let mut waits = (0..12_000).inspect(|_| std::thread::sleep(Duration::from_millis(10)));
-    assert!(waits.any(|_| daemon.log().contains(words)), "{}", daemon.log());
-}
+use crate::support::{Daemon, assert_fails, assert_upstream_accepts, outrigger};
 
 /// Sends SIGTERM once a Snap is under way. Gives the Snap's request and its caller.
 fn stop_in_mid_proof(daemon: &Daemon) -> (String, Child) {
     let (request, proof) = (daemon.scratch.request("snap-2k", 1, &[]), daemon.scratch.path("proof"));
     let mut prove = outrigger(&["prove", &request, "--miner", "1000", "--connect", &daemon.address, "--out", &proof]);
     let caller = prove.stderr(Stdio::null()).spawn().unwrap();
-    await_log(daemon, "recorded the circuit circuit=snap-2k");
-    terminate(daemon);
-    await_log(daemon, "stopping once");
+    daemon.await_log("recorded the circuit circuit=snap-2k");
+    daemon.terminate();
+    daemon.await_log("stopping once");
     (request, caller)
-}
-
-fn terminate(daemon: &Daemon) {
-    kill(Pid::from_raw(daemon.process.id() as i32), Signal::SIGTERM).unwrap();
 }
 
 #[test]
 fn winning_post_is_warm_before_the_daemon_is_ready_and_preloads_follow() {
-    let daemon = daemon("[srs]\npreload = 'wpost-2k'", &["winning-2k", "wpost-2k"]);
+    let daemon = Daemon::configured("[srs]\npreload = 'wpost-2k'", &["winning-2k", "wpost-2k"]);
     let before = daemon.log().split_once("listening on").unwrap().0.to_owned();
     assert!(before.contains("loaded the parameters device=0 circuit=winning-2k"), "{before}");
-    await_log(&daemon, "loaded the parameters device=0 circuit=wpost-2k");
+    daemon.await_log("loaded the parameters device=0 circuit=wpost-2k");
 }
 
 #[test]
 fn sigterm_finishes_the_jobs_in_hand_and_refuses_more_sealing() {
-    let mut daemon = daemon("[daemon]\ndrain_time = '10m'", &["snap-2k"]);
+    let mut daemon = Daemon::configured("daemon.drain_time = '10m'", &["snap-2k"]);
     let (request, mut caller) = stop_in_mid_proof(&daemon);
     assert_fails(&mut outrigger(&["prove", &request, "--miner", "1000", "--connect", &daemon.address]), "stopping");
     assert!(caller.wait().unwrap().success() && daemon.process.wait().unwrap().success());
@@ -55,19 +35,19 @@ fn sigterm_finishes_the_jobs_in_hand_and_refuses_more_sealing() {
 #[test]
 fn a_second_signal_or_the_end_of_the_time_stops_it_at_once() {
     for (time, signals_twice) in [("10m", true), ("50ms", false)] {
-        let mut daemon = daemon(&format!("[daemon]\ndrain_time = '{time}'"), &["snap-2k"]);
+        let mut daemon = Daemon::configured(&format!("daemon.drain_time = '{time}'"), &["snap-2k"]);
         let (_, mut caller) = stop_in_mid_proof(&daemon);
         if signals_twice {
-            terminate(&daemon);
+            daemon.terminate();
         }
         assert!(daemon.process.wait().unwrap().success() && !caller.wait().unwrap().success());
-        await_log(&daemon, "stopped unfinished_jobs=1");
+        daemon.await_log("stopped unfinished_jobs=1");
     }
 }
 
 #[test]
 fn a_circuit_beyond_the_budget_is_refused_and_the_rest_go_on() {
-    let daemon = daemon("[memory]\ntotal_budget = '600MiB'", &["wpost-2k", "snap-2k"]);
+    let daemon = Daemon::configured("[memory]\ntotal_budget = '600MiB'", &["wpost-2k", "snap-2k"]);
     let snap = daemon.scratch.request("snap-2k", 1, &[]);
     assert_fails(
         &mut outrigger(&["prove", &snap, "--miner", "1000", "--connect", &daemon.address]),

@@ -1,8 +1,14 @@
 //! Tests of the binary, as its users meet it.
 
+mod access;
 mod commands;
+mod doctor;
 mod grpc;
 mod kinds;
 mod lifetime;
+mod limits;
 mod native;
 mod support;
+mod systemd;
+mod watching;
+mod wire;

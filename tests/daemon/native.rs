@@ -1,74 +1,12 @@
-//! The native protocol, byte by byte as `docs/protocol.md` gives it, with no tarpc on this side.
+//! The native protocol's methods.
 
-use std::collections::BTreeMap;
-use std::io::{Read, Write};
-use std::os::unix::net::UnixStream;
+use std::io::Write;
 use std::time::Duration;
 
 use bincode::Options;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use crate::support::{Daemon, assert_upstream_accepts, decoded, read_json};
-
-type Failure = (u32, String);
-type Proof = (String, Vec<u8>, BTreeMap<String, u64>);
-
-struct Connection(UnixStream);
-
-impl Connection {
-    fn to(daemon: &Daemon) -> Self {
-        let stream = UnixStream::connect(daemon.address.strip_prefix("unix://").unwrap()).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(300))).unwrap();
-        Self(stream)
-    }
-
-    fn receive(&mut self) -> std::io::Result<Vec<u8>> {
-        let mut length = [0; 4];
-        self.0.read_exact(&mut length)?;
-        let mut frame = vec![0; u32::from_be_bytes(length) as usize];
-        self.0.read_exact(&mut frame).map(|()| frame)
-    }
-
-    fn send(&mut self, method: u32, arguments: impl Serialize) {
-        let frame = bincode::options()
-            .serialize(&(0u32, (300u64, 0u32), ([0u8; 16], 0u64, 1u32), 9u64, method, arguments))
-            .unwrap();
-        self.0.write_all(&[&(frame.len() as u32).to_be_bytes(), &frame[..]].concat()).unwrap();
-    }
-
-    fn call<T: DeserializeOwned>(&mut self, method: u32, arguments: impl Serialize) -> T {
-        self.send(method, arguments);
-        let (header, value): ((u64, u32, u32), T) = bincode::options().deserialize(&self.receive().unwrap()).unwrap();
-        assert_eq!(header, (9, 0, method));
-        value
-    }
-
-    fn status(&mut self) -> serde_json::Value {
-        serde_json::from_str(&self.call::<String>(1, ())).unwrap()
-    }
-}
-
-/// A label, and the request in a file.
-fn request(kind: u32, path: &str) -> impl Serialize + use<> {
-    let file = read_json(path);
-    let [randomness, old, new, data] =
-        ["Randomness", "CommROld", "CommRNew", "CommDNew"].map(|name| decoded(&file[name]).remove(0));
-    (
-        "label",
-        kind,
-        file["RegisteredProof"].as_u64(),
-        0u64,
-        1000u64,
-        0u64,
-        decoded(&file["VanillaProofs"]),
-        randomness,
-        0u32,
-        old,
-        new,
-        data,
-    )
-}
+use crate::support::{Daemon, assert_upstream_accepts};
+use crate::wire::{Connection, Failure, Proof, request};
 
 #[test]
 fn hello_is_frozen_and_garbage_costs_only_its_connection() {
@@ -81,7 +19,7 @@ fn hello_is_frozen_and_garbage_costs_only_its_connection() {
     for garbage in [&b"\xff\xff\xff\xff"[..], b"\0\0\0\x03abc", b"GET / HTTP/1.1\r\n\r\n"] {
         let mut connection = Connection::to(&daemon);
         connection.0.write_all(garbage).unwrap();
-        assert!(connection.receive().is_err_and(|error| error.kind() != std::io::ErrorKind::WouldBlock));
+        assert!(connection.is_closed_by_the_daemon());
     }
     sound.0.write_all(&golden("hello-call")).unwrap();
     let answer = sound.receive().unwrap();
@@ -111,6 +49,7 @@ fn every_method_keeps_its_number_and_layout() {
 
     assert_eq!(connection.status()["totals"]["wpost"]["completed"], 2);
     assert!(connection.call::<String>(8, ()).contains("cuzk_proofs_failed_total 1\n"));
+    assert!(connection.call::<String>(9, ()).starts_with(r#"{"traceEvents":["#));
     assert!(connection.call::<Result<u64, Failure>>(7, "wpost-2k").unwrap() > 0);
 }
 

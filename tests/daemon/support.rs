@@ -1,13 +1,18 @@
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use tempfile::TempDir;
+
+pub const WITH_HTTP: &str = "daemon.status_listen = '127.0.0.1:0'\n";
 
 pub fn outrigger(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_outrigger"));
-    command.args(args).env_remove("RUST_LOG").env_remove("FIL_PROOFS_PARAMETER_CACHE");
+    command.args(args).env_remove("RUST_LOG").env_remove("FIL_PROOFS_PARAMETER_CACHE").env_remove("OUTRIGGER_TLS");
     command
 }
 
@@ -64,6 +69,19 @@ impl Scratch {
         self.path(name)
     }
 
+    /// For a daemon on the CPU. Its socket is here, unless `config` has one.
+    pub fn flags(&self, config: &str, circuits: &[&str]) -> [String; 4] {
+        let has_address = config.lines().any(|line| line.starts_with("daemon.listen"));
+        let listen = if has_address { String::new() } else { format!("daemon.listen = {:?}\n", self.path("socket")) };
+        let config = self.write("config.toml", listen + config);
+        [
+            format!("--config={config}"),
+            format!("--param-cache={}", params(circuits)),
+            "--backend=cpu".into(),
+            "--allow-test-params".into(),
+        ]
+    }
+
     /// The path of a new request; `options` are those of `dev request`.
     pub fn request(&self, circuit: &str, seed: u64, options: &[&str]) -> String {
         let path = self.path(&format!("{circuit}-{seed}.json"));
@@ -85,21 +103,13 @@ pub struct Daemon {
 impl Daemon {
     /// On a socket of its own, with test parameters for these circuits.
     pub fn with(circuits: &[&str]) -> Self {
-        let scratch = Scratch::new();
-        let listen = format!("unix://{}", scratch.path("socket"));
-        Self::start(
-            outrigger(&[
-                "serve",
-                "--listen",
-                &listen,
-                "--param-cache",
-                params(circuits),
-                "--backend",
-                "cpu",
-                "--allow-test-params",
-            ]),
-            scratch,
-        )
+        Self::configured("", circuits)
+    }
+
+    pub fn configured(config: &str, circuits: &[&str]) -> Self {
+        let (scratch, mut command) = (Scratch::new(), outrigger(&["serve"]));
+        command.args(scratch.flags(config, circuits));
+        Self::start(command, scratch)
     }
 
     pub fn start(mut command: Command, scratch: Scratch) -> Self {
@@ -114,7 +124,7 @@ impl Daemon {
             .by_ref()
             .map(Result::unwrap)
             .inspect(|line| record(line))
-            .find_map(|line| Some(line.split_once("listening on ")?.1.to_owned()));
+            .find_map(|line| Some(line.split_once("listening on ")?.1.split('"').next()?.to_owned()));
         std::thread::spawn(move || lines.map_while(Result::ok).for_each(|line| record(&line)));
         let daemon = Self { address: listening.unwrap_or_default(), scratch, process, log };
         assert!(!daemon.address.is_empty(), "{}", daemon.log());
@@ -123,6 +133,27 @@ impl Daemon {
 
     pub fn log(&self) -> String {
         self.log.lock().unwrap().clone()
+    }
+
+    pub fn await_log(&self, words: &str) {
+        let mut waits = (0..12_000).inspect(|_| std::thread::sleep(Duration::from_millis(10)));
+        assert!(waits.any(|_| self.log().contains(words)), "{}", self.log());
+    }
+
+    pub fn terminate(&self) {
+        kill(Pid::from_raw(self.process.id() as i32), Signal::SIGTERM).unwrap();
+    }
+
+    /// The HTTP listener's.
+    pub fn endpoint(&self) -> String {
+        self.log().split_once("http://").unwrap().1.split_once('/').unwrap().0.into()
+    }
+
+    /// The head and the body of an answer from the HTTP listener.
+    pub fn get(&self, path: &str) -> (String, String) {
+        let (mut stream, mut reply) = (std::net::TcpStream::connect(self.endpoint()).unwrap(), String::new());
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut reply)).unwrap();
+        reply.split_once("\r\n\r\n").map(|(head, body)| (head.into(), body.into())).unwrap()
     }
 
     /// The path of the proof.

@@ -12,13 +12,19 @@ use toml::{Table, Value};
 use self::values::*;
 use super::BackendKind;
 use super::cards::Choice;
+use crate::failure::plain;
 use crate::filecoin::CircuitId;
 use crate::rpc::Address;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Config {
     pub listen: Option<Address>,
-    pub status_listen: Option<String>,
+    pub status_listen: Option<Address>,
+    pub allowed_users: Vec<u32>,
+    pub tls: Option<PathBuf>,
+    pub max_connections: Option<usize>,
+    pub idle_time: Option<Duration>,
+    pub max_queued_bytes: Option<u64>,
     pub backend: Option<BackendKind>,
     pub max_request_bytes: Option<usize>,
     pub max_jobs: Option<usize>,
@@ -37,17 +43,23 @@ pub struct Config {
     pub log_level: Option<String>,
     pub json_log: bool,
     /// For the log, which cannot start until the file is read.
+    pub file: Option<PathBuf>,
     pub ignored: Vec<String>,
     pub warnings: Vec<String>,
 }
 
 type Setter = fn(&mut Config, &Value) -> anyhow::Result<()>;
 
-const KEYS: [(&str, Setter); 19] = [
+const KEYS: [(&str, Setter); 24] = [
     ("daemon.listen", |config, value| set(&mut config.listen, Some(text(value)?.parse().map_err(plain)?))),
     ("daemon.status_listen", |config, value| {
         set(&mut config.status_listen, optional_text(value)?.map(endpoint).transpose()?)
     }),
+    ("daemon.allowed_users", |config, value| set(&mut config.allowed_users, list(value, user)?)),
+    ("daemon.tls", |config, value| set(&mut config.tls, optional_text(value)?.map(Into::into))),
+    ("daemon.max_connections", |config, value| set(&mut config.max_connections, Some(number(value, 1, 100_000)?))),
+    ("daemon.idle_time", |config, value| set(&mut config.idle_time, Some(time_limit(value)?))),
+    ("daemon.max_queued_size", |config, value| set(&mut config.max_queued_bytes, memory_limit(value)?)),
     ("daemon.backend", |config, value| {
         set(
             &mut config.backend,
@@ -68,11 +80,7 @@ const KEYS: [(&str, Setter); 19] = [
     ("gpus.devices", |config, value| set(&mut config.devices, list(value, card_choice)?)),
     ("gpus.vram_limit", |config, value| set(&mut config.vram_limit, memory_limit(value)?)),
     ("gpus.vram_reserve", |config, value| set(&mut config.vram_reserve, Some(margin(value)?))),
-    ("gpus.step_timeout", |config, value| {
-        let timeout = duration(value)?;
-        ensure!(timeout >= Duration::from_secs(1), "it must be at least a second");
-        set(&mut config.step_timeout, Some(timeout))
-    }),
+    ("gpus.step_timeout", |config, value| set(&mut config.step_timeout, Some(time_limit(value)?))),
     ("synthesis.threads", |config, value| set(&mut config.synthesis_threads, number(value, 0, 4096)?)),
     ("logging.level", |config, value| set(&mut config.log_level, optional_text(value)?.map(Into::into))),
     ("logging.format", |config, value| set(&mut config.json_log, is_json(value)?)),
@@ -150,7 +158,7 @@ fn set<T>(place: &mut T, value: T) -> anyhow::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cli::{serve, settings, worker};
+    use crate::cli::{devices, serve, settings};
     use crate::engine::Settings;
     use crate::filecoin::ParamCache;
 
@@ -203,6 +211,8 @@ mod tests {
             ("[gpus]\nvram_limit = 24", "with its unit"),
             ("[memory]\ntotal_budget = \"lots\"", "it must be a size"),
             ("[daemon]\ndrain_time = \"soon\"", "it must be a time"),
+            ("[daemon]\nallowed_users = ['root', 'no such user']", "this host has no user \"no such user\""),
+            ("[daemon]\nidle_time = 0", "at least a second"),
             ("[srs]\npreload = [\"porep\"]", "is no circuit"),
             ("[daemon]\nlisten = \"a.sock\"\nLISTEN = \"b.sock\"", "set twice"),
             ("[daemon]\nlisten = /run/a.sock", "line 2"),
@@ -216,6 +226,7 @@ mod tests {
     fn our_example_sets_every_key_to_its_default() {
         let example = include_str!("../../../contrib/outrigger.toml");
         assert!(KEYS.iter().all(|(key, _)| example.contains(&format!("{} = ", key.split_once('.').unwrap().1))));
+        assert!(KEYS.iter().all(|(key, _)| include_str!("../../../docs/configuration.md").contains(key)));
         let config = parse(example).unwrap();
         assert!(config.ignored.is_empty() && config.warnings.is_empty());
         let defaults = Settings::new(ParamCache { folder: "".into(), allow_test_params: false }, 0);
@@ -227,7 +238,9 @@ mod tests {
             (config.vram_reserve, config.eviction_min_idle),
             (Some(defaults.vram_reserve), Some(defaults.min_idle))
         );
-        assert_eq!((config.drain_time, config.step_timeout), (Some(serve::DRAIN_TIME), Some(worker::STEP_TIMEOUT)));
+        assert_eq!((config.drain_time, config.step_timeout), (Some(serve::DRAIN_TIME), Some(devices::STEP_TIMEOUT)));
+        let access = crate::rpc::Access::default();
+        assert_eq!((config.max_connections, config.idle_time), (Some(access.max_connections), Some(access.idle_time)));
         assert_eq!((config.total_budget, config.safety_margin), (None, Some(settings::SAFETY_MARGIN)));
     }
 

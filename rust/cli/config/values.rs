@@ -3,15 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use nix::unistd::User;
 use toml::Value;
 
 use crate::cli::cards::{CardName, Choice, Terms};
 use crate::filecoin::Kind;
 use crate::rpc::{Address, MAX_REQUEST_BYTES};
-
-pub fn plain(failure: crate::failure::Failure) -> anyhow::Error {
-    anyhow::Error::msg(failure.message)
-}
 
 pub fn text(value: &Value) -> anyhow::Result<&str> {
     value.as_str().map(str::trim).context("it must be a string in quotes")
@@ -44,11 +41,17 @@ pub fn is_json(value: &Value) -> anyhow::Result<bool> {
     }
 }
 
-pub fn endpoint(text: &str) -> anyhow::Result<String> {
-    match text.parse() {
-        Ok(Address::Tcp(endpoint)) => Ok(endpoint),
-        _ => bail!("it must be HOST:PORT"),
+pub fn endpoint(text: &str) -> anyhow::Result<Address> {
+    text.parse().ok().filter(|address| matches!(address, Address::Tcp(_))).context("it must be HOST:PORT")
+}
+
+/// A name, or a number.
+pub fn user(value: &Value) -> anyhow::Result<u32> {
+    if let Ok(number) = number(value, 0, u32::MAX as usize) {
+        return Ok(number as u32);
     }
+    let name = text(value).context("a user is a name or a number")?;
+    Ok(User::from_name(name)?.with_context(|| format!("this host has no user {name:?}"))?.uid.as_raw())
 }
 
 pub fn request_size(value: &Value) -> anyhow::Result<usize> {
@@ -90,6 +93,10 @@ pub fn duration(value: &Value) -> anyhow::Result<Duration> {
     let seconds = number(value, 0, u32::MAX as usize).ok().map(|seconds| Duration::from_secs(seconds as u64));
     let time = seconds.or_else(|| humantime::parse_duration(&value.as_str()?.trim().to_lowercase()).ok());
     time.filter(|time| time.as_secs() <= u32::MAX.into()).context("it must be a time, like \"30s\" or \"5m\"")
+}
+
+pub fn time_limit(value: &Value) -> anyhow::Result<Duration> {
+    Some(duration(value)?).filter(|time| time.as_secs() >= 1).context("it must be at least a second")
 }
 
 pub fn card_choice(value: &Value) -> anyhow::Result<Choice> {

@@ -9,17 +9,14 @@ use crate::engine::budget::Reservation;
 use crate::engine::dispatch::ATTEMPTS;
 use crate::engine::host_copy::HostCopy;
 use crate::engine::lane::URGENCIES;
+use crate::engine::offer::Offer;
 use crate::engine::order::Rank;
-use crate::engine::plan::{Hold, Plan, Room, Tenant, plan};
+use crate::engine::plan::{Hold, Plan, Tenant};
+use crate::engine::recorder::Activity;
 use crate::engine::residency::Circuit;
 use crate::failure::{Cause, Failure, Result, contain};
 use crate::filecoin::{CircuitId, Kind};
-use crate::groth16::{Backend, Needs, Placement, Prover};
-
-/// What a worker takes of a card before any circuit. A limit counts it; free memory shows it.
-const CONTEXT_BYTES: u64 = 600 << 20;
-/// CUDA allocates a little when a kernel first runs.
-const SLACK_BYTES: u64 = 64 << 20;
+use crate::groth16::{Backend, DeviceReport, Needs, Placement, Prover};
 
 pub struct Resident {
     pub prover: Box<dyn Prover>,
@@ -40,7 +37,11 @@ pub struct Resident {
 impl Device {
     pub(super) fn load_more(&mut self, circuit: &Arc<Circuit>) {
         let (id, index, began) = (circuit.id, self.index, Instant::now());
-        let outcome = contain(Cause::Device, || self.load_step(circuit));
+        let activity = Activity { stage: "loading", partition: None, device: Some(index), circuit: Some(id) };
+        let outcome = contain(Cause::Device, || {
+            let _ongoing = self.shared.loads.begin(activity);
+            self.load_step(circuit)
+        });
         self.shared.devices.with(|board| {
             if let Some(order) = board.orders.values_mut().find(|order| order.circuit.id == id) {
                 order.setbacks.loading += began.elapsed();
@@ -77,8 +78,9 @@ impl Device {
 
     fn load_step(&mut self, circuit: &Arc<Circuit>) -> Result<Step> {
         let Some(resident) = self.residents.get_mut(&circuit.id) else {
-            return match self.plan_for(circuit)? {
-                Ok(plan) => self.move_in(circuit, plan).map(|()| Step::Partly),
+            let report = self.backend().report()?;
+            return match self.plan_for(circuit, &report) {
+                Ok(plan) => self.move_in(circuit, plan, report.is_on_host()).map(|()| Step::Partly),
                 Err(reason) => Ok(Step::NoRoom(reason)),
             };
         };
@@ -137,9 +139,9 @@ impl Device {
         }
     }
 
-    /// As if the circuit were not there yet. The inner error is a refusal, which a retry would not change.
-    fn plan_for(&mut self, circuit: &Circuit) -> Result<Result<Plan>> {
-        let (id, needs, report) = (circuit.id, self.needs_of(circuit), self.backend().report()?);
+    /// As if the circuit were not there yet. The error is a refusal, which a retry would not change.
+    fn plan_for(&mut self, circuit: &Circuit, report: &DeviceReport) -> Result<Plan> {
+        let (id, needs) = (circuit.id, self.needs_of(circuit));
         let mut tenants: Vec<Tenant> = self.residents.values().map(|resident| self.tenant(resident, id)).collect();
         let workspace = tenants.iter().map(|tenant| tenant.workspace).max().unwrap_or(0);
         let held = workspace + tenants.iter().map(|tenant| tenant.bytes).sum::<u64>();
@@ -152,37 +154,17 @@ impl Device {
         });
         let expected: Vec<Needs> = expected.iter().map(|(other, _)| self.needs_of(other)).collect();
 
-        let host = self.shared.budget.room_to_keep();
-        let limit = self.spec.vram_limit.map_or(u64::MAX, |limit| limit.saturating_sub(CONTEXT_BYTES));
-        let leaving_free = |bytes: u64| match report.total_bytes {
-            0 => held + host,
-            _ => (held + report.free_bytes).saturating_sub(bytes.max(SLACK_BYTES)).min(limit),
-        };
-        let (usual, utmost) = (leaving_free(self.shared.settings.vram_reserve), leaving_free(0));
-        let room = Room { usual, utmost, host: host + circuit.host_bytes() };
-        Ok(plan(&needs, room, tenants, &expected).map_err(|left| {
-            let (least, left) = ((needs.tables + needs.least_workspace).div_ceil(1 << 20), left >> 20);
-            let (total, free) = (report.total_bytes >> 20, report.free_bytes >> 20);
-            let limit = self.spec.vram_limit.map(|limit| format!(", and the limit is {}", limit >> 20));
-            match total {
-                0 => failure!(Memory, "{id} needs {least} MiB of RAM, and memory.total_budget leaves it {left}"),
-                _ => failure!(
-                    Memory,
-                    "{id} needs at least {least} MiB of VRAM, and card {} can give it {left} ({free} of {total} are free{})",
-                    self.spec.ordinal,
-                    limit.unwrap_or_default()
-                ),
-            }
-        }))
+        let offer = Offer { settings: &self.shared.settings, spec: &self.spec, report };
+        let room = offer.room(held, self.shared.budget.room_to_keep(), circuit.host_bytes());
+        offer.plan((id, &needs), room, tenants, &expected)
     }
 
-    fn move_in(&mut self, circuit: &Arc<Circuit>, Plan { leaving, placement }: Plan) -> Result<()> {
+    fn move_in(&mut self, circuit: &Arc<Circuit>, Plan { leaving, placement }: Plan, is_on_host: bool) -> Result<()> {
         for tenant in leaving {
             self.unload(tenant);
         }
         let (budget, needs, parameters) = (&self.shared.budget, &self.needs[&circuit.id], &circuit.parameters);
         let mut memory = budget.keep();
-        let is_on_host = self.backend().report()?.total_bytes == 0;
         require!(!is_on_host || memory.extend(needs.tables) == needs.tables, Memory, "memory.total_budget is used up");
 
         let streamed = placement.resident..needs.bases();
@@ -227,7 +209,8 @@ impl Device {
         }
         resident.planned = Instant::now();
         let circuit = resident.circuit.clone();
-        let Ok(Ok(Plan { placement, .. })) = self.plan_for(&circuit) else { return false };
+        let plan = self.backend().report().and_then(|report| self.plan_for(&circuit, &report));
+        let Ok(Plan { placement, .. }) = plan else { return false };
         let (h, unbudgeted) = (self.needs[&id].h, self.residents[&id].unbudgeted);
         let could_pin = (1..=self.shared.budget.room_to_keep()).contains(&unbudgeted);
         let is_better =

@@ -114,6 +114,7 @@ impl Device {
             (view.working_for, view.task_time) = (Some(task.order.owner.clone()), task.busy);
         });
         let stepped = contain(Cause::Device, || {
+            let _ongoing = task.order.record_step(self.index);
             if !std::mem::replace(&mut task.is_started, true) {
                 resident.prover.start(task.order.task.clone())?;
             }

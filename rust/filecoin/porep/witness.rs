@@ -130,7 +130,6 @@ impl Partition for PoRepPartition {
     fn write_block(&self, block: usize, inputs: &[Fr], out: &mut Writer) -> Result<()> {
         let nodes = &inputs[SHARED_INPUTS + block * INPUTS_PER_CHALLENGE..];
         self.write_challenge(&self.challenges[block], inputs, nodes, out)
-            .map_err(|error| error.within(format_args!("challenge {block}")))
     }
 
     fn upstream_circuit(&self) -> Result<UpstreamCircuit> {

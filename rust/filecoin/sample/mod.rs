@@ -14,7 +14,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
 use super::proof_type::{self, SEAL};
-use super::{CircuitId, Kind, Request, SectorSize};
+use super::{CircuitId, Kind, Request};
 use crate::failure::Result;
 
 #[derive(Clone, Debug)]
@@ -60,7 +60,7 @@ impl Sample {
         // These challenges hash comm_r, so the trees cannot be built around them.
         let sealed = self.sealed || kind == Kind::PoRep && SEAL[number as usize].version() == ApiVersion::V1_2_0;
         require!(
-            !sealed || size <= SectorSize::MiB8,
+            !sealed || size.can_be_sealed_quickly(),
             Input,
             "only 2 KiB and 8 MiB sectors are really sealed, as synthetic and non-interactive requests must be"
         );

@@ -9,15 +9,16 @@ use super::kind_name;
 use super::proto::await_proof_response::Status as Outcome;
 use super::proto::proving_engine_server::ProvingEngine;
 use super::proto::*;
-use crate::engine::{self, Caller, Engine, Proof};
+use crate::engine::{self, Caller, Proof};
 use crate::failure::{Cause, Failure};
 use crate::filecoin::{Kind, Request};
+use crate::rpc::Server;
 use crate::rpc::metrics::metrics;
 
 type Call<T> = tonic::Request<T>;
 type Answer<T> = Result<Response<T>, tonic::Status>;
 
-pub struct Service(pub Arc<Engine>);
+pub struct Service(pub Arc<Server>);
 
 impl From<Failure> for tonic::Status {
     fn from(failure: Failure) -> Self {
@@ -62,7 +63,7 @@ fn translate(submit: SubmitProofRequest) -> Result<(Caller, Request), Failure> {
         comm_r_new: submit.comm_r_new.into(),
         comm_d_new: submit.comm_d_new.into(),
     };
-    Ok((Caller { label: submit.request_id, priority }, request))
+    Ok((Caller { priority, ..submit.request_id.as_str().into() }, request))
 }
 
 /// A job's own failure is a result; only one that stands for no job fails the call.
@@ -102,7 +103,7 @@ fn result(job_id: String, outcome: Result<Option<Proof>, Failure>) -> Result<Awa
 impl ProvingEngine for Service {
     async fn submit_proof(&self, call: Call<SubmitProofRequest>) -> Answer<SubmitProofResponse> {
         let (caller, request) = translate(call.into_inner())?;
-        let receipt = self.0.submit(caller, request)?;
+        let receipt = self.0.engine.submit(caller, request)?;
         Ok(Response::new(SubmitProofResponse {
             job_id: receipt.job_id,
             queue_position: receipt.jobs_ahead,
@@ -112,23 +113,23 @@ impl ProvingEngine for Service {
 
     async fn await_proof(&self, call: Call<AwaitProofRequest>) -> Answer<AwaitProofResponse> {
         let AwaitProofRequest { job_id, timeout_ms } = call.into_inner();
-        let outcome = self.0.wait(&job_id, (timeout_ms > 0).then(|| Duration::from_millis(timeout_ms))).await;
+        let outcome = self.0.engine.wait(&job_id, (timeout_ms > 0).then(|| Duration::from_millis(timeout_ms))).await;
         Ok(Response::new(result(job_id, outcome)?))
     }
 
     async fn prove(&self, call: Call<ProveRequest>) -> Answer<ProveResponse> {
         let (caller, request) =
             translate(call.into_inner().submit.ok_or_else(|| failure!(Input, "submit is missing"))?)?;
-        let outcome = self.0.prove(caller, request).await.map(Some);
+        let outcome = self.0.engine.prove(caller, request).await.map(Some);
         Ok(Response::new(ProveResponse { result: Some(result(String::new(), outcome)?) }))
     }
 
     async fn cancel_proof(&self, call: Call<CancelProofRequest>) -> Answer<CancelProofResponse> {
-        Ok(Response::new(CancelProofResponse { was_running: self.0.cancel(&call.get_ref().job_id).await? }))
+        Ok(Response::new(CancelProofResponse { was_running: self.0.engine.cancel(&call.get_ref().job_id).await? }))
     }
 
     async fn get_status(&self, _: Call<GetStatusRequest>) -> Answer<GetStatusResponse> {
-        let status = self.0.status();
+        let status = self.0.engine.status();
         let gpus = status.devices.iter().map(|device| GpuStatus {
             ordinal: device.ordinal as u32,
             name: device.name.clone(),
@@ -162,16 +163,17 @@ impl ProvingEngine for Service {
     }
 
     async fn get_metrics(&self, _: Call<GetMetricsRequest>) -> Answer<GetMetricsResponse> {
-        Ok(Response::new(GetMetricsResponse { prometheus_text: metrics(&self.0.status()) }))
+        Ok(Response::new(GetMetricsResponse { prometheus_text: metrics(&self.0) }))
     }
 
     async fn preload_srs(&self, call: Call<PreloadSrsRequest>) -> Answer<PreloadSrsResponse> {
-        let (began, already_loaded) = (Instant::now(), self.0.preload(call.get_ref().circuit_id.parse()?).await?);
+        let (began, already_loaded) =
+            (Instant::now(), self.0.engine.preload(call.get_ref().circuit_id.parse()?).await?);
         Ok(Response::new(PreloadSrsResponse { already_loaded, load_time_ms: began.elapsed().as_millis() as u64 }))
     }
 
     async fn evict_srs(&self, call: Call<EvictSrsRequest>) -> Answer<EvictSrsResponse> {
-        let freed_bytes = self.0.evict(call.get_ref().circuit_id.parse()?).await?;
+        let freed_bytes = self.0.engine.evict(call.get_ref().circuit_id.parse()?).await?;
         Ok(Response::new(EvictSrsResponse { was_loaded: freed_bytes > 0, freed_bytes }))
     }
 }

@@ -25,7 +25,7 @@ pub fn status_document(status: &Status) -> Value {
         })
     });
     let srs = status.circuits.iter().filter(|circuit| circuit.devices > 0).map(|circuit| {
-        json!({"circuit_id": circuit.id, "bytes": circuit.bytes, "last_used_secs_ago": circuit.idle_seconds, "evictable": circuit.jobs == 0 && !circuit.id.starts_with("winning")})
+        json!({"circuit_id": circuit.id, "bytes": circuit.bytes, "last_used_secs_ago": circuit.idle_seconds, "evictable": circuit.evictable})
     });
     let (memory, proving) = (&status.memory, in_phase(Phase::Proving));
     json!({

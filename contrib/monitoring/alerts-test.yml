@@ -1,0 +1,21 @@
+# For `promtool test rules`.
+rule_files: [alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'outrigger_stage_seconds_count{instance="a", kind="winning", stage="total"}', values: 0 1 2 3 3 }
+      - { series: 'outrigger_stage_seconds_bucket{instance="a", kind="winning", stage="total", le="5"}', values: 0 1 2 2 2 }
+      - { series: 'outrigger_jobs_total{instance="a", kind="wpost", outcome="failed"}', values: 0 0 0 1 1 }
+    alert_rule_test:
+      - { eval_time: 2m, alertname: OutriggerWinningPoStSlow, exp_alerts: [] }
+      - { eval_time: 2m, alertname: OutriggerPoStFailed, exp_alerts: [] }
+      - eval_time: 4m
+        alertname: OutriggerWinningPoStSlow
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, kind: winning, stage: total }
+            exp_annotations: { summary: A WinningPoSt took over 5 seconds on a. Run outrigger trace. }
+      - eval_time: 4m
+        alertname: OutriggerPoStFailed
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a, kind: wpost, outcome: failed }
+            exp_annotations: { summary: A wpost job failed on a. The log has the cause. }

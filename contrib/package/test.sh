@@ -1,0 +1,47 @@
+#!/usr/bin/env bash
+# Checks what is shipped, outside the checkout: both packages, the units, the manual and the alert rules.
+# Usage: test.sh BINARY. `make test` runs it.
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+fail() {
+  echo "contrib/package: $1" >&2
+  exit 1
+}
+
+has() {
+  command -v "$1" >/dev/null && return
+  echo "contrib/package: skipped what needs $1"
+  return 1
+}
+
+has dpkg-deb || exit 0
+"$here/dist.sh" "${1:?the outrigger binary}" "$scratch" >/dev/null
+cd "$scratch"
+dpkg-deb --extract ./*.deb deb
+mkdir tarball
+tar --extract --file ./*.tar.gz --directory tarball --strip-components=1
+cmp deb/usr/bin/outrigger tarball/bin/outrigger || fail "the packages have different binaries"
+! objdump -p deb/usr/bin/outrigger | grep NEEDED | grep -vE ' (libc|libm|libgcc_s|ld-linux.*)\.so' ||
+  fail "the binary needs a library that the .deb does not depend on"
+[[ $(deb/usr/bin/outrigger demo --circuit wpost-2k --backend cpu 2>&1) == *"verifier accepts"* ]] || fail "the demo fails"
+
+[[ $(zcat tarball/share/man/man1/outrigger-doctor.1.gz) == *'param\-cache'* ]] || fail "a man page lacks a flag"
+# shellcheck disable=SC2016 # The inner shell expands it.
+offered=$(bash -c '. "$0"; COMP_WORDS=(outrigger doc) COMP_CWORD=1; _outrigger outrigger doc outrigger; echo "${COMPREPLY[@]}"' \
+  tarball/share/bash-completion/completions/outrigger)
+[ "$offered" = doctor ] || fail "bash completes \"doc\" as \"$offered\""
+
+if has systemd-analyze; then
+  # systemd looks for a bare name only in the system's own folders.
+  sed -i -E "s|^(Exec[A-Za-z]*=[-+]*)outrigger|\1$scratch/deb/usr/bin/outrigger|" deb/usr/lib/systemd/system/*.service
+  complaints=$(systemd-analyze verify --man=no deb/usr/lib/systemd/system/* 2>&1) || fail "$complaints"
+  [[ $complaints != *outrigger* ]] || fail "$complaints"
+fi
+if has promtool; then
+  promtool check rules tarball/share/doc/outrigger/contrib/monitoring/alerts.yml >/dev/null
+  promtool test rules "$here/../monitoring/alerts-test.yml" >/dev/null
+fi
+echo "contrib/package: ok"

@@ -1,0 +1,35 @@
+package outrigger
+
+import (
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func certificates(t *testing.T) (daemon, client string) {
+	folder := t.TempDir()
+	if output, err := exec.Command("../contrib/make-certificates.sh", folder, "127.0.0.1").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	return filepath.Join(folder, "daemon"), filepath.Join(folder, "client")
+}
+
+func TestMutualTLSLetsOnlyItsOwnClientIn(t *testing.T) {
+	daemons, ours := certificates(t)
+	_, strangers := certificates(t)
+	d := absentDaemon(t, "wpost-2k")
+	d.listen, d.config = "127.0.0.1:0", fmt.Sprintf("daemon.tls = %q", daemons)
+	check(t, d.start())
+
+	request, judge := sample[WindowPoSt](t, "wpost-2k", 1)
+	judge(newClient(t, Config{Address: d.address(), TLSFolder: ours}).WindowPoSt(t.Context(), request))
+	for folder, words := range map[string]string{"": "wants TLS", strangers: "unknown authority"} {
+		client := newClient(t, Config{Address: d.address(), TLSFolder: folder, Grace: -1})
+		wantError(t, ErrUnavailable, words)(client.WindowPoSt(t.Context(), request))
+	}
+	if _, err := New(Config{Address: d.address(), TLSFolder: t.TempDir()}); err == nil || !strings.Contains(err.Error(), "ca.pem") {
+		t.Errorf("an empty folder gives %v", err)
+	}
+}

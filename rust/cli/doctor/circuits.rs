@@ -1,0 +1,134 @@
+//! The parameter files, and where each circuit goes.
+
+use super::findings::Findings;
+use super::hardware::{self, OpenDevice};
+use crate::cli::config::Config;
+use crate::cli::progress::Progress;
+use crate::cli::settings::{budget, digest_cache, settings};
+use crate::cli::status::placement;
+use crate::engine::memory::Allowance;
+use crate::engine::status::{Digest, PlacementStatus, Status};
+use crate::engine::{Offer, Settings};
+use crate::filecoin::{CircuitId, Kind, ParamCache};
+use crate::groth16::Needs;
+
+const FETCH: &str = "run `curio fetch-params 32GiB`, or name the folder in srs.param_cache";
+const FETCH_AGAIN: &str = "delete the file, and run `curio fetch-params 32GiB`";
+
+pub fn examine(findings: &mut Findings, config: &Config, devices: &[OpenDevice]) {
+    let allowance = Allowance::detect();
+    hardware::memory(findings, allowance, budget(config, allowance));
+    let settings = match settings(config) {
+        Ok(settings) => settings,
+        Err(error) => return findings.fail("parameters", error, FETCH),
+    };
+    // WinningPoSt takes its place first, and Snap is the slowest to record.
+    let mut circuits = files(findings, &settings.params, |circuit| remembered_digest(&settings.params, circuit));
+    circuits.sort_by_key(|circuit| (circuit.kind != Kind::WinningPoSt, circuit.kind == Kind::Snap));
+    let mut warm = vec![Vec::new(); devices.len()];
+    circuits.into_iter().for_each(|circuit| forecast(findings, &settings, circuit, devices, &mut warm));
+}
+
+pub fn examine_in_use(findings: &mut Findings, status: &Status) {
+    let params =
+        ParamCache { folder: status.param_cache.clone().into(), allow_test_params: status.test_params_allowed };
+    for circuit in files(findings, &params, |circuit| status.digests.get(&circuit.to_string()).copied()) {
+        let (id, mut is_placed) = (circuit.to_string(), false);
+        for (index, device) in status.devices.iter().enumerate() {
+            for place in device.placements.iter().filter(|place| place.circuit == id) {
+                judge_placement(findings, index, place);
+                is_placed = true;
+            }
+        }
+        if is_placed {
+            continue;
+        } else if circuit.kind.is_post() {
+            let advice = format!("if this node proves it, run `outrigger preload {id}`, and add it to srs.preload");
+            findings.warn("placement", format!("{id} is not loaded, so its first proof would wait for that"), advice);
+        } else {
+            findings.ok("placement", format!("{id} is not loaded yet; `outrigger preload {id}` places it now"));
+        }
+    }
+}
+
+fn remembered_digest(params: &ParamCache, circuit: CircuitId) -> Option<Digest> {
+    let file = params.mainnet_file(circuit).ok()??;
+    digest_cache().remembered(&file.path).map(|found| file.judge(Ok(found)).map_or(Digest::Wrong, |()| Digest::Mainnet))
+}
+
+/// Gives the circuits that a daemon would take.
+fn files(findings: &mut Findings, params: &ParamCache, digest: impl Fn(CircuitId) -> Option<Digest>) -> Vec<CircuitId> {
+    let (folder, mut usable) = (params.folder.display(), Vec::new());
+    match std::fs::read_dir(&params.folder) {
+        Err(error) => findings.fail("parameters", format!("{folder}: {error}"), "let this user read the folder"),
+        Ok(_) if params.present().next().is_none() => findings.fail("parameters", format!("{folder} has none"), FETCH),
+        Ok(_) => findings.ok("parameters", folder),
+    }
+    for circuit in params.present() {
+        let topic = circuit.to_string();
+        match (params.read_key(circuit), digest(circuit)) {
+            (Err(error), _) => {
+                findings.fail(&topic, error.message, FETCH_AGAIN);
+                continue;
+            }
+            (Ok((_, false)), _) => findings.warn(&topic, "TEST PARAMETERS: no network accepts their proofs", FETCH),
+            (_, Some(Digest::Wrong)) => {
+                findings.fail(&topic, format!("{} is DAMAGED", params.params_path(circuit).display()), FETCH_AGAIN)
+            }
+            (_, Some(Digest::Mainnet)) => findings.ok(&topic, "both files are mainnet's"),
+            _ => findings.ok(&topic, "its key is mainnet's; `outrigger params verify` reads the large file too"),
+        }
+        usable.push(circuit);
+    }
+    usable
+}
+
+/// `warm` has, for each device, the circuits that never leave it.
+fn forecast(
+    findings: &mut Findings,
+    settings: &Settings,
+    circuit: CircuitId,
+    devices: &[OpenDevice],
+    warm: &mut [Vec<(CircuitId, Needs)>],
+) {
+    let loaded = {
+        let progress = Progress::on_terminal();
+        progress.stage(&format!("recording {circuit}, for up to a minute"), 0);
+        settings.params.load(circuit)
+    };
+    let template = match loaded {
+        Ok(parameters) => parameters.template,
+        Err(error) => return findings.fail(&circuit.to_string(), error.message, FETCH_AGAIN),
+    };
+    let takers: Vec<_> = devices.iter().enumerate().filter(|(_, it)| it.spec.kinds.contains(&circuit.kind)).collect();
+    if takers.is_empty() && !devices.is_empty() {
+        findings.warn("placement", format!("no device takes {circuit}"), "if this node proves it, mend gpus.devices");
+    }
+    for (index, OpenDevice { spec, backend, report }) in takers {
+        let needs = backend.needs(&template);
+        match (Offer { settings, spec, report }).forecast((circuit, &needs), &warm[index]) {
+            Ok(place) => judge_placement(findings, index, &place),
+            Err(error) => {
+                let advice =
+                    "free that memory, raise the limit if one is set, or keep this kind off the device (gpus.devices)";
+                findings.fail("placement", error.message, advice);
+            }
+        }
+        warm[index].extend((circuit.kind == Kind::WinningPoSt).then_some((circuit, needs)));
+    }
+}
+
+fn judge_placement(findings: &mut Findings, device: usize, place: &PlacementStatus) {
+    let fact = format!("{} on device {device}: {}", place.circuit, placement(place));
+    match place.file_bytes() {
+        Some(bytes @ 1..) => {
+            let gib = bytes.div_ceil(1 << 30);
+            findings.warn(
+                "placement",
+                fact,
+                format!("its proofs are slower so: find {gib} GiB more of RAM (memory.total_budget) or VRAM"),
+            );
+        }
+        _ => findings.ok("placement", fact),
+    }
+}

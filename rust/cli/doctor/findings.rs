@@ -1,0 +1,36 @@
+//! Prints each finding as it is made. One that is not good says what to do.
+
+use std::fmt::Display;
+use std::io::Write;
+
+#[derive(Clone, Copy, Default)]
+pub struct Findings {
+    pub failures: usize,
+    pub warnings: usize,
+}
+
+impl Findings {
+    pub fn ok(&mut self, topic: &str, fact: impl Display) {
+        print("ok", topic, fact);
+    }
+
+    pub fn warn(&mut self, topic: &str, fact: impl Display, advice: impl Display) {
+        self.warnings += 1;
+        print("WARN", topic, format_args!("{fact}\n-> {advice}"));
+    }
+
+    pub fn fail(&mut self, topic: &str, fact: impl Display, advice: impl Display) {
+        self.failures += 1;
+        print("FAIL", topic, format_args!("{fact}\n-> {advice}"));
+    }
+
+    pub fn conclude(self) {
+        print("ok", "in all", format_args!("nothing stands in the way of proofs; warnings: {}", self.warnings));
+    }
+}
+
+fn print(verdict: &str, topic: &str, text: impl Display) {
+    let text = text.to_string().replace('\n', &format!("\n{:18}", ""));
+    // A reader that has gone still gets the exit status.
+    let _ = writeln!(std::io::stdout(), "{verdict:6}{topic:12}{text}");
+}

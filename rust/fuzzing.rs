@@ -1,0 +1,154 @@
+//! The parsers that we wrote, as fuzz targets. An input's first byte chooses the way in.
+
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+use base64::Engine;
+use bincode::Options;
+
+use crate::cpu::{CpuBackend, CpuMultiples};
+use crate::failure::Result;
+use crate::filecoin::sample::Sample;
+use crate::filecoin::{Aggregator, Request, Statement, request_file, test_params};
+use crate::groth16::{Backend, Key, Placement, setup};
+use crate::r1cs::Template;
+use crate::r1cs::toy::Toy;
+use crate::rpc::native::frames::{self, Frame};
+use crate::rpc::{Intake, read_grpc_call};
+
+const BASE64: base64::engine::GeneralPurpose = base64::engine::general_purpose::STANDARD;
+
+#[derive(Clone, Copy)]
+pub struct Target {
+    name: &'static str,
+    /// Whether the input was accepted. Only a bug makes it panic.
+    pub run: fn(&[u8]) -> bool,
+    /// Inputs that it accepts.
+    pub seeds: fn() -> Vec<Vec<u8>>,
+}
+
+const TARGETS: [Target; 3] = [
+    Target { name: "request", run: request, seeds: request_seeds },
+    Target { name: "parameters", run: parameters, seeds: parameter_seeds },
+    Target { name: "frames", run: frames, seeds: frame_seeds },
+];
+
+impl Target {
+    pub fn named(name: &str) -> Option<Self> {
+        TARGETS.into_iter().find(|target| target.name == name)
+    }
+}
+
+/// A panic that was contained is a bug too: its message names no cause.
+fn is_accepted<T>(outcome: Result<T>) -> bool {
+    outcome.inspect_err(|error| assert!(!error.message.contains("panicked: "), "{error}")).is_ok()
+}
+
+fn tagged(way: u8, bytes: &[u8]) -> Vec<u8> {
+    [&[way], bytes].concat()
+}
+
+fn request(input: &[u8]) -> bool {
+    let from_file = |bytes: Vec<u8>| request_file::read(bytes, Sample::MINER);
+    let request = match input {
+        [0, file @ ..] => from_file(file.into()),
+        // Base64 would hide its structure from the fuzzer.
+        [1, phase1 @ ..] => {
+            from_file(format!(r#"{{"SectorNum":1,"SectorSize":0,"Phase1Out":"{}"}}"#, BASE64.encode(phase1)).into())
+        }
+        [_, fields @ ..] => {
+            bincode::options().deserialize::<Request>(fields).map_err(|error| failure!(Input, "{error}"))
+        }
+        [] => return false,
+    };
+    is_accepted(request.and_then(|request| Statement::read(&request)?.check(&|| false)))
+}
+
+fn request_seeds() -> Vec<Vec<u8>> {
+    let sample = |id: &str| Sample::new(id.parse().expect("it is a circuit"), 1).request().expect("samples are valid");
+    let (porep, others) = (sample("porep-2k"), ["snap-2k", "wpost-2k", "winning-2k"].map(sample));
+    let envelope: serde_json::Value = serde_json::from_slice(&porep.vanilla_proofs[0]).expect("samples are valid");
+    let phase1 = envelope["Phase1Out"].as_str().and_then(|text| BASE64.decode(text).ok()).expect("samples are valid");
+    let fields = |request| tagged(2, &bincode::options().serialize(request).expect("it is plain data"));
+    let files = [&porep, &others[1]].map(|request| tagged(0, &request_file::write(request)));
+    others.iter().map(fields).chain(files).chain([tagged(1, &phase1)]).collect()
+}
+
+static TEMPLATE: LazyLock<Arc<Template>> = LazyLock::new(|| Arc::new(Toy::new(0, 1).template()));
+
+fn with_file<T>(bytes: &[u8], action: impl FnOnce(&std::fs::File, &Path) -> T) -> T {
+    let mut file = crate::files::anonymous("fuzz").expect("there is memory");
+    std::io::Write::write_all(&mut file, bytes).expect("there is memory");
+    action(&file, Path::new(&format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file))))
+}
+
+fn parameters(input: &[u8]) -> bool {
+    match input {
+        [0, key @ ..] => is_accepted(Key::parse(key)),
+        [1, srs @ ..] => is_accepted(Aggregator::new(srs, 2)),
+        [_, file @ ..] => {
+            with_file(file, |_, path| is_accepted(CpuBackend.load(&TEMPLATE, path, &Placement::default(), None)))
+        }
+        [] => false,
+    }
+}
+
+fn parameter_seeds() -> Vec<Vec<u8>> {
+    with_file(&[], |file, path| {
+        let key = setup::write(&TEMPLATE, &CpuMultiples::new(8), file, &|_| ()).expect("there is memory");
+        let file = std::fs::read(path).expect("it was just written");
+        vec![tagged(0, &key), tagged(1, &test_params::inner_product_srs(2)), tagged(2, &file)]
+    })
+}
+
+fn frames(input: &[u8]) -> bool {
+    let (intake, runtime) =
+        (Intake::new(1 << 10, 1 << 10), tokio::runtime::Builder::new_current_thread().enable_time().build());
+    runtime.expect("it needs only memory").block_on(async {
+        match input {
+            [0, frame @ ..] => matches!(frames::read(&intake, frame, || ()).await, Ok(Frame::Whole(_))),
+            [_, message @ ..] => read_grpc_call(&intake, "Prove", message, || ()).await.is_ok(),
+            [] => false,
+        }
+    })
+}
+
+fn frame_seeds() -> Vec<Vec<u8>> {
+    let golden = include_str!("../testdata/frames.hex").lines().filter_map(|line| line.split_once(' '));
+    let calls = golden.filter(|&(name, _)| name.ends_with("-call") || name == "cancel");
+    let calls = calls.map(|(_, digits)| tagged(0, &hex::decode(digits.replace(' ', "")).expect("it is hex")));
+    calls.chain([tagged(1, b"\0\0\0\0\x0a\x0a\x08\x10\x03\x5a\x02ab\x5a\0")]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn seeds_are_accepted_and_damage_to_them_is_refused_without_a_panic() {
+        let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(7);
+        for (target, seed) in
+            TARGETS.iter().flat_map(|target| (target.seeds)().into_iter().map(move |seed| (target, seed)))
+        {
+            assert!((target.run)(&seed), "{} {}", target.name, seed[0]);
+            assert!(!(target.run)(&seed[..seed.len() / 2]), "{} {}", target.name, seed[0]);
+            for _ in 0..10 {
+                let mut damaged = seed.clone();
+                damaged[rng.gen_range(1..seed.len())] = rng.r#gen();
+                (target.run)(&damaged);
+            }
+        }
+    }
+
+    #[test]
+    fn what_the_fuzzer_has_found_is_refused_without_a_panic() {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/fuzz");
+        for target in TARGETS {
+            for finding in std::fs::read_dir(folder.join(target.name)).into_iter().flatten().map(Result::unwrap) {
+                assert!(!(target.run)(&std::fs::read(finding.path()).unwrap()), "{finding:?}");
+            }
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! One gRPC connection.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::server::conn::http2;
+use hyper::service::{Service as _, service_fn};
+use hyper::{Request, Response};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::service::TowerToHyperService;
+use tokio_util::io::StreamReader;
+use tonic::body::Body;
+use tonic::service::Routes;
+use tonic::{Code, Status};
+use tonic_health::ServingStatus;
+
+use super::messages::read_call;
+use super::proto::proving_engine_server::{ProvingEngineServer, SERVICE_NAME};
+use super::service::Service;
+use crate::failure::Failure;
+use crate::rpc::refusal::{Interruption, Reason};
+use crate::rpc::seats::Seat;
+use crate::rpc::{MAX_REQUEST_BYTES, STALL_TIME, Server, Stream};
+
+const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/cuzk.v1.descriptors"));
+/// For health and reflection, whose messages are names.
+const MAX_NAME_BYTES: usize = 4 << 10;
+const HEALTH_PERIOD: Duration = Duration::from_secs(1);
+
+pub async fn serve(server: Arc<Server>, seat: Arc<Seat>, stream: Stream) -> Result<(), Interruption> {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    let reflection = || {
+        let builder = tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
+        builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let sound = "the descriptors are those of the build";
+    let routes =
+        Routes::new(ProvingEngineServer::new(Service(server.clone())).max_decoding_message_size(MAX_REQUEST_BYTES))
+            .add_service(health.max_decoding_message_size(MAX_NAME_BYTES))
+            .add_service(reflection().build_v1().expect(sound).max_decoding_message_size(MAX_NAME_BYTES))
+            .add_service(reflection().build_v1alpha().expect(sound).max_decoding_message_size(MAX_NAME_BYTES));
+    let shared = (server.clone(), seat.clone());
+    let service = service_fn(move |request| answer(shared.clone(), routes.clone(), request));
+
+    let report_health = async |last: Option<ServingStatus>| {
+        let now = server.engine.ailment().map_or(ServingStatus::Serving, |_| ServingStatus::NotServing);
+        for name in ["", SERVICE_NAME].into_iter().filter(|_| last != Some(now)) {
+            reporter.set_service_status(name, now).await;
+        }
+        now
+    };
+    let mut health = report_health(None).await;
+    let mut http = http2::Builder::new(TokioExecutor::new());
+    let mut connection = std::pin::pin!(
+        http.max_concurrent_streams(server.max_calls() as u32).serve_connection(TokioIo::new(stream), service)
+    );
+    let (mut patience, mut is_closing) = (server.access.idle_time, false);
+    loop {
+        tokio::select! {
+            ending = &mut connection => return ending.or_else(|error| if is_garbage(&error) {
+                Err(Reason::Malformed.because(format!("{:#}", anyhow::Error::new(error))).into())
+            } else {
+                Ok(())
+            }),
+            () = tokio::time::sleep(HEALTH_PERIOD) => health = report_health(Some(health)).await,
+            ending = seat.idle_for(patience) => {
+                if std::mem::replace(&mut is_closing, true) {
+                    return Ok(ending?);
+                }
+                // A call that crosses the notice is still served.
+                connection.as_mut().graceful_shutdown();
+                seat.heard();
+                patience = patience.min(STALL_TIME);
+            }
+        }
+    }
+}
+
+/// As against a caller that has gone.
+fn is_garbage(error: &hyper::Error) -> bool {
+    std::error::Error::source(error).is_some_and(|source| !source.is::<std::io::Error>())
+}
+
+async fn answer(
+    (server, seat): (Arc<Server>, Arc<Seat>),
+    routes: Routes,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Infallible> {
+    let (routes, (head, body)) = (TowerToHyperService::new(routes), request.into_parts());
+    seat.heard();
+    let Some(method) = head.uri.path().strip_prefix(&format!("/{SERVICE_NAME}/")) else {
+        return routes.call(Request::from_parts(head, Body::new(body))).await;
+    };
+    let input = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
+    match read_call(&server.intake, method, input, || seat.heard()).await {
+        Ok(message) => {
+            let _call = seat.call();
+            routes.call(Request::from_parts(head, Body::new(Full::new(Bytes::from(message))))).await
+        }
+        Err(Interruption::CallerLeft) => Ok(Status::invalid_argument("the request is cut short").into_http()),
+        Err(Interruption::Refused(refusal)) => {
+            server.refusals.record(&seat.caller, &refusal);
+            let status = match refusal.reason {
+                Reason::TooLong => Status::new(Code::OutOfRange, Failure::from(refusal).to_string()),
+                _ => Failure::from(refusal).into(),
+            };
+            Ok(status.into_http())
+        }
+    }
+}

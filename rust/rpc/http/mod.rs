@@ -1,0 +1,106 @@
+//! The optional HTTP listener. It only shows things.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, CONTENT_DISPOSITION, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
+use axum::response::{Html, IntoResponse};
+use axum::routing::get;
+use axum::{Json, Router};
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use serde::Serialize;
+
+use super::listener::{Listener, Visitor};
+use super::refusal::Reason;
+use super::seats::{Seat, Seats};
+use super::{STALL_TIME, Server, cuzk, metrics, trace};
+use crate::engine::status::Status;
+use crate::engine::timeline::Timeline;
+
+const MAX_CONNECTIONS: usize = 64;
+const MAX_HEAD_BYTES: usize = 16 << 10;
+/// For a connection whose answer is not being taken.
+const IDLE_TIME: Duration = Duration::from_secs(60);
+
+const PAGE: &str = concat!(
+    include_str!("page.html"),
+    "<style>",
+    include_str!("page.css"),
+    "</style><script>",
+    include_str!("timeline.js"),
+    include_str!("page.js"),
+    "</script>"
+);
+const POLICY: &str =
+    "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; connect-src 'self'; img-src data:";
+
+type Shared = State<Arc<Server>>;
+
+pub async fn serve_http(server: Arc<Server>, listener: Listener) -> Infallible {
+    let routes = Router::new()
+        .route("/", get(async || ([(CONTENT_SECURITY_POLICY, POLICY)], Html(PAGE))))
+        .route("/page/{seconds}", get(page_data))
+        .route("/trace", get(download_trace))
+        .route("/status", get(status))
+        .route("/metrics", get(scrape))
+        .route("/healthz", get(health));
+    let (routes, seats) = (TowerToHyperService::new(routes.with_state(server.clone())), Seats::new(MAX_CONNECTIONS));
+    loop {
+        let (Visitor { stream, name, .. }, routes) = (listener.accept().await, routes.clone());
+        let talk = async move |seat: Arc<Seat>| {
+            let service = service_fn(|request| {
+                drop(seat.call());
+                routes.call(request)
+            });
+            let mut http = http1::Builder::new();
+            http.timer(TokioTimer::new()).header_read_timeout(STALL_TIME).max_buf_size(MAX_HEAD_BYTES).half_close(true);
+            tokio::select! {
+                ending = http.serve_connection(TokioIo::new(stream), service) => match ending {
+                    Err(error) if error.is_parse() => Err(Reason::Malformed.because(error).into()),
+                    _ => Ok(()),
+                },
+                _ = seat.idle_for(IDLE_TIME) => Ok(()),
+            }
+        };
+        server.host(&seats, &name, "HTTP's limit", talk).await;
+    }
+}
+
+#[derive(Serialize)]
+struct PageData {
+    status: Status,
+    timeline: Timeline,
+}
+
+/// Only for the page, so its form may change.
+async fn page_data(State(server): Shared, Path(seconds): Path<u64>) -> impl IntoResponse {
+    Json(PageData { status: server.engine.status(), timeline: server.engine.timeline(Duration::from_secs(seconds)) })
+}
+
+async fn download_trace(State(server): Shared) -> impl IntoResponse {
+    let headers =
+        [(CONTENT_TYPE, "application/json"), (CONTENT_DISPOSITION, "attachment; filename=outrigger-trace.json")];
+    (headers, trace::trace(&server.engine))
+}
+
+/// As in cuzk, a dashboard on another origin may ask.
+async fn status(State(server): Shared) -> impl IntoResponse {
+    ([(ACCESS_CONTROL_ALLOW_ORIGIN, "*")], Json(cuzk::status_document(&server.engine.status())))
+}
+
+async fn scrape(State(server): Shared) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4")], metrics::metrics(&server))
+}
+
+async fn health(State(server): Shared) -> impl IntoResponse {
+    match server.engine.ailment() {
+        Some(ailment) => (StatusCode::SERVICE_UNAVAILABLE, format!("{ailment}\n")),
+        None => (StatusCode::OK, "ok\n".into()),
+    }
+}

@@ -1,0 +1,106 @@
+//! The commands' side of a connection.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, ensure};
+use tarpc::context::{self, Context};
+use tarpc::tokio_serde::formats::Bincode;
+use tokio::net::{TcpStream, UnixStream};
+use tokio_util::codec::LengthDelimitedCodec;
+
+use super::{OutriggerClient, Version};
+use crate::engine::Proof;
+use crate::engine::status::Status;
+use crate::filecoin::{CircuitId, Request};
+use crate::rpc::{Address, MAX_REQUEST_BYTES, STALL_TIME, Stream, tls};
+
+const LOST: &str = "lost the daemon";
+
+pub struct Client {
+    calls: OutriggerClient,
+    pub daemon: Version,
+}
+
+impl Client {
+    /// `tls` is a folder of credentials, which only TCP uses.
+    pub async fn connect(address: &Address, tls: Option<&Path>) -> anyhow::Result<Self> {
+        let stream = tokio::time::timeout(STALL_TIME, dial(address, tls)).await;
+        let stream = stream.with_context(|| format!("no daemon answers at {address}"))??;
+        let framed = LengthDelimitedCodec::builder().max_frame_length(MAX_REQUEST_BYTES).new_framed(stream);
+        let transport = tarpc::serde_transport::new(framed, Bincode::default());
+        let calls = OutriggerClient::new(tarpc::client::Config::default(), transport).spawn();
+        let daemon = calls.hello(context::current(), Version::ours()).await.map_err(|error| {
+            let who = match (address, tls) {
+                (Address::Unix(_), _) => "this user (daemon.allowed_users)",
+                (_, Some(_)) => "this certificate",
+                (_, None) => "a caller without --tls",
+            };
+            match error {
+                tarpc::client::RpcError::DeadlineExceeded => {
+                    anyhow::anyhow!("what listens at {address} does not answer: it is still starting, or is stuck")
+                }
+                _ => anyhow::anyhow!(
+                    "what listens at {address} hung up: it is not Outrigger, is full, or refuses {who}; its log says which"
+                ),
+            }
+        })?;
+        Ok(Self { calls, daemon })
+    }
+
+    pub async fn status_json(&self) -> anyhow::Result<String> {
+        self.calls.status(context::current()).await.context(LOST)
+    }
+
+    pub async fn status(&self) -> anyhow::Result<Status> {
+        Ok(serde_json::from_str(&self.status_json().await?)?)
+    }
+
+    pub async fn trace(&self) -> anyhow::Result<String> {
+        ensure!(self.daemon.protocol >= 2, "the daemon keeps no timeline: restart it with this version");
+        self.calls.trace(context::current()).await.context(LOST)
+    }
+
+    pub async fn cancel(&self, job_id: String) -> anyhow::Result<bool> {
+        Ok(self.calls.cancel(context::current(), job_id).await.context(LOST)??)
+    }
+
+    pub async fn preload(&self, circuit: CircuitId) -> anyhow::Result<bool> {
+        Ok(self.calls.preload(patiently(), circuit.to_string()).await.context(LOST)??)
+    }
+
+    pub async fn evict(&self, circuit: CircuitId) -> anyhow::Result<u64> {
+        Ok(self.calls.evict(patiently(), circuit.to_string()).await.context(LOST)??)
+    }
+
+    pub async fn prove(&self, label: String, request: Request) -> anyhow::Result<Proof> {
+        ensure!(request.bytes() < MAX_REQUEST_BYTES, "the request is over 1 GiB, which no daemon takes");
+        Ok(self.calls.prove(patiently(), label, request).await.context(LOST)??)
+    }
+}
+
+async fn dial(address: &Address, tls: Option<&Path>) -> anyhow::Result<Stream> {
+    let unanswered = |error: std::io::Error| match error.kind() {
+        std::io::ErrorKind::PermissionDenied => {
+            anyhow::anyhow!("this user may not open {address}: join the socket's group, or use sudo")
+        }
+        _ => anyhow::Error::new(error).context(format!("no daemon answers at {address}")),
+    };
+    match address {
+        Address::Unix(path) => Ok(Box::new(UnixStream::connect(path).await.map_err(unanswered)?)),
+        Address::Tcp(endpoint) => {
+            let stream = TcpStream::connect(endpoint).await.map_err(unanswered)?;
+            match tls {
+                Some(folder) => tls::secure(stream, endpoint, folder).await,
+                None => Ok(Box::new(stream)),
+            }
+        }
+    }
+}
+
+/// tarpc's own deadline is ten seconds.
+fn patiently() -> Context {
+    let mut context = context::current();
+    context.deadline = Instant::now() + Duration::from_secs(7 * 24 * 3600);
+    context
+}

@@ -1,0 +1,53 @@
+//! Outrigger's own protocol: tarpc over bincode. `docs/protocol.md` has its bytes.
+
+mod client;
+pub mod frames;
+mod server;
+#[cfg(test)]
+mod tests;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::client::Client;
+pub(super) use self::server::serve;
+use crate::engine::{Proof, Receipt};
+use crate::failure::Failure;
+use crate::filecoin::Request;
+
+/// Rises when a method is appended. A daemon serves every earlier version too.
+const PROTOCOL: u32 = 2;
+
+/// Frozen for ever, so that any two versions can at least greet each other.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version {
+    pub protocol: u32,
+    pub software: String,
+}
+
+impl Version {
+    fn ours() -> Self {
+        Self { protocol: PROTOCOL, software: concat!("outrigger ", env!("CARGO_PKG_VERSION")).into() }
+    }
+}
+
+/// A method's place is its number on the wire: only append, and change no type.
+#[tarpc::service]
+pub trait Outrigger {
+    async fn hello(caller: Version) -> Version;
+    /// JSON, which unlike bincode can gain keys.
+    async fn status() -> String;
+    async fn prove(label: String, request: Request) -> Result<Proof, Failure>;
+    async fn submit(label: String, request: Request) -> Result<Receipt, Failure>;
+    /// `None` when the time is up; zero means no limit.
+    async fn wait(job_id: String, timeout_ms: u64) -> Result<Option<Proof>, Failure>;
+    /// Whether the job was running.
+    async fn cancel(job_id: String) -> Result<bool, Failure>;
+    /// Whether the circuit was resident already.
+    async fn preload(circuit: String) -> Result<bool, Failure>;
+    /// The bytes freed.
+    async fn evict(circuit: String) -> Result<u64, Failure>;
+    /// In Prometheus's text format.
+    async fn metrics() -> String;
+    /// The timeline, in the Trace Event format. Since protocol 2.
+    async fn trace() -> String;
+}

@@ -1,0 +1,108 @@
+//! The daemon's side of a connection.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{SinkExt, StreamExt};
+use tarpc::context::Context;
+use tarpc::server::{BaseChannel, Channel};
+use tokio::task::JoinSet;
+
+use super::frames::{self, Frame};
+use super::{Outrigger, Version};
+use crate::engine::{Proof, Receipt};
+use crate::failure::Failure;
+use crate::filecoin::Request;
+use crate::rpc::intake::discard;
+use crate::rpc::metrics::metrics;
+use crate::rpc::refusal::Interruption;
+use crate::rpc::seats::Seat;
+use crate::rpc::trace::trace;
+use crate::rpc::{Server, Stream};
+
+/// When it ends, so do its calls, which cancels their jobs.
+pub async fn serve(server: Arc<Server>, seat: Arc<Seat>, stream: Stream) -> Result<(), Interruption> {
+    let (mut input, mut output) = tokio::io::split(stream);
+    let (ours, tarpcs) = tarpc::transport::channel::bounded(0);
+    let ((mut to_tarpc, answers), (mut refuse, refusals)) = (ours.split(), futures::channel::mpsc::channel(0));
+    // The far ends of both channels last as long as this does.
+    let reading = async {
+        loop {
+            match frames::read(&server.intake, &mut input, || seat.heard()).await? {
+                Frame::Whole(message) => drop(to_tarpc.send(*message).await),
+                Frame::Refused(call, refusal, mut rest) => {
+                    server.refusals.record(&seat.caller, &refusal);
+                    drop(refuse.send(call.answer(refusal.into())).await);
+                    discard(&mut rest).await?;
+                }
+            }
+        }
+    };
+    let writing = async {
+        let mut answers = futures::stream::select(answers, refusals.map(Ok));
+        while let Some(Ok(answer)) = answers.next().await {
+            frames::write(&mut output, &answer).await?;
+        }
+        Ok(())
+    };
+    let serving = async {
+        let channel = BaseChannel::with_defaults(tarpcs).max_concurrent_requests(server.max_calls());
+        let (mut requests, mut calls) = (std::pin::pin!(channel.requests()), JoinSet::new());
+        while let Some(Ok(request)) = requests.next().await {
+            let (call, work) = (seat.call(), request.execute(Service(server.clone()).serve()));
+            calls.spawn(async move { (work.await, drop(call)) });
+            while calls.try_join_next().is_some() {}
+        }
+    };
+    tokio::select! {
+        ending = reading => ending,
+        ending = writing => ending,
+        () = serving => Ok(()),
+        ending = seat.idle_for(server.access.idle_time) => Ok(ending?),
+    }
+}
+
+#[derive(Clone)]
+struct Service(Arc<Server>);
+
+impl Outrigger for Service {
+    async fn hello(self, _: Context, _: Version) -> Version {
+        Version::ours()
+    }
+
+    async fn status(self, _: Context) -> String {
+        serde_json::to_string(&self.0.engine.status()).expect("plain data is valid JSON")
+    }
+
+    async fn prove(self, _: Context, label: String, request: Request) -> Result<Proof, Failure> {
+        self.0.engine.prove(label.as_str(), request).await
+    }
+
+    async fn submit(self, _: Context, label: String, request: Request) -> Result<Receipt, Failure> {
+        self.0.engine.submit(label.as_str(), request)
+    }
+
+    async fn wait(self, _: Context, job_id: String, timeout_ms: u64) -> Result<Option<Proof>, Failure> {
+        self.0.engine.wait(&job_id, (timeout_ms > 0).then(|| Duration::from_millis(timeout_ms))).await
+    }
+
+    async fn cancel(self, _: Context, job_id: String) -> Result<bool, Failure> {
+        self.0.engine.cancel(&job_id).await
+    }
+
+    async fn preload(self, _: Context, circuit: String) -> Result<bool, Failure> {
+        self.0.engine.preload(circuit.parse()?).await
+    }
+
+    async fn evict(self, _: Context, circuit: String) -> Result<u64, Failure> {
+        self.0.engine.evict(circuit.parse()?).await
+    }
+
+    async fn metrics(self, _: Context) -> String {
+        metrics(&self.0)
+    }
+
+    async fn trace(self, _: Context) -> String {
+        trace(&self.0.engine)
+    }
+}

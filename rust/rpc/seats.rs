@@ -1,0 +1,138 @@
+//! The limit on connections. Those that are idle give way, so they cannot lock a real caller out.
+
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::STALL_TIME;
+use super::refusal::Refusal;
+
+/// A connection that has made a call ranks as if heard this much later, so one that polls outlasts any flood.
+const SENIORITY: Duration = Duration::from_secs(5);
+const VACATING_TIME: Duration = Duration::from_secs(1);
+
+pub struct Seats {
+    pub limit: usize,
+    free: Arc<Semaphore>,
+    taken: Mutex<Vec<Weak<Seat>>>,
+}
+
+pub struct Seat {
+    /// Who is there, for the log.
+    pub caller: String,
+    /// The connection must end at once when this fires.
+    pub displaced: CancellationToken,
+    usage: Mutex<Usage>,
+    _permit: OwnedSemaphorePermit,
+}
+
+struct Usage {
+    calls: usize,
+    has_called: bool,
+    last_heard: Instant,
+}
+
+/// Keeps its seat until it is dropped.
+pub struct Call(Arc<Seat>);
+
+impl Seats {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, free: Arc::new(Semaphore::new(limit)), taken: Mutex::default() }
+    }
+
+    pub fn taken(&self) -> usize {
+        self.limit - self.free.available_permits()
+    }
+
+    /// `None` if every seat has a call under way.
+    pub async fn take(&self, caller: &str) -> Option<Arc<Seat>> {
+        if self.free.available_permits() == 0 {
+            self.displace_the_idlest()?;
+        }
+        let _permit = timeout(VACATING_TIME, self.free.clone().acquire_owned()).await.ok()?.ok()?;
+        let usage = Mutex::new(Usage { calls: 0, has_called: false, last_heard: Instant::now() });
+        let seat = Arc::new(Seat { caller: caller.into(), displaced: CancellationToken::new(), usage, _permit });
+        let mut taken = self.taken.lock().expect("holders do not panic");
+        taken.retain(|seat| seat.strong_count() > 0);
+        taken.push(Arc::downgrade(&seat));
+        Some(seat)
+    }
+
+    fn displace_the_idlest(&self) -> Option<()> {
+        let ranked = |seat: Arc<Seat>| {
+            let Usage { calls, has_called, last_heard } = *seat.usage();
+            let rank = last_heard + SENIORITY * u32::from(has_called);
+            (calls == 0 && !seat.displaced.is_cancelled()).then_some((rank, seat))
+        };
+        let taken = self.taken.lock().expect("holders do not panic");
+        let (_, idlest) = taken.iter().filter_map(Weak::upgrade).filter_map(ranked).min_by_key(|&(rank, _)| rank)?;
+        idlest.displaced.cancel();
+        Some(())
+    }
+}
+
+impl Seat {
+    pub fn heard(&self) {
+        self.usage().last_heard = Instant::now();
+    }
+
+    pub fn call(self: &Arc<Self>) -> Call {
+        let mut usage = self.usage();
+        (usage.calls, usage.has_called) = (usage.calls + 1, true);
+        Call(self.clone())
+    }
+
+    /// Ends once it has had no call, and sent nothing, for this long. Before its first call it has less time.
+    pub async fn idle_for(&self, time: Duration) -> Result<(), Refusal> {
+        loop {
+            let Usage { calls, has_called, last_heard } = *self.usage();
+            let deadline =
+                if calls > 0 { Instant::now() } else { last_heard } + if has_called { time } else { STALL_TIME };
+            if deadline <= Instant::now() {
+                return if has_called { Ok(()) } else { Err(Refusal::stalled()) };
+            }
+            // Its first call may shorten the time.
+            sleep_until(deadline.min(Instant::now() + time)).await;
+        }
+    }
+
+    fn usage(&self) -> MutexGuard<'_, Usage> {
+        self.usage.lock().expect("holders do not panic")
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        let mut usage = self.0.usage();
+        (usage.calls, usage.last_heard) = (usage.calls - 1, Instant::now());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As a connection does: it holds the seat until that is displaced.
+    async fn sit(seats: &Seats) -> Option<Weak<Seat>> {
+        let seat = seats.take("").await?;
+        let held = Arc::downgrade(&seat);
+        tokio::spawn(async move { seat.displaced.cancelled().await });
+        Some(held)
+    }
+
+    #[tokio::test]
+    async fn the_silent_give_way_before_a_recent_caller_and_a_call_never_does() {
+        let seats = Seats::new(3);
+        let (busy, recent, silent) =
+            (sit(&seats).await.unwrap(), sit(&seats).await.unwrap(), sit(&seats).await.unwrap());
+        let call = |seat: &Weak<Seat>| seat.upgrade().unwrap().call();
+        let (_first, _) = (call(&busy), drop(call(&recent)));
+        let newcomer = sit(&seats).await.unwrap();
+        assert_eq!((silent.strong_count(), recent.strong_count(), seats.taken()), (0, 1, 3));
+        let _others = [call(&recent), call(&newcomer)];
+        assert!(sit(&seats).await.is_none());
+    }
+}

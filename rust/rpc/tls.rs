@@ -1,0 +1,74 @@
+//! Mutual TLS. Each side has a folder with `ca.pem`, `cert.pem` and `key.pem`.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use tokio::net::TcpStream;
+use tokio_rustls::rustls::crypto::CryptoProvider;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use super::Stream;
+
+const MISMATCH: &str = "cert.pem and key.pem cannot be used together";
+
+struct Credentials {
+    /// Who vouches for the other side.
+    roots: RootCertStore,
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+}
+
+impl Credentials {
+    fn read(folder: &Path) -> anyhow::Result<Self> {
+        let mut roots = RootCertStore::empty();
+        for authority in sections(&folder.join("ca.pem"), "certificate")? {
+            roots.add(authority).context("ca.pem has a malformed certificate")?;
+        }
+        let chain = sections(&folder.join("cert.pem"), "certificate")?;
+        Ok(Self { roots, chain, key: sections(&folder.join("key.pem"), "private key without a passphrase")?.remove(0) })
+    }
+}
+
+/// At least one.
+fn sections<T: PemObject>(path: &Path, sort: &str) -> anyhow::Result<Vec<T>> {
+    let read = || {
+        let text = crate::text::decode(std::fs::read(path)?).map_err(crate::failure::plain)?;
+        let found: Vec<T> = T::pem_slice_iter(text.as_bytes()).collect::<Result<_, _>>()?;
+        ensure!(!found.is_empty(), "it has no {sort}, in PEM form");
+        Ok(found)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but aws-lc would add minutes to every build")]
+fn algorithms() -> Arc<CryptoProvider> {
+    tokio_rustls::rustls::crypto::ring::default_provider().into()
+}
+
+pub fn acceptor(folder: &Path) -> anyhow::Result<TlsAcceptor> {
+    let Credentials { roots, chain, key } = Credentials::read(folder)?;
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), algorithms()).build()?;
+    let config =
+        ServerConfig::builder_with_provider(algorithms()).with_safe_default_protocol_versions()?;
+    let mut config = config.with_client_cert_verifier(verifier).with_single_cert(chain, key).context(MISMATCH)?;
+    // gRPC's clients insist on it; native ones offer nothing.
+    config.alpn_protocols = vec![b"h2".into()];
+    Ok(Arc::new(config).into())
+}
+
+/// The daemon's certificate must name the host in `endpoint`.
+pub(super) async fn secure(stream: TcpStream, endpoint: &str, folder: &Path) -> anyhow::Result<Stream> {
+    let Credentials { roots, chain, key } = Credentials::read(folder)?;
+    let config =
+        ClientConfig::builder_with_provider(algorithms()).with_safe_default_protocol_versions()?;
+    let config = config.with_root_certificates(roots).with_client_auth_cert(chain, key);
+    let host = endpoint.rsplit_once(':').map_or(endpoint, |(host, _)| host).trim_matches(['[', ']']);
+    let connector = TlsConnector::from(Arc::new(config.context(MISMATCH)?));
+    let secured = connector.connect(ServerName::try_from(host.to_owned())?, stream).await;
+    Ok(Box::new(secured.with_context(|| format!("TLS with {endpoint} failed"))?))
+}

@@ -1,0 +1,67 @@
+//! Who may reach the daemon.
+
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use crate::support::{Daemon, Scratch, assert_fails, outrigger, succeed};
+
+/// The daemon's folder, and the client's.
+fn certificates(scratch: &Scratch, name: &str) -> [String; 2] {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/contrib/make-certificates.sh");
+    let output = Command::new(script).args([&scratch.path(name), "127.0.0.1"]).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    ["daemon", "client"].map(|side| scratch.path(&format!("{name}/{side}")))
+}
+
+#[test]
+fn the_socket_has_mode_0660_whatever_the_umask() {
+    for umask in ["000", "077"] {
+        let (scratch, mut command) = (Scratch::new(), Command::new("sh"));
+        command.args(["-c", &format!("umask {umask}; exec \"$@\""), "sh", env!("CARGO_BIN_EXE_outrigger")]);
+        command.args(scratch.flags("", &["wpost-2k"])).env_remove("RUST_LOG");
+        let daemon = Daemon::start(command, scratch);
+        assert_eq!(std::fs::metadata(daemon.scratch.path("socket")).unwrap().permissions().mode() & 0o777, 0o660);
+    }
+}
+
+#[test]
+#[ignore = "skipped: needs root, to be other users"]
+fn as_root_only_listed_users_get_in() {
+    let daemon = Daemon::configured("daemon.allowed_users = [12345]", &["wpost-2k"]);
+    let binary = daemon.scratch.path("outrigger");
+    std::fs::copy(env!("CARGO_BIN_EXE_outrigger"), &binary).unwrap();
+    std::fs::set_permissions(daemon.scratch.path(""), PermissionsExt::from_mode(0o755)).unwrap();
+    let status_as = |user: u32, group: u32| {
+        let mut command = Command::new(&binary);
+        command.args(["status", "--connect", &daemon.address]).uid(user).gid(group);
+        command
+    };
+    assert!([0, 12345].iter().all(|&user| status_as(user, 0).output().unwrap().status.success()));
+    assert_fails(&mut status_as(12346, 0), "daemon.allowed_users");
+    daemon.await_log("of user 12346");
+    assert_fails(&mut status_as(12345, 12345), "join the socket's group");
+}
+
+#[test]
+fn mutual_tls_lets_in_only_a_client_of_its_own_authority() {
+    let folders = Scratch::new();
+    let ([daemons, ours], [_, strangers]) = (certificates(&folders, "ours"), certificates(&folders, "other"));
+    let config = format!("daemon.listen = '127.0.0.1:0'\ndaemon.tls = '{daemons}'");
+    let daemon = Daemon::configured(&config, &["wpost-2k"]);
+    let request = daemon.scratch.request("wpost-2k", 1, &[]);
+    // As an editor on Windows saves it.
+    let saved = std::fs::read_to_string(format!("{ours}/ca.pem")).unwrap().replace('\n', "\r\n");
+    std::fs::write(format!("{ours}/ca.pem"), format!("\u{feff}{saved}")).unwrap();
+    succeed(&["prove", &request, "--miner", "1000", "--connect", &daemon.address, "--tls", &ours]);
+
+    let status = |flags: &[&str]| outrigger(&[&["status", "--connect", &daemon.address], flags].concat());
+    assert_fails(&mut status(&[]), "a caller without --tls");
+    assert_fails(&mut status(&["--tls", &strangers]), "invalid peer certificate");
+    std::fs::copy(format!("{ours}/ca.pem"), format!("{strangers}/ca.pem")).unwrap();
+    assert_fails(&mut status(&["--tls", &strangers]), "refuses this certificate");
+    daemon.await_log("reason=\"tls\"");
+
+    std::fs::copy(format!("{ours}/key.pem"), format!("{daemons}/key.pem")).unwrap();
+    assert_fails(outrigger(&["serve"]).args(folders.flags(&config, &[])), "cannot be used together");
+}

@@ -1,0 +1,118 @@
+//! Callers that misbehave cost nothing but their own calls.
+
+use std::io::Write;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use crate::support::{Daemon, Scratch, WITH_HTTP, assert_upstream_accepts, outrigger};
+use crate::wire::{Connection, Failure, Proof, frame, labelled, request};
+
+const HOSTILE_LABEL: &str = "<img src=x onerror=alert(1)>\n\"} 1\n\u{1b}[2J ERROR forged";
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+
+/// The start of a call to `prove` that claims to be this long.
+fn claiming(length: u32) -> Vec<u8> {
+    [&length.to_be_bytes(), &frame(2, "x".repeat(100))[4..]].concat()
+}
+
+fn sending(daemon: &Daemon, bytes: &[u8]) -> Connection {
+    let mut connection = Connection::to(daemon);
+    // The daemon may hang up first.
+    let _ = connection.0.write_all(bytes);
+    connection
+}
+
+/// gRPC's `Prove`, and the first bytes of a message that claims to be this long.
+fn grpc_claiming(length: u32) -> Vec<u8> {
+    let path = b"/cuzk.v1.ProvingEngine/Prove";
+    let headers = [b"\x83\x86\x01\x01o\x04", &[path.len() as u8][..], path].concat();
+    let framed =
+        |sort: u8, flags: u8, payload: &[u8]| [&[0, 0, payload.len() as u8, sort, flags, 0, 0, 0, 1], payload].concat();
+    [HTTP2_PREFACE, &framed(1, 4, &headers), &framed(0, 0, &[&[0], &length.to_be_bytes()[..], b"half"].concat())]
+        .concat()
+}
+
+fn refusals(daemon: &Daemon, reason: &str) -> u64 {
+    let name = format!("outrigger_refusals_total{{reason=\"{reason}\"}} ");
+    daemon.get("/metrics").1.lines().find_map(|line| line.strip_prefix(&name)).unwrap().parse().unwrap()
+}
+
+#[test]
+fn under_a_memory_cap_a_proof_finishes_beside_every_abuse() {
+    getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most)).unwrap();
+    let (scratch, mut command) = (Scratch::new(), outrigger(&["serve"]));
+    command
+        .args(scratch.flags(&format!("{WITH_HTTP}synthesis.threads = 2"), &["wpost-2k"]))
+        .env("RAYON_NUM_THREADS", "2");
+    // This counts memory that is allocated and never touched, which a cgroup would not.
+    let cap = || Ok(setrlimit(Resource::RLIMIT_DATA, 512 << 20, 512 << 20)?);
+    // SAFETY: it makes one system call between fork and exec.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(&mut command, cap) };
+    let daemon = Daemon::start(command, scratch);
+    let (mut caller, path) = (Connection::to(&daemon), daemon.scratch.request("wpost-2k", 1, &[]));
+
+    let idle: Vec<Connection> = (0..1000).map(|_| Connection::to(&daemon)).collect();
+    assert!(caller.is_closed_by_the_daemon());
+    caller = Connection::to(&daemon);
+    caller.status();
+    caller.send(2, labelled(HOSTILE_LABEL, 2, &path));
+    let half_sent =
+        [claiming(200 << 20), grpc_claiming(200 << 20)].map(|bytes| [(); 8].map(|()| sending(&daemon, &bytes)));
+    let garbage = [&[0x07; 500][..], b"Pure nonsense, for more bytes than a preface has", &claiming(u32::MAX)];
+    assert!(garbage.into_iter().all(|bytes| sending(&daemon, bytes).is_closed_by_the_daemon()));
+    let _oversized = sending(&daemon, &grpc_claiming(u32::MAX));
+
+    let (_, bytes, _) = caller.answer::<Result<Proof, Failure>>(2).unwrap();
+    assert_upstream_accepts(&path, "1000", &daemon.scratch.write("proof", bytes));
+    daemon.assert_proves(&daemon.scratch.request("wpost-2k", 2, &[]), "1000");
+    assert!(half_sent.into_iter().flatten().chain(idle).all(|mut connection| connection.is_closed_by_the_daemon()));
+    assert_eq!(["malformed", "too_long"].map(|reason| refusals(&daemon, reason)), [2, 2]);
+    assert!(refusals(&daemon, "connections") >= 1000 - 256 && refusals(&daemon, "stalled") >= 16);
+
+    let log = daemon.log();
+    assert!(log.contains(&format!("label={HOSTILE_LABEL:?}")) && !log.contains('\u{1b}'), "{log}");
+    assert!(log.lines().count() < 50 && log.lines().all(|line| line.starts_with("20")), "{log}");
+    assert!(!daemon.get("/metrics").1.contains("forged"));
+    let (head, trace) = daemon.get("/trace");
+    assert!(head.contains("application/json") && trace.contains(&serde_json::to_string(HOSTILE_LABEL).unwrap()));
+}
+
+#[test]
+fn a_refused_request_is_answered_and_its_connection_goes_on() {
+    let daemon = Daemon::configured("daemon.max_request_size = '4MiB'\ndaemon.max_queued_size = '5MiB'", &["wpost-2k"]);
+    let mut caller = Connection::to(&daemon);
+    let mut refusal = |method: u32, frame: &[u8]| {
+        caller.0.write_all(frame).unwrap();
+        caller.answer::<Result<(), Failure>>(method).unwrap_err()
+    };
+    let (cause, message) = refusal(3, &frame(3, "x".repeat(5 << 20)));
+    assert!(cause == 0 && message.contains("daemon.max_request_size"), "{message}");
+    let (cause, message) = refusal(2, &frame(2, ("", [0u8; 5], vec![""; 1 << 20])));
+    assert!(cause == 0 && message.contains("at most 10000 vanilla proofs"), "{message}");
+
+    let large = frame(2, "x".repeat(4_000_000));
+    let (most, rest) = large.split_at(3_900_000);
+    caller.0.write_all(most).unwrap();
+    let _newer = sending(&daemon, most);
+    let (cause, message) = caller.answer::<Result<(), Failure>>(2).unwrap_err();
+    assert!(cause == 3 && message.contains("daemon.max_queued_size"), "{message}");
+    caller.0.write_all(rest).unwrap();
+    assert!(caller.call::<Result<Proof, Failure>>(2, request(2, &daemon.scratch.request("wpost-2k", 1, &[]))).is_ok());
+}
+
+#[test]
+fn a_connection_with_a_call_is_neither_displaced_nor_idle() {
+    let daemon = Daemon::configured("daemon.max_connections = 1\ndaemon.idle_time = 1", &["snap-2k"]);
+    let (path, mut caller) = (daemon.scratch.request("snap-2k", 1, &[]), Connection::to(&daemon));
+    caller.send(2, request(1, &path));
+    daemon.await_log("recorded the circuit circuit=snap-2k");
+    assert!(Connection::to(&daemon).is_closed_by_the_daemon());
+    daemon.await_log("and all have calls");
+    std::thread::sleep(std::time::Duration::from_millis(1500));
+
+    // The proof still has the id that this client gives every call, so it is cancelled first.
+    caller.0.write_all(&[&[0, 0, 0, 20, 1][..], &[0; 17], &[1, 9]].concat()).unwrap();
+    daemon.await_log("cancelled: by its caller");
+    assert_eq!(caller.status()["totals"]["snap"]["cancelled"], 1);
+    assert!(caller.is_closed_by_the_daemon());
+}

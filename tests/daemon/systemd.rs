@@ -1,0 +1,44 @@
+//! The daemon under a stand-in for systemd.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixDatagram, UnixListener};
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use crate::support::{Daemon, Scratch, params};
+
+#[test]
+fn it_takes_over_a_socket_and_tells_of_readiness_status_life_and_stopping() {
+    let scratch = Scratch::new();
+    let (socket, notifications) = (scratch.path("socket"), UnixDatagram::bind(scratch.path("notify")).unwrap());
+    notifications.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+    let mut command = Command::new("sh");
+    command
+        .args(["-c", "exec 3<&0 </dev/null; LISTEN_PID=$$ LISTEN_FDS=1 WATCHDOG_PID=$$ exec \"$@\"", "sh"])
+        .args([env!("CARGO_BIN_EXE_outrigger"), "serve", "--config=/dev/null", "--backend=cpu", "--allow-test-params"])
+        .args(["--param-cache", params(&["wpost-2k"])])
+        .envs([("NOTIFY_SOCKET", &*scratch.path("notify")), ("WATCHDOG_USEC", "1000000"), ("RUST_LOG", "info")])
+        .stdin(OwnedFd::from(UnixListener::bind(&socket).unwrap()));
+    // A full queue would hold the daemon up, so it is read all the time.
+    let (sender, heard) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        let mut buffer = [0; 1000];
+        while let Ok(len) = notifications.recv(&mut buffer) {
+            let _ = sender.send(String::from_utf8_lossy(&buffer[..len]).trim().to_owned());
+        }
+    });
+    let await_all = |wanted: &[&str]| {
+        wanted.iter().for_each(|wanted| assert!(heard.iter().take(1000).any(|line| line == *wanted), "{wanted}"))
+    };
+
+    let mut daemon = Daemon::start(command, scratch);
+    assert_eq!(daemon.address, format!("unix://{socket}"));
+    await_all(&["READY=1", "STATUS=0 running, 0 waiting; 0 proved, 0 failed", "WATCHDOG=1", "WATCHDOG=1"]);
+    daemon.assert_proves(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");
+    await_all(&["STATUS=0 running, 0 waiting; 1 proved, 0 failed"]);
+    daemon.terminate();
+    await_all(&["STOPPING=1"]);
+    assert!(daemon.process.wait().unwrap().success() && Path::new(&socket).exists());
+    assert_eq!(daemon.log().matches("listening on").count(), 1);
+}
