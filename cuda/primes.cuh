@@ -33,14 +33,4 @@ struct ScalarPrime {
                                  0x09a1d805, 0x3339d808, 0x299d7d48, 0x73eda753};
         return limbs[i];
     }
-    static INLINE constexpr u32 r(int i) {
-        constexpr u32 limbs[] = {0xfffffffe, 0x00000001, 0x00034802, 0x5884b7fa,
-                                 0xecbc4ff5, 0x998c4fef, 0xacc5056f, 0x1824b159};
-        return limbs[i];
-    }
-    static INLINE constexpr u32 r_squared(int i) {
-        constexpr u32 limbs[] = {0xf3f29c6d, 0xc999e990, 0x87925c23, 0x2b6cedcb,
-                                 0x7254398f, 0x05d31496, 0x9f59ff11, 0x0748d9d9};
-        return limbs[i];
-    }
 };

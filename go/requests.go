@@ -100,7 +100,7 @@ type job struct {
 }
 
 func (j job) call() wire.Call {
-	// The daemon keeps no more than this, and hangs up on text that is not UTF-8.
+	// The daemon keeps no more than this, and refuses text that is not UTF-8.
 	const maxLabelBytes = 1024
 	return wire.Prove(strings.ToValidUTF8(j.label[:min(len(j.label), maxLabelBytes)], "\uFFFD"), j.request())
 }

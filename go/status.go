@@ -32,6 +32,8 @@ type Device struct {
 	FreeBytes  uint64 `json:"free_bytes"`
 	// Benched says that it takes no work, because it kept failing.
 	Benched bool `json:"benched"`
+	// Kinds are those that it is set to take.
+	Kinds []Kind `json:"kinds"`
 }
 
 // Job is a proof that is queued or under way.
@@ -70,7 +72,8 @@ func (s Status) capacity() Capacity {
 }
 
 func (s Status) canSeal() bool {
-	return !s.Stopping && slices.ContainsFunc(s.Devices, func(device Device) bool { return !device.Benched })
+	seals := func(device Device) bool { return !device.Benched && slices.ContainsFunc(device.Kinds, Kind.isSealing) }
+	return !s.Stopping && slices.ContainsFunc(s.Devices, seals)
 }
 
 // Status asks the daemon. It does not wait out [Config.Grace].
@@ -93,7 +96,7 @@ func (c *Client) Capacity(ctx context.Context) (Capacity, error) {
 // The answer is zero while the daemon is full, or cannot seal and there is no fallback that is
 // Ready. With one, [Config.MaxFallbacks] is then the limit, so that other machines get the work
 // that would only queue here. A daemon cannot seal while it is down or stopping, while all its
-// devices are benched, and for a minute after it has failed a sealing job through its own fault.
+// devices for sealing are benched or it has none, and for a minute after it has failed a sealing job through its own fault.
 func (c *Client) SealingRoom(claimed int) int {
 	limit := math.MaxInt32
 	if c.link != nil {

@@ -126,6 +126,12 @@ mod tests {
 
     use super::*;
 
+    /// What the fuzzer has found, if anything.
+    fn findings(target: &Target) -> impl Iterator<Item = Vec<u8>> {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/fuzz").join(target.name);
+        std::fs::read_dir(folder).into_iter().flatten().map(|entry| std::fs::read(entry.unwrap().path()).unwrap())
+    }
+
     #[test]
     fn seeds_are_accepted_and_damage_to_them_is_refused_without_a_panic() {
         let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(7);
@@ -140,15 +146,6 @@ mod tests {
                 (target.run)(&damaged);
             }
         }
-    }
-
-    #[test]
-    fn what_the_fuzzer_has_found_is_refused_without_a_panic() {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/fuzz");
-        for target in TARGETS {
-            for finding in std::fs::read_dir(folder.join(target.name)).into_iter().flatten().map(Result::unwrap) {
-                assert!(!(target.run)(&std::fs::read(finding.path()).unwrap()), "{finding:?}");
-            }
-        }
+        assert!(TARGETS.iter().all(|target| findings(target).all(|finding| !(target.run)(&finding))));
     }
 }

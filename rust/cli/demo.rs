@@ -10,6 +10,7 @@ use clap::{Args, ValueEnum};
 use nix::sys::signal::Signal;
 
 use super::{BackendKind, devices, own_command};
+use crate::filecoin::sample::Sample;
 use crate::filecoin::{CircuitId, ParamCache};
 
 #[derive(Args)]
@@ -42,14 +43,14 @@ pub fn run(Options { circuit, backend, keep }: Options) -> anyhow::Result<()> {
     let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
     let [request, socket, proof, log] =
         ["request.json", "socket", "proof", "log"].map(|name| scratch.path().join(name));
-    let params = ParamCache { folder: keep.unwrap_or(scratch.path().join("params")), allow_test_params: true };
+    let params = ParamCache::with_any_keys(keep.unwrap_or(scratch.path().join("params")));
     let without_gpu = |error| {
         eprintln!("the demo runs on the CPU: {error}");
         BackendKind::Cpu
     };
     let backend = backend.unwrap_or_else(|| devices::list_cards().map_or_else(without_gpu, |_| BackendKind::Cuda));
     let backend = format!("--backend={}", backend.to_possible_value().expect("none is hidden").get_name());
-    let circuit_flag = format!("--circuit={circuit}");
+    let (circuit_flag, miner) = (format!("--circuit={circuit}"), format!("--miner={}", Sample::MINER));
 
     eprintln!("\n== 1/5 Test parameters, which are insecure");
     if params.key_path(circuit).exists() {
@@ -70,10 +71,10 @@ pub fn run(Options { circuit, backend, keep }: Options) -> anyhow::Result<()> {
     finish(step("status").arg("--connect").arg(&socket))?;
 
     eprintln!("\n== 4/5 The proof");
-    finish(step("prove").arg(&request).arg("--miner=1000").arg("--connect").arg(&socket).arg("--out").arg(&proof))?;
+    finish(step("prove").arg(&request).arg(&miner).arg("--connect").arg(&socket).arg("--out").arg(&proof))?;
     eprintln!("\n== 5/5 The verdict");
     let mut verify = step("dev");
-    verify.arg("verify").arg(&request).arg("--miner=1000").arg("--proof").arg(&proof);
+    verify.arg("verify").arg(&request).arg(&miner).arg("--proof").arg(&proof);
     finish(verify.arg("--param-cache").arg(&params.folder))
 }
 

@@ -9,11 +9,14 @@ mod demo;
 mod dev;
 mod devices;
 mod doctor;
+mod folders;
 mod logging;
 mod manual;
 mod params;
+mod process;
 mod progress;
 mod prove;
+mod requests;
 mod serve;
 mod settings;
 mod setup;
@@ -22,14 +25,13 @@ mod systemd;
 mod trace;
 mod worker;
 
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::filecoin::{Request, request_file};
+use self::process::{block_on, own_command, tell_upstream};
+use self::requests::{parse_miner, read_request};
 use crate::rpc::Address;
 use crate::rpc::native::Client;
 
@@ -132,40 +134,4 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-/// Does not wait for work that is still running when `work` ends.
-fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build()?;
-    let result = runtime.block_on(work);
-    runtime.shutdown_background();
-    result
-}
-
-/// This very binary, even if its file has been replaced by an upgrade since.
-fn own_command(name: &str) -> std::process::Command {
-    let mut command = std::process::Command::new("/proc/self/exe");
-    command.arg0("outrigger").arg(name);
-    command
-}
-
-/// Upstream's crates take their settings only from the environment.
-///
-/// # Safety
-/// No other thread may have been started.
-unsafe fn tell_upstream(variable: &str, folder: &Path) {
-    // SAFETY: with a single thread, nothing reads the environment meanwhile.
-    unsafe { std::env::set_var(variable, folder) }
-}
-
-/// Takes a miner as people write it: 1000, f01000 or t01000.
-fn parse_miner(text: &str) -> Result<u64, String> {
-    let text = text.trim().to_ascii_lowercase();
-    let digits = text.strip_prefix("f0").or(text.strip_prefix("t0")).unwrap_or(&text);
-    digits.parse().map_err(|_| "a miner is a number like 1000 or f01000".into())
-}
-
-fn read_request(path: &Path, miner: u64) -> anyhow::Result<Request> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    request_file::read(bytes, miner).with_context(|| path.display().to_string())
 }

@@ -7,14 +7,17 @@ use anyhow::ensure;
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 
+use super::folders::{digest_cache, find_param_cache};
 use super::progress::Progress;
-use super::settings::{digest_cache, find_param_cache};
+use super::setup::ConfigFile;
 use crate::filecoin::{CircuitId, ParamCache};
 
 #[derive(Args)]
 pub struct Options {
     action: Action,
-    /// The folder of parameter files [default: $FIL_PROOFS_PARAMETER_CACHE, else Curio's, else cuzk's]
+    #[command(flatten)]
+    file: ConfigFile,
+    /// The folder of parameter files [default: the daemon's]
     #[arg(long, value_name = "DIR")]
     param_cache: Option<PathBuf>,
 }
@@ -27,8 +30,9 @@ enum Action {
     Verify,
 }
 
-pub fn run(Options { action, param_cache }: Options) -> anyhow::Result<()> {
-    let params = ParamCache { folder: find_param_cache(param_cache)?, allow_test_params: true };
+pub fn run(Options { action, file, param_cache }: Options) -> anyhow::Result<()> {
+    let folder = if param_cache.is_some() { param_cache } else { file.read()?.param_cache };
+    let params = ParamCache::with_any_keys(find_param_cache(folder)?);
     let (circuits, mut bad) = (params.present().collect::<Vec<_>>(), 0);
     ensure!(!circuits.is_empty(), "{} has no .params file of any circuit", params.folder.display());
     writeln!(std::io::stdout(), "{}", params.folder.display())?;

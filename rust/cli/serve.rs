@@ -76,7 +76,11 @@ async fn listeners(inherited: Vec<OwnedFd>, wanted: Option<&Address>) -> anyhow:
     let (mut listeners, default) = (inherited.context("cannot use systemd's socket")?, Address::default());
     let wanted = wanted.or(listeners.is_empty().then_some(&default));
     if let Some(address) = wanted.filter(|&wanted| listeners.iter().all(|listener| !listener.address.is(wanted))) {
-        listeners.push(Listener::bind(address).await?);
+        let mut bound = Listener::bind(address).await;
+        if !listeners.is_empty() && matches!(address, Address::Unix(_)) {
+            bound = bound.context("daemon.listen must be the ListenStream of outrigger.socket");
+        }
+        listeners.push(bound?);
     }
     Ok(listeners)
 }

@@ -1,16 +1,11 @@
 //! The engine's settings, from the configuration and from what the host has.
 
-use std::path::PathBuf;
-
-use anyhow::{bail, ensure};
-
 use super::config::Config;
+use super::folders::{digest_cache, find_param_cache};
+use crate::engine::Allowance;
 use crate::engine::Settings;
-use crate::engine::memory::Allowance;
-use crate::filecoin::{DigestCache, ParamCache};
+use crate::filecoin::ParamCache;
 
-/// Curio's, then cuzk's.
-const USUAL_PARAM_CACHES: [&str; 2] = ["/var/tmp/filecoin-proof-parameters", "/data/zk/params"];
 pub const SAFETY_MARGIN: u64 = 5 << 30;
 
 pub fn settings(config: &Config) -> anyhow::Result<Settings> {
@@ -46,41 +41,17 @@ pub fn budget(config: &Config, Allowance { limit, available, .. }: Allowance) ->
     budget
 }
 
-/// In systemd's folder, or the user's.
-pub fn digest_cache() -> DigestCache {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let users = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    DigestCache { folder: variable("CACHE_DIRECTORY").or_else(|| Some(users()?.join("outrigger"))) }
-}
-
-pub fn find_param_cache(setting: Option<PathBuf>) -> anyhow::Result<PathBuf> {
-    let variable = std::env::var_os("FIL_PROOFS_PARAMETER_CACHE").filter(|folder| !folder.is_empty());
-    let usual: Vec<PathBuf> = USUAL_PARAM_CACHES.iter().map(PathBuf::from).filter(|folder| folder.is_dir()).collect();
-    // Curio makes its folder on every node, with or without the large files in it.
-    let has_params =
-        |folder: &&PathBuf| ParamCache { folder: folder.into(), allow_test_params: false }.present().next().is_some();
-    let (folder, source) = match (setting, variable, usual.iter().find(has_params).or(usual.first())) {
-        (Some(folder), ..) => (folder, "the setting"),
-        (_, Some(folder), _) => (folder.into(), "FIL_PROOFS_PARAMETER_CACHE"),
-        (.., Some(folder)) => (folder.clone(), "the usual places"),
-        _ => bail!(
-            "there is no folder of parameters at {}: name one with --param-cache",
-            USUAL_PARAM_CACHES.join(" or ")
-        ),
-    };
-    ensure!(folder.is_dir(), "{} is not a folder of parameters (it comes from {source})", folder.display());
-    tracing::info!(?folder, source, "parameters");
-    Ok(folder)
-}
-
 /// Says at the start what would otherwise come out with the first request.
 fn survey(params: &ParamCache) {
     if params.allow_test_params {
         tracing::warn!("TEST PARAMETERS are allowed: verifying keys need not be mainnet's");
     }
+    if let Err(error) = params.folder.join(".").metadata() {
+        return tracing::warn!("cannot look into {}: {error}", params.folder.display());
+    }
     let mut usable = Vec::new();
     for circuit in params.present() {
-        match params.read_key(circuit) {
+        match params.check(circuit) {
             Ok(_) => usable.push(circuit.to_string()),
             Err(error) => tracing::warn!("{circuit} will be refused: {error}"),
         }

@@ -14,10 +14,16 @@ use crate::rpc::Address;
 const USUAL_CONFIGS: [&str; 2] = ["/etc/outrigger/outrigger.toml", "/data/zk/cuzk.toml"];
 
 #[derive(Args)]
-pub struct Setup {
+pub struct ConfigFile {
     /// A TOML file, ours or cuzk's [default: /etc/outrigger/outrigger.toml, else /data/zk/cuzk.toml]
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Setup {
+    #[command(flatten)]
+    file: ConfigFile,
     /// unix://PATH or HOST:PORT [default: unix:///run/curio/cuzk.sock]
     #[arg(short, long, value_name = "ADDRESS")]
     listen: Option<Address>,
@@ -35,11 +41,17 @@ pub struct Setup {
     allow_test_params: bool,
 }
 
+impl ConfigFile {
+    pub fn read(self) -> anyhow::Result<Config> {
+        let usual = || USUAL_CONFIGS.iter().map(PathBuf::from).find(|path| path.try_exists().unwrap_or(true));
+        self.config.or_else(usual).map_or_else(|| Ok(Config::default()), |path| read_file(&path))
+    }
+}
+
 impl Setup {
     /// Flags win over the file.
     pub fn read(self) -> anyhow::Result<Config> {
-        let usual = || USUAL_CONFIGS.iter().map(PathBuf::from).find(|path| path.try_exists().unwrap_or(true));
-        let mut config = self.config.or_else(usual).map_or_else(|| Ok(Config::default()), |path| read_file(&path))?;
+        let mut config = self.file.read()?;
         config.listen = self.listen.or(config.listen);
         config.param_cache = self.param_cache.or(config.param_cache);
         config.backend = self.backend.or(config.backend);

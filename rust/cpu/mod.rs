@@ -162,7 +162,7 @@ fn quotient(template: &Template, witness: &Witness) -> Vec<Fr> {
     domain.interpolate(&mut c, Fr::ONE);
     for values in [&mut a, &mut b] {
         domain.interpolate(values, Fr::ONE);
-        domain.evaluate(values, COSET);
+        domain.evaluate(values);
     }
     a.par_iter_mut().zip(b).for_each(|(a, b)| *a *= b);
     domain.interpolate(&mut a, COSET);

@@ -3,7 +3,7 @@
 use ff::Field;
 use rayon::prelude::*;
 
-use crate::groth16::{bit_reversed, inverse, powers, root_of_unity};
+use crate::groth16::{COSET, bit_reversed, inverse, powers, root_of_unity};
 use crate::r1cs::Fr;
 
 /// Pieces of this size stay on one thread.
@@ -21,9 +21,9 @@ impl Domain {
         Self { size, twiddles: reordered(&points) }
     }
 
-    /// From coefficients to the values on the domain times `shift`.
-    pub fn evaluate(&self, values: &mut Vec<Fr>, shift: Fr) {
-        scale(values, Fr::ONE, shift);
+    /// From coefficients to the values on the coset.
+    pub fn evaluate(&self, values: &mut Vec<Fr>) {
+        scale(values, Fr::ONE, COSET);
         self.split(values, 0);
         *values = reordered(values);
     }

@@ -31,7 +31,7 @@ fn transforms_are_right() {
     for bits in 0..=15 {
         let (coefficients, expected) = conformance::polynomial_and_values(1 << bits, COSET);
         let (domain, mut values) = (Domain::new(1 << bits), coefficients.clone());
-        domain.evaluate(&mut values, COSET);
+        domain.evaluate(&mut values);
         assert!(expected.iter().all(|&(place, value)| values[place] == value), "2^{bits} values");
         domain.interpolate(&mut values, COSET);
         assert!(values == coefficients, "2^{bits} coefficients");

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-/// This many faults within `MEMORY` bench a device. It is more than one job's attempts can cause.
+/// This many faults within `MEMORY` bench a device. It is more than one task's attempts can cause.
 const STRIKES: usize = 5;
 const MEMORY: Duration = Duration::from_secs(600);
 

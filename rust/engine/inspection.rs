@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::lock;
+use crate::failure::Result;
 use crate::filecoin::{CircuitId, DigestCache, MainnetFile, ParamCache};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +16,12 @@ pub enum Digest {
     Checking,
     Mainnet,
     Wrong,
+}
+
+impl Digest {
+    pub fn of(verdict: &Result<()>) -> Self {
+        if verdict.is_ok() { Self::Mainnet } else { Self::Wrong }
+    }
 }
 
 #[derive(Clone)]
@@ -36,7 +43,7 @@ impl Inspector {
                     Ok(()) => tracing::info!(%circuit, "the parameter file has mainnet's digest"),
                     Err(error) => tracing::error!(%circuit, "{}", error.message),
                 }
-                lock(&verdicts).insert(circuit, verdict.map_or(Digest::Wrong, |()| Digest::Mainnet));
+                lock(&verdicts).insert(circuit, Digest::of(&verdict));
             }
         });
         inspector

@@ -1,6 +1,7 @@
 //! Runs jobs: admits them, keeps their circuits resident, and feeds the devices.
-//! It knows neither CUDA nor any circuit's details.
+//! It never calls CUDA, and knows no circuit's details.
 
+mod allowance;
 mod batch;
 mod board;
 mod budget;
@@ -14,7 +15,7 @@ mod inspection;
 mod job;
 mod jobs;
 mod lane;
-pub mod memory;
+mod memory;
 mod mending;
 mod offer;
 mod order;
@@ -32,6 +33,7 @@ pub mod timeline;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+pub use self::allowance::Allowance;
 use self::budget::Budget;
 pub use self::device::DeviceSpec;
 use self::dispatch::Dispatcher;
@@ -171,10 +173,7 @@ impl Engine {
     }
 
     fn spawn(self: &Arc<Self>, caller: Caller, request: Request) -> Result<(Arc<Job>, Receipt)> {
-        let (job, receipt) = self
-            .jobs
-            .admit(caller, request.kind, request.bytes())
-            .inspect_err(|error| tracing::warn!(kind = request.kind.name(), %error, "refused a job"))?;
+        let (job, receipt) = self.jobs.admit(caller, request.kind, request.bytes())?;
         let (engine, running) = (self.clone(), job.clone());
         tokio::spawn(async move {
             let outcome = running.unless_cancelled(pipeline::prove(&engine, &running, request)).await;

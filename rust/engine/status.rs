@@ -17,6 +17,8 @@ pub struct Status {
     pub uptime_seconds: f64,
     /// Whether keys other than mainnet's may be used.
     pub test_params_allowed: bool,
+    /// The number of the user that it runs as.
+    pub user: Option<u32>,
     pub param_cache: String,
     pub max_request_bytes: usize,
     pub max_jobs: usize,
@@ -193,6 +195,7 @@ impl Status {
         Self {
             uptime_seconds: engine.started.elapsed().as_secs_f64(),
             test_params_allowed: settings.params.allow_test_params,
+            user: Some(nix::unistd::geteuid().as_raw()),
             param_cache: std::path::absolute(&settings.params.folder).unwrap_or_default().display().to_string(),
             max_request_bytes: settings.max_request_bytes,
             max_jobs: settings.max_jobs,

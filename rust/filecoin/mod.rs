@@ -6,6 +6,7 @@ mod digest_cache;
 mod gadgets;
 mod merkle;
 mod param_cache;
+mod parse;
 mod porep;
 mod post;
 mod proof_type;

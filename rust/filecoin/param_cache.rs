@@ -51,6 +51,10 @@ impl MainnetFile {
 }
 
 impl ParamCache {
+    pub fn with_any_keys(folder: impl Into<PathBuf>) -> Self {
+        Self { folder: folder.into(), allow_test_params: true }
+    }
+
     pub fn params_path(&self, circuit: CircuitId) -> PathBuf {
         self.folder.join(parameter_id(&circuit.identifier()))
     }
@@ -88,11 +92,16 @@ impl ParamCache {
         Ok((bytes, is_mainnet))
     }
 
+    /// What can be said without the seconds that a template takes. It gives what `read_key` does.
+    pub fn check(&self, id: CircuitId) -> Result<(Vec<u8>, bool)> {
+        let (key, path) = (self.read_key(id)?, self.params_path(id));
+        let unreadable =
+            |error| failure!(Parameters, "cannot read the parameters of {id}, {}: {error}", path.display());
+        std::fs::File::open(&path).map(|_| key).map_err(unreadable)
+    }
+
     pub fn load(&self, id: CircuitId) -> Result<Parameters> {
-        let ((key_bytes, is_mainnet), path) = (self.read_key(id)?, self.params_path(id));
-        // Said before the seconds that a template takes.
-        path.metadata()
-            .map_err(|error| failure!(Parameters, "cannot read the parameters of {id}, {}: {error}", path.display()))?;
+        let ((key_bytes, is_mainnet), path) = (self.check(id)?, self.params_path(id));
         let key = Key::parse(&key_bytes).map_err(|error| error.within(self.key_path(id).display()))?;
         let template = Arc::new(id.template()?);
         let file = ParamFile::open(&path, &template)?;

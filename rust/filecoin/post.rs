@@ -11,8 +11,8 @@ use storage_proofs_post::fallback::{FallbackPoStCompound as Compound, PublicInpu
 
 use super::gadgets::{path, poseidon, public};
 use super::merkle::{Node, Opening, Tree};
+use super::parse::{field_element, parse_bincode};
 use super::proof_type::{self, POST};
-use super::request::{field_element, parse_bincode};
 use super::statement::Partition;
 use super::upstream::{UpstreamCircuit, convert, refusal, with_shape};
 use super::{CircuitId, Kind, Request, SectorSize, Statement};

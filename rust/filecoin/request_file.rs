@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use serde_json::{Map, Value};
 
+use super::parse::{parse_json, shortened};
 use super::porep::vanilla::Envelope;
-use super::request::{parse_json, shortened};
 use super::{Kind, Request};
 use crate::failure::Result;
 

@@ -47,7 +47,7 @@ pub fn check_destination(folder: &Path, circuit: CircuitId) -> Result<()> {
             );
         }
     }
-    let cache = cache_in(folder);
+    let cache = ParamCache::with_any_keys(folder);
     for path in [cache.params_path(circuit), cache.key_path(circuit)] {
         require!(!path.exists(), Parameters, "{} exists, and is never overwritten", path.display());
     }
@@ -72,7 +72,7 @@ pub fn write(
             .map_err(unwritable(path))?;
         file.persist_noclobber(path).map(drop).map_err(|error| unwritable(path)(error.error))
     };
-    let (cache, params, srs) = (cache_in(folder), draft()?, folder.join(INNER_PRODUCT_SRS));
+    let (cache, params, srs) = (ParamCache::with_any_keys(folder), draft()?, folder.join(INNER_PRODUCT_SRS));
     let key = setup::write(template, multiples, params.as_file(), progress)?;
     if circuit.kind == Kind::PoRep && !srs.exists() {
         // Another run may have got there first, with the same bytes.
@@ -81,10 +81,6 @@ pub fn write(
     }
     publish(params, &[], &cache.params_path(circuit))?;
     publish(draft()?, &key, &cache.key_path(circuit))
-}
-
-fn cache_in(folder: &Path) -> ParamCache {
-    ParamCache { folder: folder.into(), allow_test_params: true }
 }
 
 pub fn inner_product_srs(proofs: usize) -> Vec<u8> {

@@ -6,15 +6,15 @@ use std::path::Path;
 
 use filecoin_proofs_api::{ApiVersion, PublicReplicaInfo, SectorId, post as post_api, seal, update};
 
+use super::parse::field_element;
 use super::proof_type::{POST, UPDATE};
-use super::request::field_element;
 use super::upstream::refusal;
 use super::{CircuitId, Kind, ParamCache, Request, porep, post};
 use crate::failure::{Cause, Result, contain};
 
 /// Upstream's own complaint about a missing key does not name the file.
 pub fn require_key(folder: &Path, circuit: CircuitId) -> Result<()> {
-    ParamCache { folder: folder.into(), allow_test_params: true }.read_key(circuit).map(drop)
+    ParamCache::with_any_keys(folder).read_key(circuit).map(drop)
 }
 
 pub fn upstream_accepts(request: &Request, proof: &[u8]) -> Result<bool> {

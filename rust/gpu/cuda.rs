@@ -129,9 +129,9 @@ impl Cuda {
     }
 }
 
-// The only host memory that the card can reach is pinned bytes on their way to it, which the host
-// never reads. So a wrong device address can fail the context or a proof, but cannot harm this
-// process. The safety comments below rest on that.
+// The only host memory that the card is given is pinned bytes on their way to it, which the host never
+// reads. Kernels keep within their buffers, which the emulator and compute-sanitizer check. The safety
+// comments below rest on that. If one did stray, it would ruin a worker or a proof that is yet to be verified.
 impl Driver for Cuda {
     fn report(&self) -> Result<DeviceReport> {
         self.call("asking about the card", || {

@@ -69,7 +69,7 @@ struct Stored {
     resident_len: usize,
     /// The file's own bytes, by each segment's first point.
     pinned: BTreeMap<usize, HostBuffer>,
-    /// The wide variables' bases side by side, and while they load, where they come from.
+    /// The wide variables' bases side by side, and where they come from.
     gathered: Option<(Buffer, Vec<u32>)>,
 }
 

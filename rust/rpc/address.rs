@@ -1,7 +1,7 @@
 //! Where a daemon listens.
 
 use std::fmt;
-use std::net::ToSocketAddrs;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -24,6 +24,15 @@ impl Address {
                 ours.canonicalize().is_ok_and(|ours| its.canonicalize().ok() == Some(ours))
             }
             _ => self == other,
+        }
+    }
+
+    /// Where a caller on this host finds a daemon that listens here.
+    pub fn for_dialling(&self) -> Self {
+        let Self::Tcp(endpoint) = self else { return self.clone() };
+        match endpoint.parse::<SocketAddr>() {
+            Ok(any) if any.ip().is_unspecified() => Self::Tcp(format!("127.0.0.1:{}", any.port())),
+            _ => self.clone(),
         }
     }
 

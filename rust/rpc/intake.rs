@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncRead, AsyncReadExt, Take};
 use tokio_util::sync::CancellationToken;
@@ -11,51 +12,64 @@ use super::STALL_TIME;
 use super::refusal::{Interruption, Reason, Refusal};
 
 const FIRST_CHUNK_BYTES: usize = 16 << 10;
+/// For a message that carries no request.
+const MAX_SMALL_BYTES: usize = 16 << 10;
+/// If the daemon itself was paused, what has come meanwhile gets this long to be seen.
+const SECOND_LOOK: Duration = Duration::from_millis(250);
 
 pub struct Intake {
-    max_message_bytes: usize,
+    max_request_bytes: usize,
     /// For all unfinished messages together. Past it the oldest lose, since a sound one takes a moment.
     max_arriving_bytes: usize,
     serials: AtomicU64,
-    /// By age: the bytes so far, and the signal to give up.
-    arrivals: Mutex<BTreeMap<u64, (usize, CancellationToken)>>,
+    arrivals: Mutex<BTreeMap<u64, Holding>>,
+}
+
+struct Holding {
+    bytes: usize,
+    /// A PoSt loses last, but not for ever: any sender can claim to have one.
+    spared_until: Option<Instant>,
+    crowded_out: CancellationToken,
 }
 
 struct Arrival<'a> {
     intake: &'a Intake,
     serial: u64,
+    began: Instant,
     crowded_out: CancellationToken,
 }
 
 impl Intake {
-    pub fn new(max_message_bytes: usize, max_arriving_bytes: usize) -> Self {
-        Self { max_message_bytes, max_arriving_bytes, serials: AtomicU64::new(0), arrivals: Mutex::default() }
+    pub fn new(max_request_bytes: usize, max_arriving_bytes: usize) -> Self {
+        Self { max_request_bytes, max_arriving_bytes, serials: AtomicU64::new(0), arrivals: Mutex::default() }
     }
 
-    pub fn admit(&self, length: usize) -> Result<(), Refusal> {
-        let limit = self.max_message_bytes;
-        let detail =
-            || format!("the request has {length} bytes, and the daemon takes {limit} (daemon.max_request_size)");
+    pub fn admit(&self, length: usize, carries_request: bool) -> Result<(), Refusal> {
+        let limit = if carries_request { self.max_request_bytes } else { MAX_SMALL_BYTES };
+        let setting = if carries_request { "daemon.max_request_size" } else { "for a call that is not for a proof" };
+        let detail = || format!("the request has {length} bytes, and the daemon takes {limit} ({setting})");
         if length <= limit { Ok(()) } else { Err(Reason::TooLong.because(detail())) }
     }
 
-    /// Adds all that is left of `rest` to `message`, and calls `heard` as it comes.
+    /// Adds all that is left of `rest` to `message`, and calls `heard` as it comes. `is_post` judges its start.
     pub async fn gather(
         &self,
         mut message: Vec<u8>,
         rest: &mut Take<impl AsyncRead + Unpin>,
+        is_post: impl Fn(&[u8]) -> bool,
         heard: impl Fn(),
     ) -> Result<Vec<u8>, Interruption> {
-        let serial = self.serials.fetch_add(1, Ordering::Relaxed);
-        let arrival = Arrival { intake: self, serial, crowded_out: CancellationToken::new() };
+        let (serial, began) = (self.serials.fetch_add(1, Ordering::Relaxed), Instant::now());
+        let arrival = Arrival { intake: self, serial, began, crowded_out: CancellationToken::new() };
         while rest.limit() > 0 {
             if message.len() == message.capacity() {
-                message.reserve_exact(message.len().max(FIRST_CHUNK_BYTES).min(rest.limit() as usize));
+                let more = message.len().max(FIRST_CHUNK_BYTES).min(rest.limit() as usize);
+                message.try_reserve_exact(more).map_err(|error| Reason::QueuedBytes.because(error))?;
             }
             let read = arrival.crowded_out.run_until_cancelled(promptly(rest.read_buf(&mut message))).await;
             match read.ok_or_else(|| self.crowding())?? {
                 0 => return Err(Interruption::CallerLeft),
-                _ => arrival.holds(message.len()),
+                _ => arrival.holds(message.len(), is_post(&message[..message.len().min(FIRST_CHUNK_BYTES)])),
             }
             heard();
         }
@@ -69,11 +83,14 @@ impl Intake {
 }
 
 impl Arrival<'_> {
-    fn holds(&self, bytes: usize) {
-        let mut arrivals = self.intake.arrivals.lock().expect("holders do not panic");
-        arrivals.insert(self.serial, (bytes, self.crowded_out.clone()));
-        while arrivals.values().map(|(bytes, _)| bytes).sum::<usize>() > self.intake.max_arriving_bytes {
-            arrivals.pop_first().inspect(|(_, (_, crowded_out))| crowded_out.cancel());
+    fn holds(&self, bytes: usize, is_post: bool) {
+        let (mut arrivals, now) = (self.intake.arrivals.lock().expect("holders do not panic"), Instant::now());
+        let spared_until = is_post.then_some(self.began + STALL_TIME);
+        arrivals.insert(self.serial, Holding { bytes, spared_until, crowded_out: self.crowded_out.clone() });
+        while arrivals.values().map(|holding| holding.bytes).sum::<usize>() > self.intake.max_arriving_bytes {
+            let loser =
+                arrivals.iter().min_by_key(|(_, holding)| holding.spared_until > Some(now)).map(|(&serial, _)| serial);
+            loser.and_then(|serial| arrivals.remove(&serial)).inspect(|holding| holding.crowded_out.cancel());
         }
     }
 }
@@ -86,7 +103,13 @@ impl Drop for Arrival<'_> {
 
 /// For reading or writing that the caller must not hold up.
 pub async fn promptly<T>(work: impl Future<Output = std::io::Result<T>>) -> Result<T, Interruption> {
-    Ok(tokio::time::timeout(STALL_TIME, work).await.map_err(|_| Refusal::stalled())??)
+    let mut work = std::pin::pin!(work);
+    for patience in [STALL_TIME, SECOND_LOOK] {
+        if let Ok(outcome) = tokio::time::timeout(patience, &mut work).await {
+            return Ok(outcome?);
+        }
+    }
+    Err(Refusal::stalled().into())
 }
 
 /// Reads past a message that is refused.
@@ -113,13 +136,28 @@ mod tests {
         let (mut sender, half_sent) = tokio::io::duplex(100);
         sender.write_all(&[1; 60]).await.unwrap();
         let mut half_sent = half_sent.take(1 << 30);
-        let mut stalled = std::pin::pin!(intake.gather(Vec::new(), &mut half_sent, || ()));
-        let whole = async |len: u64| intake.gather(Vec::new(), &mut tokio::io::repeat(2).take(len), || ()).await;
+        let mut stalled = std::pin::pin!(intake.gather(Vec::new(), &mut half_sent, |_| false, || ()));
+        let whole =
+            async |len: u64| intake.gather(Vec::new(), &mut tokio::io::repeat(2).take(len), |_| false, || ()).await;
         assert!(poll!(&mut stalled).is_pending());
         assert_eq!(whole(40).await.unwrap(), [2; 40]);
         assert!(poll!(&mut stalled).is_pending());
         assert_eq!(whole(100).await.unwrap(), [2; 100]);
         assert!(matches!(stalled.await, Err(Interruption::Refused(Refusal { reason: Reason::QueuedBytes, .. }))));
         assert!(intake.arrivals.lock().unwrap().is_empty());
+    }
+
+    #[tokio::test]
+    async fn sealing_does_not_crowd_out_an_older_post() {
+        let intake = Intake::new(1 << 30, 100);
+        let [(mut post_sender, post), (mut sealing_sender, sealing)] = [(); 2].map(|()| tokio::io::duplex(100));
+        let (mut post, mut sealing) = (post.take(61), sealing.take(61));
+        let mut post = std::pin::pin!(intake.gather(Vec::new(), &mut post, |_| true, || ()));
+        post_sender.write_all(&[1; 60]).await.unwrap();
+        assert!(poll!(&mut post).is_pending());
+        sealing_sender.write_all(&[2; 60]).await.unwrap();
+        assert!(intake.gather(Vec::new(), &mut sealing, |_| false, || ()).await.is_err());
+        post_sender.write_all(&[1]).await.unwrap();
+        assert_eq!(post.await.unwrap(), [1; 61]);
     }
 }

@@ -16,7 +16,7 @@ pub fn metrics(server: &Server) -> String {
     page.devices(&status);
     page.host(&status);
     page.family("outrigger_connections", "gauge", "Connections that are open.").plain(server.seats.taken());
-    page.family("outrigger_refusals_total", "counter", "Connections and messages that were turned away.");
+    page.family("outrigger_refusals_total", "counter", "Connections, messages and jobs that were turned away.");
     server.refusals.counts().for_each(|(reason, count)| page.sample("", &[("reason", &reason)], count));
     page.text
 }

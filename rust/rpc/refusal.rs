@@ -1,4 +1,4 @@
-//! Why a connection or a message is turned away, and the tally of those.
+//! Why a connection, a message or a job is turned away, and the tally of those.
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -17,10 +17,13 @@ pub enum Reason {
     Malformed,
     TooLong,
     QueuedBytes,
+    QueueFull,
+    Stopping,
 }
 
 impl Reason {
-    const NAMES: [&str; 7] = ["user", "tls", "connections", "stalled", "malformed", "too_long", "queued_bytes"];
+    const NAMES: [&str; 9] =
+        ["user", "tls", "connections", "stalled", "malformed", "too_long", "queued_bytes", "queue_full", "stopping"];
 
     pub fn because(self, detail: impl ToString) -> Refusal {
         Refusal { reason: self, detail: detail.to_string() }
@@ -41,7 +44,10 @@ impl Refusal {
 
 impl From<Refusal> for Failure {
     fn from(Refusal { reason, detail }: Refusal) -> Self {
-        Self::new(if reason == Reason::QueuedBytes { Cause::Busy } else { Cause::Input }, detail)
+        Self::new(
+            if matches!(reason, Reason::QueuedBytes | Reason::Stalled) { Cause::Busy } else { Cause::Input },
+            detail,
+        )
     }
 }
 
@@ -79,6 +85,15 @@ impl Tally {
         };
         if is_due {
             tracing::warn!(caller, reason = Reason::NAMES[*reason as usize], detail, so_far, "refused");
+        }
+    }
+
+    /// Counts a job that was not admitted. Other failures have their own line in the log.
+    pub fn record_unadmitted(&self, caller: &str, failure: &Failure) {
+        match failure.cause {
+            Cause::Busy => self.record(caller, &Reason::QueueFull.because(&failure.message)),
+            Cause::Stopping => self.record(caller, &Reason::Stopping.because(&failure.message)),
+            _ => {}
         }
     }
 

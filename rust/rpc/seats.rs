@@ -7,7 +7,6 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::STALL_TIME;
 use super::refusal::Refusal;
 
 /// A connection that has made a call ranks as if heard this much later, so one that polls outlasts any flood.
@@ -85,12 +84,11 @@ impl Seat {
         Call(self.clone())
     }
 
-    /// Ends once it has had no call, and sent nothing, for this long. Before its first call it has less time.
-    pub async fn idle_for(&self, time: Duration) -> Result<(), Refusal> {
+    /// Ends once it has had no call, and sent nothing, for this long. Before its first call it has `first` instead.
+    pub async fn idle_for(&self, time: Duration, first: Duration) -> Result<(), Refusal> {
         loop {
             let Usage { calls, has_called, last_heard } = *self.usage();
-            let deadline =
-                if calls > 0 { Instant::now() } else { last_heard } + if has_called { time } else { STALL_TIME };
+            let deadline = if calls > 0 { Instant::now() } else { last_heard } + if has_called { time } else { first };
             if deadline <= Instant::now() {
                 return if has_called { Ok(()) } else { Err(Refusal::stalled()) };
             }

@@ -12,7 +12,9 @@ use super::listener::{Listener, Visitor};
 use super::refusal::{Interruption, Reason, Tally};
 use super::seats::{Seat, Seats};
 use super::{Stream, cuzk, native};
-use crate::engine::Engine;
+use crate::engine::{Caller, Engine, Proof, Receipt};
+use crate::failure::Failure;
+use crate::filecoin::Request;
 
 /// For calls that stand for no job.
 const SPARE_CALLS: usize = 64;
@@ -57,6 +59,22 @@ impl Server {
     /// On one connection, which may carry every job.
     pub(super) fn max_calls(&self) -> usize {
         2 * self.engine.settings().max_jobs + SPARE_CALLS
+    }
+
+    pub(super) async fn prove(&self, seat: &Seat, caller: Caller, request: Request) -> Result<Proof, Failure> {
+        self.engine
+            .prove(caller, request)
+            .await
+            .inspect_err(|error| self.refusals.record_unadmitted(&seat.caller, error))
+    }
+
+    pub(super) fn submit(&self, seat: &Seat, caller: Caller, request: Request) -> Result<Receipt, Failure> {
+        self.engine.submit(caller, request).inspect_err(|error| self.refusals.record_unadmitted(&seat.caller, error))
+    }
+
+    /// In both protocols, zero means no limit.
+    pub(super) async fn wait(&self, job_id: &str, timeout_ms: u64) -> Result<Option<Proof>, Failure> {
+        self.engine.wait(job_id, (timeout_ms > 0).then(|| Duration::from_millis(timeout_ms))).await
     }
 
     pub async fn serve(self: Arc<Self>, listener: Listener) -> Infallible {

@@ -53,8 +53,7 @@ fn algorithms() -> Arc<CryptoProvider> {
 pub fn acceptor(folder: &Path) -> anyhow::Result<TlsAcceptor> {
     let Credentials { roots, chain, key } = Credentials::read(folder)?;
     let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), algorithms()).build()?;
-    let config =
-        ServerConfig::builder_with_provider(algorithms()).with_safe_default_protocol_versions()?;
+    let config = ServerConfig::builder_with_provider(algorithms()).with_safe_default_protocol_versions()?;
     let mut config = config.with_client_cert_verifier(verifier).with_single_cert(chain, key).context(MISMATCH)?;
     // gRPC's clients insist on it; native ones offer nothing.
     config.alpn_protocols = vec![b"h2".into()];
@@ -64,11 +63,12 @@ pub fn acceptor(folder: &Path) -> anyhow::Result<TlsAcceptor> {
 /// The daemon's certificate must name the host in `endpoint`.
 pub(super) async fn secure(stream: TcpStream, endpoint: &str, folder: &Path) -> anyhow::Result<Stream> {
     let Credentials { roots, chain, key } = Credentials::read(folder)?;
-    let config =
-        ClientConfig::builder_with_provider(algorithms()).with_safe_default_protocol_versions()?;
+    let config = ClientConfig::builder_with_provider(algorithms()).with_safe_default_protocol_versions()?;
     let config = config.with_root_certificates(roots).with_client_auth_cert(chain, key);
     let host = endpoint.rsplit_once(':').map_or(endpoint, |(host, _)| host).trim_matches(['[', ']']);
     let connector = TlsConnector::from(Arc::new(config.context(MISMATCH)?));
     let secured = connector.connect(ServerName::try_from(host.to_owned())?, stream).await;
-    Ok(Box::new(secured.with_context(|| format!("TLS with {endpoint} failed"))?))
+    Ok(Box::new(secured.with_context(|| {
+        format!("TLS with {endpoint} failed; its certificate must name that host, and be signed by this ca.pem")
+    })?))
 }

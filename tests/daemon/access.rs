@@ -11,6 +11,7 @@ fn certificates(scratch: &Scratch, name: &str) -> [String; 2] {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/contrib/make-certificates.sh");
     let output = Command::new(script).args([&scratch.path(name), "127.0.0.1"]).output().unwrap();
     assert!(output.status.success(), "{output:?}");
+    assert_eq!(std::fs::metadata(scratch.path(name)).unwrap().permissions().mode() & 0o777, 0o755);
     ["daemon", "client"].map(|side| scratch.path(&format!("{name}/{side}")))
 }
 
@@ -40,7 +41,7 @@ fn as_root_only_listed_users_get_in() {
     assert!([0, 12345].iter().all(|&user| status_as(user, 0).output().unwrap().status.success()));
     assert_fails(&mut status_as(12346, 0), "daemon.allowed_users");
     daemon.await_log("of user 12346");
-    assert_fails(&mut status_as(12345, 12345), "join the socket's group");
+    assert_fails(&mut status_as(12345, 12345), "its owner and its group");
 }
 
 #[test]
@@ -61,6 +62,12 @@ fn mutual_tls_lets_in_only_a_client_of_its_own_authority() {
     std::fs::copy(format!("{ours}/ca.pem"), format!("{strangers}/ca.pem")).unwrap();
     assert_fails(&mut status(&["--tls", &strangers]), "refuses this certificate");
     daemon.await_log("reason=\"tls\"");
+
+    let everywhere = daemon.address.replace("127.0.0.1", "0.0.0.0");
+    let doctor = |flags: &[&str]| {
+        succeed(&[&["doctor", "-c", &daemon.scratch.path("config.toml"), "-l", &everywhere], flags].concat())
+    };
+    assert!(doctor(&[]).contains("add --tls") && doctor(&["--tls", &ours]).contains("runs at 127.0.0.1"));
 
     std::fs::copy(format!("{ours}/key.pem"), format!("{daemons}/key.pem")).unwrap();
     assert_fails(outrigger(&["serve"]).args(folders.flags(&config, &[])), "cannot be used together");

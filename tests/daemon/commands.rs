@@ -183,5 +183,6 @@ fn test_parameters_are_listed_but_do_not_verify() {
     let list = succeed(&["params", "list", "--param-cache", folder]);
     assert!(list.lines().any(|line| line.starts_with("wpost-2k") && line.ends_with("NOT mainnet's")), "{list}");
     assert_fails(&mut outrigger(&["params", "verify", "--param-cache", folder]), "are not mainnet's");
-    assert_fails(&mut outrigger(&["params", "list", "--param-cache", &empty.path("")]), "has no .params file");
+    let config = empty.write("config.toml", format!("srs.param_cache = {:?}", empty.path("")));
+    assert_fails(&mut outrigger(&["params", "list", "--config", &config]), "has no .params file");
 }

@@ -1,5 +1,8 @@
 //! `outrigger doctor`.
 
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+
 use crate::support::{Daemon, Scratch, outrigger, params, succeed};
 
 /// Whether it passed, and its findings.
@@ -48,6 +51,8 @@ fn files_and_placements_are_judged_as_the_daemon_would() {
         &["FAIL placement wpost-2k needs"],
     );
 
+    assert_finds(doctor(&scratch, &format!("{config}srs.preload = 'snap-32g'")), false, &["FAIL snap-32g srs.preload"]);
+
     let mut files = std::fs::read_dir(scratch.path("params")).unwrap().map(|entry| entry.unwrap().path());
     let large = files.find(|path| path.extension().unwrap() == "params").unwrap();
     std::fs::File::options().write(true).open(large).unwrap().set_len(5000).unwrap();
@@ -59,4 +64,23 @@ fn a_running_daemon_gives_its_own_account() {
     let daemon = Daemon::with(&["wpost-2k", "winning-2k"]);
     let expected = ["mode 0660", params(&[]), "winning-2k on device 0: in RAM", "run `outrigger preload wpost-2k`"];
     assert_finds(doctor(&daemon.scratch, ""), true, &expected);
+}
+
+#[test]
+#[ignore = "skipped: needs root, to be other users"]
+fn as_root_files_are_tried_as_the_daemons_user() {
+    let (scratch, nobody) = (Scratch::new(), nix::unistd::User::from_name("nobody").unwrap().unwrap());
+    let (config, binary) =
+        (folder_of_window_post(&scratch) + "srs.allow_test_params = true", scratch.path("outrigger"));
+    let set_mode =
+        |name: &str, mode| std::fs::set_permissions(scratch.path(name), PermissionsExt::from_mode(mode)).unwrap();
+    std::fs::copy(env!("CARGO_BIN_EXE_outrigger"), &binary).unwrap();
+    set_mode("", 0o777);
+    set_mode("params", 0o700);
+    let mut command = std::process::Command::new(binary);
+    command.args(["-c", &scratch.write("config.toml", &config), "-l", &scratch.path("socket")]).env_remove("RUST_LOG");
+    command.uid(nobody.uid.as_raw()).gid(nobody.gid.as_raw());
+    let daemon = Daemon::start(command, scratch);
+    assert!(daemon.log().contains("cannot look into"), "{}", daemon.log());
+    assert_finds(doctor(&daemon.scratch, &config), false, &["FAIL permissions the daemon runs as nobody"]);
 }

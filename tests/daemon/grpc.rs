@@ -174,7 +174,7 @@ async fn health_and_reflection_answer() {
 
 #[tokio::test]
 async fn messages_past_the_limits_are_refused_and_an_idle_channel_comes_back() {
-    let daemon = Daemon::configured("daemon.max_request_size = '1MiB'\ndaemon.idle_time = 1", &["wpost-2k"]);
+    let daemon = Daemon::configured("daemon.max_request_size = '1MiB'\ndaemon.idle_time = 3", &["wpost-2k"]);
     let mut client = ProvingEngineClient::new(channel(&daemon).await);
     let long = SubmitProofRequest { vanilla_proof: vec![0; 2 << 20], ..Default::default() };
     let many = SubmitProofRequest { vanilla_proofs: vec![Vec::new(); 10_001], ..Default::default() };

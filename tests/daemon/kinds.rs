@@ -1,4 +1,5 @@
 //! Every kind of proof, from sectors that upstream sealed to upstream's verdict.
+//! A Snap is slow, so the test of a drain in `lifetime.rs` stands for that kind too.
 
 use std::collections::BTreeMap;
 
@@ -22,11 +23,6 @@ fn assert_proves_sealed(circuit: &str, variants: &[&[&str]]) {
 #[test]
 fn porep() {
     assert_proves_sealed("porep-2k", &[&[]]);
-}
-
-#[test]
-fn snap() {
-    assert_proves_sealed("snap-2k", &[&[]]);
 }
 
 #[test]

@@ -5,8 +5,8 @@ use std::process::{Child, Stdio};
 use crate::support::{Daemon, assert_fails, assert_upstream_accepts, outrigger};
 
 /// Sends SIGTERM once a Snap is under way. Gives the Snap's request and its caller.
-fn stop_in_mid_proof(daemon: &Daemon) -> (String, Child) {
-    let (request, proof) = (daemon.scratch.request("snap-2k", 1, &[]), daemon.scratch.path("proof"));
+fn stop_in_mid_proof(daemon: &Daemon, options: &[&str]) -> (String, Child) {
+    let (request, proof) = (daemon.scratch.request("snap-2k", 1, options), daemon.scratch.path("proof"));
     let mut prove = outrigger(&["prove", &request, "--miner", "1000", "--connect", &daemon.address, "--out", &proof]);
     let caller = prove.stderr(Stdio::null()).spawn().unwrap();
     daemon.await_log("recorded the circuit circuit=snap-2k");
@@ -26,7 +26,7 @@ fn winning_post_is_warm_before_the_daemon_is_ready_and_preloads_follow() {
 #[test]
 fn sigterm_finishes_the_jobs_in_hand_and_refuses_more_sealing() {
     let mut daemon = Daemon::configured("daemon.drain_time = '10m'", &["snap-2k"]);
-    let (request, mut caller) = stop_in_mid_proof(&daemon);
+    let (request, mut caller) = stop_in_mid_proof(&daemon, &["--sealed"]);
     assert_fails(&mut outrigger(&["prove", &request, "--miner", "1000", "--connect", &daemon.address]), "stopping");
     assert!(caller.wait().unwrap().success() && daemon.process.wait().unwrap().success());
     assert_upstream_accepts(&request, "1000", &daemon.scratch.path("proof"));
@@ -36,7 +36,7 @@ fn sigterm_finishes_the_jobs_in_hand_and_refuses_more_sealing() {
 fn a_second_signal_or_the_end_of_the_time_stops_it_at_once() {
     for (time, signals_twice) in [("10m", true), ("50ms", false)] {
         let mut daemon = Daemon::configured(&format!("daemon.drain_time = '{time}'"), &["snap-2k"]);
-        let (_, mut caller) = stop_in_mid_proof(&daemon);
+        let (_, mut caller) = stop_in_mid_proof(&daemon, &[]);
         if signals_twice {
             daemon.terminate();
         }

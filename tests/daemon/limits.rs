@@ -1,6 +1,6 @@
 //! Callers that misbehave cost nothing but their own calls.
 
-use std::io::Write;
+use std::io::{Read, Write};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
@@ -59,13 +59,20 @@ fn under_a_memory_cap_a_proof_finishes_beside_every_abuse() {
     let half_sent =
         [claiming(200 << 20), grpc_claiming(200 << 20)].map(|bytes| [(); 8].map(|()| sending(&daemon, &bytes)));
     let garbage = [&[0x07; 500][..], b"Pure nonsense, for more bytes than a preface has", &claiming(u32::MAX)];
+    // The counts below show that these did not wait for the time limit.
     assert!(garbage.into_iter().all(|bytes| sending(&daemon, bytes).is_closed_by_the_daemon()));
     let _oversized = sending(&daemon, &grpc_claiming(u32::MAX));
 
     let (_, bytes, _) = caller.answer::<Result<Proof, Failure>>(2).unwrap();
     assert_upstream_accepts(&path, "1000", &daemon.scratch.write("proof", bytes));
     daemon.assert_proves(&daemon.scratch.request("wpost-2k", 2, &[]), "1000");
-    assert!(half_sent.into_iter().flatten().chain(idle).all(|mut connection| connection.is_closed_by_the_daemon()));
+    assert!(idle.into_iter().all(|mut connection| connection.is_closed_by_the_daemon()));
+    let [native, grpc] = half_sent;
+    assert!(native.into_iter().all(|mut connection| connection.is_closed_by_the_daemon()));
+    for Connection(mut stream) in grpc {
+        // HTTP/2's settings, and then its notice of closing.
+        assert!(stream.read_to_end(&mut Vec::new()).unwrap() > 0);
+    }
     assert_eq!(["malformed", "too_long"].map(|reason| refusals(&daemon, reason)), [2, 2]);
     assert!(refusals(&daemon, "connections") >= 1000 - 256 && refusals(&daemon, "stalled") >= 16);
 
@@ -101,14 +108,24 @@ fn a_refused_request_is_answered_and_its_connection_goes_on() {
 }
 
 #[test]
+fn a_full_queue_is_counted_but_fills_no_log() {
+    let daemon = Daemon::configured(&format!("{WITH_HTTP}daemon.max_jobs = 1"), &["snap-2k"]);
+    let (path, mut caller) = (daemon.scratch.request("snap-2k", 1, &[]), Connection::to(&daemon));
+    let admitted = (0..5).filter(|_| caller.call::<Result<(String, u32), Failure>>(3, request(1, &path)).is_ok());
+    assert_eq!((admitted.count(), refusals(&daemon, "queue_full")), (1, 4));
+    daemon.await_log("queue_full");
+    assert_eq!(daemon.log().matches("daemon.max_jobs").count(), 1);
+}
+
+#[test]
 fn a_connection_with_a_call_is_neither_displaced_nor_idle() {
-    let daemon = Daemon::configured("daemon.max_connections = 1\ndaemon.idle_time = 1", &["snap-2k"]);
+    let daemon = Daemon::configured("daemon.max_connections = 1\ndaemon.idle_time = 3", &["snap-2k"]);
     let (path, mut caller) = (daemon.scratch.request("snap-2k", 1, &[]), Connection::to(&daemon));
     caller.send(2, request(1, &path));
     daemon.await_log("recorded the circuit circuit=snap-2k");
     assert!(Connection::to(&daemon).is_closed_by_the_daemon());
     daemon.await_log("and all have calls");
-    std::thread::sleep(std::time::Duration::from_millis(1500));
+    std::thread::sleep(std::time::Duration::from_millis(3500));
 
     // The proof still has the id that this client gives every call, so it is cancelled first.
     caller.0.write_all(&[&[0, 0, 0, 20, 1][..], &[0; 17], &[1, 9]].concat()).unwrap();

@@ -33,7 +33,7 @@ func Status() Call {
 	return Call{Method: MethodStatus}
 }
 
-// Prove asks for a proof. The label must be valid UTF-8, or the daemon hangs up.
+// Prove asks for a proof. The label must be valid UTF-8, or the daemon refuses the request.
 func Prove(label string, request Request) Call {
 	const present, maxUintBytes, smallFieldBytes = 1, 9, 256
 	size := len(label) + smallFieldBytes

@@ -1,19 +1,27 @@
 //! The parameter files, and where each circuit goes.
 
+use bytesize::ByteSize;
+
 use super::findings::Findings;
 use super::hardware::{self, OpenDevice};
+use super::permissions;
 use crate::cli::config::Config;
+use crate::cli::folders::digest_cache;
 use crate::cli::progress::Progress;
-use crate::cli::settings::{budget, digest_cache, settings};
+use crate::cli::settings::{budget, settings};
 use crate::cli::status::placement;
-use crate::engine::memory::Allowance;
+use crate::engine::Allowance;
 use crate::engine::status::{Digest, PlacementStatus, Status};
 use crate::engine::{Offer, Settings};
 use crate::filecoin::{CircuitId, Kind, ParamCache};
 use crate::groth16::Needs;
 
 const FETCH: &str = "run `curio fetch-params 32GiB`, or name the folder in srs.param_cache";
-const FETCH_AGAIN: &str = "delete the file, and run `curio fetch-params 32GiB`";
+
+fn fetch_again(circuit: CircuitId) -> String {
+    let size = ByteSize(circuit.size.bytes()).to_string().replace(".0 ", "");
+    format!("if it may be read, delete the file and run `curio fetch-params {size}`")
+}
 
 pub fn examine(findings: &mut Findings, config: &Config, devices: &[OpenDevice]) {
     let allowance = Allowance::detect();
@@ -22,6 +30,8 @@ pub fn examine(findings: &mut Findings, config: &Config, devices: &[OpenDevice])
         Ok(settings) => settings,
         Err(error) => return findings.fail("parameters", error, FETCH),
     };
+    permissions::examine_service(findings, config, &settings.params);
+    preloads(findings, config, &settings.params);
     // WinningPoSt takes its place first, and Snap is the slowest to record.
     let mut circuits = files(findings, &settings.params, |circuit| remembered_digest(&settings.params, circuit));
     circuits.sort_by_key(|circuit| (circuit.kind != Kind::WinningPoSt, circuit.kind == Kind::Snap));
@@ -29,9 +39,11 @@ pub fn examine(findings: &mut Findings, config: &Config, devices: &[OpenDevice])
     circuits.into_iter().for_each(|circuit| forecast(findings, &settings, circuit, devices, &mut warm));
 }
 
-pub fn examine_in_use(findings: &mut Findings, status: &Status) {
+pub fn examine_in_use(findings: &mut Findings, config: &Config, status: &Status) {
     let params =
         ParamCache { folder: status.param_cache.clone().into(), allow_test_params: status.test_params_allowed };
+    status.user.inspect(|&user| permissions::examine_daemon(findings, user, config, &params));
+    preloads(findings, config, &params);
     for circuit in files(findings, &params, |circuit| status.digests.get(&circuit.to_string()).copied()) {
         let (id, mut is_placed) = (circuit.to_string(), false);
         for (index, device) in status.devices.iter().enumerate() {
@@ -51,9 +63,15 @@ pub fn examine_in_use(findings: &mut Findings, status: &Status) {
     }
 }
 
+fn preloads(findings: &mut Findings, config: &Config, params: &ParamCache) {
+    for circuit in config.preload.iter().filter(|&&circuit| !params.params_path(circuit).exists()) {
+        findings.fail(&circuit.to_string(), "srs.preload names it, but it has no .params file", FETCH);
+    }
+}
+
 fn remembered_digest(params: &ParamCache, circuit: CircuitId) -> Option<Digest> {
     let file = params.mainnet_file(circuit).ok()??;
-    digest_cache().remembered(&file.path).map(|found| file.judge(Ok(found)).map_or(Digest::Wrong, |()| Digest::Mainnet))
+    digest_cache().remembered(&file.path).map(|found| Digest::of(&file.judge(Ok(found))))
 }
 
 /// Gives the circuits that a daemon would take.
@@ -66,15 +84,17 @@ fn files(findings: &mut Findings, params: &ParamCache, digest: impl Fn(CircuitId
     }
     for circuit in params.present() {
         let topic = circuit.to_string();
-        match (params.read_key(circuit), digest(circuit)) {
+        match (params.check(circuit), digest(circuit)) {
             (Err(error), _) => {
-                findings.fail(&topic, error.message, FETCH_AGAIN);
+                findings.fail(&topic, error.message, fetch_again(circuit));
                 continue;
             }
             (Ok((_, false)), _) => findings.warn(&topic, "TEST PARAMETERS: no network accepts their proofs", FETCH),
-            (_, Some(Digest::Wrong)) => {
-                findings.fail(&topic, format!("{} is DAMAGED", params.params_path(circuit).display()), FETCH_AGAIN)
-            }
+            (_, Some(Digest::Wrong)) => findings.fail(
+                &topic,
+                format!("{} is DAMAGED", params.params_path(circuit).display()),
+                fetch_again(circuit),
+            ),
             (_, Some(Digest::Mainnet)) => findings.ok(&topic, "both files are mainnet's"),
             _ => findings.ok(&topic, "its key is mainnet's; `outrigger params verify` reads the large file too"),
         }
@@ -98,7 +118,7 @@ fn forecast(
     };
     let template = match loaded {
         Ok(parameters) => parameters.template,
-        Err(error) => return findings.fail(&circuit.to_string(), error.message, FETCH_AGAIN),
+        Err(error) => return findings.fail(&circuit.to_string(), error.message, fetch_again(circuit)),
     };
     let takers: Vec<_> = devices.iter().enumerate().filter(|(_, it)| it.spec.kinds.contains(&circuit.kind)).collect();
     if takers.is_empty() && !devices.is_empty() {

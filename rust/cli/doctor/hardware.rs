@@ -7,8 +7,8 @@ use super::findings::Findings;
 use crate::cli::config::Config;
 use crate::cli::logging::Logging;
 use crate::cli::{BackendKind, devices};
+use crate::engine::Allowance;
 use crate::engine::DeviceSpec;
-use crate::engine::memory::Allowance;
 use crate::engine::status::Status;
 use crate::failure::Cause;
 use crate::groth16::{Backend, DeviceReport};
@@ -105,8 +105,11 @@ fn card(findings: &mut Findings, topic: &str, report: &DeviceReport, uuid: Optio
 }
 
 pub fn memory(findings: &mut Findings, Allowance { total, limit, available }: Allowance, budget: u64) {
-    let cgroup =
-        if limit < total { format!("a cgroup limit of {}", ByteSize(limit)) } else { "no cgroup limit".into() };
+    let cgroup = if limit < total {
+        format!("limited to {} by a cgroup or ulimit", ByteSize(limit))
+    } else {
+        "no cgroup limit".into()
+    };
     let [total, available, budget] = [total, available, budget].map(ByteSize);
     findings.ok("RAM", format!("{total}, {cgroup}, {available} available: the budget would be {budget}"));
     match getrlimit(Resource::RLIMIT_MEMLOCK) {

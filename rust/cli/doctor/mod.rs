@@ -3,7 +3,10 @@
 mod circuits;
 mod findings;
 mod hardware;
+mod permissions;
 mod sockets;
+
+use std::io::ErrorKind;
 
 use anyhow::ensure;
 use clap::Args;
@@ -13,75 +16,75 @@ use super::config::Config;
 use super::setup::Setup;
 use super::{Credentials, block_on};
 use crate::engine::status::Status;
+use crate::rpc::Address;
 use crate::rpc::native::Client;
 
 #[derive(Args)]
 pub struct Options {
     #[command(flatten)]
     setup: Setup,
+    /// Where to ask a running daemon [default: where it is set to listen]
+    #[arg(long, value_name = "ADDRESS")]
+    connect: Option<Address>,
     #[command(flatten)]
     credentials: Credentials,
 }
 
-pub fn run(Options { setup, credentials }: Options) -> anyhow::Result<()> {
+pub fn run(Options { setup, connect, credentials }: Options) -> anyhow::Result<()> {
     let mut findings = Findings::default();
     match setup.read() {
-        Ok(config) => examine(&mut findings, &config, &credentials),
+        Ok(config) => examine(&mut findings, &config, connect, credentials),
         Err(error) => findings.fail("config", format!("{error:#}"), "mend the file; the manual lists every key"),
     }
     let Findings { failures, warnings } = findings;
-    ensure!(failures == 0, "{failures} of the findings will stop proofs, and {warnings} may");
+    ensure!(failures == 0, "not ready to prove; failures: {failures}, warnings: {warnings}");
     findings.conclude();
     Ok(())
 }
 
-fn examine(findings: &mut Findings, config: &Config, credentials: &Credentials) {
+fn examine(findings: &mut Findings, config: &Config, connect: Option<Address>, credentials: Credentials) {
     match &config.file {
         Some(file) => findings.ok("config", file.display()),
         None => findings.ok("config", "no file, so the defaults"),
     }
     config.warnings.iter().for_each(|warning| findings.warn("config", warning, "correct the name, or remove it"));
     sockets::examine(findings, config);
-    // A running daemon holds the cards, so they are neither opened beside it nor judged by what it leaves.
-    match ask_daemon(findings, config, credentials) {
-        Ok(Some(status)) => {
+    let address = connect.unwrap_or_else(|| config.listen.clone().unwrap_or_default().for_dialling());
+    let error = match ask_daemon(findings, &address, &credentials) {
+        // It holds the cards, so they are neither opened beside it nor judged by what it leaves.
+        Ok(status) => {
             hardware::examine_in_use(findings, &status);
-            circuits::examine_in_use(findings, &status);
+            return circuits::examine_in_use(findings, config, &status);
         }
-        Ok(None) => {
-            let devices = hardware::examine(findings, config);
-            circuits::examine(findings, config, &devices);
+        Err(error) => error,
+    };
+    let fact = format!("{error:#}");
+    match error.downcast_ref().map(std::io::Error::kind) {
+        Some(ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
+            findings.ok("daemon", format!("none runs at {address}"))
         }
-        Err(error) => findings.fail(
-            "daemon",
-            format!("{error:#}"),
-            "read its log (journalctl -u outrigger); or stop it and its socket, and run this again",
-        ),
+        Some(ErrorKind::TimedOut) => findings.fail("daemon", fact, "read its log; what follows may show the cause too"),
+        Some(ErrorKind::PermissionDenied) => return findings.fail("daemon", fact, "run this with sudo"),
+        _ if config.tls.is_some() && matches!(address, Address::Tcp(_)) => {
+            let advice =
+                format!("to see inside it, add --tls with a client's folder, or --connect {}", Address::DEFAULT);
+            return findings.warn("daemon", format!("something listens at {address}, but did not let this in"), advice);
+        }
+        _ => return findings.fail("daemon", fact, "if it is cuzk, stop that; otherwise read the daemon's log"),
     }
+    let devices = hardware::examine(findings, config);
+    circuits::examine(findings, config, &devices);
 }
 
-/// `None` if nothing listens.
-fn ask_daemon(findings: &mut Findings, config: &Config, credentials: &Credentials) -> anyhow::Result<Option<Status>> {
-    let address = config.listen.clone().unwrap_or_default();
-    let tls = credentials.tls.as_deref().or(config.tls.as_deref());
+fn ask_daemon(findings: &mut Findings, address: &Address, credentials: &Credentials) -> anyhow::Result<Status> {
     block_on(async {
-        let client = match Client::connect(&address, tls).await {
-            Err(error) if error.downcast_ref().is_some_and(is_absence) => {
-                findings.ok("daemon", format!("none runs at {address}"));
-                return Ok(None);
-            }
-            client => client?,
-        };
+        let client = Client::connect(address, credentials.tls.as_deref()).await?;
         let (status, software) = (client.status().await?, &client.daemon.software);
         if software.ends_with(concat!(" ", env!("CARGO_PKG_VERSION"))) {
-            findings.ok("daemon", format!("{software} runs at {address}; what follows is its own account"));
+            findings.ok("daemon", format!("{software} runs at {address}"));
         } else {
             findings.warn("daemon", format!("{software:?} runs, which is not this version"), "restart it");
         }
-        Ok(Some(status))
+        Ok(status)
     })
-}
-
-fn is_absence(error: &std::io::Error) -> bool {
-    matches!(error.kind(), std::io::ErrorKind::NotFound | std::io::ErrorKind::ConnectionRefused)
 }

@@ -60,7 +60,9 @@ fn absent_socket(findings: &mut Findings, path: &Path) {
     let absolute = std::path::absolute(path).unwrap_or_default();
     let folder = absolute.ancestors().find(|folder| folder.exists()).unwrap_or(path);
     if nix::unistd::access(folder, AccessFlags::W_OK | AccessFlags::X_OK).is_ok() {
-        findings.ok("socket", format!("{} can be made, and will have mode 0660", path.display()));
+        let is_usual = Address::Unix(path.into()) == Address::default();
+        let caveat = if is_usual { "" } else { "; the service needs it named in outrigger.socket too" };
+        findings.ok("socket", format!("this user can make {}, with mode 0660{caveat}", path.display()));
     } else {
         let advice = "have systemd make it (sudo systemctl enable --now outrigger), or change daemon.listen";
         findings.warn("socket", format!("this user cannot make {}", path.display()), advice);

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::failure::Result;
 use crate::filecoin::merkle::{Node, Opening};
-use crate::filecoin::request::parse_json;
+use crate::filecoin::parse::parse_json;
 
 /// What Curio sends and lotus-bench saves. Go reads keys in any case.
 #[derive(Serialize, Deserialize)]

@@ -29,6 +29,7 @@ use crate::rpc::{MAX_REQUEST_BYTES, STALL_TIME, Server, Stream};
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/cuzk.v1.descriptors"));
 /// For health and reflection, whose messages are names.
 const MAX_NAME_BYTES: usize = 4 << 10;
+const CLOSING_TIME: Duration = Duration::from_secs(1);
 const HEALTH_PERIOD: Duration = Duration::from_secs(1);
 
 pub async fn serve(server: Arc<Server>, seat: Arc<Seat>, stream: Stream) -> Result<(), Interruption> {
@@ -38,11 +39,12 @@ pub async fn serve(server: Arc<Server>, seat: Arc<Seat>, stream: Stream) -> Resu
         builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let sound = "the descriptors are those of the build";
-    let routes =
-        Routes::new(ProvingEngineServer::new(Service(server.clone())).max_decoding_message_size(MAX_REQUEST_BYTES))
-            .add_service(health.max_decoding_message_size(MAX_NAME_BYTES))
-            .add_service(reflection().build_v1().expect(sound).max_decoding_message_size(MAX_NAME_BYTES))
-            .add_service(reflection().build_v1alpha().expect(sound).max_decoding_message_size(MAX_NAME_BYTES));
+    let routes = Routes::new(
+        ProvingEngineServer::new(Service(server.clone(), seat.clone())).max_decoding_message_size(MAX_REQUEST_BYTES),
+    )
+    .add_service(health.max_decoding_message_size(MAX_NAME_BYTES))
+    .add_service(reflection().build_v1().expect(sound).max_decoding_message_size(MAX_NAME_BYTES))
+    .add_service(reflection().build_v1alpha().expect(sound).max_decoding_message_size(MAX_NAME_BYTES));
     let shared = (server.clone(), seat.clone());
     let service = service_fn(move |request| answer(shared.clone(), routes.clone(), request));
 
@@ -58,8 +60,10 @@ pub async fn serve(server: Arc<Server>, seat: Arc<Seat>, stream: Stream) -> Resu
     let mut connection = std::pin::pin!(
         http.max_concurrent_streams(server.max_calls() as u32).serve_connection(TokioIo::new(stream), service)
     );
-    let (mut patience, mut is_closing) = (server.access.idle_time, false);
+    let mut is_closing = false;
     loop {
+        let (time, first) =
+            if is_closing { (CLOSING_TIME, CLOSING_TIME) } else { (server.access.idle_time, STALL_TIME) };
         tokio::select! {
             ending = &mut connection => return ending.or_else(|error| if is_garbage(&error) {
                 Err(Reason::Malformed.because(format!("{:#}", anyhow::Error::new(error))).into())
@@ -67,14 +71,13 @@ pub async fn serve(server: Arc<Server>, seat: Arc<Seat>, stream: Stream) -> Resu
                 Ok(())
             }),
             () = tokio::time::sleep(HEALTH_PERIOD) => health = report_health(Some(health)).await,
-            ending = seat.idle_for(patience) => {
+            ending = seat.idle_for(time, first) => {
                 if std::mem::replace(&mut is_closing, true) {
                     return Ok(ending?);
                 }
                 // A call that crosses the notice is still served.
                 connection.as_mut().graceful_shutdown();
                 seat.heard();
-                patience = patience.min(STALL_TIME);
             }
         }
     }
@@ -93,6 +96,8 @@ async fn answer(
     let (routes, (head, body)) = (TowerToHyperService::new(routes), request.into_parts());
     seat.heard();
     let Some(method) = head.uri.path().strip_prefix(&format!("/{SERVICE_NAME}/")) else {
+        // A watch can last for ever, so it does not hold the seat.
+        drop(seat.call());
         return routes.call(Request::from_parts(head, Body::new(body))).await;
     };
     let input = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
@@ -106,6 +111,7 @@ async fn answer(
             server.refusals.record(&seat.caller, &refusal);
             let status = match refusal.reason {
                 Reason::TooLong => Status::new(Code::OutOfRange, Failure::from(refusal).to_string()),
+                Reason::Stalled => Status::unavailable(refusal.detail),
                 _ => Failure::from(refusal).into(),
             };
             Ok(status.into_http())

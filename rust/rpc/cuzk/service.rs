@@ -14,11 +14,12 @@ use crate::failure::{Cause, Failure};
 use crate::filecoin::{Kind, Request};
 use crate::rpc::Server;
 use crate::rpc::metrics::metrics;
+use crate::rpc::seats::Seat;
 
 type Call<T> = tonic::Request<T>;
 type Answer<T> = Result<Response<T>, tonic::Status>;
 
-pub struct Service(pub Arc<Server>);
+pub struct Service(pub Arc<Server>, pub Arc<Seat>);
 
 impl From<Failure> for tonic::Status {
     fn from(failure: Failure) -> Self {
@@ -103,7 +104,7 @@ fn result(job_id: String, outcome: Result<Option<Proof>, Failure>) -> Result<Awa
 impl ProvingEngine for Service {
     async fn submit_proof(&self, call: Call<SubmitProofRequest>) -> Answer<SubmitProofResponse> {
         let (caller, request) = translate(call.into_inner())?;
-        let receipt = self.0.engine.submit(caller, request)?;
+        let receipt = self.0.submit(&self.1, caller, request)?;
         Ok(Response::new(SubmitProofResponse {
             job_id: receipt.job_id,
             queue_position: receipt.jobs_ahead,
@@ -113,14 +114,14 @@ impl ProvingEngine for Service {
 
     async fn await_proof(&self, call: Call<AwaitProofRequest>) -> Answer<AwaitProofResponse> {
         let AwaitProofRequest { job_id, timeout_ms } = call.into_inner();
-        let outcome = self.0.engine.wait(&job_id, (timeout_ms > 0).then(|| Duration::from_millis(timeout_ms))).await;
+        let outcome = self.0.wait(&job_id, timeout_ms).await;
         Ok(Response::new(result(job_id, outcome)?))
     }
 
     async fn prove(&self, call: Call<ProveRequest>) -> Answer<ProveResponse> {
         let (caller, request) =
             translate(call.into_inner().submit.ok_or_else(|| failure!(Input, "submit is missing"))?)?;
-        let outcome = self.0.engine.prove(caller, request).await.map(Some);
+        let outcome = self.0.prove(&self.1, caller, request).await.map(Some);
         Ok(Response::new(ProveResponse { result: Some(result(String::new(), outcome)?) }))
     }
 

@@ -65,7 +65,7 @@ pub async fn serve_http(server: Arc<Server>, listener: Listener) -> Infallible {
                     Err(error) if error.is_parse() => Err(Reason::Malformed.because(error).into()),
                     _ => Ok(()),
                 },
-                _ = seat.idle_for(IDLE_TIME) => Ok(()),
+                _ = seat.idle_for(IDLE_TIME, STALL_TIME) => Ok(()),
             }
         };
         server.host(&seats, &name, "HTTP's limit", talk).await;

@@ -53,7 +53,8 @@ function jobTable({ now, jobs }, status) {
   const rows = (job) => {
     const active = job.end === null && (status.jobs.find(({ id }) => id === job.id) ?? { phase: "", partitions: [] });
     const times = STAGES.map((stage) => job.seconds[stage] ?? 0);
-    const longest = times.indexOf(Math.max(...times));
+    // A stage is booked only when it ends.
+    const longest = active ? -1 : times.indexOf(Math.max(...times));
     const cells = [
       ...[job.id, job.circuit, job.label].map((text) => element("td", { title: text }, text)),
       element("td", { className: job.error ? "bad" : "" }, jobState(job, active)),

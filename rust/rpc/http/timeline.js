@@ -54,7 +54,7 @@ function jobRow(job, period) {
   const count = Math.max(0, ...job.spans.map(({ partition }) => (partition ?? -1) + 1));
   const partitions = Array.from({ length: count }, (_, index) => job.spans.filter((span) => span.partition === index));
   const tracks = partitions.map((spans) => track(spans, period, "track partition"));
-  return row("row job", [`${job.circuit} ${job.id}`, job.label], track(stages, period, "track"), ...tracks);
+  return row("row job", [`#${job.id.split("-").pop()} ${job.circuit}`, job.label], track(stages, period, "track"), ...tracks);
 }
 
 function timeline({ now, jobs, loads }, devices, seconds) {

@@ -1,5 +1,6 @@
 //! The commands' side of a connection.
 
+use std::io::{Error, ErrorKind};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -38,7 +39,8 @@ impl Client {
             };
             match error {
                 tarpc::client::RpcError::DeadlineExceeded => {
-                    anyhow::anyhow!("what listens at {address} does not answer: it is still starting, or is stuck")
+                    let why = "the daemon is still starting, keeps failing to, or is stuck (journalctl -u outrigger)";
+                    anyhow::Error::new(Error::new(ErrorKind::TimedOut, why)).context(format!("nothing answers on {address}"))
                 }
                 _ => anyhow::anyhow!(
                     "what listens at {address} hung up: it is not Outrigger, is full, or refuses {who}; its log says which"
@@ -80,11 +82,12 @@ impl Client {
 }
 
 async fn dial(address: &Address, tls: Option<&Path>) -> anyhow::Result<Stream> {
-    let unanswered = |error: std::io::Error| match error.kind() {
-        std::io::ErrorKind::PermissionDenied => {
-            anyhow::anyhow!("this user may not open {address}: join the socket's group, or use sudo")
-        }
-        _ => anyhow::Error::new(error).context(format!("no daemon answers at {address}")),
+    let unanswered = |error: Error| {
+        let words = match error.kind() {
+            ErrorKind::PermissionDenied => format!("only root, its owner and its group may open {address}"),
+            _ => format!("no daemon answers at {address}"),
+        };
+        anyhow::Error::new(error).context(words)
     };
     match address {
         Address::Unix(path) => Ok(Box::new(UnixStream::connect(path).await.map_err(unanswered)?)),

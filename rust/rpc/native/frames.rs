@@ -8,6 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Take};
 
 use super::{OutriggerRequest, OutriggerResponse};
 use crate::failure::Failure;
+use crate::filecoin::Kind;
 use crate::rpc::MAX_REQUEST_BYTES;
 use crate::rpc::intake::{Intake, promptly};
 use crate::rpc::refusal::{Interruption, Reason, Refusal};
@@ -19,6 +20,9 @@ const MAX_TIME_LEFT: Duration = Duration::from_secs(2 * 365 * 24 * 3600);
 /// The methods that carry a request.
 const PROVE: u32 = 2;
 const SUBMIT: u32 = 3;
+
+/// The sort of message, the time left, the trace, the call's id and its method.
+type Head = (u8, Duration, tarpc::trace::Context, u64, u32);
 
 pub enum Frame<R> {
     Whole(Box<ClientMessage<OutriggerRequest>>),
@@ -34,7 +38,6 @@ pub struct ProofCall {
 impl ProofCall {
     /// `None` for a sound head of any other message.
     fn in_head(head: &[u8]) -> Result<Option<Self>, Refusal> {
-        type Head = (u8, Duration, tarpc::trace::Context, u64, u32);
         if head.first() == Some(&1) {
             return Ok(None);
         }
@@ -52,6 +55,14 @@ impl ProofCall {
         };
         Response { request_id: self.id, message: Ok(message) }
     }
+}
+
+/// A request starts with its kind, and follows its label.
+fn is_post(start: &[u8]) -> bool {
+    bincode::options()
+        .allow_trailing_bytes()
+        .deserialize::<(Head, &str, Kind)>(start)
+        .is_ok_and(|(.., kind)| kind.is_post())
 }
 
 fn malformed(why: impl std::fmt::Display) -> Refusal {
@@ -75,8 +86,8 @@ pub async fn read<R: AsyncRead + Unpin>(
     promptly(rest.read_exact(&mut head)).await?;
     let call = ProofCall::in_head(&head)?;
     let whole = async {
-        intake.admit(length)?;
-        let frame = intake.gather(head, &mut rest, heard).await?;
+        intake.admit(length, call.is_some())?;
+        let frame = intake.gather(head, &mut rest, is_post, heard).await?;
         Ok(bincode::options().deserialize(&frame).map_err(malformed)?)
     };
     match (whole.await, call) {
@@ -97,4 +108,15 @@ pub(super) async fn write(
         promptly(output.write_all(chunk)).await?;
     }
     promptly(output.flush()).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_post_is_known_by_its_first_bytes() {
+        let start = |kind: u8| [&[0, 10, 0][..], &[0; 17], &[1, 9, 2, 1, b'x', kind]].concat();
+        assert_eq!([0, 1, 2, 3, 4].map(|kind| is_post(&start(kind))), [false, false, true, true, false]);
+    }
 }

@@ -1,7 +1,6 @@
 //! The daemon's side of a connection.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::{SinkExt, StreamExt};
 use tarpc::context::Context;
@@ -18,7 +17,7 @@ use crate::rpc::metrics::metrics;
 use crate::rpc::refusal::Interruption;
 use crate::rpc::seats::Seat;
 use crate::rpc::trace::trace;
-use crate::rpc::{Server, Stream};
+use crate::rpc::{STALL_TIME, Server, Stream};
 
 /// When it ends, so do its calls, which cancels their jobs.
 pub async fn serve(server: Arc<Server>, seat: Arc<Seat>, stream: Stream) -> Result<(), Interruption> {
@@ -49,21 +48,23 @@ pub async fn serve(server: Arc<Server>, seat: Arc<Seat>, stream: Stream) -> Resu
         let channel = BaseChannel::with_defaults(tarpcs).max_concurrent_requests(server.max_calls());
         let (mut requests, mut calls) = (std::pin::pin!(channel.requests()), JoinSet::new());
         while let Some(Ok(request)) = requests.next().await {
-            let (call, work) = (seat.call(), request.execute(Service(server.clone()).serve()));
+            let (call, work) = (seat.call(), request.execute(Service(server.clone(), seat.clone()).serve()));
             calls.spawn(async move { (work.await, drop(call)) });
             while calls.try_join_next().is_some() {}
         }
     };
     tokio::select! {
+        // After a pause of the daemon, what has come meanwhile counts before the time that has passed.
+        biased;
         ending = reading => ending,
         ending = writing => ending,
         () = serving => Ok(()),
-        ending = seat.idle_for(server.access.idle_time) => Ok(ending?),
+        ending = seat.idle_for(server.access.idle_time, STALL_TIME) => Ok(ending?),
     }
 }
 
 #[derive(Clone)]
-struct Service(Arc<Server>);
+struct Service(Arc<Server>, Arc<Seat>);
 
 impl Outrigger for Service {
     async fn hello(self, _: Context, _: Version) -> Version {
@@ -75,15 +76,18 @@ impl Outrigger for Service {
     }
 
     async fn prove(self, _: Context, label: String, request: Request) -> Result<Proof, Failure> {
-        self.0.engine.prove(label.as_str(), request).await
+        let caller = label.as_str().into();
+        // It may be as long as the frame, and no limit would count it.
+        drop(label);
+        self.0.prove(&self.1, caller, request).await
     }
 
     async fn submit(self, _: Context, label: String, request: Request) -> Result<Receipt, Failure> {
-        self.0.engine.submit(label.as_str(), request)
+        self.0.submit(&self.1, label.as_str().into(), request)
     }
 
     async fn wait(self, _: Context, job_id: String, timeout_ms: u64) -> Result<Option<Proof>, Failure> {
-        self.0.engine.wait(&job_id, (timeout_ms > 0).then(|| Duration::from_millis(timeout_ms))).await
+        self.0.wait(&job_id, timeout_ms).await
     }
 
     async fn cancel(self, _: Context, job_id: String) -> Result<bool, Failure> {

@@ -1,0 +1,51 @@
+//! Root can read anything, so under sudo the files are tried as the daemon's user too.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use nix::unistd::{Uid, User, geteuid};
+
+use super::findings::Findings;
+use crate::cli::config::Config;
+use crate::filecoin::ParamCache;
+
+/// The user of the systemd unit.
+const SERVICE_USER: &str = "outrigger";
+const ADVICE: &str = "let that user read it, and enter each folder above it (namei -l shows them)";
+
+pub fn examine_daemon(findings: &mut Findings, user: u32, config: &Config, params: &ParamCache) {
+    let Ok(Some(user)) = User::from_uid(Uid::from_raw(user)) else { return };
+    if let Some(path) = first_unreadable(&user, config, params) {
+        findings.fail(
+            "permissions",
+            format!("the daemon runs as {}, who cannot read {}", user.name, path.display()),
+            ADVICE,
+        );
+    }
+}
+
+/// For a host where no daemon runs yet.
+pub fn examine_service(findings: &mut Findings, config: &Config, params: &ParamCache) {
+    let Ok(Some(user)) = User::from_name(SERVICE_USER) else { return };
+    if let Some(path) = first_unreadable(&user, config, params) {
+        findings.warn(
+            "permissions",
+            format!("the service runs as {SERVICE_USER}, who cannot read {}", path.display()),
+            ADVICE,
+        );
+    }
+}
+
+fn first_unreadable(user: &User, config: &Config, params: &ParamCache) -> Option<PathBuf> {
+    let tls = config.tls.iter().flat_map(|folder| ["ca.pem", "cert.pem", "key.pem"].map(|name| folder.join(name)));
+    let circuits = params.present().flat_map(|circuit| [params.key_path(circuit), params.params_path(circuit)]);
+    let paths = config.file.iter().cloned().chain(tls).chain(circuits).chain(["/dev/nvidiactl".into()]);
+    // setpriv's own failures have other exit codes than test's 1.
+    let is_unreadable = |path: &PathBuf| {
+        let mut test = Command::new("setpriv");
+        test.args([format!("--reuid={}", user.uid), format!("--regid={}", user.gid)]);
+        test.args(["--init-groups", "test", "-r"]).arg(path).stderr(Stdio::null());
+        test.status().is_ok_and(|status| status.code() == Some(1))
+    };
+    paths.filter(|path| geteuid().is_root() && path.exists()).find(is_unreadable)
+}
