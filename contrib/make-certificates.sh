@@ -23,7 +23,7 @@ for host in "$@"; do
     fail "\"$host\" is neither a host's name nor an IP address; leave out the port"
   fi
 done
-[ ! -e "$folder/daemon" ] && [ ! -e "$folder/client" ] || fail "$folder has certificates already"
+[[ ! -e $folder/daemon && ! -e $folder/client ]] || fail "$folder has certificates already"
 
 # The authority's key is thrown away, so nobody can ever sign another certificate.
 work=$(mktemp -d)

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{porep, post, snap};
 use crate::failure::{Failure, Result};
-use crate::r1cs::{Blocks, Template, record};
+use crate::r1cs::{Blocks, Stride, Template, record};
 
 /// The order is part of the native protocol: only append.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -96,22 +96,22 @@ impl CircuitId {
         }
     }
 
-    /// Records upstream's circuit: two blocks where all are alike, and otherwise the whole.
+    /// Records upstream's circuit, up to its second block.
     pub fn template(self) -> Result<Template> {
+        let (size, stride) = (self.size, Stride::even(0));
         match self.kind {
-            Kind::PoRep => {
-                let blocks = Blocks { prefix: "challenge_", depth: 0, count: porep::challenges(self.size) };
-                record(porep::blank_circuit(self.size, 2), blocks)
-            }
-            // Its blocks read the preamble's challenge bits at an uneven stride.
+            Kind::PoRep => record(
+                porep::blank_circuit(size),
+                Blocks { prefix: "challenge_", depth: 0, count: porep::challenges(size), stride },
+            ),
             Kind::Snap => {
-                let blocks = Blocks { prefix: "get_challenge_high_bits", depth: 0, count: snap::challenges(self.size) };
-                record(snap::blank_circuit(self.size), blocks)
+                let (count, stride) = (snap::challenges(size), snap::stride(size));
+                record(snap::blank_circuit(size), Blocks { prefix: "get_challenge_high_bits", depth: 0, count, stride })
             }
-            Kind::WindowPoSt | Kind::WinningPoSt => {
-                let blocks = Blocks { prefix: "sector_", depth: 1, count: post::sectors(self) };
-                record(post::blank_circuit(self, 2), blocks)
-            }
+            Kind::WindowPoSt | Kind::WinningPoSt => record(
+                post::blank_circuit(self),
+                Blocks { prefix: "sector_", depth: 1, count: post::sectors(self), stride },
+            ),
         }
     }
 }

@@ -58,8 +58,9 @@ pub fn sectors(circuit: CircuitId) -> usize {
     public_params(proof_type::usual(circuit), circuit.kind).sector_count
 }
 
-pub fn blank_circuit(circuit: CircuitId, sector_count: usize) -> UpstreamCircuit {
-    let params = PublicParams { sector_count, ..public_params(proof_type::usual(circuit), circuit.kind) };
+/// Of only the two sectors that are recorded.
+pub fn blank_circuit(circuit: CircuitId) -> UpstreamCircuit {
+    let params = PublicParams { sector_count: 2, ..public_params(proof_type::usual(circuit), circuit.kind) };
     with_shape!(circuit.size, |T| Compound::<T>::blank_circuit(&params).into())
 }
 

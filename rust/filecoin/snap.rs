@@ -1,6 +1,6 @@
 //! SnapDeals: proofs that new data was encoded into an empty sector.
 
-use ff::Field;
+use ff::{Field, PrimeField};
 use filecoin_proofs::SectorUpdateConfig;
 use serde::{Deserialize, Serialize};
 use storage_proofs_core::compound_proof::CompoundProof;
@@ -18,7 +18,7 @@ use super::statement::Partition;
 use super::upstream::{UpstreamCircuit, convert, refusal, with_shape};
 use super::{Request, SectorSize, Statement};
 use crate::failure::Result;
-use crate::r1cs::{Fr, Writer};
+use crate::r1cs::{Fr, Stride, Writer};
 
 /// Upstream's `PartitionProof`.
 #[derive(Serialize, Deserialize)]
@@ -54,6 +54,13 @@ pub fn identifier(size: SectorSize) -> String {
 
 pub fn challenges(size: SectorSize) -> usize {
     public_params(size).challenge_count
+}
+
+/// Each challenge has some bits of a digest, and those that a digest has left over are skipped.
+pub fn stride(size: SectorSize) -> Stride {
+    let params = public_params(size);
+    let bits = params.challenge_bit_len - params.partition_bit_len;
+    Stride { bits, run: Fr::CAPACITY as usize / bits, run_bits: Fr::NUM_BITS as usize }
 }
 
 pub fn blank_circuit(size: SectorSize) -> UpstreamCircuit {

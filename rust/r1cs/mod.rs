@@ -15,7 +15,7 @@ pub use audit::Fingerprint;
 #[cfg(test)]
 pub use gadget_witness::witness_from_gadgets;
 pub use query::Query;
-pub use record::{Blocks, record};
+pub use record::{Blocks, Stride, record};
 pub use slot::{Place, Slot};
 pub use template::{Region, Section, Template};
 pub use witness::{Layout, Witness, Writer};

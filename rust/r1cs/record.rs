@@ -20,15 +20,36 @@ pub struct Blocks {
     pub prefix: &'static str,
     /// How many namespaces lie around that one.
     pub depth: usize,
-    /// The blocks of the whole circuit. If the circuit given has fewer (two or more), they
-    /// must all read the same outside variables, and the rest are taken to do so too.
+    /// The blocks of the whole circuit. Only two are recorded, and the rest are taken to be like them.
     pub count: usize,
+    pub stride: Stride,
+}
+
+/// How the preamble's bits that each block has for itself move on: by `bits` from one block to the
+/// next, and by `run_bits` from one run of `run` blocks to the next.
+#[derive(Clone, Copy)]
+pub struct Stride {
+    pub bits: usize,
+    pub run: usize,
+    pub run_bits: usize,
+}
+
+impl Stride {
+    pub const fn even(bits: usize) -> Self {
+        Self { bits, run: 1, run_bits: bits }
+    }
+
+    fn offset(self, block: usize) -> usize {
+        block / self.run * self.run_bits + block % self.run * self.bits
+    }
 }
 
 pub fn record(circuit: impl Circuit<Fr>, blocks: Blocks) -> Result<Template> {
     let mut recorder = Recorder::starting(blocks);
-    circuit.synthesize(&mut recorder).map_err(|error| failure!(Internal, "cannot record the circuit: {error}"))?;
-    recorder.finish()
+    match circuit.synthesize(&mut recorder) {
+        Err(error) if !recorder.has_enough => Err(failure!(Internal, "cannot record the circuit: {error}")),
+        _ => recorder.finish(),
+    }
 }
 
 struct Recorder {
@@ -46,6 +67,8 @@ struct Recorder {
     outside_indices: FxHashMap<Slot, usize>,
     outside_tables: Vec<Vec<Slot>>,
     flaw: Option<String>,
+    /// A third block has begun. The next allocation fails, which ends the synthesis.
+    has_enough: bool,
 }
 
 impl Recorder {
@@ -66,6 +89,7 @@ impl Recorder {
             outside_indices: FxHashMap::default(),
             outside_tables: Vec::new(),
             flaw: None,
+            has_enough: false,
         }
     }
 
@@ -81,6 +105,10 @@ impl Recorder {
             (_, Some(first)) if *first != segment => self.note_flaw("differs from the first"),
             _ => {}
         }
+    }
+
+    fn go_on(&self) -> Result<(), SynthesisError> {
+        if self.has_enough { Err(SynthesisError::Unsatisfiable) } else { Ok(()) }
     }
 
     fn note_flaw(&mut self, flaw: &str) {
@@ -125,13 +153,27 @@ impl Recorder {
         if let Some(flaw) = self.flaw {
             return Err(failure!(Internal, "the circuit does not repeat: {flaw}"));
         }
-        let (tables, count) = (&self.outside_tables, self.marker.count);
-        let outside = if tables.len() == count {
-            tables.concat()
-        } else {
-            let extends = tables.len() >= 2 && tables.iter().all(|table| *table == tables[0]);
-            require!(extends, Internal, "{} recorded blocks do not show how {count} would look", tables.len());
-            tables[0].repeat(count)
+        let Blocks { count, stride, .. } = self.marker;
+        let outside = match &self.outside_tables[..] {
+            [first, second] => {
+                let in_block = |block: usize| {
+                    let offset = stride.offset(block);
+                    first
+                        .iter()
+                        .zip(second)
+                        .map(move |(slot, next)| slot.shifted(if slot == next { 0 } else { offset }, 0))
+                };
+                require!(
+                    in_block(1).eq(second.iter().copied()),
+                    Internal,
+                    "the blocks' variables do not move by the stride"
+                );
+                (0..count).flat_map(in_block).collect()
+            }
+            tables => {
+                require!(tables.len() == count, Internal, "{} blocks do not show how {count} would look", tables.len());
+                tables.concat()
+            }
         };
         let (preamble, block) = (self.preamble.unwrap_or_default(), self.first_block.unwrap_or_default());
         Ok(Template::new(self.coefficients, preamble, block, count, outside))
@@ -147,6 +189,7 @@ impl ConstraintSystem<Fr> for Recorder {
         A: FnOnce() -> AR,
         AR: Into<String>,
     {
+        self.go_on()?;
         let slot = self.current.extent.allocate(BIT_NAMES.contains(&name().into().as_str()));
         self.current.aux.push(slot);
         Ok(Variable::new_unchecked(Index::Aux(self.aux_before + self.current.aux.len() - 1)))
@@ -158,6 +201,7 @@ impl ConstraintSystem<Fr> for Recorder {
         A: FnOnce() -> AR,
         AR: Into<String>,
     {
+        self.go_on()?;
         let slot = self.current.extent.allocate(false);
         self.current.inputs.push(slot);
         Ok(Variable::new_unchecked(Index::Input(self.inputs_before + self.current.inputs.len() - 1)))
@@ -171,6 +215,9 @@ impl ConstraintSystem<Fr> for Recorder {
         LB: FnOnce(LinearCombination<Fr>) -> LinearCombination<Fr>,
         LC: FnOnce(LinearCombination<Fr>) -> LinearCombination<Fr>,
     {
+        if self.has_enough {
+            return;
+        }
         self.push_row(0, &a(LinearCombination::zero()));
         self.push_row(1, &b(LinearCombination::zero()));
         self.push_row(2, &c(LinearCombination::zero()));
@@ -178,8 +225,11 @@ impl ConstraintSystem<Fr> for Recorder {
 
     fn push_namespace<NR: Into<String>, N: FnOnce() -> NR>(&mut self, name: N) {
         if self.depth == self.marker.depth && name().into().starts_with(self.marker.prefix) {
-            self.end_segment();
-            self.outside_tables.push(Vec::new());
+            self.has_enough = self.outside_tables.len() == 2;
+            if !self.has_enough {
+                self.end_segment();
+                self.outside_tables.push(Vec::new());
+            }
         }
         self.depth += 1;
     }
@@ -209,10 +259,10 @@ mod tests {
     }
 
     #[test]
-    fn blocks_that_read_different_variables_need_a_full_recording() {
+    fn blocks_that_read_different_variables_need_their_stride() {
         let striding = |blocks| Toy { stride: 1, ..Toy::new(2, blocks) };
-        let error = record(striding(2), striding(4).blocks()).unwrap_err();
-        assert!(error.message.contains("do not show"), "{error}");
+        let error = record(striding(4), Blocks { stride: Stride::even(0), ..striding(4).blocks() }).unwrap_err();
+        assert!(error.message.contains("do not move by the stride"), "{error}");
 
         let template = striding(4).template();
         let witness = witness_from_gadgets(striding(4), &template).unwrap();
@@ -222,14 +272,14 @@ mod tests {
     #[test]
     fn a_circuit_without_blocks_is_all_preamble() {
         let toy = Toy::new(3, 2);
-        let template = record(toy.clone(), Blocks { prefix: "no such namespace", depth: 0, count: 0 }).unwrap();
+        let template = record(toy.clone(), Blocks { prefix: "no such namespace", count: 0, ..toy.blocks() }).unwrap();
         let witness = witness_from_gadgets(toy.clone(), &template).unwrap();
         assert_eq!(Fingerprint::of_template(&template, &witness), Fingerprint::of_circuit(toy).unwrap());
     }
 
     #[test]
     fn unequal_blocks_are_refused() {
-        let error = record(Toy::new(4, 2), Blocks { prefix: "", depth: 0, count: 2 }).unwrap_err();
+        let error = record(Toy::new(4, 2), Blocks { prefix: "", ..Toy::new(4, 2).blocks() }).unwrap_err();
         assert!(error.message.contains("does not repeat"), "{error}");
     }
 

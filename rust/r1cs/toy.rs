@@ -8,7 +8,7 @@ use bellperson::{Circuit, ConstraintSystem, SynthesisError};
 use ff::Field;
 use rand::SeedableRng;
 
-use super::{Blocks, Fr, Template, record};
+use super::{Blocks, Fr, Stride, Template, record};
 
 #[derive(Clone)]
 pub struct Toy {
@@ -28,7 +28,7 @@ impl Toy {
     }
 
     pub fn blocks(&self) -> Blocks {
-        Blocks { prefix: "block", depth: 0, count: self.count }
+        Blocks { prefix: "block", depth: 0, count: self.count, stride: Stride::even(self.stride) }
     }
 
     pub fn template(&self) -> Template {

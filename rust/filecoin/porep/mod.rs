@@ -38,10 +38,11 @@ pub fn challenges(size: SectorSize) -> usize {
     with_shape!(size, |T| public_params::<T>(SEAL[size as usize]).challenges.num_challenges_per_partition())
 }
 
-pub fn blank_circuit(size: SectorSize, challenges: usize) -> UpstreamCircuit {
+/// Of only the two challenges that are recorded.
+pub fn blank_circuit(size: SectorSize) -> UpstreamCircuit {
     with_shape!(size, |T| {
         let mut params = public_params::<T>(SEAL[size as usize]);
-        params.challenges = Challenges::new_interactive(challenges);
+        params.challenges = Challenges::new_interactive(2);
         Compound::<T>::blank_circuit(&params).into()
     })
 }
