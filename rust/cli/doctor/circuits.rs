@@ -32,9 +32,9 @@ pub fn examine(findings: &mut Findings, config: &Config, devices: &[OpenDevice])
     };
     permissions::examine_service(findings, config, &settings.params);
     preloads(findings, config, &settings.params);
-    // WinningPoSt takes its place first, and Snap is the slowest to record.
+    // WinningPoSt takes its place first.
     let mut circuits = files(findings, &settings.params, |circuit| remembered_digest(&settings.params, circuit));
-    circuits.sort_by_key(|circuit| (circuit.kind != Kind::WinningPoSt, circuit.kind == Kind::Snap));
+    circuits.sort_by_key(|circuit| circuit.kind != Kind::WinningPoSt);
     let mut warm = vec![Vec::new(); devices.len()];
     circuits.into_iter().for_each(|circuit| forecast(findings, &settings, circuit, devices, &mut warm));
 }
@@ -113,7 +113,7 @@ fn forecast(
 ) {
     let loaded = {
         let progress = Progress::on_terminal();
-        progress.stage(&format!("recording {circuit}, for up to a minute"), 0);
+        progress.stage(&format!("recording {circuit}"), 0);
         settings.params.load(circuit)
     };
     let template = match loaded {

@@ -25,7 +25,7 @@ impl Findings {
     }
 
     pub fn conclude(self) {
-        print("ok", "in all", format_args!("nothing stands in the way of proofs; warnings: {}", self.warnings));
+        print("ok", "in all", format_args!("no failure was found; warnings: {}", self.warnings));
     }
 }
 
