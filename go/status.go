@@ -96,7 +96,8 @@ func (c *Client) Capacity(ctx context.Context) (Capacity, error) {
 // The answer is zero while the daemon is full, or cannot seal and there is no fallback that is
 // Ready. With one, [Config.MaxFallbacks] is then the limit, so that other machines get the work
 // that would only queue here. A daemon cannot seal while it is down or stopping, while all its
-// devices for sealing are benched or it has none, and for a minute after it has failed a sealing job through its own fault.
+// devices for sealing are benched or it has none, and for a minute after it has failed a sealing
+// job through its own fault.
 func (c *Client) SealingRoom(claimed int) int {
 	limit := math.MaxInt32
 	if c.link != nil {

@@ -77,7 +77,7 @@ fn device((index, device): (usize, &DeviceStatus)) -> Vec<String> {
         let (free, total) = (ByteSize(device.free_bytes), ByteSize(device.total_bytes));
         lines.push(format!("  card {} ({uuid}), {free} of {total} free", device.ordinal));
     }
-    let faults: u64 = device.faults.values().sum();
+    let faults = device.fault_count();
     lines.extend(device.last_fault.as_ref().map(|last| format!("  faults: {faults}; the last: {last}")));
     lines.extend(device.placements.iter().map(|place| format!("  {}: {}", place.circuit, placement(place))));
     lines

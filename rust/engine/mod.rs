@@ -53,7 +53,7 @@ pub use self::settings::Settings;
 use self::status::Status;
 use self::timeline::Timeline;
 use crate::failure::Result;
-use crate::filecoin::{Kind, Request};
+use crate::filecoin::Request;
 
 /// The devices stop when this is dropped.
 pub struct Engine {
@@ -91,7 +91,7 @@ impl Engine {
         loader: Loader,
         inspector: Inspector,
     ) -> Result<Arc<Self>> {
-        let budget = Budget::new(settings.budget, settings.params.has(Kind::WindowPoSt));
+        let budget = settings.fresh_budget();
         let jobs = Jobs::new(settings.max_jobs, settings.max_queued_bytes);
         let lanes = Lanes::new(settings.synthesis_threads, devices.len())?;
         let shared = Arc::new(Shared {

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use super::budget::Budget;
 use super::plan::{Hold, Plan, Room, Tenant, plan};
 use super::status::PlacementStatus;
 use super::{DeviceSpec, Settings};
 use crate::failure::Result;
-use crate::filecoin::{CircuitId, Kind};
+use crate::filecoin::CircuitId;
 use crate::groth16::{DeviceReport, Needs};
 
 /// What a worker takes of a card before any circuit. A limit counts it; free memory shows it.
@@ -66,8 +65,7 @@ impl Offer<'_> {
             hold: Hold::Forever,
             idle: Duration::ZERO,
         };
-        let expects_window_post = self.settings.params.has(Kind::WindowPoSt);
-        let host = Budget::new(self.settings.budget, expects_window_post).room_to_keep();
+        let host = self.settings.fresh_budget().room_to_keep();
         let plan = self.plan((id, needs), self.room(0, host, 0), warm.iter().map(tenant).collect(), &[])?;
         let (resident_bytes, streamed_bytes) = (plan.placement.resident, needs.bases() - plan.placement.resident);
         let pinned_bytes = Some(streamed_bytes.min(host));

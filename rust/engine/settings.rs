@@ -1,8 +1,10 @@
 //! What an operator decides.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::filecoin::{DigestCache, ParamCache};
+use super::budget::Budget;
+use crate::filecoin::{DigestCache, Kind, ParamCache};
 
 #[derive(Clone)]
 pub struct Settings {
@@ -28,6 +30,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// With nothing reserved yet.
+    pub(super) fn fresh_budget(&self) -> Arc<Budget> {
+        Budget::new(self.budget, self.params.present().any(|circuit| circuit.kind == Kind::WindowPoSt))
+    }
+
     /// The defaults.
     pub fn new(params: ParamCache, budget: u64) -> Self {
         let five_minutes = Duration::from_secs(300);

@@ -148,6 +148,10 @@ pub struct Totals {
 }
 
 impl DeviceStatus {
+    pub fn fault_count(&self) -> u64 {
+        self.faults.values().sum()
+    }
+
     fn of(view: &View) -> Self {
         let (owner, health) = (view.working_for.as_ref(), &view.health);
         let placements = view.circuits.iter().map(|(circuit, residence)| PlacementStatus {

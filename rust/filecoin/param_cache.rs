@@ -8,7 +8,7 @@ use storage_proofs_core::parameter_cache::{
 };
 
 use super::digest_cache::digest;
-use super::{Aggregator, CircuitId, Kind};
+use super::{Aggregator, CircuitId};
 use crate::failure::Result;
 use crate::groth16::{Key, ParamFile};
 use crate::r1cs::Template;
@@ -66,10 +66,6 @@ impl ParamCache {
     /// The circuits that have a `.params` file.
     pub fn present(&self) -> impl DoubleEndedIterator<Item = CircuitId> {
         CircuitId::all().filter(|&circuit| self.params_path(circuit).exists())
-    }
-
-    pub fn has(&self, kind: Kind) -> bool {
-        self.present().any(|circuit| circuit.kind == kind)
     }
 
     /// What the `.params` file must be, if the key beside it is mainnet's.

@@ -44,10 +44,7 @@ impl Refusal {
 
 impl From<Refusal> for Failure {
     fn from(Refusal { reason, detail }: Refusal) -> Self {
-        Self::new(
-            if matches!(reason, Reason::QueuedBytes | Reason::Stalled) { Cause::Busy } else { Cause::Input },
-            detail,
-        )
+        Self::new(if reason == Reason::QueuedBytes { Cause::Busy } else { Cause::Input }, detail)
     }
 }
 

@@ -14,6 +14,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::Stream;
 
+pub const FILES: [&str; 3] = ["ca.pem", "cert.pem", "key.pem"];
 const MISMATCH: &str = "cert.pem and key.pem cannot be used together";
 
 struct Credentials {
@@ -25,12 +26,12 @@ struct Credentials {
 
 impl Credentials {
     fn read(folder: &Path) -> anyhow::Result<Self> {
-        let mut roots = RootCertStore::empty();
-        for authority in sections(&folder.join("ca.pem"), "certificate")? {
+        let ([authorities, chain, key], mut roots) = (FILES.map(|name| folder.join(name)), RootCertStore::empty());
+        for authority in sections(&authorities, "certificate")? {
             roots.add(authority).context("ca.pem has a malformed certificate")?;
         }
-        let chain = sections(&folder.join("cert.pem"), "certificate")?;
-        Ok(Self { roots, chain, key: sections(&folder.join("key.pem"), "private key without a passphrase")?.remove(0) })
+        let chain = sections(&chain, "certificate")?;
+        Ok(Self { roots, chain, key: sections(&key, "private key without a passphrase")?.remove(0) })
     }
 }
 

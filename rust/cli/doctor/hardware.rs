@@ -15,7 +15,6 @@ use crate::groth16::{Backend, DeviceReport};
 
 const MAKE_ROOM: &str = "stop what else holds the card (nvidia-smi lists it), or choose another in gpus.devices";
 const CHECK_CARD: &str = "look for Xid errors in dmesg, undo any overclock, or leave the card out of gpus.devices";
-const CPU_ADVICE: &str = "for 32 GiB sectors, set daemon.backend to \"cuda\"";
 
 pub struct OpenDevice {
     pub spec: DeviceSpec,
@@ -27,7 +26,7 @@ pub struct OpenDevice {
 pub fn examine(findings: &mut Findings, config: &Config) -> Vec<OpenDevice> {
     let mut opened = Vec::new();
     if config.backend == Some(BackendKind::Cpu) {
-        findings.warn("driver", "the CPU makes the proofs, slowly", CPU_ADVICE);
+        without_driver(findings);
     } else if let Err(error) = devices::list_cards() {
         findings.fail("driver", format!("{error:#}"), driver_advice());
         return opened;
@@ -59,10 +58,10 @@ pub fn examine_in_use(findings: &mut Findings, status: &Status) {
     if status.devices.iter().any(|device| device.uuid.is_some()) {
         driver(findings);
     } else {
-        findings.warn("driver", "the CPU makes the proofs, slowly", CPU_ADVICE);
+        without_driver(findings);
     }
     for (index, device) in status.devices.iter().enumerate() {
-        let (topic, faults) = (format!("device {index}"), device.faults.values().sum::<u64>());
+        let (topic, faults) = (format!("device {index}"), device.fault_count());
         let free = format!(", {} of {} free", ByteSize(device.free_bytes), ByteSize(device.total_bytes));
         let name = format!("{}{}", device.name, if device.uuid.is_some() { &free } else { "" });
         match &device.last_fault {
@@ -76,6 +75,10 @@ pub fn examine_in_use(findings: &mut Findings, status: &Status) {
     let sizes = [status.memory.resident_bytes, status.memory.budget_bytes, status.memory.host_total_bytes];
     let [used, budget, total] = sizes.map(ByteSize);
     findings.ok("RAM", format!("{used} in use, with a budget of {budget}; the host has {total}"));
+}
+
+fn without_driver(findings: &mut Findings) {
+    findings.warn("driver", "the CPU makes the proofs, slowly", "for 32 GiB sectors, set daemon.backend to \"cuda\"");
 }
 
 fn driver_advice() -> String {

@@ -8,6 +8,7 @@ use nix::unistd::{Uid, User, geteuid};
 use super::findings::Findings;
 use crate::cli::config::Config;
 use crate::filecoin::ParamCache;
+use crate::rpc::tls;
 
 /// The user of the systemd unit.
 const SERVICE_USER: &str = "outrigger";
@@ -37,7 +38,7 @@ pub fn examine_service(findings: &mut Findings, config: &Config, params: &ParamC
 }
 
 fn first_unreadable(user: &User, config: &Config, params: &ParamCache) -> Option<PathBuf> {
-    let tls = config.tls.iter().flat_map(|folder| ["ca.pem", "cert.pem", "key.pem"].map(|name| folder.join(name)));
+    let tls = config.tls.iter().flat_map(|folder| tls::FILES.map(|name| folder.join(name)));
     let circuits = params.present().flat_map(|circuit| [params.key_path(circuit), params.params_path(circuit)]);
     let paths = config.file.iter().cloned().chain(tls).chain(circuits).chain(["/dev/nvidiactl".into()]);
     // setpriv's own failures have other exit codes than test's 1.

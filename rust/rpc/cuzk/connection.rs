@@ -1,7 +1,7 @@
 //! One gRPC connection.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures::TryStreamExt;
@@ -32,19 +32,24 @@ const MAX_NAME_BYTES: usize = 4 << 10;
 const CLOSING_TIME: Duration = Duration::from_secs(1);
 const HEALTH_PERIOD: Duration = Duration::from_secs(1);
 
-pub async fn serve(server: Arc<Server>, seat: Arc<Seat>, stream: Stream) -> Result<(), Interruption> {
-    let (reporter, health) = tonic_health::server::health_reporter();
+/// The same for every connection, so the descriptors are decoded only once.
+static REFLECTION: LazyLock<Routes> = LazyLock::new(|| {
     let reflection = || {
         let builder = tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
         builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let sound = "the descriptors are those of the build";
-    let routes = Routes::new(
-        ProvingEngineServer::new(Service(server.clone(), seat.clone())).max_decoding_message_size(MAX_REQUEST_BYTES),
-    )
-    .add_service(health.max_decoding_message_size(MAX_NAME_BYTES))
-    .add_service(reflection().build_v1().expect(sound).max_decoding_message_size(MAX_NAME_BYTES))
-    .add_service(reflection().build_v1alpha().expect(sound).max_decoding_message_size(MAX_NAME_BYTES));
+    Routes::new(reflection().build_v1().expect(sound).max_decoding_message_size(MAX_NAME_BYTES))
+        .add_service(reflection().build_v1alpha().expect(sound).max_decoding_message_size(MAX_NAME_BYTES))
+});
+
+pub async fn serve(server: Arc<Server>, seat: Arc<Seat>, stream: Stream) -> Result<(), Interruption> {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    let proving = ProvingEngineServer::new(Service(server.clone(), seat.clone()));
+    let routes = REFLECTION
+        .clone()
+        .add_service(proving.max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(health.max_decoding_message_size(MAX_NAME_BYTES));
     let shared = (server.clone(), seat.clone());
     let service = service_fn(move |request| answer(shared.clone(), routes.clone(), request));
 
