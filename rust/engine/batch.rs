@@ -17,7 +17,7 @@ use super::residency::Circuit;
 use super::status::Phase;
 use crate::failure::Result;
 use crate::filecoin::Statement;
-use crate::groth16::{Blinding, PROOF_BYTES, Sums, Task, Work};
+use crate::groth16::{PROOF_BYTES, Sums, Task, Work};
 use crate::r1cs::Witness;
 
 pub struct Batch<'a> {
@@ -88,7 +88,7 @@ impl<'a> Batch<'a> {
         let assemble = move |(partition, parts): (usize, Vec<Part>)| {
             let (key, mut sums) = (&circuit.parameters.key, Sums::default());
             parts.iter().for_each(|part| sums += part.sums);
-            let proof = Some(key.assemble(&sums, Blinding::fresh()));
+            let proof = Some(key.assemble(&sums));
             Attempt {
                 partition,
                 parts,

@@ -16,7 +16,7 @@ use super::*;
 use crate::cpu::CpuBackend;
 use crate::failure::Cause;
 use crate::gpu::{Card, Gpu};
-use crate::groth16::{Backend, Blinding, Key, conformance};
+use crate::groth16::{Backend, Key, conformance};
 use crate::r1cs::{Fingerprint, Fr};
 
 fn sample(circuit: &str, seed: u64) -> Sample {
@@ -303,15 +303,14 @@ fn assert_proofs_equal_bellpersons(circuit: &str, backends: &[&dyn Backend]) {
             .unwrap();
     let (file, mut key) = (tempfile::NamedTempFile::new().unwrap(), Vec::new());
     params.write(std::io::BufWriter::new(&file)).and_then(|()| params.vk.write(&mut key)).unwrap();
-    let blinding = Blinding { r: Fr::random(conformance::rng(2)), s: Fr::random(conformance::rng(3)) };
-    let expected = conformance::bellpersons_proof(statement.upstream_circuit(0).unwrap(), &params, blinding);
+    let expected = conformance::bellpersons_proof(statement.upstream_circuit(0).unwrap(), &params);
 
     let template = Arc::new(statement.circuit.template().unwrap());
     let witness = [Arc::new(statement.witness(0, template.layout(), &|| false).unwrap())];
     for &backend in backends {
         let (key, sums) = (Key::parse(&key).unwrap(), conformance::sums(backend, &template, file.path(), &witness));
-        assert_eq!(key.assemble(&sums[0], blinding), expected, "{circuit} on {}", backend.report().unwrap().name);
-        assert!(key.accepts(&expected, statement.public_inputs(0)));
+        assert_eq!(key.assemble_unblinded(&sums[0]), expected, "{circuit} on {}", backend.report().unwrap().name);
+        assert!(key.accepts(&key.assemble(&sums[0]), statement.public_inputs(0)));
     }
 }
 

@@ -13,7 +13,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::setup::{self, Multiples};
-use super::{Backend, Blinding, Key, PROOF_BYTES, Placement, Point, Prover, Sums, Task, Vector, powers, root_of_unity};
+use super::{Backend, Key, PROOF_BYTES, Placement, Point, Prover, Sums, Task, Vector, powers, root_of_unity};
 use crate::failure::{Cause, Result};
 use crate::r1cs::toy::Toy;
 use crate::r1cs::{Fr, Template, Witness, witness_from_gadgets};
@@ -71,13 +71,10 @@ pub fn run(
     sums
 }
 
-pub fn bellpersons_proof(
-    circuit: impl Circuit<Fr> + Send,
-    params: &Parameters<Bls12>,
-    blinding: Blinding,
-) -> [u8; PROOF_BYTES] {
+/// For r = s = 0.
+pub fn bellpersons_proof(circuit: impl Circuit<Fr> + Send, params: &Parameters<Bls12>) -> [u8; PROOF_BYTES] {
     let mut bytes = [0; PROOF_BYTES];
-    create_proof(circuit, params, blinding.r, blinding.s).unwrap().write(&mut bytes[..]).unwrap();
+    create_proof(circuit, params, Fr::ZERO, Fr::ZERO).unwrap().write(&mut bytes[..]).unwrap();
     bytes
 }
 
@@ -88,9 +85,8 @@ fn toy_proofs_equal_bellpersons(backend: &dyn Backend, toys: &[Toy], file: &Path
     let witnesses: Vec<_> =
         toys.iter().map(|toy| Arc::new(witness_from_gadgets(toy.clone(), &template).unwrap())).collect();
     for ((toy, witness), sums) in toys.iter().zip(&witnesses).zip(sums(backend, &template, file, &witnesses)) {
-        let blinding = Blinding { r: Fr::random(rng(toy.seed)), s: Fr::random(rng(!toy.seed)) };
-        let proof = key.assemble(&sums, blinding);
-        assert_eq!(proof, bellpersons_proof(toy.clone(), &params, blinding));
+        assert_eq!(key.assemble_unblinded(&sums), bellpersons_proof(toy.clone(), &params));
+        let proof = key.assemble(&sums);
         let mut inputs: Vec<Fr> = template.inputs()[1..].iter().map(|&slot| witness.value(slot)).collect();
         assert!(key.accepts(&proof, &inputs));
         inputs[0] += Fr::ONE;

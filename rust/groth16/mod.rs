@@ -14,7 +14,7 @@ pub use backend::{Backend, DeviceReport, MAX_BATCH, Prover, Task, Work};
 pub use params::{ParamFile, Vector};
 pub use placement::{Needs, Placement};
 pub use point::Point;
-pub use proof::{Blinding, Key, PROOF_BYTES, Sums};
+pub use proof::{Key, PROOF_BYTES, Sums};
 
 use ff::{Field, PrimeField};
 
@@ -38,9 +38,9 @@ pub fn powers(first: Fr, ratio: Fr) -> impl Iterator<Item = Fr> {
     std::iter::successors(Some(first), move |power| Some(power * ratio))
 }
 
-/// For constants of the domain, which are never zero.
+/// For values that cannot be zero.
 pub fn inverse(value: Fr) -> Fr {
-    value.invert().expect("a constant of the domain is not zero")
+    value.invert().expect("the caller knows that it is not zero")
 }
 
 /// The low `bits` bits of `index`, in the opposite order.

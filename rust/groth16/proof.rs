@@ -8,7 +8,7 @@ use ff::Field;
 use group::{Curve, Group};
 use rand::rngs::OsRng;
 
-use super::Vector;
+use super::{Vector, inverse};
 use crate::failure::Result;
 use crate::r1cs::Fr;
 
@@ -48,15 +48,20 @@ impl AddAssign for Sums {
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct Blinding {
-    pub r: Fr,
-    pub s: Fr,
+/// A proof's three points.
+struct Points {
+    a: G1Projective,
+    b: G2Projective,
+    c: G1Projective,
 }
 
-impl Blinding {
-    pub fn fresh() -> Self {
-        Self { r: Fr::random(OsRng), s: Fr::random(OsRng) }
+impl Points {
+    fn compressed(&self) -> [u8; PROOF_BYTES] {
+        let mut proof = [0; PROOF_BYTES];
+        proof[..48].copy_from_slice(&self.a.to_affine().to_compressed());
+        proof[48..144].copy_from_slice(&self.b.to_affine().to_compressed());
+        proof[144..].copy_from_slice(&self.c.to_affine().to_compressed());
+        proof
     }
 }
 
@@ -78,16 +83,23 @@ impl Key {
         &self.prepared
     }
 
-    pub fn assemble(&self, sums: &Sums, Blinding { r, s }: Blinding) -> [u8; PROOF_BYTES] {
-        let [h, l, a, b_g1] = sums.g1;
-        let a = a + self.key.alpha_g1 + self.key.delta_g1 * r;
-        let b = sums.b_g2 + self.key.beta_g2 + self.key.delta_g2 * s;
-        let c = h + l + a * s + (b_g1 + self.key.beta_g1) * r;
-        let mut proof = [0; PROOF_BYTES];
-        proof[..48].copy_from_slice(&a.to_affine().to_compressed());
-        proof[48..144].copy_from_slice(&b.to_affine().to_compressed());
-        proof[144..].copy_from_slice(&c.to_affine().to_compressed());
-        proof
+    /// The proof for these sums, blinded from the system's random source.
+    pub fn assemble(&self, sums: &Sums) -> [u8; PROOF_BYTES] {
+        let x = std::iter::repeat_with(|| Fr::random(OsRng)).find(|x| !x.is_zero_vartime()).expect("it never ends");
+        let y = Fr::random(OsRng);
+        let Points { a, b, c } = self.unblinded(sums);
+        Points { a: a * inverse(x), b: (b + self.key.delta_g2 * y) * x, c: c + a * y }.compressed()
+    }
+
+    /// The proof for r = s = 0, which can be compared with another prover's.
+    #[cfg(test)]
+    pub fn assemble_unblinded(&self, sums: &Sums) -> [u8; PROOF_BYTES] {
+        self.unblinded(sums).compressed()
+    }
+
+    fn unblinded(&self, sums: &Sums) -> Points {
+        let [h, l, a, _] = sums.g1;
+        Points { a: a + self.key.alpha_g1, b: sums.b_g2 + self.key.beta_g2, c: h + l }
     }
 
     /// Judges the very bytes that a caller gets. `inputs` leaves out ONE.

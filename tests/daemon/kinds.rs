@@ -8,7 +8,9 @@ use filecoin_proofs_api::seal::SealCommitPhase1Output;
 use filecoin_proofs_api::{PublicReplicaInfo, RegisteredPoStProof};
 use serde_json::json;
 
-use crate::support::{Daemon, assert_fails, decoded, outrigger, params, public_data, read_json};
+use crate::support::{
+    Daemon, assert_fails, assert_upstream_accepts, decoded, outrigger, params, public_data, read_json,
+};
 
 fn assert_proves_sealed(circuit: &str, variants: &[&[&str]]) {
     let daemon = Daemon::with(&[circuit]);
@@ -62,6 +64,20 @@ fn legacy_window_post_partitions_join_into_one_proof() {
         filecoin_proofs_api::post::verify_window_post(&randomness, &[(proof_type, &proof)], &replicas, prover_id)
             .unwrap()
     );
+}
+
+#[test]
+fn two_proofs_of_one_request_differ_in_each_point() {
+    let daemon = Daemon::with(&["wpost-2k"]);
+    let request = daemon.scratch.request("wpost-2k", 1, &[]);
+    let [first, second] = [(); 2].map(|()| {
+        let proof = daemon.prove(&request, "1000");
+        assert_upstream_accepts(&request, "1000", &proof);
+        std::fs::read(proof).unwrap()
+    });
+    for (name, bytes) in [("A", 0..48), ("B", 48..144), ("C", 144..192)] {
+        assert_ne!(first[bytes.clone()], second[bytes], "{name}");
+    }
 }
 
 #[test]
