@@ -21,7 +21,7 @@ use self::msm::Bases;
 pub use self::multiples::CpuMultiples;
 use crate::failure::Result;
 use crate::groth16::{
-    Backend, COSET, DeviceReport, Needs, ParamFile, Placement, Prover, Sums, Task, Vector, Work, inverse, vanishing_at,
+    Backend, COSET, DeviceReport, Msm, Needs, ParamFile, Placement, Prover, Sums, Task, Work, inverse, vanishing_at,
 };
 use crate::r1cs::{Fr, Place, Template, Witness};
 
@@ -37,22 +37,24 @@ impl Backend for CpuBackend {
 
     /// It streams nothing. Its scratch is a, b, c, the domain's roots and an MSM's terms.
     fn needs(&self, template: &Template) -> Needs {
-        let bases: usize = Vector::ALL.iter().map(|vector| vector.len(template) * vector.point_bytes()).sum();
+        let bases: usize = Msm::ALL.iter().map(|msm| msm.len(template) * msm.point_bytes()).sum();
         Needs { tables: (bases + 6 * template.domain() * size_of::<Fr>()) as u64, ..Needs::default() }
     }
 
     fn load(&self, template: &Arc<Template>, params: &Path, _: &Placement, _: Option<File>) -> Result<Box<dyn Prover>> {
         let file = ParamFile::open(params, template)?;
-        let g1 = Vector::ALL[..4].iter().map(|&vector| Bases::read(&file, vector)).collect::<Result<_>>()?;
-        let b_g2 = Bases::read(&file, Vector::B2)?;
-        Ok(Box::new(CpuProver { template: template.clone(), g1, b_g2, run: Run::default() }))
+        let [h, l, a] = [Msm::H, Msm::L, Msm::A].map(|msm| Bases::read(&file, msm));
+        let b = Bases::read(&file, Msm::B)?;
+        Ok(Box::new(CpuProver { template: template.clone(), h: h?, l: l?, a: a?, b, run: Run::default() }))
     }
 }
 
 struct CpuProver {
     template: Arc<Template>,
-    g1: Vec<Bases<G1Projective>>,
-    b_g2: Bases<G2Projective>,
+    h: Bases<G1Projective>,
+    l: Bases<G1Projective>,
+    a: Bases<G1Projective>,
+    b: Bases<G2Projective>,
     run: Run,
 }
 
@@ -67,8 +69,8 @@ struct Run {
 
 enum Step {
     Quotient,
-    Msm(Vector, Range<usize>),
-    BitSums(Vector, Range<usize>),
+    Msm(Msm, Range<usize>),
+    BitSums(Msm, Range<usize>),
 }
 
 impl Prover for CpuProver {
@@ -80,11 +82,11 @@ impl Prover for CpuProver {
         let pieces = |bases: Range<usize>| {
             bases.clone().step_by(STEP_BASES).map(move |first| first..bases.end.min(first + STEP_BASES))
         };
-        let msm = |vector: Vector| pieces(0..vector.len(&self.template)).map(move |bases| Step::Msm(vector, bases));
+        let steps_of = |msm: Msm| pieces(0..msm.len(&self.template)).map(move |bases| Step::Msm(msm, bases));
         let steps = match task.work {
-            Work::Quotient => std::iter::once(Step::Quotient).chain(msm(Vector::H)).collect(),
-            Work::WideSums => Vector::OF_WITNESS.into_iter().flat_map(msm).collect(),
-            Work::BitSums { vector, bases } => pieces(bases).map(|bases| Step::BitSums(vector, bases)).collect(),
+            Work::Quotient => std::iter::once(Step::Quotient).chain(steps_of(Msm::H)).collect(),
+            Work::WideSums => Msm::OF_WITNESS.into_iter().flat_map(steps_of).collect(),
+            Work::BitSums { msm, bases } => pieces(bases).map(|bases| Step::BitSums(msm, bases)).collect(),
         };
         self.run = Run {
             sums: vec![Sums::default(); task.witnesses.len()],
@@ -98,13 +100,13 @@ impl Prover for CpuProver {
     fn step(&mut self) -> Result<Option<Vec<Sums>>> {
         match self.run.steps.pop_front() {
             Some(Step::Quotient) => self.run.quotient = quotient(&self.template, &self.run.witnesses[0]),
-            Some(Step::Msm(vector, bases)) => {
-                let part = self.msm(vector, bases);
+            Some(Step::Msm(msm, bases)) => {
+                let part = self.msm(msm, bases);
                 self.run.sums[0] += part;
             }
-            Some(Step::BitSums(vector, bases)) => {
+            Some(Step::BitSums(msm, bases)) => {
                 for index in 0..self.run.witnesses.len() {
-                    let part = self.bit_sum(vector, bases.clone(), &self.run.witnesses[index]);
+                    let part = self.bit_sum(msm, bases.clone(), &self.run.witnesses[index]);
                     self.run.sums[index] += part;
                 }
             }
@@ -119,27 +121,31 @@ impl Prover for CpuProver {
 }
 
 impl CpuProver {
-    fn msm(&self, vector: Vector, bases: Range<usize>) -> Sums {
-        let scalar = |base: usize| match vector {
-            Vector::H => Some(self.run.quotient[base]),
-            _ => Some(vector.query(&self.template).slot(base))
+    fn msm(&self, msm: Msm, bases: Range<usize>) -> Sums {
+        let scalar = |base: usize| match msm {
+            Msm::H => Some(self.run.quotient[base]),
+            _ => Some(msm.query(&self.template).slot(base))
                 .filter(|slot| slot.is_wide())
                 .map(|slot| self.run.witnesses[0].value(slot)),
         };
         let terms: Vec<(usize, Fr)> = bases.into_par_iter().filter_map(|base| Some((base, scalar(base)?))).collect();
-        match vector {
-            Vector::B2 => Sums::of_g2(self.b_g2.msm(&terms)),
-            _ => Sums::of_g1(vector, self.g1[vector as usize].msm(&terms)),
+        match msm {
+            Msm::H => Sums::of_g1(msm, self.h.msm(&terms)),
+            Msm::L => Sums::of_g1(msm, self.l.msm(&terms)),
+            Msm::A => Sums::of_g1(msm, self.a.msm(&terms)),
+            Msm::B => Sums::of_g2(self.b.msm(&terms)),
         }
     }
 
-    fn bit_sum(&self, vector: Vector, bases: Range<usize>, witness: &Witness) -> Sums {
-        let query = vector.query(&self.template);
+    fn bit_sum(&self, msm: Msm, bases: Range<usize>, witness: &Witness) -> Sums {
+        let query = msm.query(&self.template);
         let is_set = |&base: &usize| matches!(query.slot(base).place(), Place::Bit(index) if witness.bit(index));
         let chosen: Vec<usize> = bases.into_par_iter().filter(is_set).collect();
-        match vector {
-            Vector::B2 => Sums::of_g2(self.b_g2.sum(&chosen)),
-            _ => Sums::of_g1(vector, self.g1[vector as usize].sum(&chosen)),
+        match msm {
+            Msm::H => Sums::of_g1(msm, self.h.sum(&chosen)),
+            Msm::L => Sums::of_g1(msm, self.l.sum(&chosen)),
+            Msm::A => Sums::of_g1(msm, self.a.sum(&chosen)),
+            Msm::B => Sums::of_g2(self.b.sum(&chosen)),
         }
     }
 }

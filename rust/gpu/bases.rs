@@ -3,7 +3,7 @@
 use super::device::{Address, Buffer, Gpu, Grid, launch};
 use crate::failure::Result;
 use crate::groth16::setup::CHUNK;
-use crate::groth16::{Point, Vector};
+use crate::groth16::{Msm, Point};
 
 pub struct Decoder {
     gpu: Gpu,
@@ -43,7 +43,7 @@ impl Decoder {
         to: Address,
         first_bad: Option<&Buffer>,
     ) -> Result<()> {
-        let kernel = if point_bytes == Vector::B2.point_bytes() { "decode_g2" } else { "decode_g1" };
+        let kernel = if point_bytes == Msm::B.point_bytes() { "decode_g2" } else { "decode_g1" };
         launch!(self.gpu, kernel, Grid::covering(count, 128), raw, count, first, bits, to, first_bad)
     }
 }

@@ -13,7 +13,7 @@ use super::store::segments;
 use super::vectors::Pairing;
 use super::workspace::{Division, Workspace};
 use crate::failure::Result;
-use crate::groth16::{Backend, DeviceReport, Needs, ParamFile, Placement, Prover, Vector};
+use crate::groth16::{Backend, DeviceReport, Msm, Needs, ParamFile, Placement, Prover};
 use crate::r1cs::Template;
 
 /// CUDA rounds a large allocation up to 2 MiB.
@@ -33,14 +33,14 @@ impl Card {
 /// The same on every card.
 pub fn needs(template: &Template) -> Needs {
     let division = Division::of(template);
-    let pairings = Vector::OF_WITNESS.map(|vector| Pairing::bytes(vector.query(template), vector.point_bytes()));
+    let pairings = Msm::OF_WITNESS.map(|msm| Pairing::bytes(msm.query(template), msm.point_bytes()));
     Needs {
         tables: (Quotient::bytes(template) + pairings.iter().sum::<usize>() + ROUNDING_BYTES) as u64,
         least_workspace: division.least() as u64,
         best_workspace: division.best() as u64,
         streaming_workspace: division.streaming() as u64,
         segments: segments(template, division.segment).map(|segment| segment.bytes() as u64).collect(),
-        h: (Vector::H.len(template) * Vector::H.point_bytes()) as u64,
+        h: (Msm::H.len(template) * Msm::H.point_bytes()) as u64,
     }
 }
 

@@ -17,7 +17,7 @@ use super::store::{Piece, Store};
 use super::vectors::Pairing;
 use super::workspace::{Areas, Division, Scalars, Workspace};
 use crate::failure::Result;
-use crate::groth16::{ParamFile, Placement, Point, Prover, Sums, Task, Vector, Work};
+use crate::groth16::{Msm, ParamFile, PerMsm, Placement, Point, Prover, Sums, Task, Work};
 use crate::r1cs::{Layout, Limbs, Template, Witness};
 
 /// The card idles while the engine is asked what comes next, so short moves run together.
@@ -31,7 +31,8 @@ pub struct GpuProver {
     layout: Layout,
     division: Division,
     quotient: Quotient,
-    pairings: Vec<Pairing>,
+    /// For each MSM but H.
+    pairings: PerMsm<Option<Pairing>>,
     store: Store,
     run: Run,
     /// Last, so that the workspace can shrink into the room that the others leave.
@@ -77,11 +78,11 @@ impl GpuProver {
         let (division, layout, bytes) = (Division::of(template), template.layout(), placement.workspace as usize);
         let share = Share { workspace: workspace.clone(), number: workspace.borrow_mut().join(bytes), bytes };
         workspace.borrow_mut().use_for(share.number)?;
-        let pairing = |vector: &Vector| Pairing::new(gpu, vector.query(template), layout);
-        let pairings: Vec<Pairing> = Vector::OF_WITNESS.iter().map(pairing).collect::<Result<_>>()?;
-        let wide = |vector: Vector| {
-            let is_sparse = vector != Vector::H && !pairings[vector as usize - 1].is_dense();
-            is_sparse.then(|| vector.query(template).wide_indices())
+        let pairing = |msm: Msm| (msm != Msm::H).then(|| Pairing::new(gpu, msm.query(template), layout)).transpose();
+        let pairings = PerMsm::try_new(pairing)?;
+        let wide = |msm: Msm| {
+            let is_sparse = pairings[msm].as_ref().is_some_and(|pairing| !pairing.is_dense());
+            is_sparse.then(|| msm.query(template).wide_indices())
         };
         Ok(Self {
             gpu: gpu.clone(),
@@ -95,37 +96,37 @@ impl GpuProver {
         })
     }
 
-    fn pairing(&self, vector: Vector) -> &Pairing {
-        &self.pairings[vector as usize - 1]
+    fn pairing(&self, msm: Msm) -> &Pairing {
+        self.pairings[msm].as_ref().expect("only H has no variables")
     }
 
     fn terms(&self, work: &Work, buckets: &Buckets) -> Vec<Term> {
-        let pieces = |vector, points| self.store.pieces(vector, points, self.division.stage(self.share.bytes));
-        let msm = |vector: Vector, len: usize| {
-            let plan = if vector == Vector::B2 { Buckets::plan::<G2Projective> } else { Buckets::plan::<G1Projective> };
-            let is_gathered = self.store.gathered(vector).is_some();
-            let pieces = if is_gathered { vec![Piece { vector, points: 0..len }] } else { pieces(vector, 0..len) };
+        let pieces = |msm, points| self.store.pieces(msm, points, self.division.stage(self.share.bytes));
+        let windows = |msm: Msm, len: usize| {
+            let plan = if msm == Msm::B { Buckets::plan::<G2Projective> } else { Buckets::plan::<G1Projective> };
+            let is_gathered = self.store.gathered(msm).is_some();
+            let pieces = if is_gathered { vec![Piece { msm, points: 0..len }] } else { pieces(msm, 0..len) };
             pieces.into_iter().flat_map(move |piece| {
                 let plan = plan(buckets, piece.points.len()).into_iter();
                 plan.map(move |windows| Term { piece: piece.clone(), windows: Some(windows) })
             })
         };
         match *work {
-            Work::Quotient => msm(Vector::H, self.quotient.len()).collect(),
+            Work::Quotient => windows(Msm::H, self.quotient.len()).collect(),
             Work::WideSums => {
-                Vector::OF_WITNESS.into_iter().flat_map(|vector| msm(vector, self.pairing(vector).wide_len)).collect()
+                Msm::OF_WITNESS.into_iter().flat_map(|msm| windows(msm, self.pairing(msm).wide_len)).collect()
             }
-            Work::BitSums { vector, .. } if self.pairing(vector).is_dense() => Vec::new(),
-            Work::BitSums { vector, ref bases } => {
+            Work::BitSums { msm, .. } if self.pairing(msm).is_dense() => Vec::new(),
+            Work::BitSums { msm, ref bases } => {
                 let term = |piece| Term { piece, windows: None };
-                pieces(vector, bases.clone()).into_iter().map(term).collect()
+                pieces(msm, bases.clone()).into_iter().map(term).collect()
             }
         }
     }
 
     /// An MSM runs over its vector's gathered bases, if it has any. Its piece is then of those.
     fn gathered(&self, term: &Term) -> Option<&Buffer> {
-        term.windows.and(self.store.gathered(term.piece.vector))
+        term.windows.and(self.store.gathered(term.piece.msm))
     }
 
     fn is_streamed(&self, term: &Term) -> bool {
@@ -135,10 +136,10 @@ impl GpuProver {
     /// Makes one move toward the scalars that `term` needs. False once they are there.
     fn prepare(&self, term: &Term, workspace: &mut Workspace, areas: &Areas) -> Result<bool> {
         let (Workspace { contents, ferry, .. }, witnesses) = (workspace, &self.run.witnesses);
-        let wanted = match (term.windows, term.piece.vector) {
+        let wanted = match (term.windows, term.piece.msm) {
             (None, _) => Scalars::Bitmaps(witnesses.iter().map(|witness| witness.id()).collect()),
-            (_, Vector::H) => Scalars::Quotient(Quotient::STEPS + usize::from(!self.store.h_is_reversed())),
-            (_, vector) => Scalars::Wide(vector),
+            (_, Msm::H) => Scalars::Quotient(Quotient::STEPS + usize::from(!self.store.h_is_reversed())),
+            (_, msm) => Scalars::Wide(msm),
         };
         if contents.scalars.as_ref() == Some(&wanted) {
             return Ok(false);
@@ -164,9 +165,9 @@ impl GpuProver {
                 self.quotient.step(step, &areas.witness, &areas.scalars, &areas.spare)?;
                 Some(Scalars::Quotient(step + 1))
             }
-            (Scalars::Wide(vector), _) => {
-                self.pairing(vector).wide_scalars(&areas.witness, &areas.scalars)?;
-                Some(Scalars::Wide(vector))
+            (Scalars::Wide(msm), _) => {
+                self.pairing(msm).wide_scalars(&areas.witness, &areas.scalars)?;
+                Some(Scalars::Wide(msm))
             }
         };
         Ok(true)
@@ -174,7 +175,7 @@ impl GpuProver {
 
     /// What the first term adds to each witness's sums, once its bases are there.
     fn add_up(&self, term: &Term, workspace: &mut Workspace, areas: &Areas) -> Result<Option<Vec<Sums>>> {
-        let (piece, vector) = (&term.piece, term.piece.vector);
+        let (piece, msm) = (&term.piece, term.piece.msm);
         let bases = match self.gathered(term) {
             Some(gathered) => Some(gathered.at(0)),
             None => {
@@ -184,9 +185,9 @@ impl GpuProver {
             }
         };
         let Some(bases) = bases else { return Ok(None) };
-        Ok(Some(match vector {
-            Vector::B2 => self.sum(term, bases, areas)?.into_iter().map(Sums::of_g2).collect(),
-            _ => self.sum(term, bases, areas)?.into_iter().map(|sum| Sums::of_g1(vector, sum)).collect(),
+        Ok(Some(match msm {
+            Msm::B => self.sum(term, bases, areas)?.into_iter().map(Sums::of_g2).collect(),
+            _ => self.sum(term, bases, areas)?.into_iter().map(|sum| Sums::of_g1(msm, sum)).collect(),
         }))
     }
 
@@ -199,7 +200,7 @@ impl GpuProver {
                 scalars.at(points.start * size_of::<Limbs>()),
                 points.len(),
             )?]),
-            None => self.pairing(piece.vector).bit_sums(buckets, (points, bases), scalars, self.run.sums.len()),
+            None => self.pairing(piece.msm).bit_sums(buckets, (points, bases), scalars, self.run.sums.len()),
         }
     }
 }
@@ -234,7 +235,7 @@ impl Prover for GpuProver {
         self.run = Run { witnesses, terms: terms.into(), streams, sums };
         #[cfg(feature = "planted-faults")]
         if work == Work::Quotient {
-            super::planted::strike(&self.gpu, self.store.resident(Vector::H))?;
+            super::planted::strike(&self.gpu, self.store.resident(Msm::H))?;
         }
         Ok(())
     }

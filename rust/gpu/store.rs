@@ -12,33 +12,33 @@ use super::device::{Address, Buffer, Gpu};
 use super::ferry::Ferry;
 use super::pinned::HostBuffer;
 use crate::failure::{Failure, Result};
-use crate::groth16::{ParamFile, Placement, Point, Vector};
+use crate::groth16::{Msm, ParamFile, PerMsm, Placement, Point};
 use crate::r1cs::Template;
 
 /// Some of a vector's bases, all resident or all streamed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Piece {
-    pub vector: Vector,
+    pub msm: Msm,
     pub points: Range<usize>,
 }
 
 impl Piece {
     pub fn bytes(&self) -> usize {
-        self.points.len() * self.vector.point_bytes()
+        self.points.len() * self.msm.point_bytes()
     }
 }
 
 /// Cuts some of a vector's points wherever a multiple of `bytes` past `origin` falls.
-fn cut(vector: Vector, points: Range<usize>, origin: usize, bytes: usize) -> impl Iterator<Item = Piece> {
-    let step = bytes / vector.point_bytes();
+fn cut(msm: Msm, points: Range<usize>, origin: usize, bytes: usize) -> impl Iterator<Item = Piece> {
+    let step = bytes / msm.point_bytes();
     let starts = (points.start - points.start.saturating_sub(origin) % step..points.end).step_by(step);
     let pieces = starts.map(move |start| start.max(points.start)..points.end.min(start + step));
-    pieces.filter(|points| !points.is_empty()).map(move |points| Piece { vector, points })
+    pieces.filter(|points| !points.is_empty()).map(move |points| Piece { msm, points })
 }
 
 /// In the file's order.
 pub fn segments(template: &Template, bytes: usize) -> impl Iterator<Item = Piece> {
-    Vector::ALL.into_iter().flat_map(move |vector| cut(vector, 0..vector.len(template), 0, bytes))
+    Msm::ALL.into_iter().flat_map(move |msm| cut(msm, 0..msm.len(template), 0, bytes))
 }
 
 /// What each stage holds.
@@ -78,7 +78,7 @@ pub struct Store {
     file: ParamFile,
     decoder: Decoder,
     segment_bytes: usize,
-    vectors: Vec<Stored>,
+    vectors: PerMsm<Stored>,
     /// Set if all of `h` is resident. It then lies in bit-reversed order, as the quotient does; the
     /// place that it lacks is the last in both orders.
     reversed_bits: Option<u32>,
@@ -95,30 +95,31 @@ impl Store {
         (template, file): (&Template, ParamFile),
         (placement, host_copy): (&Placement, Option<File>),
         segment_bytes: usize,
-        wide: impl Fn(Vector) -> Option<Vec<u32>>,
+        wide: impl Fn(Msm) -> Option<Vec<u32>>,
     ) -> Result<Self> {
-        let (mut resident_lens, mut unloaded, mut end) = ([0; 5], VecDeque::new(), 0);
+        let (mut resident_lens, mut unloaded, mut end) = (PerMsm::default(), VecDeque::new(), 0);
         for (index, segment) in segments(template, segment_bytes).enumerate() {
             let start = end;
             end += segment.bytes() as u64;
             if end <= placement.resident {
-                resident_lens[segment.vector as usize] = segment.points.end;
+                resident_lens[segment.msm] = segment.points.end;
             }
             let is_pinned = start >= placement.resident.max(placement.pinned.start) && end <= placement.pinned.end;
             unloaded.push_back((segment, is_pinned.then_some((index * segment_bytes) as u64)));
         }
-        let reversed_bits = (resident_lens[0] == file.len(Vector::H)).then(|| template.domain().ilog2());
-        let stored = |(vector, resident_len): (Vector, usize)| {
+        let reversed_bits = (resident_lens.h == file.len(Msm::H)).then(|| template.domain().ilog2());
+        let stored = |msm: Msm| {
+            let resident_len: usize = resident_lens[msm];
             let gathered =
-                |indices: Vec<u32>| gpu.allocate(indices.len() * vector.point_bytes()).map(|bases| (bases, indices));
+                |indices: Vec<u32>| gpu.allocate(indices.len() * msm.point_bytes()).map(|bases| (bases, indices));
             Ok(Stored {
-                resident: gpu.allocate(resident_len * vector.point_bytes())?,
+                resident: gpu.allocate(resident_len * msm.point_bytes())?,
                 resident_len,
                 pinned: BTreeMap::new(),
-                gathered: wide(vector).map(gathered).transpose()?,
+                gathered: wide(msm).map(gathered).transpose()?,
             })
         };
-        let vectors = Vector::ALL.into_iter().zip(resident_lens).map(stored).collect::<Result<_>>()?;
+        let vectors = PerMsm::try_new(stored)?;
         let copy_bytes = (unloaded.len() * segment_bytes) as u64;
         let host_copy = host_copy.filter(|copy| copy.set_len(copy_bytes).is_ok());
         let (gpu, decoder) = (gpu.clone(), Decoder::new(gpu)?);
@@ -143,34 +144,34 @@ impl Store {
         self.send_more(&mut Arrival::of(&segment), stage, ferry)?;
         self.gpu.driver.await_uploads()?;
 
-        let (vector, points, stored) = (segment.vector, &segment.points, &self.vectors[segment.vector as usize]);
-        let reversed = self.reversed_bits.filter(|_| vector == Vector::H).map(|bits| (points.start, bits));
+        let (msm, points, stored) = (segment.msm, &segment.points, &self.vectors[segment.msm]);
+        let reversed = self.reversed_bits.filter(|_| msm == Msm::H).map(|bits| (points.start, bits));
         let decoded = match (self.is_resident(&segment), reversed) {
             (true, Some(_)) => stored.resident.at(0),
-            (true, None) => stored.resident.at(points.start * vector.point_bytes()),
+            (true, None) => stored.resident.at(points.start * msm.point_bytes()),
             (false, _) => stage.at(0),
         };
-        if let Some(index) = self.decoder.check(vector.point_bytes(), stage, points.len(), reversed, decoded)? {
-            return Err(self.blame_for(vector, points.start + index));
+        if let Some(index) = self.decoder.check(msm.point_bytes(), stage, points.len(), reversed, decoded)? {
+            return Err(self.blame_for(msm, points.start + index));
         }
         if let Some((gathered, indices)) = &stored.gathered {
             let [from, to] = [points.start, points.end].map(|end| indices.partition_point(|&i| (i as usize) < end));
             let within: Vec<u32> = indices[from..to].iter().map(|i| i - points.start as u32).collect();
             spare.upload(0, &within)?;
-            let (bytes, count) = (vector.point_bytes(), within.len());
+            let (bytes, count) = (msm.point_bytes(), within.len());
             gather(&self.gpu, decoded, bytes, spare, &gathered.part(from * bytes, count * bytes))?;
         }
         self.gpu.driver.synchronize()
     }
 
     /// The card has found a point off the curve, which the host reads for itself.
-    fn blame_for(&self, vector: Vector, index: usize) -> Failure {
-        let mut bytes = vec![0; vector.point_bytes()];
-        let is_sound = self.file.read(vector, index, &mut bytes).is_ok()
+    fn blame_for(&self, msm: Msm, index: usize) -> Failure {
+        let mut bytes = vec![0; msm.point_bytes()];
+        let is_sound = self.file.read(msm, index, &mut bytes).is_ok()
             && (G1Projective::decode(&bytes).is_some() || G2Projective::decode(&bytes).is_some());
         match is_sound {
-            true => failure!(Device, "point {index} of {vector} is sound in the file, but not on the card"),
-            false => self.file.bad_point(vector, index),
+            true => failure!(Device, "point {index} of {msm:?} is sound in the file, but not on the card"),
+            false => self.file.bad_point(msm, index),
         }
     }
 
@@ -182,14 +183,14 @@ impl Store {
         let pinned = match unsafe { MmapOptions::new().offset(place).len(segment.bytes()).map_mut(copy) } {
             Ok(map) => {
                 let mut buffer = HostBuffer::new(&self.gpu, map);
-                self.file.read(segment.vector, segment.points.start, buffer.bytes_mut())?;
+                self.file.read(segment.msm, segment.points.start, buffer.bytes_mut())?;
                 buffer.pin().map(|()| buffer).map_err(|error| error.message)
             }
             Err(error) => Err(error.to_string()),
         };
         match pinned {
             Ok(buffer) => {
-                self.vectors[segment.vector as usize].pinned.insert(segment.points.start, buffer);
+                self.vectors[segment.msm].pinned.insert(segment.points.start, buffer);
                 self.pinned_bytes += segment.bytes() as u64;
             }
             Err(error) => {
@@ -201,24 +202,24 @@ impl Store {
     }
 
     #[cfg(feature = "planted-faults")]
-    pub fn resident(&self, vector: Vector) -> &Buffer {
-        &self.vectors[vector as usize].resident
+    pub fn resident(&self, msm: Msm) -> &Buffer {
+        &self.vectors[msm].resident
     }
 
-    pub fn gathered(&self, vector: Vector) -> Option<&Buffer> {
-        self.vectors[vector as usize].gathered.as_ref().map(|(bases, _)| bases)
+    pub fn gathered(&self, msm: Msm) -> Option<&Buffer> {
+        self.vectors[msm].gathered.as_ref().map(|(bases, _)| bases)
     }
 
     /// The resident part as one piece, then the rest a stage at a time.
-    pub fn pieces(&self, vector: Vector, points: Range<usize>, stage_bytes: usize) -> Vec<Piece> {
-        let resident_len = self.vectors[vector as usize].resident_len;
+    pub fn pieces(&self, msm: Msm, points: Range<usize>, stage_bytes: usize) -> Vec<Piece> {
+        let resident_len = self.vectors[msm].resident_len;
         let border = resident_len.clamp(points.start, points.end);
-        let resident = (border > points.start).then_some(Piece { vector, points: points.start..border });
-        resident.into_iter().chain(cut(vector, border..points.end, resident_len, stage_bytes)).collect()
+        let resident = (border > points.start).then_some(Piece { msm, points: points.start..border });
+        resident.into_iter().chain(cut(msm, border..points.end, resident_len, stage_bytes)).collect()
     }
 
     pub fn is_resident(&self, piece: &Piece) -> bool {
-        piece.points.end <= self.vectors[piece.vector as usize].resident_len
+        piece.points.end <= self.vectors[piece.msm].resident_len
     }
 
     /// Where a piece lies decoded, once `next` has set out for the other stage. A piece that comes
@@ -233,7 +234,7 @@ impl Store {
             staged.iter().position(|held| held.as_ref().is_some_and(|held| held.piece == *piece)).unwrap_or(vacant)
         };
         let (address, vacant) = if self.is_resident(piece) {
-            (self.vectors[piece.vector as usize].resident.at(piece.points.start * piece.vector.point_bytes()), 0)
+            (self.vectors[piece.msm].resident.at(piece.points.start * piece.msm.point_bytes()), 0)
         } else {
             let stage = stage_of(piece, 0, staged);
             let arrival = Arrival::at(&mut staged[stage], piece);
@@ -243,7 +244,7 @@ impl Store {
             }
             if !std::mem::replace(&mut arrival.is_decoded, true) {
                 self.gpu.driver.await_uploads()?;
-                self.decoder.in_place(piece.vector.point_bytes(), &stages[stage], piece.points.len())?;
+                self.decoder.in_place(piece.msm.point_bytes(), &stages[stage], piece.points.len())?;
             }
             (stages[stage].at(0), 1 - stage)
         };
@@ -256,13 +257,13 @@ impl Store {
 
     /// Sends pinned segments, which are still on their way when this returns, and one from the file at most.
     fn send_more(&self, Arrival { piece, next, .. }: &mut Arrival, to: &Buffer, ferry: &mut Ferry) -> Result<()> {
-        let (vector, bytes) = (piece.vector, piece.vector.point_bytes());
-        for part in cut(vector, *next..piece.points.end, 0, self.segment_bytes) {
+        let (msm, bytes) = (piece.msm, piece.msm.point_bytes());
+        for part in cut(msm, *next..piece.points.end, 0, self.segment_bytes) {
             let (first, offset) = (part.points.start, (part.points.start - piece.points.start) * bytes);
             let skipped = first * bytes % self.segment_bytes;
             *next = part.points.end;
-            let Some(segment) = self.vectors[vector as usize].pinned.get(&(first - skipped / bytes)) else {
-                let read = |at: usize, out: &mut [u8]| self.file.read(vector, first + at / bytes, out);
+            let Some(segment) = self.vectors[msm].pinned.get(&(first - skipped / bytes)) else {
+                let read = |at: usize, out: &mut [u8]| self.file.read(msm, first + at / bytes, out);
                 return ferry.carry(&to.part(offset, part.bytes()), read);
             };
             segment.send(skipped..skipped + part.bytes(), to, offset)?;

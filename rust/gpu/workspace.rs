@@ -7,7 +7,7 @@ use super::device::{ALIGNMENT, Buffer, Gpu};
 use super::ferry::Ferry;
 use super::store::Staged;
 use crate::failure::Result;
-use crate::groth16::{MAX_BATCH, Vector};
+use crate::groth16::{MAX_BATCH, Msm};
 use crate::r1cs::{Limbs, Template};
 
 /// The segments of one stage. Shorter stages make the MSM's windows narrower.
@@ -40,7 +40,7 @@ pub struct Contents {
 pub enum Scalars {
     /// After this many of its steps.
     Quotient(usize),
-    Wide(Vector),
+    Wide(Msm),
     /// Not scalars, but the bitmaps of the witnesses with these ids.
     Bitmaps(Vec<u64>),
 }
@@ -111,14 +111,14 @@ pub struct Areas {
 impl Division {
     pub fn of(template: &Template) -> Self {
         let (domain, layout) = (template.domain(), template.layout());
-        let longest = Vector::OF_WITNESS.iter().map(|vector| vector.len(template)).fold(domain, usize::max);
+        let longest = Msm::OF_WITNESS.iter().map(|msm| msm.len(template)).fold(domain, usize::max);
         let scalars = (longest * size_of::<Limbs>()).max(MAX_BATCH * layout.bitmap_bytes());
         Self {
             witness: layout.bytes().next_multiple_of(ALIGNMENT),
             scalars: scalars.next_multiple_of(ALIGNMENT),
             domain,
             longest,
-            segment: (domain * Vector::H.point_bytes() / 64).max(SMALLEST_SEGMENT),
+            segment: (domain * Msm::H.point_bytes() / 64).max(SMALLEST_SEGMENT),
         }
     }
 

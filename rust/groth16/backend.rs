@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Needs, Placement, Sums, Vector};
+use super::{Msm, Needs, Placement, Sums};
 use crate::failure::Result;
 use crate::r1cs::{Template, Witness};
 
@@ -21,10 +21,10 @@ const BIT_SUM_BASES: usize = 1 << 27;
 pub enum Work {
     /// One witness: its rows, the quotient polynomial, and that polynomial's MSM with `h`.
     Quotient,
-    /// One witness: the MSMs of its wide values with `l`, `a`, `b_g1` and `b_g2`.
+    /// One witness: the MSMs of its wide values with `l`, `a` and `b_g2`.
     WideSums,
     /// Up to [`MAX_BATCH`] witnesses: for each, the sum of the bases whose variable is a set bit.
-    BitSums { vector: Vector, bases: Range<usize> },
+    BitSums { msm: Msm, bases: Range<usize> },
 }
 
 impl Work {
@@ -52,10 +52,10 @@ impl Task {
                 [Work::Quotient, Work::WideSums].map(|work| (index, Self { work, witnesses: vec![witness.clone()] })),
             );
         }
-        for vector in Vector::OF_WITNESS {
-            let len = vector.len(template);
+        for msm in Msm::OF_WITNESS {
+            let len = msm.len(template);
             for first in (0..len).step_by(BIT_SUM_BASES) {
-                let work = Work::BitSums { vector, bases: first..len.min(first + BIT_SUM_BASES) };
+                let work = Work::BitSums { msm, bases: first..len.min(first + BIT_SUM_BASES) };
                 tasks.push((0, Self { work, witnesses: witnesses.to_vec() }));
             }
         }

@@ -12,8 +12,9 @@ use group::{Curve, Group};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use super::params::Vector;
 use super::setup::{self, Multiples};
-use super::{Backend, Key, PROOF_BYTES, Placement, Point, Prover, Sums, Task, Vector, powers, root_of_unity};
+use super::{Backend, Key, PROOF_BYTES, Placement, Point, Prover, Sums, Task, powers, root_of_unity};
 use crate::failure::{Cause, Result};
 use crate::r1cs::toy::Toy;
 use crate::r1cs::{Fr, Template, Witness, witness_from_gadgets};
@@ -141,7 +142,7 @@ pub fn damaged_files_are_named(backend: &dyn Backend, multiples: &dyn Multiples)
     assert!(complaint(&sound[..sound.len() - 1]).unwrap().contains("truncated"));
     assert!(complaint(&flipped(Vector::A, -1)).unwrap().contains("its a vector has"));
     assert!(complaint(&flipped(Vector::H, 96 * 5 + 40)).unwrap().contains("point 5 of its h vector"));
-    assert!(complaint(&flipped(Vector::B2, 192 * 2 + 150)).unwrap().contains("point 2 of its b_g2 vector"));
+    assert!(complaint(&flipped(Vector::BG2, 192 * 2 + 150)).unwrap().contains("point 2 of its b_g2 vector"));
 }
 
 /// Zero, one, r - 1, and runs of ones that carry through every signed window.

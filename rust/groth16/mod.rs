@@ -1,9 +1,36 @@
 //! Groth16 over BLS12-381, laid out as bellperson does it. The letters are those of Groth's
 //! paper, "On the Size of Pairing-based Non-interactive Arguments".
+//!
+//! # The proof
+//!
+//! Let w be the witness, and <s, P> the sum of s_i * P_i. The rows of the circuit's three matrices
+//! give the values of the polynomials a, b and c on a domain of n roots of unity, where Z = x^n - 1
+//! vanishes. Four MSMs ([`Msm`]) make the proof for r = s = 0:
+//!
+//!     A = alpha + <w, a bases>
+//!     B = beta  + <w, b_g2 bases>
+//!     C = <coefficients of (a * b - c) / Z, h bases> + <w, l bases>
+//!
+//! [`Key::assemble`] then blinds it with a random x, which is not zero, and a random y:
+//!
+//!     (A / x,  x * (B + y * delta),  C + y * A)
+//!
+//! That is distributed as a proof with random r and s is (Baghery, Kohlweiss, Siim and Volkhov,
+//! "Another Look at Extraction and Randomization of Groth's zk-SNARK"), and never reads `b_g1`.
+//!
+//! # The work
+//!
+//! Most variables are bits, and the rest are wide: whole field elements. So each MSM over w is
+//!
+//!     <w, P> = (the sum of the P_i whose variable is a set bit) + <wide values, their P_i>
+//!
+//! The first term is a bit sum, and the second a wide sum. A back end computes these and the
+//! quotient's MSM as separate tasks ([`Work`]), whose [`Sums`] add up in any order.
 
 mod backend;
 #[cfg(test)]
 pub mod conformance;
+mod msm;
 mod params;
 mod placement;
 mod point;
@@ -11,10 +38,11 @@ mod proof;
 pub mod setup;
 
 pub use backend::{Backend, DeviceReport, MAX_BATCH, Prover, Task, Work};
-pub use params::{ParamFile, Vector};
+pub use msm::{Msm, PerMsm, Sums};
+pub use params::ParamFile;
 pub use placement::{Needs, Placement};
 pub use point::Point;
-pub use proof::{Key, PROOF_BYTES, Sums};
+pub use proof::{Key, PROOF_BYTES};
 
 use ff::{Field, PrimeField};
 

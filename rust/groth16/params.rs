@@ -4,46 +4,51 @@ use std::fmt;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use blstrs::{G1Projective, G2Projective};
 
+use super::{Msm, PerMsm, Point};
 use crate::failure::{Failure, Result};
 use crate::files::read_in_parallel;
-use crate::r1cs::{Query, Template};
+use crate::r1cs::Template;
 
 /// The file's vectors, in its order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Vector {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Vector {
     H,
     L,
     A,
-    B1,
-    B2,
+    BG1,
+    BG2,
 }
 
 impl Vector {
-    pub const ALL: [Self; 5] = [Self::H, Self::L, Self::A, Self::B1, Self::B2];
-    /// Those that pair with the witness.
-    pub const OF_WITNESS: [Self; 4] = [Self::L, Self::A, Self::B1, Self::B2];
+    pub const ALL: [Self; 5] = [Self::H, Self::L, Self::A, Self::BG1, Self::BG2];
 
-    pub fn point_bytes(self) -> usize {
-        if self == Self::B2 { 192 } else { 96 }
+    /// The one that has an MSM's bases.
+    pub fn of(msm: Msm) -> Self {
+        PerMsm { h: Self::H, l: Self::L, a: Self::A, b: Self::BG2 }[msm]
     }
 
-    pub fn query(self, template: &Template) -> &Query {
+    pub fn point_bytes(self) -> usize {
+        if self == Self::BG2 { G2Projective::BYTES } else { G1Projective::BYTES }
+    }
+
+    /// The MSM with the same scalars.
+    pub fn msm(self) -> Msm {
         match self {
-            Self::H => unreachable!("h pairs with the quotient, not with variables"),
-            Self::L => &template.l,
-            Self::A => &template.a,
-            Self::B1 | Self::B2 => &template.b,
+            Self::H => Msm::H,
+            Self::L => Msm::L,
+            Self::A => Msm::A,
+            Self::BG1 | Self::BG2 => Msm::B,
         }
     }
 
     pub fn len(self, template: &Template) -> usize {
-        if self == Self::H { template.domain() - 1 } else { self.query(template).len() }
+        self.msm().len(template)
     }
 
     /// Where the vector's first point lies; its length takes the four bytes before.
-    pub(super) fn offset(self, template: &Template) -> u64 {
+    pub fn offset(self, template: &Template) -> u64 {
         let before = Self::ALL[..self as usize].iter().map(|vector| 4 + vector.len(template) * vector.point_bytes());
         (key_bytes(template.closing().segment.rows()) + before.sum::<usize>() + 4) as u64
     }
@@ -64,15 +69,15 @@ pub(super) fn key_bytes(inputs: usize) -> usize {
 pub struct ParamFile {
     path: PathBuf,
     file: File,
-    offsets: [u64; 5],
-    lengths: [usize; 5],
+    offsets: PerMsm<u64>,
+    lengths: PerMsm<usize>,
 }
 
 impl ParamFile {
     pub fn open(path: &Path, template: &Template) -> Result<Self> {
         let file = File::open(path).map_err(|error| failure!(Parameters, "cannot open {}: {error}", path.display()))?;
-        let offsets = Vector::ALL.map(|vector| vector.offset(template));
-        let params = Self { path: path.into(), file, offsets, lengths: Vector::ALL.map(|vector| vector.len(template)) };
+        let offsets = PerMsm::new(|msm| Vector::of(msm).offset(template));
+        let params = Self { path: path.into(), file, offsets, lengths: PerMsm::new(|msm| msm.len(template)) };
 
         // Ceremony data may follow the last vector.
         let size = params.file.metadata().map_err(|error| params.unreadable(error))?.len();
@@ -85,8 +90,8 @@ impl ParamFile {
         );
         for vector in Vector::ALL {
             let mut stated = [0; 4];
-            params.read_at(offsets[vector as usize] - 4, &mut stated)?;
-            let (stated, needed) = (u32::from_be_bytes(stated) as usize, params.len(vector));
+            params.read_at(vector.offset(template) - 4, &mut stated)?;
+            let (stated, needed) = (u32::from_be_bytes(stated) as usize, vector.len(template));
             require!(
                 stated == needed,
                 Parameters,
@@ -97,28 +102,29 @@ impl ParamFile {
         Ok(params)
     }
 
-    pub fn len(&self, vector: Vector) -> usize {
-        self.lengths[vector as usize]
+    pub fn len(&self, msm: Msm) -> usize {
+        self.lengths[msm]
     }
 
     /// The size of the key and the vectors.
     pub fn bytes(&self) -> u64 {
-        self.offsets[Vector::B2 as usize] + (self.len(Vector::B2) * Vector::B2.point_bytes()) as u64
+        self.offsets.b + (self.lengths.b * Msm::B.point_bytes()) as u64
     }
 
     /// The verifying key that the file starts with.
     pub fn key(&self) -> Result<Vec<u8>> {
-        let mut key = vec![0; self.offsets[0] as usize - 4];
+        let mut key = vec![0; self.offsets.h as usize - 4];
         self.read_at(0, &mut key)?;
         Ok(key)
     }
 
     /// Fills `out` with points from `first` on.
-    pub fn read(&self, vector: Vector, first: usize, out: &mut [u8]) -> Result<()> {
-        self.read_at(self.offsets[vector as usize] + (first * vector.point_bytes()) as u64, out)
+    pub fn read(&self, msm: Msm, first: usize, out: &mut [u8]) -> Result<()> {
+        self.read_at(self.offsets[msm] + (first * msm.point_bytes()) as u64, out)
     }
 
-    pub fn bad_point(&self, vector: Vector, index: usize) -> Failure {
+    pub fn bad_point(&self, msm: Msm, index: usize) -> Failure {
+        let vector = Vector::of(msm);
         failure!(
             Parameters,
             "{} is damaged: point {index} of its {vector} vector is not on the curve",

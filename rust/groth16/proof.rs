@@ -1,52 +1,17 @@
 //! From the back ends' sums to a proof, and its verification by bellperson.
 
-use std::ops::AddAssign;
-
 use bellperson::groth16::{PreparedVerifyingKey, Proof, VerifyingKey, prepare_verifying_key, verify_proof};
 use blstrs::{Bls12, G1Projective, G2Projective};
 use ff::Field;
-use group::{Curve, Group};
+use group::Curve;
 use rand::rngs::OsRng;
 
-use super::{Vector, inverse};
+use super::{Sums, inverse};
 use crate::failure::Result;
 use crate::r1cs::Fr;
 
 /// A, B and C, compressed.
 pub const PROOF_BYTES: usize = 192;
-
-/// Any part of a partition's five MSMs. The parts add up in any order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sums {
-    /// For h, l, a and b_g1.
-    pub g1: [G1Projective; 4],
-    pub b_g2: G2Projective,
-}
-
-impl Default for Sums {
-    fn default() -> Self {
-        Self { g1: [G1Projective::identity(); 4], b_g2: G2Projective::identity() }
-    }
-}
-
-impl Sums {
-    pub fn of_g1(vector: Vector, sum: G1Projective) -> Self {
-        let mut sums = Self::default();
-        sums.g1[vector as usize] = sum;
-        sums
-    }
-
-    pub fn of_g2(b_g2: G2Projective) -> Self {
-        Self { b_g2, ..Self::default() }
-    }
-}
-
-impl AddAssign for Sums {
-    fn add_assign(&mut self, other: Self) {
-        self.g1.iter_mut().zip(other.g1).for_each(|(sum, part)| *sum += part);
-        self.b_g2 += other.b_g2;
-    }
-}
 
 /// A proof's three points.
 struct Points {
@@ -98,8 +63,7 @@ impl Key {
     }
 
     fn unblinded(&self, sums: &Sums) -> Points {
-        let [h, l, a, _] = sums.g1;
-        Points { a: a + self.key.alpha_g1, b: sums.b_g2 + self.key.beta_g2, c: h + l }
+        Points { a: sums.a + self.key.alpha_g1, b: sums.b + self.key.beta_g2, c: sums.h + sums.l }
     }
 
     /// Judges the very bytes that a caller gets. `inputs` leaves out ONE.

@@ -11,7 +11,8 @@ use group::{Curve, Group};
 use rand::SeedableRng;
 use rayon::prelude::*;
 
-use super::{Point, Vector, inverse, powers, root_of_unity, vanishing_at};
+use super::params::Vector;
+use super::{Point, inverse, powers, root_of_unity, vanishing_at};
 use crate::failure::Result;
 use crate::r1cs::{Fr, Place, Section, Slot, Template};
 
@@ -93,8 +94,8 @@ pub fn write(
     inputs.iter_mut().zip(closing).for_each(|(column, weight)| column[0] += weight);
 
     let by_slot: rustc_hash::FxHashMap<Slot, Column> = slots.into_iter().zip(inputs.iter().copied()).collect();
-    for vector in Vector::OF_WITNESS {
-        setup.write_columns(vector, 0, &vector.query(template).head, |slot| {
+    for vector in [Vector::L, Vector::A, Vector::BG1, Vector::BG2] {
+        setup.write_columns(vector, 0, &vector.msm().query(template).head, |slot| {
             *by_slot.get(&slot).unwrap_or_else(|| preamble.get(slot))
         })?;
     }
@@ -180,8 +181,8 @@ impl Setup<'_> {
             Place::Bit(index) => columns.all[index - region.first_bit],
             Place::Wide(index) | Place::Outside(index) => columns.all[columns.first_wide + index - region.first_wide],
         };
-        for vector in Vector::OF_WITNESS {
-            let query = vector.query(self.template);
+        for vector in [Vector::L, Vector::A, Vector::BG1, Vector::BG2] {
+            let query = vector.msm().query(self.template);
             self.write_columns(vector, query.head.len() + block * query.body.len(), &query.body, own)?;
         }
         let mut preamble = preamble.lock().expect("a panic would have ended the set-up");
@@ -201,7 +202,7 @@ impl Setup<'_> {
     ) -> Result<()> {
         let scalar = |&slot: &Slot| match vector {
             Vector::A => column(slot)[0],
-            Vector::B1 | Vector::B2 => column(slot)[1],
+            Vector::BG1 | Vector::BG2 => column(slot)[1],
             Vector::L | Vector::H => combined(&column(slot)) * self.over_delta,
         };
         for (index, chunk) in slots.chunks(CHUNK).enumerate() {
@@ -220,7 +221,7 @@ impl Setup<'_> {
     }
 
     fn write_points(&self, vector: Vector, first: usize, scalars: &[Fr]) -> Result<()> {
-        let points = if vector == Vector::B2 { self.multiples.g2(scalars) } else { self.multiples.g1(scalars) }?;
+        let points = if vector == Vector::BG2 { self.multiples.g2(scalars) } else { self.multiples.g1(scalars) }?;
         self.write_at(vector.offset(self.template) + (first * vector.point_bytes()) as u64, &points)?;
         (self.progress)(scalars.len());
         Ok(())

@@ -15,7 +15,7 @@ use group::prime::PrimeCurveAffine;
 use crate::engine::lock;
 use crate::failure::Result;
 use crate::filecoin::{CircuitId, Kind, Parameters};
-use crate::groth16::{Backend, DeviceReport, Key, Needs, Placement, Prover, Sums, Task, Vector, Work};
+use crate::groth16::{Backend, DeviceReport, Key, Msm, Needs, Placement, Prover, Sums, Task, Work};
 use crate::r1cs::{Fr, Template, Witness};
 
 pub const GIB: u64 = 1 << 30;
@@ -192,7 +192,7 @@ impl Prover for FakeProver {
         Ok(())
     }
 
-    /// The four bit sums and the wide sums give one each, so a task that is lost or counted twice shows.
+    /// The three bit sums and the wide sums give one each, so a task that is lost or counted twice shows.
     fn step(&mut self) -> Result<Option<Vec<Sums>>> {
         let (task, is_begun) = self.task.as_mut().unwrap();
         if !std::mem::replace(is_begun, true) {
@@ -200,7 +200,7 @@ impl Prover for FakeProver {
         } else if self.card.state().holds == Some(self.kind) {
             return idle();
         } else if task.work != Work::Quotient {
-            let sums = vec![Sums::of_g1(Vector::L, G1Projective::generator()); task.witnesses.len()];
+            let sums = vec![Sums::of_g1(Msm::L, G1Projective::generator()); task.witnesses.len()];
             self.stop();
             return Ok(Some(sums));
         }
@@ -224,8 +224,8 @@ impl Prover for FakeProver {
             None => {}
         }
         self.stop();
-        let sum = Fr::from(error + u64::from(self.is_damaged)) - inputs - Fr::from(5);
-        Ok(Some(vec![Sums::of_g1(Vector::H, G1Projective::generator() * sum)]))
+        let sum = Fr::from(error + u64::from(self.is_damaged)) - inputs - Fr::from(4);
+        Ok(Some(vec![Sums::of_g1(Msm::H, G1Projective::generator() * sum)]))
     }
 
     fn stop(&mut self) {

@@ -41,8 +41,8 @@ pub struct PlainSums(#[serde(with = "serde_bytes")] Vec<u8>);
 
 impl PlainSums {
     pub fn new(sums: &Sums) -> Self {
-        let g1 = sums.g1.iter().flat_map(|sum| sum.to_affine().to_uncompressed());
-        Self(g1.chain(sums.b_g2.to_affine().to_uncompressed()).collect())
+        let g1 = [sums.h, sums.l, sums.a].into_iter().flat_map(|sum| sum.to_affine().to_uncompressed());
+        Self(g1.chain(sums.b.to_affine().to_uncompressed()).collect())
     }
 
     /// Any with a point off the curve become one and the same wrong answer. Verification catches it
@@ -52,12 +52,9 @@ impl PlainSums {
     }
 
     fn on_curve(&self) -> Option<Sums> {
-        let (g1, b_g2) = self.0.split_at_checked(4 * G1Projective::BYTES)?;
-        let mut sums = Sums::of_g2(G2Projective::decode(b_g2)?.into());
-        for (sum, bytes) in sums.g1.iter_mut().zip(g1.chunks(G1Projective::BYTES)) {
-            *sum = G1Projective::decode(bytes)?.into();
-        }
-        Some(sums)
+        let (g1, b) = self.0.split_at_checked(3 * G1Projective::BYTES)?;
+        let [h, l, a] = [0, 1, 2].map(|i| G1Projective::decode(&g1[i * G1Projective::BYTES..][..G1Projective::BYTES]));
+        Some(Sums { h: h?.into(), l: l?.into(), a: a?.into(), b: G2Projective::decode(b)?.into() })
     }
 }
 
