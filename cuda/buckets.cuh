@@ -11,15 +11,19 @@
 constexpr u32 BUCKET_THREADS = 128;
 constexpr u32 MERGE_FAN_IN = 8;
 
+// One of `shares` equal shares of the entries.
 struct Share {
     u32 length, begin, end;
 
-    INLINE Share(const u32* offsets, u32 bucket_count) {
-        u32 total = offsets[bucket_count], threads = gridDim.x * blockDim.x;
-        length = (total + threads - 1) / threads;
-        begin = thread_index() * length;
+    INLINE Share(const u32* offsets, u32 bucket_count, u32 shares, u32 index) {
+        u32 total = offsets[bucket_count];
+        length = (total + shares - 1) / shares;
+        begin = index * length;
         end = min(begin + length, total);
     }
+
+    // For a kernel that has one thread for each share.
+    INLINE Share(const u32* offsets, u32 bucket_count) : Share(offsets, bucket_count, gridDim.x * blockDim.x, thread_index()) {}
 };
 
 // The bucket in [low, high) that holds entry `position`.
@@ -32,34 +36,37 @@ INLINE u32 bucket_holding(const u32* offsets, u32 low, u32 high, u32 position) {
     return low;
 }
 
-// The bucket that a thread is adding to, as it walks through its share.
+// The bucket after `bucket` whose entries start at `position`. Those between are empty.
+INLINE u32 bucket_starting_at(const u32* offsets, u32 bucket, u32 bucket_count, u32 position) {
+    return offsets[bucket + 2] > position ? bucket + 1 : bucket_holding(offsets, bucket + 1, bucket_count, position);
+}
+
+// The bucket that a thread is adding to, as it walks through its share. It overwrites each
+// bucket that starts in the share, so only the empty ones need clearing.
 template <class F>
 struct Walk {
     const u32* offsets;
     u32 bucket_count, bucket, bucket_end;
-    Xyzz<F>*buckets, *home;
-    Xyzz<F> sum;
+    Xyzz<F>*buckets, *destination;
+    Xyzz<F> sum = Xyzz<F>::infinity();
 
-    INLINE Walk(const u32* offsets, u32 bucket_count, u32 begin, Xyzz<F>* buckets, Xyzz<F>* spills)
+    INLINE Walk(const u32* offsets, u32 bucket_count, u32 begin, Xyzz<F>* buckets, Xyzz<F>* spill)
         : offsets(offsets), bucket_count(bucket_count), buckets(buckets) {
         bucket = bucket_holding(offsets, 0, bucket_count, begin);
         bucket_end = offsets[bucket + 1];
-        bool spilling = offsets[bucket] < begin;
-        home = spilling ? &spills[thread_index()] : &buckets[bucket];
-        sum = spilling ? Xyzz<F>::infinity() : fetch(home);
+        destination = offsets[bucket] < begin ? spill : &buckets[bucket];
     }
 
     INLINE void reach(u32 position) {
         if (position < bucket_end) return;
         finish();
-        bucket++;
-        if (offsets[bucket + 1] == position) bucket = bucket_holding(offsets, bucket, bucket_count, position);
+        bucket = bucket_starting_at(offsets, bucket, bucket_count, position);
         bucket_end = offsets[bucket + 1];
-        home = &buckets[bucket];
-        sum = fetch(home);
+        destination = &buckets[bucket];
+        sum = Xyzz<F>::infinity();
     }
 
-    INLINE void finish() { *home = sum; }
+    INLINE void finish() { *destination = sum; }
 };
 
 template <class F>
@@ -74,7 +81,7 @@ INLINE void accumulate(const Affine<F>* bases, const u32* __restrict__ entries, 
                        u32 bucket_count, Xyzz<F>* buckets, Xyzz<F>* spills) {
     Share share(offsets, bucket_count);
     if (share.begin >= share.end) return;
-    Walk<F> walk(offsets, bucket_count, share.begin, buckets, spills);
+    Walk<F> walk(offsets, bucket_count, share.begin, buckets, spills + thread_index());
 #pragma unroll 1
     for (u32 position = share.begin; position < share.end; position++) {
         u32 entry = entries[position];

@@ -20,6 +20,9 @@ struct Xyzz {
     static INLINE Xyzz infinity() { return {F::zero(), F::zero(), F::zero(), F::zero()}; }
     INLINE bool is_infinity() const { return zz.is_zero(); }
 
+    // With 0 for 1 / zzz, infinity stays infinity.
+    INLINE Affine<F> affine(const F& over_zzz) const { return {x * (over_zzz * zz).squared(), y * over_zzz}; }
+
     INLINE void add(const Affine<F>& point) {
         if (point.is_infinity()) return;
         if (is_infinity()) {

@@ -106,13 +106,18 @@ struct alignas(16) Field {
 
     INLINE Field operator-(const Field& other) const {
         Field rest;
-        Chain down, up;
+        Chain down;
 #pragma unroll
         for (int j = 0; j < N; j++) rest.limbs[j] = down.sub(limbs[j], other.limbs[j]);
-        u32 borrowed = down.sub(0, 0);
-#pragma unroll
-        for (int j = 0; j < N; j++) rest.limbs[j] = up.add(rest.limbs[j], Prime::modulus(j) & borrowed);
+        if (down.sub(0, 0)) rest.add_prime();
         return rest;
+    }
+
+    // Brings a negative value into range. Predicated, this is shorter than adding a masked prime.
+    INLINE void add_prime() {
+        Chain chain;
+#pragma unroll
+        for (int j = 0; j < N; j++) limbs[j] = chain.add(limbs[j], Prime::modulus(j));
     }
 
     INLINE Field operator-() const { return zero() - *this; }

@@ -36,8 +36,7 @@ INLINE void multiples(const Affine<F>* table, u32 width, const Fr* scalars, u32 
     for (u32 i = batch; i-- > 0;) {
         F over_zzz = inverse * products_before[i];
         inverse = inverse * points[i].zzz;
-        F over_zz = (over_zzz * points[i].zz).squared();
-        out[first + i] = encoded(Affine<F>{points[i].x * over_zz, points[i].y * over_zzz});
+        out[first + i] = encoded(points[i].affine(over_zzz));
     }
 }
 

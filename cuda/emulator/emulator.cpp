@@ -29,13 +29,16 @@ struct alignas(16) uint4 { uint32_t x, y, z, w; };
 static thread_local uint2 threadIdx, blockIdx, blockDim, gridDim;
 
 static uint32_t* dynamic_shared() {
-    static thread_local uint32_t words[16 << 10];
+    alignas(16) static thread_local uint32_t words[32 << 10];
     return words;
 }
 
 using std::min;
 static uint32_t atomicAdd(uint32_t* at, uint32_t value) { return std::exchange(*at, *at + value); }
 static uint32_t atomicMin(uint32_t* at, uint32_t value) { return std::exchange(*at, min(*at, value)); }
+
+static uint32_t __clz(uint32_t value) { return value ? __builtin_clz(value) : 32; }
+static uint32_t __ffs(uint32_t value) { return __builtin_ffs(value); }
 
 static uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t picks) {
     uint64_t bytes = uint64_t(high) << 32 | low;
@@ -131,7 +134,7 @@ const std::map<std::string, Kernel> KERNELS = {
     BOTH(decode),    ONE(gather),           BOTH(multiples),  ONE(digit_keys), ONE(bit_keys),    ONE(wide_scalars),
     ONE(count_bins), ONE(place_bins),       ONE(fill_bins),   ONE(sort_bins),  BOTH(accumulate), BOTH(merge_spills),
     BOTH(fold),      ONE(ntt_in_frequency), ONE(ntt_in_time), BOTH(collect),   ONE(short_rows),  ONE(long_rows),
-    ONE(accumulate_pairs), ONE(reverse_order),
+    BOTH(accumulate_pairs), ONE(reverse_order),
 };
 
 }  // namespace

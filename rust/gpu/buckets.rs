@@ -1,23 +1,27 @@
-//! The bucket method, with `cuda/buckets.cuh`: clear, add the bases, then fold.
+//! The bucket method, with `cuda/buckets.cuh`: sum the bases into buckets, then fold those.
+
+use std::ops::RangeInclusive;
 
 use super::device::{ALIGNMENT, Address, Buffer, Gpu, Grid, launch};
 use super::sort::{MAX_BUCKETS, Sorter};
 use crate::failure::Result;
 use crate::groth16::{MAX_BATCH, Point};
 
-pub const THREADS: usize = 128;
-/// The most threads that add at once. Each has a spill.
-pub const MAX_THREADS: usize = 3 << 17;
+const THREADS: usize = 128;
+/// The most shares that the entries are cut into. Each has a spill.
+pub const MAX_SHARES: usize = 1 << 19;
 const MERGE_FAN_IN: usize = 8;
 /// Shorter shares would spend more on merging than on adding.
 const MIN_SHARE: usize = 16;
-/// Shorter tiles would spend too much on inversions, and smaller buckets waste the pairs' sums.
-const MIN_TILE: usize = 256;
-const MIN_PAIRED_BUCKET: usize = 16;
-/// The bases in one sum of the top level.
-const PAIRED_RUN: usize = 16;
+/// With batched affine additions: shorter shares would spend too much on inversions, and longer
+/// ones leave multiprocessors idle at the end.
+const PAIRED_SHARE: RangeInclusive<usize> = 192..=512;
+/// Smaller buckets have too few pairs.
+const MIN_PAIRED_BUCKET: usize = 8;
+/// The coordinates that each thread of `cuda/pairs.cuh` stages in shared memory.
+const STAGED_COORDINATES: usize = 6;
 /// More scratch than this, for each base of the longest vector, gains next to nothing.
-const SCRATCH_PER_BASE: usize = 32;
+const SCRATCH_PER_BASE: usize = 20;
 /// The size of a G2 bucket; a G1 bucket has half of it.
 const LARGEST_BUCKET: usize = 384;
 /// Room for the results of all of a scalar's windows.
@@ -45,15 +49,17 @@ pub struct Buckets {
     buckets: Buffer,
     spills: Buffer,
     results: Buffer,
+    /// Counts the shares that `cuda/pairs.cuh` has handed out.
+    shares_taken: Buffer,
 }
 
-/// The sorter's keys, the G1 buckets, and the bytes of the buckets, the spills and the results.
-fn sizes(longest: usize) -> (usize, usize, [usize; 3]) {
+/// The sorter's keys, the G1 buckets, and the bytes of the buckets, the spills, the results and the counter.
+fn sizes(longest: usize) -> (usize, usize, [usize; 4]) {
     // Short vectors sort several windows at once, to fill the card.
     let keys = longest.max((longest * 32).min(1 << 25));
     let g1_buckets = (longest.next_power_of_two() / 64).clamp(2 << MAX_BATCH, MAX_BUCKETS);
-    let threads = keys.div_ceil(MIN_SHARE).next_multiple_of(THREADS).min(MAX_THREADS);
-    (keys, g1_buckets, [g1_buckets / 2, threads, MAX_RESULTS].map(|count| count * LARGEST_BUCKET))
+    let threads = keys.div_ceil(MIN_SHARE).next_multiple_of(THREADS).min(MAX_SHARES);
+    (keys, g1_buckets, [g1_buckets / 2, threads, MAX_RESULTS, 2].map(|count| count * LARGEST_BUCKET))
 }
 
 /// `longest` is the most bases that are added at once.
@@ -78,58 +84,58 @@ impl Buckets {
 
     pub fn within(gpu: &Gpu, longest: usize, mut memory: Buffer) -> Self {
         let (keys, g1_buckets, ours) = sizes(longest);
-        let [buckets, spills, results] = ours.map(|bytes| memory.cut(bytes));
+        let [buckets, spills, results, shares_taken] = ours.map(|bytes| memory.cut(bytes));
         let sorter = Sorter::within(gpu, keys, g1_buckets, &mut memory);
         let scratch = memory.part(0, memory.bytes().min(SCRATCH_PER_BASE * longest));
-        Self { gpu: gpu.clone(), sorter, scratch, buckets, spills, results }
+        Self { gpu: gpu.clone(), sorter, scratch, buckets, spills, results, shares_taken }
     }
 
     pub fn capacity<P: Point>(&self) -> usize {
         self.buckets.bytes() / (2 * P::BYTES)
     }
 
-    pub fn clear<P: Point>(&self, shape: Shape) -> Result<()> {
-        self.buckets.zero(0, shape.buckets() * 2 * P::BYTES)
-    }
-
-    /// Adds `count` bases to the buckets that the sorter's keys name.
-    pub fn add<P: Point>(&self, shape: Shape, bases: Address, count: usize) -> Result<()> {
-        let (sorter, buckets) = (&self.sorter, shape.buckets());
-        sorter.sort(count, shape.sets, buckets)?;
-        let (entries, offsets) = (&sorter.entries, &sorter.offsets);
-        let [accumulate, merge] = ["accumulate", "merge_spills"].map(|kernel| format!("{kernel}_{}", P::GROUP));
-        let pairing = self.pairing::<P>(count * shape.sets, buckets);
-        let usual_threads = (count * shape.sets).div_ceil(MIN_SHARE).min(self.gpu.driver.limits().threads_to_fill);
-        let threads = pairing.map_or(usual_threads, |(threads, _)| threads);
-        let grid = Grid::covering(threads, THREADS);
-        match pairing {
-            Some((_, tile)) => launch!(
-                self.gpu,
-                "accumulate_pairs",
-                grid,
-                bases,
-                entries,
-                offsets,
-                buckets,
-                &self.buckets,
-                &self.spills,
-                &self.scratch,
-                tile
-            ),
-            None => launch!(self.gpu, &accumulate, grid, bases, entries, offsets, buckets, &self.buckets, &self.spills),
-        }?;
+    /// Sums `count` bases into the buckets that the sorter's keys name.
+    pub fn fill<P: Point>(&self, shape: Shape, bases: Address, count: usize) -> Result<()> {
+        let Sorter { entries, offsets, .. } = &self.sorter;
+        let (buckets, most_entries) = (shape.buckets(), count * shape.sets);
+        self.buckets.zero(0, buckets * 2 * P::BYTES)?;
+        self.sorter.sort(count, shape.sets, buckets)?;
+        let shares = match self.add_in_pairs::<P>(bases, most_entries, buckets)? {
+            Some(shares) => shares,
+            None => {
+                let shares = most_entries.div_ceil(MIN_SHARE).min(self.gpu.driver.limits().threads_to_fill);
+                let (kernel, grid) = (format!("accumulate_{}", P::GROUP), Grid::covering(shares, THREADS));
+                launch!(self.gpu, &kernel, grid, bases, entries, offsets, buckets, &self.buckets, &self.spills)?;
+                shares.next_multiple_of(THREADS)
+            }
+        };
+        let (merge, grid) = (format!("merge_spills_{}", P::GROUP), Grid::covering(shares, THREADS));
         let strides = std::iter::successors(Some(1), |stride| Some(stride * MERGE_FAN_IN));
-        for stride in strides.take_while(|&stride: &usize| stride < threads.next_multiple_of(THREADS)) {
-            launch!(self.gpu, &merge, grid, &sorter.offsets, buckets, stride, &self.buckets, &self.spills)?;
+        for stride in strides.take_while(|&stride: &usize| stride < shares) {
+            launch!(self.gpu, &merge, grid, offsets, buckets, stride, &self.buckets, &self.spills)?;
         }
         Ok(())
     }
 
-    /// The threads and the tile of `cuda/pairs.cuh`, where batched affine additions would pay.
-    fn pairing<P: Point>(&self, entries: usize, buckets: usize) -> Option<(usize, usize)> {
-        let threads = self.gpu.driver.limits().pairing_threads.filter(|_| P::GROUP == "g1")?;
-        let tile = self.scratch.bytes() / (threads * P::BYTES) / PAIRED_RUN * PAIRED_RUN;
-        (tile.min(entries / threads) >= MIN_TILE && entries >= MIN_PAIRED_BUCKET * buckets).then_some((threads, tile))
+    /// Runs `cuda/pairs.cuh` and gives the number of its shares, unless batched affine additions would not pay.
+    fn add_in_pairs<P: Point>(&self, bases: Address, most_entries: usize, buckets: usize) -> Result<Option<usize>> {
+        if !self.gpu.driver.limits().has_hbm || most_entries < MIN_PAIRED_BUCKET * buckets {
+            return Ok(None);
+        }
+        let (kernel, coordinate_bytes) = (format!("accumulate_pairs_{}", P::GROUP), P::BYTES / 2);
+        let grid = |threads| Grid::covering(threads, THREADS).sharing(THREADS * STAGED_COORDINATES * coordinate_bytes);
+        let threads = THREADS * self.gpu.driver.resident_blocks(&kernel, grid(THREADS))?;
+        // A slot has three coordinates, and serves two entries.
+        let slots = (self.scratch.bytes() / (threads * 3 * coordinate_bytes)).clamp(1, PAIRED_SHARE.end() / 2);
+        let shares = threads * most_entries.div_ceil(threads * 2 * slots);
+        if most_entries / shares < *PAIRED_SHARE.start() || shares > self.spills.bytes() / (2 * P::BYTES) {
+            return Ok(None);
+        }
+        let Self { sorter: Sorter { entries, offsets, .. }, spills, shares_taken: taken, scratch, .. } = self;
+        taken.zero(0, size_of::<u32>())?;
+        let (gpu, grid, sums) = (&self.gpu, grid(threads), &self.buckets);
+        launch!(gpu, &kernel, grid, bases, entries, offsets, buckets, sums, spills, shares, taken, scratch, slots)?;
+        Ok(Some(shares))
     }
 
     /// For each set: for each bit the sum of the buckets whose number has it, then the sum of all.

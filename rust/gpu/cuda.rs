@@ -11,7 +11,7 @@ use cudarc::driver::{CudaContext, CudaFunction, CudaModule, DriverError, result}
 use cudarc::nvrtc::Ptx;
 use serde::{Deserialize, Serialize};
 
-use super::buckets::{MAX_THREADS, THREADS as BUCKET_THREADS};
+use super::buckets::MAX_SHARES;
 use super::device::{Address, Driver, Gpu, Grid, Limits};
 use crate::failure::{Cause, Failure, Result};
 use crate::groth16::DeviceReport;
@@ -78,18 +78,13 @@ impl Gpu {
             |which| context.attribute(which).map(|value| value as usize).map_err(during("opening the card"));
         let multiprocessors = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         let has_hbm = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? >= HBM_BUS_BITS;
-        let blocks = |kernel: CudaFunction| {
-            kernel.occupancy_max_active_blocks_per_multiprocessor(BUCKET_THREADS as u32, 0, None)
-        };
-        let pairing_blocks =
-            module.load_function("accumulate_pairs").and_then(blocks).map_err(during("loading the kernels"))? as usize;
         let limits = Limits {
-            threads_to_fill: (multiprocessors * THREADS_PER_MULTIPROCESSOR).min(MAX_THREADS),
-            pairing_threads: has_hbm.then_some(multiprocessors * pairing_blocks * BUCKET_THREADS),
+            threads_to_fill: (multiprocessors * THREADS_PER_MULTIPROCESSOR).min(MAX_SHARES),
+            has_hbm,
             shared_bytes: attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
         };
         let aside = result::stream::create(StreamKind::NonBlocking).map_err(during("opening the card"))? as usize;
-        Ok(Self::new(Cuda { context, module, limits, aside, functions: Mutex::default() }))
+        Ok(Self::new(Cuda { context, module, limits, multiprocessors, aside, functions: Mutex::default() }))
     }
 }
 
@@ -105,6 +100,7 @@ struct Cuda {
     context: Arc<CudaContext>,
     module: Arc<CudaModule>,
     limits: Limits,
+    multiprocessors: usize,
     /// The handle of the stream for uploads. It goes with the context.
     aside: usize,
     functions: Mutex<HashMap<String, CudaFunction>>,
@@ -115,7 +111,7 @@ impl Cuda {
         self.context.bind_to_thread().and_then(|()| call()).map_err(during(action))
     }
 
-    fn function(&self, kernel: &str, shared_bytes: u32) -> Result<sys::CUfunction, DriverError> {
+    fn function(&self, kernel: &str, shared_bytes: u32) -> Result<CudaFunction, DriverError> {
         let mut functions = self.functions.lock().expect("holders do not panic");
         if !functions.contains_key(kernel) {
             let function = self.module.load_function(kernel)?;
@@ -125,7 +121,7 @@ impl Cuda {
             )?;
             functions.insert(kernel.into(), function);
         }
-        Ok(functions[kernel].cu_function())
+        Ok(functions[kernel].clone())
     }
 }
 
@@ -147,6 +143,18 @@ impl Driver for Cuda {
 
     fn limits(&self) -> Limits {
         self.limits
+    }
+
+    fn resident_blocks(&self, kernel: &str, grid: Grid) -> Result<usize> {
+        self.call(kernel, || {
+            let function = self.function(kernel, grid.shared_bytes)?;
+            let blocks = function.occupancy_max_active_blocks_per_multiprocessor(
+                grid.threads,
+                grid.shared_bytes as usize,
+                None,
+            )?;
+            Ok(blocks as usize * self.multiprocessors)
+        })
     }
 
     fn allocate(&self, bytes: usize) -> Result<Address> {
@@ -203,7 +211,7 @@ impl Driver for Cuda {
         words[..arguments.len()].copy_from_slice(arguments);
         let mut pointers = words.each_mut().map(|word| std::ptr::from_mut(word).cast::<c_void>());
         self.call(kernel, || {
-            let function = self.function(kernel, grid.shared_bytes)?;
+            let function = self.function(kernel, grid.shared_bytes)?.cu_function();
             // SAFETY: for each parameter the driver copies at most 8 bytes, from a live word.
             // Words are little-endian, so a 32-bit parameter gets its value too.
             unsafe {

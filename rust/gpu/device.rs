@@ -45,8 +45,8 @@ impl Grid {
 pub struct Limits {
     /// How many threads it takes to keep the card evenly busy.
     pub threads_to_fill: usize,
-    /// The threads that `cuda/pairs.cuh` can run at once, if the card's memory is fast enough for it.
-    pub pairing_threads: Option<usize>,
+    /// Whether the memory is fast enough for batched affine additions to pay.
+    pub has_hbm: bool,
     /// The most shared memory that a block can have.
     pub shared_bytes: usize,
 }
@@ -55,6 +55,8 @@ pub struct Limits {
 pub trait Driver: Send + Sync {
     fn report(&self) -> Result<DeviceReport>;
     fn limits(&self) -> Limits;
+    /// How many of a kernel's blocks the card runs at once.
+    fn resident_blocks(&self, kernel: &str, grid: Grid) -> Result<usize>;
     fn allocate(&self, bytes: usize) -> Result<Address>;
     fn free(&self, address: Address);
     fn zero(&self, address: Address, bytes: usize) -> Result<()>;

@@ -70,7 +70,11 @@ impl Driver for Emulator {
 
     /// Small, so that small tests overflow a tile and a bin.
     fn limits(&self) -> Limits {
-        Limits { threads_to_fill: 1024, pairing_threads: Some(128), shared_bytes: 50 << 10 }
+        Limits { threads_to_fill: 1024, has_hbm: true, shared_bytes: 50 << 10 }
+    }
+
+    fn resident_blocks(&self, _: &str, _: Grid) -> Result<usize> {
+        Ok(1)
     }
 
     fn time(&self, work: &dyn Fn() -> Result<()>) -> Result<Duration> {

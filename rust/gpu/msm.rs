@@ -59,7 +59,6 @@ impl Buckets {
 
     /// What these windows give to the MSM.
     pub fn msm_part<P: Point>(&self, windows: Windows, bases: Address, scalars: Address, count: usize) -> Result<P> {
-        self.clear::<P>(windows.shape())?;
         let Windows { first_bit, width, count: sets } = windows;
         launch!(
             self.gpu,
@@ -72,7 +71,7 @@ impl Buckets {
             sets,
             &self.sorter.keys
         )?;
-        self.add::<P>(windows.shape(), bases, count)?;
+        self.fill::<P>(windows.shape(), bases, count)?;
 
         let mut sum = P::identity();
         for sums in self.fold::<P>(windows.shape())?.iter().rev() {

@@ -76,9 +76,8 @@ impl Pairing {
     ) -> Result<Vec<P>> {
         let (shape, words) = (Shape { sets: 1, bits: witnesses as u32 }, self.layout.bitmap_bytes() / 4);
         let (grid, keys) = (Grid::covering(points.len(), 256), &buckets.sorter.keys);
-        buckets.clear::<P>(shape)?;
         launch!(self.gpu, "bit_keys", grid, &self.whole, points.start, points.len(), bitmaps, words, witnesses, keys)?;
-        buckets.add::<P>(shape, bases, points.len())?;
+        buckets.fill::<P>(shape, bases, points.len())?;
         let mut sums = buckets.fold::<P>(shape)?.remove(0);
         sums.truncate(witnesses);
         Ok(sums)

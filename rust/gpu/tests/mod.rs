@@ -30,10 +30,14 @@ fn msms_are_right(gpu: &Gpu, large: u32) {
 
 fn msms_are_right_in_pairs(gpu: &Gpu, large: u32) {
     let timed = gpu.clone().timed();
-    let (size, longest) = if large < 20 { (1 << 13, 1 << 17) } else { (1 << 20, 1 << 26) };
+    let (size, longest) = if large < 20 { (1 << 13, 1 << 17) } else { (1 << 21, 1 << 27) };
     conformance::msm_is_right::<G1Projective>(size, msm(&timed, longest));
+    conformance::msm_is_right::<G2Projective>(size / 4, msm(&timed, longest));
     // Only cards with fast memory add in pairs.
-    assert_eq!(timed.take_times().contains_key("accumulate_pairs"), gpu.driver.limits().pairing_threads.is_some());
+    let times = timed.take_times();
+    for kernel in ["accumulate_pairs_g1", "accumulate_pairs_g2"] {
+        assert_eq!(times.contains_key(kernel), gpu.driver.limits().has_hbm, "{kernel}");
+    }
 }
 
 fn msms_pass_eip_2537(gpu: &Gpu, _: u32) {
