@@ -2,7 +2,7 @@
 // base is to be subtracted, or NO_BUCKET.
 #pragma once
 
-#include "field.cuh"
+#include "scalars.cuh"
 #include "slots.cuh"
 
 constexpr u32 NEGATE = 1u << 31;
@@ -10,18 +10,15 @@ constexpr u32 NO_BUCKET = ~0u;
 
 // Signed digits of `windows` windows of `width` bits, from `first_bit` up. A window gives its
 // top bit to the next one, which needs no carry chain. Digit d goes to bucket |d| - 1.
-KERNEL digit_keys(const Fr* scalars, u32 count, u32 first_bit, u32 width, u32 windows, u32* keys) {
+KERNEL digit_keys(const u32* __restrict__ scalars, u32 first, u32 count, u32 first_bit, u32 width, u32 windows, u32* keys) {
     u32 i = thread_index();
     if (i >= count) return;
-    const u32* limbs = scalars[i].limbs;
+    auto limb = [&](u32 j) { return scalars[limb_place(first + i, j)]; };
     for (u32 window = 0; window < windows; window++) {
-        u32 start = first_bit + window * width;
-        u32 bits = limbs[0] << 1;
-        if (start > 0) {
-            u32 limb = (start - 1) / 32;
-            u64 pair = limbs[limb] | (limb < 7 ? u64(limbs[limb + 1]) << 32 : 0);
-            bits = u32(pair >> (start - 1) % 32);
-        }
+        // The window and the bit below it lie in one limb or in two.
+        u32 start = first_bit + window * width, below = start - (start > 0), top = start + width - 1;
+        u64 pair = limb(below / 32) | u64(limb(top / 32)) << 32;
+        u32 bits = u32(pair >> below % 32) << (start == 0);
         bits &= (2u << width) - 1;
         u32 negative = bits >> width;
         u32 size = (bits + 1) >> 1;
@@ -54,8 +51,8 @@ KERNEL bit_keys(const Query* query, u32 first, u32 count, const u32* bitmaps, u3
     keys[i] = pattern ? pattern : NO_BUCKET;
 }
 
-// Each base's scalar as a plain integer.
-KERNEL wide_scalars(const Query* query, u32 count, const Fr* values, const u32* bits, Fr* scalars) {
+// The value of each base's variable.
+KERNEL wide_scalars(const Query* query, u32 count, const Fr* values, const u32* bits, u32* scalars) {
     u32 i = thread_index();
     if (i >= count) return;
     u32 slot = query->slot(i);
@@ -63,5 +60,5 @@ KERNEL wide_scalars(const Query* query, u32 count, const Fr* values, const u32* 
     Fr scalar = Fr::zero();
     if (slot & SLOT_WIDE) scalar = fetch(values + (slot & SLOT_INDEX)).from_montgomery();
     else scalar.limbs[0] = bit_at(bits, slot);
-    scalars[i] = scalar;
+    store_scalar(scalars, i, scalar);
 }

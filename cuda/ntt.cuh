@@ -7,16 +7,17 @@
 // come from tables that gpu/ntt.rs makes.
 #pragma once
 
-#include "field.cuh"
+#include "twiddle.cuh"
 
 constexpr u32 NTT_THREADS = 128;
+// Three blocks fit the 100 KiB of shared memory that consumer cards have.
+constexpr u32 NTT_BLOCKS_PER_MULTIPROCESSOR = 3;
 constexpr u32 NTT_TILE_BITS = 10;
 constexpr u32 NTT_MAX_STAGES = 9;
 
 struct NttPass {
     Fr* data;
     u32 size_bits, stages, stride_bits;
-    const Fr* roots;  // the first 256 powers of the 512th root of unity
     // Point j of column c is scaled by low[j][c's lowest low_bits] * high[j][c's other bits].
     // Either table may be null.
     const Fr *low, *high;
@@ -69,11 +70,22 @@ public:
         for (u32 e = 0; e < 8; e++) points[e] = points[e] * fetch(other + address(e));
     }
 
-    INLINE void store(const Fr* subtract_from) const {
+    INLINE void store() const {
         if (!exists()) return;
 #pragma unroll
-        for (u32 e = 0; e < 8; e++)
-            pass.data[address(e)] = subtract_from ? fetch(subtract_from + address(e)) - points[e] : points[e];
+        for (u32 e = 0; e < 8; e++) pass.data[address(e)] = points[e];
+    }
+
+    INLINE void subtract_from(Fr* minuend) const {
+        if (!exists()) return;
+#pragma unroll
+        for (u32 e = 0; e < 8; e++) minuend[address(e)] = fetch(minuend + address(e)) - points[e];
+    }
+
+    // Multiplies coefficient k, which lies in the bit-reversed place of k, by k / 2^32.
+    INLINE void ramp() {
+#pragma unroll
+        for (u32 e = 0; e < 8; e++) points[e] = times_word(points[e], __brev(u32(address(e))) >> (32 - pass.size_bits));
     }
 
     INLINE void scale() {
@@ -112,71 +124,90 @@ public:
         }
     }
 
-    // The butterflies across bit `bit` + STAGE of j.
+    // The butterflies across bit `bit` + STAGE of j. Entry m + i of `roots` is the i-th power of
+    // the root of order 2m, with the entries interleaved 16 bytes at a time.
     template <bool IN_FREQUENCY, u32 STAGE>
-    INLINE void butterflies() {
+    INLINE void butterflies(const uint4* roots) {
         constexpr u32 GAP = 1u << STAGE;
 #pragma unroll
-        for (u32 e = 0; e < 8; e++) {
-            if (e & GAP) continue;
-            u32 power = (j(e) & ((GAP << bit) - 1)) << (NTT_MAX_STAGES - 1 - STAGE - bit);
-            bool is_one = (e & (GAP - 1)) == 0 && bit == 0;
-            Fr &low = points[e], &high = points[e + GAP];
-            if (!IN_FREQUENCY && !is_one) high = high * fetch(pass.roots + power);
-            Fr difference = low - high;
-            low = low + high;
-            high = difference;
-            if (IN_FREQUENCY && !is_one) high = high * fetch(pass.roots + power);
+        for (u32 offset = 0; offset < GAP; offset++) {
+            bool is_one = offset == 0 && bit == 0;
+            u32 m = GAP << bit;
+            Twiddle twiddle = fetch<Twiddle, 1u << NTT_MAX_STAGES>(roots + m + (j(offset) & (m - 1)));
+#pragma unroll
+            for (u32 e = offset; e < 8; e += 2 * GAP) {
+                Fr &low = points[e], &high = points[e + GAP];
+                if (!IN_FREQUENCY && !is_one) high = twiddle * high;
+                Fr difference = low - high;
+                low = low + high;
+                high = difference;
+                if (IN_FREQUENCY && !is_one) high = twiddle * high;
+            }
+        }
+    }
+
+    // From the top three bits of j to the lowest. The top round takes what whole rounds leave over.
+    INLINE void decimate_in_frequency(const uint4* roots) {
+#pragma unroll 1
+        for (u32 left = pass.stages; left > 0;) {
+            u32 now = (left - 1) % 3 + 1;
+            butterflies<true, 2>(roots);
+            if (now > 1) butterflies<true, 1>(roots);
+            if (now > 2) butterflies<true, 0>(roots);
+            left -= now;
+            if (left > 0) move_to(left - 3);
+        }
+    }
+
+    // From the lowest three bits of j to the top.
+    INLINE void decimate_in_time(const uint4* roots) {
+#pragma unroll 1
+        for (u32 done = 0; done < pass.stages;) {
+            u32 now = min(pass.stages - done, 3u);
+            if (done > 0) move_to(done + now - 3);
+            if (now > 2) butterflies<false, 0>(roots);
+            if (now > 1) butterflies<false, 1>(roots);
+            butterflies<false, 2>(roots);
+            done += now;
         }
     }
 };
 
-// The input is first multiplied by `factor`, and the result subtracted from `minuend`, if given.
-KERNEL __launch_bounds__(NTT_THREADS, 4)
-    ntt_in_frequency(Fr* data, u32 size_bits, u32 stages, u32 stride_bits, const Fr* roots, const Fr* low,
-                     const Fr* high, u32 low_bits, const Fr* factor, const Fr* minuend) {
-    NttPass pass{data, size_bits, stages, stride_bits, roots, low, high, low_bits};
+#define NTT_KERNEL KERNEL __launch_bounds__(NTT_THREADS, NTT_BLOCKS_PER_MULTIPROCESSOR)
+
+// The input is first multiplied by `factor`, if given. With a `minuend`, the result is subtracted
+// from that instead of being stored.
+NTT_KERNEL ntt_in_frequency(Fr* data, u32 size_bits, u32 stages, u32 stride_bits, const uint4* roots, const Fr* low,
+                            const Fr* high, u32 low_bits, const Fr* factor, Fr* minuend) {
+    NttPass pass{data, size_bits, stages, stride_bits, low, high, low_bits};
     NttPoints points(pass, stages - 3);
     points.load();
     points.multiply_by(factor);
-    // The top round takes what is left over from whole rounds of three.
-#pragma unroll 1
-    for (u32 left = stages; left > 0;) {
-        u32 now = (left - 1) % 3 + 1;
-        points.butterflies<true, 2>();
-        if (now > 1) points.butterflies<true, 1>();
-        if (now > 2) points.butterflies<true, 0>();
-        left -= now;
-        if (left > 0) points.move_to(left - 3);
-    }
+    points.decimate_in_frequency(roots);
     points.scale();
-    points.store(minuend);
+    if (minuend) points.subtract_from(minuend);
+    else points.store();
 }
 
-KERNEL __launch_bounds__(NTT_THREADS, 4)
-    ntt_in_time(Fr* data, u32 size_bits, u32 stages, u32 stride_bits, const Fr* roots, const Fr* low,
-                const Fr* high, u32 low_bits) {
-    NttPass pass{data, size_bits, stages, stride_bits, roots, low, high, low_bits};
+NTT_KERNEL ntt_in_time(Fr* data, u32 size_bits, u32 stages, u32 stride_bits, const uint4* roots, const Fr* low,
+                       const Fr* high, u32 low_bits) {
+    NttPass pass{data, size_bits, stages, stride_bits, low, high, low_bits};
     NttPoints points(pass, 0);
     points.load();
     points.scale();
-#pragma unroll 1
-    for (u32 done = 0; done < stages;) {
-        u32 now = min(stages - done, 3u);
-        if (done > 0) points.move_to(done + now - 3);
-        if (now > 2) points.butterflies<false, 0>();
-        if (now > 1) points.butterflies<false, 1>();
-        points.butterflies<false, 2>();
-        done += now;
-    }
-    points.store(nullptr);
+    points.decimate_in_time(roots);
+    points.store();
 }
 
-// Between natural and bit-reversed order, for bases that cannot be stored in the latter.
-KERNEL reverse_order(Fr* data, u32 size_bits) {
-    u32 i = thread_index(), twin = __brev(i) >> (32 - size_bits);
-    if (i >= twin) return;
-    Fr ours = fetch(data + i), theirs = fetch(data + twin);
-    data[i] = theirs;
-    data[twin] = ours;
+// The last pass of an interpolation and the first of an evaluation, which work on the same points.
+NTT_KERNEL ntt_round_trip(Fr* data, u32 size_bits, u32 stages, u32 stride_bits, const uint4* roots, const Fr* low,
+                          const Fr* high, u32 low_bits, const uint4* evaluation_roots, u32 with_ramp) {
+    NttPass pass{data, size_bits, stages, stride_bits, low, high, low_bits};
+    NttPoints points(pass, stages - 3);
+    points.load();
+    points.decimate_in_frequency(roots);
+    points.scale();
+    if (with_ramp) points.ramp();
+    points.decimate_in_time(evaluation_roots);
+    points.store();
 }

@@ -1,8 +1,8 @@
-// Evaluates the rows of A and B from a block template and a compact witness.
-// Block blockIdx.y of a region uses the same matrices at its own place in the witness.
+// Evaluates the rows of one matrix from a block template and a compact witness.
+// Block blockIdx.y of a region uses the same matrix at its own place in the witness.
 #pragma once
 
-#include "field.cuh"
+#include "scalars.cuh"
 #include "slots.cuh"
 
 constexpr u32 ROW_THREADS = 128;
@@ -10,13 +10,17 @@ constexpr u32 ROW_THREADS = 128;
 constexpr u32 LONG_ROW_TERMS = 16;
 constexpr u32 ROW_LANES = 16;
 
-struct Matrix {
-    const u32* starts;
-    const uint2* terms;  // a slot, and an index into the coefficients, where 0 stands for one
+// What becomes of a row's value x, with v its place in a vector and s its scalar. The twin of gpu/rows.rs.
+enum RowUse : u32 {
+    STORE,          // v = x
+    MULTIPLY,       // v = x * v
+    BEGIN_SCALAR,   // s = x * v, then v = x
+    FINISH_SCALAR,  // s = s + x * v
 };
 
 struct Region {
-    Matrix a, b;
+    const u32* starts;
+    const uint2* terms;  // a slot, and an index into the coefficients, where 0 stands for one
     const u32* outside;  // for each block, the slots that it reads beyond its own
     const u32* long_rows;
     u32 rows, long_row_count, outside_per_block, first_row;
@@ -30,11 +34,11 @@ struct Values {
 };
 
 // The sum of every `step`th term of a row, from term `lane`.
-INLINE Fr row_sum(const Region& region, const Matrix& matrix, const Values& values, u32 row, u32 lane, u32 step) {
+INLINE Fr row_sum(const Region& region, const Values& values, u32 row, u32 lane, u32 step) {
     Fr sum = Fr::zero();
 #pragma unroll 1
-    for (u32 i = matrix.starts[row] + lane, end = matrix.starts[row + 1]; i < end; i += step) {
-        uint2 term = matrix.terms[i];
+    for (u32 i = region.starts[row] + lane, end = region.starts[row + 1]; i < end; i += step) {
+        uint2 term = region.terms[i];
         u32 slot = term.x;
         if (slot & SLOT_OUTSIDE) slot = region.outside[blockIdx.y * region.outside_per_block + (slot & SLOT_INDEX)];
         else if (slot & SLOT_WIDE) slot += region.first_wide + blockIdx.y * region.wide_per_block;
@@ -50,44 +54,33 @@ INLINE Fr row_sum(const Region& region, const Matrix& matrix, const Values& valu
     return sum;
 }
 
-// Without `b_out`, `a_out` gets the product.
-INLINE void store_row(const Region& region, u32 row, const Fr& a, const Fr& b, Fr* a_out, Fr* b_out) {
-    u64 place = region.first_row + u64(blockIdx.y) * region.rows + row;
-    a_out[place] = b_out ? a : a * b;
-    if (b_out) b_out[place] = b;
+INLINE void use_row(const Region& region, u32 row, const Fr& x, u32 use, Fr* vector, u32* scalars) {
+    u32 place = region.first_row + blockIdx.y * region.rows + row;
+    Fr product = use == STORE ? x : x * fetch(vector + place);
+    if (use == BEGIN_SCALAR) store_limbs(scalars, place, product);
+    if (use == FINISH_SCALAR) store_scalar(scalars, place, load_limbs(scalars, place) + product);
+    else vector[place] = use == MULTIPLY ? product : x;
 }
 
-KERNEL __launch_bounds__(ROW_THREADS) short_rows(const Region* __restrict__ of, const Fr* coefficients,
-                                                 const u32* bits, const Fr* wide, Fr* a_out, Fr* b_out) {
+KERNEL __launch_bounds__(ROW_THREADS) short_rows(const Region* __restrict__ of, const Fr* coefficients, const u32* bits,
+                                                 const Fr* wide, u32 use, Fr* vector, u32* scalars) {
     const Region& region = *of;
-    Values values{coefficients, bits, wide};
     u32 row = thread_index();
-    if (row >= region.rows) return;
-    u32 terms = region.a.starts[row + 1] - region.a.starts[row] + region.b.starts[row + 1] - region.b.starts[row];
-    if (terms > LONG_ROW_TERMS) return;
-    Fr a = row_sum(region, region.a, values, row, 0, 1);
-    Fr b = row_sum(region, region.b, values, row, 0, 1);
-    store_row(region, row, a, b, a_out, b_out);
+    if (row >= region.rows || region.starts[row + 1] - region.starts[row] > LONG_ROW_TERMS) return;
+    use_row(region, row, row_sum(region, {coefficients, bits, wide}, row, 0, 1), use, vector, scalars);
 }
 
-KERNEL __launch_bounds__(ROW_THREADS) long_rows(const Region* __restrict__ of, const Fr* coefficients,
-                                                const u32* bits, const Fr* wide, Fr* a_out, Fr* b_out) {
-    __shared__ Fr a[ROW_THREADS], b[ROW_THREADS];
+KERNEL __launch_bounds__(ROW_THREADS) long_rows(const Region* __restrict__ of, const Fr* coefficients, const u32* bits,
+                                                const Fr* wide, u32 use, Fr* vector, u32* scalars) {
+    __shared__ Fr sums[ROW_THREADS];
     const Region& region = *of;
-    Values values{coefficients, bits, wide};
     u32 me = threadIdx.x, lane = me % ROW_LANES, listed = thread_index() / ROW_LANES;
     bool exists = listed < region.long_row_count;
     u32 row = exists ? region.long_rows[listed] : 0;
-    if (exists) {
-        a[me] = row_sum(region, region.a, values, row, lane, ROW_LANES);
-        b[me] = row_sum(region, region.b, values, row, lane, ROW_LANES);
-    }
+    if (exists) sums[me] = row_sum(region, {coefficients, bits, wide}, row, lane, ROW_LANES);
     for (u32 gap = ROW_LANES / 2; gap > 0; gap /= 2) {
         __syncthreads();
-        if (exists && lane < gap) {
-            a[me] = a[me] + a[me + gap];
-            b[me] = b[me] + b[me + gap];
-        }
+        if (exists && lane < gap) sums[me] = sums[me] + sums[me + gap];
     }
-    if (exists && lane == 0) store_row(region, row, a[me], b[me], a_out, b_out);
+    if (exists && lane == 0) use_row(region, row, sums[me], use, vector, scalars);
 }

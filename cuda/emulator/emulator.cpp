@@ -134,7 +134,7 @@ const std::map<std::string, Kernel> KERNELS = {
     BOTH(decode),    ONE(gather),           BOTH(multiples),  ONE(digit_keys), ONE(bit_keys),    ONE(wide_scalars),
     ONE(count_bins), ONE(place_bins),       ONE(fill_bins),   ONE(sort_bins),  BOTH(accumulate), BOTH(merge_spills),
     BOTH(fold),      ONE(ntt_in_frequency), ONE(ntt_in_time), BOTH(collect),   ONE(short_rows),  ONE(long_rows),
-    BOTH(accumulate_pairs), ONE(reverse_order),
+    BOTH(accumulate_pairs), ONE(arrange_scalars), ONE(ntt_round_trip),
 };
 
 }  // namespace

@@ -19,6 +19,7 @@ pub mod profile;
 mod prover;
 mod quotient;
 mod rows;
+mod scalars;
 mod self_test;
 mod sort;
 mod store;

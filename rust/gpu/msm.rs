@@ -1,12 +1,14 @@
 //! Multi-scalar multiplication with signed windows, a few windows at a time.
 
+use std::ops::Range;
+
 use super::buckets::{Buckets, Shape};
-use super::device::{Address, Grid, launch};
+use super::device::{Address, Buffer, Grid, launch};
 use crate::failure::Result;
 use crate::groth16::Point;
 
-/// A scalar's 255 bits, and the carry out of the top window.
-const BITS: u32 = 256;
+/// A scalar's bits, with its sign.
+const BITS: u32 = 255;
 
 /// The relative times of sorting and adding a base, and of clearing and folding a bucket.
 const ADD_COST: usize = 10;
@@ -37,7 +39,7 @@ impl Buckets {
         let fits = |&windows: &u32| widths(windows).all(|width| 1 << (width - 1) <= self.capacity::<P>());
         let cost =
             |&windows: &u32| widths(windows).map(|width| ADD_COST * count + (FOLD_COST << (width - 1))).sum::<usize>();
-        let windows = (8..=BITS / 2).filter(fits).min_by_key(cost).expect("two-bit windows always fit");
+        let windows = (8..=BITS.div_ceil(2)).filter(fits).min_by_key(cost).expect("two-bit windows always fit");
 
         let (mut plan, mut first_bit) = (Vec::<Windows>::new(), 0);
         for width in widths(windows) {
@@ -52,19 +54,26 @@ impl Buckets {
         plan
     }
 
-    /// `scalars` are plain integers, not Montgomery's.
-    pub fn msm<P: Point>(&self, bases: Address, scalars: Address, count: usize) -> Result<P> {
-        self.plan::<P>(count).into_iter().map(|windows| self.msm_part::<P>(windows, bases, scalars, count)).sum()
+    pub fn msm<P: Point>(&self, bases: Address, scalars: &Buffer, count: usize) -> Result<P> {
+        self.plan::<P>(count).into_iter().map(|windows| self.msm_part::<P>(windows, bases, scalars, &(0..count))).sum()
     }
 
     /// What these windows give to the MSM.
-    pub fn msm_part<P: Point>(&self, windows: Windows, bases: Address, scalars: Address, count: usize) -> Result<P> {
+    pub fn msm_part<P: Point>(
+        &self,
+        windows: Windows,
+        bases: Address,
+        scalars: &Buffer,
+        terms: &Range<usize>,
+    ) -> Result<P> {
+        let count = terms.len();
         let Windows { first_bit, width, count: sets } = windows;
         launch!(
             self.gpu,
             "digit_keys",
             Grid::covering(count, 256),
             scalars,
+            terms.start,
             count,
             first_bit,
             width,

@@ -15,6 +15,7 @@ use crate::r1cs::{Fr, Limbs, to_limbs};
 const THREADS: usize = 128;
 const POINTS_PER_THREAD: usize = 8;
 const MAX_STAGES: u32 = 9;
+const TWIDDLE_PIECES: usize = 4;
 /// Wider passes take their factors from two tables, so that every table stays in the cache.
 const MAX_TABLE_COLUMN_BITS: u32 = 9;
 
@@ -33,7 +34,24 @@ pub fn table_bytes(size: usize) -> usize {
     let of_pass = |(stages, stride_bits, low_bits): (u32, u32, u32)| {
         ((1usize << low_bits) + (1 << (stride_bits - low_bits))) << stages
     };
-    (shapes(size).map(of_pass).sum::<usize>() + (1 << MAX_STAGES)) * size_of::<Limbs>()
+    (shapes(size).map(of_pass).sum::<usize>() + (TWIDDLE_PIECES << MAX_STAGES)) * size_of::<Limbs>()
+}
+
+/// A factor as `cuda/twiddle.cuh` multiplies by it, in pieces of 16 bytes.
+fn twiddle(factor: Fr) -> impl Iterator<Item = [u8; 16]> {
+    let [limb, piece] = [32, 256 / TWIDDLE_PIECES as u64].map(|bits| Fr::from(2).pow_vartime([bits]));
+    let multiples = powers(factor * piece * limb, piece).take(TWIDDLE_PIECES);
+    multiples.flat_map(|multiple| bytemuck::cast::<_, [[u8; 16]; 2]>(multiple.to_bytes_le()))
+}
+
+/// Entry m + i is the i-th power of the root of order 2m. The entries are interleaved.
+fn root_table(root_of: impl Fn(usize) -> Fr) -> Vec<[u8; 16]> {
+    let mut table = vec![[0; 16]; (2 * TWIDDLE_PIECES) << MAX_STAGES];
+    let roots = (0..MAX_STAGES).flat_map(|stage| powers(Fr::ONE, root_of(2 << stage)).take(1 << stage));
+    for (root, entry) in roots.zip(1..) {
+        twiddle(root).enumerate().for_each(|(piece, bytes)| table[piece << MAX_STAGES | entry] = bytes);
+    }
+    table
 }
 
 struct Pass {
@@ -55,8 +73,6 @@ impl Plan {
     /// `root_of` gives the root of unity of each order.
     fn new(gpu: &Gpu, size: usize, root_of: impl Fn(usize) -> Fr, mut constant: Fr, mut shift: Fr) -> Result<Self> {
         require!(size >= POINTS_PER_THREAD, Internal, "the GPU cannot transform only {size} points");
-        let roots: Vec<Limbs> =
-            powers(Fr::ONE, root_of(1 << MAX_STAGES)).take(1 << (MAX_STAGES - 1)).map(to_limbs).collect();
         let mut passes = Vec::new();
         for (stages, stride_bits, low_bits) in shapes(size) {
             let root = root_of(1 << (stages + stride_bits));
@@ -74,7 +90,7 @@ impl Plan {
             passes.push(Pass { stages, stride_bits, low_bits, low, high });
             (constant, shift) = (Fr::ONE, shift.pow_vartime([1 << stages]));
         }
-        Ok(Self { gpu: gpu.clone(), size_bits: size.ilog2(), roots: gpu.copy_of(&roots)?, passes })
+        Ok(Self { gpu: gpu.clone(), size_bits: size.ilog2(), roots: gpu.copy_of(&root_table(root_of))?, passes })
     }
 
     /// `more` are the kernel's arguments after those that both directions take.
@@ -96,7 +112,8 @@ impl Interpolation {
         Plan::new(gpu, size, |order| inverse(root_of_unity(order)), constant, shift).map(Self)
     }
 
-    /// `data` becomes `minuend - interpolation(data * factor)`, less whatever is not given.
+    /// Interpolates `data` in place, after multiplying it by `factor` if that is given. With a
+    /// `minuend`, the result is subtracted from that, and `data` is left in no useful state.
     pub fn run(&self, data: &Buffer, factor: Option<&Buffer>, minuend: Option<&Buffer>) -> Result<()> {
         for (index, pass) in self.0.passes.iter().enumerate() {
             let more = [factor.filter(|_| index == 0), minuend.filter(|_| pass.stride_bits == 0)];
@@ -116,5 +133,40 @@ impl Evaluation {
 
     pub fn run(&self, data: &Buffer) -> Result<()> {
         self.0.passes.iter().rev().try_for_each(|pass| self.0.launch("ntt_in_time", pass, data, &[]))
+    }
+}
+
+/// An interpolation and then an evaluation, with the two passes in the middle run as one.
+pub struct RoundTrip {
+    interpolation: Plan,
+    evaluation: Plan,
+    with_ramp: bool,
+}
+
+impl RoundTrip {
+    /// From a polynomial's values on the domain to those on the domain times `shift`.
+    pub fn onto_coset(gpu: &Gpu, size: usize, shift: Fr) -> Result<Self> {
+        Self::new(Interpolation::new(gpu, size, Fr::ONE, shift)?, false)
+    }
+
+    /// D times `constant`: coefficient k is multiplied by `constant * k / size`.
+    pub fn derivative(gpu: &Gpu, size: usize, constant: Fr) -> Result<Self> {
+        // The kernel multiplies by k / 2^32.
+        let constant = constant * Fr::from(1 << 32) * inverse(Fr::from(size as u64));
+        Self::new(Interpolation::new(gpu, size, constant, Fr::ONE)?, true)
+    }
+
+    fn new(Interpolation(interpolation): Interpolation, with_ramp: bool) -> Result<Self> {
+        let Evaluation(evaluation) = Evaluation::new(&interpolation.gpu, 1 << interpolation.size_bits)?;
+        Ok(Self { interpolation, evaluation, with_ramp })
+    }
+
+    pub fn run(&self, data: &Buffer) -> Result<()> {
+        let Self { interpolation, evaluation, with_ramp } = self;
+        let (middle, before) = interpolation.passes.split_last().expect("a plan has a pass");
+        before.iter().try_for_each(|pass| interpolation.launch("ntt_in_frequency", pass, data, &[0, 0]))?;
+        interpolation.launch("ntt_round_trip", middle, data, &[evaluation.roots.word(), (*with_ramp).into()])?;
+        let mut after = evaluation.passes[..before.len()].iter().rev();
+        after.try_for_each(|pass| evaluation.launch("ntt_in_time", pass, data, &[]))
     }
 }

@@ -10,12 +10,11 @@ use rand::SeedableRng;
 use rayon::prelude::*;
 
 use super::GpuMultiples;
-use super::bases;
 use super::buckets::Buckets;
 use super::device::{Buffer, Gpu, KernelTimes};
-use super::ntt::{Evaluation, Interpolation};
+use super::ntt::RoundTrip;
+use super::{bases, scalars};
 use crate::failure::Result;
-use crate::groth16::COSET;
 use crate::groth16::setup::{CHUNK, Multiples, window_width};
 use crate::r1cs::Fr;
 
@@ -41,13 +40,13 @@ impl Data {
         let expected = G1Projective::generator() * logarithms.par_iter().zip(&scalars).map(|(a, b)| a * b).sum::<Fr>();
         let multiples = GpuMultiples::new(gpu, window_width(size))?;
         let bases = bases::load::<G1Projective>(gpu, size, |points| multiples.g1(&logarithms[points]))?;
-        let scalars: Vec<[u8; 32]> = scalars.par_iter().map(Fr::to_bytes_le).collect();
-        Ok(Self { size, bases, scalars: gpu.copy_of(&scalars)?, expected, values: gpu.copy_of(&scalars)? })
+        let values = gpu.copy_of(&logarithms.par_iter().map(Fr::to_bytes_le).collect::<Vec<_>>())?;
+        Ok(Self { size, bases, scalars: scalars::upload(gpu, &scalars)?, expected, values })
     }
 
     /// `gpu` may have other kernels than the one that made the data, but must be the same card.
     pub fn measure(&self, gpu: &Gpu) -> Result<Vec<Measurement>> {
-        let (size, bases, scalars) = (self.size, self.bases.at(0), self.scalars.at(0));
+        let (size, bases, scalars) = (self.size, self.bases.at(0), &self.scalars);
         let msm = time(gpu, "MSM", |gpu| {
             let buckets = Buckets::new(gpu, size)?;
             Ok(move || {
@@ -57,9 +56,8 @@ impl Data {
             })
         })?;
         let transforms = time(gpu, "two NTTs", |gpu| {
-            let (interpolation, evaluation) =
-                (Interpolation::new(gpu, size, Fr::ONE, COSET)?, Evaluation::new(gpu, size)?);
-            Ok(move || interpolation.run(&self.values, None, None).and_then(|()| evaluation.run(&self.values)))
+            let derivative = RoundTrip::derivative(gpu, size, Fr::ONE)?;
+            Ok(move || derivative.run(&self.values))
         })?;
         Ok(vec![msm, transforms])
     }

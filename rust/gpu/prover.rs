@@ -18,7 +18,7 @@ use super::vectors::Pairing;
 use super::workspace::{Areas, Division, Scalars, Workspace};
 use crate::failure::Result;
 use crate::groth16::{Msm, ParamFile, PerMsm, Placement, Point, Prover, Sums, Task, Work};
-use crate::r1cs::{Layout, Limbs, Template, Witness};
+use crate::r1cs::{Layout, Template, Witness};
 
 /// The card idles while the engine is asked what comes next, so short moves run together.
 /// Tests take every chance to interrupt a task.
@@ -84,12 +84,13 @@ impl GpuProver {
             let is_sparse = pairings[msm].as_ref().is_some_and(|pairing| !pairing.is_dense());
             is_sparse.then(|| msm.query(template).wide_indices())
         };
+        let store = Store::new(gpu, (template, file), (placement, host_copy), division.segment, wide)?;
         Ok(Self {
             gpu: gpu.clone(),
             layout,
             division,
-            quotient: Quotient::new(gpu, template)?,
-            store: Store::new(gpu, (template, file), (placement, host_copy), division.segment, wide)?,
+            quotient: Quotient::new(gpu, template, store.h_is_reversed())?,
+            store,
             pairings,
             run: Run::default(),
             share,
@@ -138,7 +139,7 @@ impl GpuProver {
         let (Workspace { contents, ferry, .. }, witnesses) = (workspace, &self.run.witnesses);
         let wanted = match (term.windows, term.piece.msm) {
             (None, _) => Scalars::Bitmaps(witnesses.iter().map(|witness| witness.id()).collect()),
-            (_, Msm::H) => Scalars::Quotient(Quotient::STEPS + usize::from(!self.store.h_is_reversed())),
+            (_, Msm::H) => Scalars::Quotient(Quotient::STEPS),
             (_, msm) => Scalars::Wide(msm),
         };
         if contents.scalars.as_ref() == Some(&wanted) {
@@ -194,12 +195,7 @@ impl GpuProver {
     fn sum<P: Point>(&self, Term { piece, windows, .. }: &Term, bases: Address, areas: &Areas) -> Result<Vec<P>> {
         let (Areas { buckets, scalars, .. }, points) = (areas, &piece.points);
         match *windows {
-            Some(windows) => Ok(vec![buckets.msm_part(
-                windows,
-                bases,
-                scalars.at(points.start * size_of::<Limbs>()),
-                points.len(),
-            )?]),
+            Some(windows) => Ok(vec![buckets.msm_part(windows, bases, scalars, points)?]),
             None => self.pairing(piece.msm).bit_sums(buckets, (points, bases), scalars, self.run.sums.len()),
         }
     }

@@ -1,41 +1,54 @@
-//! A template's A and B on the card, and their evaluation by `cuda/rows.cuh`.
+//! One of a template's matrices on the card, and its evaluation by `cuda/rows.cuh`.
+
+use std::borrow::Cow;
 
 use bytemuck::{Pod, Zeroable};
 
 use super::device::{Address, Buffer, Gpu, Grid, launch};
 use crate::failure::Result;
-use crate::r1cs::{Layout, Limbs, Region, Template, to_limbs};
+use crate::r1cs::{Layout, Limbs, Matrix, Region, Template, to_limbs};
 
 const THREADS: usize = 128;
 const LONG_ROW_TERMS: usize = 16;
 const ROW_LANES: usize = 16;
 
+/// What becomes of a row's value x, with v its place in a vector and s its scalar.
+#[derive(Clone, Copy)]
+pub enum RowUse<'a> {
+    /// v = x
+    Store,
+    /// v = x * v
+    Multiply,
+    /// s = x * v, then v = x
+    BeginScalar(&'a Buffer),
+    /// s = s + x * v
+    FinishScalar(&'a Buffer),
+}
+
 /// The kernels' `Region`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Descriptor {
-    arrays: [Address; 6],
+    arrays: [Address; 4],
     numbers: [u32; 8],
 }
 
 struct ResidentRegion {
     descriptor: Buffer,
-    _arrays: [Buffer; 6],
+    _arrays: [Buffer; 4],
     rows: usize,
     long_rows: usize,
     repeats: usize,
 }
 
 impl ResidentRegion {
-    fn new(gpu: &Gpu, region: Region) -> Result<Self> {
-        let ([a, b, _], rows, extent) = (&region.segment.matrices, region.segment.rows(), region.segment.extent);
-        let is_long = |&row: &u32| a.row(row as usize).len() + b.row(row as usize).len() > LONG_ROW_TERMS;
+    fn new(gpu: &Gpu, region: Region, matrix: &Matrix) -> Result<Self> {
+        let (rows, extent) = (region.segment.rows(), region.segment.extent);
+        let is_long = |&row: &u32| matrix.row(row as usize).len() > LONG_ROW_TERMS;
         let long_rows: Vec<u32> = (0..rows as u32).filter(is_long).collect();
         let arrays = [
-            gpu.copy_of(&a.starts)?,
-            gpu.copy_of(&a.terms)?,
-            gpu.copy_of(&b.starts)?,
-            gpu.copy_of(&b.terms)?,
+            gpu.copy_of(&matrix.starts)?,
+            gpu.copy_of(&matrix.terms)?,
             gpu.copy_of(region.outside)?,
             gpu.copy_of(&long_rows)?,
         ];
@@ -73,41 +86,55 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub fn bytes(template: &Template) -> usize {
+    /// For A (0) or B (1).
+    pub fn bytes(template: &Template, matrix: usize) -> usize {
         let of_region = |region: Region| {
-            let [a, b, _] = &region.segment.matrices;
+            let matrix = &region.segment.matrices[matrix];
             // Each long row is listed, and has more than that many terms.
-            a.bytes() + b.bytes() + size_of_val(region.outside) + 4 * (a.terms.len() + b.terms.len()) / LONG_ROW_TERMS
+            matrix.bytes() + size_of_val(region.outside) + 4 * matrix.terms.len() / LONG_ROW_TERMS
         };
         template.regions().map(of_region).iter().sum::<usize>() + size_of_val(&template.coefficients[..])
     }
 
-    pub fn new(gpu: &Gpu, template: &Template) -> Result<Self> {
+    /// `matrix` gives each region's part of it.
+    pub fn new<'a>(gpu: &Gpu, template: &'a Template, matrix: impl Fn(Region<'a>) -> Cow<'a, Matrix>) -> Result<Self> {
         let coefficients: Vec<Limbs> = template.coefficients.iter().copied().map(to_limbs).collect();
+        let regions = template.regions().into_iter().map(|region| ResidentRegion::new(gpu, region, &matrix(region)));
         Ok(Self {
             gpu: gpu.clone(),
             coefficients: gpu.copy_of(&coefficients)?,
-            regions: template
-                .regions()
-                .into_iter()
-                .map(|region| ResidentRegion::new(gpu, region))
-                .collect::<Result<_>>()?,
+            regions: regions.collect::<Result<_>>()?,
             layout: template.layout(),
             rows: template.rows(),
             domain: template.domain(),
         })
     }
 
-    /// Fills the domain with a and b or, without `b`, puts their product in `a`.
-    pub fn evaluate(&self, witness: &Buffer, a: &Buffer, b: Option<&Buffer>) -> Result<()> {
-        for vector in std::iter::once(a).chain(b) {
-            vector.zero(self.rows * size_of::<Limbs>(), (self.domain - self.rows) * size_of::<Limbs>())?;
-        }
-        let bitmap = witness.at(self.layout.wide_bytes());
+    /// The domain's rows past the circuit's are zero in `vector`, and have no scalars.
+    pub fn evaluate(&self, witness: &Buffer, vector: &Buffer, row_use: RowUse) -> Result<()> {
+        vector.zero(self.rows * size_of::<Limbs>(), (self.domain - self.rows) * size_of::<Limbs>())?;
+        let (number, scalars) = match row_use {
+            RowUse::Store => (0u32, None),
+            RowUse::Multiply => (1, None),
+            RowUse::BeginScalar(scalars) => (2, Some(scalars)),
+            RowUse::FinishScalar(scalars) => (3, Some(scalars)),
+        };
+        let (coefficients, bitmap) = (&self.coefficients, witness.at(self.layout.wide_bytes()));
         for region in &self.regions {
             for (kernel, threads) in [("short_rows", region.rows), ("long_rows", region.long_rows * ROW_LANES)] {
                 let grid = Grid::covering(threads, THREADS).rows(region.repeats);
-                launch!(self.gpu, kernel, grid, &region.descriptor, &self.coefficients, bitmap, witness, a, b)?;
+                launch!(
+                    self.gpu,
+                    kernel,
+                    grid,
+                    &region.descriptor,
+                    coefficients,
+                    bitmap,
+                    witness,
+                    number,
+                    vector,
+                    scalars
+                )?;
             }
         }
         Ok(())

@@ -3,10 +3,10 @@
 use blstrs::{G1Projective, G2Projective};
 use ff::Field;
 
-use super::bases;
 use super::buckets::Buckets;
 use super::device::Gpu;
 use super::ntt::Evaluation;
+use super::{bases, scalars};
 use crate::failure::Result;
 use crate::groth16::{COSET, Point, bit_reversed, inverse, powers, root_of_unity};
 use crate::r1cs::{Fr, Limbs, from_limbs, to_limbs};
@@ -30,8 +30,8 @@ impl Gpu {
         let expected = P::generator() * scalars.iter().zip(1..).map(|(scalar, i)| scalar * Fr::from(i)).sum::<Fr>();
 
         let (bases, buckets) = (bases::upload::<P>(self, &points)?, Buckets::new(self, MSM_SIZE)?);
-        let scalars = self.copy_of(&scalars.iter().map(Fr::to_bytes_le).collect::<Vec<_>>())?;
-        Ok(buckets.msm::<P>(bases.at(0), scalars.at(0), MSM_SIZE)? == expected)
+        let scalars = scalars::upload(self, &scalars)?;
+        Ok(buckets.msm::<P>(bases.at(0), &scalars, MSM_SIZE)? == expected)
     }
 
     /// With the powers of g for coefficients, the value at x is (g^n - 1) / (g * x - 1).

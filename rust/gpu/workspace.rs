@@ -112,7 +112,7 @@ impl Division {
     pub fn of(template: &Template) -> Self {
         let (domain, layout) = (template.domain(), template.layout());
         let longest = Msm::OF_WITNESS.iter().map(|msm| msm.len(template)).fold(domain, usize::max);
-        let scalars = (longest * size_of::<Limbs>()).max(MAX_BATCH * layout.bitmap_bytes());
+        let scalars = super::scalars::bytes(longest).max(MAX_BATCH * layout.bitmap_bytes());
         Self {
             witness: layout.bytes().next_multiple_of(ALIGNMENT),
             scalars: scalars.next_multiple_of(ALIGNMENT),

@@ -17,7 +17,7 @@ pub use gadget_witness::witness_from_gadgets;
 pub use query::Query;
 pub use record::{Blocks, Stride, record};
 pub use slot::{Place, Slot};
-pub use template::{Region, Section, Template};
+pub use template::{Matrix, Region, Section, Template};
 pub use witness::{Layout, Witness, Writer};
 
 pub type Fr = blstrs::Scalar;

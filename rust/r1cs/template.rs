@@ -17,7 +17,7 @@ pub struct Term {
 }
 
 /// Sparse rows: row i is `terms[starts[i]..starts[i + 1]]`.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Matrix {
     pub starts: Vec<u32>,
     pub terms: Vec<Term>,

@@ -6,8 +6,8 @@ use blstrs::{G1Projective, G2Projective};
 use ff::Field;
 
 use super::buckets::Buckets;
-use super::ntt::{Evaluation, Interpolation};
-use super::{Card, Gpu, GpuMultiples, bases, profile};
+use super::ntt::{Evaluation, Interpolation, RoundTrip};
+use super::{Card, Gpu, GpuMultiples, bases, profile, scalars};
 use crate::groth16::{COSET, Point, bit_reversed, conformance, inverse, powers};
 use crate::r1cs::{Fr, Limbs, to_limbs};
 
@@ -16,8 +16,8 @@ fn msm<P: Point>(gpu: &Gpu, longest: usize) -> impl Fn(&[P::Affine], &[Fr]) -> P
     let buckets = Buckets::new(gpu, longest).unwrap();
     move |points, scalars| {
         let bases = bases::upload::<P>(gpu, points).unwrap();
-        let scalars = gpu.copy_of(&scalars.iter().map(Fr::to_bytes_le).collect::<Vec<_>>()).unwrap();
-        buckets.msm(bases.at(0), scalars.at(0), points.len()).unwrap()
+        let scalars = scalars::upload(gpu, scalars).unwrap();
+        buckets.msm(bases.at(0), &scalars, points.len()).unwrap()
     }
 }
 
@@ -32,7 +32,7 @@ fn msms_are_right_in_pairs(gpu: &Gpu, large: u32) {
     let timed = gpu.clone().timed();
     let (size, longest) = if large < 20 { (1 << 13, 1 << 17) } else { (1 << 21, 1 << 27) };
     conformance::msm_is_right::<G1Projective>(size, msm(&timed, longest));
-    conformance::msm_is_right::<G2Projective>(size / 4, msm(&timed, longest));
+    conformance::msm_is_right::<G2Projective>(size / 2, msm(&timed, longest));
     // Only cards with fast memory add in pairs.
     let times = timed.take_times();
     for kernel in ["accumulate_pairs_g1", "accumulate_pairs_g2"] {
@@ -56,6 +56,20 @@ fn transforms_are_right(gpu: &Gpu, large: u32) {
         let values = data.download::<Limbs>(size).unwrap();
         assert!(expected.iter().all(|&(place, value)| values[place] == to_limbs(value)), "2^{bits} values");
 
+        let after = |round_trip: RoundTrip| {
+            let data = gpu.copy_of(&values).unwrap();
+            round_trip.run(&data).and_then(|()| data.download::<Limbs>(size)).unwrap()
+        };
+        let on_coset = after(RoundTrip::onto_coset(gpu, size, COSET).unwrap());
+        let (_, expected) = conformance::polynomial_and_values(size, COSET);
+        assert!(expected.iter().all(|&(place, value)| on_coset[place] == to_limbs(value)), "2^{bits} on the coset");
+
+        let ramped: Vec<Fr> = coefficients.iter().zip(0..).map(|(coefficient, k)| coefficient * Fr::from(k)).collect();
+        let ramped = on_card(&reversed(&ramped));
+        Evaluation::new(gpu, size).unwrap().run(&ramped).unwrap();
+        let derivative = after(RoundTrip::derivative(gpu, size, Fr::from(size as u64)).unwrap());
+        assert!(derivative == ramped.download::<Limbs>(size).unwrap(), "2^{bits} derivative");
+
         // Values times x have the coefficients moved up by one.
         let x = on_card(&powers(Fr::ONE, crate::groth16::root_of_unity(size)).take(size).collect::<Vec<_>>());
         let (constant, minuend) = (inverse(Fr::from(5)), on_card(&reversed(&coefficients)));
@@ -64,7 +78,7 @@ fn transforms_are_right(gpu: &Gpu, large: u32) {
         let expected: Vec<Fr> =
             scaled.map(|(i, scale)| coefficients[i] - scale * coefficients[(i + size - 1) % size]).collect();
         assert!(
-            data.download::<Limbs>(size).unwrap().into_iter().eq(reversed(&expected).into_iter().map(to_limbs)),
+            minuend.download::<Limbs>(size).unwrap().into_iter().eq(reversed(&expected).into_iter().map(to_limbs)),
             "2^{bits} coefficients"
         );
     }
@@ -92,7 +106,7 @@ fn every_placement_gives_the_same_sums(gpu: &Gpu, _: u32) {
 fn the_profile_checks_its_msm(gpu: &Gpu, large: u32) {
     let measurements = profile::Data::random(gpu, 1 << large >> 10).unwrap().measure(gpu).unwrap();
     assert!(
-        measurements[0].kernels.contains_key("accumulate_g1") && measurements[1].kernels.contains_key("ntt_in_time")
+        measurements[0].kernels.contains_key("accumulate_g1") && measurements[1].kernels.contains_key("ntt_round_trip")
     );
 }
 

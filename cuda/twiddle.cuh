@@ -1,0 +1,85 @@
+// Products with a factor that is known in advance.
+//
+// A value is cut into pieces of PIECE limbs, and the table has the factor times the weight of each
+// piece. The sum of their products is then only PIECE + 1 limbs longer than the prime, and that
+// short a Montgomery reduction is enough: 64 + 6 * (PIECE + 1) multiplications instead of 112.
+#pragma once
+
+#include "field.cuh"
+
+// A sum of rows a * b, in two lanes as `Product` keeps it, but with room for any carry. It is
+// divided by 2^(32 * CLEARED).
+template <int CLEARED>
+class ShortProduct {
+    static constexpr int N = Fr::N;
+    u32 lanes[2][CLEARED + N + 2] = {};
+
+public:
+    INLINE void add_row(int row, const Fr& a, u32 b) {
+        u32* aligned = lanes[row & 1] + row;
+        u32* shifted = lanes[~row & 1] + row;
+        Chain odd, even;
+#pragma unroll
+        for (int j = 1; j < N; j += 2) odd.add_product(shifted[j], shifted[j + 1], a.limbs[j], b);
+        shifted[N + 1] = odd.add(shifted[N + 1], 0);
+#pragma unroll
+        for (int j = 0; j < N; j += 2) even.add_product(aligned[j], aligned[j + 1], a.limbs[j], b);
+        aligned[N] = even.add(aligned[N], 0);
+    }
+
+    // As `Product::clear_limb`: it adds x * (R - prime) for the limb x, which stays in place.
+    INLINE void clear_limb(int row) {
+        u32* aligned = lanes[row & 1] + row;
+        u32* shifted = lanes[~row & 1] + row;
+        Chain odd, even;
+        if (row > 0) aligned[0] = odd.add(aligned[0], shifted[0]);
+        u32 x = aligned[0];
+        shifted[1] = odd.add(shifted[1], x);
+        shifted[2] = odd.add(shifted[2], 0);
+#pragma unroll
+        for (int j = 3; j < N; j += 2) odd.add_product(shifted[j], shifted[j + 1], x, ~ScalarPrime::modulus(j));
+        shifted[N + 1] = odd.add(shifted[N + 1], 0);
+#pragma unroll
+        for (int j = 2; j < N; j += 2) even.add_product(aligned[j], aligned[j + 1], x, ~ScalarPrime::modulus(j));
+        aligned[N] = even.add(aligned[N], 0);
+    }
+
+    // Less every x * R, the sum lies between minus the prime and the prime, so its top bit is its sign.
+    INLINE Fr finish() const {
+        Fr out;
+        Chain merge, down;
+#pragma unroll
+        for (int j = 0; j < N; j++) out.limbs[j] = merge.add(lanes[0][CLEARED + j], lanes[1][CLEARED + j]);
+#pragma unroll
+        for (int j = 0; j < CLEARED; j++) out.limbs[N - CLEARED + j] = down.sub(out.limbs[N - CLEARED + j], lanes[j & 1][j]);
+        if (out.limbs[N - 1] >> 31) out.add_prime();
+        return out;
+    }
+};
+
+// value * factor / 2^32
+INLINE Fr times_word(const Fr& value, u32 factor) {
+    ShortProduct<1> product;
+    product.add_row(0, value, factor);
+    product.clear_limb(0);
+    return product.finish();
+}
+
+// The twin of `twiddle` in gpu/ntt.rs.
+struct Twiddle {
+    static constexpr int PIECE = 2, PIECES = Fr::N / PIECE;
+    // Entry k is the factor times 2^(32 * (PIECE * (k + 1) + 1)), as a plain integer.
+    Fr multiples[PIECES];
+
+    INLINE Fr operator*(const Fr& value) const {
+        ShortProduct<PIECE + 1> product;
+#pragma unroll
+        for (int row = 0; row < PIECE; row++) {
+#pragma unroll
+            for (int k = 0; k < PIECES; k++) product.add_row(row, multiples[k], value.limbs[PIECE * k + row]);
+            product.clear_limb(row);
+        }
+        product.clear_limb(PIECE);
+        return product.finish();
+    }
+};

@@ -1,0 +1,25 @@
+//! An MSM's scalars on the card, in the layout of `cuda/scalars.cuh`.
+
+use rayon::prelude::*;
+
+use super::device::{Buffer, Gpu, Grid, launch};
+use crate::failure::Result;
+use crate::r1cs::{Fr, Limbs};
+
+const GROUP: usize = 256;
+
+/// The room that this many scalars take.
+pub fn bytes(count: usize) -> usize {
+    count.next_multiple_of(GROUP) * size_of::<Limbs>()
+}
+
+/// From `count` plain integers. With `reversed_bits`, those lie in bit-reversed order.
+pub fn arrange(gpu: &Gpu, values: &Buffer, count: usize, reversed_bits: Option<u32>, scalars: &Buffer) -> Result<()> {
+    launch!(gpu, "arrange_scalars", Grid::covering(count, GROUP), values, count, reversed_bits.unwrap_or(0), scalars)
+}
+
+pub fn upload(gpu: &Gpu, values: &[Fr]) -> Result<Buffer> {
+    let plain = gpu.copy_of(&values.par_iter().map(Fr::to_bytes_le).collect::<Vec<_>>())?;
+    let scalars = gpu.allocate(bytes(values.len()))?;
+    arrange(gpu, &plain, values.len(), None, &scalars).map(|()| scalars)
+}
