@@ -24,8 +24,11 @@ const STAGED_COORDINATES: usize = 6;
 const SCRATCH_PER_BASE: usize = 20;
 /// The size of a G2 bucket; a G1 bucket has half of it.
 const LARGEST_BUCKET: usize = 384;
-/// Room for the results of all of a scalar's windows.
-const MAX_RESULTS: usize = 256;
+/// Room for what one fold gives: a Jacobian point of G2 for each bit of a scalar.
+pub const FOLD_RESULT_BYTES: usize = 256 * 288;
+
+/// An element of the base field, as the card and blst both lay it out.
+pub type FpLimbs = [u64; 6];
 
 /// `sets` sets of `2^bits` buckets.
 #[derive(Clone, Copy)]
@@ -38,6 +41,17 @@ impl Shape {
     fn buckets(self) -> usize {
         self.sets << self.bits
     }
+
+    /// The bytes of its fold's result.
+    pub fn result_bytes<P: Point>(self) -> usize {
+        self.sets * (self.bits as usize + 1) * 3 * P::BYTES / 2
+    }
+
+    /// For each set: for each bit the sum of the buckets whose number has it, then the sum of all.
+    pub fn read_result<P: Point>(self, result: &[FpLimbs]) -> Vec<Vec<P>> {
+        let sums = result.chunks(3 * P::BYTES / 96).map(P::from_jacobian).collect::<Vec<P>>();
+        sums.chunks(self.bits as usize + 1).take(self.sets).map(<[P]>::to_vec).collect()
+    }
 }
 
 /// All the memory that MSMs and bit sums need.
@@ -48,18 +62,17 @@ pub struct Buckets {
     scratch: Buffer,
     buckets: Buffer,
     spills: Buffer,
-    results: Buffer,
     /// Counts the shares that `cuda/pairs.cuh` has handed out.
     shares_taken: Buffer,
 }
 
-/// The sorter's keys, the G1 buckets, and the bytes of the buckets, the spills, the results and the counter.
-fn sizes(longest: usize) -> (usize, usize, [usize; 4]) {
+/// The sorter's keys, the G1 buckets, and the bytes of the buckets, the spills and the counter.
+fn sizes(longest: usize) -> (usize, usize, [usize; 3]) {
     // Short vectors sort several windows at once, to fill the card.
     let keys = longest.max((longest * 32).min(1 << 25));
     let g1_buckets = (longest.next_power_of_two() / 64).clamp(2 << MAX_BATCH, MAX_BUCKETS);
     let threads = keys.div_ceil(MIN_SHARE).next_multiple_of(THREADS).min(MAX_SHARES);
-    (keys, g1_buckets, [g1_buckets / 2, threads, MAX_RESULTS, 2].map(|count| count * LARGEST_BUCKET))
+    (keys, g1_buckets, [g1_buckets / 2, threads, 2].map(|count| count * LARGEST_BUCKET))
 }
 
 /// `longest` is the most bases that are added at once.
@@ -84,10 +97,10 @@ impl Buckets {
 
     pub fn within(gpu: &Gpu, longest: usize, mut memory: Buffer) -> Self {
         let (keys, g1_buckets, ours) = sizes(longest);
-        let [buckets, spills, results, shares_taken] = ours.map(|bytes| memory.cut(bytes));
+        let [buckets, spills, shares_taken] = ours.map(|bytes| memory.cut(bytes));
         let sorter = Sorter::within(gpu, keys, g1_buckets, &mut memory);
         let scratch = memory.part(0, memory.bytes().min(SCRATCH_PER_BASE * longest));
-        Self { gpu: gpu.clone(), sorter, scratch, buckets, spills, results, shares_taken }
+        Self { gpu: gpu.clone(), sorter, scratch, buckets, spills, shares_taken }
     }
 
     pub fn capacity<P: Point>(&self) -> usize {
@@ -138,26 +151,18 @@ impl Buckets {
         Ok(Some(shares))
     }
 
-    /// For each set: for each bit the sum of the buckets whose number has it, then the sum of all.
-    pub fn fold<P: Point>(&self, shape: Shape) -> Result<Vec<Vec<P>>> {
+    /// Writes what [`Shape::read_result`] reads.
+    pub fn fold<P: Point>(&self, shape: Shape, result: &Buffer) -> Result<()> {
+        assert!(shape.result_bytes::<P>() <= result.bytes());
         let [fold, collect] = ["fold", "collect"].map(|kernel| format!("{kernel}_{}", P::GROUP));
         for level in (0..shape.bits).rev() {
             let grid = Grid::covering(((shape.bits - level) as usize) << level, THREADS).rows(shape.sets);
             launch!(self.gpu, &fold, grid, &self.buckets, shape.bits, level)?;
         }
-        let (sums, limbs) = (shape.bits as usize + 1, 3 * P::BYTES / 96);
-        assert!(shape.sets * sums <= MAX_RESULTS);
-        launch!(
-            self.gpu,
-            &collect,
-            Grid::covering(sums, 32).rows(shape.sets),
-            &self.buckets,
-            shape.bits,
-            &self.results
-        )?;
+        let grid = Grid::covering(shape.bits as usize + 1, 32).rows(shape.sets);
+        launch!(self.gpu, &collect, grid, &self.buckets, shape.bits, result)?;
         #[cfg(feature = "planted-faults")]
-        super::planted::spoil(&self.results)?;
-        let results = self.results.download::<[u64; 6]>(shape.sets * sums * limbs)?;
-        Ok(results.chunks(sums * limbs).map(|set| set.chunks(limbs).map(P::from_jacobian).collect()).collect())
+        super::planted::spoil(result)?;
+        Ok(())
     }
 }

@@ -10,6 +10,7 @@ use super::device::Gpu;
 use super::prover::GpuProver;
 use super::quotient::Quotient;
 use super::store::segments;
+use super::tally::Tally;
 use super::vectors::Pairing;
 use super::workspace::{Division, Workspace};
 use crate::failure::Result;
@@ -35,7 +36,7 @@ pub fn needs(template: &Template) -> Needs {
     let division = Division::of(template);
     let pairings = Msm::OF_WITNESS.map(|msm| Pairing::bytes(msm.query(template), msm.point_bytes()));
     Needs {
-        tables: (Quotient::bytes(template) + pairings.iter().sum::<usize>() + ROUNDING_BYTES) as u64,
+        tables: (Quotient::bytes(template) + pairings.iter().sum::<usize>() + Tally::BYTES + ROUNDING_BYTES) as u64,
         least_workspace: division.least() as u64,
         best_workspace: division.best() as u64,
         streaming_workspace: division.streaming() as u64,

@@ -6,8 +6,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cudarc::driver::result::stream::StreamKind;
-use cudarc::driver::sys::{self, CUdevice_attribute, CUevent_flags, CUfunction_attribute, CUresult};
-use cudarc::driver::{CudaContext, CudaFunction, CudaModule, DriverError, result};
+use cudarc::driver::sys::{
+    self, CUdevice_attribute, CUevent_flags, CUevent_wait_flags, CUfunction_attribute, CUresult,
+};
+use cudarc::driver::{CudaContext, CudaEvent, CudaFunction, CudaModule, DriverError, result};
 use cudarc::nvrtc::Ptx;
 use serde::{Deserialize, Serialize};
 
@@ -84,7 +86,15 @@ impl Gpu {
             shared_bytes: attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
         };
         let aside = result::stream::create(StreamKind::NonBlocking).map_err(during("opening the card"))? as usize;
-        Ok(Self::new(Cuda { context, module, limits, multiprocessors, aside, functions: Mutex::default() }))
+        Ok(Self::new(Cuda {
+            context,
+            module,
+            limits,
+            multiprocessors,
+            aside,
+            functions: Mutex::default(),
+            pace: Mutex::default(),
+        }))
     }
 }
 
@@ -104,11 +114,19 @@ struct Cuda {
     /// The handle of the stream for uploads. It goes with the context.
     aside: usize,
     functions: Mutex<HashMap<String, CudaFunction>>,
+    /// Where `keep_pace` was last called.
+    pace: Mutex<Option<CudaEvent>>,
 }
 
 impl Cuda {
     fn call<T>(&self, action: &str, call: impl FnOnce() -> Result<T, DriverError>) -> Result<T> {
         self.context.bind_to_thread().and_then(|()| call()).map_err(during(action))
+    }
+
+    /// An event that comes once all that was launched so far is done.
+    fn mark(&self) -> Result<CudaEvent> {
+        let flags = Some(CUevent_flags::CU_EVENT_BLOCKING_SYNC);
+        self.call("running kernels", || self.context.default_stream().record_event(flags))
     }
 
     fn function(&self, kernel: &str, shared_bytes: u32) -> Result<CudaFunction, DriverError> {
@@ -179,8 +197,17 @@ impl Driver for Cuda {
     }
 
     unsafe fn upload_aside(&self, address: Address, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the stream lives as long as the context, and the caller keeps `bytes` mapped.
-        self.call("copying to the card", || unsafe { result::memcpy_htod_async(address, bytes, self.aside as _) })
+        let launched = self.mark()?;
+        // SAFETY: the stream lives as long as the context, CUDA keeps an event that a stream waits
+        // for, and the caller keeps `bytes` mapped.
+        self.call("copying to the card", || unsafe {
+            result::stream::wait_event(
+                self.aside as _,
+                launched.cu_event(),
+                CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT,
+            )?;
+            result::memcpy_htod_async(address, bytes, self.aside as _)
+        })
     }
 
     fn await_uploads(&self) -> Result<()> {
@@ -232,11 +259,13 @@ impl Driver for Cuda {
         self.call("running kernels", || unsafe { result::stream::synchronize(STREAM) })
     }
 
+    fn keep_pace(&self) -> Result<()> {
+        let previous = self.pace.lock().expect("holders do not panic").replace(self.mark()?);
+        previous.map_or(Ok(()), |event| self.call("running kernels", || event.synchronize()))
+    }
+
     fn time(&self, work: &dyn Fn() -> Result<()>) -> Result<Duration> {
-        let mark = || {
-            self.call("timing", || self.context.default_stream().record_event(Some(CUevent_flags::CU_EVENT_DEFAULT)))
-        };
-        let (began, (), ended) = (mark()?, work()?, mark()?);
+        let (began, (), ended) = (self.mark()?, work()?, self.mark()?);
         self.call("timing", || began.elapsed_ms(&ended)).map(|ms| Duration::from_secs_f32(ms / 1e3))
     }
 }

@@ -61,7 +61,7 @@ pub trait Driver: Send + Sync {
     fn free(&self, address: Address);
     fn zero(&self, address: Address, bytes: usize) -> Result<()>;
     fn upload(&self, address: Address, bytes: &[u8]) -> Result<()>;
-    /// Begins a copy beside the kernels.
+    /// Begins a copy that follows the kernels launched so far, and runs beside later ones.
     ///
     /// # Safety
     /// `bytes` must stay mapped until `await_uploads` has returned.
@@ -74,6 +74,8 @@ pub trait Driver: Send + Sync {
     fn download(&self, address: Address, bytes: &mut [u8]) -> Result<()>;
     fn launch(&self, kernel: &str, grid: Grid, arguments: &[u64]) -> Result<()>;
     fn synchronize(&self) -> Result<()>;
+    /// Waits for all that was launched before the previous call, so the card is left with work to do.
+    fn keep_pace(&self) -> Result<()>;
     /// Waits for what `work` launches, and gives the card's own time for it.
     fn time(&self, work: &dyn Fn() -> Result<()>) -> Result<Duration>;
 }

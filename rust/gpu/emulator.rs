@@ -140,6 +140,10 @@ impl Driver for Emulator {
         Ok(())
     }
 
+    fn keep_pace(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn synchronize(&self) -> Result<()> {
         Ok(())
     }

@@ -27,7 +27,7 @@ impl Ferry {
         Ok(Self { gpu: gpu.clone(), buffers })
     }
 
-    /// Fills `to`, which no kernel may be using. `read` gives its bytes from an offset on.
+    /// Fills `to`, after the kernels launched so far. `read` gives its bytes from an offset on.
     pub fn carry(&mut self, to: &Buffer, read: impl Fn(usize, &mut [u8]) -> Result<()>) -> Result<()> {
         let carried = (0..to.bytes()).step_by(TRIP_BYTES).enumerate().try_for_each(|(trip, offset)| {
             let (buffer, bytes) = (&mut self.buffers[trip % 2], TRIP_BYTES.min(to.bytes() - offset));

@@ -23,6 +23,7 @@ mod scalars;
 mod self_test;
 mod sort;
 mod store;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod vectors;

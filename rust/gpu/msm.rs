@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::buckets::{Buckets, Shape};
+use super::buckets::{Buckets, FOLD_RESULT_BYTES, FpLimbs, Shape};
 use super::device::{Address, Buffer, Grid, launch};
 use crate::failure::Result;
 use crate::groth16::Point;
@@ -23,8 +23,19 @@ pub struct Windows {
 }
 
 impl Windows {
-    fn shape(self) -> Shape {
+    pub fn shape(self) -> Shape {
         Shape { sets: self.count as usize, bits: self.width - 1 }
+    }
+
+    /// What these windows give to the MSM, from the result of their fold.
+    pub fn sum<P: Point>(self, result: &[FpLimbs]) -> P {
+        let mut sum = P::identity();
+        for sums in self.shape().read_result::<P>(result).iter().rev() {
+            let (all, by_bit) = sums.split_last().expect("a fold ends with its total");
+            // Bucket i holds digit i + 1, and a window is one bit wider than a bucket's number.
+            sum = by_bit.iter().rev().fold(sum.double(), |sum, of_bit| sum.double() + of_bit) + all;
+        }
+        (0..self.first_bit).fold(sum, |sum, _| sum.double())
     }
 }
 
@@ -55,39 +66,26 @@ impl Buckets {
     }
 
     pub fn msm<P: Point>(&self, bases: Address, scalars: &Buffer, count: usize) -> Result<P> {
-        self.plan::<P>(count).into_iter().map(|windows| self.msm_part::<P>(windows, bases, scalars, &(0..count))).sum()
+        let result = self.gpu.allocate(FOLD_RESULT_BYTES)?;
+        let part = |windows: Windows| {
+            self.fill_windows::<P>(windows, bases, scalars, &(0..count))?;
+            self.fold::<P>(windows.shape(), &result)?;
+            Ok(windows.sum::<P>(&result.download(windows.shape().result_bytes::<P>() / size_of::<FpLimbs>())?))
+        };
+        self.plan::<P>(count).into_iter().map(part).sum()
     }
 
-    /// What these windows give to the MSM.
-    pub fn msm_part<P: Point>(
+    /// Fills the buckets of these windows. `terms` index the scalars, and their bases start at `bases`.
+    pub fn fill_windows<P: Point>(
         &self,
         windows: Windows,
         bases: Address,
         scalars: &Buffer,
         terms: &Range<usize>,
-    ) -> Result<P> {
-        let count = terms.len();
+    ) -> Result<()> {
         let Windows { first_bit, width, count: sets } = windows;
-        launch!(
-            self.gpu,
-            "digit_keys",
-            Grid::covering(count, 256),
-            scalars,
-            terms.start,
-            count,
-            first_bit,
-            width,
-            sets,
-            &self.sorter.keys
-        )?;
-        self.fill::<P>(windows.shape(), bases, count)?;
-
-        let mut sum = P::identity();
-        for sums in self.fold::<P>(windows.shape())?.iter().rev() {
-            let (all, by_bit) = sums.split_last().expect("a fold ends with its total");
-            // Bucket i holds digit i + 1, and a window is one bit wider than a bucket's number.
-            sum = by_bit.iter().rev().fold(sum.double(), |sum, of_bit| sum.double() + of_bit) + all;
-        }
-        Ok((0..windows.first_bit).fold(sum, |sum, _| sum.double()))
+        let (grid, keys) = (Grid::covering(terms.len(), 256), &self.sorter.keys);
+        launch!(self.gpu, "digit_keys", grid, scalars, terms.start, terms.len(), first_bit, width, sets, keys)?;
+        self.fill::<P>(windows.shape(), bases, terms.len())
     }
 }

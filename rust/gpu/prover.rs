@@ -11,18 +11,18 @@ use blstrs::{G1Projective, G2Projective};
 
 use super::buckets::Buckets;
 use super::device::{Address, Buffer, Gpu};
-use super::msm::Windows;
 use super::quotient::Quotient;
 use super::store::{Piece, Store};
+use super::tally::{Summation, Tally};
 use super::vectors::Pairing;
 use super::workspace::{Areas, Division, Scalars, Workspace};
 use crate::failure::Result;
 use crate::groth16::{Msm, ParamFile, PerMsm, Placement, Point, Prover, Sums, Task, Work};
 use crate::r1cs::{Layout, Template, Witness};
 
-/// The card idles while the engine is asked what comes next, so short moves run together.
+/// Short moves run together, so that the card does not run dry while the engine is asked what comes next.
 /// Tests take every chance to interrupt a task.
-const SHORTEST_STEP: Duration = Duration::from_millis(if cfg!(test) { 0 } else { 60 });
+const SHORTEST_STEP: Duration = Duration::from_millis(if cfg!(test) { 0 } else { 40 });
 /// The part of a witness that crosses in one move.
 const UPLOAD_BYTES: usize = 512 << 20;
 
@@ -35,6 +35,7 @@ pub struct GpuProver {
     pairings: PerMsm<Option<Pairing>>,
     store: Store,
     run: Run,
+    tally: Tally,
     /// Last, so that the workspace can shrink into the room that the others leave.
     share: Share,
 }
@@ -58,14 +59,13 @@ struct Run {
     witnesses: Vec<Arc<Witness>>,
     terms: VecDeque<Term>,
     streams: bool,
-    sums: Vec<Sums>,
 }
 
 /// One part of a task's sums. Those that are done outlast any other use of the workspace.
+#[derive(Clone)]
 struct Term {
     piece: Piece,
-    /// Without them it is a bit sum.
-    windows: Option<Windows>,
+    summation: Summation,
 }
 
 impl GpuProver {
@@ -93,6 +93,7 @@ impl GpuProver {
             store,
             pairings,
             run: Run::default(),
+            tally: Tally::new(gpu)?,
             share,
         })
     }
@@ -101,7 +102,7 @@ impl GpuProver {
         self.pairings[msm].as_ref().expect("only H has no variables")
     }
 
-    fn terms(&self, work: &Work, buckets: &Buckets) -> Vec<Term> {
+    fn terms(&self, work: &Work, witnesses: usize, buckets: &Buckets) -> Vec<Term> {
         let pieces = |msm, points| self.store.pieces(msm, points, self.division.stage(self.share.bytes));
         let windows = |msm: Msm, len: usize| {
             let plan = if msm == Msm::B { Buckets::plan::<G2Projective> } else { Buckets::plan::<G1Projective> };
@@ -109,7 +110,7 @@ impl GpuProver {
             let pieces = if is_gathered { vec![Piece { msm, points: 0..len }] } else { pieces(msm, 0..len) };
             pieces.into_iter().flat_map(move |piece| {
                 let plan = plan(buckets, piece.points.len()).into_iter();
-                plan.map(move |windows| Term { piece: piece.clone(), windows: Some(windows) })
+                plan.map(move |windows| Term { piece: piece.clone(), summation: Summation::Windows(windows) })
             })
         };
         match *work {
@@ -119,7 +120,7 @@ impl GpuProver {
             }
             Work::BitSums { msm, .. } if self.pairing(msm).is_dense() => Vec::new(),
             Work::BitSums { msm, ref bases } => {
-                let term = |piece| Term { piece, windows: None };
+                let term = |piece| Term { piece, summation: Summation::Bits(witnesses) };
                 pieces(msm, bases.clone()).into_iter().map(term).collect()
             }
         }
@@ -127,7 +128,7 @@ impl GpuProver {
 
     /// An MSM runs over its vector's gathered bases, if it has any. Its piece is then of those.
     fn gathered(&self, term: &Term) -> Option<&Buffer> {
-        term.windows.and(self.store.gathered(term.piece.msm))
+        self.store.gathered(term.piece.msm).filter(|_| matches!(term.summation, Summation::Windows(_)))
     }
 
     fn is_streamed(&self, term: &Term) -> bool {
@@ -137,8 +138,8 @@ impl GpuProver {
     /// Makes one move toward the scalars that `term` needs. False once they are there.
     fn prepare(&self, term: &Term, workspace: &mut Workspace, areas: &Areas) -> Result<bool> {
         let (Workspace { contents, ferry, .. }, witnesses) = (workspace, &self.run.witnesses);
-        let wanted = match (term.windows, term.piece.msm) {
-            (None, _) => Scalars::Bitmaps(witnesses.iter().map(|witness| witness.id()).collect()),
+        let wanted = match (term.summation, term.piece.msm) {
+            (Summation::Bits(_), _) => Scalars::Bitmaps(witnesses.iter().map(|witness| witness.id()).collect()),
             (_, Msm::H) => Scalars::Quotient(Quotient::STEPS),
             (_, msm) => Scalars::Wide(msm),
         };
@@ -174,30 +175,25 @@ impl GpuProver {
         Ok(true)
     }
 
-    /// What the first term adds to each witness's sums, once its bases are there.
-    fn add_up(&self, term: &Term, workspace: &mut Workspace, areas: &Areas) -> Result<Option<Vec<Sums>>> {
-        let (piece, msm) = (&term.piece, term.piece.msm);
-        let bases = match self.gathered(term) {
-            Some(gathered) => Some(gathered.at(0)),
-            None => {
-                let next = self.run.terms.iter().find(|next| next.piece != *piece && self.is_streamed(next));
-                let stages = (&areas.stages, &mut workspace.contents.staged);
-                self.store.bring((piece, next.map(|next| &next.piece)), stages, &mut workspace.ferry)?
-            }
-        };
-        let Some(bases) = bases else { return Ok(None) };
-        Ok(Some(match msm {
-            Msm::B => self.sum(term, bases, areas)?.into_iter().map(Sums::of_g2).collect(),
-            _ => self.sum(term, bases, areas)?.into_iter().map(|sum| Sums::of_g1(msm, sum)).collect(),
-        }))
+    /// Where the first term's bases lie. `None` until they have all arrived.
+    fn bases(&self, term: &Term, workspace: &mut Workspace, areas: &Areas) -> Result<Option<Address>> {
+        if let Some(gathered) = self.gathered(term) {
+            return Ok(Some(gathered.at(0)));
+        }
+        let next = self.run.terms.iter().find(|next| next.piece != term.piece && self.is_streamed(next));
+        let stages = (&areas.stages, &mut workspace.contents.staged);
+        self.store.bring((&term.piece, next.map(|next| &next.piece)), stages, &mut workspace.ferry)
     }
 
-    fn sum<P: Point>(&self, Term { piece, windows, .. }: &Term, bases: Address, areas: &Areas) -> Result<Vec<P>> {
-        let (Areas { buckets, scalars, .. }, points) = (areas, &piece.points);
-        match *windows {
-            Some(windows) => Ok(vec![buckets.msm_part(windows, bases, scalars, points)?]),
-            None => self.pairing(piece.msm).bit_sums(buckets, (points, bases), scalars, self.run.sums.len()),
+    fn add_up<P: Point>(&mut self, Term { piece, summation }: Term, bases: Address, areas: &Areas) -> Result<()> {
+        let Areas { buckets, scalars, .. } = areas;
+        match summation {
+            Summation::Windows(windows) => buckets.fill_windows::<P>(windows, bases, scalars, &piece.points)?,
+            Summation::Bits(_) => {
+                self.pairing(piece.msm).fill_by_bits::<P>(buckets, summation.shape(), &piece.points, bases, scalars)?
+            }
         }
+        self.tally.fold::<P>(buckets, piece.msm, summation)
     }
 }
 
@@ -226,9 +222,10 @@ impl Prover for GpuProver {
         contents.scalars.take_if(|scalars| !matches!(scalars, Scalars::Bitmaps(_)));
         contents.witness.take_if(|_| work == Work::Quotient);
 
-        let terms = self.terms(&work, &areas.buckets);
-        let (streams, sums) = (terms.iter().any(|term| self.is_streamed(term)), vec![Sums::default(); witnesses.len()]);
-        self.run = Run { witnesses, terms: terms.into(), streams, sums };
+        let terms = self.terms(&work, witnesses.len(), &areas.buckets);
+        let streams = terms.iter().any(|term| self.is_streamed(term));
+        self.tally.reset(witnesses.len());
+        self.run = Run { witnesses, terms: terms.into(), streams };
         #[cfg(feature = "planted-faults")]
         if work == Work::Quotient {
             super::planted::strike(&self.gpu, self.store.resident(Msm::H))?;
@@ -236,17 +233,22 @@ impl Prover for GpuProver {
         Ok(())
     }
 
+    /// A step that is not the last returns while the card is still at its last move.
     fn step(&mut self) -> Result<Option<Vec<Sums>>> {
-        let (began, workspace) = (Instant::now(), &mut *self.share.workspace.borrow_mut());
+        let (began, workspace) = (Instant::now(), self.share.workspace.clone());
+        let workspace = &mut *workspace.borrow_mut();
         let areas = self.division.areas(&self.gpu, workspace.use_for(self.share.number)?, self.run.streams);
-        while let Some(term) = self.run.terms.front() {
-            if !self.prepare(term, workspace, &areas)?
-                && let Some(parts) = self.add_up(term, workspace, &areas)?
+        while let Some(term) = self.run.terms.front().cloned() {
+            if !self.prepare(&term, workspace, &areas)?
+                && let Some(bases) = self.bases(&term, workspace, &areas)?
             {
-                self.run.sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
+                match term.piece.msm {
+                    Msm::B => self.add_up::<G2Projective>(term, bases, &areas)?,
+                    _ => self.add_up::<G1Projective>(term, bases, &areas)?,
+                }
                 self.run.terms.pop_front();
             }
-            self.gpu.driver.synchronize()?;
+            self.gpu.driver.keep_pace()?;
             if began.elapsed() >= SHORTEST_STEP && !self.run.terms.is_empty() {
                 return Ok(None);
             }
@@ -254,7 +256,8 @@ impl Prover for GpuProver {
         for (kernel, (launches, time)) in self.gpu.take_times() {
             tracing::trace!(kernel, launches, ms = time.as_secs_f64() * 1e3, "kernel time");
         }
-        Ok(Some(std::mem::take(&mut self.run).sums))
+        self.stop();
+        self.tally.finish().map(Some)
     }
 
     fn stop(&mut self) {

@@ -66,20 +66,19 @@ impl Pairing {
         )
     }
 
-    /// For each of `witnesses` bitmaps, the sum of those `points` whose bit is set. They lie at `bases`.
-    pub fn bit_sums<P: Point>(
+    /// Sums each of `points`, which start at `bases`, into the bucket whose number has its variable's
+    /// bit in each of the bitmaps. The fold's sum for bit i is then the bit sum of bitmap i.
+    pub fn fill_by_bits<P: Point>(
         &self,
         buckets: &Buckets,
-        (points, bases): (&Range<usize>, Address),
+        shape: Shape,
+        points: &Range<usize>,
+        bases: Address,
         bitmaps: &Buffer,
-        witnesses: usize,
-    ) -> Result<Vec<P>> {
-        let (shape, words) = (Shape { sets: 1, bits: witnesses as u32 }, self.layout.bitmap_bytes() / 4);
+    ) -> Result<()> {
         let (grid, keys) = (Grid::covering(points.len(), 256), &buckets.sorter.keys);
-        launch!(self.gpu, "bit_keys", grid, &self.whole, points.start, points.len(), bitmaps, words, witnesses, keys)?;
-        buckets.fill::<P>(shape, bases, points.len())?;
-        let mut sums = buckets.fold::<P>(shape)?.remove(0);
-        sums.truncate(witnesses);
-        Ok(sums)
+        let words = self.layout.bitmap_bytes() / 4;
+        launch!(self.gpu, "bit_keys", grid, &self.whole, points.start, points.len(), bitmaps, words, shape.bits, keys)?;
+        buckets.fill::<P>(shape, bases, points.len())
     }
 }
