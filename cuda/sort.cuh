@@ -10,6 +10,9 @@
 
 constexpr u32 SORT_THREADS = 1024;
 constexpr u32 SORT_COUNTERS = 4096;
+// A tile's keys wait in registers, so its size does not depend on the shared memory.
+constexpr u32 KEYS_PER_THREAD = 32;
+constexpr u32 TILE_KEYS = KEYS_PER_THREAD * SORT_THREADS;
 
 INLINE void clear_counters(u32* counters) {
     for (u32 i = threadIdx.x; i < SORT_COUNTERS; i += SORT_THREADS) counters[i] = 0;
@@ -54,26 +57,28 @@ INLINE void for_each(const T* __restrict__ items, u32 count, Visit visit) {
 
 INLINE u32 bin_of(u32 key, u32 low_bits) { return (key & ~NEGATE) >> low_bits; }
 
-// This block's keys: up to `most` of them, and fewer than 2^16.
+// This thread's keys of its block's tile.
 struct Tile {
-    u32 first, count;
-    const u32* keys;
+    u32 keys[KEYS_PER_THREAD];
 
-    INLINE Tile(const u32* all, u32 total, u32 most)
-        : first(blockIdx.x * most), count(min(most, total - first)), keys(all + u64(blockIdx.y) * total + first) {}
+    static INLINE u32 first() { return blockIdx.x * TILE_KEYS; }
+    static INLINE u32 place(u32 k) { return k * SORT_THREADS + threadIdx.x; }
 
-    INLINE void count_into(u32* counters, u32 low_bits) const {
-        clear_counters(counters);
-        for_each(keys, count, [&](u32, u32 key) {
-            if (key != NO_BUCKET) atomicAdd(&counters[bin_of(key, low_bits)], 1);
-        });
-        __syncthreads();
+    INLINE Tile(const u32* __restrict__ all, u32 count) {
+        const u32* row = all + u64(blockIdx.y) * count + first();
+#pragma unroll
+        for (u32 k = 0; k < KEYS_PER_THREAD; k++) keys[k] = place(k) < count - first() ? row[place(k)] : NO_BUCKET;
     }
 };
 
-KERNEL __launch_bounds__(SORT_THREADS) count_bins(const u32* keys, u32 count, u32 tile_keys, u32 low_bits, u32* sizes) {
+KERNEL __launch_bounds__(SORT_THREADS) count_bins(const u32* keys, u32 count, u32 low_bits, u32* sizes) {
     __shared__ u32 counters[SORT_COUNTERS];
-    Tile(keys, count, tile_keys).count_into(counters, low_bits);
+    Tile tile(keys, count);
+    clear_counters(counters);
+#pragma unroll
+    for (u32 key : tile.keys)
+        if (key != NO_BUCKET) atomicAdd(&counters[bin_of(key, low_bits)], 1);
+    __syncthreads();
     for (u32 bin = threadIdx.x; bin < SORT_COUNTERS; bin += SORT_THREADS)
         if (counters[bin]) atomicAdd(&sizes[bin], counters[bin]);
 }
@@ -89,32 +94,48 @@ KERNEL __launch_bounds__(SORT_THREADS) place_bins(u32* cursors, u32 bins, u32* s
     }
 }
 
-// Needs six bytes of shared memory for each key of a tile. With no low bits a bin is a bucket,
-// and the entries are final.
+// The tile's keys pass through shared memory in order, `room` at a time, and take six bytes each.
+// With no low bits a bin is a bucket, and the entries are final.
 KERNEL __launch_bounds__(SORT_THREADS)
-    fill_bins(const u32* keys, u32 count, u32 tile_keys, u32 low_bits, u32* cursors, uint2* binned, u32* entries) {
-    __shared__ u32 counters[SORT_COUNTERS], shifts[SORT_COUNTERS];
+    fill_bins(const u32* keys, u32 count, u32 low_bits, u32 room, u32* cursors, uint2* binned, u32* entries) {
+    __shared__ u32 counters[SORT_COUNTERS], shifts[SORT_COUNTERS], in_last_bin;
     u32* staged_keys = dynamic_shared();
-    uint16_t* staged_places = reinterpret_cast<uint16_t*>(staged_keys + tile_keys);
-    Tile tile(keys, count, tile_keys);
-    tile.count_into(counters, low_bits);
+    uint16_t* staged_places = reinterpret_cast<uint16_t*>(staged_keys + room);
+    Tile tile(keys, count);
+    clear_counters(counters);
+    // Each key's rank within its bin of the tile, two to a register.
+    u32 ranks[KEYS_PER_THREAD / 2] = {};
+#pragma unroll
+    for (u32 k = 0; k < KEYS_PER_THREAD; k++)
+        if (tile.keys[k] != NO_BUCKET) ranks[k / 2] |= atomicAdd(&counters[bin_of(tile.keys[k], low_bits)], 1) << k % 2 * 16;
+    __syncthreads();
     for (u32 bin = threadIdx.x; bin < SORT_COUNTERS; bin += SORT_THREADS)
         shifts[bin] = counters[bin] ? atomicAdd(&cursors[bin], counters[bin]) : 0;
+    if (threadIdx.x == 0) in_last_bin = counters[SORT_COUNTERS - 1];
     running_totals(counters);
     for (u32 bin = threadIdx.x; bin < SORT_COUNTERS; bin += SORT_THREADS) shifts[bin] -= counters[bin];
-    __syncthreads();
-    for_each(tile.keys, tile.count, [&](u32 i, u32 key) {
-        if (key == NO_BUCKET) return;
-        u32 rank = atomicAdd(&counters[bin_of(key, low_bits)], 1);
-        staged_keys[rank] = key;
-        staged_places[rank] = uint16_t(i);
-    });
-    __syncthreads();
-    for (u32 rank = threadIdx.x; rank < counters[SORT_COUNTERS - 1]; rank += SORT_THREADS) {
-        u32 key = staged_keys[rank], place = shifts[bin_of(key, low_bits)] + rank;
-        u32 entry = (key & NEGATE) | (tile.first + staged_places[rank]);
-        if (low_bits) binned[place] = uint2{entry, key & ((1u << low_bits) - 1)};
-        else entries[place] = entry;
+    u32 kept = counters[SORT_COUNTERS - 1] + in_last_bin;
+    // From here on they are ranks within the tile.
+#pragma unroll
+    for (u32 k = 0; k < KEYS_PER_THREAD; k++)
+        if (tile.keys[k] != NO_BUCKET) ranks[k / 2] += counters[bin_of(tile.keys[k], low_bits)] << k % 2 * 16;
+
+#pragma unroll 1
+    for (u32 done = 0; done < kept; done += room) {
+        __syncthreads();
+#pragma unroll
+        for (u32 k = 0; k < KEYS_PER_THREAD; k++) {
+            u32 i = (ranks[k / 2] >> k % 2 * 16 & 0xffff) - done;
+            if (tile.keys[k] != NO_BUCKET && i < room) staged_keys[i] = tile.keys[k], staged_places[i] = uint16_t(Tile::place(k));
+        }
+        __syncthreads();
+#pragma unroll 2
+        for (u32 i = threadIdx.x; i < min(room, kept - done); i += SORT_THREADS) {
+            u32 key = staged_keys[i], place = shifts[bin_of(key, low_bits)] + done + i;
+            u32 entry = (key & NEGATE) | (Tile::first() + staged_places[i]);
+            if (low_bits) binned[place] = uint2{entry, key & ((1u << low_bits) - 1)};
+            else entries[place] = entry;
+        }
     }
 }
 

@@ -4,9 +4,12 @@ use super::device::{ALIGNMENT, Buffer, Gpu, Grid, launch};
 use crate::failure::Result;
 
 const THREADS: usize = 1024;
-/// The shared memory that the kernels' counters take, and that each key of a tile does.
-const COUNTER_BYTES: usize = 37 << 10;
-const STAGED_KEY_BYTES: usize = 6;
+const TILE_KEYS: usize = 32 * THREADS;
+/// The shared memory that each level's counters take, and that each of its staged items does.
+const BINNING_COUNTER_BYTES: usize = 37 << 10;
+const BINNING_ITEM_BYTES: usize = 6;
+const SORTING_COUNTER_BYTES: usize = 21 << 10;
+const SORTING_ITEM_BYTES: usize = 4;
 /// Each of the two levels sorts by at most this many bits.
 const LEVEL_BITS: u32 = 12;
 pub const MAX_BUCKETS: usize = 1 << (2 * LEVEL_BITS);
@@ -45,36 +48,27 @@ impl Sorter {
     /// Sorts `count` keys for each of `sets` sets, which have `buckets` buckets in all.
     pub fn sort(&self, count: usize, sets: usize, buckets: usize) -> Result<()> {
         assert!(count * sets <= self.capacity() && 4 * buckets.next_power_of_two() < self.offsets.bytes());
-        let shared_bytes = self.gpu.driver.limits().shared_bytes - COUNTER_BYTES;
-        let (tile, room) = ((shared_bytes / STAGED_KEY_BYTES / THREADS).min(63) * THREADS, shared_bytes / 4);
+        let shared_bytes = self.gpu.driver.limits().shared_bytes;
+        let tile_room = (shared_bytes - BINNING_COUNTER_BYTES) / BINNING_ITEM_BYTES;
+        let bin_room = (shared_bytes - SORTING_COUNTER_BYTES) / SORTING_ITEM_BYTES;
         // One level serves few buckets. With two, an average bin should fit in shared memory.
         let key_bits = buckets.next_power_of_two().ilog2();
-        let bin_bits = (2 * count * sets / tile).max(1).ilog2().min(LEVEL_BITS);
-        let low_bits = if key_bits <= LEVEL_BITS { 0 } else { (key_bits - bin_bits).min(LEVEL_BITS) };
+        let bin_bits = (count * sets).div_ceil(bin_room).next_power_of_two().ilog2().min(LEVEL_BITS);
+        let low_bits = if key_bits <= LEVEL_BITS { 0 } else { key_bits.saturating_sub(bin_bits).clamp(1, LEVEL_BITS) };
         let bins = buckets.div_ceil(1 << low_bits);
 
         let blocks = |count: usize| Grid::covering(count * THREADS, THREADS);
-        let tiles = blocks(count.div_ceil(tile)).rows(sets);
+        let tiles = blocks(count.div_ceil(TILE_KEYS)).rows(sets);
         let starts = if low_bits == 0 { &self.offsets } else { &self.starts };
         self.cursors.zero(0, self.cursors.bytes())?;
-        launch!(self.gpu, "count_bins", tiles, &self.keys, count, tile, low_bits, &self.cursors)?;
+        launch!(self.gpu, "count_bins", tiles, &self.keys, count, low_bits, &self.cursors)?;
         launch!(self.gpu, "place_bins", blocks(1), &self.cursors, bins, starts)?;
-        let grid = tiles.sharing(shared_bytes);
-        launch!(
-            self.gpu,
-            "fill_bins",
-            grid,
-            &self.keys,
-            count,
-            tile,
-            low_bits,
-            &self.cursors,
-            &self.binned,
-            &self.entries
-        )?;
+        let Self { gpu, keys, cursors, binned, entries, offsets, .. } = self;
+        let grid = tiles.sharing(tile_room * BINNING_ITEM_BYTES);
+        launch!(gpu, "fill_bins", grid, keys, count, low_bits, tile_room, cursors, binned, entries)?;
         if low_bits > 0 {
-            let grid = blocks(bins).sharing(shared_bytes);
-            launch!(self.gpu, "sort_bins", grid, &self.binned, starts, low_bits, room, &self.entries, &self.offsets)?;
+            let grid = blocks(bins).sharing(bin_room * SORTING_ITEM_BYTES);
+            launch!(gpu, "sort_bins", grid, binned, starts, low_bits, bin_room, entries, offsets)?;
         }
         Ok(())
     }
