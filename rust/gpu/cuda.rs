@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::buckets::MAX_SHARES;
 use super::device::{Address, Driver, Gpu, Grid, Limits};
+use super::imitation::Imitation;
 use crate::failure::{Cause, Failure, Result};
 use crate::groth16::DeviceReport;
 
@@ -80,16 +81,21 @@ impl Gpu {
             |which| context.attribute(which).map(|value| value as usize).map_err(during("opening the card"));
         let multiprocessors = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         let has_hbm = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? >= HBM_BUS_BITS;
+        let shared_bytes = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
+        let imitation = Imitation::from_environment(attribute(
+            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR,
+        )?)?;
         let limits = Limits {
             threads_to_fill: (multiprocessors * THREADS_PER_MULTIPROCESSOR).min(MAX_SHARES),
-            has_hbm,
-            shared_bytes: attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+            has_hbm: has_hbm && imitation.is_none(),
+            shared_bytes: imitation.map_or(shared_bytes, Imitation::block_bytes),
         };
         let aside = result::stream::create(StreamKind::NonBlocking).map_err(during("opening the card"))? as usize;
         Ok(Self::new(Cuda {
             context,
             module,
             limits,
+            imitation,
             multiprocessors,
             aside,
             functions: Mutex::default(),
@@ -110,10 +116,12 @@ struct Cuda {
     context: Arc<CudaContext>,
     module: Arc<CudaModule>,
     limits: Limits,
+    imitation: Option<Imitation>,
     multiprocessors: usize,
     /// The handle of the stream for uploads. It goes with the context.
     aside: usize,
-    functions: Mutex<HashMap<String, CudaFunction>>,
+    /// Each with the dynamic shared memory that its launches ask for.
+    functions: Mutex<HashMap<String, (CudaFunction, u32)>>,
     /// Where `keep_pace` was last called.
     pace: Mutex<Option<CudaEvent>>,
 }
@@ -129,15 +137,17 @@ impl Cuda {
         self.call("running kernels", || self.context.default_stream().record_event(flags))
     }
 
-    fn function(&self, kernel: &str, shared_bytes: u32) -> Result<CudaFunction, DriverError> {
+    fn function(&self, kernel: &str, shared_bytes: u32) -> Result<(CudaFunction, u32), DriverError> {
         let mut functions = self.functions.lock().expect("holders do not panic");
         if !functions.contains_key(kernel) {
             let function = self.module.load_function(kernel)?;
+            let used = function.shared_size_bytes()? as usize + shared_bytes as usize;
+            let shared_bytes = shared_bytes + self.imitation.map_or(0, |imitation| imitation.padding(used)) as u32;
             function.set_attribute(
                 CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                 shared_bytes as i32,
             )?;
-            functions.insert(kernel.into(), function);
+            functions.insert(kernel.into(), (function, shared_bytes));
         }
         Ok(functions[kernel].clone())
     }
@@ -165,12 +175,9 @@ impl Driver for Cuda {
 
     fn resident_blocks(&self, kernel: &str, grid: Grid) -> Result<usize> {
         self.call(kernel, || {
-            let function = self.function(kernel, grid.shared_bytes)?;
-            let blocks = function.occupancy_max_active_blocks_per_multiprocessor(
-                grid.threads,
-                grid.shared_bytes as usize,
-                None,
-            )?;
+            let (function, shared_bytes) = self.function(kernel, grid.shared_bytes)?;
+            let blocks =
+                function.occupancy_max_active_blocks_per_multiprocessor(grid.threads, shared_bytes as usize, None)?;
             Ok(blocks as usize * self.multiprocessors)
         })
     }
@@ -238,15 +245,15 @@ impl Driver for Cuda {
         words[..arguments.len()].copy_from_slice(arguments);
         let mut pointers = words.each_mut().map(|word| std::ptr::from_mut(word).cast::<c_void>());
         self.call(kernel, || {
-            let function = self.function(kernel, grid.shared_bytes)?.cu_function();
+            let (function, shared_bytes) = self.function(kernel, grid.shared_bytes)?;
             // SAFETY: for each parameter the driver copies at most 8 bytes, from a live word.
             // Words are little-endian, so a 32-bit parameter gets its value too.
             unsafe {
                 result::launch_kernel(
-                    function,
+                    function.cu_function(),
                     (grid.blocks, grid.rows, 1),
                     (grid.threads, 1, 1),
-                    grid.shared_bytes,
+                    shared_bytes,
                     STREAM,
                     &mut pointers,
                 )

@@ -8,6 +8,7 @@ mod device;
 #[cfg(test)]
 mod emulator;
 mod ferry;
+mod imitation;
 mod locality;
 mod msm;
 mod multiples;
