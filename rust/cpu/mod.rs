@@ -3,7 +3,6 @@
 mod affine_buckets;
 mod msm;
 mod multiples;
-mod ntt;
 #[cfg(test)]
 mod tests;
 
@@ -21,7 +20,8 @@ use self::msm::Bases;
 pub use self::multiples::CpuMultiples;
 use crate::failure::Result;
 use crate::groth16::{
-    Backend, COSET, DeviceReport, Msm, Needs, ParamFile, Placement, Prover, Sums, Task, Work, inverse, vanishing_at,
+    Backend, COSET, DeviceReport, Domain, Msm, Needs, ParamFile, Placement, Prover, Sums, Task, Work, inverse,
+    vanishing_at,
 };
 use crate::r1cs::{Fr, Place, Template, Witness};
 
@@ -155,7 +155,7 @@ impl CpuProver {
 /// Z is constant on the coset, so h is the interpolation of a * b there, less c, over that
 /// constant: c itself never has to be evaluated on the coset.
 fn quotient(template: &Template, witness: &Witness) -> Vec<Fr> {
-    let domain = ntt::Domain::new(template.domain());
+    let domain = Domain::new(template.domain());
     let [mut a, mut b] = [0, 1].map(|matrix| {
         let mut values = vec![Fr::ZERO; template.domain()];
         for section in template.sections() {

@@ -1,9 +1,8 @@
 use blstrs::{G1Projective, G2Projective};
 
 use super::msm::{Bases, Blst};
-use super::ntt::Domain;
 use super::{CpuBackend, CpuMultiples, affine_buckets};
-use crate::groth16::{COSET, conformance};
+use crate::groth16::{COSET, Domain, conformance};
 use crate::r1cs::Fr;
 
 fn msm<P: Blst>(points: &[P::Affine], scalars: &[Fr]) -> P {

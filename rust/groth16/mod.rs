@@ -30,6 +30,7 @@
 mod backend;
 #[cfg(test)]
 pub mod conformance;
+mod domain;
 mod msm;
 mod params;
 mod placement;
@@ -38,6 +39,7 @@ mod proof;
 pub mod setup;
 
 pub use backend::{Backend, DeviceReport, MAX_BATCH, Prover, Task, Work};
+pub use domain::Domain;
 pub use msm::{Msm, PerMsm, Sums};
 pub use params::ParamFile;
 pub use placement::{Needs, Placement};

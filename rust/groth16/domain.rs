@@ -3,7 +3,7 @@
 use ff::Field;
 use rayon::prelude::*;
 
-use crate::groth16::{COSET, bit_reversed, inverse, powers, root_of_unity};
+use super::{COSET, bit_reversed, inverse, powers, root_of_unity};
 use crate::r1cs::Fr;
 
 /// Pieces of this size stay on one thread.
