@@ -33,6 +33,7 @@ test:
 	$(if $(OUTRIGGER_TEST_DATA),$(CARGO_TEST) --lib -- --ignored with_public_data --skip on_gpu)
 	$(if $(shell command -v promtool),$(CARGO_TEST) --test daemon -- --ignored with_promtool)
 	$(if $(filter 0,$(shell id -u)),$(CARGO_TEST) --test daemon -- --ignored as_root)
+	$(if $(shell unshare --mount true 2>/dev/null && echo yes),$(CARGO_TEST) --test daemon -- --ignored with_mounts)
 	cd go && go test -race -count=1 -timeout=30m ./...
 	contrib/curio/test.sh
 	contrib/package/test.sh "$(BINARY)"
@@ -43,7 +44,7 @@ test-full: test
 	$(if $(shell command -v chromium),$(CARGO_TEST) --test daemon -- --ignored with_chromium)
 
 test-gpu:
-	OUTRIGGER_CUDA=required $(CARGO_TEST) --lib -- --ignored on_gpu $(WITHOUT_DATA)
+	OUTRIGGER_CUDA=required $(CARGO_TEST) --lib --test daemon -- --ignored on_gpu $(WITHOUT_DATA)
 
 # The release profile shares its macros and build scripts with the tests.
 lint:

@@ -1,4 +1,5 @@
-// Base points between the parameter files' form (big-endian, uncompressed) and the device's.
+// Base points between upstream's standard encoding (big-endian, uncompressed) and the device's own,
+// which prepared files have too.
 #pragma once
 
 #include "curve.cuh"
@@ -40,28 +41,33 @@ INLINE Affine<F> encoded(const Affine<F>& point) {
     return out;
 }
 
-// Decodes points, in place if need be. With `reversed_bits`, point i goes to the bit-reversed place
-// of `first` + i. `first_bad`, if given, falls to the lowest i that is not on the curve.
+// Moves points to `bases`, which may be where they are, and decodes them if `is_standard`. With
+// `reversed_bits`, point i goes to the bit-reversed place of `first` + i. `first_bad`, if given,
+// falls to the lowest i that is not on the curve.
 template <class F>
-INLINE void decode(const Affine<F>* raw, u32 count, u32 first, u32 reversed_bits, Affine<F>* bases, u32* first_bad) {
+INLINE void decode(const Affine<F>* raw, u32 count, u32 is_standard, u32 first, u32 reversed_bits, Affine<F>* bases,
+                   u32* first_bad) {
     u32 i = thread_index();
     if (i >= count) return;
     Affine<F> point = fetch(raw + i);
     u32* flags = reinterpret_cast<u32*>(&point);
-    bool infinite = *flags == INFINITY_FLAG;
-    if (infinite) *flags = 0;
-    point = {to_montgomery(byte_reversed(point.x)), to_montgomery(byte_reversed(point.y))};
+    bool infinite = is_standard ? *flags == INFINITY_FLAG : point.is_infinity();
+    if (is_standard) {
+        if (infinite) *flags = 0;
+        point = {to_montgomery(byte_reversed(point.x)), to_montgomery(byte_reversed(point.y))};
+    }
     if (first_bad && (infinite ? !(point.x.is_zero() && point.y.is_zero()) : !is_on_curve(point))) atomicMin(first_bad, i);
     bases[reversed_bits ? __brev(first + i) >> (32 - reversed_bits) : i] = point;
 }
 
-KERNEL decode_g1(const Affine<Fp>* raw, u32 count, u32 first, u32 reversed_bits, Affine<Fp>* bases, u32* first_bad) {
-    decode(raw, count, first, reversed_bits, bases, first_bad);
-}
+#define DECODE_KERNEL(group, F)                                                                                       \
+    KERNEL decode_##group(const Affine<F>* raw, u32 count, u32 is_standard, u32 first, u32 reversed_bits,             \
+                          Affine<F>* bases, u32* first_bad) {                                                         \
+        decode(raw, count, is_standard, first, reversed_bits, bases, first_bad);                                      \
+    }
 
-KERNEL decode_g2(const Affine<Fp2>* raw, u32 count, u32 first, u32 reversed_bits, Affine<Fp2>* bases, u32* first_bad) {
-    decode(raw, count, first, reversed_bits, bases, first_bad);
-}
+DECODE_KERNEL(g1, Fp)
+DECODE_KERNEL(g2, Fp2)
 
 // to[i] = from[indices[i]], for items of `quads` times 16 bytes.
 KERNEL gather(const uint4* from, const u32* indices, u32 count, u32 quads, uint4* to) {

@@ -2,7 +2,7 @@
 // modular inversion"), 30 at a time. It takes a tenth of the multiplications of Fermat's way.
 #pragma once
 
-#include "fp2.cuh"
+#include "curve.cuh"
 
 // A signed integer in limbs of 30 bits; the top limb holds the sign.
 struct Signed {
@@ -100,4 +100,22 @@ static OUTLINE Fp inverse_of(Fp value) {
 INLINE Fp2 inverse_of(const Fp2& value) {
     Fp over_norm = inverse_of(Fp::sum_of_products(value.c0, value.c0, value.c1, value.c1));
     return {value.c0 * over_norm, -value.c1 * over_norm};
+}
+
+// Calls `put(i, affine)` for each of `count` points, at most MOST, with one inversion in all.
+template <u32 MOST, class F, class Put>
+INLINE void to_affine(const Xyzz<F>* points, u32 count, Put put) {
+    F products_before[MOST], product = F::one();
+#pragma unroll 1
+    for (u32 i = 0; i < count; i++) {
+        products_before[i] = product;
+        if (!points[i].is_infinity()) product = product * points[i].zzz;
+    }
+    F inverse = inverse_of(product);
+#pragma unroll 1
+    for (u32 i = count; i-- > 0;) {
+        F over_zzz = F::zero();
+        if (!points[i].is_infinity()) over_zzz = inverse * products_before[i], inverse = inverse * points[i].zzz;
+        put(i, points[i].affine(over_zzz));
+    }
 }

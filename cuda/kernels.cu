@@ -7,3 +7,4 @@
 #include "pairs.cuh"
 #include "rows.cuh"
 #include "sort.cuh"
+#include "transform.cuh"

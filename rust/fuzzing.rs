@@ -10,7 +10,9 @@ use crate::cpu::{CpuBackend, CpuMultiples};
 use crate::failure::Result;
 use crate::filecoin::sample::Sample;
 use crate::filecoin::{Aggregator, Request, Statement, request_file, test_params};
-use crate::groth16::{Backend, Key, Placement, setup};
+use crate::groth16::prepared::{Draft, Origin};
+use crate::groth16::setup::{self, Output};
+use crate::groth16::{Backend, Basis, Key, Placement, Source};
 use crate::r1cs::Template;
 use crate::r1cs::toy::Toy;
 use crate::rpc::native::frames::{self, Frame};
@@ -86,19 +88,27 @@ fn parameters(input: &[u8]) -> bool {
     match input {
         [0, key @ ..] => is_accepted(Key::parse(key)),
         [1, srs @ ..] => is_accepted(Aggregator::new(srs, 2)),
-        [_, file @ ..] => {
-            with_file(file, |_, path| is_accepted(CpuBackend.load(&TEMPLATE, path, &Placement::default(), None)))
-        }
+        [way, file @ ..] => with_file(file, |_, path| {
+            let source =
+                Source { basis: if *way == 3 { Basis::Evaluation } else { Basis::Coefficient }, path: path.into() };
+            is_accepted(CpuBackend.load(&TEMPLATE, &source, &Placement::default(), None))
+        }),
         [] => false,
     }
 }
 
 fn parameter_seeds() -> Vec<Vec<u8>> {
-    with_file(&[], |file, path| {
-        let key = setup::write(&TEMPLATE, &CpuMultiples::new(8), file, &|_| ()).expect("there is memory");
-        let file = std::fs::read(path).expect("it was just written");
-        vec![tagged(0, &key), tagged(1, &test_params::inner_product_srs(2)), tagged(2, &file)]
-    })
+    let write =
+        |output: Output| setup::write(&TEMPLATE, &CpuMultiples::new(8), output, &|_| ()).expect("there is memory");
+    let (key, params) = with_file(&[], |file, path| (write(Output::Params(file)), std::fs::read(path)));
+    let prepared = with_file(&[], |file, path| {
+        let draft = Draft::new(file, path, &TEMPLATE).expect("there is memory");
+        write(Output::Prepared(&draft));
+        draft.seal(Origin { key: [0; 16], params: [0; 16] }).expect("there is memory");
+        std::fs::read(path)
+    });
+    let [params, prepared] = [params, prepared].map(|file| file.expect("it was just written"));
+    vec![tagged(0, &key), tagged(1, &test_params::inner_product_srs(2)), tagged(2, &params), tagged(3, &prepared)]
 }
 
 fn frames(input: &[u8]) -> bool {

@@ -131,10 +131,11 @@ Kernel wrap(void (*kernel)(Arguments...)) {
 #define BOTH(name) ONE(name##_g1), ONE(name##_g2)
 
 const std::map<std::string, Kernel> KERNELS = {
-    BOTH(decode),    ONE(gather),           BOTH(multiples),  ONE(digit_keys), ONE(bit_keys),    ONE(wide_scalars),
-    ONE(count_bins), ONE(place_bins),       ONE(fill_bins),   ONE(sort_bins),  BOTH(accumulate), BOTH(merge_spills),
-    BOTH(fold),      ONE(ntt_in_frequency), ONE(ntt_in_time), BOTH(collect),   ONE(short_rows),  ONE(long_rows),
-    BOTH(accumulate_pairs), ONE(arrange_scalars), ONE(ntt_round_trip),
+    BOTH(decode),     BOTH(multiples),        BOTH(accumulate),      BOTH(accumulate_pairs), BOTH(merge_spills),
+    BOTH(fold),       BOTH(collect),          ONE(gather),           ONE(arrange_scalars),   ONE(wide_scalars),
+    ONE(digit_keys),  ONE(bit_keys),          ONE(count_bins),       ONE(place_bins),        ONE(fill_bins),
+    ONE(sort_bins),   ONE(ntt_in_frequency),  ONE(ntt_in_time),      ONE(ntt_round_trip),    ONE(short_rows),
+    ONE(long_rows),   ONE(scale_points),      ONE(point_butterflies),
 };
 
 }  // namespace

@@ -21,9 +21,12 @@ struct Options {
     outrigger: PathBuf,
     #[arg(long, value_name = "ID", value_parser = ["porep-2k", "porep-32g"])]
     circuit: String,
-    /// A folder that `outrigger dev params` has filled
+    /// A folder that `outrigger dev params` has filled. Outrigger uses a prepared file if there is one
     #[arg(long, value_name = "DIR")]
     param_cache: PathBuf,
+    /// For a host without room for both files: after Outrigger's turn, DELETE the prepared file and make the .params
+    #[arg(long)]
+    replace_prepared: bool,
     /// Outrigger's proofs, after one to warm up and one alone
     #[arg(long, value_name = "N", default_value_t = 10)]
     proofs: u16,
@@ -43,6 +46,9 @@ fn main() -> anyhow::Result<()> {
 
     let ours = outrigger.bench(if on_gpu { "cuda" } else { "cpu" }, seed, options.proofs)?;
     println!("Outrigger: {:#}", ours.whole);
+    if options.replace_prepared {
+        outrigger.replace_prepared()?;
+    }
 
     let requests = (seed..).take(options.partitions.into()).map(|seed| outrigger.request(seed));
     let theirs = theirs::prove(&requests.collect::<Result<Vec<_>, _>>()?, outrigger.param_cache())?;

@@ -57,6 +57,14 @@ impl Outrigger {
         Ok(Report { whole: serde_json::from_slice(&json)?, ..serde_json::from_slice(&json)? })
     }
 
+    /// Puts the test `.params` file in the place of the prepared one.
+    pub fn replace_prepared(&self) -> anyhow::Result<()> {
+        let prepared = self.param_cache.join(format!("{}.prepared", self.circuit));
+        std::fs::remove_file(&prepared).with_context(|| format!("cannot delete {}", prepared.display()))?;
+        self.output(self.command(&["dev", "params", "--circuit", &self.circuit, "--out"]).arg(&self.param_cache))
+            .map(drop)
+    }
+
     /// The very request that `bench` makes from this seed.
     pub fn request(&self, seed: u32) -> anyhow::Result<Vec<u8>> {
         let path = self.scratch.path().join("request.json");

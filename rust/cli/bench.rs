@@ -48,6 +48,7 @@ struct Report {
     circuit: String,
     devices: Vec<String>,
     test_params: bool,
+    prepared: bool,
     proofs: usize,
     partitions_per_proof: usize,
     /// From the first request sent to the last proof received, over their number.
@@ -131,13 +132,12 @@ async fn measure(options: &Options) -> anyhow::Result<Report> {
         Statement::read(&requests[0])?.partitions(),
     );
     let uploaded = |status: &Status| status.devices.iter().map(|device| device.uploaded_bytes).sum::<u64>();
+    let loaded = after.circuits.iter().find(|circuit| circuit.id == options.circuit.to_string());
     Ok(Report {
         circuit: options.circuit.to_string(),
         devices: after.devices.iter().map(|device| device.name.clone()).collect(),
-        test_params: after
-            .circuits
-            .iter()
-            .any(|circuit| circuit.id == options.circuit.to_string() && circuit.test_params),
+        test_params: loaded.is_some_and(|circuit| circuit.test_params),
+        prepared: loaded.is_some_and(|circuit| circuit.prepared),
         proofs: count,
         partitions_per_proof: partitions,
         seconds_per_proof: seconds / count as f64,
@@ -160,8 +160,9 @@ impl Report {
     fn print(&self) {
         let gib = |bytes: u64| bytes as f64 / f64::from(1 << 30);
         println!(
-            "{} on {}{}",
+            "{}, {}, on {}{}",
             self.circuit,
+            if self.prepared { "prepared" } else { "unprepared" },
             self.devices.join(", "),
             if self.test_params { ", with test parameters" } else { "" }
         );

@@ -71,8 +71,11 @@ mod tests {
     use crate::cli::config::Config;
 
     fn chosen(devices: &str) -> anyhow::Result<Vec<(usize, Terms)>> {
-        let cards =
-            ["GPU-aa11", "GPU-aa22", "GPU-bb33"].map(|uuid| Identity { uuid: uuid.into(), pci_address: "".into() });
+        let cards = ["GPU-aa11", "GPU-aa22", "GPU-bb33"].map(|uuid| Identity {
+            total_bytes: 0,
+            uuid: uuid.into(),
+            pci_address: "".into(),
+        });
         choose(&Config::parse(format!("[gpus]\ndevices = {devices}").into())?.devices, &cards)
     }
 

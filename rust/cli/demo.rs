@@ -53,7 +53,7 @@ pub fn run(Options { circuit, backend, keep }: Options) -> anyhow::Result<()> {
     let (circuit_flag, miner) = (format!("--circuit={circuit}"), format!("--miner={}", Sample::MINER));
 
     eprintln!("\n== 1/5 Test parameters, which are insecure");
-    if params.key_path(circuit).exists() {
+    if params.params_path(circuit).exists() {
         eprintln!("kept from an earlier run, in {}", params.folder.display());
     } else {
         finish(step("dev").args(["params", &circuit_flag, &backend, "--out"]).arg(&params.folder))?;

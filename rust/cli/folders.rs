@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{bail, ensure};
 
+use super::config::Config;
 use crate::filecoin::{DigestCache, ParamCache};
 
 /// Curio's, then cuzk's.
@@ -16,7 +17,15 @@ pub fn digest_cache() -> DigestCache {
     DigestCache { folder: variable("CACHE_DIRECTORY").or_else(|| Some(users()?.join("outrigger"))) }
 }
 
-pub fn find_param_cache(setting: Option<PathBuf>) -> anyhow::Result<PathBuf> {
+pub fn param_cache(config: &Config) -> anyhow::Result<ParamCache> {
+    Ok(ParamCache {
+        folder: find_param_cache(config.param_cache.clone())?,
+        prepared_folder: config.prepared_dir.clone(),
+        allow_test_params: config.allow_test_params,
+    })
+}
+
+fn find_param_cache(setting: Option<PathBuf>) -> anyhow::Result<PathBuf> {
     let variable = std::env::var_os("FIL_PROOFS_PARAMETER_CACHE").filter(|folder| !folder.is_empty());
     let usual: Vec<PathBuf> = USUAL_PARAM_CACHES.iter().map(PathBuf::from).filter(|folder| folder.is_dir()).collect();
     // Curio makes its folder on every node, with or without the large files in it.

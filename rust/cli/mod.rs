@@ -13,6 +13,7 @@ mod folders;
 mod logging;
 mod manual;
 mod params;
+mod prepare;
 mod process;
 mod progress;
 mod prove;
@@ -63,7 +64,7 @@ enum Command {
     Preload(control::CircuitOptions),
     /// Have a daemon let go of a circuit
     Evict(control::CircuitOptions),
-    /// Show which parameter files are there, and whether they are mainnet's
+    /// List or verify the parameter files, or prepare them for faster proofs
     Params(params::Options),
     /// Send a request file to a daemon
     Prove(prove::Options),

@@ -1,59 +1,113 @@
-//! `outrigger params`: which parameter files are there, and whether they are mainnet's.
+//! `outrigger params`: which parameter files are there, whether they are mainnet's, and whether they are prepared.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 
-use super::folders::{digest_cache, find_param_cache};
+use super::config::Config;
+use super::folders::{digest_cache, param_cache};
+use super::prepare;
 use super::progress::Progress;
 use super::setup::ConfigFile;
-use crate::filecoin::{CircuitId, ParamCache};
+use crate::failure::Result;
+use crate::filecoin::{CircuitId, ParamCache, preparation};
 
 #[derive(Args)]
 pub struct Options {
     action: Action,
+    /// Like porep-32g. `prepare` needs one [default: all in the folder]
+    #[arg(long, value_name = "ID", required_if_eq("action", "prepare"))]
+    circuit: Option<CircuitId>,
     #[command(flatten)]
     file: ConfigFile,
     /// The folder of parameter files [default: the daemon's]
     #[arg(long, value_name = "DIR")]
     param_cache: Option<PathBuf>,
+    #[command(flatten, next_help_heading = "Options for prepare")]
+    preparing: prepare::Options,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Action {
-    /// Check only the verifying keys
+    /// Check only the verifying keys, and the heads of prepared files
     List,
-    /// Read every file whole, and fail unless all are mainnet's
+    /// Read every file whole, and fail unless all are sound and mainnet's
     Verify,
+    /// Make a circuit's prepared file from its .params, or go on with one that was interrupted
+    Prepare,
 }
 
-pub fn run(Options { action, file, param_cache }: Options) -> anyhow::Result<()> {
-    let folder = if param_cache.is_some() { param_cache } else { file.read()?.param_cache };
-    let params = ParamCache::with_any_keys(find_param_cache(folder)?);
-    let (circuits, mut bad) = (params.present().collect::<Vec<_>>(), 0);
-    ensure!(!circuits.is_empty(), "{} has no .params file of any circuit", params.folder.display());
-    writeln!(std::io::stdout(), "{}", params.folder.display())?;
-    for circuit in circuits {
-        let bytes = params.params_path(circuit).metadata()?.len();
-        let finding = examine(&params, circuit, bytes, action);
-        bad += usize::from(finding.is_err());
-        let (id, size) = (circuit.to_string(), ByteSize(bytes).to_string());
-        writeln!(std::io::stdout(), "{id:13}{size:>10}  {}", finding.map_or_else(|why| why, str::to_owned))?;
+pub fn run(options: Options) -> anyhow::Result<()> {
+    let mut config = match options.file.read() {
+        // Looking into a folder that is named needs no configuration, which may be only root's to read.
+        Err(error) if options.param_cache.is_some() && options.action != Action::Prepare => {
+            eprintln!("going on without the configuration: {error:#}");
+            Config::default()
+        }
+        config => config?,
+    };
+    config.param_cache = options.param_cache.or(config.param_cache);
+    match options.circuit {
+        Some(circuit) if options.action == Action::Prepare => prepare::run(circuit, config, options.preparing),
+        only => report(&ParamCache { allow_test_params: true, ..param_cache(&config)? }, only, options.action),
     }
-    ensure!(action == Action::List || bad == 0, "{bad} of the circuits' files are not mainnet's");
+}
+
+fn report(params: &ParamCache, only: Option<CircuitId>, action: Action) -> anyhow::Result<()> {
+    let circuits: Vec<CircuitId> = params.present().filter(|&circuit| only.is_none_or(|it| it == circuit)).collect();
+    let wanted = only.map_or("any circuit".into(), |circuit| circuit.to_string());
+    ensure!(!circuits.is_empty(), "{} has no .params file of {wanted}, and none is prepared", params.folder.display());
+    writeln!(std::io::stdout(), "{}", params.folder.display())?;
+    let (mut foreign, mut unusable) = (0, 0);
+    for circuit in circuits {
+        let original = examine_params(params, circuit, action);
+        foreign += usize::from(original.is_err());
+        print_line(&circuit.to_string(), &params.params_path(circuit), original)?;
+        let prepared = examine_prepared(params, circuit, action);
+        unusable += usize::from(prepared.is_err());
+        print_line("", &params.prepared_path(circuit), prepared)?;
+    }
+    ensure!(
+        action == Action::List || unusable == 0,
+        "{unusable} of the prepared files cannot be used: delete them, and prepare again"
+    );
+    ensure!(action == Action::List || foreign == 0, "{foreign} of the circuits' files are not mainnet's");
     Ok(())
 }
 
-fn examine(params: &ParamCache, circuit: CircuitId, bytes: u64, action: Action) -> Result<&'static str, String> {
-    let file = params.mainnet_file(circuit).map_err(|error| error.message)?.ok_or("its key is NOT mainnet's")?;
+fn print_line(name: &str, file: &Path, finding: Result<String>) -> std::io::Result<()> {
+    let size = file.metadata().map_or("-".into(), |metadata| ByteSize(metadata.len()).to_string());
+    writeln!(std::io::stdout(), "{name:13}{size:>10}  {}", finding.unwrap_or_else(|error| error.message))
+}
+
+fn examine_params(params: &ParamCache, circuit: CircuitId, action: Action) -> Result<String> {
+    require!(params.read_key(circuit)?.1, Parameters, "its key is NOT mainnet's");
+    let Some(file) = params.mainnet_file(circuit)? else {
+        return Ok("its key is mainnet's, and it has no .params file".into());
+    };
     if action == Action::List {
-        return Ok("its key is mainnet's");
+        return Ok("its key is mainnet's".into());
     }
     let progress = Progress::new();
-    progress.stage(&format!("reading {circuit}"), bytes as usize);
+    progress.stage(&format!("reading {circuit}"), file.path.metadata().map_or(0, |metadata| metadata.len() as usize));
     let found = digest_cache().fresh_digest_of(&file.path, |bytes| progress.advance(bytes));
-    file.judge(found).map(|()| "mainnet's").map_err(|error| error.message)
+    file.judge(found).map(|()| "mainnet's".into())
+}
+
+fn examine_prepared(params: &ParamCache, circuit: CircuitId, action: Action) -> Result<String> {
+    if !params.prepared_path(circuit).exists() {
+        return Ok(format!("not prepared; {}", preparation::advice(circuit)));
+    }
+    // With mainnet's key, it must stem from mainnet's .params too.
+    let is_mainnet = params.read_key(circuit)?.1;
+    let file = ParamCache { allow_test_params: !is_mainnet, ..params.clone() }.open_prepared(circuit)?;
+    if action == Action::List {
+        return Ok("prepared".into());
+    }
+    let progress = Progress::new();
+    progress.stage(&format!("reading the prepared {circuit}"), file.bytes() as usize);
+    file.read_all(|bytes| progress.advance(bytes)).map(|()| "prepared, and every checksum holds".into())
 }

@@ -1,19 +1,27 @@
 //! Progress on standard error: a bar on a terminal, and otherwise a line for each stage.
 
-use std::time::Duration;
+use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
+
+/// Between the lines of one stage of a long run, where there is no terminal.
+const LINE_PERIOD: Duration = Duration::from_secs(30);
 
 pub struct Progress {
     bar: ProgressBar,
     prints_lines: bool,
+    /// When `estimate` was first called, and the share that was done then.
+    outset: OnceLock<(Instant, f64)>,
+    /// The stage of its last line, and when that was printed.
+    last_line: Mutex<Option<(String, Instant)>>,
 }
 
 impl Progress {
     pub fn new() -> Self {
         let bar = ProgressBar::new(0);
         bar.enable_steady_tick(Duration::from_millis(200));
-        Self { prints_lines: bar.is_hidden(), bar }
+        Self { prints_lines: bar.is_hidden(), bar, outset: OnceLock::new(), last_line: Mutex::default() }
     }
 
     /// Silent elsewhere.
@@ -40,6 +48,28 @@ impl Progress {
         self.bar.set_message(name.to_owned());
         self.bar.set_length(length as u64);
         self.bar.set_position(0);
+    }
+
+    /// For a long run of several stages, of which `share` is done. The time left follows from the pace so far.
+    pub fn estimate(&self, stage: &str, share: f64) {
+        let &(began, first_share) = self.outset.get_or_init(|| (Instant::now(), share));
+        let mut text = format!("{stage}: {:.0}% of the whole", (100.0 * share).floor());
+        if share - first_share >= 0.02 {
+            let left = began.elapsed().mul_f64((1.0 - share).max(0.0) / (share - first_share));
+            text += &format!(", about {} left", HumanDuration(left));
+        }
+        let mut last = self.last_line.lock().expect("holders do not panic");
+        if self.prints_lines && last.as_ref().is_none_or(|(last, when)| last != stage || when.elapsed() >= LINE_PERIOD)
+        {
+            eprintln!("{text}");
+            *last = Some((stage.into(), Instant::now()));
+        }
+        self.bar.set_style(
+            ProgressStyle::with_template("{spinner} [{elapsed}] {msg} {wide_bar}").expect("the layout is a constant"),
+        );
+        self.bar.set_message(text);
+        self.bar.set_length(1000);
+        self.bar.set_position((1000.0 * share) as u64);
     }
 
     pub fn advance(&self, count: usize) {

@@ -1,7 +1,7 @@
 //! The engine's settings, from the configuration and from what the host has.
 
 use super::config::Config;
-use super::folders::{digest_cache, find_param_cache};
+use super::folders::{digest_cache, param_cache};
 use crate::engine::Allowance;
 use crate::engine::Settings;
 use crate::filecoin::ParamCache;
@@ -9,10 +9,7 @@ use crate::filecoin::ParamCache;
 pub const SAFETY_MARGIN: u64 = 5 << 30;
 
 pub fn settings(config: &Config) -> anyhow::Result<Settings> {
-    let params = ParamCache {
-        folder: find_param_cache(config.param_cache.clone())?,
-        allow_test_params: config.allow_test_params,
-    };
+    let params = param_cache(config)?;
     survey(&params);
     let defaults = Settings::new(params, budget(config, Allowance::detect()));
     let max_request_bytes = config.max_request_bytes.unwrap_or(defaults.max_request_bytes);
@@ -52,6 +49,7 @@ fn survey(params: &ParamCache) {
     let mut usable = Vec::new();
     for circuit in params.present() {
         match params.check(circuit) {
+            Ok(_) if params.open_prepared(circuit).is_ok() => usable.push(format!("{circuit} (prepared)")),
             Ok(_) => usable.push(circuit.to_string()),
             Err(error) => tracing::warn!("{circuit} will be refused: {error}"),
         }
@@ -59,7 +57,7 @@ fn survey(params: &ParamCache) {
     if usable.is_empty() {
         tracing::warn!("the folder has no usable parameters yet");
     } else {
-        tracing::info!(circuits = usable.join(" "), "found parameters");
+        tracing::info!(circuits = usable.join(", "), "found parameters");
     }
 }
 

@@ -7,7 +7,8 @@ use bytesize::ByteSize;
 use clap::Args;
 
 use super::{Daemon, block_on};
-use crate::engine::status::{DeviceStatus, JobStatus, PlacementStatus, Status};
+use crate::engine::status::{CircuitStatus, DeviceStatus, JobStatus, PlacementStatus, Status};
+use crate::filecoin::preparation;
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -59,11 +60,21 @@ fn describe(status: &Status) -> String {
     lines.extend(
         status.damaged_files().map(|circuit| format!("DAMAGED: the parameter file of {circuit} is not mainnet's")),
     );
+    lines.extend(status.prepared_errors().map(|error| format!("UNUSABLE: {error}")));
+    lines.extend(status.circuits.iter().map(circuit));
     lines.extend(status.devices.iter().enumerate().flat_map(device));
     let (waiting, running) = status.count_jobs(|_| true);
     lines.push(format!("\njobs: {running} running, {waiting} waiting"));
     lines.extend(status.jobs.iter().map(job));
     lines.join("\n")
+}
+
+fn circuit(CircuitStatus { id, prepared, prepared_error, .. }: &CircuitStatus) -> String {
+    match id.parse() {
+        _ if *prepared => format!("{id}: prepared"),
+        Ok(circuit) if prepared_error.is_none() => format!("{id}: not prepared; {}", preparation::advice(circuit)),
+        _ => format!("{id}: not prepared"),
+    }
 }
 
 fn device((index, device): (usize, &DeviceStatus)) -> Vec<String> {

@@ -1,28 +1,27 @@
 //! The CPU back end: plain, multi-threaded, and the reference for the GPU's.
 
 mod affine_buckets;
+mod arithmetic;
 mod msm;
 mod multiples;
+mod quotient;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
 use std::fs::File;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
 use blstrs::{G1Projective, G2Projective};
 use ff::Field;
 use rayon::prelude::*;
 
+pub use self::arithmetic::CpuArithmetic;
 use self::msm::Bases;
 pub use self::multiples::CpuMultiples;
 use crate::failure::Result;
-use crate::groth16::{
-    Backend, COSET, DeviceReport, Domain, Msm, Needs, ParamFile, Placement, Prover, Sums, Task, Work, inverse,
-    vanishing_at,
-};
+use crate::groth16::{Backend, BaseFile, Basis, DeviceReport, Msm, Needs, Placement, Prover, Source, Sums, Task, Work};
 use crate::r1cs::{Fr, Place, Template, Witness};
 
 /// The bases of one step. Smaller steps would make the MSMs slower.
@@ -35,22 +34,37 @@ impl Backend for CpuBackend {
         Ok(DeviceReport { name: format!("CPU, {} threads", rayon::current_num_threads()), ..DeviceReport::default() })
     }
 
-    /// It streams nothing. Its scratch is a, b, c, the domain's roots and an MSM's terms.
-    fn needs(&self, template: &Template) -> Needs {
-        let bases: usize = Msm::ALL.iter().map(|msm| msm.len(template) * msm.point_bytes()).sum();
+    /// It streams nothing. Its scratch is four vectors of the domain's size, and an MSM's terms.
+    fn needs(&self, template: &Template, basis: Basis) -> Needs {
+        let bases: usize = Msm::ALL.iter().map(|msm| msm.len(template, basis) * msm.point_bytes()).sum();
         Needs { tables: (bases + 6 * template.domain() * size_of::<Fr>()) as u64, ..Needs::default() }
     }
 
-    fn load(&self, template: &Arc<Template>, params: &Path, _: &Placement, _: Option<File>) -> Result<Box<dyn Prover>> {
-        let file = ParamFile::open(params, template)?;
+    fn load(
+        &self,
+        template: &Arc<Template>,
+        source: &Source,
+        _: &Placement,
+        _: Option<File>,
+    ) -> Result<Box<dyn Prover>> {
+        let file = BaseFile::open(source, template)?;
         let [h, l, a] = [Msm::H, Msm::L, Msm::A].map(|msm| Bases::read(&file, msm));
         let b = Bases::read(&file, Msm::B)?;
-        Ok(Box::new(CpuProver { template: template.clone(), h: h?, l: l?, a: a?, b, run: Run::default() }))
+        Ok(Box::new(CpuProver {
+            template: template.clone(),
+            basis: source.basis,
+            h: h?,
+            l: l?,
+            a: a?,
+            b,
+            run: Run::default(),
+        }))
     }
 }
 
 struct CpuProver {
     template: Arc<Template>,
+    basis: Basis,
     h: Bases<G1Projective>,
     l: Bases<G1Projective>,
     a: Bases<G1Projective>,
@@ -82,7 +96,8 @@ impl Prover for CpuProver {
         let pieces = |bases: Range<usize>| {
             bases.clone().step_by(STEP_BASES).map(move |first| first..bases.end.min(first + STEP_BASES))
         };
-        let steps_of = |msm: Msm| pieces(0..msm.len(&self.template)).map(move |bases| Step::Msm(msm, bases));
+        let steps_of =
+            |msm: Msm| pieces(0..msm.len(&self.template, self.basis)).map(move |bases| Step::Msm(msm, bases));
         let steps = match task.work {
             Work::Quotient => std::iter::once(Step::Quotient).chain(steps_of(Msm::H)).collect(),
             Work::WideSums => Msm::OF_WITNESS.into_iter().flat_map(steps_of).collect(),
@@ -99,7 +114,9 @@ impl Prover for CpuProver {
 
     fn step(&mut self) -> Result<Option<Vec<Sums>>> {
         match self.run.steps.pop_front() {
-            Some(Step::Quotient) => self.run.quotient = quotient(&self.template, &self.run.witnesses[0]),
+            Some(Step::Quotient) => {
+                self.run.quotient = quotient::scalars(&self.template, self.basis, &self.run.witnesses[0])
+            }
             Some(Step::Msm(msm, bases)) => {
                 let part = self.msm(msm, bases);
                 self.run.sums[0] += part;
@@ -123,8 +140,8 @@ impl Prover for CpuProver {
 impl CpuProver {
     fn msm(&self, msm: Msm, bases: Range<usize>) -> Sums {
         let scalar = |base: usize| match msm {
-            Msm::H => Some(self.run.quotient[base]),
-            _ => Some(msm.query(&self.template).slot(base))
+            Msm::H => Some(self.run.quotient[base]).filter(|scalar| !scalar.is_zero_vartime()),
+            _ => Some(msm.query(&self.template, self.basis).slot(base))
                 .filter(|slot| slot.is_wide())
                 .map(|slot| self.run.witnesses[0].value(slot)),
         };
@@ -138,7 +155,7 @@ impl CpuProver {
     }
 
     fn bit_sum(&self, msm: Msm, bases: Range<usize>, witness: &Witness) -> Sums {
-        let query = msm.query(&self.template);
+        let query = msm.query(&self.template, self.basis);
         let is_set = |&base: &usize| matches!(query.slot(base).place(), Place::Bit(index) if witness.bit(index));
         let chosen: Vec<usize> = bases.into_par_iter().filter(is_set).collect();
         match msm {
@@ -148,31 +165,4 @@ impl CpuProver {
             Msm::B => Sums::of_g2(self.b.sum(&chosen)),
         }
     }
-}
-
-/// The coefficients of h = (a * b - c) / Z, with c = a * b on the domain.
-///
-/// Z is constant on the coset, so h is the interpolation of a * b there, less c, over that
-/// constant: c itself never has to be evaluated on the coset.
-fn quotient(template: &Template, witness: &Witness) -> Vec<Fr> {
-    let domain = Domain::new(template.domain());
-    let [mut a, mut b] = [0, 1].map(|matrix| {
-        let mut values = vec![Fr::ZERO; template.domain()];
-        for section in template.sections() {
-            let rows = values[section.first_row..][..section.segment.rows()].par_iter_mut();
-            rows.enumerate().for_each(|(row, value)| *value = template.evaluate(&section, matrix, row, witness));
-        }
-        values
-    });
-    let mut c: Vec<Fr> = a.par_iter().zip(&b).map(|(a, b)| a * b).collect();
-    domain.interpolate(&mut c, Fr::ONE);
-    for values in [&mut a, &mut b] {
-        domain.interpolate(values, Fr::ONE);
-        domain.evaluate(values);
-    }
-    a.par_iter_mut().zip(b).for_each(|(a, b)| *a *= b);
-    domain.interpolate(&mut a, COSET);
-    let over_z = inverse(vanishing_at(COSET, template.domain()));
-    a.par_iter_mut().zip(c).for_each(|(h, c)| *h = (*h - c) * over_z);
-    a
 }

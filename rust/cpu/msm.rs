@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::affine_buckets;
 use crate::failure::Result;
-use crate::groth16::{Msm, ParamFile, Point};
+use crate::groth16::{BaseFile, Msm, Point};
 use crate::r1cs::Fr;
 
 /// A group as blst sums it.
@@ -62,18 +62,15 @@ impl Blst for G2Projective {
 pub struct Bases<P: Blst>(pub(super) Vec<P::Affine>);
 
 impl<P: Blst> Bases<P> {
-    pub fn read(file: &ParamFile, msm: Msm) -> Result<Self> {
+    pub fn read(file: &BaseFile, msm: Msm) -> Result<Self> {
         const CHUNK: usize = 1 << 18;
         let len = file.len(msm);
         let mut points = Vec::new();
-        points
-            .try_reserve_exact(len)
-            .map_err(|_| failure!(Memory, "no room for the {len} points of the MSM {msm:?}"))?;
+        points.try_reserve_exact(len).map_err(|_| {
+            failure!(Memory, "no room for the {len} points of the {} vector", msm.bases_name(file.basis()))
+        })?;
         for first in (0..len).step_by(CHUNK) {
-            let mut bytes = vec![0; CHUNK.min(len - first) * P::BYTES];
-            file.read(msm, first, &mut bytes)?;
-            let decode = |(i, bytes)| P::decode(bytes).ok_or_else(|| file.bad_point(msm, first + i));
-            points.extend(bytes.par_chunks(P::BYTES).enumerate().map(decode).collect::<Result<Vec<_>>>()?);
+            points.extend(file.points::<P>(msm, first..len.min(first + CHUNK))?);
         }
         Ok(Self(points))
     }

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 
 use crate::failure::Result;
 use crate::groth16::setup::{Multiples, window_table};
+use crate::groth16::{Encoding, Point};
 use crate::r1cs::Fr;
 
 /// The additions that share one inversion.
@@ -25,22 +26,18 @@ impl CpuMultiples {
 
 // blstrs does not export its coordinate fields, so they are reached by inference.
 impl Multiples for CpuMultiples {
-    fn g1(&self, scalars: &[Fr]) -> Result<Vec<u8>> {
+    fn g1(&self, scalars: &[Fr], encoding: Encoding) -> Result<Vec<u8>> {
         let batch = |scalars| multiply(scalars, self.width, |entry| (self.g1[entry].x(), self.g1[entry].y()));
-        let points = scalars.par_chunks(BATCH).flat_map_iter(batch);
-        Ok(points
-            .map(|(x, y)| G1Affine::from_raw_unchecked(x, y, false).to_uncompressed())
-            .collect::<Vec<_>>()
-            .into_flattened())
+        let points =
+            scalars.par_chunks(BATCH).flat_map_iter(batch).map(|(x, y)| G1Affine::from_raw_unchecked(x, y, false));
+        Ok(G1Projective::encode_all(&points.collect::<Vec<_>>(), encoding))
     }
 
-    fn g2(&self, scalars: &[Fr]) -> Result<Vec<u8>> {
+    fn g2(&self, scalars: &[Fr], encoding: Encoding) -> Result<Vec<u8>> {
         let batch = |scalars| multiply(scalars, self.width, |entry| (self.g2[entry].x(), self.g2[entry].y()));
-        let points = scalars.par_chunks(BATCH).flat_map_iter(batch);
-        Ok(points
-            .map(|(x, y)| G2Affine::from_raw_unchecked(x, y, false).to_uncompressed())
-            .collect::<Vec<_>>()
-            .into_flattened())
+        let points =
+            scalars.par_chunks(BATCH).flat_map_iter(batch).map(|(x, y)| G2Affine::from_raw_unchecked(x, y, false));
+        Ok(G2Projective::encode_all(&points.collect::<Vec<_>>(), encoding))
     }
 }
 

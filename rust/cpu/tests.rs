@@ -1,8 +1,8 @@
 use blstrs::{G1Projective, G2Projective};
 
 use super::msm::{Bases, Blst};
-use super::{CpuBackend, CpuMultiples, affine_buckets};
-use crate::groth16::{COSET, Domain, conformance};
+use super::{CpuArithmetic, CpuBackend, CpuMultiples, affine_buckets};
+use crate::groth16::{COSET, Domain, bit_reversed, conformance, inverse};
 use crate::r1cs::Fr;
 
 fn msm<P: Blst>(points: &[P::Affine], scalars: &[Fr]) -> P {
@@ -29,17 +29,26 @@ fn with_public_data_msms_pass_eip_2537() {
 fn transforms_are_right() {
     for bits in 0..=15 {
         let (coefficients, expected) = conformance::polynomial_and_values(1 << bits, COSET);
-        let (domain, mut values) = (Domain::new(1 << bits), coefficients.clone());
+        let reversed: Vec<Fr> = (0..1 << bits).map(|place| coefficients[bit_reversed(place, bits)]).collect();
+        let (domain, mut values) = (Domain::new(1 << bits), reversed.clone());
+        domain.shift(&mut values, COSET);
         domain.evaluate(&mut values);
         assert!(expected.iter().all(|&(place, value)| values[place] == value), "2^{bits} values");
-        domain.interpolate(&mut values, COSET);
-        assert!(values == coefficients, "2^{bits} coefficients");
+        domain.interpolate(&mut values);
+        domain.shift(&mut values, inverse(COSET));
+        assert!(values == reversed, "2^{bits} coefficients");
     }
 }
 
 #[test]
 fn proofs_equal_bellpersons() {
     conformance::proofs_equal_bellpersons(&CpuBackend);
+}
+
+#[test]
+fn prepared_proofs_equal_bellpersons() {
+    conformance::point_steps_are_right(&CpuArithmetic);
+    conformance::prepared_proofs_equal_bellpersons(&CpuBackend, &CpuArithmetic);
 }
 
 #[test]

@@ -14,6 +14,7 @@ use super::job::Job;
 use super::order::{Done, Maker, Order, Owner, Route, Setbacks};
 use super::recorder::Activity;
 use super::residency::Circuit;
+use super::selection::Epoch;
 use super::status::Phase;
 use crate::failure::Result;
 use crate::filecoin::Statement;
@@ -83,24 +84,30 @@ impl<'a> Batch<'a> {
 
     /// No proof comes from anywhere else, so none is unverified.
     pub async fn attempt(&self, partitions: &[usize], route: &Route) -> Result<Vec<Attempt>> {
-        let sums: Vec<_> = partitions.iter().copied().zip(self.sum(partitions, route).await?).collect();
+        // Sums of two bases do not add up, so a change of basis discards all that were made.
+        let (epoch, parts) = loop {
+            let epoch = self.circuit.selection.epoch();
+            match self.sum(partitions, route, epoch).await {
+                Err(_) if self.circuit.selection.is_over(epoch) => {}
+                parts => break (epoch, parts?),
+            }
+        };
+        let sums: Vec<_> = partitions.iter().copied().zip(parts).collect();
         let (circuit, statement) = (self.circuit.clone(), self.statement.clone());
         let assemble = move |(partition, parts): (usize, Vec<Part>)| {
             let (key, mut sums) = (&circuit.parameters.key, Sums::default());
             parts.iter().for_each(|part| sums += part.sums);
-            let proof = Some(key.assemble(&sums));
-            Attempt {
-                partition,
-                parts,
-                proof: proof.filter(|proof| key.accepts(proof, statement.public_inputs(partition))),
-            }
+            let proof =
+                Some(key.assemble(&sums)).filter(|proof| key.accepts(proof, statement.public_inputs(partition)));
+            proof.inspect(|_| circuit.selection.note_proof(epoch));
+            Attempt { partition, parts, proof }
         };
         let attempts =
             self.engine.lanes.of(self.job.kind).run(move || Ok(sums.into_par_iter().map(assemble).collect()));
         self.job.during(Phase::Verifying, "verify", attempts).await
     }
 
-    async fn sum(&self, partitions: &[usize], route: &Route) -> Result<Vec<Vec<Part>>> {
+    async fn sum(&self, partitions: &[usize], route: &Route, epoch: Epoch) -> Result<Vec<Vec<Part>>> {
         let (job, began) = (&self.job, Instant::now());
         let _ongoing = job.enter(Phase::Proving, "proving");
         let order = |(first, task): (usize, Task)| {
@@ -112,11 +119,11 @@ impl<'a> Batch<'a> {
             };
             let (work, (reply, done)) = (task.work.clone(), oneshot::channel());
             let (circuit, route, _memory) = (self.circuit.clone(), route.clone(), self.memory.clone());
-            let order = Order { circuit, task, owner, route, setbacks: Setbacks::default(), _memory, reply };
+            let order = Order { circuit, epoch, task, owner, route, setbacks: Setbacks::default(), _memory, reply };
             (order, async move { (first, work, done.await) })
         };
         let witnesses: Vec<_> = partitions.iter().map(|&partition| self.witness(partition)).collect();
-        let tasks = Task::plan(&self.circuit.parameters.template, &witnesses);
+        let tasks = Task::plan(&self.circuit.parameters.template, epoch.basis, &witnesses);
         let (orders, mut answers): (Vec<_>, FuturesUnordered<_>) = tasks.into_iter().map(order).unzip();
         self.engine.shared.devices.post(self.ticket, orders);
 

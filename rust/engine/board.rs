@@ -11,7 +11,7 @@ use super::order::{Order, Owner, Rank, Route};
 use super::residency::Circuit;
 use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, Kind};
-use crate::groth16::DeviceReport;
+use crate::groth16::{Basis, DeviceReport};
 
 /// What a device shows of itself.
 #[derive(Clone, Default)]
@@ -34,6 +34,7 @@ pub struct View {
 /// Where a circuit's bases are.
 #[derive(Clone, Copy)]
 pub struct Residence {
+    pub basis: Basis,
     pub resident: u64,
     pub streamed: u64,
     /// Of those streamed. Set once it has loaded.
@@ -43,6 +44,11 @@ pub struct Residence {
 impl View {
     pub fn has(&self, circuit: CircuitId) -> bool {
         self.circuits.get(&circuit).is_some_and(|residence| residence.pinned.is_some())
+    }
+
+    /// Whether it has an order's circuit, in the order's basis.
+    fn can_start(&self, order: &Order) -> bool {
+        self.has(order.circuit.id) && self.circuits[&order.circuit.id].basis == order.epoch.basis
     }
 
     pub fn serves(&self, kind: Kind) -> bool {
@@ -116,7 +122,7 @@ impl Board {
         let wish = seat.wishes.iter().filter(|wish| cuts_in(&wish.rank)).min_by_key(|wish| wish.rank);
         match (order, wish.filter(|wish| order.is_none_or(|(&rank, _)| wish.rank < rank)), held) {
             (_, Some(wish), _) => Some(Next::Load(wish.circuit.clone())),
-            (Some((_, order)), ..) if !seat.view.has(order.circuit.id) => Some(Next::Load(order.circuit.clone())),
+            (Some((_, order)), ..) if !seat.view.can_start(order) => Some(Next::Load(order.circuit.clone())),
             (Some((&rank, _)), ..) => self.orders.remove(&rank).map(|order| Next::Start(rank, order.into())),
             (.., Some(&(_, circuit))) => Some(Next::Resume(circuit)),
             _ => self.seats[device].view.working_for.take().map(|_| Next::Pause),
@@ -134,7 +140,7 @@ impl Board {
         let (kind, route) = (order.owner.kind, &order.route);
         let drawback = |device: usize| {
             let view = &self.seats[device].view;
-            (!view.is_open, kind.is_post() && !view.has(order.circuit.id), route.avoided.contains(&device))
+            (!view.is_open, kind.is_post() && !view.can_start(order), route.avoided.contains(&device))
         };
         self.able(kind, route).any(|able| able == device)
             && self.able(kind, route).all(|other| drawback(device) <= drawback(other))
@@ -154,9 +160,9 @@ impl Board {
         }
     }
 
-    /// Drops the orders that were cancelled, and fails those that no device can do.
+    /// Drops the orders that are void, and fails those that no device can do.
     pub fn sweep(&mut self) {
-        self.orders.retain(|_, order| !order.reply.is_closed());
+        self.orders.retain(|_, order| !order.is_void());
         let is_hopeless = |order: &Order| self.able(order.owner.kind, &order.route).next().is_none();
         let hopeless: Vec<Rank> =
             self.orders.iter().filter(|(_, order)| is_hopeless(order)).map(|(&rank, _)| rank).collect();

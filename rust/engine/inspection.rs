@@ -7,8 +7,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::lock;
+use super::selection::Files;
 use crate::failure::Result;
-use crate::filecoin::{CircuitId, DigestCache, MainnetFile, ParamCache};
+use crate::filecoin::{CircuitId, DigestCache, MainnetFile, ParamCache, Parameters, UsableFile};
+use crate::groth16::Basis;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -82,6 +84,26 @@ impl Inspector {
     }
 }
 
+/// The real files. Each load of a circuit has its digest checked again.
+pub struct InspectedFiles {
+    pub params: ParamCache,
+    pub inspector: Inspector,
+}
+
+impl Files for InspectedFiles {
+    fn load(&self, id: CircuitId) -> Result<Arc<Parameters>> {
+        self.params.load(id).inspect(|_| self.inspector.inspect(id)).map(Arc::new)
+    }
+
+    fn usable(&self, id: CircuitId, basis: Basis, parameters: &Parameters) -> Result<UsableFile> {
+        self.params.usable(id, basis, parameters)
+    }
+
+    fn prepared_stamp(&self, id: CircuitId) -> Option<String> {
+        self.params.prepared_stamp(id)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -90,7 +112,7 @@ mod tests {
     fn a_truncated_altered_or_swapped_file_is_found() {
         let (folder, circuit) = (tempfile::tempdir().unwrap(), "porep-2k".parse().unwrap());
         let inspector = Inspector::start(
-            ParamCache { folder: folder.path().into(), allow_test_params: false },
+            ParamCache { allow_test_params: false, ..ParamCache::with_any_keys(folder.path()) },
             DigestCache { folder: Some(folder.path().join("cache")) },
         );
         let verdict = |contents: &str| {

@@ -2,7 +2,8 @@
 //!
 //! Each device that had a hand in a bad partition proves that one again, alone. If its sums
 //! change, the card erred. If they are the same and still wrong, its parameters are loaded afresh.
-//! If that helps no device either, the file or the witness is at fault.
+//! If that helps no device either, the file or the witness is at fault. A prepared file then
+//! gives way to the `.params`, and what was learnt about the devices from it is forgotten.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,23 +13,25 @@ use super::batch::{Attempt, Batch};
 use super::health::Fault;
 use super::inspection::Digest;
 use super::order::Route;
+use super::selection::Epoch;
 use super::status::Phase;
-use crate::failure::{Cause, Failure, Result};
-use crate::groth16::PROOF_BYTES;
+use crate::failure::{Cause, Result};
+use crate::groth16::{Basis, PROOF_BYTES};
 
 /// Enough to reload two devices in turn, and then to hear a third.
 const MAX_REDOS: usize = 4;
 
 pub async fn prove(batch: &Batch<'_>) -> Result<Vec<u8>> {
     let (devices, kind) = (&batch.engine.shared.devices, batch.job.kind);
-    let mut case = Case { batch, proofs: BTreeMap::new(), route: Route::default(), reloaded: BTreeSet::new() };
-    for redos in 0.. {
+    let mut case = Case::new(batch, BTreeMap::new());
+    loop {
         let missing: Vec<usize> = batch.partitions.clone().filter(|it| !case.proofs.contains_key(it)).collect();
         if missing.is_empty() {
             break;
         }
         let attempts = batch.attempt(&missing, &case.route).await?;
         case.proofs.extend(attempts.iter().filter_map(|attempt| Some((attempt.partition, attempt.proof?))));
+        case = case.in_current_epoch();
         let Some(bad) = attempts.iter().find(|attempt| attempt.proof.is_none()) else { break };
 
         let count = batch.partitions.len() - case.proofs.len();
@@ -40,9 +43,12 @@ pub async fn prove(batch: &Batch<'_>) -> Result<Vec<u8>> {
         );
         devices.with(|board| board.retries += count as u64);
         case.try_each_device(bad).await?;
-        let is_over = redos + 1 == MAX_REDOS || devices.require_able(kind, &case.route).is_err();
+        case.redos += 1;
+        case = case.in_current_epoch();
+        let is_over = case.redos == MAX_REDOS || devices.require_able(kind, &case.route).is_err();
         if is_over && case.proofs.len() < batch.partitions.len() {
-            return Err(case.verdict(bad.partition).await);
+            case.verdict(bad.partition).await?;
+            case = case.in_current_epoch();
         }
     }
     // Only now is it known that the file was sound.
@@ -56,9 +62,21 @@ struct Case<'a> {
     /// A device is barred once a reload has not helped it.
     route: Route,
     reloaded: BTreeSet<usize>,
+    redos: usize,
+    epoch: Epoch,
 }
 
-impl Case<'_> {
+impl<'a> Case<'a> {
+    fn new(batch: &'a Batch<'a>, proofs: BTreeMap<usize, [u8; PROOF_BYTES]>) -> Self {
+        let epoch = batch.circuit.selection.epoch();
+        Self { batch, proofs, route: Route::default(), reloaded: BTreeSet::new(), redos: 0, epoch }
+    }
+
+    /// Only the verified proofs outlast a change of basis.
+    fn in_current_epoch(self) -> Self {
+        if self.batch.circuit.selection.is_over(self.epoch) { Self::new(self.batch, self.proofs) } else { self }
+    }
+
     async fn try_each_device(&mut self, bad: &Attempt) -> Result<()> {
         let (batch, devices) = (self.batch, &self.batch.engine.shared.devices);
         let alone = async |device: usize| {
@@ -109,31 +127,46 @@ impl Case<'_> {
         }
     }
 
-    async fn verdict(&self, partition: usize) -> Failure {
+    /// The job's failure, unless it can go on from the `.params`.
+    async fn verdict(&self, partition: usize) -> Result<()> {
         let Batch { engine, job, circuit, .. } = self.batch;
         let erred =
             failure!(Device, "partition {partition} does not verify, however often it is redone: the cards err");
         if self.route.barred.is_empty() {
-            return erred;
+            return Err(erred);
         }
         let (template, witness) = (circuit.parameters.template.clone(), self.batch.witness(partition));
         let broken = engine.lanes.of(job.kind).run(move || Ok(template.first_broken_row(&witness)));
         if let Ok(Some(row)) = job.during(Phase::Verifying, "verify", broken).await {
-            return failure!(Internal, "the witness of partition {partition} passed its checks but breaks row {row}");
+            return Err(failure!(
+                Internal,
+                "the witness of partition {partition} passed its checks but breaks row {row}"
+            ));
         }
-        let digest = engine.inspector.fresh_digest(circuit.id).await;
-        if digest == Some(Digest::Mainnet) || self.proofs.contains_key(&partition) {
+        let (digest, is_known_sound) = match self.epoch.basis {
+            Basis::Evaluation => (None, circuit.selection.prepared_has_proved()),
+            Basis::Coefficient => {
+                let digest = engine.inspector.fresh_digest(circuit.id).await;
+                (digest, digest == Some(Digest::Mainnet))
+            }
+        };
+        if is_known_sound || self.proofs.contains_key(&partition) {
             self.blame_the_reloaded();
-            return erred;
+            return Err(erred);
+        }
+        let proof = if digest == Some(Digest::Wrong) { ", and its digest is not mainnet's" } else { "" };
+        let damaged = failure!(
+            Parameters,
+            "{} is damaged: partition {partition} does not verify, with a sound witness and after a fresh load{proof}",
+            circuit.selection.current().1.source.path.display()
+        );
+        let (shared, for_pool, epoch, error) = (engine.shared.clone(), circuit.clone(), self.epoch, damaged.clone());
+        if engine.lanes.of(job.kind).run(move || Ok(shared.falls_back(&for_pool, epoch, &error))).await? {
+            return Ok(());
         }
         // The file may be mended before the next job.
         engine.shared.residency.forget(circuit.id);
         engine.unload(circuit.id).await;
-        let proof = if digest == Some(Digest::Wrong) { ", and its digest is not mainnet's" } else { "" };
-        failure!(
-            Parameters,
-            "{} is damaged: partition {partition} does not verify, with a sound witness and after a fresh load{proof}",
-            circuit.parameters.path.display()
-        )
+        Err(damaged)
     }
 }

@@ -24,6 +24,7 @@ mod plan;
 mod provisioning;
 mod recorder;
 mod residency;
+mod selection;
 mod settings;
 pub mod status;
 #[cfg(test)]
@@ -40,7 +41,7 @@ use self::dispatch::Dispatcher;
 pub use self::gate::Priority;
 pub use self::health::Fault;
 pub use self::histogram::Histogram;
-use self::inspection::Inspector;
+use self::inspection::{InspectedFiles, Inspector};
 use self::job::Job;
 pub use self::job::{Caller, Proof};
 use self::jobs::Jobs;
@@ -48,7 +49,8 @@ pub use self::jobs::{Receipt, StageTimes};
 use self::lane::Lanes;
 pub use self::offer::Offer;
 use self::recorder::Recorder;
-use self::residency::{Loader, Residency};
+use self::residency::Residency;
+use self::selection::Files;
 pub use self::settings::Settings;
 use self::status::Status;
 use self::timeline::Timeline;
@@ -68,6 +70,7 @@ pub struct Engine {
 struct Shared {
     settings: Settings,
     budget: Arc<Budget>,
+    files: Arc<dyn Files>,
     residency: Residency,
     devices: Dispatcher,
     loads: Recorder,
@@ -80,27 +83,33 @@ impl Engine {
             (settings.params.clone(), Inspector::start(settings.params.clone(), settings.digests.clone()));
         // The PoSts come first: a bad file of theirs costs most.
         params.present().rev().for_each(|id| inspector.inspect(id));
-        let at_each_load = inspector.clone();
-        let loader = Arc::new(move |id| params.load(id).inspect(|_| at_each_load.inspect(id)).map(Arc::new));
-        Self::start_with(settings, devices, loader, inspector)
+        Self::start_with(
+            settings,
+            devices,
+            Arc::new(InspectedFiles { params, inspector: inspector.clone() }),
+            inspector,
+        )
     }
 
     fn start_with(
         settings: Settings,
         devices: Vec<DeviceSpec>,
-        loader: Loader,
+        files: Arc<dyn Files>,
         inspector: Inspector,
     ) -> Result<Arc<Self>> {
         let budget = settings.fresh_budget();
         let jobs = Jobs::new(settings.max_jobs, settings.max_queued_bytes);
         let lanes = Lanes::new(settings.synthesis_threads, devices.len())?;
         let shared = Arc::new(Shared {
-            residency: Residency::new(loader, &budget),
+            residency: Residency::new(files.clone(), &budget),
+            files,
             devices: Dispatcher::new(devices.iter().map(DeviceSpec::view), settings.bench_time),
             loads: Recorder::default(),
             budget,
             settings,
         });
+        let watched = Arc::downgrade(&shared);
+        std::thread::spawn(|| selection::watch(watched));
         let engine = Self { shared: shared.clone(), started: Instant::now(), jobs, lanes, inspector };
         let opening: Vec<_> =
             devices.into_iter().enumerate().map(|(index, spec)| device::spawn(shared.clone(), index, spec)).collect();

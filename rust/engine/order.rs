@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 use super::budget::Reservation;
 use super::recorder::{Activity, Ongoing, Recorder};
 use super::residency::Circuit;
+use super::selection::Epoch;
 use crate::failure::{Failure, Result};
 use crate::filecoin::Kind;
 use crate::groth16::{Sums, Task, Work};
@@ -32,6 +33,7 @@ pub struct Route {
 /// A task for whichever device is free. Dropping the receiver cancels it.
 pub struct Order {
     pub circuit: Arc<Circuit>,
+    pub epoch: Epoch,
     pub task: Task,
     pub owner: Owner,
     pub route: Route,
@@ -42,6 +44,11 @@ pub struct Order {
 }
 
 impl Order {
+    /// Its job was cancelled, or its circuit has changed its basis.
+    pub fn is_void(&self) -> bool {
+        self.reply.is_closed() || self.circuit.selection.is_over(self.epoch)
+    }
+
     pub fn record_step(&self, device: usize) -> Ongoing {
         let Self { task: Task { work, .. }, owner, .. } = self;
         // Bit sums serve the whole batch.

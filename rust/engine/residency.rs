@@ -10,30 +10,33 @@ use futures::future::{BoxFuture, Shared};
 use super::budget::{Budget, Reservation};
 use super::host_copy::HostCopy;
 use super::lock;
+use super::selection::{Files, Selection};
 use crate::failure::Result;
 use crate::filecoin::{CircuitId, Kind, Parameters};
+use crate::groth16::Basis;
 
-pub type Loader = Arc<dyn Fn(CircuitId) -> Result<Arc<Parameters>> + Send + Sync>;
 type Loading = Shared<BoxFuture<'static, Result<Arc<Circuit>>>>;
 
 pub struct Circuit {
     pub id: CircuitId,
     pub parameters: Arc<Parameters>,
-    /// The devices that stream from it keep it alive.
-    host_copy: Mutex<Weak<HostCopy>>,
+    pub selection: Selection,
+    /// The devices that stream from one keep it alive.
+    host_copies: Mutex<BTreeMap<Basis, Weak<HostCopy>>>,
     _memory: Reservation,
 }
 
 impl Circuit {
-    pub fn host_copy(&self, budget: &Arc<Budget>) -> Option<Arc<HostCopy>> {
-        let mut shared = lock(&self.host_copy);
+    pub fn host_copy(&self, basis: Basis, budget: &Arc<Budget>) -> Option<Arc<HostCopy>> {
+        let mut copies = lock(&self.host_copies);
+        let shared = copies.entry(basis).or_default();
         let copy = shared.upgrade().or_else(|| HostCopy::new(budget).map(Arc::new))?;
         *shared = Arc::downgrade(&copy);
         Some(copy)
     }
 
     pub fn host_bytes(&self) -> u64 {
-        lock(&self.host_copy).upgrade().map_or(0, |copy| copy.bytes())
+        lock(&self.host_copies).values().filter_map(Weak::upgrade).map(|copy| copy.bytes()).sum()
     }
 }
 
@@ -71,7 +74,7 @@ impl Entry {
 }
 
 pub struct Residency {
-    loader: Loader,
+    files: Arc<dyn Files>,
     budget: Arc<Budget>,
     circuits: Mutex<BTreeMap<CircuitId, Entry>>,
 }
@@ -86,8 +89,8 @@ impl Drop for Lease<'_> {
 }
 
 impl Residency {
-    pub fn new(loader: Loader, budget: &Arc<Budget>) -> Self {
-        Self { loader, budget: budget.clone(), circuits: Mutex::default() }
+    pub fn new(files: Arc<dyn Files>, budget: &Arc<Budget>) -> Self {
+        Self { files, budget: budget.clone(), circuits: Mutex::default() }
     }
 
     pub fn lease(&self, id: CircuitId) -> Lease<'_> {
@@ -112,19 +115,23 @@ impl Residency {
     }
 
     fn load(&self, id: CircuitId) -> Loading {
-        let (loader, budget) = (self.loader.clone(), self.budget.clone());
+        let (files, budget) = (self.files.clone(), self.budget.clone());
         let lost = |error| failure!(Internal, "cannot load the circuit: {error}");
         let loading = tokio::spawn(async move {
             let memory = budget.reserve(id.kind, id.recording_bytes(), &format!("recording {id}")).await?;
             let began = Instant::now();
-            let parameters = tokio::task::spawn_blocking(move || loader(id)).await.map_err(lost)??;
+            let load = move || {
+                let parameters = files.load(id)?;
+                Selection::new(&*files, id, &parameters).map(|selection| (parameters, selection))
+            };
+            let (parameters, selection) = tokio::task::spawn_blocking(load).await.map_err(lost)??;
             let (rows, seconds) = (parameters.template.rows(), began.elapsed().as_secs_f64());
             tracing::info!(circuit = %id, rows, seconds, "recorded the circuit");
             if !parameters.is_mainnet {
                 tracing::warn!(circuit = %id, "using TEST PARAMETERS: no network accepts these proofs");
             }
             let _memory = memory.settle(parameters.template.bytes() as u64);
-            Ok(Arc::new(Circuit { id, parameters, host_copy: Mutex::default(), _memory }))
+            Ok(Arc::new(Circuit { id, parameters, selection, host_copies: Mutex::default(), _memory }))
         });
         loading.map(move |joined| joined.map_err(lost)?).boxed().shared()
     }
@@ -138,7 +145,7 @@ impl Residency {
     pub fn evict(&self, id: CircuitId) -> Result<u64> {
         self.with(id, |entry| {
             require!(entry.jobs == 0, Busy, "{id} is in use by {} jobs", entry.jobs);
-            let bytes = entry.ready().map_or(0, |circuit| circuit.parameters.bytes);
+            let bytes = entry.ready().map_or(0, |circuit| circuit.selection.current().1.bytes);
             entry.loading = None;
             Ok(bytes)
         })

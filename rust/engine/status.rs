@@ -1,6 +1,7 @@
 //! A snapshot of the engine. As JSON it is the native protocol's status: keys may be added.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +11,7 @@ use super::health::Fault;
 pub use super::inspection::Digest;
 use super::memory::Memory;
 use crate::filecoin::Kind;
+use crate::groth16::Basis;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -20,6 +22,8 @@ pub struct Status {
     /// The number of the user that it runs as.
     pub user: Option<u32>,
     pub param_cache: String,
+    /// Null if prepared files lie in `param_cache`.
+    pub prepared_dir: Option<String>,
     pub max_request_bytes: usize,
     pub max_jobs: usize,
     pub synthesis_threads: usize,
@@ -94,6 +98,12 @@ pub struct CircuitStatus {
     /// Whether the daemon may let go of it to make room.
     #[serde(default)]
     pub evictable: bool,
+    /// Whether its proofs come from prepared parameters.
+    #[serde(default)]
+    pub prepared: bool,
+    /// Why its prepared file, which is there, cannot be used.
+    #[serde(default)]
+    pub prepared_error: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -188,19 +198,23 @@ impl Status {
         let circuits = shared.residency.ready().into_iter().map(|(circuit, demand)| CircuitStatus {
             id: circuit.id.to_string(),
             test_params: !circuit.parameters.is_mainnet,
-            bytes: circuit.parameters.bytes,
+            bytes: circuit.selection.current().1.bytes,
             host_bytes: circuit.host_bytes(),
             devices: views.iter().filter(|view| view.has(circuit.id)).count(),
             jobs: demand.jobs,
             idle_seconds: demand.idle.as_secs_f64(),
             evictable: !demand.must_stay(circuit.id),
+            prepared: circuit.selection.epoch().basis == Basis::Evaluation,
+            prepared_error: circuit.selection.refusal().map(|refusal| refusal.message),
         });
+        let absolute = |folder: &PathBuf| std::path::absolute(folder).unwrap_or_default().display().to_string();
         let workers = views.iter().filter_map(|view| view.report.process);
         Self {
             uptime_seconds: engine.started.elapsed().as_secs_f64(),
             test_params_allowed: settings.params.allow_test_params,
             user: Some(nix::unistd::geteuid().as_raw()),
-            param_cache: std::path::absolute(&settings.params.folder).unwrap_or_default().display().to_string(),
+            param_cache: absolute(&settings.params.folder),
+            prepared_dir: settings.params.prepared_folder.as_ref().map(absolute),
             max_request_bytes: settings.max_request_bytes,
             max_jobs: settings.max_jobs,
             synthesis_threads: engine.lanes.of(Kind::PoRep).threads(),
@@ -225,6 +239,11 @@ impl Status {
     /// The circuits whose `.params` file lacks mainnet's digest.
     pub fn damaged_files(&self) -> impl Iterator<Item = &String> {
         self.digests.iter().filter(|(_, digest)| **digest == Digest::Wrong).map(|(circuit, _)| circuit)
+    }
+
+    /// Why each prepared file that was refused cannot be used.
+    pub fn prepared_errors(&self) -> impl Iterator<Item = &String> {
+        self.circuits.iter().filter_map(|circuit| circuit.prepared_error.as_ref())
     }
 
     pub fn total(&self, part: impl Fn(&Totals) -> u64) -> u64 {

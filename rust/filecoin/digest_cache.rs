@@ -60,7 +60,7 @@ fn note(file: &Metadata, found: &str) -> String {
 }
 
 /// No write leaves a file's change time as it was.
-fn stamp(file: &Metadata) -> String {
+pub(super) fn stamp(file: &Metadata) -> String {
     format!("{VERSION} {} {} {}.{}", file.ino(), file.len(), file.ctime(), file.ctime_nsec())
 }
 

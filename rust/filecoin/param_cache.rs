@@ -7,10 +7,10 @@ use storage_proofs_core::parameter_cache::{
     get_parameter_data, get_srs_parameter_data_from_id, get_verifying_key_data, parameter_id, verifying_key_id,
 };
 
-use super::digest_cache::digest;
+use super::digest_cache::{digest, stamp};
 use super::{Aggregator, CircuitId};
 use crate::failure::Result;
-use crate::groth16::{Key, ParamFile};
+use crate::groth16::{BaseFile, Basis, Key, Source, leading_key, prepared};
 use crate::r1cs::Template;
 
 pub(super) const INNER_PRODUCT_SRS: &str = "v28-fil-inner-product-v1.srs";
@@ -18,6 +18,8 @@ pub(super) const INNER_PRODUCT_SRS: &str = "v28-fil-inner-product-v1.srs";
 #[derive(Clone, Debug)]
 pub struct ParamCache {
     pub folder: PathBuf,
+    /// Where prepared files lie, if not in `folder`.
+    pub prepared_folder: Option<PathBuf>,
     /// Whether keys other than mainnet's may be used.
     pub allow_test_params: bool,
 }
@@ -27,7 +29,13 @@ pub struct Parameters {
     pub template: Arc<Template>,
     pub key: Key,
     pub is_mainnet: bool,
-    pub path: PathBuf,
+    pub key_digest: String,
+}
+
+/// A file whose bases belong with a circuit and its key.
+#[derive(Clone)]
+pub struct UsableFile {
+    pub source: Source,
     pub bytes: u64,
 }
 
@@ -52,7 +60,7 @@ impl MainnetFile {
 
 impl ParamCache {
     pub fn with_any_keys(folder: impl Into<PathBuf>) -> Self {
-        Self { folder: folder.into(), allow_test_params: true }
+        Self { folder: folder.into(), prepared_folder: None, allow_test_params: true }
     }
 
     pub fn params_path(&self, circuit: CircuitId) -> PathBuf {
@@ -63,16 +71,30 @@ impl ParamCache {
         self.folder.join(verifying_key_id(&circuit.identifier()))
     }
 
-    /// The circuits that have a `.params` file.
-    pub fn present(&self) -> impl DoubleEndedIterator<Item = CircuitId> {
-        CircuitId::all().filter(|&circuit| self.params_path(circuit).exists())
+    pub fn prepared_path(&self, circuit: CircuitId) -> PathBuf {
+        self.prepared_folder.as_ref().unwrap_or(&self.folder).join(format!("{circuit}.prepared"))
     }
 
-    /// What the `.params` file must be, if the key beside it is mainnet's.
+    pub fn source(&self, circuit: CircuitId, basis: Basis) -> Source {
+        let path = if basis == Basis::Evaluation { self.prepared_path(circuit) } else { self.params_path(circuit) };
+        Source { basis, path }
+    }
+
+    /// Changes whenever the prepared file does. `None` if there is none.
+    pub fn prepared_stamp(&self, circuit: CircuitId) -> Option<String> {
+        self.prepared_path(circuit).metadata().ok().as_ref().map(stamp)
+    }
+
+    /// The circuits that have a `.params` file or a prepared one.
+    pub fn present(&self) -> impl DoubleEndedIterator<Item = CircuitId> {
+        CircuitId::all().filter(|&circuit| self.params_path(circuit).exists() || self.prepared_path(circuit).exists())
+    }
+
+    /// What the `.params` file must be, if there is one and the key beside it is mainnet's.
     pub fn mainnet_file(&self, circuit: CircuitId) -> Result<Option<MainnetFile>> {
         let (_, is_mainnet) = self.read_key(circuit)?;
         let identifier = circuit.identifier();
-        let listed = get_parameter_data(&identifier).filter(|_| is_mainnet);
+        let listed = get_parameter_data(&identifier).filter(|_| is_mainnet && self.params_path(circuit).exists());
         Ok(listed.map(|listed| MainnetFile { path: self.params_path(circuit), digest: listed.digest.clone() }))
     }
 
@@ -88,26 +110,61 @@ impl ParamCache {
         Ok((bytes, is_mainnet))
     }
 
-    /// What can be said without the seconds that a template takes. It gives what `read_key` does.
+    /// What can be said without the seconds that a template takes: that the key is usable, and one of
+    /// the two files of bases. It gives what `read_key` does.
     pub fn check(&self, id: CircuitId) -> Result<(Vec<u8>, bool)> {
         let (key, path) = (self.read_key(id)?, self.params_path(id));
-        let unreadable =
-            |error| failure!(Parameters, "cannot read the parameters of {id}, {}: {error}", path.display());
-        std::fs::File::open(&path).map(|_| key).map_err(unreadable)
+        match std::fs::File::open(&path) {
+            Ok(_) => Ok(key),
+            Err(_) if self.prepared_path(id).exists() => self.open_prepared(id).map(|_| key),
+            Err(error) => Err(failure!(Parameters, "cannot read the parameters of {id}, {}: {error}", path.display())),
+        }
     }
 
     pub fn load(&self, id: CircuitId) -> Result<Parameters> {
-        let ((key_bytes, is_mainnet), path) = (self.check(id)?, self.params_path(id));
+        let (key_bytes, is_mainnet) = self.check(id)?;
         let key = Key::parse(&key_bytes).map_err(|error| error.within(self.key_path(id).display()))?;
-        let template = Arc::new(id.template()?);
-        let file = ParamFile::open(&path, &template)?;
+        Ok(Parameters { template: Arc::new(id.template()?), key, is_mainnet, key_digest: digest(&key_bytes) })
+    }
+
+    /// The circuit's file of this basis, unless its head or its size is wrong.
+    pub fn usable(&self, id: CircuitId, basis: Basis, parameters: &Parameters) -> Result<UsableFile> {
+        let Parameters { template, key_digest, .. } = parameters;
+        let source = self.source(id, basis);
+        let file = match basis {
+            Basis::Evaluation => self.open_prepared_for(id, key_digest)?.fitting(template)?,
+            Basis::Coefficient => {
+                let file = BaseFile::open(&source, template)?;
+                let is_ours = digest(&leading_key(&source.path, template)?) == *key_digest;
+                require!(is_ours, Parameters, "{} does not belong with the .vk file beside it", source.path.display());
+                file
+            }
+        };
+        Ok(UsableFile { source, bytes: file.bytes() })
+    }
+
+    /// The prepared file, if its header is sound and it was made from the files that it must be.
+    pub fn open_prepared(&self, id: CircuitId) -> Result<BaseFile> {
+        self.open_prepared_for(id, &digest(&self.read_key(id)?.0))
+    }
+
+    fn open_prepared_for(&self, id: CircuitId, key_digest: &str) -> Result<BaseFile> {
+        let path = self.prepared_path(id);
+        let ((file, origin), path) = (prepared::open(&path)?, path.display());
+        let (key, params) = (hex::encode(origin.key), hex::encode(origin.params));
         require!(
-            file.key()? == key_bytes,
+            key == key_digest,
             Parameters,
-            "{} does not belong with the .vk file beside it",
-            path.display()
+            "{path} was made from other parameters: its key's digest is {key}, and that of the .vk file is {key_digest}"
         );
-        Ok(Parameters { template, key, is_mainnet, bytes: file.bytes(), path })
+        let identifier = id.identifier();
+        let mainnet = &get_parameter_data(&identifier).expect("upstream lists every circuit").digest;
+        require!(
+            params == *mainnet || self.allow_test_params,
+            Parameters,
+            "{path} was made from other parameters: the digest of their .params file is {params}, not mainnet's {mainnet}"
+        );
+        Ok(file)
     }
 
     /// For an aggregate of this many proofs.
@@ -142,7 +199,7 @@ mod tests {
 
     #[test]
     fn a_digest_is_the_first_half_of_a_half_of_blake2b_512() {
-        let strict = ParamCache { folder: PathBuf::new(), allow_test_params: false };
+        let strict = ParamCache { allow_test_params: false, ..ParamCache::with_any_keys("") };
         // RFC 7693, appendix A.
         let of_abc = "ba80a53f981c4d0d6a2797b69f12f6e9";
         assert_eq!(strict.admit(Path::new("key"), b"abc", of_abc), Ok(true));

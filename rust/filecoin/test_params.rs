@@ -10,10 +10,14 @@ use blstrs::Bls12;
 use rand::SeedableRng;
 use tempfile::NamedTempFile;
 
+use super::digest_cache::digest;
 use super::param_cache::INNER_PRODUCT_SRS;
+use super::preparation::{digest_bytes, unwritable};
 use super::{CircuitId, Kind, ParamCache};
-use crate::failure::{Failure, Result};
-use crate::groth16::setup::{self, Multiples};
+use crate::failure::Result;
+use crate::groth16::Basis;
+use crate::groth16::prepared::{Draft, Origin};
+use crate::groth16::setup::{self, Multiples, Output};
 use crate::r1cs::Template;
 
 /// Enough for the 126 partitions of the largest non-interactive PoRep.
@@ -22,9 +26,9 @@ const AGGREGATED_PROOFS: usize = 128;
 /// A run locks its drafts, so an unlocked one was left by a run that was stopped.
 const DRAFT_PREFIX: &str = "outrigger-unfinished-";
 
-/// Clears away abandoned drafts. Fails if the folder has this circuit's files, or Filecoin parameters that are not ours.
+/// Clears away abandoned drafts. Fails if the folder has this circuit's file of this basis, or Filecoin parameters that are not ours.
 /// Real ones are not told by their digest, which a download in progress does not have yet.
-pub fn check_destination(folder: &Path, circuit: CircuitId) -> Result<()> {
+pub fn check_destination(folder: &Path, circuit: CircuitId, basis: Basis) -> Result<()> {
     fs::create_dir_all(folder).map_err(unwritable(folder))?;
     for entry in fs::read_dir(folder).map_err(unwritable(folder))? {
         let path = entry.map_err(unwritable(folder))?.path();
@@ -47,10 +51,8 @@ pub fn check_destination(folder: &Path, circuit: CircuitId) -> Result<()> {
             );
         }
     }
-    let cache = ParamCache::with_any_keys(folder);
-    for path in [cache.params_path(circuit), cache.key_path(circuit)] {
-        require!(!path.exists(), Parameters, "{} exists, and is never overwritten", path.display());
-    }
+    let path = ParamCache::with_any_keys(folder).source(circuit, basis).path;
+    require!(!path.exists(), Parameters, "{} exists, and is never overwritten", path.display());
     Ok(())
 }
 
@@ -58,6 +60,7 @@ pub fn check_destination(folder: &Path, circuit: CircuitId) -> Result<()> {
 pub fn write(
     folder: &Path,
     circuit: CircuitId,
+    basis: Basis,
     template: &Template,
     multiples: &dyn Multiples,
     progress: &(dyn Fn(usize) + Sync),
@@ -72,23 +75,28 @@ pub fn write(
             .map_err(unwritable(path))?;
         file.persist_noclobber(path).map(drop).map_err(|error| unwritable(path)(error.error))
     };
-    let (cache, params, srs) = (ParamCache::with_any_keys(folder), draft()?, folder.join(INNER_PRODUCT_SRS));
-    let key = setup::write(template, multiples, params.as_file(), progress)?;
-    if circuit.kind == Kind::PoRep && !srs.exists() {
-        // Another run may have got there first, with the same bytes.
-        publish(draft()?, &inner_product_srs(AGGREGATED_PROOFS), &srs)
-            .or_else(|error| if srs.exists() { Ok(()) } else { Err(error) })?;
+    let (cache, bases) = (ParamCache::with_any_keys(folder), draft()?);
+    let key = match basis {
+        Basis::Coefficient => setup::write(template, multiples, Output::Params(bases.as_file()), progress)?,
+        Basis::Evaluation => {
+            let prepared = Draft::new(bases.as_file(), bases.path(), template)?;
+            let key = setup::write(template, multiples, Output::Prepared(&prepared), progress)?;
+            prepared.seal(Origin { key: digest_bytes(&digest(&key)), params: [0; 16] }).map(|()| key)?
+        }
+    };
+    // Another run may have written these already, with the same bytes.
+    let share = |bytes: &[u8], path: &Path| {
+        publish(draft()?, bytes, path).or_else(|error| if path.exists() { Ok(()) } else { Err(error) })
+    };
+    if circuit.kind == Kind::PoRep {
+        share(&inner_product_srs(AGGREGATED_PROOFS), &folder.join(INNER_PRODUCT_SRS))?;
     }
-    publish(params, &[], &cache.params_path(circuit))?;
-    publish(draft()?, &key, &cache.key_path(circuit))
+    share(&key, &cache.key_path(circuit))?;
+    publish(bases, &[], &cache.source(circuit, basis).path)
 }
 
 pub fn inner_product_srs(proofs: usize) -> Vec<u8> {
     let (mut rng, mut bytes) = (rand_chacha::ChaCha20Rng::from_seed(*b"outrigger insecure inner product"), Vec::new());
     setup_fake_srs::<Bls12, _>(&mut rng, proofs).write(&mut bytes).expect("memory takes every write");
     bytes
-}
-
-fn unwritable(path: &Path) -> impl Fn(std::io::Error) -> Failure + '_ {
-    move |error| failure!(Parameters, "cannot write to {}: {error}", path.display())
 }

@@ -15,7 +15,8 @@ use super::sample::Sample;
 use super::*;
 use crate::cpu::CpuBackend;
 use crate::failure::Cause;
-use crate::gpu::{Card, Gpu};
+use crate::gpu::{Card, Gpu, GpuArithmetic};
+use crate::groth16::conformance::TestFile;
 use crate::groth16::{Backend, Key, conformance};
 use crate::r1cs::{Fingerprint, Fr};
 
@@ -86,7 +87,7 @@ fn proof_numbers_are_upstreams_declaration_order() {
 
 #[test]
 fn every_circuit_has_its_own_mainnet_files() {
-    let cache = ParamCache { folder: "".into(), allow_test_params: false };
+    let cache = ParamCache::with_any_keys("");
     let mut names = std::collections::BTreeSet::new();
     for circuit in CircuitId::all() {
         assert_eq!(circuit.to_string().to_uppercase().parse(), Ok(circuit));
@@ -103,7 +104,7 @@ fn every_circuit_has_its_own_mainnet_files() {
 fn with_public_data_every_file_name_is_listed() {
     let listed: Value =
         serde_json::from_slice(&std::fs::read(crate::testing::public_data().join("parameters.json")).unwrap()).unwrap();
-    let cache = ParamCache { folder: "".into(), allow_test_params: false };
+    let cache = ParamCache::with_any_keys("");
     for name in CircuitId::all().flat_map(|circuit| [cache.params_path(circuit), cache.key_path(circuit)]) {
         assert!(listed.get(name.to_str().unwrap()).is_some(), "{name:?}");
     }
@@ -295,28 +296,39 @@ fn a_bad_post_is_refused_with_its_cause() {
     assert_refused(&winning, "does not lead to the root");
 }
 
-/// On parameters that upstream generates, which takes it minutes for the larger circuits.
-fn assert_proofs_equal_bellpersons(circuit: &str, backends: &[&dyn Backend]) {
+/// On parameters that upstream generates, which takes it minutes for the larger circuits. With a
+/// card, also on those parameters once the card has prepared them.
+fn assert_proofs_equal_bellpersons(circuit: &str, backends: &[&dyn Backend], preparing_card: Option<&Gpu>) {
     let statement = Statement::read(&sample(circuit, 1).request().unwrap()).unwrap();
     let params =
         generate_random_parameters::<Bls12, _, _>(statement.upstream_circuit(0).unwrap(), &mut conformance::rng(1))
             .unwrap();
-    let (file, mut key) = (tempfile::NamedTempFile::new().unwrap(), Vec::new());
-    params.write(std::io::BufWriter::new(&file)).and_then(|()| params.vk.write(&mut key)).unwrap();
+    let mut files = vec![TestFile::of_bellpersons(&params)];
+    let mut key = Vec::new();
+    params.vk.write(&mut key).unwrap();
     let expected = conformance::bellpersons_proof(statement.upstream_circuit(0).unwrap(), &params);
 
     let template = Arc::new(statement.circuit.template().unwrap());
     let witness = [Arc::new(statement.witness(0, template.layout(), &|| false).unwrap())];
-    for &backend in backends {
-        let (key, sums) = (Key::parse(&key).unwrap(), conformance::sums(backend, &template, file.path(), &witness));
-        assert_eq!(key.assemble_unblinded(&sums[0]), expected, "{circuit} on {}", backend.report().unwrap().name);
+    if let Some(gpu) = preparing_card {
+        files.push(files[0].prepared(&template, &GpuArithmetic::new(gpu, template.domain()).unwrap()));
+    }
+    for (&backend, file) in backends.iter().flat_map(|backend| files.iter().map(move |file| (backend, file))) {
+        let (key, sums) = (Key::parse(&key).unwrap(), conformance::sums(backend, &template, &file.source, &witness));
+        assert_eq!(
+            key.assemble_unblinded(&sums[0]),
+            expected,
+            "{:?} of {circuit} on {}",
+            file.source.basis,
+            backend.report().unwrap().name
+        );
         assert!(key.accepts(&key.assemble(&sums[0]), statement.public_inputs(0)));
     }
 }
 
 #[test]
 fn a_window_post_equals_bellpersons() {
-    assert_proofs_equal_bellpersons("wpost-2k", &[&CpuBackend, &Card::new(&Gpu::emulated()).unwrap()]);
+    assert_proofs_equal_bellpersons("wpost-2k", &[&CpuBackend, &Card::new(&Gpu::emulated()).unwrap()], None);
 }
 
 macro_rules! equal_bellpersons {
@@ -325,7 +337,7 @@ macro_rules! equal_bellpersons {
             $(#[test]
             #[ignore = "skipped: upstream takes minutes to generate the parameters"]
             fn $name() {
-                super::assert_proofs_equal_bellpersons($circuit, &[&super::CpuBackend]);
+                super::assert_proofs_equal_bellpersons($circuit, &[&super::CpuBackend], None);
             })+
         }
 
@@ -333,8 +345,9 @@ macro_rules! equal_bellpersons {
             $(#[test]
             #[ignore = "skipped: needs a GPU"]
             fn $name() {
-                let card = super::Card::new(&super::Gpu::open(0).unwrap()).unwrap();
-                super::assert_proofs_equal_bellpersons($circuit, &[&card, &super::CpuBackend]);
+                let gpu = super::Gpu::open(0).unwrap();
+                let card = super::Card::new(&gpu).unwrap();
+                super::assert_proofs_equal_bellpersons($circuit, &[&card, &super::CpuBackend], Some(&gpu));
             })+
         }
     };

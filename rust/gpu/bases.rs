@@ -1,18 +1,21 @@
-//! Base points, from the files' form to the card's.
+//! Base points, from a file's encoding to the card's.
+
+use std::ops::Range;
 
 use super::device::{Address, Buffer, Gpu, Grid, launch};
 use crate::failure::Result;
 use crate::groth16::setup::CHUNK;
-use crate::groth16::{Msm, Point};
+use crate::groth16::{Encoding, Msm, Point};
 
 pub struct Decoder {
     gpu: Gpu,
+    encoding: Encoding,
     first_bad: Buffer,
 }
 
 impl Decoder {
-    pub fn new(gpu: &Gpu) -> Result<Self> {
-        Ok(Self { gpu: gpu.clone(), first_bad: gpu.copy_of(&[u32::MAX])? })
+    pub fn new(gpu: &Gpu, encoding: Encoding) -> Result<Self> {
+        Ok(Self { gpu: gpu.clone(), encoding, first_bad: gpu.copy_of(&[u32::MAX])? })
     }
 
     /// Decodes into `to`, and gives the first point that is off the curve. `reversed` is the first
@@ -31,7 +34,10 @@ impl Decoder {
 
     /// For points that have been checked before.
     pub fn in_place(&self, point_bytes: usize, raw: &Buffer, count: usize) -> Result<()> {
-        self.decode(point_bytes, raw, count, (0, 0), raw.at(0), None)
+        match self.encoding {
+            Encoding::Standard => self.decode(point_bytes, raw, count, (0, 0), raw.at(0), None),
+            Encoding::Montgomery => Ok(()),
+        }
     }
 
     fn decode(
@@ -44,17 +50,14 @@ impl Decoder {
         first_bad: Option<&Buffer>,
     ) -> Result<()> {
         let kernel = if point_bytes == Msm::B.point_bytes() { "decode_g2" } else { "decode_g1" };
-        launch!(self.gpu, kernel, Grid::covering(count, 128), raw, count, first, bits, to, first_bad)
+        let is_standard = self.encoding == Encoding::Standard;
+        launch!(self.gpu, kernel, Grid::covering(count, 128), raw, count, is_standard, first, bits, to, first_bad)
     }
 }
 
-/// `encoded` gives up to [`CHUNK`] of the `len` points, in the files' form.
-pub fn load<P: Point>(
-    gpu: &Gpu,
-    len: usize,
-    encoded: impl Fn(std::ops::Range<usize>) -> Result<Vec<u8>>,
-) -> Result<Buffer> {
-    let (bases, decoder) = (gpu.allocate(len * P::BYTES)?, Decoder::new(gpu)?);
+/// `encoded` gives up to [`CHUNK`] of the `len` points, in the standard encoding.
+pub fn load<P: Point>(gpu: &Gpu, len: usize, encoded: impl Fn(Range<usize>) -> Result<Vec<u8>>) -> Result<Buffer> {
+    let (bases, decoder) = (gpu.allocate(len * P::BYTES)?, Decoder::new(gpu, Encoding::Standard)?);
     for points in (0..len).step_by(CHUNK).map(|first| first..len.min(first + CHUNK)) {
         let chunk = bases.part(points.start * P::BYTES, points.len() * P::BYTES);
         chunk.upload(0, &encoded(points.clone())?)?;
@@ -66,9 +69,7 @@ pub fn load<P: Point>(
 }
 
 pub fn upload<P: Point>(gpu: &Gpu, points: &[P::Affine]) -> Result<Buffer> {
-    load::<P>(gpu, points.len(), |chunk| {
-        Ok(points[chunk].iter().flat_map(|point| P::encode(point).as_ref().to_vec()).collect())
-    })
+    load::<P>(gpu, points.len(), |chunk| Ok(P::encode_all(&points[chunk], Encoding::Standard)))
 }
 
 /// Fills `to` with the points at `indices`.

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::fs::File;
-use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -14,7 +13,7 @@ use super::tally::Tally;
 use super::vectors::Pairing;
 use super::workspace::{Division, Workspace};
 use crate::failure::Result;
-use crate::groth16::{Backend, DeviceReport, Msm, Needs, ParamFile, Placement, Prover};
+use crate::groth16::{Backend, BaseFile, Basis, DeviceReport, Msm, Needs, Placement, Prover, Source};
 use crate::r1cs::Template;
 
 /// CUDA rounds a large allocation up to 2 MiB.
@@ -32,16 +31,16 @@ impl Card {
 }
 
 /// The same on every card.
-pub fn needs(template: &Template) -> Needs {
-    let division = Division::of(template);
-    let pairings = Msm::OF_WITNESS.map(|msm| Pairing::bytes(msm.query(template), msm.point_bytes()));
+pub fn needs(template: &Template, basis: Basis) -> Needs {
+    let division = Division::of(template, basis);
+    let pairings = Msm::OF_WITNESS.map(|msm| Pairing::bytes(msm.query(template, basis), msm.point_bytes()));
     Needs {
         tables: (Quotient::bytes(template) + pairings.iter().sum::<usize>() + Tally::BYTES + ROUNDING_BYTES) as u64,
         least_workspace: division.least() as u64,
         best_workspace: division.best() as u64,
         streaming_workspace: division.streaming() as u64,
-        segments: segments(template, division.segment).map(|segment| segment.bytes() as u64).collect(),
-        h: (Msm::H.len(template) * Msm::H.point_bytes()) as u64,
+        segments: segments(template, basis, division.segment).map(|segment| segment.bytes() as u64).collect(),
+        h: (Msm::H.len(template, basis) * Msm::H.point_bytes()) as u64,
     }
 }
 
@@ -50,18 +49,18 @@ impl Backend for Card {
         self.gpu.report()
     }
 
-    fn needs(&self, template: &Template) -> Needs {
-        needs(template)
+    fn needs(&self, template: &Template, basis: Basis) -> Needs {
+        needs(template, basis)
     }
 
     fn load(
         &self,
         template: &Arc<Template>,
-        params: &Path,
+        source: &Source,
         placement: &Placement,
         host_copy: Option<File>,
     ) -> Result<Box<dyn Prover>> {
-        let file = ParamFile::open(params, template)?;
+        let file = BaseFile::open(source, template)?;
         Ok(Box::new(GpuProver::new(&self.gpu, &self.workspace, (template, file), (placement, host_copy))?))
     }
 }

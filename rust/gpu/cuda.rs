@@ -39,6 +39,7 @@ pub struct Identity {
     pub uuid: String,
     /// As Linux names it.
     pub pci_address: String,
+    pub total_bytes: u64,
 }
 
 /// The cards that CUDA shows, by ordinal, or why there are none.
@@ -59,6 +60,8 @@ fn identify(ordinal: i32) -> Result<Identity, DriverError> {
     let attribute = |which| unsafe { result::device::get_attribute(card, which) };
     let (domain, bus) = (attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?, attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?);
     Ok(Identity {
+        // SAFETY: the driver has just given this handle.
+        total_bytes: unsafe { result::device::total_mem(card) }? as u64,
         uuid: format!("GPU-{}", [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| &hex[digits]).join("-")),
         pci_address: format!("{domain:04x}:{bus:02x}:{:02x}.0", attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?),
     })

@@ -224,6 +224,12 @@ impl Argument for Option<&Buffer> {
     }
 }
 
+impl Argument for bool {
+    fn word(self) -> u64 {
+        self.into()
+    }
+}
+
 impl Argument for u32 {
     fn word(self) -> u64 {
         self.into()

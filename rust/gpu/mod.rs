@@ -1,5 +1,6 @@
 //! The CUDA back end: the host side of the kernels in `cuda/`.
 
+mod arithmetic;
 mod bases;
 mod buckets;
 mod card;
@@ -31,6 +32,7 @@ mod vectors;
 pub mod worker;
 mod workspace;
 
+pub use arithmetic::GpuArithmetic;
 pub use card::Card;
 pub use cuda::{Identity, cards};
 pub use device::Gpu;

@@ -7,8 +7,8 @@ use blstrs::{G1Projective, G2Projective};
 use super::bases;
 use super::device::{Buffer, Gpu, Grid, launch};
 use crate::failure::Result;
-use crate::groth16::Point;
 use crate::groth16::setup::{CHUNK, Multiples, window_table};
+use crate::groth16::{Encoding, Point};
 use crate::r1cs::{Fr, Limbs, to_limbs};
 
 const POINTS_PER_THREAD: usize = 16;
@@ -36,25 +36,26 @@ impl GpuMultiples {
         })
     }
 
-    fn multiply<P: Point>(&self, table: &Buffer, scalars: &[Fr]) -> Result<Vec<u8>> {
+    fn multiply<P: Point>(&self, table: &Buffer, scalars: &[Fr], encoding: Encoding) -> Result<Vec<u8>> {
         let limbs: Vec<Limbs> = scalars.iter().copied().map(to_limbs).collect();
         // Touched before the lock is taken, so that the card does not wait for page faults.
         let mut points = vec![1; limbs.len() * P::BYTES];
         let [input, output] = &*self.scratch.lock().expect("holders do not panic");
         input.upload(0, &limbs)?;
         let grid = Grid::covering(limbs.len().div_ceil(POINTS_PER_THREAD), 128);
-        launch!(self.gpu, &format!("multiples_{}", P::GROUP), grid, table, self.width, input, limbs.len(), output)?;
+        let (kernel, is_standard) = (format!("multiples_{}", P::GROUP), encoding == Encoding::Standard);
+        launch!(self.gpu, &kernel, grid, table, self.width, input, limbs.len(), is_standard, output)?;
         self.gpu.driver.download(output.at(0), &mut points)?;
         Ok(points)
     }
 }
 
 impl Multiples for GpuMultiples {
-    fn g1(&self, scalars: &[Fr]) -> Result<Vec<u8>> {
-        self.multiply::<G1Projective>(&self.g1_table, scalars)
+    fn g1(&self, scalars: &[Fr], encoding: Encoding) -> Result<Vec<u8>> {
+        self.multiply::<G1Projective>(&self.g1_table, scalars, encoding)
     }
 
-    fn g2(&self, scalars: &[Fr]) -> Result<Vec<u8>> {
-        self.multiply::<G2Projective>(&self.g2_table, scalars)
+    fn g2(&self, scalars: &[Fr], encoding: Encoding) -> Result<Vec<u8>> {
+        self.multiply::<G2Projective>(&self.g2_table, scalars, encoding)
     }
 }

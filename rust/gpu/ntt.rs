@@ -165,7 +165,7 @@ impl RoundTrip {
         let Self { interpolation, evaluation, with_ramp } = self;
         let (middle, before) = interpolation.passes.split_last().expect("a plan has a pass");
         before.iter().try_for_each(|pass| interpolation.launch("ntt_in_frequency", pass, data, &[0, 0]))?;
-        interpolation.launch("ntt_round_trip", middle, data, &[evaluation.roots.word(), (*with_ramp).into()])?;
+        interpolation.launch("ntt_round_trip", middle, data, &[evaluation.roots.word(), with_ramp.word()])?;
         let mut after = evaluation.passes[..before.len()].iter().rev();
         after.try_for_each(|pass| evaluation.launch("ntt_in_time", pass, data, &[]))
     }

@@ -15,6 +15,7 @@ use super::device::{Buffer, Gpu, KernelTimes};
 use super::ntt::RoundTrip;
 use super::{bases, scalars};
 use crate::failure::Result;
+use crate::groth16::Encoding;
 use crate::groth16::setup::{CHUNK, Multiples, window_width};
 use crate::r1cs::Fr;
 
@@ -39,7 +40,8 @@ impl Data {
         let (logarithms, scalars) = (random(size, 1), random(size, 2));
         let expected = G1Projective::generator() * logarithms.par_iter().zip(&scalars).map(|(a, b)| a * b).sum::<Fr>();
         let multiples = GpuMultiples::new(gpu, window_width(size))?;
-        let bases = bases::load::<G1Projective>(gpu, size, |points| multiples.g1(&logarithms[points]))?;
+        let bases =
+            bases::load::<G1Projective>(gpu, size, |points| multiples.g1(&logarithms[points], Encoding::Standard))?;
         let values = gpu.copy_of(&logarithms.par_iter().map(Fr::to_bytes_le).collect::<Vec<_>>())?;
         Ok(Self { size, bases, scalars: scalars::upload(gpu, &scalars)?, expected, values })
     }

@@ -17,7 +17,7 @@ use super::tally::{Summation, Tally};
 use super::vectors::Pairing;
 use super::workspace::{Areas, Division, Scalars, Workspace};
 use crate::failure::Result;
-use crate::groth16::{Msm, ParamFile, PerMsm, Placement, Point, Prover, Sums, Task, Work};
+use crate::groth16::{BaseFile, Msm, PerMsm, Placement, Point, Prover, Sums, Task, Work};
 use crate::r1cs::{Layout, Template, Witness};
 
 /// Short moves run together, so that the card does not run dry while the engine is asked what comes next.
@@ -72,24 +72,27 @@ impl GpuProver {
     pub fn new(
         gpu: &Gpu,
         workspace: &Rc<RefCell<Workspace>>,
-        (template, file): (&Template, ParamFile),
+        (template, file): (&Template, BaseFile),
         (placement, host_copy): (&Placement, Option<File>),
     ) -> Result<Self> {
-        let (division, layout, bytes) = (Division::of(template), template.layout(), placement.workspace as usize);
+        let basis = file.basis();
+        let (division, layout, bytes) =
+            (Division::of(template, basis), template.layout(), placement.workspace as usize);
         let share = Share { workspace: workspace.clone(), number: workspace.borrow_mut().join(bytes), bytes };
         workspace.borrow_mut().use_for(share.number)?;
-        let pairing = |msm: Msm| (msm != Msm::H).then(|| Pairing::new(gpu, msm.query(template), layout)).transpose();
+        let pairing =
+            |msm: Msm| (msm != Msm::H).then(|| Pairing::new(gpu, msm.query(template, basis), layout)).transpose();
         let pairings = PerMsm::try_new(pairing)?;
         let wide = |msm: Msm| {
             let is_sparse = pairings[msm].as_ref().is_some_and(|pairing| !pairing.is_dense());
-            is_sparse.then(|| msm.query(template).wide_indices())
+            is_sparse.then(|| msm.query(template, basis).wide_indices())
         };
         let store = Store::new(gpu, (template, file), (placement, host_copy), division.segment, wide)?;
         Ok(Self {
             gpu: gpu.clone(),
             layout,
             division,
-            quotient: Quotient::new(gpu, template, store.h_is_reversed())?,
+            quotient: Quotient::new(gpu, template, basis, store.h_is_reversed())?,
             store,
             pairings,
             run: Run::default(),

@@ -1,8 +1,10 @@
-//! The scalars of the quotient's MSM, from two vectors of the domain's size.
+//! The scalars of the quotient's MSM, from two vectors of the domain's size. A matrix is evaluated
+//! again wherever that spares a third.
 //!
-//! The quotient h = (a * b - c) / Z takes six transforms. Z is constant on the coset, so h is the
-//! interpolation of a * b there, less c, over that constant. On the domain c = a * b, which is
-//! evaluated again to spare a third vector.
+//! In the coefficient basis, h = (a * b - c) / Z takes six transforms. Z is constant on the coset,
+//! so h is the interpolation of a * b there, less c, over that constant. On the domain c = a * b.
+//!
+//! In the evaluation basis, a' * D(b) + b * D(a') takes four.
 
 use std::borrow::Cow;
 
@@ -13,19 +15,29 @@ use super::ntt::{self, Interpolation, RoundTrip};
 use super::rows::{RowUse, Rows};
 use super::scalars;
 use crate::failure::Result;
-use crate::groth16::{COSET, inverse, vanishing_at};
+use crate::groth16::{Basis, COSET, Msm, inverse, vanishing_at};
 use crate::r1cs::{Fr, Template, from_limbs};
 
 pub struct Quotient {
     gpu: Gpu,
-    size: usize,
+    len: usize,
+    /// In the evaluation basis this is a'.
     a: Rows,
     b: Rows,
-    /// Whether the scalars are wanted in bit-reversed order, and not in the file's.
-    is_reversed: bool,
-    onto_coset: RoundTrip,
-    from_coset: Interpolation,
-    from_domain: Interpolation,
+    transforms: Transforms,
+}
+
+enum Transforms {
+    Coefficient {
+        onto_coset: RoundTrip,
+        from_coset: Interpolation,
+        from_domain: Interpolation,
+        /// Set if the coefficients must leave their bit-reversed order for the file's.
+        reversed_bits: Option<u32>,
+    },
+    Evaluation {
+        derivative: RoundTrip,
+    },
 }
 
 impl Quotient {
@@ -35,40 +47,54 @@ impl Quotient {
         Rows::bytes(template, 0) + Rows::bytes(template, 1) + 4 * ntt::table_bytes(template.domain())
     }
 
-    pub fn new(gpu: &Gpu, template: &Template, is_reversed: bool) -> Result<Self> {
+    /// `h_is_reversed` says that the bases lie in bit-reversed order.
+    pub fn new(gpu: &Gpu, template: &Template, basis: Basis, h_is_reversed: bool) -> Result<Self> {
         let size = template.domain();
         // The element whose limbs read 1 takes a product out of Montgomery form.
-        let scale = inverse(vanishing_at(COSET, size)) * from_limbs([1, 0, 0, 0]);
-        Ok(Self {
-            gpu: gpu.clone(),
-            size,
-            a: Rows::new(gpu, template, |region| Cow::Borrowed(&region.segment.matrices[0]))?,
-            b: Rows::new(gpu, template, |region| Cow::Borrowed(&region.segment.matrices[1]))?,
-            is_reversed,
-            onto_coset: RoundTrip::onto_coset(gpu, size, COSET)?,
-            from_coset: Interpolation::new(gpu, size, scale, inverse(COSET))?,
-            from_domain: Interpolation::new(gpu, size, scale, Fr::ONE)?,
-        })
+        let to_plain = from_limbs([1, 0, 0, 0]);
+        let scale = inverse(vanishing_at(COSET, size)) * to_plain;
+        let transforms = match basis {
+            Basis::Coefficient => Transforms::Coefficient {
+                onto_coset: RoundTrip::onto_coset(gpu, size, COSET)?,
+                from_coset: Interpolation::new(gpu, size, scale, inverse(COSET))?,
+                from_domain: Interpolation::new(gpu, size, scale, Fr::ONE)?,
+                reversed_bits: (!h_is_reversed).then(|| size.ilog2()),
+            },
+            Basis::Evaluation => Transforms::Evaluation { derivative: RoundTrip::derivative(gpu, size, to_plain)? },
+        };
+        let a = Rows::new(gpu, template, |region| match basis {
+            Basis::Coefficient => Cow::Borrowed(&region.segment.matrices[0]),
+            Basis::Evaluation => Cow::Owned(template.shifted_a(region)),
+        })?;
+        let b = Rows::new(gpu, template, |region| Cow::Borrowed(&region.segment.matrices[1]))?;
+        Ok(Self { gpu: gpu.clone(), len: Msm::H.len(template, basis), a, b, transforms })
     }
 
-    /// Its coefficients. The domain's last is always zero.
+    /// The number of its scalars.
     pub fn len(&self) -> usize {
-        self.size - 1
+        self.len
     }
 
     /// After the last step `scalars` are ready. Until then both they and `spare` are in use.
     pub fn step(&self, step: usize, witness: &Buffer, scalars: &Buffer, spare: &Buffer) -> Result<()> {
-        match step {
-            0 => self.a.evaluate(witness, scalars, RowUse::Store).and_then(|()| self.onto_coset.run(scalars)),
-            1 => self.b.evaluate(witness, spare, RowUse::Store).and_then(|()| self.onto_coset.run(spare)),
-            _ => {
-                self.from_coset.run(spare, Some(scalars), None)?;
-                self.a.evaluate(witness, scalars, RowUse::Store)?;
-                self.b.evaluate(witness, scalars, RowUse::Multiply)?;
-                self.from_domain.run(scalars, None, Some(spare))?;
-                let reversed_bits = (!self.is_reversed).then(|| self.size.ilog2());
-                scalars::arrange(&self.gpu, spare, self.size, reversed_bits, scalars)
-            }
+        let Self { a, b, .. } = self;
+        match &self.transforms {
+            Transforms::Coefficient { onto_coset, from_coset, from_domain, reversed_bits } => match step {
+                0 => a.evaluate(witness, scalars, RowUse::Store).and_then(|()| onto_coset.run(scalars)),
+                1 => b.evaluate(witness, spare, RowUse::Store).and_then(|()| onto_coset.run(spare)),
+                _ => {
+                    from_coset.run(spare, Some(scalars), None)?;
+                    a.evaluate(witness, scalars, RowUse::Store)?;
+                    b.evaluate(witness, scalars, RowUse::Multiply)?;
+                    from_domain.run(scalars, None, Some(spare))?;
+                    scalars::arrange(&self.gpu, spare, self.len, *reversed_bits, scalars)
+                }
+            },
+            Transforms::Evaluation { derivative } => match step {
+                0 => a.evaluate(witness, spare, RowUse::Store).and_then(|()| derivative.run(spare)),
+                1 => b.evaluate(witness, spare, RowUse::BeginScalar(scalars)).and_then(|()| derivative.run(spare)),
+                _ => a.evaluate(witness, spare, RowUse::FinishScalar(scalars)),
+            },
         }
     }
 }

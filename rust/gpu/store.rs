@@ -12,7 +12,7 @@ use super::device::{Address, Buffer, Gpu};
 use super::ferry::Ferry;
 use super::pinned::HostBuffer;
 use crate::failure::{Failure, Result};
-use crate::groth16::{Msm, ParamFile, PerMsm, Placement, Point};
+use crate::groth16::{BaseFile, Basis, Msm, PerMsm, Placement};
 use crate::r1cs::Template;
 
 /// Some of a vector's bases, all resident or all streamed.
@@ -37,8 +37,8 @@ fn cut(msm: Msm, points: Range<usize>, origin: usize, bytes: usize) -> impl Iter
 }
 
 /// In the file's order.
-pub fn segments(template: &Template, bytes: usize) -> impl Iterator<Item = Piece> {
-    Msm::ALL.into_iter().flat_map(move |msm| cut(msm, 0..msm.len(template), 0, bytes))
+pub fn segments(template: &Template, basis: Basis, bytes: usize) -> impl Iterator<Item = Piece> {
+    Msm::ALL.into_iter().flat_map(move |msm| cut(msm, 0..msm.len(template, basis), 0, bytes))
 }
 
 /// What each stage holds.
@@ -75,7 +75,7 @@ struct Stored {
 
 pub struct Store {
     gpu: Gpu,
-    file: ParamFile,
+    file: BaseFile,
     decoder: Decoder,
     segment_bytes: usize,
     vectors: PerMsm<Stored>,
@@ -92,13 +92,13 @@ impl Store {
     /// Allocates it all. `wide` names the points to gather, for a vector that needs it.
     pub fn new(
         gpu: &Gpu,
-        (template, file): (&Template, ParamFile),
+        (template, file): (&Template, BaseFile),
         (placement, host_copy): (&Placement, Option<File>),
         segment_bytes: usize,
         wide: impl Fn(Msm) -> Option<Vec<u32>>,
     ) -> Result<Self> {
         let (mut resident_lens, mut unloaded, mut end) = (PerMsm::default(), VecDeque::new(), 0);
-        for (index, segment) in segments(template, segment_bytes).enumerate() {
+        for (index, segment) in segments(template, file.basis(), segment_bytes).enumerate() {
             let start = end;
             end += segment.bytes() as u64;
             if end <= placement.resident {
@@ -107,7 +107,8 @@ impl Store {
             let is_pinned = start >= placement.resident.max(placement.pinned.start) && end <= placement.pinned.end;
             unloaded.push_back((segment, is_pinned.then_some((index * segment_bytes) as u64)));
         }
-        let reversed_bits = (resident_lens.h == file.len(Msm::H)).then(|| template.domain().ilog2());
+        let reversed_bits = (file.basis() == Basis::Coefficient && resident_lens.h == file.len(Msm::H))
+            .then(|| template.domain().ilog2());
         let stored = |msm: Msm| {
             let resident_len: usize = resident_lens[msm];
             let gathered =
@@ -122,7 +123,7 @@ impl Store {
         let vectors = PerMsm::try_new(stored)?;
         let copy_bytes = (unloaded.len() * segment_bytes) as u64;
         let host_copy = host_copy.filter(|copy| copy.set_len(copy_bytes).is_ok());
-        let (gpu, decoder) = (gpu.clone(), Decoder::new(gpu)?);
+        let (gpu, decoder) = (gpu.clone(), Decoder::new(gpu, file.basis().encoding())?);
         Ok(Self { gpu, file, decoder, segment_bytes, vectors, reversed_bits, host_copy, unloaded, pinned_bytes: 0 })
     }
 
@@ -166,13 +167,13 @@ impl Store {
 
     /// The card has found a point off the curve, which the host reads for itself.
     fn blame_for(&self, msm: Msm, index: usize) -> Failure {
-        let mut bytes = vec![0; msm.point_bytes()];
-        let is_sound = self.file.read(msm, index, &mut bytes).is_ok()
-            && (G1Projective::decode(&bytes).is_some() || G2Projective::decode(&bytes).is_some());
-        match is_sound {
-            true => failure!(Device, "point {index} of {msm:?} is sound in the file, but not on the card"),
-            false => self.file.bad_point(msm, index),
-        }
+        let read = match msm {
+            Msm::B => self.file.points::<G2Projective>(msm, index..index + 1).map(drop),
+            _ => self.file.points::<G1Projective>(msm, index..index + 1).map(drop),
+        };
+        let name = msm.bases_name(self.file.basis());
+        read.err()
+            .unwrap_or_else(|| failure!(Device, "point {index} of {name} is sound in the file, but not on the card"))
     }
 
     /// After one refusal, the segments that are left stay in the file.

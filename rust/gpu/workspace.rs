@@ -7,7 +7,7 @@ use super::device::{ALIGNMENT, Buffer, Gpu};
 use super::ferry::Ferry;
 use super::store::Staged;
 use crate::failure::Result;
-use crate::groth16::{MAX_BATCH, Msm};
+use crate::groth16::{Basis, MAX_BATCH, Msm};
 use crate::r1cs::{Limbs, Template};
 
 /// The segments of one stage. Shorter stages make the MSM's windows narrower.
@@ -109,9 +109,9 @@ pub struct Areas {
 }
 
 impl Division {
-    pub fn of(template: &Template) -> Self {
+    pub fn of(template: &Template, basis: Basis) -> Self {
         let (domain, layout) = (template.domain(), template.layout());
-        let longest = Msm::OF_WITNESS.iter().map(|msm| msm.len(template)).fold(domain, usize::max);
+        let longest = Msm::OF_WITNESS.iter().map(|msm| msm.len(template, basis)).fold(domain, usize::max);
         let scalars = super::scalars::bytes(longest).max(MAX_BATCH * layout.bitmap_bytes());
         Self {
             witness: layout.bytes().next_multiple_of(ALIGNMENT),

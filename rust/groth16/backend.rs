@@ -2,12 +2,11 @@
 
 use std::fs::File;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Msm, Needs, Placement, Sums};
+use super::{Basis, Msm, Needs, Placement, Source, Sums};
 use crate::failure::Result;
 use crate::r1cs::{Template, Witness};
 
@@ -19,9 +18,9 @@ const BIT_SUM_BASES: usize = 1 << 27;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Work {
-    /// One witness: its rows, the quotient polynomial, and that polynomial's MSM with `h`.
+    /// One witness: its rows, the quotient polynomial, and the MSM H.
     Quotient,
-    /// One witness: the MSMs of its wide values with `l`, `a` and `b_g2`.
+    /// One witness: the wide sums of L, A and B.
     WideSums,
     /// Up to [`MAX_BATCH`] witnesses: for each, the sum of the bases whose variable is a set bit.
     BitSums { msm: Msm, bases: Range<usize> },
@@ -45,7 +44,7 @@ pub struct Task {
 
 impl Task {
     /// All that a batch of partitions needs, each task with the index of its first witness.
-    pub fn plan(template: &Template, witnesses: &[Arc<Witness>]) -> Vec<(usize, Self)> {
+    pub fn plan(template: &Template, basis: Basis, witnesses: &[Arc<Witness>]) -> Vec<(usize, Self)> {
         let mut tasks = Vec::new();
         for (index, witness) in witnesses.iter().enumerate() {
             tasks.extend(
@@ -53,7 +52,7 @@ impl Task {
             );
         }
         for msm in Msm::OF_WITNESS {
-            let len = msm.len(template);
+            let len = msm.len(template, basis);
             for first in (0..len).step_by(BIT_SUM_BASES) {
                 let work = Work::BitSums { msm, bases: first..len.min(first + BIT_SUM_BASES) };
                 tasks.push((0, Self { work, witnesses: witnesses.to_vec() }));
@@ -84,14 +83,14 @@ impl DeviceReport {
 pub trait Backend {
     fn report(&self) -> Result<DeviceReport>;
 
-    fn needs(&self, template: &Template) -> Needs;
+    fn needs(&self, template: &Template, basis: Basis) -> Needs;
 
     /// Takes all the memory that the circuit's tasks will need. `host_copy` is an anonymous file
     /// for the placement's pinned bases, which other devices may share.
     fn load(
         &self,
         template: &Arc<Template>,
-        params: &Path,
+        source: &Source,
         placement: &Placement,
         host_copy: Option<File>,
     ) -> Result<Box<dyn Prover>>;

@@ -1,7 +1,6 @@
 //! Checks that every back end must pass, against bellperson, plain arithmetic and EIP-2537.
 
 use std::io::Read;
-use std::path::Path;
 use std::sync::Arc;
 
 use bellperson::Circuit;
@@ -11,10 +10,16 @@ use ff::Field;
 use group::{Curve, Group};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+use tempfile::NamedTempFile;
 
 use super::params::Vector;
-use super::setup::{self, Multiples};
-use super::{Backend, Key, PROOF_BYTES, Placement, Point, Prover, Sums, Task, powers, root_of_unity};
+use super::prepare::{PointArithmetic, Preparation, Scratch, Step};
+use super::prepared::{Draft, Origin};
+use super::setup::{self, Multiples, Output};
+use super::{
+    Backend, BaseFile, Basis, Encoding, Key, PROOF_BYTES, Placement, Point, Prover, RawG1, Source, Sums, Task, powers,
+    root_of_unity, to_raw,
+};
 use crate::failure::{Cause, Result};
 use crate::r1cs::toy::Toy;
 use crate::r1cs::{Fr, Template, Witness, witness_from_gadgets};
@@ -23,13 +28,74 @@ pub fn rng(seed: u64) -> ChaCha8Rng {
     ChaCha8Rng::seed_from_u64(seed)
 }
 
+pub const ORIGIN: Origin = Origin { key: [1; 16], params: [2; 16] };
+
+/// A file of bases, which goes when this is dropped.
+pub struct TestFile {
+    pub file: NamedTempFile,
+    pub source: Source,
+}
+
+impl TestFile {
+    pub fn empty(basis: Basis) -> Self {
+        let file = NamedTempFile::new().unwrap();
+        Self { source: Source { basis, path: file.path().into() }, file }
+    }
+
+    pub fn of_bellpersons(params: &Parameters<Bls12>) -> Self {
+        let written = Self::empty(Basis::Coefficient);
+        params.write(std::io::BufWriter::new(&written.file)).unwrap();
+        written
+    }
+
+    pub fn from_trapdoor(template: &Template, basis: Basis, multiples: &dyn Multiples) -> Self {
+        let written = Self::empty(basis);
+        let write = |output: Output| setup::write(template, multiples, output, &|_| ()).unwrap();
+        if basis == Basis::Coefficient {
+            assert!(write(Output::Params(written.file.as_file())).starts_with(&setup::signature()));
+        } else {
+            let draft = written.draft(template);
+            write(Output::Prepared(&draft));
+            draft.seal(ORIGIN).unwrap();
+        }
+        written
+    }
+
+    pub fn draft(&self, template: &Template) -> Draft<'_> {
+        Draft::new(self.file.as_file(), self.file.path(), template).unwrap()
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        std::fs::read(&self.file).unwrap()
+    }
+
+    /// By the real transform, with enough chunks that both passes have stages.
+    pub fn prepared(&self, template: &Template, arithmetic: &dyn PointArithmetic) -> Self {
+        let prepared = Self::empty(Basis::Evaluation);
+        self.prepare_into(&prepared, &NamedTempFile::new().unwrap(), template, arithmetic).unwrap();
+        prepared
+    }
+
+    pub fn prepare_into(
+        &self,
+        prepared: &Self,
+        scratch: &NamedTempFile,
+        template: &Template,
+        arithmetic: &dyn PointArithmetic,
+    ) -> Result<()> {
+        let (params, draft) = (&BaseFile::open(&self.source, template)?, &prepared.draft(template));
+        let scratch = &Scratch::new(scratch.as_file(), scratch.path(), ORIGIN, template, template.domain() / 8);
+        Preparation { template, params, origin: ORIGIN, draft, scratch, arithmetic, progress: &|_, _| () }.run()
+    }
+}
+
 pub fn load_as(
     backend: &dyn Backend,
     template: &Arc<Template>,
-    params: &Path,
+    source: &Source,
     placement: &Placement,
 ) -> Result<(Box<dyn Prover>, u64)> {
-    let mut prover = backend.load(template, params, placement, Some(crate::files::anonymous("copy").unwrap()))?;
+    let mut prover = backend.load(template, source, placement, Some(crate::files::anonymous("copy").unwrap()))?;
     loop {
         if let Some(pinned) = prover.load_more()? {
             return Ok((prover, pinned));
@@ -38,23 +104,24 @@ pub fn load_as(
 }
 
 /// With all the room that it wants.
-pub fn load(backend: &dyn Backend, template: &Arc<Template>, params: &Path) -> Result<Box<dyn Prover>> {
-    Ok(load_as(backend, template, params, &backend.needs(template).place(u64::MAX >> 1, 0).unwrap())?.0)
+pub fn load(backend: &dyn Backend, template: &Arc<Template>, source: &Source) -> Result<Box<dyn Prover>> {
+    Ok(load_as(backend, template, source, &backend.needs(template, source.basis).place(u64::MAX >> 1, 0).unwrap())?.0)
 }
 
-pub fn sums(backend: &dyn Backend, template: &Arc<Template>, params: &Path, witnesses: &[Arc<Witness>]) -> Vec<Sums> {
-    run(load(backend, template, params).unwrap().as_mut(), template, witnesses, || ())
+pub fn sums(backend: &dyn Backend, template: &Arc<Template>, source: &Source, witnesses: &[Arc<Witness>]) -> Vec<Sums> {
+    run(load(backend, template, source).unwrap().as_mut(), template, source.basis, witnesses, || ())
 }
 
 /// Runs a batch's tasks one after another, and `between` after every step but a task's last.
 pub fn run(
     prover: &mut dyn Prover,
     template: &Template,
+    basis: Basis,
     witnesses: &[Arc<Witness>],
     mut between: impl FnMut(),
 ) -> Vec<Sums> {
     let mut sums = vec![Sums::default(); witnesses.len()];
-    for (first, task) in Task::plan(template, witnesses) {
+    for (first, task) in Task::plan(template, basis, witnesses) {
         // A task that was left half done must not disturb the next.
         prover.start(task.clone()).unwrap();
         if witnesses.len() > 1 {
@@ -79,13 +146,14 @@ pub fn bellpersons_proof(circuit: impl Circuit<Fr> + Send, params: &Parameters<B
     bytes
 }
 
-fn toy_proofs_equal_bellpersons(backend: &dyn Backend, toys: &[Toy], file: &Path) {
-    let bytes = std::fs::read(file).unwrap();
+/// `file` is `params`, or was prepared from it.
+fn toy_proofs_equal_bellpersons(backend: &dyn Backend, toys: &[Toy], params: &TestFile, file: &TestFile) {
+    let bytes = params.bytes();
     let (params, key) = (Parameters::<Bls12>::read(&bytes[..], true).unwrap(), Key::parse(&bytes).unwrap());
     let template = Arc::new(toys[0].template());
     let witnesses: Vec<_> =
         toys.iter().map(|toy| Arc::new(witness_from_gadgets(toy.clone(), &template).unwrap())).collect();
-    for ((toy, witness), sums) in toys.iter().zip(&witnesses).zip(sums(backend, &template, file, &witnesses)) {
+    for ((toy, witness), sums) in toys.iter().zip(&witnesses).zip(sums(backend, &template, &file.source, &witnesses)) {
         assert_eq!(key.assemble_unblinded(&sums), bellpersons_proof(toy.clone(), &params));
         let proof = key.assemble(&sums);
         let mut inputs: Vec<Fr> = template.inputs()[1..].iter().map(|&slot| witness.value(slot)).collect();
@@ -98,41 +166,97 @@ fn toy_proofs_equal_bellpersons(backend: &dyn Backend, toys: &[Toy], file: &Path
 /// On parameters that bellperson generated.
 pub fn proofs_equal_bellpersons(backend: &dyn Backend) {
     let toys: Vec<Toy> = (0..3).map(|seed| Toy { stride: 3, ..Toy::new(seed, 3) }).collect();
-    let mut file = tempfile::NamedTempFile::new().unwrap();
-    generate_random_parameters::<Bls12, _, _>(toys[0].clone(), &mut rng(7)).unwrap().write(&mut file).unwrap();
-    toy_proofs_equal_bellpersons(backend, &toys, file.path());
+    let params = TestFile::of_bellpersons(&generate_random_parameters(toys[0].clone(), &mut rng(7)).unwrap());
+    toy_proofs_equal_bellpersons(backend, &toys, &params, &params);
 }
 
-pub fn test_parameters(toy: &Toy, multiples: &dyn Multiples) -> tempfile::NamedTempFile {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    let key = setup::write(&toy.template(), multiples, file.as_file(), &|_| ()).unwrap();
-    assert!(key.starts_with(&setup::signature()));
-    file
+/// On parameters that bellperson generated, and the real transform prepared.
+pub fn prepared_proofs_equal_bellpersons(backend: &dyn Backend, arithmetic: &dyn PointArithmetic) {
+    let toys: Vec<Toy> = (0..3).map(|seed| Toy { stride: 3, ..Toy::new(seed, 2) }).collect();
+    let params = TestFile::of_bellpersons(&generate_random_parameters(toys[0].clone(), &mut rng(8)).unwrap());
+    toy_proofs_equal_bellpersons(backend, &toys, &params, &params.prepared(&toys[0].template(), arithmetic));
 }
 
 pub fn test_parameters_serve_bellperson_too(backend: &dyn Backend, multiples: &dyn Multiples) {
     let toy = Toy { stride: 2, ..Toy::new(9, 8) };
-    toy_proofs_equal_bellpersons(backend, std::slice::from_ref(&toy), test_parameters(&toy, multiples).path());
+    let files =
+        [Basis::Coefficient, Basis::Evaluation].map(|basis| TestFile::from_trapdoor(&toy.template(), basis, multiples));
+    files.iter().for_each(|file| toy_proofs_equal_bellpersons(backend, std::slice::from_ref(&toy), &files[0], file));
 }
 
 pub fn multiples_are_right(multiples: &dyn Multiples) {
     let scalars: Vec<Fr> = edge_scalars().into_iter().chain((0..20).map(|seed| Fr::random(rng(seed)))).collect();
-    let g1 = scalars.iter().flat_map(|scalar| (G1Projective::generator() * scalar).to_affine().to_uncompressed());
-    assert_eq!(multiples.g1(&scalars).unwrap(), g1.collect::<Vec<_>>());
-    let g2 = scalars.iter().flat_map(|scalar| (G2Projective::generator() * scalar).to_affine().to_uncompressed());
-    assert_eq!(multiples.g2(&scalars).unwrap(), g2.collect::<Vec<_>>());
+    let g1: Vec<_> = scalars.iter().map(|scalar| (G1Projective::generator() * scalar).to_affine()).collect();
+    let g2: Vec<_> = scalars.iter().map(|scalar| (G2Projective::generator() * scalar).to_affine()).collect();
+    for encoding in [Encoding::Standard, Encoding::Montgomery] {
+        assert_eq!(multiples.g1(&scalars, encoding).unwrap(), G1Projective::encode_all(&g1, encoding));
+        assert_eq!(multiples.g2(&scalars, encoding).unwrap(), G2Projective::encode_all(&g2, encoding));
+    }
+}
+
+/// Both steps, with infinity, equal and opposite points, and scalars around the edges of their halves.
+pub fn point_steps_are_right(arithmetic: &dyn PointArithmetic) {
+    let check = |logarithms: &[Fr], step: Step, expected: &[Fr]| {
+        let points = |logarithms: &[Fr]| -> Vec<RawG1> {
+            logarithms.iter().map(|logarithm| to_raw(&(G1Projective::generator() * logarithm).to_affine())).collect()
+        };
+        let mut transformed = points(logarithms);
+        arithmetic.transform(&mut transformed, &[step]).unwrap();
+        assert_eq!(transformed.iter().zip(points(expected)).position(|(got, expected)| *got != expected), None);
+    };
+    let (some, other, z_squared) = (Fr::random(rng(1)), Fr::random(rng(2)), Fr::from(0xd201000000010000).square());
+    let near_halves = (0..17).map(Fr::from).flat_map(|k| [k, z_squared - k, z_squared * k, (z_squared + Fr::ONE) * k]);
+    let scalars: Vec<Fr> =
+        edge_scalars().into_iter().chain(near_halves).chain([root_of_unity(4), some, other]).collect();
+    for logarithm in [some, Fr::ZERO] {
+        let expected: Vec<Fr> = scalars.iter().map(|scalar| scalar * logarithm).collect();
+        check(&vec![logarithm; scalars.len()], Step::scale(scalars.clone()), &expected);
+    }
+    let in_runs = Step::Scale { scalars: vec![Fr::ONE, other], run: 2 };
+    check(&[some; 8], in_runs, &[some, some, some * other, some * other].repeat(2));
+
+    let zero = Fr::ZERO;
+    for (low, high) in [(some, other), (some, some), (some, -some), (zero, some), (some, zero), (zero, zero)] {
+        let expected = [low + high, some + other, low - high, some - other].repeat(2);
+        check(&[low, some, high, other].repeat(2), Step::Butterflies { gap: 2 }, &expected);
+    }
 }
 
 pub fn damaged_files_are_named(backend: &dyn Backend, multiples: &dyn Multiples) {
-    let toy = Toy::new(1, 2);
-    let (template, file) = (Arc::new(toy.template()), test_parameters(&toy, multiples));
-    let sound = std::fs::read(&file).unwrap();
-    let complaint = |bytes: &[u8]| {
-        std::fs::write(&file, bytes).unwrap();
-        let error = load(backend, &template, file.path()).err()?;
-        assert!(error.cause == Cause::Parameters && error.message.contains(file.path().to_str().unwrap()), "{error}");
+    let template = Arc::new(Toy::new(1, 2).template());
+    let complaint_about = |file: &TestFile, bytes: &[u8]| {
+        std::fs::write(&file.file, bytes).unwrap();
+        let error = load(backend, &template, &file.source).err()?;
+        assert!(
+            error.cause == Cause::Parameters && error.message.contains(file.source.path.to_str().unwrap()),
+            "{error}"
+        );
         Some(error.message)
     };
+
+    let prepared = TestFile::from_trapdoor(&template, Basis::Evaluation, multiples);
+    let sound = prepared.bytes();
+    let with_flip = |place: usize| [&sound[..place], &[sound[place] ^ 2], &sound[place + 1..]].concat();
+    let of_another_circuit = TestFile::from_trapdoor(&Toy::new(1, 1).template(), Basis::Evaluation, multiples).bytes();
+    assert_eq!(complaint_about(&prepared, &sound), None);
+    for (bytes, words) in [
+        (&sound[..sound.len() - 1], "truncated"),
+        (&sound[..20], "truncated"),
+        (&with_flip(0), "is not a prepared file"),
+        (&with_flip(16), "has format version 3"),
+        (&with_flip(68), "segment 0 of its g vector fails its checksum"),
+        (&with_flip(sound.len() - 5000), "segment 0 of its b_g2 vector fails its checksum"),
+        (&of_another_circuit, "is not for this circuit"),
+    ] {
+        assert!(complaint_about(&prepared, bytes).unwrap().contains(words), "{words}");
+    }
+    // Its checksums hold, but a point is off the curve.
+    std::fs::write(&prepared.file, with_flip(4096 + 96 * 7)).unwrap();
+    prepared.draft(&template).seal(ORIGIN).unwrap();
+    assert!(complaint_about(&prepared, &prepared.bytes()).unwrap().contains("point 7 of its g vector"));
+
+    let params = TestFile::from_trapdoor(&template, Basis::Coefficient, multiples);
+    let (sound, complaint) = (params.bytes(), |bytes: &[u8]| complaint_about(&params, bytes));
     let flipped = |vector: Vector, offset: i64| {
         let mut bytes = sound.clone();
         bytes[(vector.offset(&template) as i64 + offset) as usize] ^= 1;
@@ -201,7 +325,7 @@ pub fn msm_passes_eip_2537<P: Point>(msm: impl Fn(&[P::Affine], &[Fr]) -> P) {
         if plain.iter().all(|&byte| byte == 0) {
             plain[0] = 0x40;
         }
-        P::decode(&plain).unwrap()
+        P::decode(&plain, Encoding::Standard).unwrap()
     };
     let scalar =
         |bytes: &[u8]| bytes.iter().fold(Fr::ZERO, |sum, &byte| sum * Fr::from(256) + Fr::from(u64::from(byte)));

@@ -1,9 +1,10 @@
-//! Radix-2 transforms between a polynomial's coefficients and its values, in natural order.
+//! Radix-2 transforms on the host, in place. Values lie in natural order, and coefficients in
+//! bit-reversed order, so nothing is permuted.
 
 use ff::Field;
 use rayon::prelude::*;
 
-use super::{COSET, bit_reversed, inverse, powers, root_of_unity};
+use super::{bit_reversed, inverse, powers, root_of_unity};
 use crate::r1cs::Fr;
 
 /// Pieces of this size stay on one thread.
@@ -11,67 +12,128 @@ const SERIAL: usize = 1 << 12;
 
 pub struct Domain {
     size: usize,
-    /// The first half of the domain's points, in bit-reversed order.
-    twiddles: Vec<Fr>,
+    /// The twiddles of the transform by the domain's root, and of that by the root's inverse.
+    forward: ReversedPowers,
+    backward: ReversedPowers,
 }
 
 impl Domain {
     pub fn new(size: usize) -> Self {
-        let points: Vec<Fr> = powers(Fr::ONE, root_of_unity(size)).take(size / 2).collect();
-        Self { size, twiddles: reordered(&points) }
-    }
-
-    /// From coefficients to the values on the coset.
-    pub fn evaluate(&self, values: &mut Vec<Fr>) {
-        scale(values, Fr::ONE, COSET);
-        self.split(values, 0);
-        *values = reordered(values);
-    }
-
-    /// From the values on the domain times `shift` to coefficients.
-    pub fn interpolate(&self, values: &mut Vec<Fr>, shift: Fr) {
-        // The inverse transform is the forward one read backwards.
-        self.split(values, 0);
-        *values = reordered(values);
-        values[1..].reverse();
-        scale(values, inverse(Fr::from(self.size as u64)), inverse(shift));
-    }
-
-    /// Splits a remainder modulo x^2n - t^2 into those modulo x^n - t and x^n + t, down to values.
-    fn split(&self, values: &mut [Fr], node: usize) {
-        if values.len() < 2 {
-            return;
+        let (root, twiddles) = (root_of_unity(size), size.div_ceil(2));
+        Self {
+            size,
+            forward: ReversedPowers::new(root, twiddles),
+            backward: ReversedPowers::new(inverse(root), twiddles),
         }
-        let (low, high) = values.split_at_mut(values.len() / 2);
-        let twiddle = &self.twiddles[node];
-        let butterfly = |(low, high): (&mut Fr, &mut Fr)| {
-            // In place, since blst works through pointers and every other operator copies.
-            let mut product = std::mem::replace(high, *low);
-            product *= twiddle;
-            *high -= &product;
-            *low += &product;
+    }
+
+    /// The domain of the inverse root. Its `differentiate` is the transpose of this one's.
+    pub fn inverted(self) -> Self {
+        Self { size: self.size, forward: self.backward, backward: self.forward }
+    }
+
+    /// From the values on the domain to the coefficients.
+    pub fn interpolate(&self, values: &mut [Fr]) {
+        split(&self.backward, values, 0);
+        let over_size = inverse(Fr::from(self.size as u64));
+        values.par_iter_mut().for_each(|value| *value *= &over_size);
+    }
+
+    /// From the coefficients to the values on the domain.
+    pub fn evaluate(&self, coefficients: &mut [Fr]) {
+        merge(&self.forward, coefficients, 0);
+    }
+
+    /// From p(x) to p(shift * x).
+    pub fn shift(&self, coefficients: &mut [Fr], shift: Fr) {
+        let factors = ReversedPowers::new(shift, self.size);
+        coefficients.par_iter_mut().enumerate().for_each(|(place, value)| *value *= factors.at(place));
+    }
+
+    /// Multiplies coefficient k by k / n.
+    pub fn ramp(&self, coefficients: &mut [Fr]) {
+        let over_size = inverse(Fr::from(self.size as u64));
+        coefficients.par_iter_mut().enumerate().for_each(|(place, value)| {
+            *value *= Fr::from(bit_reversed(place, self.size.ilog2()) as u64) * over_size;
+        });
+    }
+
+    /// D: from the values of p to those of x * p'(x) / n.
+    pub fn differentiate(&self, values: &mut [Fr]) {
+        self.interpolate(values);
+        self.ramp(values);
+        self.evaluate(values);
+    }
+}
+
+/// The first powers of an element in bit-reversed order, each the product of two entries of short tables.
+struct ReversedPowers {
+    low: Vec<Fr>,
+    high: Vec<Fr>,
+}
+
+impl ReversedPowers {
+    fn new(base: Fr, count: usize) -> Self {
+        let table = |base: Fr, bits: u32| {
+            let powers: Vec<Fr> = powers(Fr::ONE, base).take(1 << bits).collect();
+            (0..1 << bits).map(|place| powers[bit_reversed(place, bits)]).collect()
         };
-        if low.len() < SERIAL {
-            low.iter_mut().zip(high.iter_mut()).for_each(butterfly);
-            if low.len() > 1 {
-                self.split(low, 2 * node);
-                self.split(high, 2 * node + 1);
-            }
-        } else {
-            low.par_iter_mut().zip(high.par_iter_mut()).with_min_len(SERIAL).for_each(butterfly);
-            rayon::join(|| self.split(low, 2 * node), || self.split(high, 2 * node + 1));
-        }
+        let high_bits = count.ilog2() / 2;
+        Self { low: table(base.pow_vartime([1 << high_bits]), count.ilog2() - high_bits), high: table(base, high_bits) }
+    }
+
+    fn at(&self, place: usize) -> Fr {
+        self.low[place & (self.low.len() - 1)] * self.high[place >> self.low.len().ilog2()]
     }
 }
 
-fn reordered(values: &[Fr]) -> Vec<Fr> {
-    (0..values.len()).into_par_iter().map(|i| values[bit_reversed(i, values.len().ilog2())]).collect()
+/// The transform from natural to bit-reversed order. It splits a remainder modulo x^2m - t^2 into
+/// those modulo x^m - t and x^m + t, where t is the node's twiddle.
+fn split(twiddles: &ReversedPowers, values: &mut [Fr], node: usize) {
+    if values.len() < 2 {
+        return;
+    }
+    let twiddle = twiddles.at(node);
+    // In place, since blst works through pointers and every other operator copies.
+    butterflies(values, |low, high| {
+        let mut product = std::mem::replace(high, *low);
+        product *= &twiddle;
+        *high -= &product;
+        *low += &product;
+    });
+    on_halves(values, |half, values| split(twiddles, values, 2 * node + half));
 }
 
-/// Multiplies value i by `first * ratio^i`.
-fn scale(values: &mut [Fr], first: Fr, ratio: Fr) {
-    values.par_chunks_mut(SERIAL).enumerate().for_each(|(piece, values)| {
-        let factors = powers(first * ratio.pow_vartime([(piece * SERIAL) as u64]), ratio);
-        values.iter_mut().zip(factors).for_each(|(value, factor)| *value *= factor);
+/// The transpose of `split`, and so the same transform from bit-reversed to natural order.
+fn merge(twiddles: &ReversedPowers, values: &mut [Fr], node: usize) {
+    if values.len() < 2 {
+        return;
+    }
+    on_halves(values, |half, values| merge(twiddles, values, 2 * node + half));
+    let twiddle = twiddles.at(node);
+    butterflies(values, |low, high| {
+        let subtrahend = std::mem::replace(high, *low);
+        *low += &subtrahend;
+        *high -= &subtrahend;
+        *high *= &twiddle;
     });
+}
+
+fn butterflies(values: &mut [Fr], butterfly: impl Fn(&mut Fr, &mut Fr) + Sync) {
+    let (low, high) = values.split_at_mut(values.len() / 2);
+    if low.len() < SERIAL {
+        low.iter_mut().zip(high).for_each(|(low, high)| butterfly(low, high));
+    } else {
+        low.par_iter_mut().zip(high).with_min_len(SERIAL).for_each(|(low, high)| butterfly(low, high));
+    }
+}
+
+fn on_halves(values: &mut [Fr], work: impl Fn(usize, &mut [Fr]) + Sync) {
+    let (low, high) = values.split_at_mut(values.len() / 2);
+    if low.len() >= SERIAL {
+        rayon::join(|| work(0, low), || work(1, high));
+    } else if low.len() > 1 {
+        work(0, low);
+        work(1, high);
+    }
 }

@@ -18,6 +18,23 @@
 //! That is distributed as a proof with random r and s is (Baghery, Kohlweiss, Siim and Volkhov,
 //! "Another Look at Extraction and Randomization of Groth's zk-SNARK"), and never reads `b_g1`.
 //!
+//! # The evaluation basis
+//!
+//! The quotient's coefficients are dense, but a third of its values on the domain can be made zero.
+//! With NTT taking coefficients to values, let
+//!
+//!     ramp(v)_k = k * v_k / n        D = NTT . ramp . iNTT
+//!
+//! At a root of unity both a * b - c and Z vanish, so the quotient there is the ratio of their
+//! derivatives: a * D(b) + b * D(a) - D(c). The last term is linear in w, and so can move into the
+//! `l` bases. So can a fixed shift a0 of a, which is 1 on the bit checks (1 - x) * x = 0 and 0 on
+//! other rows. [`prepare`] makes the bases g and l' for which, with a' = a - a0,
+//!
+//!     C = <a' * D(b) + b * D(a'), g> + <w, l'>
+//!
+//! That takes four NTTs for six, and a scalar is zero wherever a' = b = 0. The two forms of C are
+//! equal only as wholes, so all of a partition's sums must use one [`Basis`].
+//!
 //! # The work
 //!
 //! Most variables are bits, and the rest are wide: whole field elements. So each MSM over w is
@@ -28,6 +45,7 @@
 //! quotient's MSM as separate tasks ([`Work`]), whose [`Sums`] add up in any order.
 
 mod backend;
+mod base_file;
 #[cfg(test)]
 pub mod conformance;
 mod domain;
@@ -35,15 +53,18 @@ mod msm;
 mod params;
 mod placement;
 mod point;
+pub mod prepare;
+pub mod prepared;
 mod proof;
 pub mod setup;
 
 pub use backend::{Backend, DeviceReport, MAX_BATCH, Prover, Task, Work};
+pub use base_file::{BaseFile, Source};
 pub use domain::Domain;
-pub use msm::{Msm, PerMsm, Sums};
-pub use params::ParamFile;
+pub use msm::{Basis, Msm, PerMsm, Sums};
+pub use params::leading_key;
 pub use placement::{Needs, Placement};
-pub use point::Point;
+pub use point::{Encoding, Point, RawG1, from_raw, to_raw};
 pub use proof::{Key, PROOF_BYTES};
 
 use ff::{Field, PrimeField};

@@ -10,6 +10,15 @@ use super::Point;
 use crate::failure::Result;
 use crate::r1cs::{Query, Template};
 
+/// How the quotient is expressed, and so which bases the MSMs H and L have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Basis {
+    /// Upstream's `h` and `l`.
+    Coefficient,
+    /// The prepared `g` and `l'`.
+    Evaluation,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Msm {
     H,
@@ -29,23 +38,36 @@ impl Msm {
     }
 
     /// The variable of each base.
-    pub fn query(self, template: &Template) -> &Query {
-        match self {
-            Self::H => unreachable!("the scalars of H are not variables"),
-            Self::L => &template.l,
-            Self::A => &template.a,
-            Self::B => &template.b,
+    pub fn query(self, template: &Template, basis: Basis) -> &Query {
+        match (self, basis) {
+            (Self::H, _) => unreachable!("the scalars of H are not variables"),
+            (Self::L, Basis::Coefficient) => &template.l,
+            (Self::L, Basis::Evaluation) => &template.all,
+            (Self::A, _) => &template.a,
+            (Self::B, _) => &template.b,
         }
     }
 
     /// The number of its bases.
-    pub fn len(self, template: &Template) -> usize {
-        if self == Self::H { template.domain() - 1 } else { self.query(template).len() }
+    pub fn len(self, template: &Template, basis: Basis) -> usize {
+        match (self, basis) {
+            (Self::H, Basis::Coefficient) => template.domain() - 1,
+            (Self::H, Basis::Evaluation) => template.rows(),
+            _ => self.query(template, basis).len(),
+        }
+    }
+
+    /// What its bases are called.
+    pub fn bases_name(self, basis: Basis) -> &'static str {
+        match basis {
+            Basis::Coefficient => PerMsm { h: "h", l: "l", a: "a", b: "b_g2" }[self],
+            Basis::Evaluation => PerMsm { h: "g", l: "l'", a: "a", b: "b_g2" }[self],
+        }
     }
 }
 
 /// A value for each MSM.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PerMsm<T> {
     pub h: T,
     pub l: T,

@@ -12,7 +12,9 @@ use rand::SeedableRng;
 use rayon::prelude::*;
 
 use super::params::Vector;
-use super::{Point, inverse, powers, root_of_unity, vanishing_at};
+use super::prepare::Logarithms;
+use super::prepared::Draft;
+use super::{Basis, Encoding, Msm, Point, inverse, powers, root_of_unity, vanishing_at};
 use crate::failure::Result;
 use crate::r1cs::{Fr, Place, Section, Slot, Template};
 
@@ -20,10 +22,10 @@ use crate::r1cs::{Fr, Place, Section, Slot, Template};
 pub const CHUNK: usize = 1 << 20;
 const BLOCKS_AT_ONCE: usize = 6;
 
-/// Multiplies the groups' generators by up to [`CHUNK`] scalars, into the files' form.
+/// Multiplies the groups' generators by up to [`CHUNK`] scalars.
 pub trait Multiples: Sync {
-    fn g1(&self, scalars: &[Fr]) -> Result<Vec<u8>>;
-    fn g2(&self, scalars: &[Fr]) -> Result<Vec<u8>>;
+    fn g1(&self, scalars: &[Fr], encoding: Encoding) -> Result<Vec<u8>>;
+    fn g2(&self, scalars: &[Fr], encoding: Encoding) -> Result<Vec<u8>>;
 }
 
 /// The window width that suits this many multiples.
@@ -61,23 +63,44 @@ pub fn signature() -> [u8; 96] {
     (G1Projective::generator() * TRAPDOOR.alpha).to_affine().to_uncompressed()
 }
 
-/// The points of a circuit's five vectors: what `progress` adds up to.
-pub fn point_count(template: &Template) -> usize {
-    Vector::ALL.iter().map(|vector| vector.len(template)).sum()
+/// What the set-up writes.
+#[derive(Clone, Copy)]
+pub enum Output<'a> {
+    Params(&'a File),
+    /// The caller seals it.
+    Prepared(&'a Draft<'a>),
 }
 
-/// Writes a `.params` file and returns the bytes of its `.vk` file.
+/// The vectors after the first that a file of this basis has.
+fn witness_vectors(basis: Basis) -> &'static [Vector] {
+    match basis {
+        Basis::Coefficient => &[Vector::L, Vector::A, Vector::BG1, Vector::BG2],
+        Basis::Evaluation => &[Vector::L, Vector::A, Vector::BG2],
+    }
+}
+
+/// The points of a circuit's file: what `progress` adds up to.
+pub fn point_count(template: &Template, basis: Basis) -> usize {
+    witness_vectors(basis).iter().chain(&[Vector::H]).map(|vector| vector.msm().len(template, basis)).sum()
+}
+
+/// Writes the bases, and returns the bytes of the `.vk` file.
 pub fn write(
     template: &Template,
     multiples: &dyn Multiples,
-    file: &File,
+    output: Output,
     progress: &(dyn Fn(usize) + Sync),
 ) -> Result<Vec<u8>> {
-    let setup = Setup { template, multiples, file, progress, over_delta: inverse(TRAPDOOR.delta) };
-    for vector in Vector::ALL {
-        setup.write_at(vector.offset(template) - 4, &(vector.len(template) as u32).to_be_bytes())?;
+    let mut setup = Setup { template, multiples, output, progress, over_delta: inverse(TRAPDOOR.delta), folded: None };
+    let h: Vec<Fr> = setup.h_logarithms();
+    if setup.basis() == Basis::Evaluation {
+        let Logarithms { g, for_b, for_c } = Logarithms::of(template, h);
+        setup.write_quotient_bases(&g[..template.rows()])?;
+        setup.folded = Some([for_b, for_c]);
+    } else {
+        setup.write_quotient_bases(&h)?;
+        drop(h);
     }
-    setup.write_h()?;
 
     let preamble = Mutex::new(setup.columns(&template.preamble().section(0)));
     let blocks: Vec<usize> = (0..template.blocks().repeats).collect();
@@ -94,18 +117,31 @@ pub fn write(
     inputs.iter_mut().zip(closing).for_each(|(column, weight)| column[0] += weight);
 
     let by_slot: rustc_hash::FxHashMap<Slot, Column> = slots.into_iter().zip(inputs.iter().copied()).collect();
-    for vector in [Vector::L, Vector::A, Vector::BG1, Vector::BG2] {
-        setup.write_columns(vector, 0, &vector.msm().query(template).head, |slot| {
-            *by_slot.get(&slot).unwrap_or_else(|| preamble.get(slot))
+    for &vector in witness_vectors(setup.basis()) {
+        setup.write_columns(vector, 0, &vector.msm().query(template, setup.basis()).head, |slot| {
+            match by_slot.get(&slot) {
+                // An input has no point in l, so its point in l' is only what is folded in.
+                Some(&[.., folded]) if vector == Vector::L => [Fr::ZERO, Fr::ZERO, Fr::ZERO, folded],
+                input => *input.unwrap_or_else(|| preamble.get(slot)),
+            }
         })?;
     }
     let key = setup.key(&inputs)?;
-    setup.write_at(0, &key)?;
+    if let Output::Params(file) = output {
+        write_at(file, 0, &key)?;
+        for vector in Vector::ALL {
+            write_at(file, vector.offset(template) - 4, &(vector.len(template) as u32).to_be_bytes())?;
+        }
+    }
     Ok(key)
 }
 
-/// A variable's polynomials in A, B and C, at tau.
-type Column = [Fr; 3];
+fn write_at(file: &File, offset: u64, bytes: &[u8]) -> Result<()> {
+    file.write_all_at(bytes, offset).map_err(|error| failure!(Parameters, "cannot write the parameters: {error}"))
+}
+
+/// A variable's polynomials in A, B and C at tau, and then the logarithm of its l' - l.
+type Column = [Fr; 4];
 
 fn combined(column: &Column) -> Fr {
     TRAPDOOR.beta * column[0] + TRAPDOOR.alpha * column[1] + column[2]
@@ -135,12 +171,21 @@ impl Columns {
 struct Setup<'a> {
     template: &'a Template,
     multiples: &'a dyn Multiples,
-    file: &'a File,
+    output: Output<'a>,
     progress: &'a (dyn Fn(usize) + Sync),
     over_delta: Fr,
+    /// For a prepared file: the logarithms of what each row of B and of C gives to l'.
+    folded: Option<[Vec<Fr>; 2]>,
 }
 
 impl Setup<'_> {
+    fn basis(&self) -> Basis {
+        match self.output {
+            Output::Params(_) => Basis::Coefficient,
+            Output::Prepared(_) => Basis::Evaluation,
+        }
+    }
+
     /// The Lagrange polynomials of `count` rows from `first`, at tau.
     fn lagrange(&self, first: usize, count: usize) -> Vec<Fr> {
         let domain = self.template.domain();
@@ -157,15 +202,22 @@ impl Setup<'_> {
         let extent = section.segment.extent;
         let first_outside = extent.bits + extent.wide;
         let mut columns = Columns {
-            all: vec![[Fr::ZERO; 3]; first_outside + section.outside.len()],
+            all: vec![[Fr::ZERO; 4]; first_outside + section.outside.len()],
             first_wide: extent.bits,
             first_outside,
         };
         for (row, weight) in self.lagrange(section.first_row, section.segment.rows()).into_iter().enumerate() {
             for (which, matrix) in section.segment.matrices.iter().enumerate() {
+                let folded = self
+                    .folded
+                    .as_ref()
+                    .zip(which.checked_sub(1))
+                    .map(|(folded, i)| folded[i][section.first_row + row]);
                 for term in matrix.row(row) {
-                    let index = columns.index(term.slot);
-                    columns.all[index][which] += weight * self.template.coefficients[term.coefficient as usize];
+                    let (index, coefficient) =
+                        (columns.index(term.slot), &self.template.coefficients[term.coefficient as usize]);
+                    columns.all[index][which] += weight * coefficient;
+                    folded.inspect(|folded| columns.all[index][3] += folded * coefficient);
                 }
             }
         }
@@ -181,8 +233,8 @@ impl Setup<'_> {
             Place::Bit(index) => columns.all[index - region.first_bit],
             Place::Wide(index) | Place::Outside(index) => columns.all[columns.first_wide + index - region.first_wide],
         };
-        for vector in [Vector::L, Vector::A, Vector::BG1, Vector::BG2] {
-            let query = vector.msm().query(self.template);
+        for &vector in witness_vectors(self.basis()) {
+            let query = vector.msm().query(self.template, self.basis());
             self.write_columns(vector, query.head.len() + block * query.body.len(), &query.body, own)?;
         }
         let mut preamble = preamble.lock().expect("a panic would have ended the set-up");
@@ -203,7 +255,10 @@ impl Setup<'_> {
         let scalar = |&slot: &Slot| match vector {
             Vector::A => column(slot)[0],
             Vector::BG1 | Vector::BG2 => column(slot)[1],
-            Vector::L | Vector::H => combined(&column(slot)) * self.over_delta,
+            Vector::L | Vector::H => {
+                let column = column(slot);
+                combined(&column) * self.over_delta + column[3]
+            }
         };
         for (index, chunk) in slots.chunks(CHUNK).enumerate() {
             self.write_points(vector, first + index * CHUNK, &chunk.iter().map(scalar).collect::<Vec<_>>())?;
@@ -211,18 +266,30 @@ impl Setup<'_> {
         Ok(())
     }
 
-    fn write_h(&self) -> Result<()> {
-        let len = Vector::H.len(self.template);
+    fn h_logarithms(&self) -> Vec<Fr> {
+        let mut h = vec![Fr::ZERO; Msm::H.len(self.template, Basis::Coefficient)];
         let scale = vanishing_at(TRAPDOOR.tau, self.template.domain()) * self.over_delta;
-        (0..len).into_par_iter().step_by(CHUNK).try_for_each(|first| {
-            let scalars = powers(scale * TRAPDOOR.tau.pow_vartime([first as u64]), TRAPDOOR.tau);
-            self.write_points(Vector::H, first, &scalars.take(CHUNK.min(len - first)).collect::<Vec<_>>())
-        })
+        h.par_chunks_mut(CHUNK).enumerate().for_each(|(chunk, h)| {
+            let first = scale * TRAPDOOR.tau.pow_vartime([(chunk * CHUNK) as u64]);
+            h.iter_mut().zip(powers(first, TRAPDOOR.tau)).for_each(|(logarithm, power)| *logarithm = power);
+        });
+        h
+    }
+
+    fn write_quotient_bases(&self, logarithms: &[Fr]) -> Result<()> {
+        let chunks = logarithms.par_chunks(CHUNK).enumerate();
+        chunks.try_for_each(|(chunk, scalars)| self.write_points(Vector::H, chunk * CHUNK, scalars))
     }
 
     fn write_points(&self, vector: Vector, first: usize, scalars: &[Fr]) -> Result<()> {
-        let points = if vector == Vector::BG2 { self.multiples.g2(scalars) } else { self.multiples.g1(scalars) }?;
-        self.write_at(vector.offset(self.template) + (first * vector.point_bytes()) as u64, &points)?;
+        let multiply = if vector == Vector::BG2 { Multiples::g2 } else { Multiples::g1 };
+        let points = multiply(self.multiples, scalars, self.basis().encoding())?;
+        match self.output {
+            Output::Params(file) => {
+                write_at(file, vector.offset(self.template) + (first * vector.point_bytes()) as u64, &points)?
+            }
+            Output::Prepared(draft) => draft.write(vector.msm(), first, &points)?,
+        }
         (self.progress)(scalars.len());
         Ok(())
     }
@@ -232,14 +299,10 @@ impl Setup<'_> {
         let g2 = |scalar: Fr| (G2Projective::generator() * scalar).to_affine().to_uncompressed();
         let Trapdoor { alpha, beta, gamma, delta, .. } = *TRAPDOOR;
         let over_gamma = inverse(gamma);
-        let ic = self.multiples.g1(&inputs.iter().map(|column| combined(column) * over_gamma).collect::<Vec<_>>())?;
+        let ic = self
+            .multiples
+            .g1(&inputs.iter().map(|column| combined(column) * over_gamma).collect::<Vec<_>>(), Encoding::Standard)?;
         let count = (inputs.len() as u32).to_be_bytes();
         Ok([&g1(alpha)[..], &g1(beta), &g2(beta), &g2(gamma), &g1(delta), &g2(delta), &count, &ic].concat())
-    }
-
-    fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.file
-            .write_all_at(bytes, offset)
-            .map_err(|error| failure!(Parameters, "cannot write the parameters: {error}"))
     }
 }

@@ -126,6 +126,8 @@ pub struct Template {
     pub l: Query,
     pub a: Query,
     pub b: Query,
+    /// Every variable: the inputs, and then those of `l`.
+    pub all: Query,
 }
 
 impl Template {
@@ -136,13 +138,14 @@ impl Template {
         blocks: usize,
         outside: Vec<Slot>,
     ) -> Self {
-        let (l, a, b, closing) = Default::default();
-        let mut template = Self { coefficients, preamble, block, blocks, outside, closing, l, a, b };
+        let (l, a, b, all, closing) = Default::default();
+        let mut template = Self { coefficients, preamble, block, blocks, outside, closing, l, a, b, all };
         for slot in template.inputs() {
             template.closing.matrices[0].terms.push(Term { slot, coefficient: 0 });
             template.closing.matrices.iter_mut().for_each(Matrix::end_row);
         }
         [template.l, template.a, template.b] = Query::of(&template);
+        template.all = Query { head: [template.inputs(), template.l.head.clone()].concat(), ..template.l.clone() };
         template
     }
 
@@ -196,7 +199,7 @@ impl Template {
         let of_segment = |segment: &Segment| {
             segment.matrices.iter().map(Matrix::bytes).sum::<usize>() + size_of_val(&segment.aux[..])
         };
-        let slots = [&self.l, &self.a, &self.b].map(|query| query.head.len() + query.body.len());
+        let slots = [&self.l, &self.a, &self.b, &self.all].map(|query| query.head.len() + query.body.len());
         of_segment(&self.preamble) + of_segment(&self.block) + slots.iter().sum::<usize>() * size_of::<Slot>()
     }
 
@@ -216,6 +219,35 @@ impl Template {
             }
         }
         sum
+    }
+
+    /// Calls `update` on all threads, with each of the circuit's rows and its place in `values`.
+    pub fn update_rows(&self, values: &mut [Fr], update: impl Fn(&Section, usize, &mut Fr) + Sync) {
+        for section in self.sections() {
+            let rows = values[section.first_row..][..section.segment.rows()].par_iter_mut();
+            rows.enumerate().for_each(|(row, value)| update(&section, row, value));
+        }
+    }
+
+    /// Whether a row's A and B are those of (1 - x) * x = 0. It is the same in each repeat of a region.
+    pub fn is_bit_check(&self, section: &Section, row: usize) -> bool {
+        let [a, b, _] = &section.segment.matrices;
+        let ([one, minus_x], [x]) = (a.row(row), b.row(row)) else { return false };
+        section.resolve(one.slot).place() == Place::Bit(0)
+            && (one.coefficient, x.coefficient) == (0, 0)
+            && minus_x.slot == x.slot
+            && self.coefficients[minus_x.coefficient as usize] == -Fr::ONE
+    }
+
+    /// A region's A without the 1 of each bit check.
+    pub fn shifted_a(&self, region: Region) -> Matrix {
+        let (section, mut shifted) = (region.section(0), Matrix::default());
+        for row in 0..region.segment.rows() {
+            let skipped = usize::from(self.is_bit_check(&section, row));
+            shifted.terms.extend(&region.segment.matrices[0].row(row)[skipped..]);
+            shifted.end_row();
+        }
+        shifted
     }
 
     /// The first row that the witness breaks. The back ends take c = a * b and never notice.

@@ -137,8 +137,8 @@ impl Page {
             ("outrigger_memory_resident_bytes", "The daemon's and its workers' RSS.", status.memory.resident_bytes),
             (
                 "outrigger_damaged_parameter_files",
-                "Files without mainnet's digest.",
-                status.damaged_files().count() as u64,
+                "Files without mainnet's digest, and prepared files that cannot be used.",
+                status.damaged_files().chain(status.prepared_errors()).count() as u64,
             ),
             ("outrigger_test_params_allowed", "1 if keys need not be mainnet's.", status.test_params_allowed.into()),
         ] {

@@ -8,6 +8,8 @@ mod kinds;
 mod lifetime;
 mod limits;
 mod native;
+mod on_gpu;
+mod preparing;
 mod support;
 mod systemd;
 mod watching;

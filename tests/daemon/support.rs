@@ -82,6 +82,19 @@ impl Scratch {
         ]
     }
 
+    /// For a daemon on this back end, with the parameters in this folder's `params` and `config` for the rest.
+    pub fn serve_own_params(self, backend: &str, config: &str) -> Daemon {
+        let mut command = outrigger(&["serve", "--allow-test-params", "--backend", backend]);
+        command.args(["--config", &self.write("config.toml", config), "--listen", &self.path("socket")]);
+        command.args(["--param-cache", &self.path("params")]);
+        Daemon::start(command, self)
+    }
+
+    /// Test parameters in this folder's `folder`; `options` are those of `dev params`.
+    pub fn make_params(&self, circuit: &str, folder: &str, options: &[&str]) {
+        succeed(&[&["dev", "params", "--circuit", circuit, "--out", &self.path(folder)], options].concat());
+    }
+
     /// The path of a new request; `options` are those of `dev request`.
     pub fn request(&self, circuit: &str, seed: u64, options: &[&str]) -> String {
         let path = self.path(&format!("{circuit}-{seed}.json"));
@@ -140,6 +153,10 @@ impl Daemon {
         assert!(waits.any(|_| self.log().contains(words)), "{}", self.log());
     }
 
+    pub fn status(&self) -> String {
+        succeed(&["status", "--connect", &self.address])
+    }
+
     pub fn terminate(&self) {
         kill(Pid::from_raw(self.process.id() as i32), Signal::SIGTERM).unwrap();
     }
@@ -180,6 +197,14 @@ pub fn assert_upstream_accepts(request: &str, miner: &str, proof: &str) {
         succeed(&["dev", "verify", request, "--miner", miner, "--proof", proof, "--param-cache", params(&[])])
             .contains("accepts")
     );
+}
+
+/// Whether a prepared file is the trapdoor's, but for the digest of its source.
+pub fn equals_the_trapdoors(prepared: &str, from_trapdoor: &str) -> bool {
+    let [mut prepared, from_trapdoor] = [prepared, from_trapdoor].map(|path| std::fs::read(path).unwrap());
+    assert_ne!(prepared[52..68], [0; 16]);
+    prepared[52..68].fill(0);
+    prepared == from_trapdoor
 }
 
 /// One of a request file's fields in base64, or a list of them.

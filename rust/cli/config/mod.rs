@@ -29,6 +29,7 @@ pub struct Config {
     pub max_request_bytes: Option<usize>,
     pub max_jobs: Option<usize>,
     pub param_cache: Option<PathBuf>,
+    pub prepared_dir: Option<PathBuf>,
     pub preload: Vec<CircuitId>,
     pub allow_test_params: bool,
     pub drain_time: Option<Duration>,
@@ -50,7 +51,7 @@ pub struct Config {
 
 type Setter = fn(&mut Config, &Value) -> anyhow::Result<()>;
 
-const KEYS: [(&str, Setter); 24] = [
+const KEYS: [(&str, Setter); 25] = [
     ("daemon.listen", |config, value| set(&mut config.listen, Some(text(value)?.parse().map_err(plain)?))),
     ("daemon.status_listen", |config, value| {
         set(&mut config.status_listen, optional_text(value)?.map(endpoint).transpose()?)
@@ -70,6 +71,7 @@ const KEYS: [(&str, Setter); 24] = [
     ("daemon.max_jobs", |config, value| set(&mut config.max_jobs, Some(number(value, 1, 100_000)?))),
     ("daemon.drain_time", |config, value| set(&mut config.drain_time, Some(duration(value)?))),
     ("srs.param_cache", |config, value| set(&mut config.param_cache, optional_text(value)?.map(Into::into))),
+    ("srs.prepared_dir", |config, value| set(&mut config.prepared_dir, optional_text(value)?.map(Into::into))),
     ("srs.preload", |config, value| set(&mut config.preload, list(value, |id| text(id)?.parse().map_err(plain))?)),
     ("srs.allow_test_params", |config, value| {
         set(&mut config.allow_test_params, value.as_bool().context("it must be true or false")?)
@@ -229,7 +231,8 @@ mod tests {
         assert!(KEYS.iter().all(|(key, _)| include_str!("../../../docs/configuration.md").contains(key)));
         let config = parse(example).unwrap();
         assert!(config.ignored.is_empty() && config.warnings.is_empty());
-        let defaults = Settings::new(ParamCache { folder: "".into(), allow_test_params: false }, 0);
+        let defaults =
+            Settings::new(ParamCache { prepared_folder: None, folder: "".into(), allow_test_params: false }, 0);
         assert_eq!(
             (config.max_jobs, config.max_request_bytes),
             (Some(defaults.max_jobs), Some(defaults.max_request_bytes))

@@ -10,6 +10,7 @@ use crate::cli::progress::Progress;
 use crate::cpu::CpuMultiples;
 use crate::filecoin::{CircuitId, Kind, SectorSize, test_params};
 use crate::gpu::{Gpu, GpuMultiples};
+use crate::groth16::Basis;
 use crate::groth16::setup::{Multiples, point_count, window_width};
 
 #[derive(Args)]
@@ -23,10 +24,14 @@ pub struct Options {
     /// The files are the same from both [default: cuda for circuits of 2^27 rows, else cpu]
     #[arg(long, ignore_case = true)]
     backend: Option<BackendKind>,
+    /// Write the prepared file instead of the .params, straight from the trapdoor
+    #[arg(long)]
+    prepared: bool,
 }
 
-pub fn run(Options { circuit, out, backend }: Options) -> anyhow::Result<()> {
-    test_params::check_destination(&out, circuit)?;
+pub fn run(Options { circuit, out, backend, prepared }: Options) -> anyhow::Result<()> {
+    let basis = if prepared { Basis::Evaluation } else { Basis::Coefficient };
+    test_params::check_destination(&out, circuit, basis)?;
     let is_large = match circuit.kind {
         Kind::PoRep | Kind::WindowPoSt => circuit.size >= SectorSize::GiB32,
         Kind::Snap => circuit.size >= SectorSize::MiB512,
@@ -39,13 +44,13 @@ pub fn run(Options { circuit, out, backend }: Options) -> anyhow::Result<()> {
     let progress = Progress::new();
     progress.stage(&format!("recording {circuit}"), 0);
     let template = circuit.template()?;
-    let points = point_count(&template);
+    let points = point_count(&template, basis);
     progress.stage(&format!("making test parameters for {circuit}"), points);
     let multiples: Box<dyn Multiples> = match gpu {
         Some(gpu) => Box::new(GpuMultiples::new(&gpu, window_width(points))?),
         None => Box::new(CpuMultiples::new(window_width(points))),
     };
-    test_params::write(&out, circuit, &template, multiples.as_ref(), &|count| progress.advance(count))?;
+    test_params::write(&out, circuit, basis, &template, multiples.as_ref(), &|count| progress.advance(count))?;
     drop(progress);
     eprintln!("wrote INSECURE test parameters for {circuit} to {}", out.display());
     Ok(())

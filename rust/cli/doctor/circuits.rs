@@ -13,8 +13,9 @@ use crate::cli::status::placement;
 use crate::engine::Allowance;
 use crate::engine::status::{Digest, PlacementStatus, Status};
 use crate::engine::{Offer, Settings};
-use crate::filecoin::{CircuitId, Kind, ParamCache};
-use crate::groth16::Needs;
+use crate::failure::Failure;
+use crate::filecoin::{CircuitId, Kind, ParamCache, preparation};
+use crate::groth16::{Basis, Needs};
 
 const FETCH: &str = "run `curio fetch-params 32GiB`, or name the folder in srs.param_cache";
 
@@ -40,12 +41,20 @@ pub fn examine(findings: &mut Findings, config: &Config, devices: &[OpenDevice])
 }
 
 pub fn examine_in_use(findings: &mut Findings, config: &Config, status: &Status) {
-    let params =
-        ParamCache { folder: status.param_cache.clone().into(), allow_test_params: status.test_params_allowed };
+    let params = ParamCache {
+        folder: status.param_cache.clone().into(),
+        prepared_folder: status.prepared_dir.clone().map(Into::into),
+        allow_test_params: status.test_params_allowed,
+    };
     status.user.inspect(|&user| permissions::examine_daemon(findings, user, config, &params));
     preloads(findings, config, &params);
     for circuit in files(findings, &params, |circuit| status.digests.get(&circuit.to_string()).copied()) {
         let (id, mut is_placed) = (circuit.to_string(), false);
+        // The daemon has read more of the file than its head.
+        let refusal = status.circuits.iter().find(|it| it.id == id).and_then(|it| it.prepared_error.as_ref());
+        let verdict = refusal
+            .map_or_else(|| params.open_prepared(circuit).map(drop), |error| Err(failure!(Parameters, "{error}")));
+        judge_prepared(findings, &params, circuit, verdict);
         for (index, device) in status.devices.iter().enumerate() {
             for place in device.placements.iter().filter(|place| place.circuit == id) {
                 judge_placement(findings, index, place);
@@ -64,8 +73,12 @@ pub fn examine_in_use(findings: &mut Findings, config: &Config, status: &Status)
 }
 
 fn preloads(findings: &mut Findings, config: &Config, params: &ParamCache) {
-    for circuit in config.preload.iter().filter(|&&circuit| !params.params_path(circuit).exists()) {
-        findings.fail(&circuit.to_string(), "srs.preload names it, but it has no .params file", FETCH);
+    for circuit in config.preload.iter().filter(|&&circuit| params.present().all(|present| present != circuit)) {
+        findings.fail(
+            &circuit.to_string(),
+            "srs.preload names it, but it has no .params file, and none is prepared",
+            FETCH,
+        );
     }
 }
 
@@ -116,8 +129,14 @@ fn forecast(
         progress.stage(&format!("recording {circuit}"), 0);
         settings.params.load(circuit)
     };
-    let template = match loaded {
-        Ok(parameters) => parameters.template,
+    let chosen = loaded.and_then(|parameters| {
+        let prepared = settings.params.usable(circuit, Basis::Evaluation, &parameters);
+        judge_prepared(findings, &settings.params, circuit, prepared.clone().map(drop));
+        let file = prepared.or_else(|_| settings.params.usable(circuit, Basis::Coefficient, &parameters))?;
+        Ok((parameters.template, file.source.basis))
+    });
+    let (template, basis) = match chosen {
+        Ok(chosen) => chosen,
         Err(error) => return findings.fail(&circuit.to_string(), error.message, fetch_again(circuit)),
     };
     let takers: Vec<_> = devices.iter().enumerate().filter(|(_, it)| it.spec.kinds.contains(&circuit.kind)).collect();
@@ -125,7 +144,7 @@ fn forecast(
         findings.warn("placement", format!("no device takes {circuit}"), "if this node proves it, mend gpus.devices");
     }
     for (index, OpenDevice { spec, backend, report }) in takers {
-        let needs = backend.needs(&template);
+        let needs = backend.needs(&template, basis);
         match (Offer { settings, spec, report }).forecast((circuit, &needs), &warm[index]) {
             Ok(place) => judge_placement(findings, index, &place),
             Err(error) => {
@@ -135,6 +154,23 @@ fn forecast(
             }
         }
         warm[index].extend((circuit.kind == Kind::WinningPoSt).then_some((circuit, needs)));
+    }
+}
+
+fn judge_prepared(findings: &mut Findings, params: &ParamCache, circuit: CircuitId, verdict: Result<(), Failure>) {
+    let (topic, advice) =
+        (circuit.to_string(), format!("delete it, and run `outrigger params prepare --circuit {circuit}`"));
+    match verdict {
+        _ if !params.prepared_path(circuit).exists() => {
+            findings.ok(&topic, format!("not prepared; {}", preparation::advice(circuit)))
+        }
+        Ok(()) => findings.ok(&topic, "prepared; `outrigger params verify` reads that file whole"),
+        Err(error) if params.params_path(circuit).exists() => {
+            findings.warn(&topic, format!("{}, so proofs come from the .params file", error.message), advice)
+        }
+        Err(error) => {
+            findings.fail(&topic, error.message, format!("copy it again, or fetch the .params file, {advice}"))
+        }
     }
 }
 

@@ -39,7 +39,9 @@ pub fn examine_service(findings: &mut Findings, config: &Config, params: &ParamC
 
 fn first_unreadable(user: &User, config: &Config, params: &ParamCache) -> Option<PathBuf> {
     let tls = config.tls.iter().flat_map(|folder| tls::FILES.map(|name| folder.join(name)));
-    let circuits = params.present().flat_map(|circuit| [params.key_path(circuit), params.params_path(circuit)]);
+    let circuits = params
+        .present()
+        .flat_map(|circuit| [params.key_path(circuit), params.params_path(circuit), params.prepared_path(circuit)]);
     let paths = config.file.iter().cloned().chain(tls).chain(circuits).chain(["/dev/nvidiactl".into()]);
     // setpriv's own failures have other exit codes than test's 1.
     let is_unreadable = |path: &PathBuf| {

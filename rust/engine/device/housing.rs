@@ -16,7 +16,7 @@ use crate::engine::recorder::Activity;
 use crate::engine::residency::Circuit;
 use crate::failure::{Cause, Failure, Result, contain};
 use crate::filecoin::{CircuitId, Kind};
-use crate::groth16::{Backend, DeviceReport, Needs, Placement, Prover};
+use crate::groth16::{Backend, Basis, DeviceReport, Needs, Placement, Prover, Source};
 
 pub struct Resident {
     pub prover: Box<dyn Prover>,
@@ -38,9 +38,10 @@ impl Device {
     pub(super) fn load_more(&mut self, circuit: &Arc<Circuit>) {
         let (id, index, began) = (circuit.id, self.index, Instant::now());
         let activity = Activity { stage: "loading", partition: None, device: Some(index), circuit: Some(id) };
+        let (epoch, file) = circuit.selection.current();
         let outcome = contain(Cause::Device, || {
             let _ongoing = self.shared.loads.begin(activity);
-            self.load_step(circuit)
+            self.load_step(circuit, &file.source)
         });
         self.shared.devices.with(|board| {
             if let Some(order) = board.orders.values_mut().find(|order| order.circuit.id == id) {
@@ -55,6 +56,7 @@ impl Device {
                 self.shared.devices.change(|board| board.settle_wishes(index, Some(id), &Ok(())));
             }
             Ok(Step::NoRoom(reason)) => self.turn_down(id, reason),
+            Err(error) if self.shared.falls_back(circuit, epoch, &error) => self.recover(id, &error),
             // A neighbour may have taken the planned room, or the worker may have crashed.
             Err(error) => {
                 let failures = self.failed_loads.entry(id).or_default();
@@ -76,11 +78,14 @@ impl Device {
         self.shared.devices.change(|board| board.turn_down(self.index, Some(circuit), &reason));
     }
 
-    fn load_step(&mut self, circuit: &Arc<Circuit>) -> Result<Step> {
+    fn load_step(&mut self, circuit: &Arc<Circuit>, source: &Source) -> Result<Step> {
+        if self.residents.get(&circuit.id).is_some_and(|resident| resident.residence.basis != source.basis) {
+            self.unload(circuit.id);
+        }
         let Some(resident) = self.residents.get_mut(&circuit.id) else {
             let report = self.backend().report()?;
-            return match self.plan_for(circuit, &report) {
-                Ok(plan) => self.move_in(circuit, plan, report.is_on_host()).map(|()| Step::Partly),
+            return match self.plan_for(circuit, source.basis, &report) {
+                Ok(plan) => self.move_in(circuit, source, plan, report.is_on_host()).map(|()| Step::Partly),
                 Err(reason) => Ok(Step::NoRoom(reason)),
             };
         };
@@ -88,7 +93,7 @@ impl Device {
             return Ok(Step::Loaded);
         }
         resident.residence.pinned = resident.prover.load_more()?;
-        let Residence { resident: on_card, streamed, pinned: Some(pinned) } = resident.residence else {
+        let Residence { resident: on_card, streamed, pinned: Some(pinned), .. } = resident.residence else {
             return Ok(Step::Partly);
         };
         let (device, circuit, seconds) = (self.index, circuit.id, resident.planned.elapsed().as_secs_f64());
@@ -110,11 +115,11 @@ impl Device {
         self.backend.as_deref().expect("the board gives work only to a device that is open")
     }
 
-    fn needs_of(&mut self, circuit: &Circuit) -> Needs {
-        if !self.needs.contains_key(&circuit.id) {
-            self.needs.insert(circuit.id, self.backend().needs(&circuit.parameters.template));
+    fn needs_of(&mut self, circuit: &Circuit, basis: Basis) -> Needs {
+        if !self.needs.contains_key(&(circuit.id, basis)) {
+            self.needs.insert((circuit.id, basis), self.backend().needs(&circuit.parameters.template, basis));
         }
-        self.needs[&circuit.id].clone()
+        self.needs[&(circuit.id, basis)].clone()
     }
 
     fn tenant(&self, resident: &Resident, newcomer: CircuitId) -> Tenant {
@@ -131,7 +136,7 @@ impl Device {
         let own_copy = resident.host_copy.as_ref().filter(|copy| Arc::strong_count(copy) == 1);
         Tenant {
             id,
-            bytes: self.needs[&id].tables + resident.residence.resident,
+            bytes: self.needs[&(id, resident.residence.basis)].tables + resident.residence.resident,
             workspace: resident.workspace,
             host_bytes: own_copy.map_or(0, |copy| copy.bytes()),
             hold,
@@ -140,8 +145,8 @@ impl Device {
     }
 
     /// As if the circuit were not there yet. The error is a refusal, which a retry would not change.
-    fn plan_for(&mut self, circuit: &Circuit, report: &DeviceReport) -> Result<Plan> {
-        let (id, needs) = (circuit.id, self.needs_of(circuit));
+    fn plan_for(&mut self, circuit: &Circuit, basis: Basis, report: &DeviceReport) -> Result<Plan> {
+        let (id, needs) = (circuit.id, self.needs_of(circuit, basis));
         let mut tenants: Vec<Tenant> = self.residents.values().map(|resident| self.tenant(resident, id)).collect();
         let workspace = tenants.iter().map(|tenant| tenant.workspace).max().unwrap_or(0);
         let held = workspace + tenants.iter().map(|tenant| tenant.bytes).sum::<u64>();
@@ -152,30 +157,33 @@ impl Device {
             let is_absent = other.id != id && !self.residents.contains_key(&other.id);
             is_absent && self.spec.kinds.contains(&other.id.kind) && (demand.jobs > 0 || demand.is_preloaded)
         });
-        let expected: Vec<Needs> = expected.iter().map(|(other, _)| self.needs_of(other)).collect();
+        let expected: Vec<Needs> =
+            expected.iter().map(|(other, _)| self.needs_of(other, other.selection.epoch().basis)).collect();
 
         let offer = Offer { settings: &self.shared.settings, spec: &self.spec, report };
         let room = offer.room(held, self.shared.budget.room_to_keep(), circuit.host_bytes());
         offer.plan((id, &needs), room, tenants, &expected)
     }
 
-    fn move_in(&mut self, circuit: &Arc<Circuit>, Plan { leaving, placement }: Plan, is_on_host: bool) -> Result<()> {
+    fn move_in(&mut self, circuit: &Arc<Circuit>, source: &Source, plan: Plan, is_on_host: bool) -> Result<()> {
+        let (Plan { leaving, placement }, basis) = (plan, source.basis);
         for tenant in leaving {
             self.unload(tenant);
         }
-        let (budget, needs, parameters) = (&self.shared.budget, &self.needs[&circuit.id], &circuit.parameters);
+        let (budget, needs, parameters) = (&self.shared.budget, &self.needs[&(circuit.id, basis)], &circuit.parameters);
         let mut memory = budget.keep();
         require!(!is_on_host || memory.extend(needs.tables) == needs.tables, Memory, "memory.total_budget is used up");
 
         let streamed = placement.resident..needs.bases();
-        let residence = Residence { resident: streamed.start, streamed: streamed.end - streamed.start, pinned: None };
-        let host_copy = (!streamed.is_empty()).then(|| circuit.host_copy(budget)).flatten();
+        let residence =
+            Residence { basis, resident: streamed.start, streamed: streamed.end - streamed.start, pinned: None };
+        let host_copy = (!streamed.is_empty()).then(|| circuit.host_copy(basis, budget)).flatten();
         let pinned = host_copy.as_ref().map_or(0..0, |copy| copy.cover(streamed.clone()));
         let unbudgeted = residence.streamed - pinned.end.saturating_sub(pinned.start.max(streamed.start));
         let placement = Placement { pinned, ..placement };
         let file = host_copy.as_ref().and_then(|copy| copy.file.try_clone().ok());
         let (planned, workspace) = (Instant::now(), placement.workspace);
-        let prover = self.backend().load(&parameters.template, &parameters.path, &placement, file)?;
+        let prover = self.backend().load(&parameters.template, source, &placement, file)?;
 
         self.loads += 1;
         let (in_hand, load, circuit) = (None, self.loads, circuit.clone());
@@ -203,15 +211,15 @@ impl Device {
     /// Unloads a sealing circuit that was placed in hard times, if a new plan would pay for its load.
     pub(super) fn moves_to_better_room(&mut self, id: CircuitId) -> bool {
         let Some(resident) = self.residents.get_mut(&id) else { return false };
-        let Residence { resident: on_card, streamed, .. } = resident.residence;
+        let Residence { basis, resident: on_card, streamed, .. } = resident.residence;
         if id.kind.is_post() || streamed == 0 || resident.planned.elapsed() < self.shared.settings.replan_time {
             return false;
         }
         resident.planned = Instant::now();
         let circuit = resident.circuit.clone();
-        let plan = self.backend().report().and_then(|report| self.plan_for(&circuit, &report));
+        let plan = self.backend().report().and_then(|report| self.plan_for(&circuit, basis, &report));
         let Ok(Plan { placement, .. }) = plan else { return false };
-        let (h, unbudgeted) = (self.needs[&id].h, self.residents[&id].unbudgeted);
+        let (h, unbudgeted) = (self.needs[&(id, basis)].h, self.residents[&id].unbudgeted);
         let could_pin = (1..=self.shared.budget.room_to_keep()).contains(&unbudgeted);
         let is_better =
             (on_card < h && placement.resident >= h) || placement.resident == on_card + streamed || could_pin;

@@ -14,7 +14,7 @@ use super::order::{Done, Maker, Order, Rank};
 use super::provisioning::loading_order;
 use crate::failure::{Cause, Failure, Result, contain};
 use crate::filecoin::{CircuitId, Kind};
-use crate::groth16::{Backend, Needs};
+use crate::groth16::{Backend, Basis, Needs};
 
 /// After a failure to open or to load. The driver, or a neighbour, may need a moment.
 const PAUSE: Duration = Duration::from_millis(if cfg!(test) { 1 } else { 500 });
@@ -60,7 +60,7 @@ struct Device {
     index: usize,
     spec: DeviceSpec,
     residents: BTreeMap<CircuitId, Resident>,
-    needs: BTreeMap<CircuitId, Needs>,
+    needs: BTreeMap<(CircuitId, Basis), Needs>,
     /// In a row, for each circuit.
     failed_loads: BTreeMap<CircuitId, usize>,
     failed_opens: usize,
@@ -106,7 +106,7 @@ impl Device {
         let (devices, began) = (&self.shared.devices, Instant::now());
         let resident = self.residents.get_mut(&circuit).expect("a task in hand has its circuit");
         let mut task = resident.in_hand.take().expect("it was in hand a moment ago");
-        if task.order.reply.is_closed() {
+        if task.order.is_void() {
             return resident.prover.stop();
         }
         devices.with(|board| {
@@ -130,8 +130,10 @@ impl Device {
                 drop(task.order.reply.send(Ok(Done { sums, maker, busy: task.busy, loading })));
             }
             Err(error) => {
-                // Another card can take it over while this one recovers.
-                devices.retry(self.index, task.rank, task.order, error.clone());
+                if !self.shared.falls_back(&task.order.circuit, task.order.epoch, &error) {
+                    // Another card can take it over while this one recovers.
+                    devices.retry(self.index, task.rank, task.order, error.clone());
+                }
                 self.recover(circuit, &error);
             }
         }

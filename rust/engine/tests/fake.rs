@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
-use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::time::Duration;
 
@@ -13,16 +12,17 @@ use group::Group;
 use group::prime::PrimeCurveAffine;
 
 use crate::engine::lock;
-use crate::failure::Result;
-use crate::filecoin::{CircuitId, Kind, Parameters};
-use crate::groth16::{Backend, DeviceReport, Key, Msm, Needs, Placement, Prover, Sums, Task, Work};
+use crate::engine::selection::Files;
+use crate::failure::{Failure, Result};
+use crate::filecoin::{CircuitId, Kind, Parameters, UsableFile};
+use crate::groth16::{Backend, Basis, DeviceReport, Key, Msm, Needs, Placement, Prover, Source, Sums, Task, Work};
 use crate::r1cs::{Fr, Template, Witness};
 
 pub const GIB: u64 = 1 << 30;
 
 /// Every point of the key is a generator. A proof then verifies if its sums for h and l come to
 /// minus the sum of its inputs.
-pub fn parameters(id: CircuitId) -> Arc<Parameters> {
+fn parameters(id: CircuitId) -> Arc<Parameters> {
     static MADE: [OnceLock<Arc<Parameters>>; 4] = [const { OnceLock::new() }; 4];
     let make = || {
         let (template, g1, g2) = (Arc::new(id.template().unwrap()), G1Affine::generator(), G2Affine::generator());
@@ -31,10 +31,44 @@ pub fn parameters(id: CircuitId) -> Arc<Parameters> {
         VerifyingKey::<Bls12> { alpha_g1, beta_g1, beta_g2: g2, gamma_g2: g2, delta_g1, delta_g2: g2, ic }
             .write(&mut key)
             .unwrap();
-        let (key, path) = (Key::parse(&key).unwrap(), id.kind.name().into());
-        Arc::new(Parameters { template, key, is_mainnet: false, path, bytes: needs(id.kind).bases() })
+        Arc::new(Parameters { template, key: Key::parse(&key).unwrap(), is_mainnet: false, key_digest: String::new() })
     };
     MADE[id.kind as usize].get_or_init(make).clone()
+}
+
+/// Every circuit has a `.params` file and no prepared one, until a test says otherwise.
+#[derive(Default)]
+pub struct FakeFiles(Mutex<Folder>);
+
+#[derive(Default)]
+pub struct Folder {
+    pub lacks_params: bool,
+    /// The prepared files' stamp, and whether their heads are sound.
+    pub prepared: Option<(u32, bool)>,
+}
+
+impl FakeFiles {
+    pub fn folder(&self) -> MutexGuard<'_, Folder> {
+        lock(&self.0)
+    }
+}
+
+impl Files for FakeFiles {
+    fn load(&self, id: CircuitId) -> Result<Arc<Parameters>> {
+        Ok(parameters(id))
+    }
+
+    fn usable(&self, id: CircuitId, basis: Basis, _: &Parameters) -> Result<UsableFile> {
+        let (folder, is_prepared) = (self.folder(), basis == Basis::Evaluation);
+        let path = format!("{}{}", id.kind.name(), if is_prepared { ".prepared" } else { "" });
+        let is_usable = if is_prepared { matches!(folder.prepared, Some((_, true))) } else { !folder.lacks_params };
+        require!(is_usable, Parameters, "{path} is truncated");
+        Ok(UsableFile { source: Source { basis, path: path.into() }, bytes: needs(id.kind).bases() })
+    }
+
+    fn prepared_stamp(&self, _: CircuitId) -> Option<String> {
+        self.folder().prepared.map(|(stamp, _)| stamp.to_string())
+    }
 }
 
 /// About those of the 32 GiB circuits.
@@ -60,6 +94,10 @@ pub enum Mishap {
     Lie,
     /// Until the circuit is loaded again.
     Damage,
+    /// A segment that it streams fails its checksum.
+    BadSegment,
+    /// Its quotients get nowhere until `State::stalls` is cleared.
+    Stall,
 }
 
 #[derive(Default)]
@@ -73,7 +111,12 @@ pub struct State {
     /// This kind's steps, or its loads, get nowhere.
     pub holds: Option<Kind>,
     pub holds_loading: Option<Kind>,
-    pub has_bad_file: bool,
+    pub stalls: bool,
+    /// Files of this basis give wrong sums, or fail to load.
+    pub bad_file: Option<Basis>,
+    pub unloadable_file: Option<Basis>,
+    /// Each task that it has finished.
+    pub finished: Vec<(Basis, &'static str)>,
     pub fails_its_test: bool,
     pub hangs_at_opening: bool,
     pub opens: usize,
@@ -132,14 +175,14 @@ impl Backend for Fake {
         Ok(DeviceReport { name: "fake".into(), total_bytes: state.total, free_bytes, ..DeviceReport::default() })
     }
 
-    fn needs(&self, template: &Template) -> Needs {
+    fn needs(&self, template: &Template, _: Basis) -> Needs {
         needs(kind_of(template))
     }
 
     fn load(
         &self,
         template: &Arc<Template>,
-        _: &Path,
+        source: &Source,
         placement: &Placement,
         _: Option<File>,
     ) -> Result<Box<dyn Prover>> {
@@ -154,14 +197,25 @@ impl Backend for Fake {
         }
         state.peak = state.peak.max(state.held());
         let pinned = placement.pinned.end.saturating_sub(placement.pinned.start.max(placement.resident));
-        let (card, template, is_damaged) = (self.clone(), template.clone(), state.has_bad_file);
-        Ok(Box::new(FakeProver { card, template, kind, number, pinned, loading: 3, is_damaged, task: None }))
+        let (card, template, is_damaged) = (self.clone(), template.clone(), state.bad_file == Some(source.basis));
+        Ok(Box::new(FakeProver {
+            card,
+            template,
+            source: source.clone(),
+            kind,
+            number,
+            pinned,
+            loading: 3,
+            is_damaged,
+            task: None,
+        }))
     }
 }
 
 struct FakeProver {
     card: Fake,
     template: Arc<Template>,
+    source: Source,
     kind: Kind,
     number: usize,
     pinned: u64,
@@ -176,10 +230,30 @@ fn idle<T>() -> Result<Option<T>> {
     Ok(None)
 }
 
+impl FakeProver {
+    fn bad_segment(&self) -> Failure {
+        failure!(Parameters, "{} is damaged: a segment fails its checksum", self.source.path.display())
+    }
+
+    /// What each task but the quotient gives. The bases differ, so that sums of both together are wrong.
+    fn share(&self) -> Fr {
+        Fr::from(if self.source.basis == Basis::Evaluation { 1000 } else { 1 })
+    }
+
+    fn finish(&mut self, sums: Sums) -> Result<Option<Vec<Sums>>> {
+        let (task, _) = self.task.take().unwrap();
+        self.card.state().finished.push((self.source.basis, task.work.name()));
+        Ok(Some(vec![sums; task.witnesses.len()]))
+    }
+}
+
 impl Prover for FakeProver {
     fn load_more(&mut self) -> Result<Option<u64>> {
         if self.card.state().holds_loading == Some(self.kind) {
             return idle();
+        }
+        if self.card.state().unloadable_file == Some(self.source.basis) {
+            return Err(self.bad_segment());
         }
         self.loading -= 1;
         Ok((self.loading == 0).then_some(self.pinned))
@@ -192,7 +266,7 @@ impl Prover for FakeProver {
         Ok(())
     }
 
-    /// The three bit sums and the wide sums give one each, so a task that is lost or counted twice shows.
+    /// The three bit sums and the wide sums give one share each, so a task that is lost or counted twice shows.
     fn step(&mut self) -> Result<Option<Vec<Sums>>> {
         let (task, is_begun) = self.task.as_mut().unwrap();
         if !std::mem::replace(is_begun, true) {
@@ -200,9 +274,10 @@ impl Prover for FakeProver {
         } else if self.card.state().holds == Some(self.kind) {
             return idle();
         } else if task.work != Work::Quotient {
-            let sums = vec![Sums::of_g1(Msm::L, G1Projective::generator()); task.witnesses.len()];
-            self.stop();
-            return Ok(Some(sums));
+            return self.finish(Sums::of_g1(Msm::L, G1Projective::generator() * self.share()));
+        }
+        if self.card.state().stalls {
+            return idle();
         }
         let inputs: Fr = self.template.inputs().into_iter().map(|slot| task.witnesses[0].value(slot)).sum();
         let (mishap, opens) = {
@@ -221,11 +296,15 @@ impl Prover for FakeProver {
             Some(Mishap::Slow) => std::thread::sleep(Duration::from_millis(20)),
             Some(Mishap::Lie) => error = rand::random::<u32>().into(),
             Some(Mishap::Damage) => self.is_damaged = true,
+            Some(Mishap::BadSegment) => return Err(self.bad_segment()),
+            Some(Mishap::Stall) => {
+                self.card.state().stalls = true;
+                return idle();
+            }
             None => {}
         }
-        self.stop();
-        let sum = Fr::from(error + u64::from(self.is_damaged)) - inputs - Fr::from(4);
-        Ok(Some(vec![Sums::of_g1(Msm::H, G1Projective::generator() * sum)]))
+        let sum = Fr::from(error + u64::from(self.is_damaged)) - inputs - Fr::from(4) * self.share();
+        self.finish(Sums::of_g1(Msm::H, G1Projective::generator() * sum))
     }
 
     fn stop(&mut self) {

@@ -7,6 +7,7 @@ use super::*;
 use crate::failure::Cause;
 use crate::filecoin::Kind::*;
 use crate::gpu::worker::{Patience, Worker, serve};
+use crate::groth16::Basis;
 
 /// Crashes, wrong results and damaged parameters.
 fn faults(engine: &Engine, device: usize) -> Vec<u64> {
@@ -63,12 +64,12 @@ async fn a_wrong_proof_never_leaves_and_attempts_run_out() {
 #[tokio::test]
 async fn a_bad_file_is_named_and_no_card_is_blamed() {
     let (engine, cards) = start(settings(), [80, 80]);
-    cards.iter().for_each(|card| card.state().has_bad_file = true);
+    cards.iter().for_each(|card| card.state().bad_file = Some(Basis::Coefficient));
     engine.preload(circuit(WindowPoSt)).await.unwrap();
     let error = engine.prove("", window(1)).await.unwrap_err();
     assert!(error.cause == Cause::Parameters && error.message.starts_with("wpost is damaged"), "{error}");
     assert_eq!([0, 1].map(|device| faults(&engine, device)), [[0; 3]; 2]);
-    cards.iter().for_each(|card| card.state().has_bad_file = false);
+    cards.iter().for_each(|card| card.state().bad_file = None);
     engine.prove("", window(2)).await.unwrap();
 }
 

@@ -4,12 +4,13 @@ mod fake;
 mod faults;
 mod jobs;
 mod placement;
+mod preparing;
 mod simulation;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::fake::{Fake, GIB};
+use self::fake::{Fake, FakeFiles, GIB};
 use super::inspection::Inspector;
 use super::status::{Phase, Status};
 use super::{DeviceSpec, Engine, Settings};
@@ -29,7 +30,7 @@ fn window(seed: u64) -> Request {
 }
 
 fn settings() -> Settings {
-    let params = ParamCache { folder: "nowhere".into(), allow_test_params: true };
+    let params = ParamCache::with_any_keys("nowhere");
     Settings { synthesis_threads: 2, ..Settings::new(params, 128 * GIB) }
 }
 
@@ -40,8 +41,12 @@ fn spec(card: &Fake) -> DeviceSpec {
 }
 
 fn start_with(settings: Settings, devices: Vec<DeviceSpec>) -> Arc<Engine> {
+    start_on(Arc::default(), settings, devices)
+}
+
+fn start_on(files: Arc<FakeFiles>, settings: Settings, devices: Vec<DeviceSpec>) -> Arc<Engine> {
     let inspector = Inspector::start(settings.params.clone(), Default::default());
-    Engine::start_with(settings, devices, Arc::new(|id| Ok(fake::parameters(id))), inspector).unwrap()
+    Engine::start_with(settings, devices, files, inspector).unwrap()
 }
 
 /// With cards of these sizes.

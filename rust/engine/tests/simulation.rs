@@ -1,4 +1,5 @@
-//! Thousands of mixed jobs on unequal cards, with cancellations, evictions, neighbours and faults.
+//! Thousands of mixed jobs on unequal cards, with cancellations, evictions, neighbours, faults, and
+//! prepared files that come and go.
 //! The seed fixes the rig and the events; the threads' timing adds variety of its own.
 
 use std::collections::BTreeSet;
@@ -23,7 +24,8 @@ async fn simulate(seed: u64, sizes: &[u64], budget: u64) {
     let specs = cards.iter().zip(&limits).map(|(card, &limit)| DeviceSpec { vram_limit: Some(limit), ..spec(card) });
     let soon = Duration::from_millis(30);
     let settings = Settings { budget, min_idle: soon, replan_time: soon, bench_time: soon / 10, ..settings() };
-    let engine = start_with(settings, specs.collect());
+    let files = Arc::<FakeFiles>::default();
+    let engine = start_on(files.clone(), settings, specs.collect());
     let requests = Kind::ALL.map(|kind| [1, 2].map(|seed| request(kind, seed)));
     engine.preload(circuit(WinningPoSt)).await.unwrap();
 
@@ -36,6 +38,7 @@ async fn simulate(seed: u64, sizes: &[u64], budget: u64) {
             8..12 => card.state().neighbours_soon = Some(rng.gen_range(0..2) * GIB),
             12..18 => drop(engine.evict(circuit(Kind::ALL[rng.gen_range(0..3)])).await),
             18..20 => drop(engine.preload(circuit(Kind::ALL[rng.gen_range(0..3)])).await),
+            20..23 => files.folder().prepared = rng.gen_bool(0.7).then(|| (job as u32, rng.gen_bool(0.8))),
             _ => {}
         }
         let kind = *[PoRep, Snap, WindowPoSt, WindowPoSt, WindowPoSt, WinningPoSt].choose(&mut rng).unwrap();

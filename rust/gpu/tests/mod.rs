@@ -7,7 +7,7 @@ use ff::Field;
 
 use super::buckets::Buckets;
 use super::ntt::{Evaluation, Interpolation, RoundTrip};
-use super::{Card, Gpu, GpuMultiples, bases, profile, scalars};
+use super::{Card, Gpu, GpuArithmetic, GpuMultiples, bases, profile, scalars};
 use crate::groth16::{COSET, Point, bit_reversed, conformance, inverse, powers};
 use crate::r1cs::{Fr, Limbs, to_limbs};
 
@@ -30,7 +30,7 @@ fn msms_are_right(gpu: &Gpu, large: u32) {
 
 fn msms_are_right_in_pairs(gpu: &Gpu, large: u32) {
     let timed = gpu.clone().timed();
-    let (size, longest) = if large < 20 { (1 << 13, 1 << 17) } else { (1 << 21, 1 << 27) };
+    let (size, longest) = if large < 20 { (1 << 13, 1 << 18) } else { (1 << 21, 1 << 27) };
     conformance::msm_is_right::<G1Projective>(size, msm(&timed, longest));
     conformance::msm_is_right::<G2Projective>(size / 2, msm(&timed, longest));
     // Only cards with fast memory add in pairs.
@@ -86,6 +86,12 @@ fn transforms_are_right(gpu: &Gpu, large: u32) {
 
 fn proofs_equal_bellpersons(gpu: &Gpu, _: u32) {
     conformance::proofs_equal_bellpersons(&Card::new(gpu).unwrap());
+}
+
+fn prepared_proofs_equal_bellpersons(gpu: &Gpu, _: u32) {
+    let arithmetic = GpuArithmetic::new(gpu, 256).unwrap();
+    conformance::point_steps_are_right(&arithmetic);
+    conformance::prepared_proofs_equal_bellpersons(&Card::new(gpu).unwrap(), &arithmetic);
 }
 
 fn test_parameters_are_sound_and_damage_is_named(gpu: &Gpu, _: u32) {
@@ -146,6 +152,7 @@ on_both!(
     msms_are_right_in_pairs,
     transforms_are_right,
     proofs_equal_bellpersons,
+    prepared_proofs_equal_bellpersons,
     test_parameters_are_sound_and_damage_is_named,
     the_known_answer_test_passes,
     every_placement_gives_the_same_sums,

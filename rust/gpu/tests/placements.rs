@@ -2,31 +2,30 @@
 
 use std::sync::Arc;
 
-use tempfile::NamedTempFile;
-
 use crate::cpu::{CpuBackend, CpuMultiples};
 use crate::failure::Cause;
 use crate::gpu::{Card, Gpu};
-use crate::groth16::{Backend, Needs, Placement, Sums, Task, conformance};
+use crate::groth16::conformance::TestFile;
+use crate::groth16::{Backend, Basis, Needs, Placement, Sums, Task, conformance};
 use crate::r1cs::toy::Toy;
 use crate::r1cs::{Template, Witness, witness_from_gadgets};
 
 struct Case {
     template: Arc<Template>,
-    file: NamedTempFile,
+    file: TestFile,
     needs: Needs,
     witnesses: Vec<Arc<Witness>>,
     expected: Vec<Sums>,
 }
 
 impl Case {
-    fn new(blocks: usize, squarings: usize) -> Self {
+    fn new(blocks: usize, squarings: usize, basis: Basis) -> Self {
         let toys = [1, 2].map(|seed| Toy { squarings, ..Toy::new(seed, blocks) });
-        let (template, file) =
-            (Arc::new(toys[0].template()), conformance::test_parameters(&toys[0], &CpuMultiples::new(8)));
+        let template = Arc::new(toys[0].template());
+        let file = TestFile::from_trapdoor(&template, basis, &CpuMultiples::new(8));
         let witnesses = toys.map(|toy| Arc::new(witness_from_gadgets(toy, &template).unwrap())).to_vec();
-        let expected = conformance::sums(&CpuBackend, &template, file.path(), &witnesses);
-        Self { needs: crate::gpu::card::needs(&template), template, file, witnesses, expected }
+        let expected = conformance::sums(&CpuBackend, &template, &file.source, &witnesses);
+        Self { needs: crate::gpu::card::needs(&template, basis), template, file, witnesses, expected }
     }
 
     fn least(&self) -> Placement {
@@ -36,16 +35,17 @@ impl Case {
 
     /// The bytes that were pinned.
     fn check(&self, card: &Card, placement: &Placement, between: impl FnMut()) -> u64 {
-        let (mut prover, pinned) = conformance::load_as(card, &self.template, self.file.path(), placement).unwrap();
-        let sums = conformance::run(prover.as_mut(), &self.template, &self.witnesses, between);
+        let (mut prover, pinned) = conformance::load_as(card, &self.template, &self.file.source, placement).unwrap();
+        let sums = conformance::run(prover.as_mut(), &self.template, self.file.source.basis, &self.witnesses, between);
         assert!(sums == self.expected, "{placement:?}");
         pinned
     }
 }
 
 pub fn all_agree(gpu: &Gpu) {
-    let (card, sparse, dense) = (Card::new(gpu).unwrap(), Case::new(3, 8), Case::new(1, 900));
-    for case in [&sparse, &dense] {
+    let (card, prepared) = (Card::new(gpu).unwrap(), Case::new(2, 8, Basis::Evaluation));
+    let (sparse, dense) = (Case::new(3, 8, Basis::Coefficient), Case::new(1, 900, Basis::Coefficient));
+    for case in [&sparse, &dense, &prepared] {
         let (Needs { h, segments, streaming_workspace, .. }, bases) = (&case.needs, case.needs.bases());
         assert_eq!(case.check(&card, &case.least(), || ()), bases);
         // Part of h is resident, part is pinned, and the rest is in the file.
@@ -55,18 +55,20 @@ pub fn all_agree(gpu: &Gpu) {
     }
 
     // Another circuit takes the workspace now and then, and a larger one comes and goes.
-    let mut other = conformance::load(&card, &dense.template, dense.file.path()).unwrap();
-    let (task, mut steps) = (Task::plan(&dense.template, &dense.witnesses).remove(0).1, 0);
-    let h_and_some = Placement { resident: sparse.needs.h + sparse.needs.segments[0], ..sparse.least() };
-    for placement in [sparse.least(), h_and_some] {
-        sparse.check(&card, &placement, || {
+    let mut other = conformance::load(&card, &dense.template, &dense.file.source).unwrap();
+    let (task, mut steps) = (Task::plan(&dense.template, Basis::Coefficient, &dense.witnesses).remove(0).1, 0);
+    let h_and_some = |case: &Case| Placement { resident: case.needs.h + case.needs.segments[0], ..case.least() };
+    for (case, placement) in
+        [(&sparse, sparse.least()), (&sparse, h_and_some(&sparse)), (&prepared, h_and_some(&prepared))]
+    {
+        case.check(&card, &placement, || {
             steps += 1;
             if steps % 9 == 0 {
                 other.start(task.clone()).unwrap();
                 other.step().unwrap();
             } else if steps % 45 == 1 {
                 let larger = Placement { workspace: 2 * dense.needs.streaming_workspace, ..dense.least() };
-                card.load(&dense.template, dense.file.path(), &larger, None).unwrap();
+                card.load(&dense.template, &dense.file.source, &larger, None).unwrap();
             }
         });
     }
@@ -75,7 +77,7 @@ pub fn all_agree(gpu: &Gpu) {
 
 #[test]
 fn a_refusal_to_pin_only_slows_it() {
-    let case = Case::new(1, 8);
+    let case = Case::new(1, 8, Basis::Coefficient);
     for (pins, pinned) in [(0, 0), (4, 2 * case.needs.segments[0])] {
         let card = Card::new(&Gpu::emulated_with(1 << 30, pins)).unwrap();
         assert_eq!(case.check(&card, &case.least(), || ()), pinned);
@@ -84,10 +86,10 @@ fn a_refusal_to_pin_only_slows_it() {
 
 #[test]
 fn the_least_room_is_enough_and_a_failed_load_gives_all_back() {
-    let case = Case::new(1, 8);
+    let case = Case::new(1, 8, Basis::Coefficient);
     let gpu = Gpu::emulated_with((case.needs.tables + case.needs.least_workspace) as usize, usize::MAX);
     let (card, greedy) = (Card::new(&gpu).unwrap(), Placement { workspace: 128 << 20, ..case.least() });
-    assert_eq!(card.load(&case.template, case.file.path(), &greedy, None).err().unwrap().cause, Cause::Memory);
+    assert_eq!(card.load(&case.template, &case.file.source, &greedy, None).err().unwrap().cause, Cause::Memory);
     case.check(&card, &case.least(), || ());
     let report = card.report().unwrap();
     assert!(report.free_bytes == report.total_bytes && report.uploaded_bytes > 2 * case.needs.bases());

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{self, BufReader, BufWriter, IoSlice, IoSliceMut, Write};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use blstrs::{G1Projective, G2Projective};
@@ -13,7 +12,7 @@ use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, s
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::groth16::{MAX_BATCH, Placement, Point, Sums, Work};
+use crate::groth16::{Encoding, MAX_BATCH, Placement, Point, Source, Sums, Work};
 use crate::r1cs::{Layout, Template};
 
 /// Each gets a `Result` of the type named. `circuit` is a number that `Load` gave.
@@ -22,7 +21,7 @@ pub enum Command {
     /// `DeviceReport`
     Report,
     /// `u64`. The host's copy, if any, travels with it.
-    Load { template: Arc<Template>, params: PathBuf, placement: Placement },
+    Load { template: Arc<Template>, source: Source, placement: Placement },
     /// `Option<u64>`
     LoadMore { circuit: u64 },
     /// `()`
@@ -53,8 +52,9 @@ impl PlainSums {
 
     fn on_curve(&self) -> Option<Sums> {
         let (g1, b) = self.0.split_at_checked(3 * G1Projective::BYTES)?;
-        let [h, l, a] = [0, 1, 2].map(|i| G1Projective::decode(&g1[i * G1Projective::BYTES..][..G1Projective::BYTES]));
-        Some(Sums { h: h?.into(), l: l?.into(), a: a?.into(), b: G2Projective::decode(b)?.into() })
+        let [h, l, a] = [0, 1, 2]
+            .map(|i| G1Projective::decode(&g1[i * G1Projective::BYTES..][..G1Projective::BYTES], Encoding::Standard));
+        Some(Sums { h: h?.into(), l: l?.into(), a: a?.into(), b: G2Projective::decode(b, Encoding::Standard)?.into() })
     }
 }
 

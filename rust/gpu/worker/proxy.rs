@@ -5,7 +5,6 @@ use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{self, Child, Stdio};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,7 +14,7 @@ use serde::de::DeserializeOwned;
 
 use super::channel::{Command, PlainSums, receive, send};
 use crate::failure::{Failure, Result};
-use crate::groth16::{Backend, DeviceReport, Needs, Placement, Prover, Sums, Task};
+use crate::groth16::{Backend, Basis, DeviceReport, Needs, Placement, Prover, Source, Sums, Task};
 use crate::r1cs::Template;
 
 /// A killed worker takes a while to give back its memory.
@@ -56,18 +55,18 @@ impl Backend for Worker {
         self.0.call(&Command::Report, &[])
     }
 
-    fn needs(&self, template: &Template) -> Needs {
-        crate::gpu::card::needs(template)
+    fn needs(&self, template: &Template, basis: Basis) -> Needs {
+        crate::gpu::card::needs(template, basis)
     }
 
     fn load(
         &self,
         template: &Arc<Template>,
-        params: &Path,
+        source: &Source,
         placement: &Placement,
         host_copy: Option<File>,
     ) -> Result<Box<dyn Prover>> {
-        let load = Command::Load { template: template.clone(), params: params.into(), placement: placement.clone() };
+        let load = Command::Load { template: template.clone(), source: source.clone(), placement: placement.clone() };
         let circuit = self.0.call(&load, host_copy.as_ref().map(File::as_fd).as_slice())?;
         Ok(Box::new(RemoteProver { link: self.0.clone(), circuit }))
     }

@@ -31,11 +31,11 @@ impl<B: Backend> Server<B> {
                 let report = self.backend().and_then(B::report);
                 self.reply(report.map(|report| DeviceReport { process: Some(std::process::id()), ..report }))
             }
-            Command::Load { template, params, placement } => {
+            Command::Load { template, source, placement } => {
                 self.loads += 1;
                 let loaded = self
                     .backend()
-                    .and_then(|backend| backend.load(&template, &params, &placement, files.into_iter().next()));
+                    .and_then(|backend| backend.load(&template, &source, &placement, files.into_iter().next()));
                 let loaded = loaded.map(|prover| self.provers.insert(self.loads, prover)).map(|_| self.loads);
                 self.reply(loaded)
             }

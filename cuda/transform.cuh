@@ -1,0 +1,105 @@
+// The two steps of an NTT over G1, on affine points in place. Preparing parameters needs them.
+#pragma once
+
+#include "inverse.cuh"
+#include "jacobian.cuh"
+
+constexpr u32 TRANSFORM_THREADS = 128;
+
+// With z the curve's parameter, z^2 * (x, y) = (beta * x, -y) for a cube root of unity beta. So a
+// scalar splits into two of 128 bits that share their doublings (Gallant, Lambert and Vanstone).
+class SplitScalar {
+    using u128 = unsigned __int128;
+    // Each half plus 0x88...8, so that a nibble less 8 is a signed digit, and the carry out of that.
+    u128 halves[2];
+    bool carries[2];
+
+public:
+    static constexpr int DIGITS = 33, LARGEST_DIGIT = 8;
+
+    static INLINE Fp beta() {
+        return {{0x798a64e8, 0x30f1361b, 0x7ece5a2a, 0xf3b8ddab, 0xc61577f7, 0x16a8ca3a, 0x74fd029b, 0xc26a2ff8,
+                 0x60701c6e, 0x3636b766, 0x241b6160, 0x051ba4ab}};
+    }
+
+    // `size` is a plain integer below 2^254. It is halves[0] + halves[1] * z^2, by long division.
+    INLINE explicit SplitScalar(const Fr& size) {
+        constexpr u128 Z_SQUARED = u128(0xac45a4010001a402) << 64 | 0x100000000, BIAS = ~u128(0) / 15 * 8;
+        u128 low = 0, rest = 0;
+#pragma unroll
+        for (int j = 3; j >= 0; j--) low = low << 32 | size.limbs[j], rest = rest << 32 | size.limbs[4 + j];
+#pragma unroll 1
+        for (u32 bit = 0; bit < 128; bit++) {
+            bool overflows = rest >> 127;
+            rest = rest << 1 | low >> 127, low <<= 1;
+            if (overflows || rest >= Z_SQUARED) rest -= Z_SQUARED, low |= 1;
+        }
+        halves[0] = rest + BIAS, halves[1] = low + BIAS;
+        carries[0] = halves[0] < BIAS, carries[1] = halves[1] < BIAS;
+    }
+
+    INLINE int digit(u32 half, int place) const {
+        return place == DIGITS - 1 ? carries[half] : int(halves[half] >> 4 * place & 15) - 8;
+    }
+};
+
+// `point` is not infinity.
+INLINE Affine<Fp> multiple(const Affine<Fp>& point, const SplitScalar& scalar) {
+    // Entry i is i + 1 times the point. Once it is affine, its zz holds beta * x.
+    Xyzz<Fp> table[SplitScalar::LARGEST_DIGIT], entry = Xyzz<Fp>::infinity();
+#pragma unroll 1
+    for (u32 i = 0; i < SplitScalar::LARGEST_DIGIT; i++) entry.add(point), table[i] = entry;
+    to_affine<SplitScalar::LARGEST_DIGIT>(table, SplitScalar::LARGEST_DIGIT, [&](u32 i, const Affine<Fp>& affine) {
+        table[i].x = affine.x, table[i].y = affine.y, table[i].zz = affine.x * SplitScalar::beta();
+    });
+
+    Jacobian sum;
+#pragma unroll 1
+    for (int place = SplitScalar::DIGITS - 1; place >= 0; place--) {
+#pragma unroll 1
+        for (u32 half = 0; half < 2; half++) {
+            int digit = scalar.digit(half, place);
+            u32 doublings = half && place ? 4 : 0;
+            if (digit) {
+                const Xyzz<Fp>& term = table[(digit < 0 ? -digit : digit) - 1];
+                doublings += !sum.add_other({half ? term.zz : term.x, (digit < 0) != bool(half) ? -term.y : term.y});
+            }
+#pragma unroll 1
+            for (; doublings > 0; doublings--) sum.double_in_place();
+        }
+    }
+    Fp over_z = inverse_of(sum.z), over_zz = over_z.squared();
+    return {sum.x * over_zz, sum.y * (over_zz * over_z)};
+}
+
+// Multiplies point i by scalars[i / run % scalar_count]. Neighbouring threads share a scalar as far
+// as they can, so that they skip the same zero digits.
+KERNEL __launch_bounds__(TRANSFORM_THREADS, 3)
+    scale_points(Affine<Fp>* points, u32 count, const Fr* scalars, u32 scalar_count, u32 run) {
+    u32 thread = thread_index(), period = scalar_count * run, periods = count / period;
+    if (thread >= count) return;
+    Affine<Fp>* place = points + thread % periods * period + thread / periods;
+    Affine<Fp> point = fetch(place);
+    Fr size = fetch(scalars + thread / periods / run).from_montgomery();
+    if (size.limbs[Fr::N - 1] >> 30) size = -size, point.y = -point.y;
+    Fr less_one = size;
+    less_one.limbs[0] ^= 1;
+    *place = point.is_infinity() || less_one.is_zero() ? point : multiple(point, SplitScalar(size));
+}
+
+// Replaces each two points `gap` apart with their sum and their difference.
+KERNEL __launch_bounds__(TRANSFORM_THREADS, 3) point_butterflies(Affine<Fp>* points, u32 count, u32 gap) {
+    u32 thread = thread_index();
+    if (thread >= count / 2) return;
+    Affine<Fp>* low = points + thread / gap * 2 * gap + thread % gap;
+    Xyzz<Fp> results[2];
+#pragma unroll 1
+    for (u32 i = 0; i < 2; i++) {
+        Affine<Fp> left = fetch(low), right = fetch(low + gap);
+        if (i) right.y = -right.y;
+        Xyzz<Fp> sum = left.is_infinity() ? Xyzz<Fp>::infinity() : Xyzz<Fp>{left.x, left.y, Fp::one(), Fp::one()};
+        sum.add(right);
+        results[i] = sum;
+    }
+    to_affine<2>(results, 2, [&](u32 i, const Affine<Fp>& point) { low[i * gap] = point; });
+}

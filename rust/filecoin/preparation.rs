@@ -1,0 +1,181 @@
+//! Prepares a circuit in a folder: the files around [`Preparation`], and what it is worth.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+
+use super::{CircuitId, DigestCache, Kind, ParamCache, Parameters, SectorSize};
+use crate::failure::{Failure, Result};
+use crate::groth16::prepare::{PointArithmetic, Preparation, Scratch, chunk_len};
+use crate::groth16::prepared::{Draft, Origin, file_bytes};
+use crate::groth16::{BaseFile, Basis, Msm};
+
+/// What preparing a circuit would gain and cost, as a sentence. docs/performance.md has the measurements.
+pub fn advice(circuit: CircuitId) -> String {
+    let (share, gib) = match circuit.kind {
+        _ if circuit.size < SectorSize::GiB32 => return "preparing a circuit this small gains little".into(),
+        Kind::PoRep => (30, 41),
+        Kind::Snap => (45, 26),
+        Kind::WindowPoSt | Kind::WinningPoSt => return "preparing gains little for a PoSt".into(),
+    };
+    format!(
+        "`outrigger params prepare --circuit {circuit}` would cut a proof's time by about {share}%, \
+         for {gib} GiB of disk and, once, about 10 minutes of an H100"
+    )
+}
+
+/// A preparation whose inputs are sound, and which has the room that it needs. It holds a lock on its draft.
+pub struct Job<'a> {
+    circuit: CircuitId,
+    cache: &'a ParamCache,
+    pub parameters: Parameters,
+    params: BaseFile,
+    draft: WorkFile,
+    scratch: WorkFile,
+}
+
+/// A file that a run leaves behind if it is stopped, for the next to go on with.
+struct WorkFile {
+    path: PathBuf,
+    file: File,
+}
+
+impl WorkFile {
+    fn open(path: PathBuf) -> Result<Self> {
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(&path)
+            .map_err(unwritable(&path))?;
+        match file.try_lock() {
+            Err(fs::TryLockError::WouldBlock) => {
+                Err(failure!(Busy, "another run is preparing this circuit: it holds {}", path.display()))
+            }
+            Err(fs::TryLockError::Error(error)) => Err(unwritable(&path)(error)),
+            Ok(()) => Ok(Self { path, file }),
+        }
+    }
+
+    /// Its file system, and the bytes that are free there.
+    fn room(&self) -> Result<(u64, u64)> {
+        let metadata = self.file.metadata().map_err(unwritable(&self.path))?;
+        let disk = nix::sys::statvfs::fstatvfs(&self.file).map_err(|error| unwritable(&self.path)(error.into()))?;
+        Ok((metadata.dev(), disk.blocks_available() * disk.fragment_size()))
+    }
+
+    fn taken_bytes(&self) -> u64 {
+        self.file.metadata().map_or(0, |metadata| metadata.blocks() * 512)
+    }
+
+    fn len(&self) -> u64 {
+        self.file.metadata().map_or(0, |metadata| metadata.len())
+    }
+}
+
+impl Drop for WorkFile {
+    /// A run that never began leaves nothing behind.
+    fn drop(&mut self) {
+        if self.len() == 0 {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+impl<'a> Job<'a> {
+    /// The scratch file lies in `scratch_folder`, or else beside the prepared file.
+    pub fn new(cache: &'a ParamCache, circuit: CircuitId, scratch_folder: Option<&Path>) -> Result<Self> {
+        cache.check(circuit)?;
+        let path = cache.prepared_path(circuit);
+        let folder = path.parent().expect("it was joined to a folder");
+        let in_folder = |folder: &Path, ending: &str| {
+            fs::create_dir_all(folder).map_err(unwritable(folder))?;
+            WorkFile::open(folder.join(format!("{circuit}.{ending}")))
+        };
+        let (draft, scratch) = (in_folder(folder, "draft")?, in_folder(scratch_folder.unwrap_or(folder), "scratch")?);
+        let parameters = cache.load(circuit)?;
+        let params =
+            BaseFile::open(&cache.usable(circuit, Basis::Coefficient, &parameters)?.source, &parameters.template)?;
+        let job = Self { circuit, cache, parameters, params, draft, scratch };
+        job.require_room().map(|()| job)
+    }
+
+    /// The scratch vectors are gone before `a` and `b_g2` are written.
+    fn require_room(&self) -> Result<()> {
+        let template = &self.parameters.template;
+        let (whole, vectors) = (file_bytes(template), Scratch::bytes(template));
+        let copied = [Msm::A, Msm::B].map(|msm| (self.params.len(msm) * msm.point_bytes()) as u64).iter().sum::<u64>();
+        let ((disk, free), (scratch_disk, scratch_free)) = (self.draft.room()?, self.scratch.room()?);
+        let (draft_taken, scratch_taken) = (self.draft.taken_bytes(), self.scratch.taken_bytes());
+        // A run that was stopped near its end has no more use for the vectors.
+        let has_released = Scratch::has_released_vectors(self.scratch.len()) && draft_taken > 0;
+        let vectors = if has_released { 0 } else { vectors };
+        let require = |file: &WorkFile, needed: u64, free: u64, advice: &str| {
+            let folder = file.path.parent().expect("it was joined to a folder").display();
+            let (needed_size, free_size) = (ByteSize(needed), ByteSize(free));
+            require!(
+                needed <= free,
+                Parameters,
+                "preparing needs {needed_size} more in {folder}, which has {free_size} free: {advice}"
+            );
+            Ok(())
+        };
+        let (elsewhere, for_scratch) = ("srs.prepared_dir can name another disk", "--scratch can name another disk");
+        if disk == scratch_disk {
+            let needed = whole.max(whole - copied + vectors).saturating_sub(draft_taken + scratch_taken);
+            return require(
+                &self.draft,
+                needed,
+                free,
+                &format!("{elsewhere}, and so can --scratch, for {} of that", ByteSize(vectors)),
+            );
+        }
+        require(&self.draft, whole.saturating_sub(draft_taken), free, elsewhere)?;
+        require(&self.scratch, vectors.saturating_sub(scratch_taken), scratch_free, for_scratch)
+    }
+
+    /// The `.params` file's digest, which must be mainnet's unless test parameters are allowed.
+    /// `progress` hears of the bytes read, if the digest is not remembered.
+    pub fn origin(&self, digests: &DigestCache, progress: impl Fn(usize)) -> Result<Origin> {
+        let path = self.cache.params_path(self.circuit);
+        let found = digests.remembered(&path).map_or_else(|| digests.fresh_digest_of(&path, progress), Ok);
+        let found = found.map_err(|error| failure!(Parameters, "cannot read {}: {error}", path.display()))?;
+        if let Some(mainnet) = self.cache.mainnet_file(self.circuit)?.filter(|_| !self.cache.allow_test_params) {
+            mainnet.judge(Ok(found.clone()))?;
+        }
+        Ok(Origin { key: digest_bytes(&self.parameters.key_digest), params: digest_bytes(&found) })
+    }
+
+    /// The file gets its name only once it has passed its check.
+    pub fn run(
+        self,
+        origin: Origin,
+        arithmetic: &dyn PointArithmetic,
+        progress: &(dyn Fn(&str, f64) + Sync),
+    ) -> Result<()> {
+        let (template, path) = (&*self.parameters.template, self.cache.prepared_path(self.circuit));
+        let scratch = Scratch::new(&self.scratch.file, &self.scratch.path, origin, template, chunk_len(template));
+        if self.draft.len() != file_bytes(template) {
+            scratch.record(0, 0)?;
+        }
+        let draft = Draft::new(&self.draft.file, &self.draft.path, template)?;
+        Preparation { template, params: &self.params, origin, draft: &draft, scratch: &scratch, arithmetic, progress }
+            .run()?;
+
+        let folder = path.parent().expect("it was joined to a folder");
+        self.draft.file.set_permissions(PermissionsExt::from_mode(0o644)).map_err(unwritable(&path))?;
+        fs::rename(&self.draft.path, &path).and_then(|()| File::open(folder)?.sync_all()).map_err(unwritable(&path))?;
+        fs::remove_file(&self.scratch.path).map_err(unwritable(&self.scratch.path))
+    }
+}
+
+pub(super) fn digest_bytes(digest: &str) -> [u8; 16] {
+    hex::FromHex::from_hex(digest).expect("a digest is 32 hexadecimal digits")
+}
+
+pub(super) fn unwritable(path: &Path) -> impl Fn(std::io::Error) -> Failure + '_ {
+    move |error| failure!(Parameters, "cannot write to {}: {error}", path.display())
+}

@@ -1,0 +1,77 @@
+//! A preparation's arithmetic in G1, with `cuda/transform.cuh`.
+
+use std::sync::Mutex;
+
+use blstrs::G1Projective;
+use ff::Field;
+use rayon::prelude::*;
+
+use super::buckets::Buckets;
+use super::device::{Buffer, Gpu, Grid, launch};
+use super::scalars;
+use crate::failure::Result;
+use crate::groth16::RawG1;
+use crate::groth16::prepare::{PointArithmetic, Step};
+use crate::r1cs::{Fr, Limbs, to_limbs};
+
+const THREADS: usize = 128;
+
+pub struct GpuArithmetic {
+    gpu: Gpu,
+    memory: Mutex<Memory>,
+}
+
+struct Memory {
+    points: Buffer,
+    scalars: Buffer,
+    buckets: Buckets,
+}
+
+impl GpuArithmetic {
+    /// More than it takes of a card for the longest chunk, with CUDA's own share.
+    pub const MOST_BYTES: u64 = 3 << 30;
+
+    /// It runs each kernel once, so that a lack of memory shows at once.
+    pub fn new(gpu: &Gpu, chunk_len: usize) -> Result<Self> {
+        let memory = Memory {
+            points: gpu.allocate(2 * chunk_len * size_of::<RawG1>())?,
+            scalars: gpu.allocate(chunk_len * size_of::<Limbs>())?,
+            buckets: Buckets::new(gpu, chunk_len)?,
+        };
+        let (arithmetic, mut points) = (Self { gpu: gpu.clone(), memory: Mutex::new(memory) }, [RawG1::default(); 2]);
+        arithmetic.transform(&mut points, &[Step::scale(vec![Fr::ONE]), Step::Butterflies { gap: 1 }])?;
+        arithmetic.msm(&points, &[Fr::ONE; 2]).map(|_| arithmetic)
+    }
+}
+
+impl PointArithmetic for GpuArithmetic {
+    fn transform(&self, points: &mut [RawG1], steps: &[Step]) -> Result<()> {
+        // Made before the lock is taken, so that the card does not wait for them.
+        let limbs_of = |step: &Step| match step {
+            Step::Scale { scalars, .. } => scalars.par_iter().copied().map(to_limbs).collect(),
+            Step::Butterflies { .. } => Vec::new(),
+        };
+        let limbs: Vec<Vec<Limbs>> = steps.iter().map(limbs_of).collect();
+        let (gpu, count, memory) = (&self.gpu, points.len(), self.memory.lock().expect("holders do not panic"));
+        memory.points.upload(0, points)?;
+        for (step, limbs) in steps.iter().zip(&limbs) {
+            match *step {
+                Step::Scale { run, .. } => {
+                    memory.scalars.upload(0, limbs)?;
+                    let grid = Grid::covering(count, THREADS);
+                    launch!(gpu, "scale_points", grid, &memory.points, count, &memory.scalars, limbs.len(), run)
+                }
+                Step::Butterflies { gap } => {
+                    launch!(gpu, "point_butterflies", Grid::covering(count / 2, THREADS), &memory.points, count, gap)
+                }
+            }?;
+        }
+        gpu.driver.download(memory.points.at(0), bytemuck::cast_slice_mut(points))
+    }
+
+    fn msm(&self, points: &[RawG1], scalars: &[Fr]) -> Result<G1Projective> {
+        let memory = self.memory.lock().expect("holders do not panic");
+        memory.points.upload(0, points)?;
+        memory.buckets.msm(memory.points.at(0), &scalars::upload(&self.gpu, scalars)?, points.len())
+    }
+}

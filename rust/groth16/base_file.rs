@@ -1,0 +1,170 @@
+//! A file that has the bases of a circuit's four MSMs: upstream's `.params`, or a prepared file.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::prepared::{SEGMENT_BYTES, checksum};
+use super::{Basis, Encoding, Msm, PerMsm, Point, params, prepared};
+use crate::failure::{Failure, Result};
+use crate::files::read_in_parallel;
+use crate::r1cs::Template;
+
+/// Where a circuit's bases come from. The basis tells the file's format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Source {
+    pub basis: Basis,
+    pub path: PathBuf,
+}
+
+impl Basis {
+    pub fn encoding(self) -> Encoding {
+        match self {
+            Self::Coefficient => Encoding::Standard,
+            Self::Evaluation => Encoding::Montgomery,
+        }
+    }
+}
+
+/// An open file, whose errors name it.
+pub(super) struct NamedFile {
+    pub path: PathBuf,
+    pub file: File,
+    pub size: u64,
+}
+
+impl NamedFile {
+    pub fn open(path: &Path) -> Result<Self> {
+        let opened =
+            File::open(path).and_then(|file| Ok(Self { path: path.into(), size: file.metadata()?.len(), file }));
+        opened.map_err(|error| failure!(Parameters, "cannot open {}: {error}", path.display()))
+    }
+
+    pub fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        read_in_parallel(&self.file, offset, out).map_err(|error| self.unreadable(error))
+    }
+
+    pub fn require_length(&self, vector: &str, stated: usize, needed: usize) -> Result<()> {
+        let path = self.path.display();
+        require!(
+            stated == needed,
+            Parameters,
+            "{path} is not for this circuit: its {vector} vector has {stated} points, not {needed}"
+        );
+        Ok(())
+    }
+
+    fn unreadable(&self, error: std::io::Error) -> Failure {
+        failure!(Parameters, "cannot read {}: {error}", self.path.display())
+    }
+}
+
+pub struct BaseFile {
+    pub(super) file: NamedFile,
+    pub(super) basis: Basis,
+    /// Where each MSM's first base lies, and how many it has.
+    pub(super) offsets: PerMsm<u64>,
+    pub(super) lengths: PerMsm<usize>,
+    /// One for each segment of a prepared file. Every read is checked against them.
+    pub(super) checksums: Option<PerMsm<Vec<u64>>>,
+}
+
+impl BaseFile {
+    /// Fails unless the file's lengths fit the circuit.
+    pub fn open(source: &Source, template: &Template) -> Result<Self> {
+        match source.basis {
+            Basis::Coefficient => params::open(&source.path, template),
+            Basis::Evaluation => prepared::open(&source.path).and_then(|(file, _)| file.fitting(template)),
+        }
+    }
+
+    pub fn fitting(self, template: &Template) -> Result<Self> {
+        for msm in Msm::ALL {
+            self.file.require_length(msm.bases_name(self.basis), self.len(msm), msm.len(template, self.basis))?;
+        }
+        Ok(self)
+    }
+
+    pub fn basis(&self) -> Basis {
+        self.basis
+    }
+
+    pub fn len(&self, msm: Msm) -> usize {
+        self.lengths[msm]
+    }
+
+    /// Up to the end of the last base.
+    pub fn bytes(&self) -> u64 {
+        self.offsets.b + (self.lengths.b * Msm::B.point_bytes()) as u64
+    }
+
+    /// Fills `out` with points from `first` on, in the file's encoding.
+    pub fn read(&self, msm: Msm, first: usize, out: &mut [u8]) -> Result<()> {
+        let start = first * msm.point_bytes();
+        let Some(checksums) = &self.checksums else { return self.file.read_at(self.offsets[msm] + start as u64, out) };
+        let read = |index: usize, skipped: usize, out: &mut [u8]| {
+            let bytes = SEGMENT_BYTES.min(self.len(msm) * msm.point_bytes() - index * SEGMENT_BYTES);
+            if out.len() == bytes {
+                return self.read_segment(msm, index, checksums[msm][index], out);
+            }
+            let mut whole = vec![0; bytes];
+            self.read_segment(msm, index, checksums[msm][index], &mut whole)?;
+            out.copy_from_slice(&whole[skipped..][..out.len()]);
+            Ok(())
+        };
+        let (index, skipped) = (start / SEGMENT_BYTES, start % SEGMENT_BYTES);
+        let (head, rest) = out.split_at_mut(out.len().min(SEGMENT_BYTES - skipped));
+        if !head.is_empty() {
+            read(index, skipped, head)?;
+        }
+        rest.par_chunks_mut(SEGMENT_BYTES).enumerate().try_for_each(|(later, out)| read(index + 1 + later, 0, out))
+    }
+
+    fn read_segment(&self, msm: Msm, index: usize, expected: u64, out: &mut [u8]) -> Result<()> {
+        let offset = self.offsets[msm] + (index * SEGMENT_BYTES) as u64;
+        self.file.file.read_exact_at(out, offset).map_err(|error| self.file.unreadable(error))?;
+        let (path, name) = (self.file.path.display(), msm.bases_name(self.basis));
+        require!(
+            checksum(out) == expected,
+            Parameters,
+            "{path} is damaged: segment {index} of its {name} vector fails its checksum"
+        );
+        Ok(())
+    }
+
+    /// Reads every base, and so checks a prepared file's every checksum. `progress` hears of the bytes.
+    pub fn read_all(&self, progress: impl Fn(usize)) -> Result<()> {
+        let mut buffer = vec![0; 64 * SEGMENT_BYTES];
+        for msm in Msm::ALL {
+            let bytes = self.len(msm) * msm.point_bytes();
+            for start in (0..bytes).step_by(buffer.len()) {
+                let piece = &mut buffer[..(bytes - start).min(64 * SEGMENT_BYTES)];
+                self.read(msm, start / msm.point_bytes(), piece)?;
+                progress(piece.len());
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads and decodes some bases. `P` must be the MSM's group.
+    pub fn points<P: Point>(&self, msm: Msm, points: Range<usize>) -> Result<Vec<P::Affine>> {
+        let mut bytes = vec![0; points.len() * P::BYTES];
+        self.read(msm, points.start, &mut bytes)?;
+        let mut decoded = vec![P::identity().to_affine(); points.len()];
+        decoded.par_iter_mut().zip(bytes.par_chunks(P::BYTES)).zip(points).try_for_each(
+            |((point, bytes), index)| {
+                P::decode(bytes, self.basis.encoding()).map(|it| *point = it).ok_or_else(|| self.bad_point(msm, index))
+            },
+        )?;
+        Ok(decoded)
+    }
+
+    fn bad_point(&self, msm: Msm, index: usize) -> Failure {
+        let (path, name) = (self.file.path.display(), msm.bases_name(self.basis));
+        failure!(Parameters, "{path} is damaged: point {index} of its {name} vector is not on the curve")
+    }
+}

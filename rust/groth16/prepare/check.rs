@@ -1,0 +1,102 @@
+//! Checks a prepared file against its `.params` file, with no trapdoor and none of the transforms
+//! over G1. For random x on the circuit's rows and random w, with b = Bw and c = Cw,
+//!
+//!     <x - b * D(a0), g> + <w, l'> = <iNTT(x + a0 * D(b)), h> - <ramp(iNTT(c)), h> + <w, l>
+//!
+//! x and w have 64 bits, so a file with any wrong point passes once in 2^64 times.
+
+use std::hash::{BuildHasher, Hash, RandomState};
+
+use blstrs::{G1Projective, G2Projective};
+use ff::Field;
+use group::Group;
+use rayon::prelude::*;
+
+use super::{Preparation, Stage, shift_derivative};
+use crate::failure::Result;
+use crate::groth16::{BaseFile, Domain, Msm, Point, RawG1, bit_reversed, to_raw};
+use crate::r1cs::{Fr, Section};
+
+/// A random function, so that neither x nor w takes memory.
+struct Random(RandomState);
+
+impl Random {
+    fn new() -> Self {
+        Self(RandomState::new())
+    }
+
+    fn at(&self, index: impl Hash) -> Fr {
+        Fr::from(self.0.hash_one(index))
+    }
+}
+
+impl Preparation<'_> {
+    /// It holds one vector of scalars at a time.
+    pub(super) fn check(&self, prepared: &BaseFile) -> Result<()> {
+        self.compare::<G1Projective>(prepared, Msm::A)?;
+        self.compare::<G2Projective>(prepared, Msm::B)?;
+        self.report(Stage::Check, 0.15);
+
+        let (template, domain, x, w) =
+            (self.template, Domain::new(self.template.domain()), Random::new(), Random::new());
+        let times_w = |matrix: usize, section: &Section, row: usize| -> Fr {
+            let terms = section.segment.matrices[matrix].row(row).iter();
+            terms.map(|term| w.at(section.resolve(term.slot)) * template.coefficients[term.coefficient as usize]).sum()
+        };
+        let with_w = |file: &BaseFile| {
+            let query = Msm::L.query(template, file.basis());
+            self.msm(file, Msm::L, |base| w.at(query.slot(base)))
+        };
+        let with_h = |coefficients: &[Fr]| {
+            self.msm(self.params, Msm::H, |k| coefficients[bit_reversed(k, template.domain().ilog2())])
+        };
+
+        let mut vector = shift_derivative(template);
+        template.update_rows(&mut vector, |section, row, d_a0| {
+            *d_a0 = x.at(section.first_row + row) - times_w(1, section, row) * *d_a0;
+        });
+        let left = self.msm(prepared, Msm::H, |row| vector[row])? + with_w(prepared)?;
+        self.report(Stage::Check, 0.5);
+
+        vector.fill(Fr::ZERO);
+        template.update_rows(&mut vector, |section, row, b| *b = times_w(1, section, row));
+        domain.differentiate(&mut vector);
+        template.update_rows(&mut vector, |section, row, d_b| {
+            *d_b = x.at(section.first_row + row) + if template.is_bit_check(section, row) { *d_b } else { Fr::ZERO };
+        });
+        vector[template.rows()..].fill(Fr::ZERO);
+        domain.interpolate(&mut vector);
+        let mut right = with_h(&vector)? + with_w(self.params)?;
+        self.report(Stage::Check, 0.85);
+
+        vector.fill(Fr::ZERO);
+        template.update_rows(&mut vector, |section, row, c| *c = times_w(2, section, row));
+        domain.interpolate(&mut vector);
+        domain.ramp(&mut vector);
+        right -= with_h(&vector)?;
+        require!(left == right, Device, "g or l' is wrong, so the card, the memory or a disk has erred");
+        self.report(Stage::Check, 1.0);
+        Ok(())
+    }
+
+    fn compare<P: Point>(&self, prepared: &BaseFile, msm: Msm) -> Result<()> {
+        self.scratch.cut(self.params.len(msm)).try_for_each(|points| {
+            let (ours, theirs) =
+                (prepared.points::<P>(msm, points.clone())?, self.params.points::<P>(msm, points.clone())?);
+            match ours.par_iter().zip(&theirs).position_first(|(ours, theirs)| ours != theirs) {
+                Some(i) => {
+                    let (index, name) = (points.start + i, msm.bases_name(prepared.basis()));
+                    Err(failure!(Parameters, "point {index} of {name} differs from the .params file's"))
+                }
+                None => Ok(()),
+            }
+        })
+    }
+
+    fn msm(&self, file: &BaseFile, msm: Msm, scalar: impl Fn(usize) -> Fr + Sync + Send) -> Result<G1Projective> {
+        self.scratch.cut(file.len(msm)).try_fold(G1Projective::identity(), |sum, bases| {
+            let points: Vec<RawG1> = file.points::<G1Projective>(msm, bases.clone())?.par_iter().map(to_raw).collect();
+            Ok(sum + self.arithmetic.msm(&points, &bases.into_par_iter().map(&scalar).collect::<Vec<_>>())?)
+        })
+    }
+}

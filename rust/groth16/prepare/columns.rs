@@ -1,0 +1,170 @@
+//! l' = l + B^T for_b - C^T for_c, a section of the circuit at a time.
+//!
+//! Most coefficients are 1 or -1. The back end multiplies by the others, and the host adds.
+
+use std::ops::Range;
+
+use blstrs::{G1Affine, G1Projective};
+use ff::{BatchInvert, Field};
+use group::Group;
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::scratch::Vector;
+use super::{Preparation, Stage, Step};
+use crate::failure::Result;
+use crate::groth16::{Msm, RawG1, from_raw, to_raw};
+use crate::r1cs::{Fr, Place, Region, Slot};
+
+/// A segment's B and C, by columns: one for each input, then each aux variable, then each variable
+/// outside it. Row i of C is row `rows + i`.
+struct Columns {
+    starts: Vec<usize>,
+    terms: Vec<Term>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Term {
+    row: u32,
+    coefficient: u32,
+}
+
+impl Columns {
+    fn of(region: Region) -> Self {
+        let (segment, own) = (region.segment, region.segment.inputs.len() + region.segment.aux.len());
+        let index = |slot: Slot| match slot.place() {
+            Place::Bit(index) => index,
+            Place::Wide(index) => segment.extent.bits + index,
+            Place::Outside(index) => own + index,
+        };
+        let mut column_of: Vec<usize> = (0..own + region.outside_per_repeat()).collect();
+        for (column, &slot) in segment.inputs.iter().chain(&segment.aux).enumerate() {
+            column_of[index(slot)] = column;
+        }
+        let rows = segment.matrices[1..].iter().flat_map(|matrix| (0..segment.rows()).map(|row| matrix.row(row)));
+        let terms = rows.zip(0..).flat_map(|(terms, row)| terms.iter().map(move |term| (term, row)));
+        let terms = terms.map(|(term, row)| (column_of[index(term.slot)], Term { row, coefficient: term.coefficient }));
+
+        // A counting sort. Each column's end moves down to its start.
+        let mut starts = vec![0; column_of.len() + 1];
+        terms.clone().for_each(|(column, _)| starts[column] += 1);
+        (1..starts.len()).for_each(|column| starts[column] += starts[column - 1]);
+        let mut sorted = vec![Term::default(); starts[column_of.len()]];
+        for (column, term) in terms {
+            starts[column] -= 1;
+            sorted[starts[column]] = term;
+        }
+        Self { starts, terms: sorted }
+    }
+
+    /// Cuts some columns into runs of at most `most` columns and terms, or of one longer column.
+    fn cut(&self, mut columns: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
+        std::iter::from_fn(move || {
+            let (first, ends) = (columns.start, self.starts.get(columns.start + 1..=columns.end)?);
+            columns.start += ends.partition_point(|&end| end - self.starts[first] <= most).clamp(1, most);
+            (first < columns.end).then_some(first..columns.start)
+        })
+    }
+}
+
+impl Preparation<'_> {
+    pub(super) fn fold_into_l(&self) -> Result<()> {
+        let (preamble, blocks) = (self.template.preamble(), self.template.blocks());
+        // What the blocks give to the preamble's variables, which therefore come last.
+        let mut from_blocks = FxHashMap::<Slot, G1Projective>::default();
+        let columns = Columns::of(blocks);
+        for block in 0..blocks.repeats {
+            let first_input = preamble.segment.inputs.len() + block * blocks.segment.inputs.len();
+            let first_aux = preamble.segment.aux.len() + block * blocks.segment.aux.len();
+            let outside =
+                self.fold_section(blocks, block, &columns, [first_input, first_aux], &FxHashMap::default())?;
+            for (&slot, sum) in blocks.section(block).outside.iter().zip(outside) {
+                *from_blocks.entry(slot).or_insert_with(G1Projective::identity) += sum;
+            }
+            self.report(Stage::Fold, (block + 1) as f64 / (blocks.repeats + 1) as f64);
+        }
+        drop(columns);
+        self.fold_section(preamble, 0, &Columns::of(preamble), [0, 0], &from_blocks).map(drop)
+    }
+
+    /// Writes l' for a section's own variables, whose first input and first aux variable have the
+    /// numbers `firsts`. It gives what the section's rows add for those outside it.
+    fn fold_section(
+        &self,
+        region: Region,
+        repeat: usize,
+        columns: &Columns,
+        firsts: [usize; 2],
+        from_others: &FxHashMap<Slot, G1Projective>,
+    ) -> Result<Vec<G1Projective>> {
+        let (segment, first_row, most) = (region.segment, region.section(repeat).first_row, self.scratch.chunk_len());
+        let mut rows = vec![RawG1::default(); 2 * segment.rows()];
+        let (for_b, for_c) = rows.split_at_mut(segment.rows());
+        self.scratch.read_range(Vector::Outer, first_row, for_b)?;
+        self.scratch.read_range(Vector::ForC, first_row, for_c)?;
+        for_c.par_iter_mut().for_each(|point| *point = to_raw(&-from_raw(*point)));
+
+        let ([first_input, first_aux], inputs) = (firsts, segment.inputs.len());
+        let own = inputs + segment.aux.len();
+        for run in columns.cut(0..inputs, most).chain(columns.cut(inputs..own, most)) {
+            let mut sums = self.sum_columns(columns, run.clone(), &rows)?;
+            let (slots, first) = match run.start.checked_sub(inputs) {
+                None => (&segment.inputs[run.clone()], first_input + run.start),
+                Some(aux) => {
+                    let l = self.params.points::<G1Projective>(Msm::L, first_aux + aux..first_aux + aux + run.len())?;
+                    sums.par_iter_mut().zip(l).for_each(|(sum, l)| *sum += l);
+                    (&segment.aux[aux..][..run.len()], self.template.closing().segment.rows() + first_aux + aux)
+                }
+            };
+            sums.par_iter_mut()
+                .zip(slots)
+                .for_each(|(sum, slot)| from_others.get(slot).into_iter().for_each(|more| *sum += more));
+            self.draft.write(Msm::L, first, bytemuck::cast_slice(&normalised(&sums)))?;
+        }
+        let outside = columns.cut(own..own + region.outside_per_repeat(), most);
+        outside.map(|run| self.sum_columns(columns, run, &rows)).collect::<Result<Vec<_>>>().map(|sums| sums.concat())
+    }
+
+    fn sum_columns(&self, columns: &Columns, run: Range<usize>, rows: &[RawG1]) -> Result<Vec<G1Projective>> {
+        let first = columns.starts[run.start];
+        let terms = &columns.terms[first..columns.starts[run.end]];
+        let (coefficient, minus_one) = (|term: Term| self.template.coefficients[term.coefficient as usize], -Fr::ONE);
+        let signed = |&term: &Term| {
+            let point = rows[term.row as usize];
+            if coefficient(term) == minus_one { to_raw(&-from_raw(point)) } else { point }
+        };
+        let mut points: Vec<RawG1> = terms.par_iter().map(signed).collect();
+
+        let is_scaled = |&i: &usize| ![Fr::ONE, minus_one].contains(&coefficient(terms[i]));
+        for indices in
+            (0..terms.len()).into_par_iter().filter(is_scaled).collect::<Vec<_>>().chunks(self.scratch.chunk_len())
+        {
+            let (mut scaled, scalars): (Vec<RawG1>, Vec<Fr>) =
+                indices.par_iter().map(|&i| (points[i], coefficient(terms[i]))).unzip();
+            self.arithmetic.transform(&mut scaled, &[Step::scale(scalars)])?;
+            indices.iter().zip(scaled).for_each(|(&i, point)| points[i] = point);
+        }
+        let sum = |column: usize| {
+            let points = &points[columns.starts[column] - first..columns.starts[column + 1] - first];
+            let mut points = points.iter().map(|&point| from_raw(point));
+            let first = points.next().map_or(G1Projective::identity(), G1Projective::from);
+            points.fold(first, |sum, point| sum + point)
+        };
+        Ok(run.into_par_iter().map(sum).collect())
+    }
+}
+
+/// From Jacobian to affine coordinates, with one inversion for many points. Infinity's z stays zero,
+/// and so makes zeros.
+fn normalised(points: &[G1Projective]) -> Vec<RawG1> {
+    let mut affine = vec![RawG1::default(); points.len()];
+    affine.par_chunks_mut(1024).zip(points.par_chunks(1024)).for_each(|(affine, points)| {
+        let mut inverses: Vec<_> = points.iter().map(G1Projective::z).collect();
+        inverses.iter_mut().batch_invert();
+        for ((out, point), over_z) in affine.iter_mut().zip(points).zip(inverses) {
+            let over_zz = over_z.square();
+            *out = to_raw(&G1Affine::from_raw_unchecked(point.x() * over_zz, point.y() * over_zz * over_z, false));
+        }
+    });
+    affine
+}

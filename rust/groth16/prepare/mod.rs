@@ -1,0 +1,176 @@
+//! Makes a prepared file from a `.params` file alone. With h the file's bases and a zero, and the
+//! notation of [`groth16`](super),
+//!
+//!     g  = iNTT(h)
+//!     l' = l + B^T (D(a0) * g + D^T(a0 * g)) - C^T iNTT(ramp(h))        D^T = iNTT . ramp . NTT
+//!
+//! That is four NTTs over G1, whose vectors need not fit in memory. Each is cut into two passes over
+//! a scratch file: an inner one for the stages within a chunk of neighbouring points, and an outer
+//! one for the stages across those chunks. No pass writes the vector that it reads, so a chunk that
+//! was interrupted can simply be done again.
+
+mod check;
+mod columns;
+mod logarithms;
+mod passes;
+mod scratch;
+mod steps;
+#[cfg(test)]
+mod tests;
+
+use blstrs::{G1Projective, G2Projective};
+use ff::Field;
+use rayon::prelude::*;
+
+pub(super) use self::logarithms::Logarithms;
+pub use self::scratch::Scratch;
+pub use self::steps::Step;
+use super::prepared::{Draft, Origin};
+use super::{BaseFile, Basis, Domain, Msm, Point, RawG1, Source};
+use crate::failure::{Cause, Result};
+use crate::r1cs::{Fr, Template};
+
+/// The arithmetic in G1 that a back end lends to a preparation. Several threads call it.
+pub trait PointArithmetic: Sync {
+    /// On at most two chunks of points, with at most one chunk of scalars in a step.
+    fn transform(&self, points: &mut [RawG1], steps: &[Step]) -> Result<()>;
+
+    /// Of at most one chunk.
+    fn msm(&self, points: &[RawG1], scalars: &[Fr]) -> Result<G1Projective>;
+}
+
+/// The points in a chunk: 192 MiB of them, or the whole domain.
+pub fn chunk_len(template: &Template) -> usize {
+    template.domain().min(1 << 21)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Deal,
+    InnerForC,
+    OuterForC,
+    InnerG,
+    OuterG,
+    InnerForB,
+    OuterForB,
+    Fold,
+    Copy,
+    Check,
+}
+
+/// In order, each with its name and its rough share of the time, in per cent.
+const STAGES: [(Stage, &str, u32); 10] = [
+    (Stage::Deal, "reading h", 1),
+    (Stage::InnerForC, "the transform for C, pass 1", 15),
+    (Stage::OuterForC, "the transform for C, pass 2", 5),
+    (Stage::InnerG, "the transform for g, pass 1", 14),
+    (Stage::OuterG, "the transform for g, pass 2", 9),
+    (Stage::InnerForB, "the transforms for B, pass 1", 28),
+    (Stage::OuterForB, "the transforms for B, pass 2", 8),
+    (Stage::Fold, "making l'", 7),
+    (Stage::Copy, "copying a and b_g2", 3),
+    (Stage::Check, "checking the file on the disk", 10),
+];
+
+pub struct Preparation<'a> {
+    pub template: &'a Template,
+    pub params: &'a BaseFile,
+    pub origin: Origin,
+    pub draft: &'a Draft<'a>,
+    pub scratch: &'a Scratch<'a>,
+    pub arithmetic: &'a dyn PointArithmetic,
+    /// Hears the stage's name, and the share of the whole that is done.
+    pub progress: &'a (dyn Fn(&str, f64) + Sync),
+}
+
+impl Preparation<'_> {
+    /// Goes on from where the scratch file says that an earlier run stopped. On success the draft is
+    /// a whole prepared file, which has been read back from the disk and checked.
+    pub fn run(&self) -> Result<()> {
+        let (first_stage, first_chunk) = self.scratch.position();
+        for (index, &(stage, ..)) in STAGES.iter().enumerate().skip(first_stage) {
+            self.run_stage(stage, if index == first_stage { first_chunk } else { 0 })?;
+            if stage != Stage::Check {
+                self.record(index + 1, 0)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn run_stage(&self, stage: Stage, first_chunk: usize) -> Result<()> {
+        self.report(stage, first_chunk as f64 / self.scratch.chunks() as f64);
+        let pass = |work: &(dyn Fn(usize) -> Result<()> + Sync)| self.pass(stage, first_chunk, work);
+        match stage {
+            Stage::Deal => pass(&|chunk| self.deal(chunk)),
+            Stage::InnerForC => pass(&|chunk| self.inner_for_c(chunk)),
+            Stage::OuterForC => pass(&|chunk| self.outer_for_c(chunk)),
+            Stage::InnerG => pass(&|chunk| self.inner_g(chunk)),
+            Stage::OuterG => {
+                let a0 = is_shifted(self.template);
+                pass(&|chunk| self.outer_g(chunk, &a0))
+            }
+            Stage::InnerForB => pass(&|chunk| self.inner_for_b(chunk)),
+            Stage::OuterForB => {
+                let d_a0 = shift_derivative(self.template);
+                pass(&|chunk| self.outer_for_b(chunk, &d_a0))
+            }
+            Stage::Fold => self.fold_into_l(),
+            Stage::Copy => {
+                self.scratch.release_vectors()?;
+                self.copy::<G1Projective>(Msm::A)?;
+                self.copy::<G2Projective>(Msm::B)?;
+                self.draft.seal(self.origin)
+            }
+            Stage::Check => {
+                self.draft.flush_to_disk()?;
+                let source = Source { basis: Basis::Evaluation, path: self.draft.path().into() };
+                let checked = BaseFile::open(&source, self.template).and_then(|prepared| self.check(&prepared));
+                // What is wrong could stem from any stage. A lack of memory says nothing about the draft.
+                checked.or_else(|error| match error.cause {
+                    Cause::Memory => Err(error),
+                    _ => self
+                        .scratch
+                        .record(0, 0)
+                        .and(Err(error.within("the next run starts afresh, since the check failed"))),
+                })
+            }
+        }
+    }
+
+    fn copy<P: Point>(&self, msm: Msm) -> Result<()> {
+        self.scratch.cut(self.params.len(msm)).try_for_each(|points| {
+            let encoded = P::encode_all(&self.params.points::<P>(msm, points.clone())?, Basis::Evaluation.encoding());
+            self.draft.write(msm, points.start, &encoded)
+        })
+    }
+
+    /// Notes, once all that was written is safe, where a later run is to go on.
+    fn record(&self, stage: usize, chunk: usize) -> Result<()> {
+        self.draft.sync()?;
+        self.scratch.record(stage, chunk)
+    }
+
+    fn report(&self, stage: Stage, share_of_stage: f64) {
+        let before: u32 = STAGES[..stage as usize].iter().map(|&(.., share)| share).sum();
+        let (_, name, share) = STAGES[stage as usize];
+        (self.progress)(name, (f64::from(before) + f64::from(share) * share_of_stage) / 100.0);
+    }
+}
+
+/// For each row of the domain, whether a0 is 1 there.
+fn is_shifted(template: &Template) -> Vec<bool> {
+    let mut flags = vec![false; template.domain()];
+    for section in template.sections() {
+        let rows = flags[section.first_row..][..section.segment.rows()].par_iter_mut();
+        rows.enumerate().for_each(|(row, flag)| *flag = template.is_bit_check(&section, row));
+    }
+    flags
+}
+
+/// D(a0)
+fn shift_derivative(template: &Template) -> Vec<Fr> {
+    let mut a0: Vec<Fr> =
+        is_shifted(template).into_par_iter().map(|is_one| if is_one { Fr::ONE } else { Fr::ZERO }).collect();
+    Domain::new(template.domain()).differentiate(&mut a0);
+    a0
+}

@@ -1,0 +1,155 @@
+//! The passes of the four NTTs over G1, a chunk at a time.
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use blstrs::G1Projective;
+use ff::Field;
+use rayon::prelude::*;
+
+use super::scratch::Vector;
+use super::steps::{Chunk, Step};
+use super::{Preparation, Stage};
+use crate::failure::Result;
+use crate::groth16::{Msm, RawG1, bit_reversed, inverse, root_of_unity, to_raw};
+use crate::r1cs::Fr;
+
+/// The chunks in hand: one being read, one on the back end, and one being written.
+const WORKERS: usize = 3;
+
+fn inverse_root(order: usize) -> Fr {
+    inverse(root_of_unity(order))
+}
+
+/// The stages of the NTT, from natural to bit-reversed order.
+fn forward(chunk: Chunk) -> Vec<Step> {
+    chunk.decimation_in_time(root_of_unity, Fr::ONE).into_iter().rev().collect()
+}
+
+impl Preparation<'_> {
+    /// Does `work` for each chunk from `first` on, and records how many are done without a gap.
+    pub(super) fn pass(&self, stage: Stage, first: usize, work: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
+        let (chunks, next) = (self.scratch.chunks(), AtomicUsize::new(first));
+        let undone = Mutex::new(BTreeSet::from_iter(first..=chunks));
+        let finish = |chunk: usize| {
+            let mut undone = undone.lock().expect("holders do not panic");
+            undone.remove(&chunk);
+            self.report(stage, 1.0 - (undone.len() - 1) as f64 / chunks as f64);
+            self.record(stage as usize, *undone.first().expect("the end is never removed"))
+        };
+        let worker = || {
+            let mut taken = std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&chunk| chunk < chunks);
+            taken
+                .try_for_each(|chunk| work(chunk).and_then(|()| finish(chunk)))
+                .inspect_err(|_| next.store(chunks, Relaxed))
+        };
+        std::thread::scope(|scope| {
+            let workers: Vec<_> = (0..WORKERS).map(|_| scope.spawn(worker)).collect();
+            workers.into_iter().try_for_each(|worker| worker.join().expect("a worker does not panic"))
+        })
+    }
+
+    /// Half of h's bit reversal: h_k goes to the inner chunk that the low bits of k name.
+    pub(super) fn deal(&self, index: usize) -> Result<()> {
+        let (chunk, chunks) = (self.outer(index), self.scratch.chunks());
+        let first = index * chunk.len;
+        let h = self.params.points::<G1Projective>(Msm::H, first..self.params.len(Msm::H).min(first + chunk.len))?;
+        let width = chunk.len / chunks;
+        let dealt = |i: usize| {
+            h.get(i % width * chunks + bit_reversed(i / width, chunks.ilog2())).map_or(RawG1::default(), to_raw)
+        };
+        self.scratch.write(Vector::Outer, chunk, &(0..chunk.len).into_par_iter().map(dealt).collect::<Vec<_>>())
+    }
+
+    /// The other half, within an inner chunk.
+    fn reversed_h(&self, chunk: Chunk) -> Result<Vec<RawG1>> {
+        let dealt = self.scratch.read(Vector::Outer, chunk)?;
+        Ok((0..chunk.len).into_par_iter().map(|i| dealt[bit_reversed(i, chunk.len.ilog2())]).collect())
+    }
+
+    pub(super) fn inner_for_c(&self, index: usize) -> Result<()> {
+        let chunk = self.inner(index);
+        self.transform_into(Vector::Inner, chunk, self.reversed_h(chunk)?, &self.ramp_and_inverse(chunk))
+    }
+
+    pub(super) fn outer_for_c(&self, index: usize) -> Result<()> {
+        let chunk = self.outer(index);
+        self.scratch.write(Vector::ForC, chunk, &self.finish_inverse(chunk)?)
+    }
+
+    pub(super) fn inner_g(&self, index: usize) -> Result<()> {
+        let chunk = self.inner(index);
+        let steps = chunk.decimation_in_time(inverse_root, self.over_size());
+        self.transform_into(Vector::Inner, chunk, self.reversed_h(chunk)?, &steps)
+    }
+
+    /// Finishes g, and begins the NTT of a0 * g.
+    pub(super) fn outer_g(&self, index: usize, is_shifted: &[bool]) -> Result<()> {
+        let chunk = self.outer(index);
+        let mut g = self.finish_inverse(chunk)?;
+        for (first, points) in self.rows_of(chunk, &mut g) {
+            self.draft.write(Msm::H, first, bytemuck::cast_slice(points))?;
+        }
+        let unshifted = g.par_iter_mut().enumerate().filter(|(i, _)| !is_shifted[chunk.place(*i)]);
+        unshifted.for_each(|(_, point)| *point = RawG1::default());
+        self.transform_into(Vector::Outer, chunk, g, &forward(chunk))
+    }
+
+    pub(super) fn inner_for_b(&self, index: usize) -> Result<()> {
+        let chunk = self.inner(index);
+        let steps: Vec<Step> = forward(chunk).into_iter().chain(self.ramp_and_inverse(chunk)).collect();
+        self.transform_into(Vector::Inner, chunk, self.scratch.read(Vector::Outer, chunk)?, &steps)
+    }
+
+    /// Finishes D^T(a0 * g), and adds D(a0) * g.
+    pub(super) fn outer_for_b(&self, index: usize, d_a0: &[Fr]) -> Result<()> {
+        let chunk = self.outer(index);
+        let mut both = self.finish_inverse(chunk)?;
+        both.resize(2 * chunk.len, RawG1::default());
+        let g = &mut both[chunk.len..];
+        for (first, points) in self.rows_of(chunk, g) {
+            self.draft.read(Msm::H, first, bytemuck::cast_slice_mut(points))?;
+        }
+        self.arithmetic
+            .transform(g, &[Step::scale(chunk.strips().flat_map(|strip| &d_a0[strip]).copied().collect())])?;
+        self.transform_into(Vector::Outer, chunk, both, &[Step::Butterflies { gap: chunk.len }])
+    }
+
+    /// The ramp of bit-reversed coefficients, and the inner stages of the iNTT after it. Each one's
+    /// 1 / n rides in the twiddles.
+    fn ramp_and_inverse(&self, chunk: Chunk) -> Vec<Step> {
+        let k = |i: usize| Fr::from(bit_reversed(chunk.place(i), self.template.domain().ilog2()) as u64);
+        let ramp = Step::scale((0..chunk.len).into_par_iter().map(k).collect());
+        std::iter::once(ramp).chain(chunk.decimation_in_time(inverse_root, self.over_size().square())).collect()
+    }
+
+    /// The outer stages of the iNTT that the last inner pass began.
+    fn finish_inverse(&self, chunk: Chunk) -> Result<Vec<RawG1>> {
+        let mut points = self.scratch.read(Vector::Inner, chunk)?;
+        self.arithmetic.transform(&mut points, &chunk.decimation_in_time(inverse_root, Fr::ONE)).map(|()| points)
+    }
+
+    fn transform_into(&self, vector: Vector, chunk: Chunk, mut points: Vec<RawG1>, steps: &[Step]) -> Result<()> {
+        self.arithmetic.transform(&mut points, steps)?;
+        self.scratch.write(vector, chunk, &points[..chunk.len])
+    }
+
+    /// Each strip's first row and its points, but for the domain's padding, where g has none.
+    fn rows_of<'p>(&self, chunk: Chunk, points: &'p mut [RawG1]) -> impl Iterator<Item = (usize, &'p mut [RawG1])> {
+        let (rows, strips) = (self.template.rows(), chunk.strips().zip(points.chunks_mut(chunk.strip_len())));
+        strips.map(move |(strip, points)| (strip.start, &mut points[..strip.end.min(rows).saturating_sub(strip.start)]))
+    }
+
+    fn inner(&self, index: usize) -> Chunk {
+        Chunk::inner(index, self.scratch.chunk_len())
+    }
+
+    fn outer(&self, index: usize) -> Chunk {
+        Chunk::outer(index, self.scratch.chunk_len(), self.scratch.chunks())
+    }
+
+    fn over_size(&self) -> Fr {
+        inverse(Fr::from(self.template.domain() as u64))
+    }
+}

@@ -1,0 +1,134 @@
+//! A preparation's scratch file: a page that says how far the work has come, and three vectors of
+//! the domain's size. A page of another version or preparation, or a damaged one, means a fresh start.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::steps::Chunk;
+use crate::failure::{Failure, Result};
+use crate::files::read_in_parallel;
+use crate::groth16::RawG1;
+use crate::groth16::prepared::{Origin, checksum};
+use crate::r1cs::Template;
+
+const VERSION: u32 = 1;
+const PAGE_BYTES: usize = 4096;
+
+/// The scratch file's vectors.
+#[derive(Clone, Copy)]
+pub(super) enum Vector {
+    /// h at first, and in the end what the rows of B give to l'.
+    Outer,
+    /// What an inner pass leaves for an outer one.
+    Inner,
+    /// iNTT(ramp(h))
+    ForC,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Journal {
+    version: u32,
+    origin: Origin,
+    chunk_len: usize,
+    /// The first stage that is not done, and its first such chunk.
+    position: (usize, usize),
+}
+
+pub struct Scratch<'a> {
+    file: &'a File,
+    path: PathBuf,
+    origin: Origin,
+    domain: usize,
+    chunk_len: usize,
+}
+
+impl<'a> Scratch<'a> {
+    /// The most that it takes of a disk.
+    pub fn bytes(template: &Template) -> u64 {
+        (PAGE_BYTES + 3 * template.domain() * size_of::<RawG1>()) as u64
+    }
+
+    /// Whether a scratch file of this size has only its first page.
+    pub fn has_released_vectors(file_bytes: u64) -> bool {
+        file_bytes == PAGE_BYTES as u64
+    }
+
+    /// `chunk_len` is a power of two, at least the square root of the domain's size.
+    pub fn new(file: &'a File, path: &Path, origin: Origin, template: &Template, chunk_len: usize) -> Self {
+        Self { file, path: path.into(), origin, domain: template.domain(), chunk_len }
+    }
+
+    pub(super) fn chunk_len(&self) -> usize {
+        self.chunk_len
+    }
+
+    /// Those of one pass.
+    pub(super) fn chunks(&self) -> usize {
+        self.domain / self.chunk_len
+    }
+
+    /// Cuts any vector into ranges of at most a chunk.
+    pub(super) fn cut(&self, len: usize) -> impl Iterator<Item = Range<usize>> {
+        (0..len).step_by(self.chunk_len).map(move |first| first..len.min(first + self.chunk_len))
+    }
+
+    /// The stage and the chunk to go on from.
+    pub(super) fn position(&self) -> (usize, usize) {
+        let mut page = [0; PAGE_BYTES];
+        let read = self.file.read_exact_at(&mut page, 0).ok().and_then(|()| bincode::deserialize(&page).ok());
+        read.map(|journal: Journal| journal.position)
+            .filter(|&position| self.page(position) == page)
+            .unwrap_or_default()
+    }
+
+    /// The vectors reach the disk before the page that vouches for them.
+    pub fn record(&self, stage: usize, chunk: usize) -> Result<()> {
+        let written = self.file.sync_data().and_then(|()| self.file.write_all_at(&self.page((stage, chunk)), 0));
+        written.and_then(|()| self.file.sync_data()).map_err(|error| self.failed(error))
+    }
+
+    fn page(&self, position: (usize, usize)) -> Vec<u8> {
+        let journal = Journal { version: VERSION, origin: self.origin, chunk_len: self.chunk_len, position };
+        let mut page = bincode::serialize(&journal).expect("it is plain data");
+        page.extend(checksum(&page).to_le_bytes());
+        page.resize(PAGE_BYTES, 0);
+        page
+    }
+
+    /// Gives their room back to the disk.
+    pub(super) fn release_vectors(&self) -> Result<()> {
+        self.file.set_len(PAGE_BYTES as u64).map_err(|error| self.failed(error))
+    }
+
+    pub(super) fn read_range(&self, vector: Vector, first: usize, out: &mut [RawG1]) -> Result<()> {
+        read_in_parallel(self.file, self.offset(vector, first), bytemuck::cast_slice_mut(out))
+            .map_err(|error| self.failed(error))
+    }
+
+    pub(super) fn read(&self, vector: Vector, chunk: Chunk) -> Result<Vec<RawG1>> {
+        let mut points = vec![RawG1::default(); chunk.len];
+        for (strip, out) in chunk.strips().zip(points.chunks_mut(chunk.strip_len())) {
+            self.read_range(vector, strip.start, out)?;
+        }
+        Ok(points)
+    }
+
+    pub(super) fn write(&self, vector: Vector, chunk: Chunk, points: &[RawG1]) -> Result<()> {
+        let write = |(strip, points): (Range<usize>, &[RawG1])| {
+            self.file.write_all_at(bytemuck::cast_slice(points), self.offset(vector, strip.start))
+        };
+        chunk.strips().zip(points.chunks(chunk.strip_len())).try_for_each(write).map_err(|error| self.failed(error))
+    }
+
+    fn offset(&self, vector: Vector, point: usize) -> u64 {
+        (PAGE_BYTES + (vector as usize * self.domain + point) * size_of::<RawG1>()) as u64
+    }
+
+    fn failed(&self, error: std::io::Error) -> Failure {
+        failure!(Parameters, "cannot use the scratch file {}: {error}", self.path.display())
+    }
+}

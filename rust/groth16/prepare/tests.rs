@@ -1,0 +1,107 @@
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use tempfile::NamedTempFile;
+
+use super::*;
+use crate::cpu::{CpuArithmetic, CpuMultiples};
+use crate::groth16::conformance::{ORIGIN, TestFile};
+use crate::groth16::prepared::SEGMENT_BYTES;
+use crate::groth16::{from_raw, to_raw};
+use crate::r1cs::toy::Toy;
+
+fn from_trapdoor(template: &Template) -> [TestFile; 2] {
+    [Basis::Coefficient, Basis::Evaluation].map(|basis| TestFile::from_trapdoor(template, basis, &CpuMultiples::new(8)))
+}
+
+/// The CPU's arithmetic, with a chance to interfere after each transform. It hears that one's number.
+struct Meddler<F>(AtomicUsize, F);
+
+impl<F: Fn(usize, &mut [RawG1]) -> Result<()> + Sync> PointArithmetic for Meddler<F> {
+    fn transform(&self, points: &mut [RawG1], steps: &[Step]) -> Result<()> {
+        CpuArithmetic.transform(points, steps)?;
+        self.1(self.0.fetch_add(1, Relaxed), points)
+    }
+
+    fn msm(&self, points: &[RawG1], scalars: &[Fr]) -> Result<G1Projective> {
+        CpuArithmetic.msm(points, scalars)
+    }
+}
+
+#[test]
+fn a_run_that_is_stopped_again_and_again_ends_with_the_trapdoors_bytes() {
+    let template = Toy { stride: 1, ..Toy::new(1, 2) }.template();
+    let ([params, expected], prepared) = (from_trapdoor(&template), TestFile::empty(Basis::Evaluation));
+    assert!(is_shifted(&template).iter().filter(|&&is_one| is_one).count() > 500);
+    let (scratch, mut runs) = (NamedTempFile::new().unwrap(), 0);
+    // No run gets far enough to finish from the start.
+    let stop = |count: usize, _: &mut [RawG1]| if count < 29 { Ok(()) } else { Err(failure!(Device, "stopped")) };
+    while let Err(error) = params.prepare_into(&prepared, &scratch, &template, &Meddler(0.into(), stop)) {
+        runs += 1;
+        assert!(error.message == "stopped" && runs < 9, "{error}");
+    }
+    assert!(runs >= 3 && prepared.bytes() == expected.bytes());
+}
+
+#[test]
+fn a_wrong_point_fails_the_check_and_the_next_run_starts_afresh() {
+    let template = Toy::new(1, 1).template();
+    let ([params, expected], prepared) = (from_trapdoor(&template), TestFile::empty(Basis::Evaluation));
+    let scratch = NamedTempFile::new().unwrap();
+    let negate_one = |count: usize, points: &mut [RawG1]| {
+        points[3] = if count == 1 { to_raw(&-from_raw(points[3])) } else { points[3] };
+        Ok(())
+    };
+    let error = params.prepare_into(&prepared, &scratch, &template, &Meddler(0.into(), negate_one)).unwrap_err();
+    assert!(error.message.contains("g or l' is wrong"), "{error}");
+    params.prepare_into(&prepared, &scratch, &template, &CpuArithmetic).unwrap();
+    assert!(prepared.bytes() == expected.bytes());
+
+    // Only the check is left to do, and it finds a wrong point in each vector.
+    for (msm, words) in
+        [(Msm::H, "g or l'"), (Msm::L, "g or l'"), (Msm::A, "point 0 of a"), (Msm::B, "point 0 of b_g2")]
+    {
+        std::fs::write(&prepared.file, expected.bytes()).unwrap();
+        let (draft, mut second) = (prepared.draft(&template), vec![0; msm.point_bytes()]);
+        draft
+            .read(msm, 1, &mut second)
+            .and_then(|()| draft.write(msm, 0, &second))
+            .and_then(|()| draft.seal(ORIGIN))
+            .unwrap();
+        let journal = Scratch::new(scratch.as_file(), scratch.path(), ORIGIN, &template, template.domain() / 8);
+        journal.record(Stage::Check as usize, 0).unwrap();
+        let error = params.prepare_into(&prepared, &scratch, &template, &CpuArithmetic).unwrap_err();
+        assert!(error.message.contains(words), "{error}");
+    }
+}
+
+#[test]
+fn a_journal_is_trusted_only_if_it_is_whole_and_of_this_preparation() {
+    let (template, file) = (Toy::new(1, 1).template(), NamedTempFile::new().unwrap());
+    let scratch = |origin, chunk_len| Scratch::new(file.as_file(), file.path(), origin, &template, chunk_len);
+    scratch(ORIGIN, 64).record(3, 5).unwrap();
+    assert_eq!(scratch(ORIGIN, 64).position(), (3, 5));
+    assert_eq!(scratch(ORIGIN, 128).position(), (0, 0));
+    assert_eq!(scratch(Origin { params: [3; 16], ..ORIGIN }, 64).position(), (0, 0));
+    let sound = std::fs::read(&file).unwrap();
+    for place in 0..68 {
+        std::fs::write(&file, [&sound[..place], &[sound[place] ^ 1], &sound[place + 1..]].concat()).unwrap();
+        assert_eq!(scratch(ORIGIN, 64).position(), (0, 0), "{place}");
+    }
+}
+
+/// Operators keep these files. If this fails, the format has changed, and needs a new version and a
+/// reader for this one.
+#[test]
+fn version_1_has_the_bytes_that_it_was_released_with() {
+    let template = Toy::new(1, 60).template();
+    let file = TestFile::from_trapdoor(&template, Basis::Evaluation, &CpuMultiples::new(8));
+    assert_eq!(&blake2b_simd::blake2b(&file.bytes()).to_hex()[..32], "425258b9324e9c33a040842282b84b25");
+
+    // Reads may begin and end anywhere in a segment.
+    let (opened, mut whole) = (BaseFile::open(&file.source, &template).unwrap(), vec![0; SEGMENT_BYTES + 960]);
+    opened.read(Msm::H, 0, &mut whole).unwrap();
+    assert!(whole == file.bytes()[4096..][..whole.len()]);
+    let mut across = vec![0; 96 * 7];
+    opened.read(Msm::H, SEGMENT_BYTES / 96 - 2, &mut across).unwrap();
+    assert!(across == whole[SEGMENT_BYTES - 192..][..across.len()]);
+}

@@ -1,0 +1,35 @@
+//! A daemon whose worker is on a real card.
+
+use crate::support::{Scratch, equals_the_trapdoors, succeed};
+
+#[test]
+#[ignore = "skipped: needs a GPU"]
+fn every_kind_proves_before_and_after_it_is_prepared_beside_the_daemon() {
+    let circuits = ["porep-2k", "snap-2k", "wpost-2k", "winning-2k"];
+    let scratch = Scratch::new();
+    for circuit in circuits {
+        scratch.make_params(circuit, "params", &["--backend", "cuda"]);
+        scratch.make_params(circuit, "trapdoor", &["--backend", "cuda", "--prepared"]);
+    }
+    let daemon = scratch.serve_own_params("cuda", "");
+    let (scratch, folder) = (&daemon.scratch, daemon.scratch.path("params"));
+    let assert_proves = |circuit: &str, seed: u64| {
+        let request = scratch.request(circuit, seed, &[]);
+        let proof = daemon.prove(&request, "1000");
+        succeed(&["dev", "verify", &request, "--miner", "1000", "--proof", &proof, "--param-cache", &folder]);
+    };
+    for circuit in circuits {
+        assert_proves(circuit, 1);
+        succeed(&["params", "prepare", "--circuit", circuit, "--param-cache", &folder, "--allow-test-params"]);
+        let [ours, trapdoors] =
+            ["params", "trapdoor"].map(|folder| scratch.path(&format!("{folder}/{circuit}.prepared")));
+        assert!(equals_the_trapdoors(&ours, &trapdoors), "{circuit}");
+        daemon.await_log(&format!("proofs come from prepared parameters circuit={circuit}"));
+        assert_proves(circuit, 2);
+    }
+    let status = daemon.status();
+    assert!(
+        status.contains("8 proved, 0 failed, 0 cancelled, 0 retries") && status.contains("on the card"),
+        "{status}"
+    );
+}

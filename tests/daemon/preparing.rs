@@ -1,0 +1,132 @@
+//! Prepared parameters: making them, using them, and what happens when they are bad.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use crate::support::{Daemon, Scratch, assert_fails, equals_the_trapdoors, outrigger, succeed};
+
+const CIRCUIT: &str = "wpost-2k";
+
+fn prepare(scratch: &Scratch, options: &[&str]) -> Command {
+    let mut command = outrigger(&["params", "prepare", "--circuit", CIRCUIT, "--backend", "cpu"]);
+    command.args(["--param-cache", &scratch.path("params")]).args(options).env("XDG_CACHE_HOME", scratch.path("cache"));
+    command
+}
+
+fn assert_proves(daemon: &Daemon, seed: u64) {
+    let request = daemon.scratch.request(CIRCUIT, seed, &[]);
+    let (proof, folder) = (daemon.prove(&request, "1000"), daemon.scratch.path("params"));
+    succeed(&["dev", "verify", &request, "--miner", "1000", "--proof", &proof, "--param-cache", &folder]);
+}
+
+fn doctor(daemon: &Daemon) -> String {
+    let output = outrigger(&["doctor", "--config=/dev/null", "--connect", &daemon.address]).output().unwrap();
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn damage(path: &str) {
+    std::fs::File::options().write(true).open(path).unwrap().write_all_at(b"damage", 100_000).unwrap();
+}
+
+#[test]
+fn a_killed_run_resumes_and_a_running_daemon_takes_up_its_file() {
+    let scratch = Scratch::new();
+    scratch.make_params(CIRCUIT, "params", &[]);
+    scratch.make_params(CIRCUIT, "trapdoor", &["--prepared"]);
+    let config = format!("srs.prepared_dir = {:?}", scratch.path("prepared"));
+    let daemon = scratch.serve_own_params("cpu", &config);
+    let (scratch, config) = (&daemon.scratch, daemon.scratch.path("config.toml"));
+    assert_proves(&daemon, 1);
+    for account in [daemon.status(), doctor(&daemon)] {
+        assert!(account.contains("not prepared; preparing"), "{account}");
+    }
+    assert_fails(&mut prepare(scratch, &["--config", &config]), "is not mainnet's");
+
+    let elsewhere = scratch.path("elsewhere");
+    let options = ["--config", &config, "--allow-test-params", "--scratch", &elsewhere];
+    let mut killed = prepare(scratch, &options).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(killed.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.starts_with("the transform for g, pass 1") && line.ends_with("left")));
+    assert_fails(&mut prepare(scratch, &options), "another run is preparing this circuit");
+    killed.kill().and_then(|()| killed.wait()).unwrap();
+    let prepared = scratch.path("prepared/wpost-2k.prepared");
+    assert!(!Path::new(&prepared).exists() && Path::new(&scratch.path("elsewhere/wpost-2k.scratch")).exists());
+
+    let resumed = prepare(scratch, &options).output().unwrap();
+    let account = String::from_utf8_lossy(&resumed.stderr);
+    assert!(resumed.status.success() && !account.contains("the transform for C"), "{account}");
+    assert!(equals_the_trapdoors(&prepared, &scratch.path("trapdoor/wpost-2k.prepared")));
+    assert_eq!(
+        ["prepared", "elsewhere"].map(|folder| std::fs::read_dir(scratch.path(folder)).unwrap().count()),
+        [1, 0]
+    );
+    assert!(prepare(scratch, &options).output().unwrap().stderr.starts_with(b"wpost-2k is prepared already"));
+
+    daemon.await_log("proofs come from prepared parameters");
+    assert_proves(&daemon, 2);
+    assert!(daemon.status().contains("wpost-2k: prepared") && doctor(&daemon).contains("wpost-2k    prepared"));
+}
+
+#[test]
+fn a_host_needs_only_the_key_and_the_prepared_file_and_a_bad_one_is_named() {
+    let scratch = Scratch::new();
+    scratch.make_params(CIRCUIT, "params", &["--prepared"]);
+    let daemon = scratch.serve_own_params("cpu", "");
+    let (scratch, folder) = (&daemon.scratch, daemon.scratch.path("params"));
+    let (path, request) = (scratch.path("params/wpost-2k.prepared"), scratch.request(CIRCUIT, 9, &[]));
+    let params = |action: &str| {
+        String::from_utf8(outrigger(&["params", action, "--param-cache", &folder]).output().unwrap().stdout).unwrap()
+    };
+    assert_proves(&daemon, 1);
+    assert!(params("list").ends_with("  prepared\n") && params("verify").ends_with("every checksum holds\n"));
+
+    let sound = std::fs::read(&path).unwrap();
+    let edited = |place: usize| [&sound[..place], &[sound[place] ^ 3], &sound[place + 1..]].concat();
+    for (bytes, words) in [
+        (sound[..sound.len() / 2].to_vec(), "is truncated"),
+        (edited(16), "has format version 2"),
+        (edited(36), "was made from other parameters"),
+        (edited(100_000), "is damaged: segment 0 of its g vector"),
+    ] {
+        succeed(&["evict", CIRCUIT, "--connect", &daemon.address]);
+        std::fs::write(&path, bytes).unwrap();
+        let named = format!("{path} {words}");
+        assert_fails(&mut outrigger(&["prove", &request, "--miner", "1000", "--connect", &daemon.address]), &named);
+        assert!(params("verify").contains(&named), "{}", params("verify"));
+    }
+    assert!(!daemon.status().contains("faults"));
+}
+
+#[test]
+fn a_damaged_file_gives_way_to_the_params_until_it_is_replaced() {
+    let scratch = Scratch::new();
+    scratch.make_params(CIRCUIT, "params", &[]);
+    scratch.make_params(CIRCUIT, "params", &["--prepared"]);
+    let path = scratch.path("params/wpost-2k.prepared");
+    let sound = std::fs::read(&path).unwrap();
+    damage(&path);
+    let daemon = scratch.serve_own_params("cpu", "");
+    assert_proves(&daemon, 1);
+    for account in [daemon.log(), daemon.status(), doctor(&daemon)] {
+        assert!(account.contains(&format!("{path} is damaged")) && !account.contains("fault"), "{account}");
+    }
+    std::fs::write(&path, sound).unwrap();
+    let mut waits = (0..600).inspect(|_| std::thread::sleep(std::time::Duration::from_millis(100)));
+    assert!(waits.any(|_| daemon.status().contains("wpost-2k: prepared")), "{}", daemon.log());
+    assert_proves(&daemon, 2);
+}
+
+#[test]
+#[ignore = "skipped: needs the right to mount a small disk"]
+fn with_mounts_a_full_disk_is_refused_before_any_work() {
+    let scratch = Scratch::new();
+    scratch.make_params(CIRCUIT, "params", &[]);
+    let (small, preparing) = (scratch.path("small"), prepare(&scratch, &["--allow-test-params"]));
+    let script = r#"mkdir "$0" && mount -t tmpfs -o size=1m tmpfs "$0" && exec "$@" --scratch "$0""#;
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-c", script, &small]).arg(preparing.get_program()).args(preparing.get_args());
+    assert_fails(&mut command, &format!("more in {small}, which has 1.0 MiB free: --scratch can name another disk"));
+    assert!(!Path::new(&scratch.path("params/wpost-2k.draft")).exists());
+}
