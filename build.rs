@@ -60,15 +60,14 @@ fn compile_kernels(fatbin: &Path) -> Result<(), Box<dyn Error>> {
         archs.split([',', ' ']).filter(|arch| !arch.is_empty()).map(|arch| arch.trim_start_matches("sm_").parse());
     let archs: Vec<u32> =
         archs.collect::<Result<_, _>>().map_err(|_| "OUTRIGGER_CUDA_ARCHS must be numbers, like 86,90")?;
-    // The kernels use nothing newer than Ampere's asynchronous copies, so two PTX versions serve all cards.
-    let oldest = *archs.iter().min().ok_or("OUTRIGGER_CUDA_ARCHS names no architecture")?;
-    let ptx_for = |arch: u32| if arch >= 80 { 80 } else { oldest };
+    // The kernels use nothing newer than the oldest target, so its PTX serves all, and later cards too.
+    let oldest = archs.iter().min().ok_or("OUTRIGGER_CUDA_ARCHS names no architecture")?;
     let mut command = Command::new(nvcc);
     command
         .args(["-fatbin", "-std=c++17", "-O3", "-Werror=all-warnings", "--threads=0", "cuda/kernels.cu", "-o"])
         .arg(fatbin);
-    command.args(archs.iter().map(|&arch| format!("-gencode=arch=compute_{},code=sm_{arch}", ptx_for(arch))));
-    command.arg(format!("-gencode=arch=compute_{0},code=compute_{0}", ptx_for(oldest)));
+    command.args(archs.iter().map(|arch| format!("-gencode=arch=compute_{oldest},code=sm_{arch}")));
+    command.arg(format!("-gencode=arch=compute_{oldest},code=compute_{oldest}"));
     if !command.status()?.success() {
         return Err("nvcc failed; OUTRIGGER_CUDA=off builds without it".into());
     }

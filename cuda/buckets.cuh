@@ -11,19 +11,16 @@
 constexpr u32 BUCKET_THREADS = 128;
 constexpr u32 MERGE_FAN_IN = 8;
 
-// One of `shares` equal shares of the entries.
+// This thread's share of the entries.
 struct Share {
     u32 length, begin, end;
 
-    INLINE Share(const u32* offsets, u32 bucket_count, u32 shares, u32 index) {
-        u32 total = offsets[bucket_count];
-        length = (total + shares - 1) / shares;
-        begin = index * length;
+    INLINE Share(const u32* offsets, u32 bucket_count) {
+        u32 total = offsets[bucket_count], threads = gridDim.x * blockDim.x;
+        length = (total + threads - 1) / threads;
+        begin = thread_index() * length;
         end = min(begin + length, total);
     }
-
-    // For a kernel that has one thread for each share.
-    INLINE Share(const u32* offsets, u32 bucket_count) : Share(offsets, bucket_count, gridDim.x * blockDim.x, thread_index()) {}
 };
 
 // The bucket in [low, high) that holds entry `position`.
@@ -93,8 +90,11 @@ INLINE void accumulate(const Affine<F>* bases, const u32* __restrict__ entries, 
 
 // One level of a tree over each bucket's spills, which lie side by side. `stride` starts at 1
 // and grows by MERGE_FAN_IN; the level that covers all of a bucket's spills adds them to it.
+// The first level raises `most_spills` from zero, so that the others can usually end at once.
 template <class F>
-INLINE void merge_spills(const u32* offsets, u32 bucket_count, u32 stride, Xyzz<F>* buckets, Xyzz<F>* spills) {
+INLINE void merge_spills(const u32* offsets, u32 bucket_count, u32 stride, Xyzz<F>* buckets, Xyzz<F>* spills,
+                         u32* most_spills) {
+    if (stride > 1 && stride >= *most_spills) return;
     Share share(offsets, bucket_count);
     if (share.begin >= share.end) return;
     u32 bucket = bucket_holding(offsets, 0, bucket_count, share.begin);
@@ -104,6 +104,7 @@ INLINE void merge_spills(const u32* offsets, u32 bucket_count, u32 stride, Xyzz<
     u32 rank = thread_index() - first, span = stride * MERGE_FAN_IN;
     if (rank % span != 0 || (stride > 1 && stride >= count)) return;
     bool is_root = span >= count;
+    if (stride == 1 && rank == 0 && !is_root) atomicMax(most_spills, count);
     Xyzz<F> sum = is_root ? fetch(buckets + bucket) : Xyzz<F>::infinity();
 #pragma unroll 1
     for (u32 i = rank; i < min(rank + span, count); i += stride) sum.add(fetch(spills + first + i));
@@ -144,8 +145,8 @@ INLINE void collect(const Xyzz<F>* buckets, u32 bits, F* out) {
     }                                                                                                        \
     KERNEL __launch_bounds__(BUCKET_THREADS)                                                                 \
         merge_spills_##group(const u32* offsets, u32 bucket_count, u32 stride, Xyzz<F>* buckets,             \
-                             Xyzz<F>* spills) {                                                              \
-        merge_spills(offsets, bucket_count, stride, buckets, spills);                                        \
+                             Xyzz<F>* spills, u32* most_spills) {                                            \
+        merge_spills(offsets, bucket_count, stride, buckets, spills, most_spills);                           \
     }                                                                                                        \
     KERNEL __launch_bounds__(BUCKET_THREADS, blocks_per_multiprocessor)                                      \
         fold_##group(Xyzz<F>* buckets, u32 bits, u32 level) {                                                \

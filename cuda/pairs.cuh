@@ -12,30 +12,24 @@
 
 #include "buckets.cuh"
 #include "inverse.cuh"
-#include "staging.cuh"
 
-constexpr u32 PAIR_LEVELS = 4;
+constexpr u32 PAIR_LEVELS = 5;
 constexpr u32 PAIR_GROUP = 1u << PAIR_LEVELS;
-constexpr u32 MAX_PAIRED_SHARE = 1024;
+constexpr u32 MAX_PAIRED_SHARE = 768;
 
 template <class F>
 class PairTree {
     static constexpr u32 LANES = 32;
     // An operand is an entry or, with this flag, the slot of a sum.
     static constexpr u32 SUMMED = 1u << 30, NO_SLOT = ~0u;
-    // The pairs whose x are on their way while the denominators are multiplied. Each takes two staged places.
-    static constexpr u32 AHEAD = 3;
-    // The staged places while the pairs are added.
-    enum : u32 { LEFT_X, RIGHT_X, LEFT_Y, RIGHT_Y, PREFIX };
 
     const Affine<F>* bases;
     const u32* __restrict__ entries;
     u32 length;
-    // Each slot has a sum's x, its y and a prefix product. The lanes of a warp interleave them.
-    F* scratch;
     // A bit for each entry that starts a bucket, and for the share's end.
     const u32* starts;
-    Staging<F, BUCKET_THREADS> staged;
+    // Each slot has a sum's x, its y and a prefix product. The lanes of a warp interleave them.
+    F* scratch;
 
     INLINE F* sum_x(u32 slot) const { return scratch + slot * 3 * LANES; }
     INLINE F* sum_y(u32 slot) const { return sum_x(slot) + LANES; }
@@ -46,18 +40,22 @@ class PairTree {
         return operand & SUMMED ? sum_x(index) : &bases[index].x;
     }
 
-    INLINE const F* y_of(u32 operand) const { return x_of(operand) + (operand & SUMMED ? LANES : 1); }
+    INLINE Affine<F> unsigned_point(u32 operand) const {
+        const F* x = x_of(operand);
+        return {fetch(x), fetch(x + (operand & SUMMED ? LANES : 1))};
+    }
 
-    static INLINE F signed_y(u32 operand, const F& y) { return operand & NEGATE ? -y : y; }
-
-    INLINE Affine<F> point(u32 operand) const { return {fetch(x_of(operand)), signed_y(operand, fetch(y_of(operand)))}; }
+    INLINE Affine<F> point(u32 operand) const {
+        Affine<F> found = unsigned_point(operand);
+        if (operand & NEGATE) found.y = -found.y;
+        return found;
+    }
 
     // A run of one entry is its base. A longer one has the slot of half its position, which is
     // its own because the next such run starts at least two entries later.
     INLINE u32 run_at(u32 position, bool is_single) const { return is_single ? entries[position] : SUMMED | position / 2; }
 
-    // Two neighbouring runs, and the slot of their sum. Where a bucket starts between them, there
-    // is no slot, and both operands are one and the same point.
+    // Two neighbouring runs, and the slot of their sum: NO_SLOT if a bucket starts between them.
     struct Pair {
         u32 left, right, slot;
     };
@@ -66,110 +64,100 @@ class PairTree {
 
     INLINE Pair pair_at(u32 level, u32 index) const {
         u32 middle = (2 * index + 1) << level, bit = middle % 32, word = starts[middle / 32];
-        if (word >> bit & 1) return {0, 0, NO_SLOT};
         u32 begin = middle - 1 - __clz((word | 1u << (bit - (1u << level))) << (32 - bit));
-        return {run_at(begin, begin == middle - 1), run_at(middle, level == 0 || word >> bit & 2), begin / 2};
+        return {run_at(begin, begin == middle - 1), run_at(middle, level == 0 || word >> bit & 2),
+                word >> bit & 1 ? NO_SLOT : begin / 2};
     }
 
-    // Gives the denominator of a pair's slope. It is 1 if the pair has no chord: if its x are
-    // equal, or if one is 0, as that of infinity is.
-    static INLINE bool has_chord(const F& left_x, const F& right_x, F& run) {
+    // Gives the denominator of a pair's slope. It is 1 for a pair that is not added, and for one
+    // that has no chord: if its x are equal, or if one is 0, as that of infinity is.
+    static INLINE bool has_chord(const Pair& pair, const F& left_x, const F& right_x, F& run) {
         run = right_x - left_x;
-        bool has = !run.is_zero() && !left_x.is_zero() && !right_x.is_zero();
+        bool has = pair.slot != NO_SLOT && !run.is_zero() && !left_x.is_zero() && !right_x.is_zero();
         if (!has) run = F::one();
         return has;
     }
 
-    INLINE void request_xs(u32 turn, const Pair& pair) const {
-        staged.request(2 * turn, x_of(pair.left)), staged.request(2 * turn + 1, x_of(pair.right));
-    }
-
-    INLINE void request_all(u32 index, const Pair& pair) const {
-        request_xs(0, pair);
-        staged.request(LEFT_Y, y_of(pair.left)), staged.request(RIGHT_Y, y_of(pair.right));
-        staged.request(PREFIX, prefix(index));
-        staged.commit();
-    }
-
-    // Gives the product of a level's denominators, and stores each prefix of it.
+    // Gives the product of a level's denominators, and stores each prefix of it. Here and in
+    // `add_chords`, points are fetched one step ahead of their use, and their entries two.
     INLINE F multiply_denominators(u32 level) const {
         u32 last = last_pair(level);
+        Pair pair = pair_at(level, 0), next = pair_at(level, min(1u, last));
+        F product = F::one(), left_x = fetch(x_of(pair.left)), right_x = fetch(x_of(pair.right));
 #pragma unroll 1
-        for (u32 i = 0; i < AHEAD; i++) request_xs(i, pair_at(level, min(i, last))), staged.commit();
-        F product = F::one(), run;
-        Pair upcoming = pair_at(level, min(AHEAD, last));
-#pragma unroll 1
-        for (u32 i = 0, turn = 0; i <= last; i++, turn = turn + 1 < AHEAD ? turn + 1 : 0) {
-            staged.template wait<AHEAD - 1>();
-            has_chord(staged[2 * turn], staged[2 * turn + 1], run);
-            if (i + AHEAD <= last) request_xs(turn, upcoming);
-            staged.commit();
-            upcoming = pair_at(level, min(i + AHEAD + 1, last));
+        for (u32 i = 0; i <= last; i++) {
+            F run;
+            has_chord(pair, left_x, right_x, run);
+            pair = next;
+            left_x = fetch(x_of(pair.left)), right_x = fetch(x_of(pair.right));
+            next = pair_at(level, min(i + 2, last));
             *prefix(i) = product;
             product = F::product_of(product, run);
         }
-        staged.template wait<0>();
         return product;
     }
 
-    // Adds the pairs that have a chord, from the last to the first. It sets a bit in `unadded` for each other.
+    // Adds the pairs that have a chord, from the last to the first. It sets a bit in `unadded` for
+    // each other that has a slot.
     INLINE void add_chords(u32 level, F inverse, u32* unadded) const {
-        Pair pair = pair_at(level, last_pair(level));
-        request_all(last_pair(level), pair);
+        u32 last = last_pair(level);
+        Pair pair = pair_at(level, last), next = pair_at(level, last - (last > 0));
+        F product_before = fetch(prefix(last));
+        Affine<F> left = unsigned_point(pair.left), right = unsigned_point(pair.right);
 #pragma unroll 1
-        for (u32 i = last_pair(level) + 1; i-- > 0;) {
-            staged.template wait<0>();
-            F over_run = inverse * staged[PREFIX], run;
-            Pair next = pair_at(level, i - (i > 0));
-            u32 slot = has_chord(staged[LEFT_X], staged[RIGHT_X], run) ? pair.slot : NO_SLOT;
-            if (slot != pair.slot) unadded[i / 32] |= 1u << i % 32;
-            inverse = F::product_of(inverse, run);
+        for (u32 i = last + 1; i-- > 0;) {
+            F run;
+            bool is_added = has_chord(pair, left.x, right.x, run);
+            if (pair.left & NEGATE) left.y = -left.y;
+            if (pair.right & NEGATE) right.y = -right.y;
+            F slope = (right.y - left.y) * (inverse * product_before);
+            F x = slope.squared() - left.x - right.x;
+            F y = slope * (left.x - x) - left.y;
+            if (is_added) *sum_x(pair.slot) = x, *sum_y(pair.slot) = y;
+            else if (pair.slot != NO_SLOT) unadded[i / 32] |= 1u << i % 32;
 
-            F left_y = signed_y(pair.left, staged[LEFT_Y]);
-            F slope = (signed_y(pair.right, staged[RIGHT_Y]) - left_y) * over_run;
-            F left_x = staged[LEFT_X], both_x = left_x + staged[RIGHT_X];
-            if (i > 0) request_all(i - 1, next);
+            u32 ahead = i - (i > 0);
             pair = next;
-            F x = slope.squared() - both_x;
-            if (slot != NO_SLOT) *sum_x(slot) = x;
-            F y = slope * (left_x - x) - left_y;
-            if (slot != NO_SLOT) *sum_y(slot) = y;
+            product_before = fetch(prefix(ahead));
+            left = unsigned_point(pair.left), right = unsigned_point(pair.right);
+            next = pair_at(level, ahead - (ahead > 0));
+            inverse = F::product_of(inverse, run);
         }
     }
 
-    // Adds the pairs of a level that have no chord. Real parameters have next to none.
-    INLINE void add_the_rest(u32 level, u32* unadded) const {
-#pragma unroll 1
-        for (u32 word = 0; word <= last_pair(level) / 32;) {
-            if (!unadded[word]) {
-                word++;
-                continue;
+    // For a pair that has no chord, at the cost of an inversion. Variables with the same column of
+    // A have equal bases, and a few such meet in a bit sum.
+    INLINE void add_alone(const Pair& pair) const {
+        Affine<F> left = point(pair.left), right = point(pair.right), sum = left.is_infinity() ? right : left;
+        if (!left.is_infinity() && !right.is_infinity()) {
+            F run = right.x - left.x, rise = right.y - left.y;
+            if (run.is_zero() && rise.is_zero()) {
+                F x2 = left.x.squared();
+                run = left.y + left.y, rise = x2 + x2 + x2;
             }
-            Pair pair = pair_at(level, 32 * word + __ffs(unadded[word]) - 1);
-            unadded[word] &= unadded[word] - 1;
-            Xyzz<F> sum = Xyzz<F>::infinity();
-#pragma unroll 1
-            for (u32 side = 0; side < 2; side++) sum.add(point(side ? pair.right : pair.left));
-            Affine<F> affine = sum.affine(inverse_of(sum.zzz));
-            *sum_x(pair.slot) = affine.x, *sum_y(pair.slot) = affine.y;
+            bool are_opposite = run.is_zero();
+            F slope = rise * inverse_of(run);
+            sum.x = slope.squared() - left.x - right.x;
+            sum.y = slope * (left.x - sum.x) - left.y;
+            if (are_opposite) sum = {F::zero(), F::zero()};
         }
+        *sum_x(pair.slot) = sum.x, *sum_y(pair.slot) = sum.y;
     }
 
 public:
-    // `scratch` is this thread's first slot.
-    INLINE PairTree(const Affine<F>* bases, const u32* entries, u32 length, const u32* starts, F* scratch)
-        : bases(bases), entries(entries), length(length), scratch(scratch), starts(starts) {}
-
-    static INLINE F* first_slot(F* all_scratch, u32 slots_each) {
-        return all_scratch + u64(thread_index() / LANES) * slots_each * 3 * LANES + thread_index() % LANES;
-    }
+    // The block has `slots` slots for each thread in `block_scratch`.
+    INLINE PairTree(const Affine<F>* bases, const u32* entries, u32 length, const u32* starts, F* block_scratch, u32 slots)
+        : bases(bases), entries(entries), length(length), starts(starts),
+          scratch(block_scratch + threadIdx.x / LANES * slots * 3 * LANES + threadIdx.x % LANES) {}
 
     INLINE void sum_levels() const {
 #pragma unroll 1
         for (u32 level = 0; level < PAIR_LEVELS && 1u << level < length; level++) {
             u32 unadded[MAX_PAIRED_SHARE / 64] = {};
             add_chords(level, inverse_of(multiply_denominators(level)), unadded);
-            add_the_rest(level, unadded);
+#pragma unroll 1
+            for (u32 word = 0; word <= last_pair(level) / 32; word++)
+                for (u32 bits = unadded[word]; bits; bits &= bits - 1) add_alone(pair_at(level, 32 * word + __ffs(bits) - 1));
         }
     }
 
@@ -194,27 +182,47 @@ INLINE void mark_starts(const u32* offsets, u32 bucket_count, const Share& share
     }
 }
 
-// The blocks all stay resident, since each thread has `slots` slots of `scratch`: enough for half
-// a share, which is at most MAX_PAIRED_SHARE long. A multiprocessor favours its oldest warps, so
-// there are several shares for each thread, and `taken` counts those handed out.
+// There is scratch for only `places` blocks, which is as many as run at once. A block takes the place
+// that an earlier one has left. `ledger` starts as zeros: it counts the blocks that have begun and
+// those that have ended, and then has one more than the place that each of the latter left.
+class ScratchPlace {
+    u32* ledger;
+
+public:
+    u32 index;
+
+    INLINE ScratchPlace(u32* ledger, u32 places) : ledger(ledger) {
+        __shared__ u32 taken;
+        if (threadIdx.x == 0) {
+            u32 number = atomicAdd(&ledger[0], 1), found = number < places ? number + 1 : 0;
+            while (!found) found = atomicAdd(&ledger[2 + number - places], 0);
+            taken = found - 1;
+        }
+        __syncthreads();
+        index = taken;
+    }
+
+    INLINE void leave() const {
+        __threadfence();
+        __syncthreads();
+        if (threadIdx.x == 0) atomicAdd(&ledger[2 + atomicAdd(&ledger[1], 1)], index + 1);
+    }
+};
+
+// A share is at most MAX_PAIRED_SHARE long, and at most twice `slots`. A multiprocessor favours its
+// oldest warps, so several short shares after one another keep it busier than one long one.
 template <class F>
 INLINE void accumulate_pairs(const Affine<F>* bases, const u32* entries, const u32* __restrict__ offsets, u32 bucket_count,
-                             Xyzz<F>* buckets, Xyzz<F>* spills, u32 shares, u32* taken, F* scratch, u32 slots) {
-    __shared__ u32 first_share;
-    for (;;) {
-        if (threadIdx.x == 0) first_share = atomicAdd(taken, BUCKET_THREADS);
-        __syncthreads();
-        u32 index = first_share + threadIdx.x;
-        __syncthreads();
-        if (index >= shares) return;
-        Share share(offsets, bucket_count, shares, index);
-        if (share.begin >= share.end) continue;
-
+                             Xyzz<F>* buckets, Xyzz<F>* spills, F* scratch, u32 slots, u32 places, u32* ledger) {
+    ScratchPlace place(ledger, places);
+    Share share(offsets, bucket_count);
+    if (share.begin < share.end) {
         u32 length = share.end - share.begin, starts[MAX_PAIRED_SHARE / 32 + 1];
         mark_starts(offsets, bucket_count, share, starts);
-        PairTree<F> tree(bases, entries + share.begin, length, starts, PairTree<F>::first_slot(scratch, slots));
+        F* block_scratch = scratch + u64(place.index) * BUCKET_THREADS * slots * 3;
+        PairTree<F> tree(bases, entries + share.begin, length, starts, block_scratch, slots);
         tree.sum_levels();
-        Walk<F> walk(offsets, bucket_count, share.begin, buckets, spills + index);
+        Walk<F> walk(offsets, bucket_count, share.begin, buckets, spills + thread_index());
 #pragma unroll 1
         for (u32 position = 0; position < length;) {
             walk.reach(share.begin + position);
@@ -222,14 +230,15 @@ INLINE void accumulate_pairs(const Affine<F>* bases, const u32* entries, const u
         }
         walk.finish();
     }
+    place.leave();
 }
 
 #define PAIR_KERNEL(group, F, blocks_per_multiprocessor)                                                           \
     KERNEL __launch_bounds__(BUCKET_THREADS, blocks_per_multiprocessor)                                            \
         accumulate_pairs_##group(const Affine<F>* bases, const u32* entries, const u32* offsets, u32 bucket_count, \
-                                 Xyzz<F>* buckets, Xyzz<F>* spills, u32 shares, u32* taken, F* scratch, u32 slots) { \
-        accumulate_pairs(bases, entries, offsets, bucket_count, buckets, spills, shares, taken, scratch, slots);   \
+                                 Xyzz<F>* buckets, Xyzz<F>* spills, F* scratch, u32 slots, u32 places, u32* ledger) { \
+        accumulate_pairs(bases, entries, offsets, bucket_count, buckets, spills, scratch, slots, places, ledger);  \
     }
 
-PAIR_KERNEL(g1, Fp, 4)
+PAIR_KERNEL(g1, Fp, 3)
 PAIR_KERNEL(g2, Fp2, 2)

@@ -11,7 +11,7 @@
 constexpr u32 SORT_THREADS = 1024;
 constexpr u32 SORT_COUNTERS = 4096;
 // A tile's keys wait in registers, so its size does not depend on the shared memory.
-constexpr u32 KEYS_PER_THREAD = 32;
+constexpr u32 KEYS_PER_THREAD = 24;
 constexpr u32 TILE_KEYS = KEYS_PER_THREAD * SORT_THREADS;
 
 INLINE void clear_counters(u32* counters) {

@@ -29,14 +29,16 @@ struct alignas(16) uint4 { uint32_t x, y, z, w; };
 static thread_local uint2 threadIdx, blockIdx, blockDim, gridDim;
 
 static uint32_t* dynamic_shared() {
-    alignas(16) static thread_local uint32_t words[32 << 10];
+    alignas(16) static thread_local uint32_t words[16 << 10];
     return words;
 }
 
 using std::min;
 static uint32_t atomicAdd(uint32_t* at, uint32_t value) { return std::exchange(*at, *at + value); }
+static uint32_t atomicMax(uint32_t* at, uint32_t value) { return std::exchange(*at, std::max(*at, value)); }
 static uint32_t atomicMin(uint32_t* at, uint32_t value) { return std::exchange(*at, min(*at, value)); }
 
+static void __threadfence() {}
 static uint32_t __clz(uint32_t value) { return value ? __builtin_clz(value) : 32; }
 static uint32_t __ffs(uint32_t value) { return __builtin_ffs(value); }
 

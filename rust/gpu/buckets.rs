@@ -13,13 +13,15 @@ pub const MAX_SHARES: usize = 1 << 19;
 const MERGE_FAN_IN: usize = 8;
 /// Shorter shares would spend more on merging than on adding.
 const MIN_SHARE: usize = 16;
-/// With batched affine additions: shorter shares would spend too much on inversions, and longer
-/// ones leave multiprocessors idle at the end.
-const PAIRED_SHARE: RangeInclusive<usize> = 192..=512;
+/// With batched affine additions, shorter shares would spend too much on inversions. The kernel
+/// takes no longer ones.
+const PAIRED_SHARE: RangeInclusive<usize> = 192..=768;
+/// The shares that each resident thread does in turn, if there are enough entries.
+const PAIRED_WAVES: usize = 4;
 /// Smaller buckets have too few pairs.
 const MIN_PAIRED_BUCKET: usize = 8;
-/// The coordinates that each thread of `cuda/pairs.cuh` stages in shared memory.
-const STAGED_COORDINATES: usize = 6;
+/// `merge_spills`' word, and then the ledger of `cuda/pairs.cuh`.
+const COUNTER_BYTES: usize = (4 * (3 + MAX_SHARES / THREADS)).next_multiple_of(ALIGNMENT);
 /// More scratch than this, for each base of the longest vector, gains next to nothing.
 const SCRATCH_PER_BASE: usize = 20;
 /// The size of a G2 bucket; a G1 bucket has half of it.
@@ -62,17 +64,16 @@ pub struct Buckets {
     scratch: Buffer,
     buckets: Buffer,
     spills: Buffer,
-    /// Counts the shares that `cuda/pairs.cuh` has handed out.
-    shares_taken: Buffer,
+    counters: Buffer,
 }
 
-/// The sorter's keys, the G1 buckets, and the bytes of the buckets, the spills and the counter.
+/// The sorter's keys, the G1 buckets, and the bytes of the buckets, the spills and the counters.
 fn sizes(longest: usize) -> (usize, usize, [usize; 3]) {
     // Short vectors sort several windows at once, to fill the card.
     let keys = longest.max((longest * 32).min(1 << 25));
     let g1_buckets = (longest.next_power_of_two() / 64).clamp(2 << MAX_BATCH, MAX_BUCKETS);
     let threads = keys.div_ceil(MIN_SHARE).next_multiple_of(THREADS).min(MAX_SHARES);
-    (keys, g1_buckets, [g1_buckets / 2, threads, 2].map(|count| count * LARGEST_BUCKET))
+    (keys, g1_buckets, [g1_buckets / 2 * LARGEST_BUCKET, threads * LARGEST_BUCKET, COUNTER_BYTES])
 }
 
 /// `longest` is the most bases that are added at once.
@@ -97,10 +98,10 @@ impl Buckets {
 
     pub fn within(gpu: &Gpu, longest: usize, mut memory: Buffer) -> Self {
         let (keys, g1_buckets, ours) = sizes(longest);
-        let [buckets, spills, shares_taken] = ours.map(|bytes| memory.cut(bytes));
+        let [buckets, spills, counters] = ours.map(|bytes| memory.cut(bytes));
         let sorter = Sorter::within(gpu, keys, g1_buckets, &mut memory);
         let scratch = memory.part(0, memory.bytes().min(SCRATCH_PER_BASE * longest));
-        Self { gpu: gpu.clone(), sorter, scratch, buckets, spills, shares_taken }
+        Self { gpu: gpu.clone(), sorter, scratch, buckets, spills, counters }
     }
 
     pub fn capacity<P: Point>(&self) -> usize {
@@ -112,6 +113,7 @@ impl Buckets {
         let Sorter { entries, offsets, .. } = &self.sorter;
         let (buckets, most_entries) = (shape.buckets(), count * shape.sets);
         self.buckets.zero(0, buckets * 2 * P::BYTES)?;
+        self.counters.zero(0, COUNTER_BYTES)?;
         self.sorter.sort(count, shape.sets, buckets)?;
         let shares = match self.add_in_pairs::<P>(bases, most_entries, buckets)? {
             Some(shares) => shares,
@@ -125,7 +127,7 @@ impl Buckets {
         let (merge, grid) = (format!("merge_spills_{}", P::GROUP), Grid::covering(shares, THREADS));
         let strides = std::iter::successors(Some(1), |stride| Some(stride * MERGE_FAN_IN));
         for stride in strides.take_while(|&stride: &usize| stride < shares) {
-            launch!(self.gpu, &merge, grid, offsets, buckets, stride, &self.buckets, &self.spills)?;
+            launch!(self.gpu, &merge, grid, offsets, buckets, stride, &self.buckets, &self.spills, &self.counters)?;
         }
         Ok(())
     }
@@ -136,18 +138,20 @@ impl Buckets {
             return Ok(None);
         }
         let (kernel, coordinate_bytes) = (format!("accumulate_pairs_{}", P::GROUP), P::BYTES / 2);
-        let grid = |threads| Grid::covering(threads, THREADS).sharing(THREADS * STAGED_COORDINATES * coordinate_bytes);
-        let threads = THREADS * self.gpu.driver.resident_blocks(&kernel, grid(THREADS))?;
+        let places = self.gpu.driver.resident_blocks(&kernel, THREADS)?;
         // A slot has three coordinates, and serves two entries.
+        let threads = places * THREADS;
         let slots = (self.scratch.bytes() / (threads * 3 * coordinate_bytes)).clamp(1, PAIRED_SHARE.end() / 2);
-        let shares = threads * most_entries.div_ceil(threads * 2 * slots);
-        if most_entries / shares < *PAIRED_SHARE.start() || shares > self.spills.bytes() / (2 * P::BYTES) {
+        let wanted_waves = PAIRED_WAVES.min(most_entries / (threads * PAIRED_SHARE.start()));
+        let shares = threads * most_entries.div_ceil(threads * 2 * slots).max(wanted_waves);
+        if most_entries / shares < *PAIRED_SHARE.start()
+            || shares > MAX_SHARES.min(self.spills.bytes() / (2 * P::BYTES))
+        {
             return Ok(None);
         }
-        let Self { sorter: Sorter { entries, offsets, .. }, spills, shares_taken: taken, scratch, .. } = self;
-        taken.zero(0, size_of::<u32>())?;
-        let (gpu, grid, sums) = (&self.gpu, grid(threads), &self.buckets);
-        launch!(gpu, &kernel, grid, bases, entries, offsets, buckets, sums, spills, shares, taken, scratch, slots)?;
+        let Self { gpu, sorter: Sorter { entries, offsets, .. }, buckets: sums, spills, scratch, .. } = self;
+        let (grid, ledger) = (Grid::covering(shares, THREADS), self.counters.at(size_of::<u32>()));
+        launch!(gpu, &kernel, grid, bases, entries, offsets, buckets, sums, spills, scratch, slots, places, ledger)?;
         Ok(Some(shares))
     }
 

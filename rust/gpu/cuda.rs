@@ -25,8 +25,9 @@ const KERNELS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernels.fatbin"
 /// More than any kernel takes.
 const MAX_ARGUMENTS: usize = 16;
 
-/// A whole number of waves whether a multiprocessor holds 256, 384 or 512 threads.
-const THREADS_PER_MULTIPROCESSOR: usize = 1536;
+/// A whole number of waves whether a multiprocessor holds 256, 384 or 512 threads, and enough of
+/// them that little is lost in the last.
+const THREADS_PER_MULTIPROCESSOR: usize = 3072;
 /// Cards with GDDR memory have at most 512.
 const HBM_BUS_BITS: usize = 2048;
 
@@ -176,11 +177,11 @@ impl Driver for Cuda {
         self.limits
     }
 
-    fn resident_blocks(&self, kernel: &str, grid: Grid) -> Result<usize> {
+    fn resident_blocks(&self, kernel: &str, threads: usize) -> Result<usize> {
         self.call(kernel, || {
-            let (function, shared_bytes) = self.function(kernel, grid.shared_bytes)?;
+            let (function, shared_bytes) = self.function(kernel, 0)?;
             let blocks =
-                function.occupancy_max_active_blocks_per_multiprocessor(grid.threads, shared_bytes as usize, None)?;
+                function.occupancy_max_active_blocks_per_multiprocessor(threads as u32, shared_bytes as usize, None)?;
             Ok(blocks as usize * self.multiprocessors)
         })
     }

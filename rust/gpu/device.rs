@@ -55,8 +55,8 @@ pub struct Limits {
 pub trait Driver: Send + Sync {
     fn report(&self) -> Result<DeviceReport>;
     fn limits(&self) -> Limits;
-    /// How many of a kernel's blocks the card runs at once.
-    fn resident_blocks(&self, kernel: &str, grid: Grid) -> Result<usize>;
+    /// How many of a kernel's blocks of this many threads the card runs at once.
+    fn resident_blocks(&self, kernel: &str, threads: usize) -> Result<usize>;
     fn allocate(&self, bytes: usize) -> Result<Address>;
     fn free(&self, address: Address);
     fn zero(&self, address: Address, bytes: usize) -> Result<()>;

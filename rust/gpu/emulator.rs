@@ -73,7 +73,7 @@ impl Driver for Emulator {
         Limits { threads_to_fill: 1024, has_hbm: true, shared_bytes: 50 << 10 }
     }
 
-    fn resident_blocks(&self, _: &str, _: Grid) -> Result<usize> {
+    fn resident_blocks(&self, _: &str, _: usize) -> Result<usize> {
         Ok(1)
     }
 

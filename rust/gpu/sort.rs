@@ -4,7 +4,7 @@ use super::device::{ALIGNMENT, Buffer, Gpu, Grid, launch};
 use crate::failure::Result;
 
 const THREADS: usize = 1024;
-const TILE_KEYS: usize = 32 * THREADS;
+const TILE_KEYS: usize = 24 * THREADS;
 /// The shared memory that each level's counters take, and that each of its staged items does.
 const BINNING_COUNTER_BYTES: usize = 37 << 10;
 const BINNING_ITEM_BYTES: usize = 6;
