@@ -44,7 +44,8 @@ impl Needs {
             Some(*end)
         });
         let resident = ends.take_while(|end| self.tables + workspace + end <= room).last().unwrap_or(0);
-        Some(Placement { workspace, resident, pinned: 0..0 })
+        // It claims no more than it can use, or it would keep another circuit's workspace after that has left.
+        Some(Placement { workspace: workspace.min(self.streaming_workspace), resident, pinned: 0..0 })
     }
 }
 
@@ -64,6 +65,6 @@ mod tests {
         assert_eq!(place(21, 0), Some((8, 12)));
         assert_eq!(place(25, 0), Some((9, 14)));
         assert_eq!(place(80, 0), Some((9, 44)));
-        assert_eq!((place(25, 20), place(20, 20)), (Some((20, 4)), None));
+        assert_eq!((place(25, 20), place(20, 20)), (Some((12, 4)), None));
     }
 }
