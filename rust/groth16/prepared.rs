@@ -1,17 +1,6 @@
-//! The format of a prepared file, version 1. It may be a host's only copy of a circuit's bases, so
-//! every later release must read it. Numbers are little-endian.
-//!
-//! | Bytes | Field |
-//! |---|---|
-//! | 16 | `outrigger bases\n` |
-//! | 4 | The version |
-//! | 4 x 4 | The points of g, l', a and b_g2 |
-//! | 2 x 16 | The digests of the verifying key and of the `.params` file ([`Origin`]) |
-//! | 8 each | The XXH3-64 of each segment, vector by vector |
-//! | The rest | The four vectors, in the Montgomery encoding |
-//!
-//! Zeros pad the checksums and each vector to a multiple of 4 KiB. A vector's segments count from
-//! its start, and its last may be short.
+//! The format of a prepared file, which docs/preparing.md states: a header, a checksum for each
+//! segment, and the vectors g, l', a and b_g2. A file may be a host's only copy of a circuit's bases,
+//! so every later release must read version 1.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
