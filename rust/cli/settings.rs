@@ -4,7 +4,7 @@ use super::config::Config;
 use super::folders::{digest_cache, param_cache};
 use crate::engine::Allowance;
 use crate::engine::Settings;
-use crate::filecoin::ParamCache;
+use crate::filecoin::{CircuitId, ParamCache};
 
 pub const SAFETY_MARGIN: u64 = 5 << 30;
 
@@ -49,15 +49,17 @@ fn survey(params: &ParamCache) {
     let mut usable = Vec::new();
     for circuit in params.present() {
         match params.check(circuit) {
-            Ok(_) if params.open_prepared(circuit).is_ok() => usable.push(format!("{circuit} (prepared)")),
-            Ok(_) => usable.push(circuit.to_string()),
+            Ok(_) => usable.push(circuit),
             Err(error) => tracing::warn!("{circuit} will be refused: {error}"),
         }
     }
     if usable.is_empty() {
         tracing::warn!("the folder has no usable parameters yet");
     } else {
-        tracing::info!(circuits = usable.join(", "), "found parameters");
+        let names = |circuits: &[CircuitId]| circuits.iter().map(CircuitId::to_string).collect::<Vec<_>>().join(" ");
+        let circuits = names(&usable);
+        usable.retain(|&circuit| params.open_prepared(circuit).is_ok());
+        tracing::info!(circuits, prepared = names(&usable), "found parameters");
     }
 }
 

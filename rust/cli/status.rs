@@ -60,8 +60,8 @@ fn describe(status: &Status) -> String {
     lines.extend(
         status.damaged_files().map(|circuit| format!("DAMAGED: the parameter file of {circuit} is not mainnet's")),
     );
-    lines.extend(status.prepared_errors().map(|error| format!("UNUSABLE: {error}")));
-    lines.extend(status.circuits.iter().map(circuit));
+    lines.extend(status.prepared_errors.values().map(|error| format!("UNUSABLE: {error}")));
+    lines.extend(status.circuits.iter().map(|it| circuit(it, status.prepared_errors.contains_key(&it.id))));
     lines.extend(status.devices.iter().enumerate().flat_map(device));
     let (waiting, running) = status.count_jobs(|_| true);
     lines.push(format!("\njobs: {running} running, {waiting} waiting"));
@@ -69,10 +69,10 @@ fn describe(status: &Status) -> String {
     lines.join("\n")
 }
 
-fn circuit(CircuitStatus { id, prepared, prepared_error, .. }: &CircuitStatus) -> String {
+fn circuit(CircuitStatus { id, prepared, .. }: &CircuitStatus, is_refused: bool) -> String {
     match id.parse() {
         _ if *prepared => format!("{id}: prepared"),
-        Ok(circuit) if prepared_error.is_none() => format!("{id}: not prepared; {}", preparation::advice(circuit)),
+        Ok(circuit) if !is_refused => format!("{id}: not prepared; {}", preparation::advice(circuit)),
         _ => format!("{id}: not prepared"),
     }
 }

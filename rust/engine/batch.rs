@@ -84,12 +84,12 @@ impl<'a> Batch<'a> {
 
     /// No proof comes from anywhere else, so none is unverified.
     pub async fn attempt(&self, partitions: &[usize], route: &Route) -> Result<Vec<Attempt>> {
-        // Sums of two bases do not add up, so a change of basis discards all that were made.
-        let (epoch, parts) = loop {
+        // Sums of two bases do not add up, so a change of file discards all that were made.
+        let parts = loop {
             let epoch = self.circuit.selection.epoch();
             match self.sum(partitions, route, epoch).await {
                 Err(_) if self.circuit.selection.is_over(epoch) => {}
-                parts => break (epoch, parts?),
+                parts => break parts?,
             }
         };
         let sums: Vec<_> = partitions.iter().copied().zip(parts).collect();
@@ -99,7 +99,6 @@ impl<'a> Batch<'a> {
             parts.iter().for_each(|part| sums += part.sums);
             let proof =
                 Some(key.assemble(&sums)).filter(|proof| key.accepts(proof, statement.public_inputs(partition)));
-            proof.inspect(|_| circuit.selection.note_proof(epoch));
             Attempt { partition, parts, proof }
         };
         let attempts =
@@ -123,7 +122,7 @@ impl<'a> Batch<'a> {
             (order, async move { (first, work, done.await) })
         };
         let witnesses: Vec<_> = partitions.iter().map(|&partition| self.witness(partition)).collect();
-        let tasks = Task::plan(&self.circuit.parameters.template, epoch.basis, &witnesses);
+        let tasks = Task::plan(&self.circuit.parameters.template, epoch.file.basis, &witnesses);
         let (orders, mut answers): (Vec<_>, FuturesUnordered<_>) = tasks.into_iter().map(order).unzip();
         self.engine.shared.devices.post(self.ticket, orders);
 

@@ -10,8 +10,8 @@ use super::health::Health;
 use super::order::{Order, Owner, Rank, Route};
 use super::residency::Circuit;
 use crate::failure::{Failure, Result};
-use crate::filecoin::{CircuitId, Kind};
-use crate::groth16::{Basis, DeviceReport};
+use crate::filecoin::{CircuitId, FileId, Kind};
+use crate::groth16::DeviceReport;
 
 /// What a device shows of itself.
 #[derive(Clone, Default)]
@@ -34,7 +34,7 @@ pub struct View {
 /// Where a circuit's bases are.
 #[derive(Clone, Copy)]
 pub struct Residence {
-    pub basis: Basis,
+    pub file: FileId,
     pub resident: u64,
     pub streamed: u64,
     /// Of those streamed. Set once it has loaded.
@@ -46,9 +46,9 @@ impl View {
         self.circuits.get(&circuit).is_some_and(|residence| residence.pinned.is_some())
     }
 
-    /// Whether it has an order's circuit, in the order's basis.
+    /// Whether it has an order's circuit, from the order's file.
     fn can_start(&self, order: &Order) -> bool {
-        self.has(order.circuit.id) && self.circuits[&order.circuit.id].basis == order.epoch.basis
+        self.has(order.circuit.id) && self.circuits[&order.circuit.id].file == order.epoch.file
     }
 
     pub fn serves(&self, kind: Kind) -> bool {

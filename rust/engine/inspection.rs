@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::lock;
 use super::selection::Files;
 use crate::failure::Result;
-use crate::filecoin::{CircuitId, DigestCache, MainnetFile, ParamCache, Parameters, UsableFile};
+use crate::filecoin::{CircuitId, DigestCache, MainnetFile, ParamCache, Parameters, Stamp, UsableFile};
 use crate::groth16::Basis;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,7 +99,7 @@ impl Files for InspectedFiles {
         self.params.usable(id, basis, parameters)
     }
 
-    fn prepared_stamp(&self, id: CircuitId) -> Option<String> {
+    fn prepared_stamp(&self, id: CircuitId) -> Option<Stamp> {
         self.params.prepared_stamp(id)
     }
 }

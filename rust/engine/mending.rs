@@ -15,7 +15,7 @@ use super::inspection::Digest;
 use super::order::Route;
 use super::selection::Epoch;
 use super::status::Phase;
-use crate::failure::{Cause, Result};
+use crate::failure::{Cause, Failure, Result};
 use crate::groth16::{Basis, PROOF_BYTES};
 
 /// Enough to reload two devices in turn, and then to hear a third.
@@ -47,7 +47,11 @@ pub async fn prove(batch: &Batch<'_>) -> Result<Vec<u8>> {
         case = case.in_current_epoch();
         let is_over = case.redos == MAX_REDOS || devices.require_able(kind, &case.route).is_err();
         if is_over && case.proofs.len() < batch.partitions.len() {
-            case.verdict(bad.partition).await?;
+            let failure = case.verdict(bad.partition).await;
+            // The verdict may have put the `.params` in the place of a prepared file.
+            if !batch.circuit.selection.is_over(case.epoch) {
+                return Err(failure);
+            }
             case = case.in_current_epoch();
         }
     }
@@ -72,7 +76,7 @@ impl<'a> Case<'a> {
         Self { batch, proofs, route: Route::default(), reloaded: BTreeSet::new(), redos: 0, epoch }
     }
 
-    /// Only the verified proofs outlast a change of basis.
+    /// Only the verified proofs outlast a change of file.
     fn in_current_epoch(self) -> Self {
         if self.batch.circuit.selection.is_over(self.epoch) { Self::new(self.batch, self.proofs) } else { self }
     }
@@ -127,32 +131,26 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// The job's failure, unless it can go on from the `.params`.
-    async fn verdict(&self, partition: usize) -> Result<()> {
+    async fn verdict(&self, partition: usize) -> Failure {
         let Batch { engine, job, circuit, .. } = self.batch;
         let erred =
             failure!(Device, "partition {partition} does not verify, however often it is redone: the cards err");
         if self.route.barred.is_empty() {
-            return Err(erred);
+            return erred;
         }
         let (template, witness) = (circuit.parameters.template.clone(), self.batch.witness(partition));
         let broken = engine.lanes.of(job.kind).run(move || Ok(template.first_broken_row(&witness)));
         if let Ok(Some(row)) = job.during(Phase::Verifying, "verify", broken).await {
-            return Err(failure!(
-                Internal,
-                "the witness of partition {partition} passed its checks but breaks row {row}"
-            ));
+            return failure!(Internal, "the witness of partition {partition} passed its checks but breaks row {row}");
         }
-        let (digest, is_known_sound) = match self.epoch.basis {
-            Basis::Evaluation => (None, circuit.selection.prepared_has_proved()),
-            Basis::Coefficient => {
-                let digest = engine.inspector.fresh_digest(circuit.id).await;
-                (digest, digest == Some(Digest::Mainnet))
-            }
+        // Other proofs from a prepared file do not clear it, since each uses only some of its points.
+        let digest = match self.epoch.file.basis {
+            Basis::Coefficient => engine.inspector.fresh_digest(circuit.id).await,
+            Basis::Evaluation => None,
         };
-        if is_known_sound || self.proofs.contains_key(&partition) {
+        if digest == Some(Digest::Mainnet) || self.proofs.contains_key(&partition) {
             self.blame_the_reloaded();
-            return Err(erred);
+            return erred;
         }
         let proof = if digest == Some(Digest::Wrong) { ", and its digest is not mainnet's" } else { "" };
         let damaged = failure!(
@@ -161,12 +159,12 @@ impl<'a> Case<'a> {
             circuit.selection.current().1.source.path.display()
         );
         let (shared, for_pool, epoch, error) = (engine.shared.clone(), circuit.clone(), self.epoch, damaged.clone());
-        if engine.lanes.of(job.kind).run(move || Ok(shared.falls_back(&for_pool, epoch, &error))).await? {
-            return Ok(());
+        let _ = tokio::task::spawn_blocking(move || shared.report_failure(&for_pool, epoch, &error)).await;
+        if !circuit.selection.is_over(epoch) {
+            // The file may be mended before the next job.
+            engine.shared.residency.forget(circuit.id);
+            engine.unload(circuit.id).await;
         }
-        // The file may be mended before the next job.
-        engine.shared.residency.forget(circuit.id);
-        engine.unload(circuit.id).await;
-        Err(damaged)
+        damaged
     }
 }

@@ -50,7 +50,7 @@ use self::lane::Lanes;
 pub use self::offer::Offer;
 use self::recorder::Recorder;
 use self::residency::Residency;
-use self::selection::Files;
+use self::selection::{Catalogue, Files};
 pub use self::settings::Settings;
 use self::status::Status;
 use self::timeline::Timeline;
@@ -70,7 +70,7 @@ pub struct Engine {
 struct Shared {
     settings: Settings,
     budget: Arc<Budget>,
-    files: Arc<dyn Files>,
+    catalogue: Arc<Catalogue>,
     residency: Residency,
     devices: Dispatcher,
     loads: Recorder,
@@ -83,12 +83,13 @@ impl Engine {
             (settings.params.clone(), Inspector::start(settings.params.clone(), settings.digests.clone()));
         // The PoSts come first: a bad file of theirs costs most.
         params.present().rev().for_each(|id| inspector.inspect(id));
-        Self::start_with(
-            settings,
-            devices,
-            Arc::new(InspectedFiles { params, inspector: inspector.clone() }),
-            inspector,
-        )
+        let files = Arc::new(InspectedFiles { params: params.clone(), inspector: inspector.clone() });
+        let engine = Self::start_with(settings, devices, files, inspector)?;
+        // A bad prepared file is named now, and not only when its circuit loads.
+        for id in params.present().filter(|&id| params.prepared_stamp(id).is_some() && params.read_key(id).is_ok()) {
+            params.open_prepared(id).err().inspect(|reason| engine.shared.catalogue.refuse(id, reason));
+        }
+        Ok(engine)
     }
 
     fn start_with(
@@ -100,9 +101,10 @@ impl Engine {
         let budget = settings.fresh_budget();
         let jobs = Jobs::new(settings.max_jobs, settings.max_queued_bytes);
         let lanes = Lanes::new(settings.synthesis_threads, devices.len())?;
+        let catalogue = Arc::new(Catalogue::new(files));
         let shared = Arc::new(Shared {
-            residency: Residency::new(files.clone(), &budget),
-            files,
+            residency: Residency::new(catalogue.clone(), &budget),
+            catalogue,
             devices: Dispatcher::new(devices.iter().map(DeviceSpec::view), settings.bench_time),
             loads: Recorder::default(),
             budget,

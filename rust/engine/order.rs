@@ -44,7 +44,7 @@ pub struct Order {
 }
 
 impl Order {
-    /// Its job was cancelled, or its circuit has changed its basis.
+    /// Its job was cancelled, or its circuit has changed its file.
     pub fn is_void(&self) -> bool {
         self.reply.is_closed() || self.circuit.selection.is_over(self.epoch)
     }

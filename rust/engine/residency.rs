@@ -10,7 +10,7 @@ use futures::future::{BoxFuture, Shared};
 use super::budget::{Budget, Reservation};
 use super::host_copy::HostCopy;
 use super::lock;
-use super::selection::{Files, Selection};
+use super::selection::{Catalogue, Selection};
 use crate::failure::Result;
 use crate::filecoin::{CircuitId, Kind, Parameters};
 use crate::groth16::Basis;
@@ -33,6 +33,10 @@ impl Circuit {
         let copy = shared.upgrade().or_else(|| HostCopy::new(budget).map(Arc::new))?;
         *shared = Arc::downgrade(&copy);
         Some(copy)
+    }
+
+    pub fn host_bytes_in(&self, basis: Basis) -> u64 {
+        lock(&self.host_copies).get(&basis).and_then(Weak::upgrade).map_or(0, |copy| copy.bytes())
     }
 
     pub fn host_bytes(&self) -> u64 {
@@ -74,7 +78,7 @@ impl Entry {
 }
 
 pub struct Residency {
-    files: Arc<dyn Files>,
+    catalogue: Arc<Catalogue>,
     budget: Arc<Budget>,
     circuits: Mutex<BTreeMap<CircuitId, Entry>>,
 }
@@ -89,8 +93,8 @@ impl Drop for Lease<'_> {
 }
 
 impl Residency {
-    pub fn new(files: Arc<dyn Files>, budget: &Arc<Budget>) -> Self {
-        Self { files, budget: budget.clone(), circuits: Mutex::default() }
+    pub fn new(catalogue: Arc<Catalogue>, budget: &Arc<Budget>) -> Self {
+        Self { catalogue, budget: budget.clone(), circuits: Mutex::default() }
     }
 
     pub fn lease(&self, id: CircuitId) -> Lease<'_> {
@@ -115,14 +119,14 @@ impl Residency {
     }
 
     fn load(&self, id: CircuitId) -> Loading {
-        let (files, budget) = (self.files.clone(), self.budget.clone());
+        let (catalogue, budget) = (self.catalogue.clone(), self.budget.clone());
         let lost = |error| failure!(Internal, "cannot load the circuit: {error}");
         let loading = tokio::spawn(async move {
             let memory = budget.reserve(id.kind, id.recording_bytes(), &format!("recording {id}")).await?;
             let began = Instant::now();
             let load = move || {
-                let parameters = files.load(id)?;
-                Selection::new(&*files, id, &parameters).map(|selection| (parameters, selection))
+                let parameters = catalogue.files.load(id)?;
+                Selection::new(&catalogue, id, &parameters).map(|selection| (parameters, selection))
             };
             let (parameters, selection) = tokio::task::spawn_blocking(load).await.map_err(lost)??;
             let (rows, seconds) = (parameters.template.rows(), began.elapsed().as_secs_f64());

@@ -37,6 +37,8 @@ pub struct Status {
     pub retries: u64,
     /// For each circuit whose key is mainnet's, what its `.params` file is.
     pub digests: BTreeMap<String, Digest>,
+    /// For each circuit whose prepared file is there but cannot be used, why not.
+    pub prepared_errors: BTreeMap<String, String>,
     /// It is finishing its jobs, and admits only PoSts.
     pub stopping: bool,
 }
@@ -101,9 +103,6 @@ pub struct CircuitStatus {
     /// Whether its proofs come from prepared parameters.
     #[serde(default)]
     pub prepared: bool,
-    /// Why its prepared file, which is there, cannot be used.
-    #[serde(default)]
-    pub prepared_error: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -204,8 +203,7 @@ impl Status {
             jobs: demand.jobs,
             idle_seconds: demand.idle.as_secs_f64(),
             evictable: !demand.must_stay(circuit.id),
-            prepared: circuit.selection.epoch().basis == Basis::Evaluation,
-            prepared_error: circuit.selection.refusal().map(|refusal| refusal.message),
+            prepared: circuit.selection.epoch().file.basis == Basis::Evaluation,
         });
         let absolute = |folder: &PathBuf| std::path::absolute(folder).unwrap_or_default().display().to_string();
         let workers = views.iter().filter_map(|view| view.report.process);
@@ -225,6 +223,7 @@ impl Status {
             totals: engine.jobs.totals(),
             retries: shared.devices.with(|board| board.retries),
             digests: engine.inspector.digests(),
+            prepared_errors: shared.catalogue.refusals(),
             stopping: engine.jobs.is_closed(),
         }
     }
@@ -239,11 +238,6 @@ impl Status {
     /// The circuits whose `.params` file lacks mainnet's digest.
     pub fn damaged_files(&self) -> impl Iterator<Item = &String> {
         self.digests.iter().filter(|(_, digest)| **digest == Digest::Wrong).map(|(circuit, _)| circuit)
-    }
-
-    /// Why each prepared file that was refused cannot be used.
-    pub fn prepared_errors(&self) -> impl Iterator<Item = &String> {
-        self.circuits.iter().filter_map(|circuit| circuit.prepared_error.as_ref())
     }
 
     pub fn total(&self, part: impl Fn(&Totals) -> u64) -> u64 {

@@ -37,7 +37,24 @@ pub struct Parameters {
 pub struct UsableFile {
     pub source: Source,
     pub bytes: u64,
+    pub inode: u64,
 }
+
+impl UsableFile {
+    pub fn id(&self) -> FileId {
+        FileId { basis: self.source.basis, inode: self.inode }
+    }
+}
+
+/// Tells a circuit's files apart, also one that has been renamed into another's place.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct FileId {
+    pub basis: Basis,
+    inode: u64,
+}
+
+/// Changes whenever a file does.
+pub type Stamp = String;
 
 pub struct MainnetFile {
     pub path: PathBuf,
@@ -80,9 +97,12 @@ impl ParamCache {
         Source { basis, path }
     }
 
-    /// Changes whenever the prepared file does. `None` if there is none.
-    pub fn prepared_stamp(&self, circuit: CircuitId) -> Option<String> {
-        self.prepared_path(circuit).metadata().ok().as_ref().map(stamp)
+    /// `None` only if there is no prepared file. One that cannot be reached has a stamp, so that it is tried and named.
+    pub fn prepared_stamp(&self, circuit: CircuitId) -> Option<Stamp> {
+        match self.prepared_path(circuit).metadata() {
+            Ok(metadata) => Some(stamp(&metadata)),
+            Err(error) => (error.kind() != std::io::ErrorKind::NotFound).then(|| error.to_string()),
+        }
     }
 
     /// The circuits that have a `.params` file or a prepared one.
@@ -140,7 +160,7 @@ impl ParamCache {
                 file
             }
         };
-        Ok(UsableFile { source, bytes: file.bytes() })
+        Ok(UsableFile { source, bytes: file.bytes(), inode: file.inode() })
     }
 
     /// The prepared file, if its header is sound and it was made from the files that it must be.

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
@@ -35,12 +35,15 @@ pub(super) struct NamedFile {
     pub path: PathBuf,
     pub file: File,
     pub size: u64,
+    inode: u64,
 }
 
 impl NamedFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let opened =
-            File::open(path).and_then(|file| Ok(Self { path: path.into(), size: file.metadata()?.len(), file }));
+        let opened = File::open(path).and_then(|file| {
+            let metadata = file.metadata()?;
+            Ok(Self { path: path.into(), file, size: metadata.len(), inode: metadata.ino() })
+        });
         opened.map_err(|error| failure!(Parameters, "cannot open {}: {error}", path.display()))
     }
 
@@ -91,6 +94,10 @@ impl BaseFile {
 
     pub fn basis(&self) -> Basis {
         self.basis
+    }
+
+    pub fn inode(&self) -> u64 {
+        self.file.inode
     }
 
     pub fn len(&self, msm: Msm) -> usize {

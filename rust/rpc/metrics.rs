@@ -138,7 +138,7 @@ impl Page {
             (
                 "outrigger_damaged_parameter_files",
                 "Files without mainnet's digest, and prepared files that cannot be used.",
-                status.damaged_files().chain(status.prepared_errors()).count() as u64,
+                status.damaged_files().chain(status.prepared_errors.keys()).count() as u64,
             ),
             ("outrigger_test_params_allowed", "1 if keys need not be mainnet's.", status.test_params_allowed.into()),
         ] {

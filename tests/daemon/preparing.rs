@@ -94,7 +94,9 @@ fn a_host_needs_only_the_key_and_the_prepared_file_and_a_bad_one_is_named() {
         std::fs::write(&path, bytes).unwrap();
         let named = format!("{path} {words}");
         assert_fails(&mut outrigger(&["prove", &request, "--miner", "1000", "--connect", &daemon.address]), &named);
-        assert!(params("verify").contains(&named), "{}", params("verify"));
+        for account in [params("verify"), daemon.status()] {
+            assert!(account.contains(&named), "{account}");
+        }
     }
     assert!(!daemon.status().contains("faults"));
 }

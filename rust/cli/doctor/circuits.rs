@@ -51,7 +51,7 @@ pub fn examine_in_use(findings: &mut Findings, config: &Config, status: &Status)
     for circuit in files(findings, &params, |circuit| status.digests.get(&circuit.to_string()).copied()) {
         let (id, mut is_placed) = (circuit.to_string(), false);
         // The daemon has read more of the file than its head.
-        let refusal = status.circuits.iter().find(|it| it.id == id).and_then(|it| it.prepared_error.as_ref());
+        let refusal = status.prepared_errors.get(&id);
         let verdict = refusal
             .map_or_else(|| params.open_prepared(circuit).map(drop), |error| Err(failure!(Parameters, "{error}")));
         judge_prepared(findings, &params, circuit, verdict);
@@ -161,7 +161,7 @@ fn judge_prepared(findings: &mut Findings, params: &ParamCache, circuit: Circuit
     let (topic, advice) =
         (circuit.to_string(), format!("delete it, and run `outrigger params prepare --circuit {circuit}`"));
     match verdict {
-        _ if !params.prepared_path(circuit).exists() => {
+        _ if params.prepared_stamp(circuit).is_none() => {
             findings.ok(&topic, format!("not prepared; {}", preparation::advice(circuit)))
         }
         Ok(()) => findings.ok(&topic, "prepared; `outrigger params verify` reads that file whole"),

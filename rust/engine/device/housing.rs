@@ -15,8 +15,8 @@ use crate::engine::plan::{Hold, Plan, Tenant};
 use crate::engine::recorder::Activity;
 use crate::engine::residency::Circuit;
 use crate::failure::{Cause, Failure, Result, contain};
-use crate::filecoin::{CircuitId, Kind};
-use crate::groth16::{Backend, Basis, DeviceReport, Needs, Placement, Prover, Source};
+use crate::filecoin::{CircuitId, FileId, Kind, UsableFile};
+use crate::groth16::{Backend, Basis, DeviceReport, Needs, Placement, Prover};
 
 pub struct Resident {
     pub prover: Box<dyn Prover>,
@@ -41,8 +41,9 @@ impl Device {
         let (epoch, file) = circuit.selection.current();
         let outcome = contain(Cause::Device, || {
             let _ongoing = self.shared.loads.begin(activity);
-            self.load_step(circuit, &file.source)
+            self.load_step(circuit, &file)
         });
+        outcome.as_ref().err().inspect(|error| self.shared.report_failure(circuit, epoch, error));
         self.shared.devices.with(|board| {
             if let Some(order) = board.orders.values_mut().find(|order| order.circuit.id == id) {
                 order.setbacks.loading += began.elapsed();
@@ -56,7 +57,7 @@ impl Device {
                 self.shared.devices.change(|board| board.settle_wishes(index, Some(id), &Ok(())));
             }
             Ok(Step::NoRoom(reason)) => self.turn_down(id, reason),
-            Err(error) if self.shared.falls_back(circuit, epoch, &error) => self.recover(id, &error),
+            Err(error) if circuit.selection.is_over(epoch) => self.recover(id, &error),
             // A neighbour may have taken the planned room, or the worker may have crashed.
             Err(error) => {
                 let failures = self.failed_loads.entry(id).or_default();
@@ -78,14 +79,14 @@ impl Device {
         self.shared.devices.change(|board| board.turn_down(self.index, Some(circuit), &reason));
     }
 
-    fn load_step(&mut self, circuit: &Arc<Circuit>, source: &Source) -> Result<Step> {
-        if self.residents.get(&circuit.id).is_some_and(|resident| resident.residence.basis != source.basis) {
+    fn load_step(&mut self, circuit: &Arc<Circuit>, file: &UsableFile) -> Result<Step> {
+        if self.residents.get(&circuit.id).is_some_and(|resident| resident.residence.file != file.id()) {
             self.unload(circuit.id);
         }
         let Some(resident) = self.residents.get_mut(&circuit.id) else {
             let report = self.backend().report()?;
-            return match self.plan_for(circuit, source.basis, &report) {
-                Ok(plan) => self.move_in(circuit, source, plan, report.is_on_host()).map(|()| Step::Partly),
+            return match self.plan_for(circuit, file.source.basis, &report) {
+                Ok(plan) => self.move_in(circuit, file, plan, report.is_on_host()).map(|()| Step::Partly),
                 Err(reason) => Ok(Step::NoRoom(reason)),
             };
         };
@@ -136,7 +137,7 @@ impl Device {
         let own_copy = resident.host_copy.as_ref().filter(|copy| Arc::strong_count(copy) == 1);
         Tenant {
             id,
-            bytes: self.needs[&(id, resident.residence.basis)].tables + resident.residence.resident,
+            bytes: self.needs[&(id, resident.residence.file.basis)].tables + resident.residence.resident,
             workspace: resident.workspace,
             host_bytes: own_copy.map_or(0, |copy| copy.bytes()),
             hold,
@@ -158,15 +159,15 @@ impl Device {
             is_absent && self.spec.kinds.contains(&other.id.kind) && (demand.jobs > 0 || demand.is_preloaded)
         });
         let expected: Vec<Needs> =
-            expected.iter().map(|(other, _)| self.needs_of(other, other.selection.epoch().basis)).collect();
+            expected.iter().map(|(other, _)| self.needs_of(other, other.selection.epoch().file.basis)).collect();
 
         let offer = Offer { settings: &self.shared.settings, spec: &self.spec, report };
-        let room = offer.room(held, self.shared.budget.room_to_keep(), circuit.host_bytes());
+        let room = offer.room(held, self.shared.budget.room_to_keep(), circuit.host_bytes_in(basis));
         offer.plan((id, &needs), room, tenants, &expected)
     }
 
-    fn move_in(&mut self, circuit: &Arc<Circuit>, source: &Source, plan: Plan, is_on_host: bool) -> Result<()> {
-        let (Plan { leaving, placement }, basis) = (plan, source.basis);
+    fn move_in(&mut self, circuit: &Arc<Circuit>, file: &UsableFile, plan: Plan, is_on_host: bool) -> Result<()> {
+        let (Plan { leaving, placement }, basis) = (plan, file.source.basis);
         for tenant in leaving {
             self.unload(tenant);
         }
@@ -175,15 +176,19 @@ impl Device {
         require!(!is_on_host || memory.extend(needs.tables) == needs.tables, Memory, "memory.total_budget is used up");
 
         let streamed = placement.resident..needs.bases();
-        let residence =
-            Residence { basis, resident: streamed.start, streamed: streamed.end - streamed.start, pinned: None };
+        let residence = Residence {
+            file: file.id(),
+            resident: streamed.start,
+            streamed: streamed.end - streamed.start,
+            pinned: None,
+        };
         let host_copy = (!streamed.is_empty()).then(|| circuit.host_copy(basis, budget)).flatten();
         let pinned = host_copy.as_ref().map_or(0..0, |copy| copy.cover(streamed.clone()));
         let unbudgeted = residence.streamed - pinned.end.saturating_sub(pinned.start.max(streamed.start));
         let placement = Placement { pinned, ..placement };
-        let file = host_copy.as_ref().and_then(|copy| copy.file.try_clone().ok());
+        let shared_copy = host_copy.as_ref().and_then(|copy| copy.file.try_clone().ok());
         let (planned, workspace) = (Instant::now(), placement.workspace);
-        let prover = self.backend().load(&parameters.template, source, &placement, file)?;
+        let prover = self.backend().load(&parameters.template, &file.source, &placement, shared_copy)?;
 
         self.loads += 1;
         let (in_hand, load, circuit) = (None, self.loads, circuit.clone());
@@ -211,7 +216,7 @@ impl Device {
     /// Unloads a sealing circuit that was placed in hard times, if a new plan would pay for its load.
     pub(super) fn moves_to_better_room(&mut self, id: CircuitId) -> bool {
         let Some(resident) = self.residents.get_mut(&id) else { return false };
-        let Residence { basis, resident: on_card, streamed, .. } = resident.residence;
+        let Residence { file: FileId { basis, .. }, resident: on_card, streamed, .. } = resident.residence;
         if id.kind.is_post() || streamed == 0 || resident.planned.elapsed() < self.shared.settings.replan_time {
             return false;
         }

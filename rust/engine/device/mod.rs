@@ -130,7 +130,8 @@ impl Device {
                 drop(task.order.reply.send(Ok(Done { sums, maker, busy: task.busy, loading })));
             }
             Err(error) => {
-                if !self.shared.falls_back(&task.order.circuit, task.order.epoch, &error) {
+                self.shared.report_failure(&task.order.circuit, task.order.epoch, &error);
+                if !task.order.circuit.selection.is_over(task.order.epoch) {
                     // Another card can take it over while this one recovers.
                     devices.retry(self.index, task.rank, task.order, error.clone());
                 }

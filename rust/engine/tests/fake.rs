@@ -14,7 +14,7 @@ use group::prime::PrimeCurveAffine;
 use crate::engine::lock;
 use crate::engine::selection::Files;
 use crate::failure::{Failure, Result};
-use crate::filecoin::{CircuitId, Kind, Parameters, UsableFile};
+use crate::filecoin::{CircuitId, Kind, Parameters, Stamp, UsableFile};
 use crate::groth16::{Backend, Basis, DeviceReport, Key, Msm, Needs, Placement, Prover, Source, Sums, Task, Work};
 use crate::r1cs::{Fr, Template, Witness};
 
@@ -23,7 +23,7 @@ pub const GIB: u64 = 1 << 30;
 /// Every point of the key is a generator. A proof then verifies if its sums for h and l come to
 /// minus the sum of its inputs.
 fn parameters(id: CircuitId) -> Arc<Parameters> {
-    static MADE: [OnceLock<Arc<Parameters>>; 4] = [const { OnceLock::new() }; 4];
+    static MADE: [[OnceLock<Arc<Parameters>>; 5]; 4] = [const { [const { OnceLock::new() }; 5] }; 4];
     let make = || {
         let (template, g1, g2) = (Arc::new(id.template().unwrap()), G1Affine::generator(), G2Affine::generator());
         let (alpha_g1, beta_g1, delta_g1, ic) = (g1, g1, g1, vec![g1; template.inputs().len()]);
@@ -33,7 +33,7 @@ fn parameters(id: CircuitId) -> Arc<Parameters> {
             .unwrap();
         Arc::new(Parameters { template, key: Key::parse(&key).unwrap(), is_mainnet: false, key_digest: String::new() })
     };
-    MADE[id.kind as usize].get_or_init(make).clone()
+    MADE[id.kind as usize][id.size as usize].get_or_init(make).clone()
 }
 
 /// Every circuit has a `.params` file and no prepared one, until a test says otherwise.
@@ -43,7 +43,7 @@ pub struct FakeFiles(Mutex<Folder>);
 #[derive(Default)]
 pub struct Folder {
     pub lacks_params: bool,
-    /// The prepared files' stamp, and whether their heads are sound.
+    /// The prepared files' number, which is their stamp and their inode, and whether their heads are sound.
     pub prepared: Option<(u32, bool)>,
 }
 
@@ -63,10 +63,11 @@ impl Files for FakeFiles {
         let path = format!("{}{}", id.kind.name(), if is_prepared { ".prepared" } else { "" });
         let is_usable = if is_prepared { matches!(folder.prepared, Some((_, true))) } else { !folder.lacks_params };
         require!(is_usable, Parameters, "{path} is truncated");
-        Ok(UsableFile { source: Source { basis, path: path.into() }, bytes: needs(id.kind).bases() })
+        let inode = folder.prepared.filter(|_| is_prepared).map_or(0, |(number, _)| number.into());
+        Ok(UsableFile { inode, source: Source { basis, path: path.into() }, bytes: needs(id.kind).bases() })
     }
 
-    fn prepared_stamp(&self, _: CircuitId) -> Option<String> {
+    fn prepared_stamp(&self, _: CircuitId) -> Option<Stamp> {
         self.folder().prepared.map(|(stamp, _)| stamp.to_string())
     }
 }
@@ -114,6 +115,8 @@ pub struct State {
     pub stalls: bool,
     /// Files of this basis give wrong sums, or fail to load.
     pub bad_file: Option<Basis>,
+    /// If set, a bad file spoils only the witnesses with these inputs, once the first has given them.
+    pub spoils_only: Option<Option<Fr>>,
     pub unloadable_file: Option<Basis>,
     /// Each task that it has finished.
     pub finished: Vec<(Basis, &'static str)>,
@@ -303,7 +306,9 @@ impl Prover for FakeProver {
             }
             None => {}
         }
-        let sum = Fr::from(error + u64::from(self.is_damaged)) - inputs - Fr::from(4) * self.share();
+        let is_spoilt = self.is_damaged
+            && self.card.state().spoils_only.as_mut().is_none_or(|only| *only.get_or_insert(inputs) == inputs);
+        let sum = Fr::from(error + u64::from(is_spoilt)) - inputs - Fr::from(4) * self.share();
         self.finish(Sums::of_g1(Msm::H, G1Projective::generator() * sum))
     }
 

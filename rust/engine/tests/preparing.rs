@@ -43,7 +43,7 @@ impl Rig {
     }
 
     fn refusal(&self) -> String {
-        self.engine.status().prepared_errors().cloned().collect()
+        self.engine.status().prepared_errors.into_values().collect()
     }
 
     fn faults(&self) -> u64 {
@@ -100,20 +100,37 @@ async fn a_bad_file_is_named_and_no_card_is_blamed_with_or_without_the_params() 
         rig.files.folder().lacks_params = lacks_params;
         rig.cards.iter().for_each(|card| spoil(&rig, card));
         match rig.engine.prove("", request(PoRep, 1)).await {
-            Ok(_) => assert!(!lacks_params && rig.refusal().contains(words), "{words}: {}", rig.refusal()),
+            Ok(_) => assert!(!lacks_params),
             Err(error) => {
                 assert!(lacks_params && error.cause == Cause::Parameters && error.message.contains(words), "{error}")
             }
         }
-        assert_eq!(rig.faults(), 0, "{words}");
+        assert!(rig.faults() == 0 && rig.refusal().contains(words), "{words}: {}", rig.refusal());
+        rig.files.folder().prepared = None;
+        until(&rig.engine, |status| status.prepared_errors.is_empty()).await;
     }
 }
 
 #[tokio::test]
-async fn a_file_that_has_given_a_proof_is_not_blamed_for_wrong_ones() {
+async fn a_file_that_spoils_one_partition_of_four_gives_way_and_only_that_one_is_redone() {
+    let (card, files) = (Fake::new(80), Arc::<FakeFiles>::default());
+    files.folder().prepared = Some((1, true));
+    card.state().bad_file = Some(Evaluation);
+    card.state().spoils_only = Some(None);
+    let engine = start_on(files, settings(), vec![spec(&card)]);
+    let request = Sample::new("snap-8m".parse().unwrap(), 1).request().unwrap();
+    assert_eq!(engine.prove("", request).await.unwrap().bytes.len(), 4 * 192);
+    let redone = card.state().finished.iter().filter(|&&task| task == (Coefficient, "quotient")).count();
+    let status = engine.status();
+    assert_eq!((redone, status.devices[0].fault_count(), status.prepared_errors.len()), (1, 0, 1));
+}
+
+#[tokio::test]
+async fn a_file_that_is_renamed_into_anothers_place_is_loaded_afresh() {
     let rig = Rig::new(Some((1, true)));
+    rig.engine.preload(circuit(PoRep)).await.unwrap();
+    rig.files.folder().prepared = Some((2, true));
+    until(&rig.engine, |_| rig.cards.iter().all(|card| card.state().loads.len() == 2)).await;
     rig.engine.prove("", request(PoRep, 1)).await.unwrap();
-    rig.cards.iter().for_each(|card| card.state().mishaps.extend([Damage; 99]));
-    assert_eq!(rig.engine.prove("", request(PoRep, 2)).await.unwrap_err().cause, Cause::Device);
-    assert!(rig.faults() > 0 && rig.refusal().is_empty() && rig.engine.status().circuits[0].prepared);
+    assert_eq!(rig.tasks_in(Evaluation), 5);
 }

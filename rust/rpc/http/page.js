@@ -14,13 +14,13 @@ function summary({ uptime_seconds: up, totals, retries, memory }) {
   ].join(" · ");
 }
 
-function notices({ stopping, test_params_allowed: testParams, digests, circuits }) {
+function notices({ stopping, test_params_allowed: testParams, digests, prepared_errors: refusals }) {
   const damaged = Object.keys(digests).filter((circuit) => digests[circuit] === "wrong");
   return [
     stopping && "Stopping: only PoSts are admitted.",
     testParams && "Test parameters are allowed. No network accepts proofs made with them.",
     ...damaged.map((circuit) => `The parameter file of ${circuit} is damaged, and must be fetched again.`),
-    ...circuits.map(({ prepared_error: error }) => error && `A prepared file cannot be used: ${error}`),
+    ...Object.values(refusals).map((error) => `A prepared file cannot be used: ${error}`),
   ].filter(Boolean);
 }
 
