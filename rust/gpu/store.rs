@@ -184,7 +184,7 @@ impl Store {
         let pinned = match unsafe { MmapOptions::new().offset(place).len(segment.bytes()).map_mut(copy) } {
             Ok(map) => {
                 let mut buffer = HostBuffer::new(&self.gpu, map);
-                self.file.read(segment.msm, segment.points.start, buffer.bytes_mut())?;
+                self.file.read_into_shared(segment.msm, segment.points.start, buffer.bytes_mut())?;
                 buffer.pin().map(|()| buffer).map_err(|error| error.message)
             }
             Err(error) => Err(error.to_string()),

@@ -111,11 +111,20 @@ impl BaseFile {
 
     /// Fills `out` with points from `first` on, in the file's encoding.
     pub fn read(&self, msm: Msm, first: usize, out: &mut [u8]) -> Result<()> {
+        self.read_with(msm, first, out, false)
+    }
+
+    /// For memory that others may be reading: no byte that fails its checksum gets there.
+    pub fn read_into_shared(&self, msm: Msm, first: usize, out: &mut [u8]) -> Result<()> {
+        self.read_with(msm, first, out, true)
+    }
+
+    fn read_with(&self, msm: Msm, first: usize, out: &mut [u8], checks_first: bool) -> Result<()> {
         let start = first * msm.point_bytes();
         let Some(checksums) = &self.checksums else { return self.file.read_at(self.offsets[msm] + start as u64, out) };
         let read = |index: usize, skipped: usize, out: &mut [u8]| {
             let bytes = SEGMENT_BYTES.min(self.len(msm) * msm.point_bytes() - index * SEGMENT_BYTES);
-            if out.len() == bytes {
+            if out.len() == bytes && !checks_first {
                 return self.read_segment(msm, index, checksums[msm][index], out);
             }
             let mut whole = vec![0; bytes];
