@@ -70,7 +70,7 @@ class PairTree {
     }
 
     // Gives the denominator of a pair's slope. It is 1 for a pair that is not added, and for one
-    // that has no chord: if its x are equal, or if one is 0, as that of infinity is.
+    // that the chord formula cannot add: equal or opposite points, or an x of 0, as infinity has.
     static INLINE bool has_chord(const Pair& pair, const F& left_x, const F& right_x, F& run) {
         run = right_x - left_x;
         bool has = pair.slot != NO_SLOT && !run.is_zero() && !left_x.is_zero() && !right_x.is_zero();
@@ -97,8 +97,8 @@ class PairTree {
         return product;
     }
 
-    // Adds the pairs that have a chord, from the last to the first. It sets a bit in `unadded` for
-    // each other that has a slot.
+    // Adds pairs by the chord formula, from the last to the first. It sets a bit in `unadded` for
+    // each pair of one bucket that needs more than that.
     INLINE void add_chords(u32 level, F inverse, u32* unadded) const {
         u32 last = last_pair(level);
         Pair pair = pair_at(level, last), next = pair_at(level, last - (last > 0));
@@ -125,8 +125,8 @@ class PairTree {
         }
     }
 
-    // For a pair that has no chord, at the cost of an inversion. Variables with the same column of
-    // A have equal bases, and a few such meet in a bit sum.
+    // The complete addition, at the cost of an inversion: it also takes equal points, opposite points
+    // and infinity. Variables with the same column of A have equal bases, and a few meet in a bit sum.
     INLINE void add_alone(const Pair& pair) const {
         Affine<F> left = point(pair.left), right = point(pair.right), sum = left.is_infinity() ? right : left;
         if (!left.is_infinity() && !right.is_infinity()) {
@@ -182,30 +182,29 @@ INLINE void mark_starts(const u32* offsets, u32 bucket_count, const Share& share
     }
 }
 
-// There is scratch for only `places` blocks, which is as many as run at once. A block takes the place
-// that an earlier one has left. `ledger` starts as zeros: it counts the blocks that have begun and
-// those that have ended, and then has one more than the place that each of the latter left.
-class ScratchPlace {
-    u32* ledger;
+// The scratch has only `places` parts, one for each block that can run at once. The first blocks
+// each take one, and a later block takes the next from a queue of those that have been freed.
+struct FreePlaces {
+    u32 blocks_begun, blocks_ended;
+    // Each entry is a place plus one, or zero until a block has put one there. All starts as zero.
+    INLINE u32* queue() { return reinterpret_cast<u32*>(this + 1); }
 
-public:
-    u32 index;
-
-    INLINE ScratchPlace(u32* ledger, u32 places) : ledger(ledger) {
+    // For a whole block.
+    INLINE u32 take(u32 places) {
         __shared__ u32 taken;
         if (threadIdx.x == 0) {
-            u32 number = atomicAdd(&ledger[0], 1), found = number < places ? number + 1 : 0;
-            while (!found) found = atomicAdd(&ledger[2 + number - places], 0);
+            u32 number = atomicAdd(&blocks_begun, 1), found = number < places ? number + 1 : 0;
+            while (!found) found = atomicAdd(&queue()[number - places], 0);
             taken = found - 1;
         }
         __syncthreads();
-        index = taken;
+        return taken;
     }
 
-    INLINE void leave() const {
+    INLINE void put_back(u32 place) {
         __threadfence();
         __syncthreads();
-        if (threadIdx.x == 0) atomicAdd(&ledger[2 + atomicAdd(&ledger[1], 1)], index + 1);
+        if (threadIdx.x == 0) atomicAdd(&queue()[atomicAdd(&blocks_ended, 1)], place + 1);
     }
 };
 
@@ -213,13 +212,13 @@ public:
 // oldest warps, so several short shares after one another keep it busier than one long one.
 template <class F>
 INLINE void accumulate_pairs(const Affine<F>* bases, const u32* entries, const u32* __restrict__ offsets, u32 bucket_count,
-                             Xyzz<F>* buckets, Xyzz<F>* spills, F* scratch, u32 slots, u32 places, u32* ledger) {
-    ScratchPlace place(ledger, places);
+                             Xyzz<F>* buckets, Xyzz<F>* spills, F* scratch, u32 slots, u32 places, FreePlaces* free) {
+    u32 place = free->take(places);
     Share share(offsets, bucket_count);
     if (share.begin < share.end) {
         u32 length = share.end - share.begin, starts[MAX_PAIRED_SHARE / 32 + 1];
         mark_starts(offsets, bucket_count, share, starts);
-        F* block_scratch = scratch + u64(place.index) * BUCKET_THREADS * slots * 3;
+        F* block_scratch = scratch + u64(place) * BUCKET_THREADS * slots * 3;
         PairTree<F> tree(bases, entries + share.begin, length, starts, block_scratch, slots);
         tree.sum_levels();
         Walk<F> walk(offsets, bucket_count, share.begin, buckets, spills + thread_index());
@@ -230,14 +229,15 @@ INLINE void accumulate_pairs(const Affine<F>* bases, const u32* entries, const u
         }
         walk.finish();
     }
-    place.leave();
+    free->put_back(place);
 }
 
 #define PAIR_KERNEL(group, F, blocks_per_multiprocessor)                                                           \
     KERNEL __launch_bounds__(BUCKET_THREADS, blocks_per_multiprocessor)                                            \
         accumulate_pairs_##group(const Affine<F>* bases, const u32* entries, const u32* offsets, u32 bucket_count, \
-                                 Xyzz<F>* buckets, Xyzz<F>* spills, F* scratch, u32 slots, u32 places, u32* ledger) { \
-        accumulate_pairs(bases, entries, offsets, bucket_count, buckets, spills, scratch, slots, places, ledger);  \
+                                 Xyzz<F>* buckets, Xyzz<F>* spills, F* scratch, u32 slots, u32 places,             \
+                                 FreePlaces* free) {                                                               \
+        accumulate_pairs(bases, entries, offsets, bucket_count, buckets, spills, scratch, slots, places, free);    \
     }
 
 PAIR_KERNEL(g1, Fp, 3)

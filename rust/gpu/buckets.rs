@@ -20,7 +20,7 @@ const PAIRED_SHARE: RangeInclusive<usize> = 192..=768;
 const PAIRED_WAVES: usize = 4;
 /// Smaller buckets have too few pairs.
 const MIN_PAIRED_BUCKET: usize = 8;
-/// `merge_spills`' word, and then the ledger of `cuda/pairs.cuh`.
+/// The `most_spills` of `cuda/buckets.cuh`, and then the `FreePlaces` of `cuda/pairs.cuh`.
 const COUNTER_BYTES: usize = (4 * (3 + MAX_SHARES / THREADS)).next_multiple_of(ALIGNMENT);
 /// More scratch than this, for each base of the longest vector, gains next to nothing.
 const SCRATCH_PER_BASE: usize = 20;
@@ -150,8 +150,22 @@ impl Buckets {
             return Ok(None);
         }
         let Self { gpu, sorter: Sorter { entries, offsets, .. }, buckets: sums, spills, scratch, .. } = self;
-        let (grid, ledger) = (Grid::covering(shares, THREADS), self.counters.at(size_of::<u32>()));
-        launch!(gpu, &kernel, grid, bases, entries, offsets, buckets, sums, spills, scratch, slots, places, ledger)?;
+        let (grid, free_places) = (Grid::covering(shares, THREADS), self.counters.at(size_of::<u32>()));
+        launch!(
+            gpu,
+            &kernel,
+            grid,
+            bases,
+            entries,
+            offsets,
+            buckets,
+            sums,
+            spills,
+            scratch,
+            slots,
+            places,
+            free_places
+        )?;
         Ok(Some(shares))
     }
 

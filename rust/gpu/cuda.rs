@@ -124,7 +124,7 @@ struct Cuda {
     multiprocessors: usize,
     /// The handle of the stream for uploads. It goes with the context.
     aside: usize,
-    /// Each with the dynamic shared memory that its launches ask for.
+    /// Each with the shared memory that an imitation adds to its launches.
     functions: Mutex<HashMap<String, (CudaFunction, u32)>>,
     /// Where `keep_pace` was last called.
     pace: Mutex<Option<CudaEvent>>,
@@ -141,19 +141,21 @@ impl Cuda {
         self.call("running kernels", || self.context.default_stream().record_event(flags))
     }
 
+    /// With the dynamic shared memory that its launch must ask for.
     fn function(&self, kernel: &str, shared_bytes: u32) -> Result<(CudaFunction, u32), DriverError> {
         let mut functions = self.functions.lock().expect("holders do not panic");
         if !functions.contains_key(kernel) {
             let function = self.module.load_function(kernel)?;
             let used = function.shared_size_bytes()? as usize + shared_bytes as usize;
-            let shared_bytes = shared_bytes + self.imitation.map_or(0, |imitation| imitation.padding(used)) as u32;
+            let padding = self.imitation.map_or(0, |imitation| imitation.padding(used)) as u32;
             function.set_attribute(
                 CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                shared_bytes as i32,
+                (shared_bytes + padding) as i32,
             )?;
-            functions.insert(kernel.into(), (function, shared_bytes));
+            functions.insert(kernel.into(), (function, padding));
         }
-        Ok(functions[kernel].clone())
+        let (function, padding) = functions[kernel].clone();
+        Ok((function, shared_bytes + padding))
     }
 }
 
