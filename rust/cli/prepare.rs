@@ -11,9 +11,9 @@ use super::config::Config;
 use super::folders::{digest_cache, param_cache};
 use super::progress::Progress;
 use crate::cpu::CpuArithmetic;
-use crate::failure::{Cause, plain};
+use crate::failure::{Cause, Failure, plain};
 use crate::filecoin::CircuitId;
-use crate::filecoin::preparation::Job;
+use crate::filecoin::preparation::Run;
 use crate::gpu::{Gpu, GpuArithmetic, cards};
 use crate::groth16::prepare::{PointArithmetic, chunk_len};
 
@@ -52,11 +52,11 @@ pub fn run(circuit: CircuitId, mut config: Config, options: Options) -> anyhow::
 
     let progress = Progress::new();
     progress.stage(&format!("recording {circuit}"), 0);
-    let job = Job::new(&params, circuit, options.scratch.as_deref()).map_err(plain)?;
-    let arithmetic = if on_cpu { Box::new(CpuArithmetic) } else { on_card(chunk_len(&job.parameters.template))? };
+    let run = Run::new(&params, circuit, options.scratch.as_deref()).map_err(plain)?;
+    let arithmetic = if on_cpu { Box::new(CpuArithmetic) } else { on_card(chunk_len(&run.parameters.template))? };
     progress.stage("taking the digest of the .params file", params.params_path(circuit).metadata()?.len() as usize);
-    let origin = job.origin(&digest_cache(), |bytes| progress.advance(bytes)).map_err(plain)?;
-    job.run(origin, &*arithmetic, &|stage, share| progress.estimate(stage, share)).map_err(plain)?;
+    let origin = run.origin(&digest_cache(), |bytes| progress.advance(bytes)).map_err(plain)?;
+    run.finish(origin, &*arithmetic, &|stage, share| progress.estimate(stage, share)).map_err(with_room_advice)?;
     drop(progress);
     let time = humantime::format_duration(Duration::from_secs(began.elapsed().as_secs()));
     eprintln!("wrote {} in {time}; a running daemon starts to use it by itself", path.display());
@@ -65,9 +65,14 @@ pub fn run(circuit: CircuitId, mut config: Config, options: Options) -> anyhow::
 
 fn on_card(chunk_len: usize) -> anyhow::Result<Box<dyn PointArithmetic>> {
     let opened = Gpu::open(0).and_then(|gpu| gpu.test_itself().and_then(|()| GpuArithmetic::new(&gpu, chunk_len)));
-    match opened {
-        Err(error) if error.cause == Cause::Memory => Err(anyhow!(room_advice(cards().map_err(plain)?[0].total_bytes))),
-        opened => Ok(Box::new(opened.map_err(plain)?)),
+    Ok(Box::new(opened.map_err(with_room_advice)?))
+}
+
+/// Only a card reports a lack of memory here.
+fn with_room_advice(error: Failure) -> anyhow::Error {
+    match cards() {
+        Ok(cards) if error.cause == Cause::Memory => anyhow!(room_advice(cards[0].total_bytes)),
+        _ => plain(error),
     }
 }
 

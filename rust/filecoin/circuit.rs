@@ -86,6 +86,15 @@ impl CircuitId {
         }
     }
 
+    /// Whether its domain is the largest, of 2^27 rows.
+    pub fn is_large(self) -> bool {
+        match self.kind {
+            Kind::PoRep | Kind::WindowPoSt => self.size >= SectorSize::GiB32,
+            Kind::Snap => self.size >= SectorSize::MiB512,
+            Kind::WinningPoSt => false,
+        }
+    }
+
     /// More memory than `template` takes at its peak.
     pub fn recording_bytes(self) -> u64 {
         match self.kind {

@@ -6,34 +6,54 @@ use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 
-use super::{CircuitId, DigestCache, Kind, ParamCache, Parameters, SectorSize};
+use super::{CircuitId, DigestCache, Kind, ParamCache, Parameters};
 use crate::failure::{Failure, Result};
-use crate::groth16::prepare::{PointArithmetic, Preparation, Scratch, chunk_len};
+use crate::groth16::prepare::{PointArithmetic, Preparation, Scratch, chunk_len, needs_scratch_vectors};
 use crate::groth16::prepared::{Draft, Origin, file_bytes};
 use crate::groth16::{BaseFile, Basis, Msm};
 
 /// What preparing a circuit would gain and cost, as a sentence. docs/performance.md has the measurements.
 pub fn advice(circuit: CircuitId) -> String {
     let (share, gib) = match circuit.kind {
-        _ if circuit.size < SectorSize::GiB32 => return "preparing a circuit this small gains little".into(),
-        Kind::PoRep => (30, 41),
+        Kind::PoRep | Kind::Snap if !circuit.is_large() => return "preparing a circuit this small gains little".into(),
+        Kind::PoRep => (25, 41),
         Kind::Snap => (45, 26),
         Kind::WindowPoSt | Kind::WinningPoSt => return "preparing gains little for a PoSt".into(),
     };
     format!(
         "`outrigger params prepare --circuit {circuit}` would cut a proof's time by about {share}%, \
-         for {gib} GiB of disk and, once, about 10 minutes of an H100"
+         for {gib} GiB of disk and, once, about a quarter of an hour of an H100"
     )
 }
 
 /// A preparation whose inputs are sound, and which has the room that it needs. It holds a lock on its draft.
-pub struct Job<'a> {
+pub struct Run<'a> {
     circuit: CircuitId,
     cache: &'a ParamCache,
     pub parameters: Parameters,
     params: BaseFile,
     draft: WorkFile,
     scratch: WorkFile,
+}
+
+/// In bytes: the prepared file, its `a` and `b_g2`, and the scratch file if its vectors are still needed.
+#[derive(Clone, Copy)]
+struct Sizes {
+    whole: u64,
+    copied: u64,
+    scratch: u64,
+}
+
+impl Sizes {
+    /// The most that the draft's disk and the scratch file's must yet give, beyond what each file has
+    /// taken. The scratch vectors are gone before `a` and `b_g2` are written.
+    fn to_come(self, draft_taken: u64, scratch_taken: u64, share_a_disk: bool) -> [u64; 2] {
+        if share_a_disk {
+            [self.whole.max(self.whole - self.copied + self.scratch).saturating_sub(draft_taken + scratch_taken), 0]
+        } else {
+            [self.whole.saturating_sub(draft_taken), self.scratch.saturating_sub(scratch_taken)]
+        }
+    }
 }
 
 /// A file that a run leaves behind if it is stopped, for the next to go on with.
@@ -67,6 +87,17 @@ impl WorkFile {
         Ok((metadata.dev(), disk.blocks_available() * disk.fragment_size()))
     }
 
+    fn require_room(&self, needed: u64, free: u64, advice: &str) -> Result<()> {
+        let folder = self.path.parent().expect("it was joined to a folder").display();
+        let (needed_size, free_size) = (ByteSize(needed), ByteSize(free));
+        require!(
+            needed <= free,
+            Parameters,
+            "preparing needs {needed_size} more in {folder}, which has {free_size} free: {advice}"
+        );
+        Ok(())
+    }
+
     fn taken_bytes(&self) -> u64 {
         self.file.metadata().map_or(0, |metadata| metadata.blocks() * 512)
     }
@@ -85,56 +116,49 @@ impl Drop for WorkFile {
     }
 }
 
-impl<'a> Job<'a> {
+impl<'a> Run<'a> {
     /// The scratch file lies in `scratch_folder`, or else beside the prepared file.
     pub fn new(cache: &'a ParamCache, circuit: CircuitId, scratch_folder: Option<&Path>) -> Result<Self> {
         cache.check(circuit)?;
         let path = cache.prepared_path(circuit);
         let folder = path.parent().expect("it was joined to a folder");
         let in_folder = |folder: &Path, ending: &str| {
-            fs::create_dir_all(folder).map_err(unwritable(folder))?;
+            if !folder.exists() {
+                // Whatever the umask is, the daemon's user must be able to enter it.
+                let made = fs::create_dir_all(folder)
+                    .and_then(|()| fs::set_permissions(folder, PermissionsExt::from_mode(0o755)));
+                made.map_err(unwritable(folder))?;
+            }
             WorkFile::open(folder.join(format!("{circuit}.{ending}")))
         };
         let (draft, scratch) = (in_folder(folder, "draft")?, in_folder(scratch_folder.unwrap_or(folder), "scratch")?);
         let parameters = cache.load(circuit)?;
         let params =
             BaseFile::open(&cache.usable(circuit, Basis::Coefficient, &parameters)?.source, &parameters.template)?;
-        let job = Self { circuit, cache, parameters, params, draft, scratch };
-        job.require_room().map(|()| job)
+        let run = Self { circuit, cache, parameters, params, draft, scratch };
+        run.require_room().map(|()| run)
     }
 
-    /// The scratch vectors are gone before `a` and `b_g2` are written.
     fn require_room(&self) -> Result<()> {
         let template = &self.parameters.template;
-        let (whole, vectors) = (file_bytes(template), Scratch::bytes(template));
-        let copied = [Msm::A, Msm::B].map(|msm| (self.params.len(msm) * msm.point_bytes()) as u64).iter().sum::<u64>();
-        let ((disk, free), (scratch_disk, scratch_free)) = (self.draft.room()?, self.scratch.room()?);
-        let (draft_taken, scratch_taken) = (self.draft.taken_bytes(), self.scratch.taken_bytes());
-        // A run that was stopped near its end has no more use for the vectors.
-        let has_released = Scratch::has_released_vectors(self.scratch.len()) && draft_taken > 0;
-        let vectors = if has_released { 0 } else { vectors };
-        let require = |file: &WorkFile, needed: u64, free: u64, advice: &str| {
-            let folder = file.path.parent().expect("it was joined to a folder").display();
-            let (needed_size, free_size) = (ByteSize(needed), ByteSize(free));
-            require!(
-                needed <= free,
-                Parameters,
-                "preparing needs {needed_size} more in {folder}, which has {free_size} free: {advice}"
-            );
-            Ok(())
+        let sizes = Sizes {
+            whole: file_bytes(template),
+            copied: [Msm::A, Msm::B].map(|msm| (self.params.len(msm) * msm.point_bytes()) as u64).iter().sum(),
+            scratch: if needs_scratch_vectors(Scratch::stated_stage(&self.scratch.file)) {
+                Scratch::bytes(template)
+            } else {
+                0
+            },
         };
-        let (elsewhere, for_scratch) = ("srs.prepared_dir can name another disk", "--scratch can name another disk");
-        if disk == scratch_disk {
-            let needed = whole.max(whole - copied + vectors).saturating_sub(draft_taken + scratch_taken);
-            return require(
-                &self.draft,
-                needed,
-                free,
-                &format!("{elsewhere}, and so can --scratch, for {} of that", ByteSize(vectors)),
-            );
+        let ((disk, free), (scratch_disk, scratch_free)) = (self.draft.room()?, self.scratch.room()?);
+        let [for_draft, for_scratch] =
+            sizes.to_come(self.draft.taken_bytes(), self.scratch.taken_bytes(), disk == scratch_disk);
+        let mut advice = "srs.prepared_dir can name another disk".to_owned();
+        if disk == scratch_disk && sizes.scratch > 0 {
+            advice += &format!(", and so can --scratch, which leaves {} for this one", ByteSize(sizes.whole));
         }
-        require(&self.draft, whole.saturating_sub(draft_taken), free, elsewhere)?;
-        require(&self.scratch, vectors.saturating_sub(scratch_taken), scratch_free, for_scratch)
+        self.draft.require_room(for_draft, free, &advice)?;
+        self.scratch.require_room(for_scratch, scratch_free, "--scratch can name another disk")
     }
 
     /// The `.params` file's digest, which must be mainnet's unless test parameters are allowed.
@@ -150,7 +174,7 @@ impl<'a> Job<'a> {
     }
 
     /// The file gets its name only once it has passed its check.
-    pub fn run(
+    pub fn finish(
         self,
         origin: Origin,
         arithmetic: &dyn PointArithmetic,
@@ -158,8 +182,11 @@ impl<'a> Job<'a> {
     ) -> Result<()> {
         let (template, path) = (&*self.parameters.template, self.cache.prepared_path(self.circuit));
         let scratch = Scratch::new(&self.scratch.file, &self.scratch.path, origin, template, chunk_len(template));
-        if self.draft.len() != file_bytes(template) {
+        if self.draft.len() != file_bytes(template) || scratch.position() == (0, 0) {
+            // What an earlier run left in the draft would take the room that the scratch file needs.
             scratch.record(0, 0)?;
+            self.draft.file.set_len(0).map_err(unwritable(&self.draft.path))?;
+            self.require_room()?;
         }
         let draft = Draft::new(&self.draft.file, &self.draft.path, template)?;
         Preparation { template, params: &self.params, origin, draft: &draft, scratch: &scratch, arithmetic, progress }
@@ -167,6 +194,7 @@ impl<'a> Job<'a> {
 
         let folder = path.parent().expect("it was joined to a folder");
         self.draft.file.set_permissions(PermissionsExt::from_mode(0o644)).map_err(unwritable(&path))?;
+        require!(!path.exists(), Parameters, "{} has arrived meanwhile, and is never overwritten", path.display());
         fs::rename(&self.draft.path, &path).and_then(|()| File::open(folder)?.sync_all()).map_err(unwritable(&path))?;
         fs::remove_file(&self.scratch.path).map_err(unwritable(&self.scratch.path))
     }
@@ -178,4 +206,20 @@ pub(super) fn digest_bytes(digest: &str) -> [u8; 16] {
 
 pub(super) fn unwritable(path: &Path) -> impl Fn(std::io::Error) -> Failure + '_ {
     move |error| failure!(Parameters, "cannot write to {}: {error}", path.display())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_room_to_come_counts_what_an_earlier_run_has_taken() {
+        let (fresh, near_the_end) =
+            (Sizes { whole: 41, copied: 17, scratch: 36 }, Sizes { whole: 41, copied: 17, scratch: 0 });
+        assert_eq!([fresh.to_come(0, 0, true), fresh.to_come(0, 0, false)], [[60, 0], [41, 36]]);
+        assert_eq!([fresh.to_come(12, 24, true), fresh.to_come(12, 24, false)], [[24, 0], [29, 12]]);
+        assert_eq!([near_the_end.to_come(24, 0, true), near_the_end.to_come(24, 36, false)], [[17, 0], [17, 0]]);
+        // After a failed check, the whole draft gives way to the scratch file.
+        assert_eq!(fresh.to_come(41, 0, true), [19, 0]);
+    }
 }

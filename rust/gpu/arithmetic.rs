@@ -23,7 +23,9 @@ pub struct GpuArithmetic {
 
 struct Memory {
     points: Buffer,
+    /// As they arrive, and as an MSM wants them.
     scalars: Buffer,
+    arranged: Buffer,
     buckets: Buckets,
 }
 
@@ -36,6 +38,7 @@ impl GpuArithmetic {
         let memory = Memory {
             points: gpu.allocate(2 * chunk_len * size_of::<RawG1>())?,
             scalars: gpu.allocate(chunk_len * size_of::<Limbs>())?,
+            arranged: gpu.allocate(scalars::bytes(chunk_len))?,
             buckets: Buckets::new(gpu, chunk_len)?,
         };
         let (arithmetic, mut points) = (Self { gpu: gpu.clone(), memory: Mutex::new(memory) }, [RawG1::default(); 2]);
@@ -70,8 +73,11 @@ impl PointArithmetic for GpuArithmetic {
     }
 
     fn msm(&self, points: &[RawG1], scalars: &[Fr]) -> Result<G1Projective> {
+        let plain: Vec<[u8; 32]> = scalars.par_iter().map(Fr::to_bytes_le).collect();
         let memory = self.memory.lock().expect("holders do not panic");
         memory.points.upload(0, points)?;
-        memory.buckets.msm(memory.points.at(0), &scalars::upload(&self.gpu, scalars)?, points.len())
+        memory.scalars.upload(0, &plain)?;
+        scalars::arrange(&self.gpu, &memory.scalars, plain.len(), None, &memory.arranged)?;
+        memory.buckets.msm(memory.points.at(0), &memory.arranged, points.len())
     }
 }

@@ -8,7 +8,7 @@ use clap::Args;
 use crate::cli::BackendKind;
 use crate::cli::progress::Progress;
 use crate::cpu::CpuMultiples;
-use crate::filecoin::{CircuitId, Kind, SectorSize, test_params};
+use crate::filecoin::{CircuitId, test_params};
 use crate::gpu::{Gpu, GpuMultiples};
 use crate::groth16::Basis;
 use crate::groth16::setup::{Multiples, point_count, window_width};
@@ -32,12 +32,7 @@ pub struct Options {
 pub fn run(Options { circuit, out, backend, prepared }: Options) -> anyhow::Result<()> {
     let basis = if prepared { Basis::Evaluation } else { Basis::Coefficient };
     test_params::check_destination(&out, circuit, basis)?;
-    let is_large = match circuit.kind {
-        Kind::PoRep | Kind::WindowPoSt => circuit.size >= SectorSize::GiB32,
-        Kind::Snap => circuit.size >= SectorSize::MiB512,
-        Kind::WinningPoSt => false,
-    };
-    let on_gpu = backend.map_or(is_large, |backend| backend == BackendKind::Cuda);
+    let on_gpu = backend.map_or(circuit.is_large(), |backend| backend == BackendKind::Cuda);
     let gpu =
         on_gpu.then(|| Gpu::open(0)).transpose().context("no usable GPU (--backend cpu works without one, slowly)")?;
 

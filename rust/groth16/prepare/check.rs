@@ -6,6 +6,7 @@
 //! x and w have 64 bits, so a file with any wrong point passes once in 2^64 times.
 
 use std::hash::{BuildHasher, Hash, RandomState};
+use std::ops::Range;
 
 use blstrs::{G1Projective, G2Projective};
 use ff::Field;
@@ -14,8 +15,12 @@ use rayon::prelude::*;
 
 use super::{Preparation, Stage, shift_derivative};
 use crate::failure::Result;
-use crate::groth16::{BaseFile, Domain, Msm, Point, RawG1, bit_reversed, to_raw};
+use crate::groth16::{BaseFile, Basis, Domain, Msm, Point, RawG1, bit_reversed, to_raw};
 use crate::r1cs::{Fr, Section};
+
+/// Their places among a segment's matrices.
+const B: usize = 1;
+const C: usize = 2;
 
 /// A random function, so that neither x nor w takes memory.
 struct Random(RandomState);
@@ -53,13 +58,13 @@ impl Preparation<'_> {
 
         let mut vector = shift_derivative(template);
         template.update_rows(&mut vector, |section, row, d_a0| {
-            *d_a0 = x.at(section.first_row + row) - times_w(1, section, row) * *d_a0;
+            *d_a0 = x.at(section.first_row + row) - times_w(B, section, row) * *d_a0;
         });
         let left = self.msm(prepared, Msm::H, |row| vector[row])? + with_w(prepared)?;
         self.report(Stage::Check, 0.5);
 
         vector.fill(Fr::ZERO);
-        template.update_rows(&mut vector, |section, row, b| *b = times_w(1, section, row));
+        template.update_rows(&mut vector, |section, row, b| *b = times_w(B, section, row));
         domain.differentiate(&mut vector);
         template.update_rows(&mut vector, |section, row, d_b| {
             *d_b = x.at(section.first_row + row) + if template.is_bit_check(section, row) { *d_b } else { Fr::ZERO };
@@ -70,23 +75,31 @@ impl Preparation<'_> {
         self.report(Stage::Check, 0.85);
 
         vector.fill(Fr::ZERO);
-        template.update_rows(&mut vector, |section, row, c| *c = times_w(2, section, row));
+        template.update_rows(&mut vector, |section, row, c| *c = times_w(C, section, row));
         domain.interpolate(&mut vector);
         domain.ramp(&mut vector);
         right -= with_h(&vector)?;
-        require!(left == right, Device, "g or l' is wrong, so the card, the memory or a disk has erred");
+        if left != right {
+            return Err(self.condemn(failure!(Device, "g or l' is wrong, so the card, the memory or a disk has erred")));
+        }
         self.report(Stage::Check, 1.0);
         Ok(())
+    }
+
+    /// Trouble with the `.params` file, like trouble with the card, says nothing against the draft.
+    fn points<P: Point>(&self, file: &BaseFile, msm: Msm, points: Range<usize>) -> Result<Vec<P::Affine>> {
+        file.points::<P>(msm, points)
+            .map_err(|error| if file.basis() == Basis::Evaluation { self.condemn(error) } else { error })
     }
 
     fn compare<P: Point>(&self, prepared: &BaseFile, msm: Msm) -> Result<()> {
         self.scratch.cut(self.params.len(msm)).try_for_each(|points| {
             let (ours, theirs) =
-                (prepared.points::<P>(msm, points.clone())?, self.params.points::<P>(msm, points.clone())?);
+                (self.points::<P>(prepared, msm, points.clone())?, self.params.points::<P>(msm, points.clone())?);
             match ours.par_iter().zip(&theirs).position_first(|(ours, theirs)| ours != theirs) {
                 Some(i) => {
                     let (index, name) = (points.start + i, msm.bases_name(prepared.basis()));
-                    Err(failure!(Parameters, "point {index} of {name} differs from the .params file's"))
+                    Err(self.condemn(failure!(Parameters, "point {index} of {name} differs from the .params file's")))
                 }
                 None => Ok(()),
             }
@@ -95,7 +108,8 @@ impl Preparation<'_> {
 
     fn msm(&self, file: &BaseFile, msm: Msm, scalar: impl Fn(usize) -> Fr + Sync + Send) -> Result<G1Projective> {
         self.scratch.cut(file.len(msm)).try_fold(G1Projective::identity(), |sum, bases| {
-            let points: Vec<RawG1> = file.points::<G1Projective>(msm, bases.clone())?.par_iter().map(to_raw).collect();
+            let points: Vec<RawG1> =
+                self.points::<G1Projective>(file, msm, bases.clone())?.par_iter().map(to_raw).collect();
             Ok(sum + self.arithmetic.msm(&points, &bases.into_par_iter().map(&scalar).collect::<Vec<_>>())?)
         })
     }

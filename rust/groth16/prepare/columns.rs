@@ -10,7 +10,7 @@ use group::Group;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::scratch::Vector;
+use super::scratch::Area;
 use super::{Preparation, Stage, Step};
 use crate::failure::Result;
 use crate::groth16::{Msm, RawG1, from_raw, to_raw};
@@ -100,8 +100,8 @@ impl Preparation<'_> {
         let (segment, first_row, most) = (region.segment, region.section(repeat).first_row, self.scratch.chunk_len());
         let mut rows = vec![RawG1::default(); 2 * segment.rows()];
         let (for_b, for_c) = rows.split_at_mut(segment.rows());
-        self.scratch.read_range(Vector::Outer, first_row, for_b)?;
-        self.scratch.read_range(Vector::ForC, first_row, for_c)?;
+        self.scratch.read_range(Area::Outer, first_row, for_b)?;
+        self.scratch.read_range(Area::ForC, first_row, for_c)?;
         for_c.par_iter_mut().for_each(|point| *point = to_raw(&-from_raw(*point)));
 
         let ([first_input, first_aux], inputs) = (firsts, segment.inputs.len());

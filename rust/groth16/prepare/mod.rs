@@ -27,7 +27,7 @@ pub use self::scratch::Scratch;
 pub use self::steps::Step;
 use super::prepared::{Draft, Origin};
 use super::{BaseFile, Basis, Domain, Msm, Point, RawG1, Source};
-use crate::failure::{Cause, Result};
+use crate::failure::{Failure, Result};
 use crate::r1cs::{Fr, Template};
 
 /// The arithmetic in G1 that a back end lends to a preparation. Several threads call it.
@@ -71,6 +71,11 @@ const STAGES: [(Stage, &str, u32); 10] = [
     (Stage::Copy, "copying a and b_g2", 3),
     (Stage::Check, "checking the file on the disk", 10),
 ];
+
+/// Whether a run that goes on from this stage still reads or writes the scratch file's vectors.
+pub fn needs_scratch_vectors(stage: usize) -> bool {
+    stage < Stage::Copy as usize
+}
 
 pub struct Preparation<'a> {
     pub template: &'a Template,
@@ -124,15 +129,7 @@ impl Preparation<'_> {
             Stage::Check => {
                 self.draft.flush_to_disk()?;
                 let source = Source { basis: Basis::Evaluation, path: self.draft.path().into() };
-                let checked = BaseFile::open(&source, self.template).and_then(|prepared| self.check(&prepared));
-                // What is wrong could stem from any stage. A lack of memory says nothing about the draft.
-                checked.or_else(|error| match error.cause {
-                    Cause::Memory => Err(error),
-                    _ => self
-                        .scratch
-                        .record(0, 0)
-                        .and(Err(error.within("the next run starts afresh, since the check failed"))),
-                })
+                self.check(&BaseFile::open(&source, self.template).map_err(|error| self.condemn(error))?)
             }
         }
     }
@@ -142,6 +139,14 @@ impl Preparation<'_> {
             let encoded = P::encode_all(&self.params.points::<P>(msm, points.clone())?, Basis::Evaluation.encoding());
             self.draft.write(msm, points.start, &encoded)
         })
+    }
+
+    /// For an error that shows the draft to be wrong. That could stem from any stage.
+    fn condemn(&self, error: Failure) -> Failure {
+        self.scratch
+            .record(0, 0)
+            .err()
+            .unwrap_or_else(|| error.within("the check failed, so the next run starts afresh"))
     }
 
     /// Notes, once all that was written is safe, where a later run is to go on.

@@ -8,7 +8,7 @@ use blstrs::G1Projective;
 use ff::Field;
 use rayon::prelude::*;
 
-use super::scratch::Vector;
+use super::scratch::Area;
 use super::steps::{Chunk, Step};
 use super::{Preparation, Stage};
 use crate::failure::Result;
@@ -59,29 +59,29 @@ impl Preparation<'_> {
         let dealt = |i: usize| {
             h.get(i % width * chunks + bit_reversed(i / width, chunks.ilog2())).map_or(RawG1::default(), to_raw)
         };
-        self.scratch.write(Vector::Outer, chunk, &(0..chunk.len).into_par_iter().map(dealt).collect::<Vec<_>>())
+        self.scratch.write(Area::Outer, chunk, &(0..chunk.len).into_par_iter().map(dealt).collect::<Vec<_>>())
     }
 
     /// The other half, within an inner chunk.
     fn reversed_h(&self, chunk: Chunk) -> Result<Vec<RawG1>> {
-        let dealt = self.scratch.read(Vector::Outer, chunk)?;
+        let dealt = self.scratch.read(Area::Outer, chunk)?;
         Ok((0..chunk.len).into_par_iter().map(|i| dealt[bit_reversed(i, chunk.len.ilog2())]).collect())
     }
 
     pub(super) fn inner_for_c(&self, index: usize) -> Result<()> {
         let chunk = self.inner(index);
-        self.transform_into(Vector::Inner, chunk, self.reversed_h(chunk)?, &self.ramp_and_inverse(chunk))
+        self.transform_into(Area::Inner, chunk, self.reversed_h(chunk)?, &self.ramp_and_inverse(chunk))
     }
 
     pub(super) fn outer_for_c(&self, index: usize) -> Result<()> {
         let chunk = self.outer(index);
-        self.scratch.write(Vector::ForC, chunk, &self.finish_inverse(chunk)?)
+        self.scratch.write(Area::ForC, chunk, &self.finish_inverse(chunk)?)
     }
 
     pub(super) fn inner_g(&self, index: usize) -> Result<()> {
         let chunk = self.inner(index);
         let steps = chunk.decimation_in_time(inverse_root, self.over_size());
-        self.transform_into(Vector::Inner, chunk, self.reversed_h(chunk)?, &steps)
+        self.transform_into(Area::Inner, chunk, self.reversed_h(chunk)?, &steps)
     }
 
     /// Finishes g, and begins the NTT of a0 * g.
@@ -93,13 +93,13 @@ impl Preparation<'_> {
         }
         let unshifted = g.par_iter_mut().enumerate().filter(|(i, _)| !is_shifted[chunk.place(*i)]);
         unshifted.for_each(|(_, point)| *point = RawG1::default());
-        self.transform_into(Vector::Outer, chunk, g, &forward(chunk))
+        self.transform_into(Area::Outer, chunk, g, &forward(chunk))
     }
 
     pub(super) fn inner_for_b(&self, index: usize) -> Result<()> {
         let chunk = self.inner(index);
         let steps: Vec<Step> = forward(chunk).into_iter().chain(self.ramp_and_inverse(chunk)).collect();
-        self.transform_into(Vector::Inner, chunk, self.scratch.read(Vector::Outer, chunk)?, &steps)
+        self.transform_into(Area::Inner, chunk, self.scratch.read(Area::Outer, chunk)?, &steps)
     }
 
     /// Finishes D^T(a0 * g), and adds D(a0) * g.
@@ -113,7 +113,7 @@ impl Preparation<'_> {
         }
         self.arithmetic
             .transform(g, &[Step::scale(chunk.strips().flat_map(|strip| &d_a0[strip]).copied().collect())])?;
-        self.transform_into(Vector::Outer, chunk, both, &[Step::Butterflies { gap: chunk.len }])
+        self.transform_into(Area::Outer, chunk, both, &[Step::Butterflies { gap: chunk.len }])
     }
 
     /// The ramp of bit-reversed coefficients, and the inner stages of the iNTT after it. Each one's
@@ -126,13 +126,13 @@ impl Preparation<'_> {
 
     /// The outer stages of the iNTT that the last inner pass began.
     fn finish_inverse(&self, chunk: Chunk) -> Result<Vec<RawG1>> {
-        let mut points = self.scratch.read(Vector::Inner, chunk)?;
+        let mut points = self.scratch.read(Area::Inner, chunk)?;
         self.arithmetic.transform(&mut points, &chunk.decimation_in_time(inverse_root, Fr::ONE)).map(|()| points)
     }
 
-    fn transform_into(&self, vector: Vector, chunk: Chunk, mut points: Vec<RawG1>, steps: &[Step]) -> Result<()> {
+    fn transform_into(&self, area: Area, chunk: Chunk, mut points: Vec<RawG1>, steps: &[Step]) -> Result<()> {
         self.arithmetic.transform(&mut points, steps)?;
-        self.scratch.write(vector, chunk, &points[..chunk.len])
+        self.scratch.write(area, chunk, &points[..chunk.len])
     }
 
     /// Each strip's first row and its points, but for the domain's padding, where g has none.

@@ -18,9 +18,9 @@ use crate::r1cs::Template;
 const VERSION: u32 = 1;
 const PAGE_BYTES: usize = 4096;
 
-/// The scratch file's vectors.
+/// The scratch file's three vectors.
 #[derive(Clone, Copy)]
-pub(super) enum Vector {
+pub(super) enum Area {
     /// h at first, and in the end what the rows of B give to l'.
     Outer,
     /// What an inner pass leaves for an outer one.
@@ -52,9 +52,15 @@ impl<'a> Scratch<'a> {
         (PAGE_BYTES + 3 * template.domain() * size_of::<RawG1>()) as u64
     }
 
-    /// Whether a scratch file of this size has only its first page.
-    pub fn has_released_vectors(file_bytes: u64) -> bool {
-        file_bytes == PAGE_BYTES as u64
+    /// The stage that a scratch file's page names, whichever preparation it is of.
+    pub fn stated_stage(file: &File) -> usize {
+        Self::read_page(file).map_or(0, |(journal, _)| journal.position.0)
+    }
+
+    fn read_page(file: &File) -> Option<(Journal, [u8; PAGE_BYTES])> {
+        let mut page = [0; PAGE_BYTES];
+        file.read_exact_at(&mut page, 0).ok()?;
+        Some((bincode::deserialize(&page).ok()?, page))
     }
 
     /// `chunk_len` is a power of two, at least the square root of the domain's size.
@@ -77,12 +83,9 @@ impl<'a> Scratch<'a> {
     }
 
     /// The stage and the chunk to go on from.
-    pub(super) fn position(&self) -> (usize, usize) {
-        let mut page = [0; PAGE_BYTES];
-        let read = self.file.read_exact_at(&mut page, 0).ok().and_then(|()| bincode::deserialize(&page).ok());
-        read.map(|journal: Journal| journal.position)
-            .filter(|&position| self.page(position) == page)
-            .unwrap_or_default()
+    pub fn position(&self) -> (usize, usize) {
+        let ours = Self::read_page(self.file).filter(|(journal, page)| self.page(journal.position) == page);
+        ours.map_or((0, 0), |(journal, _)| journal.position)
     }
 
     /// The vectors reach the disk before the page that vouches for them.
@@ -104,28 +107,28 @@ impl<'a> Scratch<'a> {
         self.file.set_len(PAGE_BYTES as u64).map_err(|error| self.failed(error))
     }
 
-    pub(super) fn read_range(&self, vector: Vector, first: usize, out: &mut [RawG1]) -> Result<()> {
-        read_in_parallel(self.file, self.offset(vector, first), bytemuck::cast_slice_mut(out))
+    pub(super) fn read_range(&self, area: Area, first: usize, out: &mut [RawG1]) -> Result<()> {
+        read_in_parallel(self.file, self.offset(area, first), bytemuck::cast_slice_mut(out))
             .map_err(|error| self.failed(error))
     }
 
-    pub(super) fn read(&self, vector: Vector, chunk: Chunk) -> Result<Vec<RawG1>> {
+    pub(super) fn read(&self, area: Area, chunk: Chunk) -> Result<Vec<RawG1>> {
         let mut points = vec![RawG1::default(); chunk.len];
         for (strip, out) in chunk.strips().zip(points.chunks_mut(chunk.strip_len())) {
-            self.read_range(vector, strip.start, out)?;
+            self.read_range(area, strip.start, out)?;
         }
         Ok(points)
     }
 
-    pub(super) fn write(&self, vector: Vector, chunk: Chunk, points: &[RawG1]) -> Result<()> {
+    pub(super) fn write(&self, area: Area, chunk: Chunk, points: &[RawG1]) -> Result<()> {
         let write = |(strip, points): (Range<usize>, &[RawG1])| {
-            self.file.write_all_at(bytemuck::cast_slice(points), self.offset(vector, strip.start))
+            self.file.write_all_at(bytemuck::cast_slice(points), self.offset(area, strip.start))
         };
         chunk.strips().zip(points.chunks(chunk.strip_len())).try_for_each(write).map_err(|error| self.failed(error))
     }
 
-    fn offset(&self, vector: Vector, point: usize) -> u64 {
-        (PAGE_BYTES + (vector as usize * self.domain + point) * size_of::<RawG1>()) as u64
+    fn offset(&self, area: Area, point: usize) -> u64 {
+        (PAGE_BYTES + (area as usize * self.domain + point) * size_of::<RawG1>()) as u64
     }
 
     fn failed(&self, error: std::io::Error) -> Failure {

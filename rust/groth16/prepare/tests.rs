@@ -27,6 +27,18 @@ impl<F: Fn(usize, &mut [RawG1]) -> Result<()> + Sync> PointArithmetic for Meddle
     }
 }
 
+struct Broken;
+
+impl PointArithmetic for Broken {
+    fn transform(&self, _: &mut [RawG1], _: &[Step]) -> Result<()> {
+        Err(failure!(Device, "broken"))
+    }
+
+    fn msm(&self, _: &[RawG1], _: &[Fr]) -> Result<G1Projective> {
+        Err(failure!(Device, "broken"))
+    }
+}
+
 #[test]
 fn a_run_that_is_stopped_again_and_again_ends_with_the_trapdoors_bytes() {
     let template = Toy { stride: 1, ..Toy::new(1, 2) }.template();
@@ -56,6 +68,11 @@ fn a_wrong_point_fails_the_check_and_the_next_run_starts_afresh() {
     params.prepare_into(&prepared, &scratch, &template, &CpuArithmetic).unwrap();
     assert!(prepared.bytes() == expected.bytes());
 
+    // A card that fails during the check costs only the check.
+    let journal = Scratch::new(scratch.as_file(), scratch.path(), ORIGIN, &template, template.domain() / 8);
+    assert_eq!(params.prepare_into(&prepared, &scratch, &template, &Broken).unwrap_err().message, "broken");
+    assert_eq!(journal.position(), (Stage::Check as usize, 0));
+
     // Only the check is left to do, and it finds a wrong point in each vector.
     for (msm, words) in
         [(Msm::H, "g or l'"), (Msm::L, "g or l'"), (Msm::A, "point 0 of a"), (Msm::B, "point 0 of b_g2")]
@@ -67,10 +84,9 @@ fn a_wrong_point_fails_the_check_and_the_next_run_starts_afresh() {
             .and_then(|()| draft.write(msm, 0, &second))
             .and_then(|()| draft.seal(ORIGIN))
             .unwrap();
-        let journal = Scratch::new(scratch.as_file(), scratch.path(), ORIGIN, &template, template.domain() / 8);
         journal.record(Stage::Check as usize, 0).unwrap();
         let error = params.prepare_into(&prepared, &scratch, &template, &CpuArithmetic).unwrap_err();
-        assert!(error.message.contains(words), "{error}");
+        assert!(error.message.contains(words) && journal.position() == (0, 0), "{error}");
     }
 }
 
