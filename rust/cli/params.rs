@@ -23,7 +23,7 @@ pub struct Options {
     circuit: Option<CircuitId>,
     #[command(flatten)]
     file: ConfigFile,
-    /// The folder of parameter files [default: the daemon's]
+    /// The folder of parameter files. With it, no configuration is read unless --config names one [default: the daemon's]
     #[arg(long, value_name = "DIR")]
     param_cache: Option<PathBuf>,
     #[command(flatten, next_help_heading = "Options for prepare")]
@@ -41,14 +41,9 @@ enum Action {
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {
-    let mut config = match options.file.read() {
-        // Looking into a folder that is named needs no configuration, which may be only root's to read.
-        Err(error) if options.param_cache.is_some() && options.action != Action::Prepare => {
-            eprintln!("going on without the configuration: {error:#}");
-            Config::default()
-        }
-        config => config?,
-    };
+    // A folder that is named need not be the daemon's, so the daemon's srs.prepared_dir says nothing about it.
+    let reads_config = options.param_cache.is_none() || options.file.is_named();
+    let mut config = if reads_config { options.file.read()? } else { Config::default() };
     config.param_cache = options.param_cache.or(config.param_cache);
     match options.circuit {
         Some(circuit) if options.action == Action::Prepare => prepare::run(circuit, config, options.preparing),

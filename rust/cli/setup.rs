@@ -42,6 +42,10 @@ pub struct Setup {
 }
 
 impl ConfigFile {
+    pub fn is_named(&self) -> bool {
+        self.config.is_some()
+    }
+
     pub fn read(self) -> anyhow::Result<Config> {
         let usual = || USUAL_CONFIGS.iter().map(PathBuf::from).find(|path| path.try_exists().unwrap_or(true));
         self.config.or_else(usual).map_or_else(|| Ok(Config::default()), |path| read_file(&path))
