@@ -18,7 +18,7 @@ use crate::filecoin::{CircuitId, ParamCache, preparation};
 #[derive(Args)]
 pub struct Options {
     action: Action,
-    /// Like porep-32g. `prepare` needs one [default: all in the folder]
+    /// Like porep-32g. `prepare` needs one; without it, `list` and `verify` take all in the folder
     #[arg(long, value_name = "ID", required_if_eq("action", "prepare"))]
     circuit: Option<CircuitId>,
     #[command(flatten)]
@@ -41,6 +41,10 @@ enum Action {
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {
+    ensure!(
+        options.action == Action::Prepare || options.preparing == prepare::Options::default(),
+        "--backend, --scratch and --allow-test-params are only for `params prepare`"
+    );
     // A folder that is named need not be the daemon's, so the daemon's srs.prepared_dir says nothing about it.
     let reads_config = options.param_cache.is_none() || options.file.is_named();
     let mut config = if reads_config { options.file.read()? } else { Config::default() };
@@ -56,6 +60,7 @@ fn report(params: &ParamCache, only: Option<CircuitId>, action: Action) -> anyho
     let wanted = only.map_or("any circuit".into(), |circuit| circuit.to_string());
     ensure!(!circuits.is_empty(), "{} has no .params file of {wanted}, and none is prepared", params.folder.display());
     writeln!(std::io::stdout(), "{}", params.folder.display())?;
+    params.unreachable_prepared_folder().inspect(|complaint| eprintln!("{complaint}"));
     let (mut foreign, mut unusable) = (0, 0);
     for circuit in circuits {
         let original = examine_params(params, circuit, action);
@@ -65,10 +70,7 @@ fn report(params: &ParamCache, only: Option<CircuitId>, action: Action) -> anyho
         unusable += usize::from(prepared.is_err());
         print_line("", &params.prepared_path(circuit), prepared)?;
     }
-    ensure!(
-        action == Action::List || unusable == 0,
-        "{unusable} of the prepared files cannot be used: delete them, and prepare again"
-    );
+    ensure!(action == Action::List || unusable == 0, "{unusable} of the prepared files cannot be used");
     ensure!(action == Action::List || foreign == 0, "{foreign} of the circuits' files are not mainnet's");
     Ok(())
 }
@@ -93,12 +95,22 @@ fn examine_params(params: &ParamCache, circuit: CircuitId, action: Action) -> Re
 }
 
 fn examine_prepared(params: &ParamCache, circuit: CircuitId, action: Action) -> Result<String> {
-    if !params.prepared_path(circuit).exists() {
-        return Ok(format!("not prepared; {}", preparation::advice(circuit)));
+    if params.prepared_stamp(circuit).is_none() {
+        return Ok(match preparation::draft_path(params, circuit).exists() {
+            true => "not prepared yet: a run is under way, or was stopped and can be resumed".into(),
+            false => format!("not prepared; {}", preparation::advice(circuit)),
+        });
     }
+    let Ok((_, is_mainnet)) = params.read_key(circuit) else {
+        return Ok("prepared, but of no use without the .vk file".into());
+    };
     // With mainnet's key, it must stem from mainnet's .params too.
-    let is_mainnet = params.read_key(circuit)?.1;
-    let file = ParamCache { allow_test_params: !is_mainnet, ..params.clone() }.open_prepared(circuit)?;
+    let verdict = read_prepared(&ParamCache { allow_test_params: !is_mainnet, ..params.clone() }, circuit, action);
+    verdict.map_err(|error| failure!(Parameters, "{}; {}", error.message, preparation::cure(params, circuit)))
+}
+
+fn read_prepared(params: &ParamCache, circuit: CircuitId, action: Action) -> Result<String> {
+    let file = params.open_prepared(circuit)?;
     if action == Action::List {
         return Ok("prepared".into());
     }

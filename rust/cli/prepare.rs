@@ -13,11 +13,11 @@ use super::progress::Progress;
 use crate::cpu::CpuArithmetic;
 use crate::failure::{Cause, Failure, plain};
 use crate::filecoin::CircuitId;
-use crate::filecoin::preparation::Run;
+use crate::filecoin::preparation::{Run, cure, draft_path};
 use crate::gpu::{Gpu, GpuArithmetic, cards};
 use crate::groth16::prepare::{PointArithmetic, chunk_len};
 
-#[derive(Args)]
+#[derive(Args, Default, PartialEq)]
 #[group(id = "preparing")]
 pub struct Options {
     /// The files are the same from both. cuda takes the first card that CUDA shows [default: the daemon's]
@@ -37,10 +37,11 @@ pub fn run(circuit: CircuitId, mut config: Config, options: Options) -> anyhow::
     let path = params.prepared_path(circuit);
     params.read_key(circuit).map_err(plain)?;
     if path.exists() {
-        params
-            .open_prepared(circuit)
-            .map_err(|error| anyhow!("{}; it is never overwritten, so delete it first", error.message))?;
+        params.open_prepared(circuit).map_err(|error| anyhow!("{}; {}", error.message, cure(&params, circuit)))?;
         eprintln!("{circuit} is prepared already; `outrigger params verify` reads {} whole", path.display());
+        if draft_path(&params, circuit).exists() {
+            eprintln!("{} and its scratch file are no longer needed", draft_path(&params, circuit).display());
+        }
         return Ok(());
     }
     let on_cpu = options.backend.or(config.backend) == Some(BackendKind::Cpu);

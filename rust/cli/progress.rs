@@ -52,7 +52,12 @@ impl Progress {
 
     /// For a long run of several stages, of which `share` is done. The time left follows from the pace so far.
     pub fn estimate(&self, stage: &str, share: f64) {
-        let &(began, first_share) = self.outset.get_or_init(|| (Instant::now(), share));
+        let &(began, first_share) = self.outset.get_or_init(|| {
+            if share > 0.0 {
+                self.bar.suspend(|| eprintln!("going on from an earlier run"));
+            }
+            (Instant::now(), share)
+        });
         let mut text = format!("{stage}: {:.0}% of the whole", (100.0 * share).floor());
         if share - first_share >= 0.02 {
             let left = began.elapsed().mul_f64((1.0 - share).max(0.0) / (share - first_share));

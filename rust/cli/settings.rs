@@ -46,6 +46,7 @@ fn survey(params: &ParamCache) {
     if let Err(error) = params.folder.join(".").metadata() {
         return tracing::warn!("cannot look into {}: {error}", params.folder.display());
     }
+    params.unreachable_prepared_folder().inspect(|complaint| tracing::warn!("{complaint}"));
     let mut usable = Vec::new();
     for circuit in params.present() {
         match params.check(circuit) {

@@ -60,7 +60,9 @@ fn describe(status: &Status) -> String {
     lines.extend(
         status.damaged_files().map(|circuit| format!("DAMAGED: the parameter file of {circuit} is not mainnet's")),
     );
-    lines.extend(status.prepared_errors.values().map(|error| format!("UNUSABLE: {error}")));
+    lines.extend(
+        status.prepared_errors.values().map(|error| format!("UNUSABLE: {error} (`outrigger doctor` says what to do)")),
+    );
     lines.extend(status.circuits.iter().map(|it| circuit(it, status.prepared_errors.contains_key(&it.id))));
     lines.extend(status.devices.iter().enumerate().flat_map(device));
     let (waiting, running) = status.count_jobs(|_| true);
@@ -71,6 +73,7 @@ fn describe(status: &Status) -> String {
 
 fn circuit(CircuitStatus { id, prepared, .. }: &CircuitStatus, is_refused: bool) -> String {
     match id.parse() {
+        _ if *prepared && is_refused => format!("{id}: CANNOT BE PROVED, since it has no other file"),
         _ if *prepared => format!("{id}: prepared"),
         Ok(circuit) if !is_refused => format!("{id}: not prepared; {}", preparation::advice(circuit)),
         _ => format!("{id}: not prepared"),

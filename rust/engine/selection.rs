@@ -143,11 +143,15 @@ pub fn watch(shared: Weak<Shared>) {
         catalogue.forget_refusals_of_changed_files();
         for (circuit, _) in shared.residency.ready() {
             let stamp = catalogue.files.prepared_stamp(circuit.id);
-            // With no usable file the old choice stands: a card may still hold it.
-            if circuit.selection.note_stamp(&stamp)
-                && let Ok(file) = catalogue.best_file(circuit.id, &circuit.parameters, stamp.as_ref())
-            {
-                shared.choose(&circuit, file);
+            if circuit.selection.note_stamp(&stamp) {
+                match catalogue.best_file(circuit.id, &circuit.parameters, stamp.as_ref()) {
+                    Ok(file) => shared.choose(&circuit, file),
+                    Err(error) => tracing::warn!(
+                        circuit = %circuit.id,
+                        "the prepared file has gone or changed, and no file is usable: proofs go on only until the circuit is unloaded ({})",
+                        error.message
+                    ),
+                }
             }
         }
         drop(shared);

@@ -105,6 +105,16 @@ impl ParamCache {
         }
     }
 
+    /// `srs.prepared_dir`, with the reason, if it is set and cannot be looked into.
+    pub fn unreachable_prepared_folder(&self) -> Option<String> {
+        let folder = self.prepared_folder.as_ref()?;
+        folder
+            .join(".")
+            .metadata()
+            .err()
+            .map(|error| format!("cannot look into srs.prepared_dir, {}: {error}", folder.display()))
+    }
+
     /// The circuits that have a `.params` file or a prepared one.
     pub fn present(&self) -> impl DoubleEndedIterator<Item = CircuitId> {
         CircuitId::all().filter(|&circuit| self.params_path(circuit).exists() || self.prepared_path(circuit).exists())
@@ -136,8 +146,13 @@ impl ParamCache {
         let (key, path) = (self.read_key(id)?, self.params_path(id));
         match std::fs::File::open(&path) {
             Ok(_) => Ok(key),
-            Err(_) if self.prepared_path(id).exists() => self.open_prepared(id).map(|_| key),
-            Err(error) => Err(failure!(Parameters, "cannot read the parameters of {id}, {}: {error}", path.display())),
+            Err(_) if self.prepared_stamp(id).is_some() => self.open_prepared(id).map(|_| key),
+            Err(error) => Err(failure!(
+                Parameters,
+                "cannot read the parameters of {id}, {}: {error}; and there is no {}",
+                path.display(),
+                self.prepared_path(id).display()
+            )),
         }
     }
 

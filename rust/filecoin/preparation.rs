@@ -26,6 +26,21 @@ pub fn advice(circuit: CircuitId) -> String {
     )
 }
 
+/// What to do about a prepared file that cannot be used.
+pub fn cure(cache: &ParamCache, circuit: CircuitId) -> String {
+    match File::open(cache.prepared_path(circuit)) {
+        Err(_) => "let the daemon's user read the prepared file, and enter each folder above it".into(),
+        Ok(_) => {
+            format!("copy the prepared file again, or delete it and run `outrigger params prepare --circuit {circuit}`")
+        }
+    }
+}
+
+/// Where a run keeps the file that it is making.
+pub fn draft_path(cache: &ParamCache, circuit: CircuitId) -> PathBuf {
+    cache.prepared_path(circuit).with_extension("draft")
+}
+
 /// A preparation whose inputs are sound, and which has the room that it needs. It holds a lock on its draft.
 pub struct Run<'a> {
     circuit: CircuitId,
@@ -64,13 +79,10 @@ struct WorkFile {
 
 impl WorkFile {
     fn open(path: PathBuf) -> Result<Self> {
-        let file = File::options()
-            .read(true)
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(&path)
-            .map_err(unwritable(&path))?;
+        let file =
+            File::options().read(true).write(true).create(true).truncate(false).open(&path).map_err(|error| {
+                failure!(Parameters, "cannot write to {}: {error}; use sudo, or another folder", path.display())
+            })?;
         match file.try_lock() {
             Err(fs::TryLockError::WouldBlock) => {
                 Err(failure!(Busy, "another run is preparing this circuit: it holds {}", path.display()))
@@ -120,18 +132,21 @@ impl<'a> Run<'a> {
     /// The scratch file lies in `scratch_folder`, or else beside the prepared file.
     pub fn new(cache: &'a ParamCache, circuit: CircuitId, scratch_folder: Option<&Path>) -> Result<Self> {
         cache.check(circuit)?;
-        let path = cache.prepared_path(circuit);
-        let folder = path.parent().expect("it was joined to a folder");
-        let in_folder = |folder: &Path, ending: &str| {
-            if !folder.exists() {
-                // Whatever the umask is, the daemon's user must be able to enter it.
-                let made = fs::create_dir_all(folder)
-                    .and_then(|()| fs::set_permissions(folder, PermissionsExt::from_mode(0o755)));
-                made.map_err(unwritable(folder))?;
-            }
-            WorkFile::open(folder.join(format!("{circuit}.{ending}")))
-        };
-        let (draft, scratch) = (in_folder(folder, "draft")?, in_folder(scratch_folder.unwrap_or(folder), "scratch")?);
+        let folder = cache.prepared_folder.as_ref().unwrap_or(&cache.folder);
+        let scratch_folder = scratch_folder.unwrap_or(folder);
+        // None is made, since a disk that is not mounted looks the same.
+        for folder in [folder, scratch_folder] {
+            require!(folder.is_dir(), Parameters, "{} is not a folder", folder.display());
+        }
+        let draft = WorkFile::open(draft_path(cache, circuit))?;
+        let scratch = WorkFile::open(scratch_folder.join(format!("{circuit}.scratch")))?;
+        require!(
+            draft.len() == 0 || scratch.len() > 0,
+            Parameters,
+            "an earlier run left {}, but its scratch file is not in {}: give the same --scratch, or delete the draft to start afresh",
+            draft.path.display(),
+            scratch_folder.display()
+        );
         let parameters = cache.load(circuit)?;
         let params =
             BaseFile::open(&cache.usable(circuit, Basis::Coefficient, &parameters)?.source, &parameters.template)?;

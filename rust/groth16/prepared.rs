@@ -95,7 +95,7 @@ pub fn open(path: &Path) -> Result<(BaseFile, Origin)> {
     require!(
         version == VERSION,
         Parameters,
-        "{name} has format version {version}, and this release reads only version {VERSION}"
+        "{name} has format version {version}, and this release reads only version {VERSION}: a later one may have made it"
     );
 
     let layout = Layout::new(PerMsm::new(|msm| lengths[msm] as usize));

@@ -39,6 +39,7 @@ fn a_killed_run_resumes_and_a_running_daemon_takes_up_its_file() {
     let daemon = scratch.serve_own_params("cpu", &config);
     let (scratch, config) = (&daemon.scratch, daemon.scratch.path("config.toml"));
     assert_proves(&daemon, 1);
+    assert!(daemon.log().contains("cannot look into srs.prepared_dir"));
     for account in [daemon.status(), doctor(&daemon)] {
         assert!(account.contains("not prepared; preparing"), "{account}");
     }
@@ -46,17 +47,25 @@ fn a_killed_run_resumes_and_a_running_daemon_takes_up_its_file() {
 
     let elsewhere = scratch.path("elsewhere");
     let options = ["--config", &config, "--allow-test-params", "--scratch", &elsewhere];
+    for missing in [scratch.path("prepared"), elsewhere.clone()] {
+        assert_fails(&mut prepare(scratch, &options), &format!("{missing} is not a folder"));
+        std::fs::create_dir(missing).unwrap();
+    }
     let mut killed = prepare(scratch, &options).stderr(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(killed.stderr.take().unwrap()).lines().map(Result::unwrap);
-    assert!(lines.any(|line| line.starts_with("the transform for g, pass 1") && line.ends_with("left")));
+    assert!(lines.any(|line| line.starts_with("the second transform, pass 1") && line.ends_with("left")));
     assert_fails(&mut prepare(scratch, &options), "another run is preparing this circuit");
     killed.kill().and_then(|()| killed.wait()).unwrap();
     let prepared = scratch.path("prepared/wpost-2k.prepared");
     assert!(!Path::new(&prepared).exists() && Path::new(&scratch.path("elsewhere/wpost-2k.scratch")).exists());
 
+    assert_fails(&mut prepare(scratch, &options[..3]), "give the same --scratch");
     let resumed = prepare(scratch, &options).output().unwrap();
     let account = String::from_utf8_lossy(&resumed.stderr);
-    assert!(resumed.status.success() && !account.contains("the transform for C"), "{account}");
+    assert!(
+        resumed.status.success() && account.contains("going on from") && !account.contains("the first transform"),
+        "{account}"
+    );
     assert!(equals_the_trapdoors(&prepared, &scratch.path("trapdoor/wpost-2k.prepared")));
     assert_eq!(
         ["prepared", "elsewhere"].map(|folder| std::fs::read_dir(scratch.path(folder)).unwrap().count()),
@@ -98,7 +107,15 @@ fn a_host_needs_only_the_key_and_the_prepared_file_and_a_bad_one_is_named() {
             assert!(account.contains(&named), "{account}");
         }
     }
-    assert!(!daemon.status().contains("faults"));
+    let status = daemon.status();
+    assert!(!status.contains("faults") && status.contains("CANNOT BE PROVED"), "{status}");
+    assert!(doctor(&daemon).contains("copy the prepared file again"));
+
+    // A sound file is not condemned for the lack of its key.
+    std::fs::create_dir(scratch.path("keyless")).unwrap();
+    std::fs::write(scratch.path("keyless/wpost-2k.prepared"), sound).unwrap();
+    let listing = succeed(&["params", "list", "--param-cache", &scratch.path("keyless")]);
+    assert!(listing.contains("of no use without the .vk file") && !listing.contains("delete"), "{listing}");
 }
 
 #[test]

@@ -95,11 +95,21 @@ fn files(findings: &mut Findings, params: &ParamCache, digest: impl Fn(CircuitId
         Ok(_) if params.present().next().is_none() => findings.fail("parameters", format!("{folder} has none"), FETCH),
         Ok(_) => findings.ok("parameters", folder),
     }
+    if let Some(complaint) = params.unreachable_prepared_folder() {
+        findings.warn("parameters", complaint, "mount or make that folder, or correct the key");
+    }
     for circuit in params.present() {
         let topic = circuit.to_string();
         match (params.check(circuit), digest(circuit)) {
             (Err(error), _) => {
-                findings.fail(&topic, error.message, fetch_again(circuit));
+                let advice = if !params.key_path(circuit).exists() {
+                    "copy the .vk file too, or run `curio fetch-params`".into()
+                } else if params.read_key(circuit).is_ok() && !params.params_path(circuit).exists() {
+                    preparation::cure(params, circuit)
+                } else {
+                    fetch_again(circuit)
+                };
+                findings.fail(&topic, error.message, advice);
                 continue;
             }
             (Ok((_, false)), _) => findings.warn(&topic, "TEST PARAMETERS: no network accepts their proofs", FETCH),
@@ -158,8 +168,7 @@ fn forecast(
 }
 
 fn judge_prepared(findings: &mut Findings, params: &ParamCache, circuit: CircuitId, verdict: Result<(), Failure>) {
-    let (topic, advice) =
-        (circuit.to_string(), format!("delete it, and run `outrigger params prepare --circuit {circuit}`"));
+    let (topic, advice) = (circuit.to_string(), preparation::cure(params, circuit));
     match verdict {
         _ if params.prepared_stamp(circuit).is_none() => {
             findings.ok(&topic, format!("not prepared; {}", preparation::advice(circuit)))
@@ -168,9 +177,7 @@ fn judge_prepared(findings: &mut Findings, params: &ParamCache, circuit: Circuit
         Err(error) if params.params_path(circuit).exists() => {
             findings.warn(&topic, format!("{}, so proofs come from the .params file", error.message), advice)
         }
-        Err(error) => {
-            findings.fail(&topic, error.message, format!("copy it again, or fetch the .params file, {advice}"))
-        }
+        Err(error) => findings.fail(&topic, error.message, advice),
     }
 }
 

@@ -60,15 +60,15 @@ enum Stage {
 
 /// In order, each with its name and its rough share of the time, in per cent.
 const STAGES: [(Stage, &str, u32); 10] = [
-    (Stage::Deal, "reading h", 1),
-    (Stage::InnerForC, "the transform for C, pass 1", 15),
-    (Stage::OuterForC, "the transform for C, pass 2", 5),
-    (Stage::InnerG, "the transform for g, pass 1", 14),
-    (Stage::OuterG, "the transform for g, pass 2", 9),
-    (Stage::InnerForB, "the transforms for B, pass 1", 28),
-    (Stage::OuterForB, "the transforms for B, pass 2", 8),
-    (Stage::Fold, "making l'", 7),
-    (Stage::Copy, "copying a and b_g2", 3),
+    (Stage::Deal, "reading the .params file", 1),
+    (Stage::InnerForC, "the first transform, pass 1", 15),
+    (Stage::OuterForC, "the first transform, pass 2", 5),
+    (Stage::InnerG, "the second transform, pass 1", 14),
+    (Stage::OuterG, "the second transform, pass 2", 9),
+    (Stage::InnerForB, "the third and fourth transforms, pass 1", 28),
+    (Stage::OuterForB, "the third and fourth transforms, pass 2", 8),
+    (Stage::Fold, "combining the transforms", 7),
+    (Stage::Copy, "copying what does not change", 3),
     (Stage::Check, "checking the file on the disk", 10),
 ];
 
