@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::lock;
 use super::selection::Files;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, DigestCache, MainnetFile, ParamCache, Parameters, Stamp, UsableFile};
 use crate::groth16::Basis;
 
@@ -97,6 +97,12 @@ impl Files for InspectedFiles {
 
     fn usable(&self, id: CircuitId, basis: Basis, parameters: &Parameters) -> Result<UsableFile> {
         self.params.usable(id, basis, parameters)
+    }
+
+    fn prepared_flaw(&self, id: CircuitId) -> Option<Failure> {
+        // Without a usable key, the fault is not the prepared file's.
+        self.params.prepared_stamp(id).and_then(|_| self.params.read_key(id).ok())?;
+        self.params.open_prepared(id).err()
     }
 
     fn prepared_stamp(&self, id: CircuitId) -> Option<Stamp> {

@@ -86,9 +86,7 @@ impl Engine {
         let files = Arc::new(InspectedFiles { params: params.clone(), inspector: inspector.clone() });
         let engine = Self::start_with(settings, devices, files, inspector)?;
         // A bad prepared file is named now, and not only when its circuit loads.
-        for id in params.present().filter(|&id| params.prepared_stamp(id).is_some() && params.read_key(id).is_ok()) {
-            params.open_prepared(id).err().inspect(|reason| engine.shared.catalogue.refuse(id, reason));
-        }
+        params.present().for_each(|id| engine.shared.catalogue.examine_header(id));
         Ok(engine)
     }
 

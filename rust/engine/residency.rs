@@ -125,7 +125,7 @@ impl Residency {
             let memory = budget.reserve(id.kind, id.recording_bytes(), &format!("recording {id}")).await?;
             let began = Instant::now();
             let load = move || {
-                let parameters = catalogue.files.load(id)?;
+                let parameters = catalogue.files.load(id).inspect_err(|_| catalogue.examine_header(id))?;
                 Selection::new(&catalogue, id, &parameters).map(|selection| (parameters, selection))
             };
             let (parameters, selection) = tokio::task::spawn_blocking(load).await.map_err(lost)??;

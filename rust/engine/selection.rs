@@ -24,6 +24,9 @@ pub trait Files: Send + Sync {
 
     fn usable(&self, id: CircuitId, basis: Basis, parameters: &Parameters) -> Result<UsableFile>;
 
+    /// What its header shows to be wrong with the prepared file, if there is one. It needs no template.
+    fn prepared_flaw(&self, id: CircuitId) -> Option<Failure>;
+
     /// `None` if there is no prepared file.
     fn prepared_stamp(&self, id: CircuitId) -> Option<Stamp>;
 }
@@ -40,7 +43,12 @@ impl Catalogue {
         Self { files, refusals: Mutex::default() }
     }
 
-    pub fn refuse(&self, circuit: CircuitId, reason: &Failure) {
+    /// For a circuit that has not loaded, or cannot.
+    pub fn examine_header(&self, circuit: CircuitId) {
+        self.files.prepared_flaw(circuit).inspect(|flaw| self.refuse(circuit, flaw));
+    }
+
+    fn refuse(&self, circuit: CircuitId, reason: &Failure) {
         tracing::error!(%circuit, "the prepared file cannot be used: {}", reason.message);
         let stamp = self.files.prepared_stamp(circuit);
         lock(&self.refusals).insert(circuit, (stamp, reason.clone()));

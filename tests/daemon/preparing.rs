@@ -73,7 +73,7 @@ fn a_killed_run_resumes_and_a_running_daemon_takes_up_its_file() {
     );
     assert!(prepare(scratch, &options).output().unwrap().stderr.starts_with(b"wpost-2k is prepared already"));
 
-    daemon.await_log("proofs come from prepared parameters");
+    daemon.await_log("proofs come from prepared parameters circuit=wpost-2k");
     assert_proves(&daemon, 2);
     assert!(daemon.status().contains("wpost-2k: prepared") && doctor(&daemon).contains("wpost-2k    prepared"));
 }

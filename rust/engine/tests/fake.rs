@@ -67,6 +67,10 @@ impl Files for FakeFiles {
         Ok(UsableFile { inode, source: Source { basis, path: path.into() }, bytes: needs(id.kind).bases() })
     }
 
+    fn prepared_flaw(&self, id: CircuitId) -> Option<Failure> {
+        self.prepared_stamp(id).and_then(|_| self.usable(id, Basis::Evaluation, &parameters(id)).err())
+    }
+
     fn prepared_stamp(&self, _: CircuitId) -> Option<Stamp> {
         self.folder().prepared.map(|(stamp, _)| stamp.to_string())
     }
