@@ -37,8 +37,10 @@ pub struct Statement {
 }
 
 impl Statement {
+    /// Bad input is refused by a check, so a panic here or in a witness is a bug. It is an internal
+    /// error, on which a caller may fall back to another prover.
     pub fn read(request: &Request) -> Result<Self> {
-        contain(Cause::Input, || match request.kind {
+        contain(Cause::Internal, || match request.kind {
             Kind::PoRep => porep::read(request),
             Kind::Snap => snap::read(request),
             Kind::WindowPoSt | Kind::WinningPoSt => post::read(request),
@@ -54,7 +56,7 @@ impl Statement {
     }
 
     pub fn upstream_circuit(&self, partition: usize) -> Result<UpstreamCircuit> {
-        contain(Cause::Input, || self.partitions[partition].0.upstream_circuit())
+        contain(Cause::Internal, || self.partitions[partition].0.upstream_circuit())
     }
 
     /// Works on all the threads of the current pool, and stops soon after `is_cancelled` holds.
@@ -82,7 +84,7 @@ impl Statement {
         let (partition, inputs) = &self.partitions[index];
         let fault = |(segment, out): (usize, &mut Writer)| {
             let block = segment.checked_sub(1);
-            let written = contain(Cause::Input, || match block {
+            let written = contain(Cause::Internal, || match block {
                 _ if is_cancelled() => Ok(()),
                 None => partition.write_preamble(out),
                 Some(block) => partition.write_block(block, inputs, out),
@@ -91,6 +93,9 @@ impl Statement {
         };
         let mut faults: Vec<(Option<String>, Failure)> = writers.par_iter_mut().enumerate().filter_map(fault).collect();
         require!(!is_cancelled(), Cancelled, "while making its witness");
+        if let Some((place, bug)) = faults.iter().find(|(_, error)| error.cause == Cause::Internal) {
+            return Err(place.iter().fold(bug.clone(), Failure::within).within(format_args!("partition {index}")));
+        }
         // Each place is named once, and only the first few get their reason.
         faults.dedup_by(|(place, _), (earlier, _)| place == earlier);
         let others: Vec<String> = faults.iter().skip(EXPLAINED_FAULTS).filter_map(|(place, _)| place.clone()).collect();
@@ -104,5 +109,39 @@ impl Statement {
             (_, 1) => Err(failure),
             _ => Err(failure.within(format_args!("partition {index}"))),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Its first block is bad, and its second has a bug.
+    struct Buggy;
+
+    impl Partition for Buggy {
+        fn blocks(&self) -> usize {
+            2
+        }
+
+        fn write_preamble(&self, _: &mut Writer) -> Result<()> {
+            Ok(())
+        }
+
+        fn write_block(&self, block: usize, _: &[Fr], _: &mut Writer) -> Result<()> {
+            assert!(block == 0, "a bug");
+            Err(failure!(Input, "a bad path"))
+        }
+
+        fn upstream_circuit(&self) -> Result<UpstreamCircuit> {
+            Err(failure!(Internal, "it has none"))
+        }
+    }
+
+    #[test]
+    fn a_panic_in_a_witness_is_an_internal_error_even_beside_bad_input() {
+        let partitions = vec![(Box::new(Buggy) as _, Vec::new())];
+        let statement = Statement { circuit: "porep-2k".parse().unwrap(), partitions, transcript: None };
+        assert_eq!(statement.check(&|| false), Err(failure!(Internal, "partition 0: challenge 1: panicked: a bug")));
     }
 }
