@@ -71,10 +71,10 @@ class PairTree {
 
     // Gives the denominator of a pair's slope. It is 1 for a pair that is not added, and for one
     // that the chord formula cannot add: equal or opposite points, or an x of 0, as infinity has.
-    static INLINE bool has_chord(const Pair& pair, const F& left_x, const F& right_x, F& run) {
-        run = right_x - left_x;
-        bool has = pair.slot != NO_SLOT && !run.is_zero() && !left_x.is_zero() && !right_x.is_zero();
-        if (!has) run = F::one();
+    static INLINE bool has_chord(const Pair& pair, const F& left_x, const F& right_x, F& dx) {
+        dx = right_x - left_x;
+        bool has = pair.slot != NO_SLOT && !dx.is_zero() && !left_x.is_zero() && !right_x.is_zero();
+        if (!has) dx = F::one();
         return has;
     }
 
@@ -86,13 +86,13 @@ class PairTree {
         F product = F::one(), left_x = fetch(x_of(pair.left)), right_x = fetch(x_of(pair.right));
 #pragma unroll 1
         for (u32 i = 0; i <= last; i++) {
-            F run;
-            has_chord(pair, left_x, right_x, run);
+            F dx;
+            has_chord(pair, left_x, right_x, dx);
             pair = next;
             left_x = fetch(x_of(pair.left)), right_x = fetch(x_of(pair.right));
             next = pair_at(level, min(i + 2, last));
             *prefix(i) = product;
-            product = F::product_of(product, run);
+            product = F::product_of(product, dx);
         }
         return product;
     }
@@ -106,8 +106,8 @@ class PairTree {
         Affine<F> left = unsigned_point(pair.left), right = unsigned_point(pair.right);
 #pragma unroll 1
         for (u32 i = last + 1; i-- > 0;) {
-            F run;
-            bool is_added = has_chord(pair, left.x, right.x, run);
+            F dx;
+            bool is_added = has_chord(pair, left.x, right.x, dx);
             if (pair.left & NEGATE) left.y = -left.y;
             if (pair.right & NEGATE) right.y = -right.y;
             F slope = (right.y - left.y) * (inverse * product_before);
@@ -121,7 +121,7 @@ class PairTree {
             product_before = fetch(prefix(ahead));
             left = unsigned_point(pair.left), right = unsigned_point(pair.right);
             next = pair_at(level, ahead - (ahead > 0));
-            inverse = F::product_of(inverse, run);
+            inverse = F::product_of(inverse, dx);
         }
     }
 
@@ -130,13 +130,13 @@ class PairTree {
     INLINE void add_alone(const Pair& pair) const {
         Affine<F> left = point(pair.left), right = point(pair.right), sum = left.is_infinity() ? right : left;
         if (!left.is_infinity() && !right.is_infinity()) {
-            F run = right.x - left.x, rise = right.y - left.y;
-            if (run.is_zero() && rise.is_zero()) {
+            F dx = right.x - left.x, dy = right.y - left.y;
+            if (dx.is_zero() && dy.is_zero()) {
                 F x2 = left.x.squared();
-                run = left.y + left.y, rise = x2 + x2 + x2;
+                dx = left.y + left.y, dy = x2 + x2 + x2;
             }
-            bool are_opposite = run.is_zero();
-            F slope = rise * inverse_of(run);
+            bool are_opposite = dx.is_zero();
+            F slope = dy * inverse_of(dx);
             sum.x = slope.squared() - left.x - right.x;
             sum.y = slope * (left.x - sum.x) - left.y;
             if (are_opposite) sum = {F::zero(), F::zero()};

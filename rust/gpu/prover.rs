@@ -139,7 +139,7 @@ impl GpuProver {
     }
 
     /// Makes one move toward the scalars that `term` needs. False once they are there.
-    fn prepare(&self, term: &Term, workspace: &mut Workspace, areas: &Areas) -> Result<bool> {
+    fn advance_scalars(&self, term: &Term, workspace: &mut Workspace, areas: &Areas) -> Result<bool> {
         let (Workspace { contents, ferry, .. }, witnesses) = (workspace, &self.run.witnesses);
         let wanted = match (term.summation, term.piece.msm) {
             (Summation::Bits(_), _) => Scalars::Bitmaps(witnesses.iter().map(|witness| witness.id()).collect()),
@@ -242,7 +242,7 @@ impl Prover for GpuProver {
         let workspace = &mut *workspace.borrow_mut();
         let areas = self.division.areas(&self.gpu, workspace.use_for(self.share.number)?, self.run.streams);
         while let Some(term) = self.run.terms.front().cloned() {
-            if !self.prepare(&term, workspace, &areas)?
+            if !self.advance_scalars(&term, workspace, &areas)?
                 && let Some(bases) = self.bases(&term, workspace, &areas)?
             {
                 match term.piece.msm {
