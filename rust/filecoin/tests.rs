@@ -16,7 +16,7 @@ use super::*;
 use crate::cpu::CpuBackend;
 use crate::failure::Cause;
 use crate::gpu::{Card, Gpu, GpuArithmetic};
-use crate::groth16::conformance::TestFile;
+use crate::groth16::test_file::TestFile;
 use crate::groth16::{Backend, Key, conformance};
 use crate::r1cs::{Fingerprint, Fr};
 

@@ -10,14 +10,13 @@ use ff::Field;
 use group::{Curve, Group};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use tempfile::NamedTempFile;
 
 use super::params::Vector;
-use super::prepare::{PointArithmetic, Preparation, Scratch, Step};
-use super::prepared::{Draft, Origin};
-use super::setup::{self, Multiples, Output};
+use super::prepare::{PointArithmetic, Step};
+use super::setup::Multiples;
+use super::test_file::{ORIGIN, TestFile};
 use super::{
-    Backend, BaseFile, Basis, Encoding, Key, PROOF_BYTES, Placement, Point, Prover, RawG1, Source, Sums, Task, powers,
+    Backend, Basis, Encoding, Key, PROOF_BYTES, Placement, Point, Prover, RawG1, Source, Sums, Task, powers,
     root_of_unity, to_raw,
 };
 use crate::failure::{Cause, Result};
@@ -26,67 +25,6 @@ use crate::r1cs::{Fr, Template, Witness, witness_from_gadgets};
 
 pub fn rng(seed: u64) -> ChaCha8Rng {
     ChaCha8Rng::seed_from_u64(seed)
-}
-
-pub const ORIGIN: Origin = Origin { key: [1; 16], params: [2; 16] };
-
-/// A file of bases, which goes when this is dropped.
-pub struct TestFile {
-    pub file: NamedTempFile,
-    pub source: Source,
-}
-
-impl TestFile {
-    pub fn empty(basis: Basis) -> Self {
-        let file = NamedTempFile::new().unwrap();
-        Self { source: Source { basis, path: file.path().into() }, file }
-    }
-
-    pub fn of_bellpersons(params: &Parameters<Bls12>) -> Self {
-        let written = Self::empty(Basis::Coefficient);
-        params.write(std::io::BufWriter::new(&written.file)).unwrap();
-        written
-    }
-
-    pub fn from_trapdoor(template: &Template, basis: Basis, multiples: &dyn Multiples) -> Self {
-        let written = Self::empty(basis);
-        let write = |output: Output| setup::write(template, multiples, output, &|_| ()).unwrap();
-        if basis == Basis::Coefficient {
-            assert!(write(Output::Params(written.file.as_file())).starts_with(&setup::signature()));
-        } else {
-            let draft = written.draft(template);
-            write(Output::Prepared(&draft));
-            draft.seal(ORIGIN).unwrap();
-        }
-        written
-    }
-
-    pub fn draft(&self, template: &Template) -> Draft<'_> {
-        Draft::new(self.file.as_file(), self.file.path(), template).unwrap()
-    }
-
-    pub fn bytes(&self) -> Vec<u8> {
-        std::fs::read(&self.file).unwrap()
-    }
-
-    /// By the real transform, with enough chunks that both passes have stages.
-    pub fn prepared(&self, template: &Template, arithmetic: &dyn PointArithmetic) -> Self {
-        let prepared = Self::empty(Basis::Evaluation);
-        self.prepare_into(&prepared, &NamedTempFile::new().unwrap(), template, arithmetic).unwrap();
-        prepared
-    }
-
-    pub fn prepare_into(
-        &self,
-        prepared: &Self,
-        scratch: &NamedTempFile,
-        template: &Template,
-        arithmetic: &dyn PointArithmetic,
-    ) -> Result<()> {
-        let (params, draft) = (&BaseFile::open(&self.source, template)?, &prepared.draft(template));
-        let scratch = &Scratch::new(scratch.as_file(), scratch.path(), ORIGIN, template, template.domain() / 8);
-        Preparation { template, params, origin: ORIGIN, draft, scratch, arithmetic, progress: &|_, _| () }.run()
-    }
 }
 
 pub fn load_as(

@@ -57,6 +57,8 @@ pub mod prepare;
 pub mod prepared;
 mod proof;
 pub mod setup;
+#[cfg(test)]
+pub mod test_file;
 
 pub use backend::{Backend, DeviceReport, MAX_BATCH, Prover, Task, Work};
 pub use base_file::{BaseFile, Source};

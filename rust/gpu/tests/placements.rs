@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::cpu::{CpuBackend, CpuMultiples};
 use crate::failure::Cause;
 use crate::gpu::{Card, Gpu};
-use crate::groth16::conformance::TestFile;
+use crate::groth16::test_file::TestFile;
 use crate::groth16::{Backend, Basis, Needs, Placement, Sums, Task, conformance};
 use crate::r1cs::toy::Toy;
 use crate::r1cs::{Template, Witness, witness_from_gadgets};

@@ -4,8 +4,8 @@ use tempfile::NamedTempFile;
 
 use super::*;
 use crate::cpu::{CpuArithmetic, CpuMultiples};
-use crate::groth16::conformance::{ORIGIN, TestFile};
 use crate::groth16::prepared::SEGMENT_BYTES;
+use crate::groth16::test_file::{ORIGIN, TestFile};
 use crate::groth16::{from_raw, to_raw};
 use crate::r1cs::toy::Toy;
 
