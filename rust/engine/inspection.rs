@@ -40,7 +40,7 @@ impl Inspector {
         let verdicts = inspector.verdicts.clone();
         std::thread::spawn(move || {
             for (circuit, file) in files {
-                let verdict = file.judge(cache.digest_of(&file.path));
+                let verdict = file.judge(cache.digest_of(&file.path, |_| ()));
                 match &verdict {
                     Ok(()) => tracing::info!(%circuit, "the parameter file has mainnet's digest"),
                     Err(error) => tracing::error!(%circuit, "{}", error.message),

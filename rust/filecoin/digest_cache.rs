@@ -23,8 +23,9 @@ pub struct DigestCache {
 }
 
 impl DigestCache {
-    pub fn digest_of(&self, path: &Path) -> io::Result<String> {
-        self.remembered(path).map_or_else(|| self.fresh_digest_of(path, |_| ()), Ok)
+    /// `progress` hears of the bytes read, if the digest is not remembered.
+    pub fn digest_of(&self, path: &Path, progress: impl Fn(usize)) -> io::Result<String> {
+        self.remembered(path).map_or_else(|| self.fresh_digest_of(path, progress), Ok)
     }
 
     pub fn remembered(&self, path: &Path) -> Option<String> {
@@ -81,20 +82,20 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (path, cache) = (folder.path().join("file"), DigestCache { folder: Some(folder.path().join("notes")) });
         fs::write(&path, "abc").unwrap();
-        assert_eq!(cache.digest_of(&path).unwrap(), digest(b"abc"));
+        assert_eq!(cache.digest_of(&path, |_| ()).unwrap(), digest(b"abc"));
         let place = fs::read_dir(folder.path().join("notes")).unwrap().next().unwrap().unwrap().path();
         let sound = fs::read_to_string(&place).unwrap();
 
         let claim = format!("{} planted", stamp(&path.metadata().unwrap()));
         let signed = |claim: &str| format!("{claim} {}\n", digest(claim.as_bytes()));
         fs::write(&place, signed(&claim)).unwrap();
-        assert_eq!(cache.digest_of(&path).unwrap(), "planted");
+        assert_eq!(cache.digest_of(&path, |_| ()).unwrap(), "planted");
         assert_eq!(cache.fresh_digest_of(&path, |bytes| assert_eq!(bytes, 3)).unwrap(), digest(b"abc"));
         for note in
             [signed(&claim.replace("digest-1", "digest-2")), sound.replace(&digest(b"abc"), "planted"), "".into()]
         {
             fs::write(&place, note).unwrap();
-            assert_eq!(cache.digest_of(&path).unwrap(), digest(b"abc"));
+            assert_eq!(cache.digest_of(&path, |_| ()).unwrap(), digest(b"abc"));
             assert_eq!(fs::read_to_string(&place).unwrap(), sound);
         }
     }

@@ -180,7 +180,7 @@ impl<'a> Run<'a> {
     /// `progress` hears of the bytes read, if the digest is not remembered.
     pub fn origin(&self, digests: &DigestCache, progress: impl Fn(usize)) -> Result<Origin> {
         let path = self.cache.params_path(self.circuit);
-        let found = digests.remembered(&path).map_or_else(|| digests.fresh_digest_of(&path, progress), Ok);
+        let found = digests.digest_of(&path, progress);
         let found = found.map_err(|error| failure!(Parameters, "cannot read {}: {error}", path.display()))?;
         if let Some(mainnet) = self.cache.mainnet_file(self.circuit)?.filter(|_| !self.cache.allow_test_params) {
             mainnet.judge(Ok(found.clone()))?;
