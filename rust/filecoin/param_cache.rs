@@ -88,8 +88,12 @@ impl ParamCache {
         self.folder.join(verifying_key_id(&circuit.identifier()))
     }
 
+    pub fn folder_of_prepared_files(&self) -> &Path {
+        self.prepared_folder.as_ref().unwrap_or(&self.folder)
+    }
+
     pub fn prepared_path(&self, circuit: CircuitId) -> PathBuf {
-        self.prepared_folder.as_ref().unwrap_or(&self.folder).join(format!("{circuit}.prepared"))
+        self.folder_of_prepared_files().join(format!("{circuit}.prepared"))
     }
 
     pub fn source(&self, circuit: CircuitId, basis: Basis) -> Source {
@@ -115,9 +119,13 @@ impl ParamCache {
             .map(|error| format!("cannot look into srs.prepared_dir, {}: {error}", folder.display()))
     }
 
-    /// The circuits that have a `.params` file or a prepared one.
+    /// Whether the circuit has a `.params` file or a prepared one.
+    pub fn has(&self, circuit: CircuitId) -> bool {
+        self.params_path(circuit).exists() || self.prepared_path(circuit).exists()
+    }
+
     pub fn present(&self) -> impl DoubleEndedIterator<Item = CircuitId> {
-        CircuitId::all().filter(|&circuit| self.params_path(circuit).exists() || self.prepared_path(circuit).exists())
+        CircuitId::all().filter(|&circuit| self.has(circuit))
     }
 
     /// What the `.params` file must be, if there is one and the key beside it is mainnet's.

@@ -132,7 +132,7 @@ impl<'a> Run<'a> {
     /// The scratch file lies in `scratch_folder`, or else beside the prepared file.
     pub fn new(cache: &'a ParamCache, circuit: CircuitId, scratch_folder: Option<&Path>) -> Result<Self> {
         cache.check(circuit)?;
-        let folder = cache.prepared_folder.as_ref().unwrap_or(&cache.folder);
+        let folder = cache.folder_of_prepared_files();
         let scratch_folder = scratch_folder.unwrap_or(folder);
         // None is made, since a disk that is not mounted looks the same.
         for folder in [folder, scratch_folder] {
@@ -207,7 +207,7 @@ impl<'a> Run<'a> {
         Preparation { template, params: &self.params, origin, draft: &draft, scratch: &scratch, arithmetic, progress }
             .run()?;
 
-        let folder = path.parent().expect("it was joined to a folder");
+        let folder = self.cache.folder_of_prepared_files();
         self.draft.file.set_permissions(PermissionsExt::from_mode(0o644)).map_err(unwritable(&path))?;
         require!(!path.exists(), Parameters, "{} has arrived meanwhile, and is never overwritten", path.display());
         fs::rename(&self.draft.path, &path).and_then(|()| File::open(folder)?.sync_all()).map_err(unwritable(&path))?;

@@ -73,7 +73,7 @@ pub fn examine_in_use(findings: &mut Findings, config: &Config, status: &Status)
 }
 
 fn preloads(findings: &mut Findings, config: &Config, params: &ParamCache) {
-    for circuit in config.preload.iter().filter(|&&circuit| params.present().all(|present| present != circuit)) {
+    for circuit in config.preload.iter().filter(|&&circuit| !params.has(circuit)) {
         findings.fail(
             &circuit.to_string(),
             "srs.preload names it, but it has no .params file, and none is prepared",
