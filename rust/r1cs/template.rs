@@ -222,7 +222,7 @@ impl Template {
     }
 
     /// Calls `update` on all threads, with each of the circuit's rows and its place in `values`.
-    pub fn update_rows(&self, values: &mut [Fr], update: impl Fn(&Section, usize, &mut Fr) + Sync) {
+    pub fn update_rows<T: Send>(&self, values: &mut [T], update: impl Fn(&Section, usize, &mut T) + Sync) {
         for section in self.sections() {
             let rows = values[section.first_row..][..section.segment.rows()].par_iter_mut();
             rows.enumerate().for_each(|(row, value)| update(&section, row, value));

@@ -165,10 +165,7 @@ impl Preparation<'_> {
 /// For each row of the domain, whether a0 is 1 there.
 fn is_shifted(template: &Template) -> Vec<bool> {
     let mut flags = vec![false; template.domain()];
-    for section in template.sections() {
-        let rows = flags[section.first_row..][..section.segment.rows()].par_iter_mut();
-        rows.enumerate().for_each(|(row, flag)| *flag = template.is_bit_check(&section, row));
-    }
+    template.update_rows(&mut flags, |section, row, flag| *flag = template.is_bit_check(section, row));
     flags
 }
 
