@@ -71,8 +71,8 @@ fn on_card(chunk_len: usize) -> anyhow::Result<Box<dyn PointArithmetic>> {
 
 /// Only a card reports a lack of memory here.
 fn with_room_advice(error: Failure) -> anyhow::Error {
-    match cards() {
-        Ok(cards) if error.cause == Cause::Memory => anyhow!(room_advice(cards[0].total_bytes)),
+    match (error.cause == Cause::Memory).then(cards) {
+        Some(Ok(cards)) => anyhow!(room_advice(cards[0].total_bytes)),
         _ => plain(error),
     }
 }

@@ -88,8 +88,9 @@ pub fn write(
     let share = |bytes: &[u8], path: &Path| {
         publish(draft()?, bytes, path).or_else(|error| if path.exists() { Ok(()) } else { Err(error) })
     };
-    if circuit.kind == Kind::PoRep {
-        share(&inner_product_srs(AGGREGATED_PROOFS), &folder.join(INNER_PRODUCT_SRS))?;
+    let srs = folder.join(INNER_PRODUCT_SRS);
+    if circuit.kind == Kind::PoRep && !srs.exists() {
+        share(&inner_product_srs(AGGREGATED_PROOFS), &srs)?;
     }
     share(&key, &cache.key_path(circuit))?;
     publish(bases, &[], &cache.source(circuit, basis).path)
