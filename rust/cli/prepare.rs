@@ -57,7 +57,7 @@ pub fn run(circuit: CircuitId, mut config: Config, options: Options) -> anyhow::
     let arithmetic = if on_cpu { Box::new(CpuArithmetic) } else { on_card(chunk_len(&run.parameters.template))? };
     progress.stage("taking the digest of the .params file", params.params_path(circuit).metadata()?.len() as usize);
     let origin = run.origin(&digest_cache(), |bytes| progress.advance(bytes)).map_err(plain)?;
-    run.finish(origin, &*arithmetic, &|stage, share| progress.estimate(stage, share)).map_err(with_room_advice)?;
+    run.prepare(origin, &*arithmetic, &|stage, share| progress.estimate(stage, share)).map_err(with_room_advice)?;
     drop(progress);
     let time = humantime::format_duration(Duration::from_secs(began.elapsed().as_secs()));
     eprintln!("wrote {} in {time}; a running daemon starts to use it by itself", path.display());

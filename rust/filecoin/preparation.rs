@@ -62,7 +62,7 @@ struct Sizes {
 impl Sizes {
     /// The most that the draft's disk and the scratch file's must yet give, beyond what each file has
     /// taken. The scratch vectors are gone before `a` and `b_g2` are written.
-    fn to_come(self, draft_taken: u64, scratch_taken: u64, share_a_disk: bool) -> [u64; 2] {
+    fn still_needed(self, draft_taken: u64, scratch_taken: u64, share_a_disk: bool) -> [u64; 2] {
         if share_a_disk {
             [self.whole.max(self.whole - self.copied + self.scratch).saturating_sub(draft_taken + scratch_taken), 0]
         } else {
@@ -167,7 +167,7 @@ impl<'a> Run<'a> {
         };
         let ((disk, free), (scratch_disk, scratch_free)) = (self.draft.room()?, self.scratch.room()?);
         let [for_draft, for_scratch] =
-            sizes.to_come(self.draft.taken_bytes(), self.scratch.taken_bytes(), disk == scratch_disk);
+            sizes.still_needed(self.draft.taken_bytes(), self.scratch.taken_bytes(), disk == scratch_disk);
         let mut advice = "srs.prepared_dir can name another disk".to_owned();
         if disk == scratch_disk && sizes.scratch > 0 {
             advice += &format!(", and so can --scratch, which leaves {} for this one", ByteSize(sizes.whole));
@@ -189,7 +189,7 @@ impl<'a> Run<'a> {
     }
 
     /// The file gets its name only once it has passed its check.
-    pub fn finish(
+    pub fn prepare(
         self,
         origin: Origin,
         arithmetic: &dyn PointArithmetic,
@@ -228,13 +228,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_room_to_come_counts_what_an_earlier_run_has_taken() {
+    fn the_room_still_needed_counts_what_an_earlier_run_has_taken() {
         let (fresh, near_the_end) =
             (Sizes { whole: 41, copied: 17, scratch: 36 }, Sizes { whole: 41, copied: 17, scratch: 0 });
-        assert_eq!([fresh.to_come(0, 0, true), fresh.to_come(0, 0, false)], [[60, 0], [41, 36]]);
-        assert_eq!([fresh.to_come(12, 24, true), fresh.to_come(12, 24, false)], [[24, 0], [29, 12]]);
-        assert_eq!([near_the_end.to_come(24, 0, true), near_the_end.to_come(24, 36, false)], [[17, 0], [17, 0]]);
+        assert_eq!([fresh.still_needed(0, 0, true), fresh.still_needed(0, 0, false)], [[60, 0], [41, 36]]);
+        assert_eq!([fresh.still_needed(12, 24, true), fresh.still_needed(12, 24, false)], [[24, 0], [29, 12]]);
+        assert_eq!(
+            [near_the_end.still_needed(24, 0, true), near_the_end.still_needed(24, 36, false)],
+            [[17, 0], [17, 0]]
+        );
         // After a failed check, the whole draft gives way to the scratch file.
-        assert_eq!(fresh.to_come(41, 0, true), [19, 0]);
+        assert_eq!(fresh.still_needed(41, 0, true), [19, 0]);
     }
 }

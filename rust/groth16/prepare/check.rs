@@ -80,7 +80,8 @@ impl Preparation<'_> {
         domain.ramp(&mut vector);
         right -= with_h(&vector)?;
         if left != right {
-            return Err(self.condemn(failure!(Device, "g or l' is wrong, so the card, the memory or a disk has erred")));
+            return Err(self
+                .discard_progress(failure!(Device, "g or l' is wrong, so the card, the memory or a disk has erred")));
         }
         self.report(Stage::Check, 1.0);
         Ok(())
@@ -89,7 +90,7 @@ impl Preparation<'_> {
     /// Trouble with the `.params` file, like trouble with the card, says nothing against the draft.
     fn points<P: Point>(&self, file: &BaseFile, msm: Msm, points: Range<usize>) -> Result<Vec<P::Affine>> {
         file.points::<P>(msm, points)
-            .map_err(|error| if file.basis() == Basis::Evaluation { self.condemn(error) } else { error })
+            .map_err(|error| if file.basis() == Basis::Evaluation { self.discard_progress(error) } else { error })
     }
 
     fn compare<P: Point>(&self, prepared: &BaseFile, msm: Msm) -> Result<()> {
@@ -99,7 +100,10 @@ impl Preparation<'_> {
             match ours.par_iter().zip(&theirs).position_first(|(ours, theirs)| ours != theirs) {
                 Some(i) => {
                     let (index, name) = (points.start + i, msm.bases_name(prepared.basis()));
-                    Err(self.condemn(failure!(Parameters, "point {index} of {name} differs from the .params file's")))
+                    Err(self.discard_progress(failure!(
+                        Parameters,
+                        "point {index} of {name} differs from the .params file's"
+                    )))
                 }
                 None => Ok(()),
             }

@@ -68,7 +68,7 @@ impl Columns {
 }
 
 impl Preparation<'_> {
-    pub(super) fn fold_into_l(&self) -> Result<()> {
+    pub(super) fn combine_l(&self) -> Result<()> {
         let (preamble, blocks) = (self.template.preamble(), self.template.blocks());
         // What the blocks give to the preamble's variables, which therefore come last.
         let mut from_blocks = FxHashMap::<Slot, G1Projective>::default();
@@ -77,19 +77,19 @@ impl Preparation<'_> {
             let first_input = preamble.segment.inputs.len() + block * blocks.segment.inputs.len();
             let first_aux = preamble.segment.aux.len() + block * blocks.segment.aux.len();
             let outside =
-                self.fold_section(blocks, block, &columns, [first_input, first_aux], &FxHashMap::default())?;
+                self.combine_section(blocks, block, &columns, [first_input, first_aux], &FxHashMap::default())?;
             for (&slot, sum) in blocks.section(block).outside.iter().zip(outside) {
                 *from_blocks.entry(slot).or_insert_with(G1Projective::identity) += sum;
             }
-            self.report(Stage::Fold, (block + 1) as f64 / (blocks.repeats + 1) as f64);
+            self.report(Stage::CombineL, (block + 1) as f64 / (blocks.repeats + 1) as f64);
         }
         drop(columns);
-        self.fold_section(preamble, 0, &Columns::of(preamble), [0, 0], &from_blocks).map(drop)
+        self.combine_section(preamble, 0, &Columns::of(preamble), [0, 0], &from_blocks).map(drop)
     }
 
     /// Writes l' for a section's own variables, whose first input and first aux variable have the
     /// numbers `firsts`. It gives what the section's rows add for those outside it.
-    fn fold_section(
+    fn combine_section(
         &self,
         region: Region,
         repeat: usize,

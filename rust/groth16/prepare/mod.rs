@@ -46,28 +46,28 @@ pub fn chunk_len(template: &Template) -> usize {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
-    Deal,
+    Deinterleave,
     InnerForC,
     OuterForC,
     InnerG,
     OuterG,
     InnerForB,
     OuterForB,
-    Fold,
+    CombineL,
     Copy,
     Check,
 }
 
 /// In order, each with its name and its rough share of the time, in per cent.
 const STAGES: [(Stage, &str, u32); 10] = [
-    (Stage::Deal, "reading the .params file", 1),
+    (Stage::Deinterleave, "reading the .params file", 1),
     (Stage::InnerForC, "the first transform, pass 1", 15),
     (Stage::OuterForC, "the first transform, pass 2", 5),
     (Stage::InnerG, "the second transform, pass 1", 14),
     (Stage::OuterG, "the second transform, pass 2", 9),
     (Stage::InnerForB, "the third and fourth transforms, pass 1", 28),
     (Stage::OuterForB, "the third and fourth transforms, pass 2", 8),
-    (Stage::Fold, "combining the transforms", 7),
+    (Stage::CombineL, "combining the transforms", 7),
     (Stage::Copy, "copying what does not change", 3),
     (Stage::Check, "checking the file on the disk", 10),
 ];
@@ -106,7 +106,7 @@ impl Preparation<'_> {
         self.report(stage, first_chunk as f64 / self.scratch.chunks() as f64);
         let pass = |work: &(dyn Fn(usize) -> Result<()> + Sync)| self.pass(stage, first_chunk, work);
         match stage {
-            Stage::Deal => pass(&|chunk| self.deal(chunk)),
+            Stage::Deinterleave => pass(&|chunk| self.deinterleave(chunk)),
             Stage::InnerForC => pass(&|chunk| self.inner_for_c(chunk)),
             Stage::OuterForC => pass(&|chunk| self.outer_for_c(chunk)),
             Stage::InnerG => pass(&|chunk| self.inner_g(chunk)),
@@ -119,7 +119,7 @@ impl Preparation<'_> {
                 let d_a0 = shift_derivative(self.template);
                 pass(&|chunk| self.outer_for_b(chunk, &d_a0))
             }
-            Stage::Fold => self.fold_into_l(),
+            Stage::CombineL => self.combine_l(),
             Stage::Copy => {
                 self.scratch.release_vectors()?;
                 self.copy::<G1Projective>(Msm::A)?;
@@ -129,7 +129,7 @@ impl Preparation<'_> {
             Stage::Check => {
                 self.draft.flush_to_disk()?;
                 let source = Source { basis: Basis::Evaluation, path: self.draft.path().into() };
-                self.check(&BaseFile::open(&source, self.template).map_err(|error| self.condemn(error))?)
+                self.check(&BaseFile::open(&source, self.template).map_err(|error| self.discard_progress(error))?)
             }
         }
     }
@@ -142,7 +142,7 @@ impl Preparation<'_> {
     }
 
     /// For an error that shows the draft to be wrong. That could stem from any stage.
-    fn condemn(&self, error: Failure) -> Failure {
+    fn discard_progress(&self, error: Failure) -> Failure {
         self.scratch
             .record(0, 0)
             .err()

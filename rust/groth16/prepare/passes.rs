@@ -51,21 +51,21 @@ impl Preparation<'_> {
     }
 
     /// Half of h's bit reversal: h_k goes to the inner chunk that the low bits of k name.
-    pub(super) fn deal(&self, index: usize) -> Result<()> {
+    pub(super) fn deinterleave(&self, index: usize) -> Result<()> {
         let (chunk, chunks) = (self.outer(index), self.scratch.chunks());
         let first = index * chunk.len;
         let h = self.params.points::<G1Projective>(Msm::H, first..self.params.len(Msm::H).min(first + chunk.len))?;
         let width = chunk.len / chunks;
-        let dealt = |i: usize| {
+        let deinterleaved = |i: usize| {
             h.get(i % width * chunks + bit_reversed(i / width, chunks.ilog2())).map_or(RawG1::default(), to_raw)
         };
-        self.scratch.write(Area::Outer, chunk, &(0..chunk.len).into_par_iter().map(dealt).collect::<Vec<_>>())
+        self.scratch.write(Area::Outer, chunk, &(0..chunk.len).into_par_iter().map(deinterleaved).collect::<Vec<_>>())
     }
 
     /// The other half, within an inner chunk.
     fn reversed_h(&self, chunk: Chunk) -> Result<Vec<RawG1>> {
-        let dealt = self.scratch.read(Area::Outer, chunk)?;
-        Ok((0..chunk.len).into_par_iter().map(|i| dealt[bit_reversed(i, chunk.len.ilog2())]).collect())
+        let deinterleaved = self.scratch.read(Area::Outer, chunk)?;
+        Ok((0..chunk.len).into_par_iter().map(|i| deinterleaved[bit_reversed(i, chunk.len.ilog2())]).collect())
     }
 
     pub(super) fn inner_for_c(&self, index: usize) -> Result<()> {
