@@ -98,11 +98,11 @@ pub struct Selection {
     stamps: Mutex<Stamps>,
 }
 
-/// Of the prepared file.
+/// The prepared file's stamps. Each is `None` if there was no such file.
 struct Stamps {
-    /// The one that it had when the choice was made.
+    /// When the circuit's file was chosen.
     examined: Option<Stamp>,
-    /// The one that the watcher saw last.
+    /// When the watcher last looked.
     latest: Option<Stamp>,
 }
 

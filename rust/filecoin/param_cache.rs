@@ -170,7 +170,7 @@ impl ParamCache {
         Ok(Parameters { template: Arc::new(id.template()?), key, is_mainnet, key_digest: digest(&key_bytes) })
     }
 
-    /// The circuit's file of this basis, unless its head or its size is wrong.
+    /// The circuit's file of this basis, unless its header or its size is wrong.
     pub fn usable(&self, id: CircuitId, basis: Basis, parameters: &Parameters) -> Result<UsableFile> {
         let Parameters { template, key_digest, .. } = parameters;
         let source = self.source(id, basis);

@@ -1,4 +1,4 @@
-//! Prepares a circuit in a folder: the files around [`Preparation`], and what it is worth.
+//! Manages the draft and scratch files of a [`Preparation`], and advises users on preparing.
 
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -12,7 +12,8 @@ use crate::groth16::prepare::{PointArithmetic, Preparation, Scratch, chunk_len, 
 use crate::groth16::prepared::{Draft, Origin, file_bytes};
 use crate::groth16::{BaseFile, Basis, Msm};
 
-/// What preparing a circuit would gain and cost, as a sentence. docs/performance.md has the measurements.
+/// What preparing a circuit would gain and cost, as a sentence. PoRep's gain is measured in
+/// docs/performance.md. Snap's gain and the time to prepare are estimates.
 pub fn advice(circuit: CircuitId) -> String {
     let (share, gib) = match circuit.kind {
         Kind::PoRep | Kind::Snap if !circuit.is_large() => return "preparing a circuit this small gains little".into(),
@@ -134,7 +135,7 @@ impl<'a> Run<'a> {
         cache.check(circuit)?;
         let folder = cache.folder_of_prepared_files();
         let scratch_folder = scratch_folder.unwrap_or(folder);
-        // None is made, since a disk that is not mounted looks the same.
+        // A missing folder is not created: it may lie on a disk that is not mounted.
         for folder in [folder, scratch_folder] {
             require!(folder.is_dir(), Parameters, "{} is not a folder", folder.display());
         }

@@ -111,7 +111,7 @@ fn a_host_needs_only_the_key_and_the_prepared_file_and_a_bad_one_is_named() {
     assert!(!status.contains("faults") && status.contains("CANNOT BE PROVED"), "{status}");
     assert!(doctor(&daemon).contains("copy the prepared file again"));
 
-    // A sound file is not condemned for the lack of its key.
+    // A sound file is not called damaged for the lack of its key.
     std::fs::create_dir(scratch.path("keyless")).unwrap();
     std::fs::write(scratch.path("keyless/wpost-2k.prepared"), sound).unwrap();
     let listing = succeed(&["params", "list", "--param-cache", &scratch.path("keyless")]);

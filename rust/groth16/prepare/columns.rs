@@ -1,4 +1,5 @@
-//! l' = l + B^T for_b - C^T for_c, a section of the circuit at a time.
+//! l' = l + B^T for_b - C^T for_c, a section of the circuit at a time, where
+//! for_b = D(a0) * g + D^T(a0 * g) and for_c = iNTT(ramp(h)).
 //!
 //! Most coefficients are 1 or -1. The back end multiplies by the others, and the host adds.
 
