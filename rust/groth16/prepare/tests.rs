@@ -45,13 +45,14 @@ fn a_run_that_is_stopped_again_and_again_ends_with_the_trapdoors_bytes() {
     let ([params, expected], prepared) = (from_trapdoor(&template), TestFile::empty(Basis::Evaluation));
     assert!(is_shifted(&template).iter().filter(|&&is_one| is_one).count() > 500);
     let (scratch, mut runs) = (NamedTempFile::new().unwrap(), 0);
-    // No run gets far enough to finish from the start.
-    let stop = |count: usize, _: &mut [RawG1]| if count < 29 { Ok(()) } else { Err(failure!(Device, "stopped")) };
+    // The whole takes 86 transforms, so three runs of 26 cannot finish it. The longest stage takes 24.
+    let stop = |count: usize, _: &mut [RawG1]| if count < 26 { Ok(()) } else { Err(failure!(Device, "stopped")) };
     while let Err(error) = params.prepare_into(&prepared, &scratch, &template, &Meddler(0.into(), stop)) {
         runs += 1;
         assert!(error.message == "stopped" && runs < 9, "{error}");
     }
-    assert!(runs >= 3 && prepared.bytes() == expected.bytes());
+    assert!(runs >= 3, "{runs}");
+    assert!(prepared.bytes() == expected.bytes());
 }
 
 #[test]
