@@ -6,13 +6,14 @@ use std::sync::{Arc, LazyLock};
 use base64::Engine;
 use bincode::Options;
 
+use crate::backend::{Backend, Placement};
 use crate::cpu::{CpuBackend, CpuMultiples};
 use crate::failure::Result;
 use crate::filecoin::sample::Sample;
 use crate::filecoin::{Aggregator, Request, Statement, request_file, test_params};
 use crate::groth16::prepared::{Draft, Origin};
 use crate::groth16::setup::{self, Output};
-use crate::groth16::{Backend, Basis, Key, Placement, Source};
+use crate::groth16::{Basis, Key, Source};
 use crate::r1cs::Template;
 use crate::r1cs::toy::Toy;
 use crate::rpc::native::frames::{self, Frame};

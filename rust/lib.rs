@@ -1,12 +1,13 @@
 //! Outrigger makes Filecoin's Groth16 proofs. The product is the `outrigger` binary and its
 //! socket; this library exports nothing else.
 //!
-//! A request flows down through `cli`, `rpc`, `engine`, `filecoin`, `gpu` or `cpu`, `groth16`
-//! and `r1cs`, and no module uses one above it.
+//! A request flows down through `cli`, `rpc`, `engine`, `filecoin`, `gpu` or `cpu`, `backend`,
+//! `groth16` and `r1cs`, and no module uses one above it.
 
 #[macro_use]
 mod failure;
 
+mod backend;
 mod cli;
 mod cpu;
 mod engine;

@@ -20,8 +20,9 @@ use rayon::prelude::*;
 pub use self::arithmetic::CpuArithmetic;
 use self::msm::Bases;
 pub use self::multiples::CpuMultiples;
+use crate::backend::{Backend, DeviceReport, Needs, Placement, Prover};
 use crate::failure::Result;
-use crate::groth16::{Backend, BaseFile, Basis, DeviceReport, Msm, Needs, Placement, Prover, Source, Sums, Task, Work};
+use crate::groth16::{BaseFile, Basis, Msm, Source, Sums, Task, Work};
 use crate::r1cs::{Fr, Place, Template, Witness};
 
 /// The bases of one step. Smaller steps would make the MSMs slower.

@@ -2,7 +2,8 @@ use blstrs::{G1Projective, G2Projective};
 
 use super::msm::{Bases, Blst};
 use super::{CpuArithmetic, CpuBackend, CpuMultiples, affine_buckets};
-use crate::groth16::{COSET, Domain, bit_reversed, conformance, inverse};
+use crate::backend::conformance;
+use crate::groth16::{COSET, Domain, bit_reversed, inverse};
 use crate::r1cs::Fr;
 
 fn msm<P: Blst>(points: &[P::Affine], scalars: &[Fr]) -> P {

@@ -9,9 +9,9 @@ use tokio::sync::oneshot;
 use super::health::Health;
 use super::order::{Order, Owner, Rank, Route};
 use super::residency::Circuit;
+use crate::backend::DeviceReport;
 use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, FileId, Kind};
-use crate::groth16::DeviceReport;
 
 /// What a device shows of itself.
 #[derive(Clone, Default)]

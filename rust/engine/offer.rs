@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::plan::{Hold, Plan, Room, Tenant, plan};
 use super::status::PlacementStatus;
 use super::{DeviceSpec, Settings};
+use crate::backend::{DeviceReport, Needs};
 use crate::failure::Result;
 use crate::filecoin::CircuitId;
-use crate::groth16::{DeviceReport, Needs};
 
 /// What a worker takes of a card before any circuit. A limit counts it; free memory shows it.
 const CONTEXT_BYTES: u64 = 600 << 20;

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::time::Duration;
 
+use crate::backend::{Needs, Placement};
 use crate::filecoin::CircuitId;
-use crate::groth16::{Needs, Placement};
 
 /// What it takes to make a circuit leave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

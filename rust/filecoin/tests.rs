@@ -13,11 +13,12 @@ use super::porep::vanilla::Envelope;
 use super::proof_type::{POST, SEAL, UPDATE};
 use super::sample::Sample;
 use super::*;
+use crate::backend::{Backend, conformance};
 use crate::cpu::CpuBackend;
 use crate::failure::Cause;
 use crate::gpu::{Card, Gpu, GpuArithmetic};
+use crate::groth16::Key;
 use crate::groth16::test_file::TestFile;
-use crate::groth16::{Backend, Key, conformance};
 use crate::r1cs::{Fingerprint, Fr};
 
 fn sample(circuit: &str, seed: u64) -> Sample {
@@ -301,7 +302,7 @@ fn a_bad_post_is_refused_with_its_cause() {
 fn assert_proofs_equal_bellpersons(circuit: &str, backends: &[&dyn Backend], preparing_card: Option<&Gpu>) {
     let statement = Statement::read(&sample(circuit, 1).request().unwrap()).unwrap();
     let params =
-        generate_random_parameters::<Bls12, _, _>(statement.upstream_circuit(0).unwrap(), &mut conformance::rng(1))
+        generate_random_parameters::<Bls12, _, _>(statement.upstream_circuit(0).unwrap(), &mut crate::testing::rng(1))
             .unwrap();
     let mut files = vec![TestFile::of_bellpersons(&params)];
     let mut key = Vec::new();

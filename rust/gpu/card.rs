@@ -12,8 +12,9 @@ use super::store::segments;
 use super::tally::Tally;
 use super::vectors::Pairing;
 use super::workspace::{Division, Workspace};
+use crate::backend::{Backend, DeviceReport, Needs, Placement, Prover};
 use crate::failure::Result;
-use crate::groth16::{Backend, BaseFile, Basis, DeviceReport, Msm, Needs, Placement, Prover, Source};
+use crate::groth16::{BaseFile, Basis, Msm, Source};
 use crate::r1cs::Template;
 
 /// CUDA rounds a large allocation up to 2 MiB.

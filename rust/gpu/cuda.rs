@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 use super::buckets::MAX_SHARES;
 use super::device::{Address, Driver, Gpu, Grid, Limits};
 use super::imitation::Imitation;
+use crate::backend::DeviceReport;
 use crate::failure::{Cause, Failure, Result};
-use crate::groth16::DeviceReport;
 
 /// Empty in a build without nvcc.
 const KERNELS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernels.fatbin"));

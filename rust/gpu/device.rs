@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use bytemuck::Pod;
 
+use crate::backend::DeviceReport;
 use crate::failure::Result;
-use crate::groth16::DeviceReport;
 
 /// A place in device memory. Zero is null.
 pub type Address = u64;

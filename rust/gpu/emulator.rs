@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use libloading::Library;
 
 use super::device::{Address, Driver, Gpu, Grid, Limits};
+use crate::backend::DeviceReport;
 use crate::failure::Result;
-use crate::groth16::DeviceReport;
 
 static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
     let folder = tempfile::tempdir().unwrap();

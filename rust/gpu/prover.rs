@@ -16,8 +16,9 @@ use super::store::{Piece, Store};
 use super::tally::{Summation, Tally};
 use super::vectors::Pairing;
 use super::workspace::{Areas, Division, Scalars, Workspace};
+use crate::backend::{Placement, Prover};
 use crate::failure::Result;
-use crate::groth16::{BaseFile, Msm, PerMsm, Placement, Point, Prover, Sums, Task, Work};
+use crate::groth16::{BaseFile, Msm, PerMsm, Point, Sums, Task, Work};
 use crate::r1cs::{Layout, Template, Witness};
 
 /// Short moves run together, so that the card does not run dry while the engine is asked what comes next.

@@ -11,8 +11,9 @@ use super::bases::{Decoder, gather};
 use super::device::{Address, Buffer, Gpu};
 use super::ferry::Ferry;
 use super::pinned::HostBuffer;
+use crate::backend::Placement;
 use crate::failure::{Failure, Result};
-use crate::groth16::{BaseFile, Basis, Msm, PerMsm, Placement};
+use crate::groth16::{BaseFile, Basis, Msm, PerMsm};
 use crate::r1cs::Template;
 
 /// Some of a vector's bases, all resident or all streamed.

@@ -44,30 +44,28 @@
 //! The first term is a bit sum, and the second a wide sum. A back end computes these and the
 //! quotient's MSM as separate tasks ([`Work`]), whose [`Sums`] add up in any order.
 
-mod backend;
 mod base_file;
-#[cfg(test)]
-pub mod conformance;
 mod domain;
 mod msm;
 mod params;
-mod placement;
 mod point;
 pub mod prepare;
 pub mod prepared;
 mod proof;
 pub mod setup;
+mod task;
 #[cfg(test)]
 pub mod test_file;
 
-pub use backend::{Backend, DeviceReport, MAX_BATCH, Prover, Task, Work};
 pub use base_file::{BaseFile, Source};
 pub use domain::Domain;
 pub use msm::{Basis, Msm, PerMsm, Sums};
+#[cfg(test)]
+pub use params::Vector;
 pub use params::leading_key;
-pub use placement::{Needs, Placement};
 pub use point::{Encoding, Point, RawG1, from_raw, to_raw};
 pub use proof::{Key, PROOF_BYTES};
+pub use task::{MAX_BATCH, Task, Work};
 
 use ff::{Field, PrimeField};
 

@@ -11,7 +11,7 @@ use crate::r1cs::Template;
 
 /// The file's vectors, in its order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Vector {
+pub enum Vector {
     H,
     L,
     A,

@@ -5,6 +5,7 @@ use bytesize::ByteSize;
 use super::findings::Findings;
 use super::hardware::{self, OpenDevice};
 use super::permissions;
+use crate::backend::Needs;
 use crate::cli::config::Config;
 use crate::cli::folders::digest_cache;
 use crate::cli::progress::Progress;
@@ -15,7 +16,7 @@ use crate::engine::status::{Digest, PlacementStatus, Status};
 use crate::engine::{Offer, Settings};
 use crate::failure::Failure;
 use crate::filecoin::{CircuitId, Kind, ParamCache, preparation};
-use crate::groth16::{Basis, Needs};
+use crate::groth16::Basis;
 
 const FETCH: &str = "run `curio fetch-params 32GiB`, or name the folder in srs.param_cache";
 

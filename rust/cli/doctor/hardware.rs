@@ -4,6 +4,7 @@ use bytesize::ByteSize;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::findings::Findings;
+use crate::backend::{Backend, DeviceReport};
 use crate::cli::config::Config;
 use crate::cli::logging::Logging;
 use crate::cli::{BackendKind, devices};
@@ -11,7 +12,6 @@ use crate::engine::Allowance;
 use crate::engine::DeviceSpec;
 use crate::engine::status::Status;
 use crate::failure::Cause;
-use crate::groth16::{Backend, DeviceReport};
 
 const MAKE_ROOM: &str = "stop what else holds the card (nvidia-smi lists it), or choose another in gpus.devices";
 const CHECK_CARD: &str = "look for Xid errors in dmesg, undo any overclock, or leave the card out of gpus.devices";

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::{Device, InHand, PAUSE};
+use crate::backend::{Backend, DeviceReport, Needs, Placement, Prover};
 use crate::engine::board::{Residence, Wish};
 use crate::engine::budget::Reservation;
 use crate::engine::dispatch::ATTEMPTS;
@@ -16,7 +17,7 @@ use crate::engine::recorder::Activity;
 use crate::engine::residency::Circuit;
 use crate::failure::{Cause, Failure, Result, contain};
 use crate::filecoin::{CircuitId, FileId, Kind, UsableFile};
-use crate::groth16::{Backend, Basis, DeviceReport, Needs, Placement, Prover};
+use crate::groth16::Basis;
 
 pub struct Resident {
     pub prover: Box<dyn Prover>,

@@ -12,9 +12,10 @@ use super::board::{Next, View};
 use super::health::Fault;
 use super::order::{Done, Maker, Order, Rank};
 use super::provisioning::loading_order;
+use crate::backend::{Backend, Needs};
 use crate::failure::{Cause, Failure, Result, contain};
 use crate::filecoin::{CircuitId, Kind};
-use crate::groth16::{Backend, Basis, Needs};
+use crate::groth16::Basis;
 
 /// After a failure to open or to load. The driver, or a neighbour, may need a moment.
 const PAUSE: Duration = Duration::from_millis(if cfg!(test) { 1 } else { 500 });

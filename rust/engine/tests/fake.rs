@@ -11,11 +11,12 @@ use blstrs::{Bls12, G1Affine, G1Projective, G2Affine};
 use group::Group;
 use group::prime::PrimeCurveAffine;
 
+use crate::backend::{Backend, DeviceReport, Needs, Placement, Prover};
 use crate::engine::lock;
 use crate::engine::selection::Files;
 use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, Kind, Parameters, Stamp, UsableFile};
-use crate::groth16::{Backend, Basis, DeviceReport, Key, Msm, Needs, Placement, Prover, Source, Sums, Task, Work};
+use crate::groth16::{Basis, Key, Msm, Source, Sums, Task, Work};
 use crate::r1cs::{Fr, Template, Witness};
 
 pub const GIB: u64 = 1 << 30;

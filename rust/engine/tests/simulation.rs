@@ -13,7 +13,7 @@ use super::*;
 use crate::engine::{Caller, Priority};
 use crate::failure::Cause;
 use crate::filecoin::Kind::*;
-use crate::groth16::conformance::rng;
+use crate::testing::rng;
 
 const JOBS_A_RIG: u64 = 600;
 const IN_FLIGHT: usize = 12;

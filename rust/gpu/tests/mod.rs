@@ -8,7 +8,8 @@ use ff::Field;
 use super::buckets::Buckets;
 use super::ntt::{Evaluation, Interpolation, RoundTrip};
 use super::{Card, Gpu, GpuArithmetic, GpuMultiples, bases, profile, scalars};
-use crate::groth16::{COSET, Point, bit_reversed, conformance, inverse, powers};
+use crate::backend::conformance;
+use crate::groth16::{COSET, Point, bit_reversed, inverse, powers};
 use crate::r1cs::{Fr, Limbs, to_limbs};
 
 /// With buckets sized for vectors of `longest` bases.

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use crate::backend::{Backend, Needs, Placement, conformance};
 use crate::cpu::{CpuBackend, CpuMultiples};
 use crate::failure::Cause;
 use crate::gpu::{Card, Gpu};
 use crate::groth16::test_file::TestFile;
-use crate::groth16::{Backend, Basis, Needs, Placement, Sums, Task, conformance};
+use crate::groth16::{Basis, Sums, Task};
 use crate::r1cs::toy::Toy;
 use crate::r1cs::{Template, Witness, witness_from_gadgets};
 

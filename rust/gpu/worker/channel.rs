@@ -12,7 +12,8 @@ use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, s
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::groth16::{Encoding, MAX_BATCH, Placement, Point, Source, Sums, Work};
+use crate::backend::Placement;
+use crate::groth16::{Encoding, MAX_BATCH, Point, Source, Sums, Work};
 use crate::r1cs::{Layout, Template};
 
 /// Each gets a `Result` of the type named. `circuit` is a number that `Load` gave.

@@ -15,9 +15,9 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::backend::conformance;
     use crate::cpu::CpuBackend;
     use crate::failure::Cause;
-    use crate::groth16::conformance;
 
     const PATIENCE: Patience = Patience { opening: Duration::from_secs(60), step: Duration::from_secs(60) };
 

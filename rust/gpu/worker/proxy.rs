@@ -13,8 +13,9 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 
 use super::channel::{Command, PlainSums, receive, send};
+use crate::backend::{Backend, DeviceReport, Needs, Placement, Prover};
 use crate::failure::{Failure, Result};
-use crate::groth16::{Backend, Basis, DeviceReport, Needs, Placement, Prover, Source, Sums, Task};
+use crate::groth16::{Basis, Source, Sums, Task};
 use crate::r1cs::Template;
 
 /// A killed worker takes a while to give back its memory.

@@ -7,8 +7,9 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use super::channel::{Command, PlainSums, receive, send};
+use crate::backend::{Backend, DeviceReport, Prover};
 use crate::failure::Result;
-use crate::groth16::{Backend, DeviceReport, Prover, Task};
+use crate::groth16::Task;
 use crate::r1cs::Witness;
 
 /// Answers until the daemon hangs up. A back end that failed to open answers with its reason.

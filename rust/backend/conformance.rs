@@ -8,24 +8,19 @@ use bellperson::groth16::{Parameters, create_proof, generate_random_parameters};
 use blstrs::{Bls12, G1Projective, G2Projective};
 use ff::Field;
 use group::{Curve, Group};
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use rand::Rng;
 
-use super::params::Vector;
-use super::prepare::{PointArithmetic, Step};
-use super::setup::Multiples;
-use super::test_file::{ORIGIN, TestFile};
-use super::{
-    Backend, Basis, Encoding, Key, PROOF_BYTES, Placement, Point, Prover, RawG1, Source, Sums, Task, powers,
-    root_of_unity, to_raw,
-};
+use super::{Backend, Placement, Prover};
 use crate::failure::{Cause, Result};
+use crate::groth16::prepare::{PointArithmetic, Step};
+use crate::groth16::setup::Multiples;
+use crate::groth16::test_file::{ORIGIN, TestFile};
+use crate::groth16::{
+    Basis, Encoding, Key, PROOF_BYTES, Point, RawG1, Source, Sums, Task, Vector, powers, root_of_unity, to_raw,
+};
 use crate::r1cs::toy::Toy;
 use crate::r1cs::{Fr, Template, Witness, witness_from_gadgets};
-
-pub fn rng(seed: u64) -> ChaCha8Rng {
-    ChaCha8Rng::seed_from_u64(seed)
-}
+use crate::testing::rng;
 
 pub fn load_as(
     backend: &dyn Backend,

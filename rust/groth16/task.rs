@@ -1,13 +1,11 @@
-//! What a device does for the engine: it holds parameters, and runs tasks in short steps.
+//! The sums of a batch of partitions, cut into tasks that can run in any order.
 
-use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Basis, Msm, Needs, Placement, Source, Sums};
-use crate::failure::Result;
+use super::{Basis, Msm};
 use crate::r1cs::{Template, Witness};
 
 /// The most partitions that share one pass over the bases.
@@ -60,54 +58,4 @@ impl Task {
         }
         tasks
     }
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct DeviceReport {
-    pub name: String,
-    /// Both are zero for a device that works in host memory.
-    pub total_bytes: u64,
-    pub free_bytes: u64,
-    /// All that it has been sent since it was opened.
-    pub uploaded_bytes: u64,
-    /// Set if the device runs in a process of its own.
-    pub process: Option<u32>,
-}
-
-impl DeviceReport {
-    pub fn is_on_host(&self) -> bool {
-        self.total_bytes == 0
-    }
-}
-
-pub trait Backend {
-    fn report(&self) -> Result<DeviceReport>;
-
-    fn needs(&self, template: &Template, basis: Basis) -> Needs;
-
-    /// Takes all the memory that the circuit's tasks will need. `host_copy` is an anonymous file
-    /// for the placement's pinned bases, which other devices may share.
-    fn load(
-        &self,
-        template: &Arc<Template>,
-        source: &Source,
-        placement: &Placement,
-        host_copy: Option<File>,
-    ) -> Result<Box<dyn Prover>>;
-}
-
-/// A circuit that is on one device until this is dropped. It has one task in hand. Between the
-/// steps of that task, or of its loading, other circuits may use the device.
-pub trait Prover {
-    /// The last step of loading gives the bytes that were pinned. No task may start before it.
-    fn load_more(&mut self) -> Result<Option<u64>>;
-
-    /// Replaces the task in hand.
-    fn start(&mut self, task: Task) -> Result<()>;
-
-    /// The last step gives the task's sums, one for each witness.
-    fn step(&mut self) -> Result<Option<Vec<Sums>>>;
-
-    /// Lets go of the task in hand, and of its witnesses.
-    fn stop(&mut self);
 }

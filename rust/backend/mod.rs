@@ -1,0 +1,65 @@
+//! What a device does for the engine: it holds parameters, and runs tasks in short steps.
+
+#[cfg(test)]
+pub mod conformance;
+mod placement;
+
+use std::fs::File;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::placement::{Needs, Placement};
+use crate::failure::Result;
+use crate::groth16::{Basis, Source, Sums, Task};
+use crate::r1cs::Template;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct DeviceReport {
+    pub name: String,
+    /// Both are zero for a device that works in host memory.
+    pub total_bytes: u64,
+    pub free_bytes: u64,
+    /// All that it has been sent since it was opened.
+    pub uploaded_bytes: u64,
+    /// Set if the device runs in a process of its own.
+    pub process: Option<u32>,
+}
+
+impl DeviceReport {
+    pub fn is_on_host(&self) -> bool {
+        self.total_bytes == 0
+    }
+}
+
+pub trait Backend {
+    fn report(&self) -> Result<DeviceReport>;
+
+    fn needs(&self, template: &Template, basis: Basis) -> Needs;
+
+    /// Takes all the memory that the circuit's tasks will need. `host_copy` is an anonymous file
+    /// for the placement's pinned bases, which other devices may share.
+    fn load(
+        &self,
+        template: &Arc<Template>,
+        source: &Source,
+        placement: &Placement,
+        host_copy: Option<File>,
+    ) -> Result<Box<dyn Prover>>;
+}
+
+/// A circuit that is on one device until this is dropped. It has one task in hand. Between the
+/// steps of that task, or of its loading, other circuits may use the device.
+pub trait Prover {
+    /// The last step of loading gives the bytes that were pinned. No task may start before it.
+    fn load_more(&mut self) -> Result<Option<u64>>;
+
+    /// Replaces the task in hand.
+    fn start(&mut self, task: Task) -> Result<()>;
+
+    /// The last step gives the task's sums, one for each witness.
+    fn step(&mut self) -> Result<Option<Vec<Sums>>>;
+
+    /// Lets go of the task in hand, and of its witnesses.
+    fn stop(&mut self);
+}
