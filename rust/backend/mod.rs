@@ -17,19 +17,22 @@ use crate::r1cs::Template;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DeviceReport {
     pub name: String,
-    /// Both are zero for a device that works in host memory.
-    pub total_bytes: u64,
-    pub free_bytes: u64,
+    pub memory: DeviceMemory,
     /// All that it has been sent since it was opened.
     pub uploaded_bytes: u64,
     /// Set if the device runs in a process of its own.
     pub process: Option<u32>,
 }
 
-impl DeviceReport {
-    pub fn is_on_host(&self) -> bool {
-        self.total_bytes == 0
-    }
+/// The memory that a device works in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DeviceMemory {
+    #[default]
+    Host,
+    Card {
+        total_bytes: u64,
+        free_bytes: u64,
+    },
 }
 
 pub trait Backend {

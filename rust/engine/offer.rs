@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::plan::{Hold, Plan, Room, Tenant, plan};
 use super::status::PlacementStatus;
 use super::{DeviceSpec, Settings};
-use crate::backend::{DeviceReport, Needs};
+use crate::backend::{DeviceMemory, DeviceReport, Needs};
 use crate::failure::Result;
 use crate::filecoin::CircuitId;
 
@@ -24,9 +24,11 @@ impl Offer<'_> {
     /// Circuits have `held` of the device's memory. The budget has `host` left, and `pinned` of the newcomer's.
     pub(super) fn room(&self, held: u64, host: u64, pinned: u64) -> Room {
         let limit = self.spec.vram_limit.map_or(u64::MAX, |limit| limit.saturating_sub(CONTEXT_BYTES));
-        let leaving_free = |bytes: u64| match self.report.is_on_host() {
-            true => held + host,
-            false => (held + self.report.free_bytes).saturating_sub(bytes.max(SLACK_BYTES)).min(limit),
+        let leaving_free = |bytes: u64| match self.report.memory {
+            DeviceMemory::Host => held + host,
+            DeviceMemory::Card { free_bytes, .. } => {
+                (held + free_bytes).saturating_sub(bytes.max(SLACK_BYTES)).min(limit)
+            }
         };
         Room { usual: leaving_free(self.settings.vram_reserve), utmost: leaving_free(0), host: host + pinned }
     }
@@ -41,10 +43,10 @@ impl Offer<'_> {
     ) -> Result<Plan> {
         plan(needs, room, tenants, expected).map_err(|left| {
             let (least, left) = ((needs.tables + needs.least_workspace).div_ceil(1 << 20), left >> 20);
-            if self.report.is_on_host() {
+            let DeviceMemory::Card { total_bytes, free_bytes } = self.report.memory else {
                 return failure!(Memory, "{id} needs {least} MiB of RAM, and memory.total_budget leaves it {left}");
-            }
-            let (total, free) = (self.report.total_bytes >> 20, self.report.free_bytes >> 20);
+            };
+            let (total, free) = (total_bytes >> 20, free_bytes >> 20);
             let limit = self.spec.vram_limit.map(|limit| format!(", and the limit is {}", limit >> 20));
             failure!(
                 Memory,

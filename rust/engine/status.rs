@@ -10,6 +10,7 @@ use super::board::View;
 use super::health::Fault;
 pub use super::inspection::Digest;
 use super::memory::Memory;
+use crate::backend::DeviceMemory;
 use crate::filecoin::Kind;
 use crate::groth16::Basis;
 
@@ -169,12 +170,16 @@ impl DeviceStatus {
             streamed_bytes: residence.streamed,
             pinned_bytes: residence.pinned,
         });
+        let (total_bytes, free_bytes) = match view.report.memory {
+            DeviceMemory::Host => (0, 0),
+            DeviceMemory::Card { total_bytes, free_bytes } => (total_bytes, free_bytes),
+        };
         Self {
             ordinal: view.ordinal,
             uuid: view.uuid.clone(),
             name: view.report.name.clone(),
-            total_bytes: view.report.total_bytes,
-            free_bytes: view.report.free_bytes,
+            total_bytes,
+            free_bytes,
             peak_used_bytes: view.peak_used_bytes,
             busy_seconds: view.busy.as_secs_f64(),
             task_seconds: owner.map(|_| view.task_time.as_secs_f64()),

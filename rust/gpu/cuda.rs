@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::buckets::MAX_SHARES;
 use super::device::{Address, Driver, Gpu, Grid, Limits};
 use super::imitation::Imitation;
-use crate::backend::DeviceReport;
+use crate::backend::{DeviceMemory, DeviceReport};
 use crate::failure::{Cause, Failure, Result};
 
 /// Empty in a build without nvcc.
@@ -168,8 +168,7 @@ impl Driver for Cuda {
             let (free, total) = self.context.mem_get_info()?;
             Ok(DeviceReport {
                 name: self.context.name()?,
-                total_bytes: total as u64,
-                free_bytes: free as u64,
+                memory: DeviceMemory::Card { total_bytes: total as u64, free_bytes: free as u64 },
                 ..DeviceReport::default()
             })
         })

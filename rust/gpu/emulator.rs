@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use libloading::Library;
 
 use super::device::{Address, Driver, Gpu, Grid, Limits};
-use crate::backend::DeviceReport;
+use crate::backend::{DeviceMemory, DeviceReport};
 use crate::failure::Result;
 
 static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
@@ -64,8 +64,8 @@ impl Emulator {
 
 impl Driver for Emulator {
     fn report(&self) -> Result<DeviceReport> {
-        let (total_bytes, free_bytes) = (self.total_bytes as u64, self.free_bytes() as u64);
-        Ok(DeviceReport { name: "emulator".into(), total_bytes, free_bytes, ..DeviceReport::default() })
+        let memory = DeviceMemory::Card { total_bytes: self.total_bytes as u64, free_bytes: self.free_bytes() as u64 };
+        Ok(DeviceReport { name: "emulator".into(), memory, ..DeviceReport::default() })
     }
 
     /// Small, so that small tests overflow a tile and a bin.

@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::findings::Findings;
-use crate::backend::{Backend, DeviceReport};
+use crate::backend::{Backend, DeviceMemory, DeviceReport};
 use crate::cli::config::Config;
 use crate::cli::logging::Logging;
 use crate::cli::{BackendKind, devices};
@@ -96,11 +96,13 @@ fn driver(findings: &mut Findings) {
 }
 
 fn card(findings: &mut Findings, topic: &str, report: &DeviceReport, uuid: Option<&str>) {
-    let Some(uuid) = uuid else { return findings.ok(topic, &report.name) };
-    let (free, total) = (ByteSize(report.free_bytes), ByteSize(report.total_bytes));
+    let (Some(uuid), DeviceMemory::Card { total_bytes, free_bytes }) = (uuid, report.memory) else {
+        return findings.ok(topic, &report.name);
+    };
+    let (free, total) = (ByteSize(free_bytes), ByteSize(total_bytes));
     let fact = format!("{} ({uuid}) passes its test; {free} of {total} free", report.name);
     // CUDA itself takes less than this.
-    if report.total_bytes - report.free_bytes > 2 << 30 {
+    if total_bytes - free_bytes > 2 << 30 {
         findings.warn(topic, fact, format!("for more speed, {MAKE_ROOM}"));
     } else {
         findings.ok(topic, fact);

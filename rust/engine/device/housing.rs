@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::{Device, InHand, PAUSE};
-use crate::backend::{Backend, DeviceReport, Needs, Placement, Prover};
+use crate::backend::{Backend, DeviceMemory, DeviceReport, Needs, Placement, Prover};
 use crate::engine::board::{Residence, Wish};
 use crate::engine::budget::Reservation;
 use crate::engine::dispatch::ATTEMPTS;
@@ -87,7 +87,9 @@ impl Device {
         let Some(resident) = self.residents.get_mut(&circuit.id) else {
             let report = self.backend().report()?;
             return match self.plan_for(circuit, file.source.basis, &report) {
-                Ok(plan) => self.move_in(circuit, file, plan, report.is_on_host()).map(|()| Step::Partly),
+                Ok(plan) => {
+                    self.move_in(circuit, file, plan, report.memory == DeviceMemory::Host).map(|()| Step::Partly)
+                }
                 Err(reason) => Ok(Step::NoRoom(reason)),
             };
         };

@@ -12,7 +12,7 @@ use super::board::{Next, View};
 use super::health::Fault;
 use super::order::{Done, Maker, Order, Rank};
 use super::provisioning::loading_order;
-use crate::backend::{Backend, Needs};
+use crate::backend::{Backend, DeviceMemory, Needs};
 use crate::failure::{Cause, Failure, Result, contain};
 use crate::filecoin::{CircuitId, Kind};
 use crate::groth16::Basis;
@@ -216,7 +216,9 @@ impl Device {
             let view = &mut board.seats[self.index].view;
             view.circuits = self.residents.iter().map(|(&id, resident)| (id, resident.residence)).collect();
             if let Some(report) = report {
-                view.peak_used_bytes = view.peak_used_bytes.max(report.total_bytes - report.free_bytes);
+                if let DeviceMemory::Card { total_bytes, free_bytes } = report.memory {
+                    view.peak_used_bytes = view.peak_used_bytes.max(total_bytes - free_bytes);
+                }
                 view.report = report;
             }
         });

@@ -11,7 +11,7 @@ use blstrs::{Bls12, G1Affine, G1Projective, G2Affine};
 use group::Group;
 use group::prime::PrimeCurveAffine;
 
-use crate::backend::{Backend, DeviceReport, Needs, Placement, Prover};
+use crate::backend::{Backend, DeviceMemory, DeviceReport, Needs, Placement, Prover};
 use crate::engine::lock;
 use crate::engine::selection::Files;
 use crate::failure::{Failure, Result};
@@ -161,7 +161,11 @@ impl Fake {
             std::thread::sleep(Duration::from_millis(1100));
             return Err(failure!(Device, "it hangs"));
         }
-        require!(self.report()?.free_bytes > 0, Memory, "no room for a context");
+        require!(
+            !matches!(self.report()?.memory, DeviceMemory::Card { free_bytes: 0, .. }),
+            Memory,
+            "no room for a context"
+        );
         require!(!self.state().fails_its_test, Device, "it failed its test");
         Ok(self.clone())
     }
@@ -180,7 +184,11 @@ impl Backend for Fake {
     fn report(&self) -> Result<DeviceReport> {
         let state = self.state();
         let free_bytes = state.total.saturating_sub(state.neighbours + state.held());
-        Ok(DeviceReport { name: "fake".into(), total_bytes: state.total, free_bytes, ..DeviceReport::default() })
+        Ok(DeviceReport {
+            name: "fake".into(),
+            memory: DeviceMemory::Card { total_bytes: state.total, free_bytes },
+            ..DeviceReport::default()
+        })
     }
 
     fn needs(&self, template: &Template, _: Basis) -> Needs {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::backend::{Backend, Needs, Placement, conformance};
+use crate::backend::{Backend, DeviceMemory, Needs, Placement, conformance};
 use crate::cpu::{CpuBackend, CpuMultiples};
 use crate::failure::Cause;
 use crate::gpu::{Card, Gpu};
@@ -93,5 +93,6 @@ fn the_least_room_is_enough_and_a_failed_load_gives_all_back() {
     assert_eq!(card.load(&case.template, &case.file.source, &greedy, None).err().unwrap().cause, Cause::Memory);
     case.check(&card, &case.least(), || ());
     let report = card.report().unwrap();
-    assert!(report.free_bytes == report.total_bytes && report.uploaded_bytes > 2 * case.needs.bases());
+    assert!(matches!(report.memory, DeviceMemory::Card { total_bytes, free_bytes } if free_bytes == total_bytes));
+    assert!(report.uploaded_bytes > 2 * case.needs.bases());
 }
