@@ -68,6 +68,7 @@ pub struct Progress {
     pub unread_bytes: usize,
     /// Its caller holds on to it, so its result need not be kept.
     pub is_awaited: bool,
+    pub canceller: Option<String>,
     micros: BTreeMap<String, u64>,
 }
 
@@ -113,7 +114,10 @@ impl Job {
         match self.cancellation.run_until_cancelled(AssertUnwindSafe(work).catch_unwind()).await {
             Some(Ok(result)) => result,
             Some(Err(_)) => Err(failure!(Internal, "the job panicked; the daemon's log has the place")),
-            None => Err(failure!(Cancelled, "by its caller")),
+            None => Err(match &lock(&self.progress).canceller {
+                Some(canceller) => failure!(Cancelled, "by a cancel request from {canceller}"),
+                None => failure!(Cancelled, "by its caller"),
+            }),
         }
     }
 

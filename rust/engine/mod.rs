@@ -143,10 +143,11 @@ impl Engine {
         }
     }
 
-    /// Whether the job had left the queue and not yet ended.
-    pub async fn cancel(&self, job_id: &str) -> Result<bool> {
+    /// Whether the job had left the queue and not yet ended. Its error will name `canceller`.
+    pub async fn cancel(&self, job_id: &str, canceller: &str) -> Result<bool> {
         let job = self.jobs.find(job_id)?;
         let was_running = job.is_running();
+        job.with(|progress| progress.canceller = Some(canceller.into()));
         job.cancellation.cancel();
         // It ends at once, and whoever asks next must see that.
         let _ = job.outcome().await;

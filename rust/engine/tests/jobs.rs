@@ -50,9 +50,12 @@ async fn queued_running_and_abandoned_jobs_are_cancelled() {
     until(&engine, |status| in_phase(status, Phase::Queued) == 1).await;
     assert_eq!(engine.evict(circuit(WindowPoSt)).await.unwrap_err().cause, Cause::Busy);
 
-    assert_eq!((engine.cancel(&queued).await, engine.cancel(&running).await), (Ok(false), Ok(true)));
+    assert_eq!(
+        (engine.cancel(&queued, "a test").await, engine.cancel(&running, "a test").await),
+        (Ok(false), Ok(true))
+    );
     assert_eq!(engine.wait(&running, None).await.unwrap_err().cause, Cause::Cancelled);
-    assert_eq!(engine.cancel("nonsense").await.unwrap_err().cause, Cause::UnknownJob);
+    assert_eq!(engine.cancel("nonsense", "a test").await.unwrap_err().cause, Cause::UnknownJob);
     caller.abort();
     until(&engine, |status| status.jobs.is_empty() && status.devices[0].job.is_none()).await;
     assert_eq!(engine.status().total(|totals| totals.cancelled), 3);
@@ -96,7 +99,7 @@ async fn sealing_goes_by_priority_and_stays_with_its_circuit() {
     card.state().holds_loading = Some(Snap);
     let mut order = vec![0, 1];
     for turn in 0..4 {
-        engine.cancel(&jobs[order[turn]]).await.unwrap();
+        engine.cancel(&jobs[order[turn]], "a test").await.unwrap();
         until(&engine, |status| in_phase(status, Phase::Proving) == 2).await;
         let is_proving =
             |index: usize| engine.status().jobs.iter().any(|job| job.id == jobs[index] && job.phase == Phase::Proving);

@@ -50,7 +50,7 @@ async fn simulate(seed: u64, sizes: &[u64], budget: u64) {
         running.push(async move {
             if let Some(patience) = patience {
                 tokio::time::sleep(patience).await;
-                engine.cancel(&id).await.unwrap();
+                engine.cancel(&id, "a test").await.unwrap();
             }
             let outcome = engine.wait(&id, Some(Duration::from_secs(300))).await;
             (

@@ -126,7 +126,9 @@ impl ProvingEngine for Service {
     }
 
     async fn cancel_proof(&self, call: Call<CancelProofRequest>) -> Answer<CancelProofResponse> {
-        Ok(Response::new(CancelProofResponse { was_running: self.0.engine.cancel(&call.get_ref().job_id).await? }))
+        Ok(Response::new(CancelProofResponse {
+            was_running: self.0.engine.cancel(&call.get_ref().job_id, &self.1.caller).await?,
+        }))
     }
 
     async fn get_status(&self, _: Call<GetStatusRequest>) -> Answer<GetStatusResponse> {

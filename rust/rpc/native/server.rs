@@ -91,7 +91,7 @@ impl Outrigger for Service {
     }
 
     async fn cancel(self, _: Context, job_id: String) -> Result<bool, Failure> {
-        self.0.engine.cancel(&job_id).await
+        self.0.engine.cancel(&job_id, &self.1.caller).await
     }
 
     async fn preload(self, _: Context, circuit: String) -> Result<bool, Failure> {
