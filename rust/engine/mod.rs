@@ -1,59 +1,42 @@
 //! Runs jobs: admits them, keeps their circuits resident, and feeds the devices.
 //! It never calls CUDA, and knows no circuit's details.
 
-mod allowance;
-mod batch;
-mod board;
-mod budget;
+mod circuits;
 mod device;
-mod dispatch;
-mod gate;
-mod health;
-mod histogram;
-mod host_copy;
-mod inspection;
+mod host;
 mod job;
-mod jobs;
-mod lane;
-mod memory;
-mod mending;
-mod offer;
-mod order;
-mod pipeline;
-mod plan;
-mod provisioning;
-mod recorder;
-mod residency;
-mod selection;
+mod planner;
+mod preloading;
+mod report;
+mod scheduler;
 mod settings;
-pub mod status;
 #[cfg(test)]
 mod tests;
-pub mod timeline;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-pub use self::allowance::Allowance;
-use self::budget::Budget;
+use self::circuits::Residency;
+use self::circuits::digests::{InspectedFiles, Inspector};
+use self::circuits::selection::{Catalogue, Files};
 pub use self::device::DeviceSpec;
-use self::dispatch::Dispatcher;
-pub use self::gate::Priority;
-pub use self::health::Fault;
-pub use self::histogram::Histogram;
-use self::inspection::{InspectedFiles, Inspector};
+use self::host::budget::Budget;
+pub use self::host::limits::Allowance;
+use self::host::pools::Lanes;
 use self::job::Job;
+use self::job::table::Jobs;
+pub use self::job::table::{Receipt, StageTimes};
 pub use self::job::{Caller, Proof};
-use self::jobs::Jobs;
-pub use self::jobs::{Receipt, StageTimes};
-use self::lane::Lanes;
-pub use self::offer::Offer;
-use self::recorder::Recorder;
-use self::residency::Residency;
-use self::selection::{Catalogue, Files};
+pub use self::planner::Offer;
+pub use self::report::histogram::Histogram;
+use self::report::recorder::Recorder;
+use self::report::status::Status;
+use self::report::timeline::Timeline;
+pub use self::report::{status, timeline};
+use self::scheduler::Dispatcher;
+pub use self::scheduler::health::Fault;
+pub use self::scheduler::queue::Priority;
 pub use self::settings::Settings;
-use self::status::Status;
-use self::timeline::Timeline;
 use crate::failure::Result;
 use crate::filecoin::Request;
 
@@ -109,7 +92,7 @@ impl Engine {
             settings,
         });
         let watched = Arc::downgrade(&shared);
-        std::thread::spawn(|| selection::watch(watched));
+        std::thread::spawn(|| circuits::selection::watch(watched));
         let engine = Self { shared: shared.clone(), started: Instant::now(), jobs, lanes, inspector };
         let opening: Vec<_> =
             devices.into_iter().enumerate().map(|(index, spec)| device::spawn(shared.clone(), index, spec)).collect();
@@ -186,7 +169,7 @@ impl Engine {
         let (job, receipt) = self.jobs.admit(caller, request.kind, request.bytes())?;
         let (engine, running) = (self.clone(), job.clone());
         tokio::spawn(async move {
-            let outcome = running.unless_cancelled(pipeline::prove(&engine, &running, request)).await;
+            let outcome = running.unless_cancelled(job::pipeline::prove(&engine, &running, request)).await;
             engine.jobs.finish(&running, outcome);
         });
         Ok((job, receipt))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::budget::Budget;
+use super::host::budget::Budget;
 use crate::filecoin::{DigestCache, Kind, ParamCache};
 
 #[derive(Clone)]

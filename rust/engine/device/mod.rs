@@ -1,17 +1,17 @@
 //! The thread that drives one device, a step at a time.
 
-mod housing;
+mod loader;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use self::housing::Resident;
+use self::loader::Resident;
 use super::Shared;
-use super::board::{Next, View};
-use super::health::Fault;
-use super::order::{Done, Maker, Order, Rank};
-use super::provisioning::loading_order;
+use super::preloading::loading_order;
+use super::scheduler::health::Fault;
+use super::scheduler::state::{Next, View};
+use super::scheduler::task::{Done, Maker, Order, Rank};
 use crate::backend::{Backend, DeviceMemory, Needs};
 use crate::failure::{Cause, Failure, Result, contain};
 use crate::filecoin::{CircuitId, Kind};

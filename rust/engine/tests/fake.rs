@@ -12,8 +12,8 @@ use group::Group;
 use group::prime::PrimeCurveAffine;
 
 use crate::backend::{Backend, DeviceMemory, DeviceReport, Needs, Placement, Prover};
+use crate::engine::circuits::selection::Files;
 use crate::engine::lock;
-use crate::engine::selection::Files;
 use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, Kind, Parameters, Stamp, UsableFile};
 use crate::groth16::{Basis, Key, Msm, Source, Sums, Task, Work};

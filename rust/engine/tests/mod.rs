@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::fake::{Fake, FakeFiles, GIB};
-use super::inspection::Inspector;
-use super::status::{Phase, Status};
+use super::circuits::digests::Inspector;
+use super::report::status::{Phase, Status};
 use super::{DeviceSpec, Engine, Settings};
 use crate::filecoin::sample::Sample;
 use crate::filecoin::{CircuitId, Kind, ParamCache, Request, SectorSize};

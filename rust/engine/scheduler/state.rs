@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::health::Health;
-use super::order::{Order, Owner, Rank, Route};
-use super::residency::Circuit;
 use crate::backend::DeviceReport;
+use crate::engine::circuits::Circuit;
+use crate::engine::scheduler::health::Health;
+use crate::engine::scheduler::task::{Order, Owner, Rank, Route};
 use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, FileId, Kind};
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use futures::future::join_all;
 
 use super::Engine;
-use super::budget::Reservation;
-use super::lane::urgency;
-use super::residency::{Circuit, Demand};
+use super::circuits::{Circuit, Demand};
+use super::host::budget::Reservation;
+use super::host::pools::urgency;
 use crate::failure::{Cause, Result};
 use crate::filecoin::{CircuitId, Kind};
 

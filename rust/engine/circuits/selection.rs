@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use super::residency::Circuit;
-use super::{Shared, lock};
+use crate::engine::circuits::Circuit;
+use crate::engine::{Shared, lock};
 use crate::failure::{Cause, Failure, Result};
 use crate::filecoin::{CircuitId, FileId, Parameters, Stamp, UsableFile, preparation};
 use crate::groth16::Basis;

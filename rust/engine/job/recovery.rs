@@ -9,12 +9,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
 
-use super::batch::{Attempt, Batch};
-use super::health::Fault;
-use super::inspection::Digest;
-use super::order::Route;
-use super::selection::Epoch;
-use super::status::Phase;
+use crate::engine::circuits::digests::Digest;
+use crate::engine::circuits::selection::Epoch;
+use crate::engine::job::batch::{Attempt, Batch};
+use crate::engine::report::status::Phase;
+use crate::engine::scheduler::health::Fault;
+use crate::engine::scheduler::task::Route;
 use crate::failure::{Cause, Failure, Result};
 use crate::groth16::{Basis, PROOF_BYTES};
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::memory::{bytes, number};
+use crate::engine::host::memory::{bytes, number};
 
 /// What this process may have, by the host, by its own limit and by every cgroup that it is in.
 #[derive(Clone, Copy)]

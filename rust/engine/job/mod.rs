@@ -1,5 +1,10 @@
 //! One job: its progress, its times and its result.
 
+pub mod batch;
+pub mod pipeline;
+pub mod recovery;
+pub mod table;
+
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
@@ -10,10 +15,10 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::gate::Priority;
-use super::lock;
-use super::recorder::{Activity, Ongoing, Recorder};
-use super::status::{JobStatus, PartitionStatus, Phase};
+use crate::engine::lock;
+use crate::engine::report::recorder::{Activity, Ongoing, Recorder};
+use crate::engine::report::status::{JobStatus, PartitionStatus, Phase};
+use crate::engine::scheduler::queue::Priority;
 use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, Kind};
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::budget::Reservation;
-use super::recorder::{Activity, Ongoing, Recorder};
-use super::residency::Circuit;
-use super::selection::Epoch;
+use crate::engine::circuits::Circuit;
+use crate::engine::circuits::selection::Epoch;
+use crate::engine::host::budget::Reservation;
+use crate::engine::report::recorder::{Activity, Ongoing, Recorder};
 use crate::failure::{Failure, Result};
 use crate::filecoin::Kind;
 use crate::groth16::{Sums, Task, Work};

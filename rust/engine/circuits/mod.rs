@@ -1,5 +1,9 @@
 //! The circuits that the host has ready: template and key, made once however many jobs ask.
 
+pub mod digests;
+pub mod host_copy;
+pub mod selection;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
@@ -7,10 +11,10 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 
-use super::budget::{Budget, Reservation};
-use super::host_copy::HostCopy;
-use super::lock;
-use super::selection::{Catalogue, Selection};
+use crate::engine::circuits::host_copy::HostCopy;
+use crate::engine::circuits::selection::{Catalogue, Selection};
+use crate::engine::host::budget::{Budget, Reservation};
+use crate::engine::lock;
 use crate::failure::Result;
 use crate::filecoin::{CircuitId, Kind, Parameters};
 use crate::groth16::Basis;

@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
 
-use super::lane::{URGENCIES, urgency};
-use super::lock;
+use crate::engine::host::pools::{URGENCIES, urgency};
+use crate::engine::lock;
 use crate::failure::Result;
 use crate::filecoin::Kind;
 

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde::Serialize;
 
-use super::Engine;
-use super::job::Job;
-use super::recorder::Recorder;
+use crate::engine::Engine;
+use crate::engine::job::Job;
+use crate::engine::report::recorder::Recorder;
 
 #[derive(Debug, Serialize)]
 pub struct Timeline {
@@ -43,7 +43,7 @@ pub struct Span {
 
 impl Timeline {
     /// Every job that is remembered is listed, but only work of the last `window` has spans.
-    pub(super) fn of(engine: &Engine, window: Duration) -> Self {
+    pub(in crate::engine) fn of(engine: &Engine, window: Duration) -> Self {
         let (instant, now) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64());
         let time = |then: Instant| now - instant.saturating_duration_since(then).as_secs_f64();
         let spans = |recorder: &Recorder| {

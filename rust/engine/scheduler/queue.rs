@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::lock;
+use crate::engine::lock;
 use crate::filecoin::CircuitId;
 
 /// A level of priority counts as this much age, so the lowest is late but never starves.

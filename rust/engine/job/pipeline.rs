@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 
-use super::Engine;
-use super::batch::Batch;
-use super::gate::Claim;
-use super::job::Job;
-use super::mending;
-use super::order::Route;
-use super::status::{PartitionStatus, Phase};
+use crate::engine::Engine;
+use crate::engine::job::Job;
+use crate::engine::job::batch::Batch;
+use crate::engine::job::recovery;
+use crate::engine::report::status::{PartitionStatus, Phase};
+use crate::engine::scheduler::queue::Claim;
+use crate::engine::scheduler::task::Route;
 use crate::failure::Result;
 use crate::filecoin::{Request, Statement};
 use crate::groth16::MAX_BATCH;
@@ -56,7 +56,7 @@ pub async fn prove(engine: &Engine, job: &Arc<Job>, request: Request) -> Result<
         };
         let batch =
             Batch::synthesize(engine, job, &statement, &circuit, first..partitions.min(first + MAX_BATCH)).await?;
-        proofs.extend(mending::prove(&batch).await?);
+        proofs.extend(recovery::prove(&batch).await?);
     }
     let Some((transcript, aggregator)) = aggregation else {
         return Ok(proofs);

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::histogram::Histogram;
-use super::job::{Caller, Job};
-use super::lane::urgency;
-use super::lock;
-use super::status::Totals;
+use crate::engine::host::pools::urgency;
+use crate::engine::job::{Caller, Job};
+use crate::engine::lock;
+use crate::engine::report::histogram::Histogram;
+use crate::engine::report::status::Totals;
 use crate::failure::{Cause, Result};
 use crate::filecoin::Kind;
 

@@ -1,11 +1,13 @@
 //! What a device can give its circuits, from its free memory and the operator's limits.
 
+pub mod eviction;
+
 use std::time::Duration;
 
-use super::plan::{Hold, Plan, Room, Tenant, plan};
-use super::status::PlacementStatus;
-use super::{DeviceSpec, Settings};
 use crate::backend::{DeviceMemory, DeviceReport, Needs};
+use crate::engine::planner::eviction::{Hold, Plan, Room, Tenant, plan};
+use crate::engine::report::status::PlacementStatus;
+use crate::engine::{DeviceSpec, Settings};
 use crate::failure::Result;
 use crate::filecoin::CircuitId;
 
@@ -22,7 +24,7 @@ pub struct Offer<'a> {
 
 impl Offer<'_> {
     /// Circuits have `held` of the device's memory. The budget has `host` left, and `pinned` of the newcomer's.
-    pub(super) fn room(&self, held: u64, host: u64, pinned: u64) -> Room {
+    pub(in crate::engine) fn room(&self, held: u64, host: u64, pinned: u64) -> Room {
         let limit = self.spec.vram_limit.map_or(u64::MAX, |limit| limit.saturating_sub(CONTEXT_BYTES));
         let leaving_free = |bytes: u64| match self.report.memory {
             DeviceMemory::Host => held + host,
@@ -34,7 +36,7 @@ impl Offer<'_> {
     }
 
     /// The error gives the numbers.
-    pub(super) fn plan(
+    pub(in crate::engine) fn plan(
         &self,
         (id, needs): (CircuitId, &Needs),
         room: Room,

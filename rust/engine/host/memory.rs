@@ -33,11 +33,11 @@ impl Memory {
 }
 
 /// From a line like `VmRSS:  1234 kB`.
-pub(super) fn bytes(table: &str, key: &str) -> u64 {
+pub(in crate::engine) fn bytes(table: &str, key: &str) -> u64 {
     number(table, key) << 10
 }
 
 /// Zero if no line has the key.
-pub(super) fn number(table: &str, key: &str) -> u64 {
+pub(in crate::engine) fn number(table: &str, key: &str) -> u64 {
     table.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok()).unwrap_or(0)
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::lock;
-use super::selection::Files;
+use crate::engine::circuits::selection::Files;
+use crate::engine::lock;
 use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, DigestCache, MainnetFile, ParamCache, Parameters, Stamp, UsableFile};
 use crate::groth16::Basis;

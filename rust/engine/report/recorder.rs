@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::lock;
+use crate::engine::lock;
 use crate::filecoin::CircuitId;
 
 /// The oldest go first. A 32 GiB PoRep has about 50.

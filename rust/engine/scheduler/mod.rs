@@ -1,17 +1,22 @@
 //! The board as jobs and devices share it.
 
+pub mod health;
+pub mod queue;
+pub mod state;
+pub mod task;
+
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use tokio::sync::oneshot;
 
-use super::board::{Board, Next, Seat, View, Wish};
-use super::health::Fault;
-use super::lane::urgency;
-use super::lock;
-use super::order::{Order, Rank, Route};
-use super::residency::Circuit;
+use crate::engine::circuits::Circuit;
+use crate::engine::host::pools::urgency;
+use crate::engine::lock;
+use crate::engine::scheduler::health::Fault;
+use crate::engine::scheduler::state::{Board, Next, Seat, View, Wish};
+use crate::engine::scheduler::task::{Order, Rank, Route};
 use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, Kind};
 

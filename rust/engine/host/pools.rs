@@ -3,7 +3,7 @@
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tokio::sync::oneshot;
 
-use super::gate::Gate;
+use crate::engine::scheduler::queue::Gate;
 use crate::failure::{Cause, Result, contain};
 use crate::filecoin::Kind;
 

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Engine;
-use super::board::View;
-use super::health::Fault;
-pub use super::inspection::Digest;
-use super::memory::Memory;
 use crate::backend::DeviceMemory;
+use crate::engine::Engine;
+pub use crate::engine::circuits::digests::Digest;
+use crate::engine::host::memory::Memory;
+use crate::engine::scheduler::health::Fault;
+use crate::engine::scheduler::state::View;
 use crate::filecoin::Kind;
 use crate::groth16::Basis;
 
@@ -197,7 +197,7 @@ impl DeviceStatus {
 }
 
 impl Status {
-    pub(super) fn of(engine: &Engine) -> Self {
+    pub(in crate::engine) fn of(engine: &Engine) -> Self {
         let (shared, settings, views) = (&engine.shared, engine.settings(), engine.shared.devices.views());
         let circuits = shared.residency.ready().into_iter().map(|(circuit, demand)| CircuitStatus {
             id: circuit.id.to_string(),

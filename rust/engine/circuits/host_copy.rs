@@ -4,8 +4,8 @@ use std::fs::File;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use super::budget::{Budget, Reservation};
-use super::lock;
+use crate::engine::host::budget::{Budget, Reservation};
+use crate::engine::lock;
 use crate::files;
 
 pub struct HostCopy {
