@@ -2,7 +2,7 @@
 
 use super::config::Config;
 use super::folders::{digest_cache, param_cache};
-use crate::engine::Allowance;
+use crate::engine::MemoryLimits;
 use crate::engine::Settings;
 use crate::filecoin::{CircuitId, ParamCache};
 
@@ -11,7 +11,7 @@ pub const SAFETY_MARGIN: u64 = 5 << 30;
 pub fn settings(config: &Config) -> anyhow::Result<Settings> {
     let params = param_cache(config)?;
     survey(&params);
-    let defaults = Settings::new(params, budget(config, Allowance::detect()));
+    let defaults = Settings::new(params, budget(config, MemoryLimits::detect()));
     let max_request_bytes = config.max_request_bytes.unwrap_or(defaults.max_request_bytes);
     let max_queued_bytes = config.max_queued_bytes.map_or(defaults.max_queued_bytes, |bytes| bytes as usize);
     Ok(Settings {
@@ -28,7 +28,7 @@ pub fn settings(config: &Config) -> anyhow::Result<Settings> {
 }
 
 /// The margin shrinks on a small host, which would otherwise have no budget at all.
-pub fn budget(config: &Config, Allowance { limit, available, .. }: Allowance) -> u64 {
+pub fn budget(config: &Config, MemoryLimits { limit, available, .. }: MemoryLimits) -> u64 {
     let less_margin = |bytes: u64| bytes - config.safety_margin.unwrap_or(SAFETY_MARGIN).min(bytes / 4);
     let budget = config.total_budget.map_or(less_margin(available), |budget| budget.min(less_margin(limit)));
     if config.total_budget.is_some_and(|wanted| wanted > budget) {
@@ -72,7 +72,7 @@ mod tests {
     fn the_budget_is_what_is_available_or_what_is_set_and_never_past_the_limit() {
         let gib = |text: &str, limit: u64, available: u64| {
             let config = Config::parse(format!("[memory]\n{text}").into()).unwrap();
-            budget(&config, Allowance { total: limit << 30, limit: limit << 30, available: available << 30 }) >> 30
+            budget(&config, MemoryLimits { total: limit << 30, limit: limit << 30, available: available << 30 }) >> 30
         };
         assert_eq!([gib("", 128, 100), gib("", 8, 8), gib("safety_margin = '10GiB'", 128, 100)], [95, 6, 90]);
         assert_eq!([gib("total_budget = '110GiB'", 128, 100), gib("total_budget = '128GiB'", 128, 100)], [110, 123]);

@@ -1,103 +1,100 @@
-//! Runs jobs: admits them, keeps their circuits resident, and feeds the devices.
-//! It never calls CUDA, and knows no circuit's details.
+//! Runs jobs: it admits them, keeps their circuits loaded, and feeds the devices. It never calls
+//! CUDA, and knows no circuit's details.
+//!
+//! Each folder owns one piece of state, and uses only those below it in this list.
+//!
+//! - `job`: the table of jobs. `job/pipeline.rs` is the route from a request to a proof.
+//! - `device`: one device's back end, and the circuits that are loaded on it.
+//! - `scheduler`: the queue, every task, and each device's health.
+//! - `planner`: no state. It decides every placement and eviction.
+//! - `circuits`: the recorded circuits, their choice of file and their pinned copies.
+//! - `host`: the memory budget and the thread pools.
+//! - `report`: times and the timeline, and the types of the status.
+//!
+//! `policy.rs` has all that differs by kind of proof, and `rank.rs` the order in which jobs wait.
+//! `docs/architecture.md` lists the threads and the locks.
 
 mod circuits;
 mod device;
 mod host;
 mod job;
 mod planner;
+mod policy;
 mod preloading;
+mod rank;
 mod report;
 mod scheduler;
 mod settings;
+mod shared;
+mod snapshots;
 #[cfg(test)]
 mod tests;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use self::circuits::Residency;
-use self::circuits::digests::{InspectedFiles, Inspector};
-use self::circuits::selection::{Catalogue, Files};
-pub use self::device::DeviceSpec;
-use self::host::budget::Budget;
-pub use self::host::limits::Allowance;
-use self::host::pools::Lanes;
-use self::job::Job;
-use self::job::table::Jobs;
-pub use self::job::table::{Receipt, StageTimes};
-pub use self::job::{Caller, Proof};
-pub use self::planner::Offer;
+use tokio::time::Instant;
+
+use self::circuits::{DigestChecker, DiskFiles};
+pub use self::host::MemoryLimits;
+use self::host::ThreadPools;
+pub use self::job::{Caller, Proof, Receipt, StageTimes};
+use self::job::{Delivery, Job, JobTable, pipeline};
+pub use self::planner::Planner;
+pub use self::rank::Priority;
 pub use self::report::histogram::Histogram;
-use self::report::recorder::Recorder;
-use self::report::status::Status;
-use self::report::timeline::Timeline;
+pub use self::report::status::Fault;
 pub use self::report::{status, timeline};
-use self::scheduler::Dispatcher;
-pub use self::scheduler::health::Fault;
-pub use self::scheduler::queue::Priority;
-pub use self::settings::Settings;
+pub use self::settings::{DeviceSpec, Settings};
+use self::shared::Shared;
 use crate::failure::Result;
 use crate::filecoin::Request;
 
 /// The devices stop when this is dropped.
 pub struct Engine {
     shared: Arc<Shared>,
+    jobs: JobTable,
     started: Instant,
-    jobs: Jobs,
-    lanes: Lanes,
-    inspector: Inspector,
-}
-
-/// What the devices' threads see of it.
-struct Shared {
-    settings: Settings,
-    budget: Arc<Budget>,
-    catalogue: Arc<Catalogue>,
-    residency: Residency,
-    devices: Dispatcher,
-    loads: Recorder,
 }
 
 impl Engine {
-    /// Fails if no device can be opened. One that cannot is tried again, and then benched.
+    /// Fails if no device can be opened. Otherwise a device that fails is tried again, and then benched.
     pub fn start(settings: Settings, devices: Vec<DeviceSpec>) -> Result<Arc<Self>> {
-        let (params, inspector) =
-            (settings.params.clone(), Inspector::start(settings.params.clone(), settings.digests.clone()));
-        // The PoSts come first: a bad file of theirs costs most.
-        params.present().rev().for_each(|id| inspector.inspect(id));
-        let files = Arc::new(InspectedFiles { params: params.clone(), inspector: inspector.clone() });
-        let engine = Self::start_with(settings, devices, files, inspector)?;
+        let params = settings.params.clone();
+        let digests = DigestChecker::start(params.clone(), settings.digests.clone());
+        // The PoSts are checked first, because a bad file of theirs costs most.
+        params.present().rev().for_each(|id| digests.check(id));
+        let files = Arc::new(DiskFiles { params: params.clone(), digests: digests.clone() });
+        let pools = Arc::new(ThreadPools::new(settings.synthesis_threads)?);
+
+        let engine = Self::new(Shared::new(settings, &devices, files, digests, pools));
+        engine.start_threads(devices)?;
         // A bad prepared file is named now, and not only when its circuit loads.
-        params.present().for_each(|id| engine.shared.catalogue.examine_header(id));
+        params.present().for_each(|id| engine.shared.selector.examine_header(id));
         Ok(engine)
     }
 
-    fn start_with(
-        settings: Settings,
-        devices: Vec<DeviceSpec>,
-        files: Arc<dyn Files>,
-        inspector: Inspector,
-    ) -> Result<Arc<Self>> {
-        let budget = settings.fresh_budget();
-        let jobs = Jobs::new(settings.max_jobs, settings.max_queued_bytes);
-        let lanes = Lanes::new(settings.synthesis_threads, devices.len())?;
-        let catalogue = Arc::new(Catalogue::new(files));
-        let shared = Arc::new(Shared {
-            residency: Residency::new(catalogue.clone(), &budget),
-            catalogue,
-            devices: Dispatcher::new(devices.iter().map(DeviceSpec::view), settings.bench_time),
-            loads: Recorder::default(),
-            budget,
-            settings,
+    fn new(shared: Shared) -> Arc<Self> {
+        let jobs = JobTable::new(shared.settings.max_jobs, shared.settings.max_queued_bytes);
+        Arc::new(Self { shared: Arc::new(shared), jobs, started: Instant::now() })
+    }
+
+    /// Starts one thread that polls the prepared files, and one for each device.
+    fn start_threads(&self, devices: Vec<DeviceSpec>) -> Result<()> {
+        let polled = Arc::downgrade(&self.shared);
+        let period = self.settings().watch_period;
+        std::thread::spawn(move || {
+            while polled.upgrade().map(|shared| shared.poll_files()).is_some() {
+                std::thread::sleep(period);
+            }
         });
-        let watched = Arc::downgrade(&shared);
-        std::thread::spawn(|| circuits::selection::watch(watched));
-        let engine = Self { shared: shared.clone(), started: Instant::now(), jobs, lanes, inspector };
-        let opening: Vec<_> =
-            devices.into_iter().enumerate().map(|(index, spec)| device::spawn(shared.clone(), index, spec)).collect();
-        let opened = opening.into_iter().filter_map(|opened| opened.recv().ok()).reduce(Result::or);
-        opened.unwrap_or_else(|| Err(failure!(Device, "there is no device"))).map(|()| Arc::new(engine))
+        let openings: Vec<_> = devices
+            .into_iter()
+            .enumerate()
+            .map(|(index, spec)| device::spawn(self.shared.clone(), index, spec))
+            .collect();
+        let outcomes = openings.into_iter().filter_map(|opening| opening.recv().ok());
+        outcomes.reduce(Result::or).unwrap_or_else(|| Err(failure!(Device, "there is no device")))
     }
 
     pub fn settings(&self) -> &Settings {
@@ -106,14 +103,13 @@ impl Engine {
 
     /// The job runs on without its caller, and its result waits to be collected.
     pub fn submit(self: &Arc<Self>, caller: impl Into<Caller>, request: Request) -> Result<Receipt> {
-        self.spawn(caller.into(), request).map(|(_, receipt)| receipt)
+        self.spawn(caller.into(), request, Delivery::Collected).map(|(_, receipt)| receipt)
     }
 
     /// The job is cancelled if this future is dropped.
     pub async fn prove(self: &Arc<Self>, caller: impl Into<Caller>, request: Request) -> Result<Proof> {
-        let (job, _) = self.spawn(caller.into(), request)?;
-        let _cancel_when_gone = job.cancellation.clone().drop_guard();
-        job.with(|progress| progress.is_awaited = true);
+        let (job, _) = self.spawn(caller.into(), request, Delivery::Awaited)?;
+        let _guard = job.cancel_on_drop();
         job.outcome().await
     }
 
@@ -126,50 +122,31 @@ impl Engine {
         }
     }
 
-    /// Whether the job had left the queue and not yet ended. Its error will name `canceller`.
+    /// Returns whether the job had left the queue and not yet ended. Its error will name `canceller`.
     pub async fn cancel(&self, job_id: &str, canceller: &str) -> Result<bool> {
         let job = self.jobs.find(job_id)?;
         let was_running = job.is_running();
-        job.with(|progress| progress.canceller = Some(canceller.into()));
-        job.cancellation.cancel();
-        // It ends at once, and whoever asks next must see that.
+        job.cancel(canceller);
+        // The job ends at once, and whoever asks next must see that.
         let _ = job.outcome().await;
         Ok(was_running)
     }
 
-    /// Takes no more sealing jobs, and ends when no job is left.
+    /// From now on only jobs with a deadline are admitted. It returns when no job is left.
     pub async fn drain(&self) {
-        self.jobs.close();
+        self.jobs.begin_draining();
         while let Some(job) = self.jobs.active().pop() {
-            // Its caller hears how it ended.
+            // The job's caller hears how it ended.
             let _ = job.outcome().await;
         }
     }
 
-    pub fn status(&self) -> Status {
-        Status::of(self)
-    }
-
-    /// Why it should not be given work.
-    pub fn ailment(&self) -> Option<&'static str> {
-        let is_benched =
-            self.shared.devices.with(|board| board.seats.iter().all(|seat| seat.view.health.benched_until.is_some()));
-        self.jobs.is_closed().then_some("stopping").or(is_benched.then_some("every device is benched"))
-    }
-
-    pub fn timeline(&self, window: Duration) -> Timeline {
-        Timeline::of(self, window)
-    }
-
-    pub fn stage_times(&self) -> StageTimes {
-        self.jobs.stage_times()
-    }
-
-    fn spawn(self: &Arc<Self>, caller: Caller, request: Request) -> Result<(Arc<Job>, Receipt)> {
-        let (job, receipt) = self.jobs.admit(caller, request.kind, request.bytes())?;
-        let (engine, running) = (self.clone(), job.clone());
+    fn spawn(self: &Arc<Self>, caller: Caller, request: Request, delivery: Delivery) -> Result<(Arc<Job>, Receipt)> {
+        let (job, receipt) = self.jobs.admit(caller, request.kind, request.bytes(), delivery)?;
+        let engine = self.clone();
+        let running = job.clone();
         tokio::spawn(async move {
-            let outcome = running.unless_cancelled(job::pipeline::prove(&engine, &running, request)).await;
+            let outcome = running.unless_cancelled(pipeline::prove(&engine.shared, &running, request)).await;
             engine.jobs.finish(&running, outcome);
         });
         Ok((job, receipt))
@@ -178,11 +155,11 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.shared.devices.change(|board| board.is_stopping = true);
+        self.shared.scheduler.stop();
     }
 }
 
-/// The engine's locks guard plain records, which a panic elsewhere leaves usable.
+/// Ignores poisoning: a panic fails one job or one device, and must not stop the others.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

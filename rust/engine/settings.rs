@@ -3,55 +3,87 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::host::budget::Budget;
+use super::host::Budget;
+use super::policy::{Policy, Urgency};
+use crate::backend::Backend;
+use crate::failure::Result;
 use crate::filecoin::{DigestCache, Kind, ParamCache};
 
 #[derive(Clone)]
 pub struct Settings {
     pub params: ParamCache,
     pub digests: DigestCache,
-    /// Queued and running together. PoSts count apart from sealing, so it cannot crowd them out.
+    /// Queued and running jobs together. PoSts count apart from sealing, so sealing cannot crowd them out.
     pub max_jobs: usize,
     pub max_request_bytes: usize,
-    /// For requests that wait to be read, which are outside the budget.
+    /// The limit for requests that wait to be read, which are outside the budget.
     pub max_queued_bytes: usize,
-    /// Zero means one for each core.
+    /// The size of each urgency's thread pool. Rayon takes zero to mean one thread for each core.
     pub synthesis_threads: usize,
-    /// The host's memory for circuits, pinned parameters and witnesses.
+    /// The bytes of host memory for circuits, pinned parameters and witnesses.
     pub budget: u64,
-    /// What is left free on each card for other programs.
+    /// The bytes that are left free on each card for other programs.
     pub vram_reserve: u64,
-    /// A circuit that was used more lately is not evicted just to spare another from streaming.
+    /// A circuit counts as idle, for eviction, once it has had no job for this long.
     pub min_idle: Duration,
-    /// How often a streamed circuit looks for better room.
-    pub replan_time: Duration,
-    /// How long a benched device rests before it is tested again.
-    pub bench_time: Duration,
+    /// How often the prepared files are checked for a change.
+    pub watch_period: Duration,
+    pub delays: Delays,
+}
+
+/// How long the scheduler waits before it has a device try something again.
+#[derive(Clone, Copy)]
+pub struct Delays {
+    /// After a failure to open or to load, since the driver or another program may need a moment.
+    pub retry: Duration,
+    /// Between attempts to find a better placement for a circuit that streams.
+    pub replan: Duration,
+    /// Before a benched device is tested again.
+    pub bench: Duration,
+}
+
+impl Default for Delays {
+    fn default() -> Self {
+        Self { retry: Duration::from_millis(500), replan: Duration::from_secs(300), bench: Duration::from_secs(300) }
+    }
 }
 
 impl Settings {
-    /// With nothing reserved yet.
-    pub(super) fn fresh_budget(&self) -> Arc<Budget> {
-        Budget::new(self.budget, self.params.present().any(|circuit| circuit.kind == Kind::WindowPoSt))
-    }
-
     /// The defaults.
     pub fn new(params: ParamCache, budget: u64) -> Self {
-        let five_minutes = Duration::from_secs(300);
         Self {
             params,
             digests: DigestCache::default(),
             max_jobs: 128,
             // The most that Curio sends.
             max_request_bytes: 256 << 20,
-            // Three such queues fit in the margin of a small host, which is a third of its budget.
+            // Three such queues fit in the safety margin of a small host, which is a third of its budget.
             max_queued_bytes: (budget / 16).min(2 << 30) as usize,
             synthesis_threads: 0,
             budget,
             vram_reserve: 1 << 30,
-            min_idle: five_minutes,
-            replan_time: five_minutes,
-            bench_time: five_minutes,
+            min_idle: Duration::from_secs(300),
+            watch_period: Duration::from_millis(500),
+            delays: Delays::default(),
         }
     }
+
+    /// The memory budget, with nothing reserved yet.
+    pub(super) fn new_budget(&self) -> Arc<Budget> {
+        let expects_window_post = self.params.present().any(|id| Policy::of(id.kind).urgency == Urgency::Window);
+        Budget::new(self.budget, expects_window_post)
+    }
+}
+
+/// Opens a device and runs its known-answer test: at the start, and again after each fault.
+pub type Opener = Box<dyn Fn() -> Result<Box<dyn Backend>> + Send>;
+
+pub struct DeviceSpec {
+    pub ordinal: usize,
+    pub uuid: Option<String>,
+    /// The kinds of proof that the device takes.
+    pub kinds: Vec<Kind>,
+    /// The most VRAM that the device may take.
+    pub vram_limit: Option<u64>,
+    pub opener: Opener,
 }

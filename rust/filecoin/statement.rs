@@ -113,6 +113,16 @@ impl Statement {
 }
 
 #[cfg(test)]
+impl Statement {
+    /// One statement with the partitions of several, which must be of one circuit.
+    pub fn joined(mut statements: impl Iterator<Item = Self>) -> Self {
+        let mut joined = statements.next().unwrap();
+        joined.partitions.extend(statements.flat_map(|statement| statement.partitions));
+        joined
+    }
+}
+
+#[cfg(test)]
 mod tests {
     use super::*;
 

@@ -11,9 +11,9 @@ use crate::cli::folders::digest_cache;
 use crate::cli::progress::Progress;
 use crate::cli::settings::{budget, settings};
 use crate::cli::status::placement;
-use crate::engine::Allowance;
+use crate::engine::MemoryLimits;
 use crate::engine::status::{Digest, PlacementStatus, Status};
-use crate::engine::{Offer, Settings};
+use crate::engine::{Planner, Settings};
 use crate::failure::Failure;
 use crate::filecoin::{CircuitId, Kind, ParamCache, preparation};
 use crate::groth16::Basis;
@@ -26,7 +26,7 @@ fn fetch_again(circuit: CircuitId) -> String {
 }
 
 pub fn examine(findings: &mut Findings, config: &Config, devices: &[OpenDevice]) {
-    let allowance = Allowance::detect();
+    let allowance = MemoryLimits::detect();
     hardware::memory(findings, allowance, budget(config, allowance));
     let settings = match settings(config) {
         Ok(settings) => settings,
@@ -156,7 +156,7 @@ fn forecast(
     }
     for (index, OpenDevice { spec, backend, report }) in takers {
         let needs = backend.needs(&template, basis);
-        match (Offer { settings, spec, report }).forecast((circuit, &needs), &warm[index]) {
+        match (Planner { settings, spec, memory: report.memory }).forecast(circuit, &needs, &warm[index]) {
             Ok(place) => judge_placement(findings, index, &place),
             Err(error) => {
                 let advice =

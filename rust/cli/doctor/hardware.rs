@@ -8,8 +8,8 @@ use crate::backend::{Backend, DeviceMemory, DeviceReport};
 use crate::cli::config::Config;
 use crate::cli::logging::Logging;
 use crate::cli::{BackendKind, devices};
-use crate::engine::Allowance;
 use crate::engine::DeviceSpec;
+use crate::engine::MemoryLimits;
 use crate::engine::status::Status;
 use crate::failure::Cause;
 
@@ -109,7 +109,7 @@ fn card(findings: &mut Findings, topic: &str, report: &DeviceReport, uuid: Optio
     }
 }
 
-pub fn memory(findings: &mut Findings, Allowance { total, limit, available }: Allowance, budget: u64) {
+pub fn memory(findings: &mut Findings, MemoryLimits { total, limit, available }: MemoryLimits, budget: u64) {
     let cgroup = if limit < total {
         format!("limited to {} by a cgroup or ulimit", ByteSize(limit))
     } else {

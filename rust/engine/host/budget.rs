@@ -1,147 +1,184 @@
-//! The host's memory. Work reserves it before it starts, and waits while there is none.
+//! The budget of host memory. Work reserves its memory before it starts, and waits while there is none.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
 
-use crate::engine::host::pools::{URGENCIES, urgency};
 use crate::engine::lock;
+use crate::engine::policy::Urgency;
+use crate::engine::rank::Rank;
 use crate::failure::Result;
-use crate::filecoin::Kind;
 
-/// What less urgent work must leave: a WinningPoSt's witnesses, and a full WindowPoSt's.
+/// The bytes that less urgent work must leave free for a WinningPoSt's witnesses.
 const WINNING_SHARE: u64 = 64 << 20;
+/// The bytes that sealing must leave free for the witnesses of a full WindowPoSt: 4.25 GiB.
 const WINDOW_SHARE: u64 = 17 << 28;
-/// What parameters must leave: two batches of sealing witnesses, or the recording of a circuit.
+/// The bytes that parameters must leave free for two batches of sealing witnesses, or to record a circuit.
 const HEADROOM: u64 = 3 << 30;
 
 pub struct Budget {
-    /// How far each urgency may fill it.
-    ceilings: [u64; URGENCIES],
+    limit: u64,
+    window_ceiling: u64,
+    sealing_ceiling: u64,
     headroom: u64,
-    books: Mutex<Books>,
+    usage: Mutex<Usage>,
     changed: Notify,
-    /// Each urgency is served in order, so that small requests cannot starve a large one.
-    turns: [tokio::sync::Mutex<()>; URGENCIES],
 }
 
 #[derive(Default)]
-struct Books {
-    /// For work under way, which is worth waiting for.
-    passing: u64,
-    /// For circuits, which stay until they are evicted.
-    lasting: u64,
-    waiting: [usize; URGENCIES],
+struct Usage {
+    work_bytes: u64,
+    circuit_bytes: u64,
+    /// By rank and then by arrival. Only the first may reserve, so small requests cannot starve a large one.
+    waiting: BTreeSet<(Rank, u64)>,
+    arrivals: u64,
+}
+
+#[derive(Clone, Copy)]
+enum Holder {
+    /// Work that is under way. It will end, so its memory is worth waiting for.
+    Work,
+    /// A circuit or its parameters, which stay until they are evicted.
+    Circuit,
 }
 
 impl Budget {
     pub fn new(limit: u64, expects_window_post: bool) -> Arc<Self> {
-        let window = limit - WINNING_SHARE.min(limit / 16);
-        let sealing = window - if expects_window_post { WINDOW_SHARE.min(limit / 4) } else { 0 };
-        let (books, changed, turns) = Default::default();
-        Arc::new(Self { ceilings: [limit, window, sealing], headroom: HEADROOM.min(limit / 8), books, changed, turns })
+        let window_ceiling = limit - WINNING_SHARE.min(limit / 16);
+        let window_share = if expects_window_post { WINDOW_SHARE.min(limit / 4) } else { 0 };
+        Arc::new(Self {
+            limit,
+            window_ceiling,
+            sealing_ceiling: window_ceiling - window_share,
+            headroom: HEADROOM.min(limit / 8),
+            usage: Mutex::default(),
+            changed: Notify::new(),
+        })
+    }
+
+    pub fn limit(&self) -> u64 {
+        self.limit
     }
 
     pub fn reserved(&self) -> u64 {
-        let books = lock(&self.books);
-        books.passing + books.lasting
+        let usage = lock(&self.usage);
+        usage.work_bytes + usage.circuit_bytes
     }
 
-    pub fn ceiling(&self, kind: Kind) -> u64 {
-        self.ceilings[urgency(kind)]
+    /// How far work of this urgency may fill the budget.
+    pub fn ceiling(&self, urgency: Urgency) -> u64 {
+        match urgency {
+            Urgency::Winning => self.limit,
+            Urgency::Window => self.window_ceiling,
+            Urgency::Sealing => self.sealing_ceiling,
+        }
     }
 
-    /// Fails only if no work is under way that could make room by ending.
-    pub async fn reserve(self: &Arc<Self>, kind: Kind, bytes: u64, purpose: &str) -> Result<Reservation> {
-        let (urgency, _waiting) = (urgency(kind), Waiting::new(self, urgency(kind)));
-        let _turn = self.turns[urgency].lock().await;
+    /// Reserves memory for work. It fails only if no work is under way that could make room by ending.
+    pub async fn reserve(self: &Arc<Self>, rank: Rank, bytes: u64, purpose: &str) -> Result<Reservation> {
+        let ceiling = self.ceiling(rank.urgency);
+        let waiter = Waiter::new(self, rank);
         loop {
             let changed = self.changed.notified();
             {
-                let (mut books, ceiling) = (lock(&self.books), self.ceilings[urgency]);
-                let fits = books.passing + books.lasting + bytes <= ceiling;
-                if fits && books.waiting[..urgency].iter().all(|&waiting| waiting == 0) {
-                    books.passing += bytes;
-                    return Ok(Reservation { budget: self.clone(), bytes, is_lasting: false });
+                let mut usage = lock(&self.usage);
+                let fits = usage.work_bytes + usage.circuit_bytes + bytes <= ceiling;
+                if fits && usage.waiting.first() == Some(&waiter.key) {
+                    usage.work_bytes += bytes;
+                    return Ok(Reservation { budget: self.clone(), bytes, holder: Holder::Work });
                 }
                 require!(
-                    bytes <= ceiling && (fits || books.passing > 0),
+                    bytes <= ceiling && (fits || usage.work_bytes > 0),
                     Memory,
                     "{purpose} takes {} MiB of RAM. The budget (memory.total_budget) has {} MiB for this kind of proof, and circuits hold {} of them",
                     bytes.div_ceil(1 << 20),
                     ceiling >> 20,
-                    books.lasting >> 20
+                    usage.circuit_bytes >> 20
                 );
             }
             changed.await;
         }
     }
 
-    /// How much more parameters may keep.
-    pub fn room_to_keep(&self) -> u64 {
-        self.room_in(&lock(&self.books))
+    /// An empty reservation for parameters, which [`Reservation::extend`] can grow.
+    pub fn reservation_for_parameters(self: &Arc<Self>) -> Reservation {
+        Reservation { budget: self.clone(), bytes: 0, holder: Holder::Circuit }
     }
 
-    fn room_in(&self, books: &Books) -> u64 {
-        self.ceilings[URGENCIES - 1].saturating_sub(books.lasting + books.passing.max(self.headroom))
+    /// How many more bytes parameters may take.
+    pub fn room_for_parameters(&self) -> u64 {
+        self.room_beside(&lock(&self.usage))
     }
 
-    /// An empty reservation for parameters, to extend.
-    pub fn keep(self: &Arc<Self>) -> Reservation {
-        Reservation { budget: self.clone(), bytes: 0, is_lasting: true }
+    fn room_beside(&self, usage: &Usage) -> u64 {
+        self.sealing_ceiling.saturating_sub(usage.circuit_bytes + usage.work_bytes.max(self.headroom))
     }
 
-    fn change(&self, change: impl FnOnce(&mut Books)) {
-        change(&mut lock(&self.books));
+    fn update(&self, change: impl FnOnce(&mut Usage)) {
+        change(&mut lock(&self.usage));
         self.changed.notify_waiters();
     }
 }
 
-struct Waiting<'a>(&'a Budget, usize);
+/// A place among those who wait for memory, until it is dropped.
+struct Waiter<'a> {
+    budget: &'a Budget,
+    key: (Rank, u64),
+}
 
-impl<'a> Waiting<'a> {
-    fn new(budget: &'a Budget, urgency: usize) -> Self {
-        lock(&budget.books).waiting[urgency] += 1;
-        Self(budget, urgency)
+impl<'a> Waiter<'a> {
+    fn new(budget: &'a Budget, rank: Rank) -> Self {
+        let mut usage = lock(&budget.usage);
+        usage.arrivals += 1;
+        let key = (rank, usage.arrivals);
+        usage.waiting.insert(key);
+        Self { budget, key }
     }
 }
 
-impl Drop for Waiting<'_> {
+impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        self.0.change(|books| books.waiting[self.1] -= 1);
+        self.budget.update(|usage| usage.waiting.retain(|key| *key != self.key));
     }
 }
 
-/// Given back when dropped.
+/// Its bytes return to the budget when it is dropped.
 pub struct Reservation {
     budget: Arc<Budget>,
     bytes: u64,
-    is_lasting: bool,
+    holder: Holder,
 }
 
 impl Reservation {
-    /// For one that lasts: by `bytes`, or by as many of them as there is room for.
+    /// Grows a reservation for parameters by up to `bytes`, and returns how many there was room for.
     pub fn extend(&mut self, bytes: u64) -> u64 {
-        let mut books = lock(&self.budget.books);
-        let granted = bytes.min(self.budget.room_in(&books));
-        books.lasting += granted;
+        let mut usage = lock(&self.budget.usage);
+        let granted = bytes.min(self.budget.room_beside(&usage));
+        usage.circuit_bytes += granted;
         self.bytes += granted;
         granted
     }
 
-    /// Keeps some of a passing one for what the work has made.
-    pub fn settle(mut self, bytes: u64) -> Self {
+    /// Ends a reservation for work, but keeps up to `bytes` of it for the circuit that the work has made.
+    pub fn keep_for_circuit(mut self, bytes: u64) -> Self {
         let kept = bytes.min(self.bytes);
-        self.budget.change(|books| (books.passing, books.lasting) = (books.passing - self.bytes, books.lasting + kept));
-        (self.bytes, self.is_lasting) = (kept, true);
+        self.budget.update(|usage| {
+            usage.work_bytes -= self.bytes;
+            usage.circuit_bytes += kept;
+        });
+        self.bytes = kept;
+        self.holder = Holder::Circuit;
         self
     }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.budget
-            .change(|books| *(if self.is_lasting { &mut books.lasting } else { &mut books.passing }) -= self.bytes);
+        self.budget.update(|usage| match self.holder {
+            Holder::Work => usage.work_bytes -= self.bytes,
+            Holder::Circuit => usage.circuit_bytes -= self.bytes,
+        });
     }
 }
 
@@ -150,20 +187,26 @@ mod tests {
     use futures::FutureExt;
 
     use super::*;
+    use crate::engine::rank::Priority::{self, *};
+    use crate::filecoin::Kind::{self, *};
 
     const GIB: u64 = 1 << 30;
+
+    fn rank(kind: Kind, priority: Priority) -> Rank {
+        Rank::of_job(kind, priority, tokio::time::Instant::now())
+    }
 
     #[test]
     fn work_queues_for_memory_and_a_post_has_its_own_share() {
         let budget = Budget::new(32 * GIB, true);
-        let reserve = |kind, gib| Box::pin(budget.reserve(kind, gib * GIB, "it"));
-        let sealing = reserve(Kind::PoRep, 27).now_or_never().unwrap().unwrap();
-        let mut next = reserve(Kind::Snap, 1);
+        let reserve = |kind, gib| Box::pin(budget.reserve(rank(kind, Normal), gib * GIB, "it"));
+        let sealing = reserve(PoRep, 27).now_or_never().unwrap().unwrap();
+        let mut next = reserve(Snap, 1);
         assert!(next.as_mut().now_or_never().is_none());
-        let window = reserve(Kind::WindowPoSt, 4).now_or_never().unwrap().unwrap();
+        let window = reserve(WindowPoSt, 4).now_or_never().unwrap().unwrap();
 
         // A PoSt that waits goes first, though the sealing would fit sooner.
-        let mut large = reserve(Kind::WindowPoSt, 30);
+        let mut large = reserve(WindowPoSt, 30);
         assert!(large.as_mut().now_or_never().is_none());
         drop(sealing);
         assert!(next.as_mut().now_or_never().is_none());
@@ -174,11 +217,22 @@ mod tests {
     }
 
     #[test]
+    fn a_higher_priority_gets_its_memory_first() {
+        let budget = Budget::new(32 * GIB, false);
+        let reserve = |priority| Box::pin(budget.reserve(rank(PoRep, priority), 20 * GIB, "it"));
+        let running = reserve(Normal).now_or_never().unwrap().unwrap();
+        let [mut low, mut high] = [Low, High].map(reserve);
+        assert!(low.as_mut().now_or_never().is_none() && high.as_mut().now_or_never().is_none());
+        drop(running);
+        assert!(low.as_mut().now_or_never().is_none() && high.now_or_never().is_some());
+    }
+
+    #[test]
     fn parameters_leave_headroom_and_a_hopeless_wait_fails_with_the_numbers() {
         let budget = Budget::new(32 * GIB, false);
-        let mut kept = budget.keep();
-        assert_eq!(kept.extend(40 * GIB), 29 * GIB - WINNING_SHARE);
-        let error = budget.reserve(Kind::PoRep, 4 * GIB, "a batch").now_or_never().unwrap().err().unwrap();
+        let mut parameters = budget.reservation_for_parameters();
+        assert_eq!(parameters.extend(40 * GIB), 29 * GIB - WINNING_SHARE);
+        let error = budget.reserve(rank(PoRep, Normal), 4 * GIB, "a batch").now_or_never().unwrap().err().unwrap();
         assert!(error.message.starts_with("a batch takes 4096 MiB") && error.message.contains("hold 29632"), "{error}");
     }
 }

@@ -1,147 +1,150 @@
-//! Partitions that share one pass over the bases: their witnesses, their sums and their proofs.
+//! A batch of partitions whose witnesses are made: its sums from the devices, and its proofs from those.
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use futures::stream::{FuturesUnordered, StreamExt};
 use rayon::prelude::*;
-use tokio::sync::oneshot;
 
-use crate::engine::Engine;
-use crate::engine::circuits::Circuit;
-use crate::engine::circuits::selection::Epoch;
-use crate::engine::host::budget::Reservation;
-use crate::engine::job::Job;
-use crate::engine::report::recorder::Activity;
-use crate::engine::report::status::Phase;
-use crate::engine::scheduler::task::{Done, Maker, Order, Owner, Route, Setbacks};
+use super::Job;
+use crate::engine::Shared;
+use crate::engine::circuits::{Circuit, Epoch};
+use crate::engine::host::Reservation;
+use crate::engine::report::stopwatch::Stage;
+use crate::engine::scheduler::{Assignment, DeviceLoad, Route, Slot, TaskOutput};
 use crate::failure::Result;
 use crate::filecoin::Statement;
 use crate::groth16::{PROOF_BYTES, Sums, Task, Work};
 use crate::r1cs::Witness;
 
+pub type PartitionProof = [u8; PROOF_BYTES];
+
 pub struct Batch<'a> {
-    pub engine: &'a Engine,
-    pub job: Arc<Job>,
-    pub circuit: Arc<Circuit>,
+    pub shared: &'a Arc<Shared>,
+    pub job: &'a Job,
+    pub statement: &'a Arc<Statement>,
+    pub circuit: &'a Arc<Circuit>,
     pub partitions: Range<usize>,
-    statement: Arc<Statement>,
-    witnesses: Vec<Arc<Witness>>,
-    memory: Arc<Reservation>,
-    ticket: u64,
+    /// One for each of `partitions`.
+    pub witnesses: Vec<Arc<Witness>>,
+    /// The witnesses' share of the budget.
+    pub memory: Arc<Reservation>,
+    pub slot: Slot<'a>,
 }
 
-/// What one task gave to one partition.
-pub struct Part {
+/// What one task has added to one partition.
+pub struct Contribution {
     pub work: Work,
-    pub maker: Maker,
+    pub made_by: DeviceLoad,
     pub sums: Sums,
 }
 
-pub struct Attempt {
+pub struct PartitionSums {
     pub partition: usize,
-    pub parts: Vec<Part>,
-    /// Only if it verifies.
-    pub proof: Option<[u8; PROOF_BYTES]>,
+    pub contributions: Vec<Contribution>,
 }
 
-impl<'a> Batch<'a> {
-    pub async fn synthesize(
-        engine: &'a Engine,
-        job: &Arc<Job>,
-        statement: &Arc<Statement>,
-        circuit: &Arc<Circuit>,
-        partitions: Range<usize>,
-    ) -> Result<Self> {
-        let layout = circuit.parameters.template.layout();
-        let memory = engine.reserve(job.kind, partitions.len() * layout.bytes(), "a batch of witnesses");
-        let memory = Arc::new(job.during(Phase::Queued, "queue", memory).await?);
-        let (job, statement, circuit) = (job.clone(), statement.clone(), circuit.clone());
+/// The sums of some partitions, all from the file of one epoch.
+pub struct BatchSums {
+    epoch: Epoch,
+    partitions: Vec<PartitionSums>,
+}
 
-        let for_pool = (job.clone(), statement.clone(), partitions.clone(), memory.clone());
-        let synthesis = engine.lanes.of(job.kind).run(move || {
-            let (job, statement, partitions, _memory) = for_pool;
-            let witness = |partition: usize| {
-                let activity = Activity { stage: "synthesis", partition: Some(partition), ..Activity::default() };
-                let (began, _ongoing) = (Instant::now(), job.recorder.begin(activity));
-                let witness = statement.witness(partition, layout, &|| job.cancellation.is_cancelled())?;
-                let seconds = began.elapsed().as_secs_f64();
-                job.with(|progress| progress.partitions[partition].synthesis_seconds = Some(seconds));
-                Ok(Arc::new(witness))
-            };
-            // Collected in full first, so that the failure is always that of the first bad partition.
-            partitions.into_par_iter().map(witness).collect::<Vec<_>>().into_iter().collect()
-        });
-        let witnesses = job.during(Phase::Synthesizing, "synthesis", synthesis).await?;
-        let ticket = engine.shared.devices.with(|board| board.serial());
-        Ok(Self { engine, job, circuit, partitions, statement, witnesses, memory, ticket })
+impl PartitionSums {
+    /// Whether one load of one device has given both a different result for the same work. Sums from
+    /// another load may rightly differ.
+    pub fn contradict(&self, other: &Self) -> bool {
+        self.contributions.iter().any(|ours| {
+            let is_same_task = |theirs: &&Contribution| theirs.work == ours.work && theirs.made_by == ours.made_by;
+            other.contributions.iter().filter(is_same_task).any(|theirs| theirs.sums != ours.sums)
+        })
+    }
+}
+
+/// What has come of a [`BatchSums`].
+pub struct Attempt {
+    pub epoch: Epoch,
+    pub outcomes: Vec<Outcome>,
+}
+
+pub struct Outcome {
+    pub sums: PartitionSums,
+    /// `None` if the proof did not verify.
+    pub proof: Option<PartitionProof>,
+}
+
+impl Attempt {
+    /// `None` unless every partition has verified.
+    pub fn all_proofs(&self) -> Option<Vec<PartitionProof>> {
+        self.outcomes.iter().map(|outcome| outcome.proof).collect()
     }
 
+    /// The verified proofs, each with its partition.
+    pub fn proofs(&self) -> impl Iterator<Item = (usize, PartitionProof)> {
+        self.outcomes.iter().filter_map(|outcome| Some((outcome.sums.partition, outcome.proof?)))
+    }
+}
+
+impl Batch<'_> {
     pub fn witness(&self, partition: usize) -> Arc<Witness> {
         self.witnesses[partition - self.partitions.start].clone()
     }
 
-    /// No proof comes from anywhere else, so none is unverified.
-    pub async fn attempt(&self, partitions: &[usize], route: &Route) -> Result<Vec<Attempt>> {
-        // Sums of two bases do not add up, so a change of file discards all that were made.
-        let parts = loop {
+    /// Sums from two files do not add up, so a change of file discards all the sums made so far.
+    pub async fn sum_on_devices(&self, partitions: &[usize], route: &Route) -> Result<BatchSums> {
+        loop {
             let epoch = self.circuit.selection.epoch();
-            match self.sum(partitions, route, epoch).await {
-                Err(_) if self.circuit.selection.is_over(epoch) => {}
-                parts => break parts?,
-            }
-        };
-        let sums: Vec<_> = partitions.iter().copied().zip(parts).collect();
-        let (circuit, statement) = (self.circuit.clone(), self.statement.clone());
-        let assemble = move |(partition, parts): (usize, Vec<Part>)| {
-            let (key, mut sums) = (&circuit.parameters.key, Sums::default());
-            parts.iter().for_each(|part| sums += part.sums);
-            let proof =
-                Some(key.assemble(&sums)).filter(|proof| key.accepts(proof, statement.public_inputs(partition)));
-            Attempt { partition, parts, proof }
-        };
-        let attempts =
-            self.engine.lanes.of(self.job.kind).run(move || Ok(sums.into_par_iter().map(assemble).collect()));
-        self.job.during(Phase::Verifying, "verify", attempts).await
-    }
-
-    async fn sum(&self, partitions: &[usize], route: &Route, epoch: Epoch) -> Result<Vec<Vec<Part>>> {
-        let (job, began) = (&self.job, Instant::now());
-        let _ongoing = job.enter(Phase::Proving, "proving");
-        let order = |(first, task): (usize, Task)| {
-            let owner = Owner {
-                job_id: job.id.clone(),
-                kind: job.kind,
-                partition: partitions[first],
-                recorder: job.recorder.clone(),
-            };
-            let (work, (reply, done)) = (task.work.clone(), oneshot::channel());
-            let (circuit, route, _memory) = (self.circuit.clone(), route.clone(), self.memory.clone());
-            let order = Order { circuit, epoch, task, owner, route, setbacks: Setbacks::default(), _memory, reply };
-            (order, async move { (first, work, done.await) })
-        };
-        let witnesses: Vec<_> = partitions.iter().map(|&partition| self.witness(partition)).collect();
-        let tasks = Task::plan(&self.circuit.parameters.template, epoch.file.basis, &witnesses);
-        let (orders, mut answers): (Vec<_>, FuturesUnordered<_>) = tasks.into_iter().map(order).unzip();
-        self.engine.shared.devices.post(self.ticket, orders);
-
-        let (mut parts, mut served) = (partitions.iter().map(|_| Vec::new()).collect::<Vec<_>>(), Duration::ZERO);
-        while let Some((first, work, done)) = answers.next().await {
-            let Done { sums, maker, busy, loading } =
-                done.map_err(|_| failure!(Internal, "a device's thread has stopped"))??;
-            for (parts, sums) in parts[first..].iter_mut().zip(sums) {
-                parts.push(Part { work: work.clone(), maker, sums });
-            }
-            [(&*format!("device.{}", work.name()), busy), ("device", busy), ("load", loading)]
-                .into_iter()
-                .for_each(|(stage, time)| job.add_time(stage, time));
-            served += busy + loading;
-            if work == Work::Quotient {
-                job.with(|progress| progress.partitions[partitions[first]].device_seconds = Some(busy.as_secs_f64()));
+            match self.job.during(Stage::Proving, self.run_tasks(partitions, route, &epoch)).await {
+                Err(_) if self.circuit.selection.has_ended(&epoch) => {}
+                sums => return Ok(BatchSums { epoch, partitions: sums? }),
             }
         }
-        job.add_time("queue", began.elapsed().saturating_sub(served));
-        Ok(parts)
+    }
+
+    async fn run_tasks(&self, partitions: &[usize], route: &Route, epoch: &Epoch) -> Result<Vec<PartitionSums>> {
+        let witnesses: Vec<_> = partitions.iter().map(|&partition| self.witness(partition)).collect();
+        let tasks = Task::plan(&self.circuit.parameters.template, epoch.basis(), &witnesses);
+        let assignments = tasks.iter().map(|(first, task)| Assignment {
+            task: task.clone(),
+            circuit: self.circuit.clone(),
+            epoch: epoch.clone(),
+            job: self.job.trace.clone(),
+            partition: partitions[*first],
+            _memory: self.memory.clone(),
+        });
+        let replies = self.slot.submit(assignments.collect(), route).into_iter().enumerate();
+        let mut replies: FuturesUnordered<_> =
+            replies.map(|(index, reply)| reply.map(move |reply| (index, reply))).collect();
+
+        let mut results: Vec<_> =
+            partitions.iter().map(|&partition| PartitionSums { partition, contributions: Vec::new() }).collect();
+        while let Some((index, reply)) = replies.next().await {
+            let (first, Task { work, .. }) = &tasks[index];
+            let TaskOutput { sums, made_by, busy } =
+                reply.map_err(|_| failure!(Internal, "the scheduler has dropped a task"))??;
+            for (result, sums) in results[*first..].iter_mut().zip(sums) {
+                result.contributions.push(Contribution { work: work.clone(), made_by, sums });
+            }
+            if *work == Work::Quotient {
+                self.job.progress().partitions[partitions[*first]].device_seconds = Some(busy.as_secs_f64());
+            }
+        }
+        Ok(results)
+    }
+
+    /// Every proof comes from here, so none is unblinded or unverified.
+    pub async fn assemble_and_verify(&self, BatchSums { epoch, partitions }: BatchSums) -> Result<Attempt> {
+        let parameters = self.circuit.parameters.clone();
+        let statement = self.statement.clone();
+        let verify = move |sums: PartitionSums| {
+            let mut total = Sums::default();
+            sums.contributions.iter().for_each(|contribution| total += contribution.sums);
+            let proof = parameters.key.assemble(&total);
+            let is_valid = parameters.key.accepts(&proof, statement.public_inputs(sums.partition));
+            Outcome { sums, proof: is_valid.then_some(proof) }
+        };
+        let verify_all = move || Ok(Attempt { epoch, outcomes: partitions.into_par_iter().map(verify).collect() });
+        self.job.during(Stage::Verify, self.shared.executor.compute(self.job.rank, verify_all)).await
     }
 }

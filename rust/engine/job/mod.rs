@@ -1,25 +1,30 @@
-//! One job: its progress, its times and its result.
+//! One job: who asked for it, how far it has come, and how it ended.
 
-pub mod batch;
+mod batch;
 pub mod pipeline;
-pub mod recovery;
-pub mod table;
+mod recovery;
+mod table;
 
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use futures::FutureExt;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
+use tokio::time::Instant;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::engine::lock;
-use crate::engine::report::recorder::{Activity, Ongoing, Recorder};
-use crate::engine::report::status::{JobStatus, PartitionStatus, Phase};
-use crate::engine::scheduler::queue::Priority;
-use crate::failure::{Failure, Result};
+pub use self::table::{JobTable, Receipt, StageTimes};
+use super::lock;
+use super::rank::{Priority, Rank};
+use super::report::JobTrace;
+use super::report::recorder::Activity;
+use super::report::status::{JobStatus, PartitionStatus, Phase};
+use super::report::stopwatch::{Stage, Times};
+use super::report::timeline::{Frame, JobTimeline};
+use crate::failure::Result;
 use crate::filecoin::{CircuitId, Kind};
 
 const MAX_LABEL_CHARS: usize = 256;
@@ -40,7 +45,7 @@ impl Proof {
     }
 }
 
-/// What a request comes with.
+/// What a caller says about its request.
 #[derive(Default)]
 pub struct Caller {
     pub label: String,
@@ -53,122 +58,150 @@ impl From<&str> for Caller {
     }
 }
 
+/// How a job's result reaches its caller.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Delivery {
+    /// The caller waits for it, so it need not be kept.
+    Awaited,
+    /// The caller asks for it later, by the job's id.
+    Collected,
+}
+
 pub struct Job {
-    pub id: String,
-    pub label: String,
-    pub kind: Kind,
-    pub priority: Priority,
-    pub arrived: Instant,
-    pub cancellation: CancellationToken,
-    pub recorder: Arc<Recorder>,
+    label: String,
+    kind: Kind,
+    rank: Rank,
+    arrived: Instant,
+    delivery: Delivery,
+    trace: Arc<JobTrace>,
+    cancellation: CancellationToken,
     progress: Mutex<Progress>,
-    outcome: watch::Sender<Option<(Instant, Result<Proof>)>>,
+    /// `None` until the job has ended.
+    ending: watch::Sender<Option<Ending>>,
 }
 
 #[derive(Default)]
-pub struct Progress {
-    pub phase: Phase,
-    pub circuit: Option<CircuitId>,
-    pub partitions: Vec<PartitionStatus>,
-    pub unread_bytes: usize,
-    /// Its caller holds on to it, so its result need not be kept.
-    pub is_awaited: bool,
-    pub canceller: Option<String>,
-    micros: BTreeMap<String, u64>,
+struct Progress {
+    phase: Phase,
+    /// The size of the request, until the budget covers it.
+    unread_bytes: usize,
+    /// `None` until the request has been read.
+    circuit: Option<CircuitId>,
+    partitions: Vec<PartitionStatus>,
+    /// Who sent a request to cancel the job.
+    canceller: Option<String>,
+}
+
+#[derive(Clone)]
+struct Ending {
+    at: Instant,
+    /// With the `total`, from arrival to end.
+    times: Times,
+    outcome: Result<Vec<u8>>,
 }
 
 impl Job {
-    pub fn new(id: String, Caller { label, priority }: Caller, kind: Kind, unread_bytes: usize) -> Self {
-        let (cancellation, recorder, outcome) = Default::default();
-        let (arrived, progress) = (Instant::now(), Mutex::new(Progress { unread_bytes, ..Progress::default() }));
-        Self { id, label, kind, priority, arrived, cancellation, recorder, progress, outcome }
+    fn new(id: String, caller: Caller, kind: Kind, request_bytes: usize, delivery: Delivery) -> Self {
+        let arrived = Instant::now();
+        Self {
+            label: caller.label,
+            kind,
+            rank: Rank::of_job(kind, caller.priority, arrived),
+            arrived,
+            delivery,
+            trace: Arc::new(JobTrace { id, ..JobTrace::default() }),
+            cancellation: CancellationToken::new(),
+            progress: Mutex::new(Progress { unread_bytes: request_bytes, ..Progress::default() }),
+            ending: watch::Sender::new(None),
+        }
     }
 
-    pub fn with<T>(&self, action: impl FnOnce(&mut Progress) -> T) -> T {
-        action(&mut lock(&self.progress))
+    fn id(&self) -> &str {
+        &self.trace.id
     }
 
-    pub fn add_time(&self, stage: &str, time: Duration) {
-        *lock(&self.progress).micros.entry(stage.into()).or_default() += time.as_micros() as u64;
+    pub fn cancel(&self, canceller: &str) {
+        self.progress().canceller.get_or_insert_with(|| canceller.into());
+        self.cancellation.cancel();
     }
 
-    pub fn enter(&self, phase: Phase, stage: &'static str) -> Ongoing {
-        self.with(|progress| progress.phase = phase);
-        self.recorder.begin(Activity { stage, ..Activity::default() })
-    }
-
-    /// Enters a phase, and books the time that `work` takes under `stage`.
-    pub async fn during<T>(&self, phase: Phase, stage: &'static str, work: impl Future<Output = T>) -> T {
-        let (_ongoing, began, result) = (self.enter(phase, stage), Instant::now(), work.await);
-        self.add_time(stage, began.elapsed());
-        result
-    }
-
-    pub fn is_running(&self) -> bool {
-        self.outcome.borrow().is_none() && lock(&self.progress).phase.is_running()
-    }
-
-    pub async fn outcome(&self) -> Result<Proof> {
-        let mut receiver = self.outcome.subscribe();
-        let outcome = receiver.wait_for(Option::is_some).await.expect("the job owns the sender");
-        outcome.clone().expect("it was waited for").1
+    /// For a caller that waits for the job, and cancels it by going away.
+    pub fn cancel_on_drop(&self) -> DropGuard {
+        self.cancellation.clone().drop_guard()
     }
 
     /// Cancelling drops `work`, which gives back all that it holds.
     pub async fn unless_cancelled(&self, work: impl Future<Output = Result<Vec<u8>>>) -> Result<Vec<u8>> {
-        match self.cancellation.run_until_cancelled(AssertUnwindSafe(work).catch_unwind()).await {
-            Some(Ok(result)) => result,
-            Some(Err(_)) => Err(failure!(Internal, "the job panicked; the daemon's log has the place")),
-            None => Err(match &lock(&self.progress).canceller {
-                Some(canceller) => failure!(Cancelled, "by a cancel request from {canceller}"),
-                None => failure!(Cancelled, "by its caller"),
-            }),
+        let outcome = self.cancellation.run_until_cancelled(AssertUnwindSafe(work).catch_unwind()).await;
+        match (outcome, &self.progress().canceller) {
+            (Some(Ok(Ok(proof))), _) => Ok(proof),
+            (Some(Err(_panic)), _) => Err(failure!(Internal, "the job panicked; the daemon's log has the place")),
+            (Some(Ok(Err(error))), _) if !self.is_cancelled() => Err(error),
+            (_, Some(canceller)) => Err(failure!(Cancelled, "by a cancel request from {canceller}")),
+            (_, None) => Err(failure!(Cancelled, "by its caller")),
         }
     }
 
-    /// Its one line in the log.
-    pub fn report(&self, error: Option<&Failure>) {
-        let (seconds, circuit) = (self.stage_seconds(), self.circuit_name());
-        let time = |stage: &str| seconds.get(stage).map(|seconds| (seconds * 1e3).round() / 1e3);
+    fn is_cancelled(&self) -> bool {
+        self.cancellation.is_cancelled()
+    }
+
+    pub fn is_running(&self) -> bool {
+        let has_ended = self.ending.borrow().is_some();
+        !has_ended && self.progress().phase.is_running()
+    }
+
+    /// Waits for the job to end.
+    pub async fn outcome(&self) -> Result<Proof> {
+        let mut receiver = self.ending.subscribe();
+        let ending = receiver.wait_for(Option::is_some).await.expect("the job owns the sender").clone();
+        let Ending { times, outcome, .. } = ending.expect("it was waited for");
+        let micros = times.into_iter().map(|(stage, time)| (stage, time.as_micros() as u64)).collect();
+        Ok(Proof { job_id: self.id().into(), bytes: outcome?, micros })
+    }
+
+    /// Shows the job as being in `stage` while `work` runs, and records the time.
+    async fn during<T>(&self, stage: Stage, work: impl Future<Output = T>) -> T {
+        self.progress().phase = match stage {
+            Stage::Queue => Phase::Queued,
+            Stage::Read | Stage::Check => Phase::Reading,
+            Stage::Load => Phase::Loading,
+            Stage::Synthesis => Phase::Synthesizing,
+            Stage::Proving | Stage::DeviceLoad | Stage::Device(_) => Phase::Proving,
+            Stage::Verify | Stage::Aggregate => Phase::Verifying,
+        };
+        let _ongoing = self.trace.recorder.begin(Activity { stage: stage.name(), ..Activity::default() });
+        let _timer = self.trace.stopwatch.start(stage);
+        work.await
+    }
+
+    /// Stops the job's clock, and writes its one line in the log.
+    fn conclude(&self, outcome: Result<Vec<u8>>) -> Ending {
+        let mut times = self.trace.stopwatch.times();
+        let at = Instant::now();
+        times.insert("total".into(), at - self.arrived);
+        let time = |stage: &str| times.get(stage).map(|time| (time.as_secs_f64() * 1e3).round() / 1e3);
+        let circuit = self.circuit_name();
         macro_rules! log {
             ($level:ident, $($rest:tt)+) => {
                 tracing::$level!(
-                    job = self.id, label = self.label, circuit, seconds = time("total"), queue = time("queue"),
+                    job = self.id(), label = self.label, circuit, seconds = time("total"), queue = time("queue"),
                     read = time("read"), check = time("check"), load = time("load"), synthesis = time("synthesis"),
                     device = time("device"), verify = time("verify"), aggregate = time("aggregate"), $($rest)+
                 )
             };
         }
-        match error {
-            None => log!(info, "proved"),
-            Some(error) => log!(warn, error = error.to_string(), "not proved"),
+        match &outcome {
+            Ok(_) => log!(info, "proved"),
+            Err(error) => log!(warn, error = error.to_string(), "not proved"),
         }
-    }
-
-    pub fn end(&self, outcome: Result<Vec<u8>>) {
-        let micros = self.with(|progress| progress.micros.clone());
-        let outcome = outcome.map(|bytes| Proof { job_id: self.id.clone(), bytes, micros });
-        self.outcome.send_replace(Some((Instant::now(), outcome)));
-    }
-
-    /// When it ended, and why if it failed.
-    pub fn ending(&self) -> Option<(Instant, Option<Failure>)> {
-        self.outcome.borrow().as_ref().map(|(ended, outcome)| (*ended, outcome.as_ref().err().cloned()))
-    }
-
-    pub fn stage_seconds(&self) -> BTreeMap<String, f64> {
-        lock(&self.progress).micros.iter().map(|(stage, &micros)| (stage.clone(), micros as f64 / 1e6)).collect()
-    }
-
-    /// Its kind's, until the request has been read.
-    pub fn circuit_name(&self) -> String {
-        lock(&self.progress).circuit.map_or(self.kind.name().into(), |circuit| circuit.to_string())
+        Ending { at, times, outcome }
     }
 
     pub fn status(&self) -> JobStatus {
-        let progress = lock(&self.progress);
+        let progress = self.progress();
         JobStatus {
-            id: self.id.clone(),
+            id: self.id().into(),
             label: self.label.clone(),
             kind: self.kind,
             circuit: progress.circuit.map(|circuit| circuit.to_string()),
@@ -176,5 +209,29 @@ impl Job {
             age_seconds: self.arrived.elapsed().as_secs_f64(),
             partitions: progress.partitions.clone(),
         }
+    }
+
+    pub fn timeline(&self, frame: &Frame) -> JobTimeline {
+        let ending = self.ending.borrow().clone();
+        let times = ending.as_ref().map_or_else(|| self.trace.stopwatch.times(), |ending| ending.times.clone());
+        JobTimeline {
+            id: self.id().into(),
+            label: self.label.clone(),
+            circuit: self.circuit_name(),
+            start: frame.time(self.arrived),
+            end: ending.as_ref().map(|ending| frame.time(ending.at)),
+            error: ending.and_then(|ending| ending.outcome.err()).map(|error| error.to_string()),
+            seconds: times.into_iter().map(|(stage, time)| (stage, time.as_secs_f64())).collect(),
+            spans: frame.spans(&self.trace.recorder),
+        }
+    }
+
+    /// The name of the job's kind, until the request has been read.
+    fn circuit_name(&self) -> String {
+        self.progress().circuit.map_or(self.kind.name().into(), |circuit| circuit.to_string())
+    }
+
+    fn progress(&self) -> MutexGuard<'_, Progress> {
+        lock(&self.progress)
     }
 }

@@ -1,77 +1,141 @@
-//! The one route from a request to a verified proof.
+//! The one route from a request to a verified proof, from top to bottom.
+//!
+//! A job's partitions are proved in batches of up to [`MAX_BATCH`], which share one pass over the
+//! bases. Only a partition that does not verify leaves this route, for `recovery.rs`.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use futures::FutureExt;
+use rayon::prelude::*;
+use tokio::time::Instant;
 
-use crate::engine::Engine;
-use crate::engine::job::Job;
-use crate::engine::job::batch::Batch;
-use crate::engine::job::recovery;
-use crate::engine::report::status::{PartitionStatus, Phase};
-use crate::engine::scheduler::queue::Claim;
-use crate::engine::scheduler::task::Route;
+use super::batch::Batch;
+use super::{Job, recovery};
+use crate::engine::Shared;
+use crate::engine::circuits::Circuit;
+use crate::engine::report::recorder::Activity;
+use crate::engine::report::status::PartitionStatus;
+use crate::engine::report::stopwatch::Stage;
+use crate::engine::scheduler::{Route, Slot};
 use crate::failure::Result;
 use crate::filecoin::{Request, Statement};
 use crate::groth16::MAX_BATCH;
+use crate::r1cs::{Layout, Witness};
 
-/// Reading a request holds it about this many times over.
+/// Reading a request takes about this many times its size in memory.
 const READING_COPIES: usize = 3;
 
-pub async fn prove(engine: &Engine, job: &Arc<Job>, request: Request) -> Result<Vec<u8>> {
-    let (lane, shared) = (engine.lanes.of(job.kind), &engine.shared);
-    let statement = Arc::new(read(engine, job, request).await?);
-    let (id, partitions) = (statement.circuit, statement.partitions());
-    let _in_use = shared.residency.lease(id);
-    job.with(|progress| {
-        (progress.circuit, progress.partitions) = (Some(id), vec![PartitionStatus::default(); partitions])
-    });
+pub async fn prove(shared: &Arc<Shared>, job: &Arc<Job>, request: Request) -> Result<Vec<u8>> {
+    let statement = read(shared, job, request).await?;
+    prove_statement(shared, job, Arc::new(statement)).await
+}
 
-    // Making the witnesses checks the request. One that must wait for that is checked now too, so
-    // that its caller hears at once. A second batch would come after the device's work.
-    let claim = Claim { circuit: id, priority: job.priority, arrived: job.arrived };
-    let mut pass = (shared.devices.residence(id).0 > 0).then(|| lane.gate.enter(claim).now_or_never()).flatten();
-    if pass.is_none() || partitions > MAX_BATCH {
-        let (statement, job_for_pool) = (statement.clone(), job.clone());
-        let check = lane.run(move || statement.check(&|| job_for_pool.cancellation.is_cancelled()));
-        job.during(Phase::Reading, "check", check).await?;
+async fn read(shared: &Shared, job: &Job, request: Request) -> Result<Statement> {
+    let memory = shared.reserve(job.rank, READING_COPIES * request.bytes(), "reading the request");
+    let memory = job.during(Stage::Queue, memory).await?;
+    job.progress().unread_bytes = 0;
+    let read = shared.executor.compute(job.rank, move || {
+        let _memory = memory;
+        Statement::read(&request)
+    });
+    job.during(Stage::Read, read).await
+}
+
+pub async fn prove_statement(shared: &Arc<Shared>, job: &Arc<Job>, statement: Arc<Statement>) -> Result<Vec<u8>> {
+    let id = statement.circuit;
+    let partitions = statement.partitions();
+    let _lease = shared.circuits.lease(id);
+    job.progress().circuit = Some(id);
+    job.progress().partitions = vec![PartitionStatus::default(); partitions];
+
+    // Making the witnesses checks the request. If they cannot all be made right now, the request is
+    // checked on its own first, so that the caller of a bad one hears at once.
+    let is_loaded = shared.scheduler.coverage(id).loaded > 0;
+    let mut free_slot = is_loaded.then(|| shared.scheduler.slot(job.rank, id).now_or_never()).flatten();
+    if free_slot.is_none() || partitions > MAX_BATCH {
+        check(shared, job, &statement).await?;
     }
 
-    shared.devices.require_able(job.kind, &Route::default())?;
-    let circuit = job.during(Phase::Loading, "load", engine.circuit(id)).await?;
-    let cache = shared.settings.params.clone();
+    shared.scheduler.require_device(job.kind, &Route::default())?;
+    let circuit = job.during(Stage::Load, shared.circuit(id, job.rank)).await?;
     let aggregation = match statement.transcript {
-        Some(transcript) => Some((
-            transcript,
-            job.during(Phase::Loading, "load", lane.run(move || cache.aggregator(partitions))).await?,
-        )),
+        Some(transcript) => {
+            let params = shared.settings.params.clone();
+            let aggregator = shared.executor.compute(job.rank, move || params.aggregator(partitions));
+            Some((job.during(Stage::Load, aggregator).await?, transcript))
+        }
         None => None,
     };
 
     let mut proofs = Vec::new();
     for first in (0..partitions).step_by(MAX_BATCH) {
-        let _pass = match pass.take() {
-            Some(pass) => pass,
-            None => job.during(Phase::Queued, "queue", lane.gate.enter(claim)).await,
+        let slot = match free_slot.take() {
+            Some(slot) => slot,
+            None => job.during(Stage::Queue, shared.scheduler.slot(job.rank, id)).await,
         };
-        let batch =
-            Batch::synthesize(engine, job, &statement, &circuit, first..partitions.min(first + MAX_BATCH)).await?;
-        proofs.extend(recovery::prove(&batch).await?);
+        let range = first..partitions.min(first + MAX_BATCH);
+        proofs.extend(prove_batch(shared, job, &statement, &circuit, slot, range).await?);
     }
-    let Some((transcript, aggregator)) = aggregation else {
-        return Ok(proofs);
-    };
-    let aggregate = lane.run(move || aggregator.aggregate(&statement, &transcript, &circuit.parameters.key, &proofs));
-    job.during(Phase::Verifying, "aggregate", aggregate).await
+
+    // Only a non-interactive PoRep folds its partitions' proofs into one.
+    let Some((aggregator, transcript)) = aggregation else { return Ok(proofs) };
+    let aggregate = move || aggregator.aggregate(&statement, &transcript, &circuit.parameters.key, &proofs);
+    job.during(Stage::Aggregate, shared.executor.compute(job.rank, aggregate)).await
 }
 
-async fn read(engine: &Engine, job: &Job, request: Request) -> Result<Statement> {
-    let bytes = READING_COPIES * request.bytes();
-    let memory = job.during(Phase::Queued, "queue", engine.reserve(job.kind, bytes, "reading the request")).await?;
-    job.with(|progress| progress.unread_bytes = 0);
-    let read = engine.lanes.of(job.kind).run(move || {
-        let _memory = memory;
-        Statement::read(&request)
-    });
-    job.during(Phase::Reading, "read", read).await
+async fn check(shared: &Shared, job: &Job, statement: &Arc<Statement>) -> Result<()> {
+    let statement = statement.clone();
+    let cancellation = job.cancellation.clone();
+    let check = move || statement.check(&|| cancellation.is_cancelled());
+    job.during(Stage::Check, shared.executor.compute(job.rank, check)).await
+}
+
+/// Returns the proofs of `partitions`, one after another.
+async fn prove_batch(
+    shared: &Arc<Shared>,
+    job: &Arc<Job>,
+    statement: &Arc<Statement>,
+    circuit: &Arc<Circuit>,
+    slot: Slot<'_>,
+    partitions: Range<usize>,
+) -> Result<Vec<u8>> {
+    let layout = circuit.parameters.template.layout();
+    let memory = shared.reserve(job.rank, partitions.len() * layout.bytes(), "a batch of witnesses");
+    let memory = Arc::new(job.during(Stage::Queue, memory).await?);
+
+    let synthesis = {
+        let job = job.clone();
+        let statement = statement.clone();
+        let partitions = partitions.clone();
+        let memory = memory.clone();
+        move || {
+            // The threads may run on for a moment after the job is cancelled.
+            let _memory = memory;
+            synthesize(&job, &statement, layout, partitions)
+        }
+    };
+    let witnesses = job.during(Stage::Synthesis, shared.executor.compute(job.rank, synthesis)).await?;
+
+    let batch = Batch { shared, job, statement, circuit, partitions: partitions.clone(), witnesses, memory, slot };
+    let sums = batch.sum_on_devices(&partitions.collect::<Vec<_>>(), &Route::default()).await?;
+    let attempt = batch.assemble_and_verify(sums).await?;
+    let proofs = match attempt.all_proofs() {
+        Some(proofs) => proofs,
+        None => recovery::redo_bad_partitions(&batch, attempt).await?,
+    };
+    Ok(proofs.concat())
+}
+
+/// Makes the witnesses in parallel. A failure is always that of the first bad partition.
+fn synthesize(job: &Job, statement: &Statement, layout: Layout, partitions: Range<usize>) -> Result<Vec<Arc<Witness>>> {
+    let witness = |partition: usize| {
+        let activity = Activity { stage: Stage::Synthesis.name(), partition: Some(partition), ..Activity::default() };
+        let _ongoing = job.trace.recorder.begin(activity);
+        let began = Instant::now();
+        let witness = statement.witness(partition, layout, &|| job.is_cancelled())?;
+        job.progress().partitions[partition].synthesis_seconds = Some(began.elapsed().as_secs_f64());
+        Ok(Arc::new(witness))
+    };
+    partitions.into_par_iter().map(witness).collect::<Vec<_>>().into_iter().collect()
 }

@@ -1,170 +1,208 @@
-//! Gets a batch its proofs. Where one does not verify, it finds who is at fault and redoes it.
+//! What happens when a partition does not verify: find who is at fault, and redo the partition.
 //!
-//! Each device that had a hand in a bad partition proves that one again, alone. If its sums
-//! change, the card erred. If they are the same and still wrong, its parameters are loaded afresh.
-//! If that helps no device either, the file or the witness is at fault. A prepared file then
+//! Each device that contributed to a bad partition proves that partition again, alone. If its sums
+//! change, the card has erred. If they are the same and still wrong, its parameters are loaded
+//! afresh. If that helps no device either, the file or the witness is at fault. A prepared file then
 //! gives way to the `.params`, and what was learnt about the devices from it is forgotten.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
 
-use crate::engine::circuits::digests::Digest;
-use crate::engine::circuits::selection::Epoch;
-use crate::engine::job::batch::{Attempt, Batch};
-use crate::engine::report::status::Phase;
-use crate::engine::scheduler::health::Fault;
-use crate::engine::scheduler::task::Route;
+use super::batch::{Attempt, Batch, Outcome, PartitionProof, PartitionSums};
+use crate::engine::circuits::Epoch;
+use crate::engine::report::status::{Digest, Fault};
+use crate::engine::report::stopwatch::Stage;
+use crate::engine::scheduler::Route;
 use crate::failure::{Cause, Failure, Result};
-use crate::groth16::{Basis, PROOF_BYTES};
+use crate::groth16::Basis;
 
-/// Enough to reload two devices in turn, and then to hear a third.
-const MAX_REDOS: usize = 4;
+/// Enough rounds to reload two devices in turn, and then to try a third.
+const MAX_ROUNDS: usize = 4;
 
-pub async fn prove(batch: &Batch<'_>) -> Result<Vec<u8>> {
-    let (devices, kind) = (&batch.engine.shared.devices, batch.job.kind);
-    let mut case = Case::new(batch, BTreeMap::new());
+/// Returns all the batch's proofs, given its first attempt.
+pub async fn redo_bad_partitions(batch: &Batch<'_>, mut attempt: Attempt) -> Result<Vec<PartitionProof>> {
+    let mut recovery = Recovery { batch, proofs: BTreeMap::new(), findings: Findings::new(attempt.epoch.clone()) };
     loop {
-        let missing: Vec<usize> = batch.partitions.clone().filter(|it| !case.proofs.contains_key(it)).collect();
+        recovery.proofs.extend(attempt.proofs());
+        recovery.forget_findings_of_old_file();
+        // Bad sums from a file that has been replaced since say nothing about the devices.
+        if !batch.circuit.selection.has_ended(&attempt.epoch)
+            && let Some(bad) = attempt.outcomes.iter().find(|outcome| outcome.proof.is_none())
+        {
+            recovery.investigate(&bad.sums).await?;
+        }
+        let missing = recovery.missing_partitions();
         if missing.is_empty() {
-            break;
+            // Only now is it known that the file was sound.
+            recovery.blame_reloaded_devices();
+            return Ok(recovery.proofs.into_values().collect());
         }
-        let attempts = batch.attempt(&missing, &case.route).await?;
-        case.proofs.extend(attempts.iter().filter_map(|attempt| Some((attempt.partition, attempt.proof?))));
-        case = case.in_current_epoch();
-        let Some(bad) = attempts.iter().find(|attempt| attempt.proof.is_none()) else { break };
-
-        let count = batch.partitions.len() - case.proofs.len();
-        tracing::warn!(
-            job = batch.job.id,
-            partition = bad.partition,
-            count,
-            "partitions do not verify, and are redone"
-        );
-        devices.with(|board| board.retries += count as u64);
-        case.try_each_device(bad).await?;
-        case.redos += 1;
-        case = case.in_current_epoch();
-        let is_over = case.redos == MAX_REDOS || devices.require_able(kind, &case.route).is_err();
-        if is_over && case.proofs.len() < batch.partitions.len() {
-            let failure = case.verdict(bad.partition).await;
-            // The verdict may have put the `.params` in the place of a prepared file.
-            if !batch.circuit.selection.is_over(case.epoch) {
-                return Err(failure);
-            }
-            case = case.in_current_epoch();
-        }
+        attempt = recovery.attempt(&missing, &recovery.findings.route).await?;
     }
-    // Only now is it known that the file was sound.
-    case.blame_the_reloaded();
-    Ok(case.proofs.into_values().flatten().collect())
 }
 
-struct Case<'a> {
+struct Recovery<'a> {
     batch: &'a Batch<'a>,
-    proofs: BTreeMap<usize, [u8; PROOF_BYTES]>,
-    /// A device is barred once a reload has not helped it.
+    /// The verified proofs, by partition. Only these outlast a change of file.
+    proofs: BTreeMap<usize, PartitionProof>,
+    findings: Findings,
+}
+
+/// What has been learnt about the devices with the file of one epoch.
+struct Findings {
+    epoch: Epoch,
+    /// A device is avoided once it is suspect, and barred once a reload has not helped it.
     route: Route,
     reloaded: BTreeSet<usize>,
-    redos: usize,
-    epoch: Epoch,
+    rounds: usize,
 }
 
-impl<'a> Case<'a> {
-    fn new(batch: &'a Batch<'a>, proofs: BTreeMap<usize, [u8; PROOF_BYTES]>) -> Self {
-        let epoch = batch.circuit.selection.epoch();
-        Self { batch, proofs, route: Route::default(), reloaded: BTreeSet::new(), redos: 0, epoch }
+impl Findings {
+    fn new(epoch: Epoch) -> Self {
+        Self { epoch, route: Route::default(), reloaded: BTreeSet::new(), rounds: 0 }
+    }
+}
+
+impl Recovery<'_> {
+    fn missing_partitions(&self) -> Vec<usize> {
+        self.batch.partitions.clone().filter(|partition| !self.proofs.contains_key(partition)).collect()
     }
 
-    /// Only the verified proofs outlast a change of file.
-    fn in_current_epoch(self) -> Self {
-        if self.batch.circuit.selection.is_over(self.epoch) { Self::new(self.batch, self.proofs) } else { self }
+    fn forget_findings_of_old_file(&mut self) {
+        let selection = &self.batch.circuit.selection;
+        if selection.has_ended(&self.findings.epoch) {
+            self.findings = Findings::new(selection.epoch());
+        }
     }
 
-    async fn try_each_device(&mut self, bad: &Attempt) -> Result<()> {
-        let (batch, devices) = (self.batch, &self.batch.engine.shared.devices);
-        let alone = async |device: usize| {
-            let route =
-                Route { barred: devices.indices().filter(|&other| other != device).collect(), ..Route::default() };
-            (device, batch.attempt(&[bad.partition], &route).await.map(|mut attempts| attempts.remove(0)))
-        };
-        let involved: BTreeSet<usize> = bad.parts.iter().map(|part| part.maker.device).collect();
-        for (device, trial) in join_all(involved.into_iter().map(alone)).await {
-            let trial = match trial {
-                Ok(trial) => trial,
-                Err(error) if error.cause == Cause::Parameters => return Err(error),
-                // It has been benched meanwhile, or has lost its room.
-                Err(_) => continue,
-            };
-            self.proofs.extend(trial.proof.map(|proof| (bad.partition, proof)));
-            // Sums from another load may rightly differ.
-            let has_changed = bad.parts.iter().any(|before| {
-                trial
-                    .parts
-                    .iter()
-                    .any(|now| (&now.work, now.maker) == (&before.work, before.maker) && now.sums != before.sums)
-            });
-            if has_changed {
-                let detail = format!("it gave two different results for a partition of {}", batch.circuit.id);
-                devices.blame(device, Fault::WrongResult, &detail);
-            } else if trial.proof.is_some() {
-                continue;
-            } else if self.reloaded.insert(device) {
-                tracing::warn!(device, circuit = %batch.circuit.id, "the same wrong result twice: reloading the parameters");
-                devices.unload(batch.circuit.id, std::iter::once(device)).await;
-                devices.wish(device, &batch.circuit, None);
-            } else {
-                self.route.barred.insert(device);
+    async fn attempt(&self, partitions: &[usize], route: &Route) -> Result<Attempt> {
+        self.batch.assemble_and_verify(self.batch.sum_on_devices(partitions, route).await?).await
+    }
+
+    /// One round, on one bad partition. It fails if no further round could help.
+    async fn investigate(&mut self, bad: &PartitionSums) -> Result<()> {
+        let Batch { shared, job, circuit, .. } = *self.batch;
+        let count = self.missing_partitions().len();
+        tracing::warn!(job = job.id(), partition = bad.partition, count, "partitions do not verify, and are redone");
+        shared.scheduler.count_retries(count);
+
+        self.try_each_device_alone(bad).await?;
+        self.findings.rounds += 1;
+        self.forget_findings_of_old_file();
+        let is_hopeless = self.findings.rounds == MAX_ROUNDS
+            || shared.scheduler.require_device(job.kind, &self.findings.route).is_err();
+        if is_hopeless && !self.missing_partitions().is_empty() {
+            let failure = self.diagnose(bad.partition).await;
+            // The diagnosis may have replaced a prepared file with the `.params`, which gets rounds of its own.
+            if !circuit.selection.has_ended(&self.findings.epoch) {
+                return Err(failure);
             }
-            self.route.avoided.insert(device);
+            self.forget_findings_of_old_file();
         }
         Ok(())
     }
 
-    fn blame_the_reloaded(&self) {
-        for &device in &self.reloaded {
-            let (fault, what) = match self.route.barred.contains(&device) {
-                true => (Fault::WrongResult, "it gave wrong results even with fresh parameters of"),
-                false => (Fault::DamagedParameters, "it held damaged parameters of"),
+    async fn try_each_device_alone(&mut self, bad: &PartitionSums) -> Result<()> {
+        let scheduler = &self.batch.shared.scheduler;
+        let alone = async |device: usize| {
+            let route =
+                Route { barred: scheduler.devices().filter(|&other| other != device).collect(), ..Route::default() };
+            (device, self.attempt(&[bad.partition], &route).await)
+        };
+        let involved: BTreeSet<usize> =
+            bad.contributions.iter().map(|contribution| contribution.made_by.device).collect();
+        for (device, trial) in join_all(involved.into_iter().map(alone)).await {
+            match trial {
+                Ok(trial) => self.evaluate_trial(device, bad, trial).await,
+                Err(error) if error.cause == Cause::Parameters => return Err(error),
+                // The device has been benched meanwhile, or has lost its room.
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn evaluate_trial(&mut self, device: usize, bad: &PartitionSums, trial: Attempt) {
+        let Batch { shared, circuit, .. } = *self.batch;
+        self.proofs.extend(trial.proofs());
+        let Outcome { sums, proof } = &trial.outcomes[0];
+        if sums.contradict(bad) {
+            let detail = format!("it gave two different results for a partition of {}", circuit.id);
+            shared.scheduler.blame(device, Fault::WrongResult, &detail);
+        } else if proof.is_some() {
+            return;
+        } else if self.findings.reloaded.insert(device) {
+            tracing::warn!(device, circuit = %circuit.id, "the same wrong result twice: reloading the parameters");
+            shared.scheduler.reload(device, circuit).await;
+        } else {
+            self.findings.route.barred.insert(device);
+        }
+        self.findings.route.avoided.insert(device);
+    }
+
+    fn blame_reloaded_devices(&self) {
+        for &device in &self.findings.reloaded {
+            let (fault, what) = if self.findings.route.barred.contains(&device) {
+                (Fault::WrongResult, "it gave wrong results even with fresh parameters of")
+            } else {
+                (Fault::DamagedParameters, "it held damaged parameters of")
             };
-            self.batch.engine.shared.devices.blame(device, fault, &format!("{what} {}", self.batch.circuit.id));
+            self.batch.shared.scheduler.blame(device, fault, &format!("{what} {}", self.batch.circuit.id));
         }
     }
 
-    async fn verdict(&self, partition: usize) -> Failure {
-        let Batch { engine, job, circuit, .. } = self.batch;
-        let erred =
+    /// Decides whether the cards, the witness or the file is at fault, when redoing has not helped.
+    async fn diagnose(&self, partition: usize) -> Failure {
+        let Batch { shared, job, circuit, .. } = *self.batch;
+        let cards_err =
             failure!(Device, "partition {partition} does not verify, however often it is redone: the cards err");
-        if self.route.barred.is_empty() {
-            return erred;
+        if self.findings.route.barred.is_empty() {
+            return cards_err;
         }
-        let (template, witness) = (circuit.parameters.template.clone(), self.batch.witness(partition));
-        let broken = engine.lanes.of(job.kind).run(move || Ok(template.first_broken_row(&witness)));
-        if let Ok(Some(row)) = job.during(Phase::Verifying, "verify", broken).await {
+        let template = circuit.parameters.template.clone();
+        let witness = self.batch.witness(partition);
+        let broken_row = shared.executor.compute(job.rank, move || Ok(template.first_broken_row(&witness)));
+        if let Ok(Some(row)) = job.during(Stage::Verify, broken_row).await {
             return failure!(Internal, "the witness of partition {partition} passed its checks but breaks row {row}");
         }
-        // Other proofs from a prepared file do not clear it, since each uses only some of its points.
-        let digest = match self.epoch.file.basis {
-            Basis::Coefficient => engine.inspector.fresh_digest(circuit.id).await,
+
+        // Only this partition's own proof clears a file, since each proof uses only some of its points.
+        let digest = match self.findings.epoch.basis() {
+            Basis::Coefficient => job.during(Stage::Verify, shared.digests.fresh_digest(circuit.id)).await,
             Basis::Evaluation => None,
         };
         if digest == Some(Digest::Mainnet) || self.proofs.contains_key(&partition) {
-            self.blame_the_reloaded();
-            return erred;
+            self.blame_reloaded_devices();
+            return cards_err;
         }
-        let proof = if digest == Some(Digest::Wrong) { ", and its digest is not mainnet's" } else { "" };
-        let damaged = failure!(
+        let damage = failure!(
             Parameters,
-            "{} is damaged: partition {partition} does not verify, with a sound witness and after a fresh load{proof}",
-            circuit.selection.current().1.source.path.display()
+            "{} is damaged: partition {partition} does not verify, with a sound witness and after a fresh load{}",
+            self.findings.epoch.file.source.path.display(),
+            if digest == Some(Digest::Wrong) { ", and its digest is not mainnet's" } else { "" }
         );
-        let (shared, for_pool, epoch, error) = (engine.shared.clone(), circuit.clone(), self.epoch, damaged.clone());
-        let _ = tokio::task::spawn_blocking(move || shared.report_failure(&for_pool, epoch, &error)).await;
-        if !circuit.selection.is_over(epoch) {
-            // The file may be mended before the next job.
-            engine.shared.residency.forget(circuit.id);
-            engine.unload(circuit.id).await;
+        job.during(Stage::Load, self.stop_using_file(damage.clone())).await;
+        damage
+    }
+
+    /// Changes to the `.params` if it can. Otherwise the next job reads the files afresh, since they may be repaired by then.
+    async fn stop_using_file(&self, damage: Failure) {
+        let Batch { shared, circuit, .. } = *self.batch;
+        let fall_back = {
+            let shared = shared.clone();
+            let circuit = circuit.clone();
+            let epoch = self.findings.epoch.clone();
+            move || {
+                shared.fall_back_if_file_is_bad(&circuit, &epoch, &damage);
+                Ok(())
+            }
+        };
+        // If this fails, the epoch goes on.
+        let _ = shared.executor.io(fall_back).await;
+        if !circuit.selection.has_ended(&self.findings.epoch) {
+            shared.circuits.invalidate(circuit.id);
+            shared.scheduler.unload(circuit.id).await;
         }
-        damaged
     }
 }

@@ -1,64 +1,72 @@
-//! Notes when each piece of work ran, for the timeline.
+//! Records when each piece of work ran, for the timeline.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use crate::engine::lock;
 use crate::filecoin::CircuitId;
 
-/// The oldest go first. A 32 GiB PoRep has about 50.
+/// Beyond this the oldest records are dropped. A 32 GiB PoRep has about 50.
 const MAX_RECORDS: usize = 2000;
-/// The steps of one task follow closer than this, and show as one.
-const SEAM: Duration = Duration::from_millis(5);
+/// Steps of the same work that follow each other within this time make one record.
+const MERGE_GAP: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Activity {
     pub stage: &'static str,
     pub partition: Option<usize>,
     pub device: Option<usize>,
-    /// Only for a load, which belongs to no job.
+    /// Set only for a load, which belongs to no job.
     pub circuit: Option<CircuitId>,
 }
 
-struct Record {
-    activity: Activity,
-    start: Instant,
-    end: Mutex<Option<Instant>>,
+#[derive(Clone, Copy)]
+pub struct Record {
+    pub activity: Activity,
+    pub start: Instant,
+    /// `None` while the work is going on.
+    pub end: Option<Instant>,
 }
 
+/// Its records are numbered in the order of their starts.
 #[derive(Default)]
-pub struct Recorder(Mutex<VecDeque<Arc<Record>>>);
+pub struct Recorder(Mutex<BTreeMap<u64, Record>>);
 
 /// The work lasts until this is dropped.
-pub struct Ongoing(Arc<Record>);
+pub struct Ongoing<'a> {
+    recorder: &'a Recorder,
+    number: u64,
+}
 
-impl Drop for Ongoing {
+impl Drop for Ongoing<'_> {
     fn drop(&mut self) {
-        *lock(&self.0.end) = Some(Instant::now());
+        lock(&self.recorder.0).entry(self.number).and_modify(|record| record.end = Some(Instant::now()));
     }
 }
 
 impl Recorder {
-    pub fn begin(&self, activity: Activity) -> Ongoing {
+    pub fn begin(&self, activity: Activity) -> Ongoing<'_> {
         let mut records = lock(&self.0);
-        let last = records.iter().rfind(|record| record.activity.device == activity.device);
-        if let Some(last) = last.filter(|last| last.activity == activity)
-            && lock(&last.end).take_if(|end| end.elapsed() < SEAM).is_some()
+        if let Some((&number, last)) = records.iter_mut().rfind(|(_, record)| record.activity.device == activity.device)
+            && last.activity == activity
+            && last.end.is_some_and(|end| end.elapsed() < MERGE_GAP)
         {
-            return Ongoing(last.clone());
+            last.end = None;
+            return Ongoing { recorder: self, number };
         }
-        if records.len() == MAX_RECORDS {
-            records.pop_front();
+        let number = records.last_key_value().map_or(0, |(last, _)| last + 1);
+        records.insert(number, Record { activity, start: Instant::now(), end: None });
+        if records.len() > MAX_RECORDS {
+            records.pop_first();
         }
-        let record = Arc::new(Record { activity, start: Instant::now(), end: Mutex::default() });
-        records.push_back(record.clone());
-        Ongoing(record)
+        Ongoing { recorder: self, number }
     }
 
-    /// Each with its start and, unless it is still going on, its end.
-    pub fn records(&self) -> Vec<(Activity, Instant, Option<Instant>)> {
-        lock(&self.0).iter().map(|record| (record.activity, record.start, *lock(&record.end))).collect()
+    pub fn records(&self) -> Vec<Record> {
+        lock(&self.0).values().copied().collect()
     }
 }
 
@@ -66,16 +74,20 @@ impl Recorder {
 mod tests {
     use super::*;
 
-    #[test]
-    fn work_is_open_until_it_is_dropped_and_a_gap_splits_it() {
-        let (recorder, step) = (Recorder::default(), Activity { stage: "quotient", ..Activity::default() });
+    #[tokio::test(start_paused = true)]
+    async fn steps_merge_unless_a_gap_splits_them_and_only_the_latest_are_kept() {
+        let recorder = Recorder::default();
+        let step = Activity { stage: "quotient", ..Activity::default() };
         drop(recorder.begin(step));
-        std::thread::sleep(2 * SEAM);
+        drop(recorder.begin(step));
+        tokio::time::advance(2 * MERGE_GAP).await;
         let _second = recorder.begin(step);
-        assert!(matches!(recorder.records()[..], [(_, _, Some(end)), (_, start, None)] if end < start));
+        let records = recorder.records();
+        assert!(matches!(records[..], [Record { end: Some(end), .. }, Record { start, end: None, .. }] if end < start));
 
-        (0..2 * MAX_RECORDS)
-            .for_each(|partition| drop(recorder.begin(Activity { partition: Some(partition), ..step })));
-        assert_eq!(recorder.records()[0].0.partition, Some(MAX_RECORDS));
+        for partition in 0..2 * MAX_RECORDS {
+            drop(recorder.begin(Activity { partition: Some(partition), ..step }));
+        }
+        assert_eq!(recorder.records()[0].activity.partition, Some(MAX_RECORDS));
     }
 }

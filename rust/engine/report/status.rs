@@ -1,18 +1,10 @@
 //! A snapshot of the engine. As JSON it is the native protocol's status: keys may be added.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::backend::DeviceMemory;
-use crate::engine::Engine;
-pub use crate::engine::circuits::digests::Digest;
-use crate::engine::host::memory::Memory;
-use crate::engine::scheduler::health::Fault;
-use crate::engine::scheduler::state::View;
 use crate::filecoin::Kind;
-use crate::groth16::Basis;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -20,7 +12,7 @@ pub struct Status {
     pub uptime_seconds: f64,
     /// Whether keys other than mainnet's may be used.
     pub test_params_allowed: bool,
-    /// The number of the user that it runs as.
+    /// The id of the user that the daemon runs as.
     pub user: Option<u32>,
     pub param_cache: String,
     /// Null if prepared files lie in `param_cache`.
@@ -31,17 +23,67 @@ pub struct Status {
     pub memory: Memory,
     pub devices: Vec<DeviceStatus>,
     pub circuits: Vec<CircuitStatus>,
-    /// Those not yet ended, oldest first.
+    /// The jobs that have not ended, oldest first.
     pub jobs: Vec<JobStatus>,
     pub totals: BTreeMap<Kind, Totals>,
     /// Tasks and partitions that had to be done again.
     pub retries: u64,
-    /// For each circuit whose key is mainnet's, what its `.params` file is.
+    /// For each circuit whose key is mainnet's, whether its `.params` file is mainnet's too.
     pub digests: BTreeMap<String, Digest>,
     /// For each circuit whose prepared file is there but cannot be used, why not.
     pub prepared_errors: BTreeMap<String, String>,
-    /// It is finishing its jobs, and admits only PoSts.
+    /// The daemon is finishing its jobs, and admits only PoSts.
     pub stopping: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    /// Summed over the daemon and its workers, so a page that they share counts twice.
+    pub resident_bytes: u64,
+    /// The sum of each process's own peak.
+    pub peak_resident_bytes: u64,
+    pub host_total_bytes: u64,
+    pub host_available_bytes: u64,
+    pub budget_bytes: u64,
+    pub reserved_bytes: u64,
+}
+
+/// The result of comparing a `.params` file's digest with mainnet's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Digest {
+    Checking,
+    Mainnet,
+    Wrong,
+}
+
+impl Digest {
+    pub fn of(comparison: &crate::failure::Result<()>) -> Self {
+        if comparison.is_ok() { Self::Mainnet } else { Self::Wrong }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    /// A CUDA error, a hang, a dead worker, a panic or a failed known-answer test.
+    Crash,
+    WrongResult,
+    /// The device gave the same wrong sums twice, and right ones once it had loaded the parameters again.
+    DamagedParameters,
+}
+
+impl Fault {
+    pub const ALL: [Self; 3] = [Self::Crash, Self::WrongResult, Self::DamagedParameters];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Crash => "crash",
+            Self::WrongResult => "wrong_result",
+            Self::DamagedParameters => "damaged_parameters",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -50,22 +92,23 @@ pub struct DeviceStatus {
     pub ordinal: usize,
     pub uuid: Option<String>,
     pub name: String,
+    /// Zero for the CPU.
     pub total_bytes: u64,
-    /// As of the last load, unload or pause.
+    /// As of the last load or unload, or the last time that the device ran out of work.
     pub free_bytes: u64,
     pub peak_used_bytes: u64,
     pub busy_seconds: f64,
-    /// The task in hand: how long it has run, and whose it is.
+    /// This field and the next three describe the task that the device is running.
     pub task_seconds: Option<f64>,
     pub job: Option<String>,
     pub kind: Option<Kind>,
     pub partition: Option<usize>,
-    /// Those that it is set to take.
+    /// The kinds of proof that the device is set to take.
     pub kinds: Vec<Kind>,
     pub benched: bool,
     pub faults: BTreeMap<Fault, u64>,
     pub last_fault: Option<String>,
-    /// Parameters and witnesses, as of the last load, unload or pause.
+    /// Parameters and witnesses, as of the same moment as `free_bytes`.
     pub uploaded_bytes: u64,
     pub placements: Vec<PlacementStatus>,
 }
@@ -75,12 +118,12 @@ pub struct PlacementStatus {
     pub circuit: String,
     pub resident_bytes: u64,
     pub streamed_bytes: u64,
-    /// Of those streamed; the rest come from the file. Null while it loads.
+    /// The streamed bytes that are in pinned RAM; the rest come from the file. Null while the circuit loads.
     pub pinned_bytes: Option<u64>,
 }
 
 impl PlacementStatus {
-    /// What is read from the file at each use. `None` while it loads.
+    /// The bytes that are read from the file at each use. `None` while the circuit loads.
     pub fn file_bytes(&self) -> Option<u64> {
         self.pinned_bytes.map(|pinned| self.streamed_bytes.saturating_sub(pinned))
     }
@@ -91,14 +134,14 @@ pub struct CircuitStatus {
     pub id: String,
     pub test_params: bool,
     pub bytes: u64,
-    /// Its copy in the host's memory, for the devices that stream it.
+    /// The size of its parameters' copy in the host's memory, for the devices that stream them.
     #[serde(default)]
     pub host_bytes: u64,
     /// How many devices hold it.
     pub devices: usize,
     pub jobs: usize,
     pub idle_seconds: f64,
-    /// Whether the daemon may let go of it to make room.
+    /// Whether the daemon may evict it to make room.
     #[serde(default)]
     pub evictable: bool,
     /// Whether its proofs come from prepared parameters.
@@ -161,79 +204,10 @@ impl DeviceStatus {
     pub fn fault_count(&self) -> u64 {
         self.faults.values().sum()
     }
-
-    fn of(view: &View) -> Self {
-        let (owner, health) = (view.working_for.as_ref(), &view.health);
-        let placements = view.circuits.iter().map(|(circuit, residence)| PlacementStatus {
-            circuit: circuit.to_string(),
-            resident_bytes: residence.resident,
-            streamed_bytes: residence.streamed,
-            pinned_bytes: residence.pinned,
-        });
-        let (total_bytes, free_bytes) = match view.report.memory {
-            DeviceMemory::Host => (0, 0),
-            DeviceMemory::Card { total_bytes, free_bytes } => (total_bytes, free_bytes),
-        };
-        Self {
-            ordinal: view.ordinal,
-            uuid: view.uuid.clone(),
-            name: view.report.name.clone(),
-            total_bytes,
-            free_bytes,
-            peak_used_bytes: view.peak_used_bytes,
-            busy_seconds: view.busy.as_secs_f64(),
-            task_seconds: owner.map(|_| view.task_time.as_secs_f64()),
-            job: owner.map(|owner| owner.job_id.clone()),
-            kind: owner.map(|owner| owner.kind),
-            partition: owner.map(|owner| owner.partition),
-            kinds: view.kinds.clone(),
-            benched: health.benched_until.is_some(),
-            faults: Fault::ALL.map(|fault| (fault, health.faults.get(&fault).copied().unwrap_or(0))).into(),
-            last_fault: health.last_fault.clone(),
-            uploaded_bytes: view.uploaded_earlier + view.report.uploaded_bytes,
-            placements: placements.collect(),
-        }
-    }
 }
 
 impl Status {
-    pub(in crate::engine) fn of(engine: &Engine) -> Self {
-        let (shared, settings, views) = (&engine.shared, engine.settings(), engine.shared.devices.views());
-        let circuits = shared.residency.ready().into_iter().map(|(circuit, demand)| CircuitStatus {
-            id: circuit.id.to_string(),
-            test_params: !circuit.parameters.is_mainnet,
-            bytes: circuit.selection.current().1.bytes,
-            host_bytes: circuit.host_bytes(),
-            devices: views.iter().filter(|view| view.has(circuit.id)).count(),
-            jobs: demand.jobs,
-            idle_seconds: demand.idle.as_secs_f64(),
-            evictable: !demand.must_stay(circuit.id),
-            prepared: circuit.selection.epoch().file.basis == Basis::Evaluation,
-        });
-        let absolute = |folder: &PathBuf| std::path::absolute(folder).unwrap_or_default().display().to_string();
-        let workers = views.iter().filter_map(|view| view.report.process);
-        Self {
-            uptime_seconds: engine.started.elapsed().as_secs_f64(),
-            test_params_allowed: settings.params.allow_test_params,
-            user: Some(nix::unistd::geteuid().as_raw()),
-            param_cache: absolute(&settings.params.folder),
-            prepared_dir: settings.params.prepared_folder.as_ref().map(absolute),
-            max_request_bytes: settings.max_request_bytes,
-            max_jobs: settings.max_jobs,
-            synthesis_threads: engine.lanes.of(Kind::PoRep).threads(),
-            memory: Memory::of(workers, settings.budget, shared.budget.reserved()),
-            devices: views.iter().map(DeviceStatus::of).collect(),
-            circuits: circuits.collect(),
-            jobs: engine.jobs.active().iter().map(|job| job.status()).collect(),
-            totals: engine.jobs.totals(),
-            retries: shared.devices.with(|board| board.retries),
-            digests: engine.inspector.digests(),
-            prepared_errors: shared.catalogue.refusals(),
-            stopping: engine.jobs.is_closed(),
-        }
-    }
-
-    /// The jobs that wait, and those that run.
+    /// How many of the chosen jobs are waiting, and how many are running.
     pub fn count_jobs(&self, is_counted: impl Fn(&JobStatus) -> bool) -> (usize, usize) {
         let count =
             |running| self.jobs.iter().filter(|job| is_counted(job) && job.phase.is_running() == running).count();

@@ -1,13 +1,12 @@
 //! A snapshot of what ran when, over the latest jobs. Its times are seconds since 1970.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
+use tokio::time::Instant;
 
-use crate::engine::Engine;
-use crate::engine::job::Job;
-use crate::engine::report::recorder::Recorder;
+use super::recorder::{Record, Recorder};
 
 #[derive(Debug, Serialize)]
 pub struct Timeline {
@@ -31,7 +30,7 @@ pub struct JobTimeline {
     pub spans: Vec<Span>,
 }
 
-/// With neither a partition nor a device, it is a stage of the whole job.
+/// A span with neither a partition nor a device is a stage of the whole job.
 #[derive(Debug, Serialize)]
 pub struct Span {
     pub name: String,
@@ -41,36 +40,33 @@ pub struct Span {
     pub end: Option<f64>,
 }
 
-impl Timeline {
-    /// Every job that is remembered is listed, but only work of the last `window` has spans.
-    pub(in crate::engine) fn of(engine: &Engine, window: Duration) -> Self {
-        let (instant, now) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64());
-        let time = |then: Instant| now - instant.saturating_duration_since(then).as_secs_f64();
-        let spans = |recorder: &Recorder| {
-            let records = recorder.records().into_iter();
-            let recent = records.filter(|(.., end)| end.is_none_or(|end| end.elapsed() <= window));
-            let spans = recent.map(|(activity, start, end)| Span {
-                name: activity.circuit.map_or(activity.stage.into(), |circuit| format!("{} {circuit}", activity.stage)),
-                partition: activity.partition,
-                device: activity.device,
-                start: time(start),
-                end: end.map(time),
-            });
-            spans.collect()
+/// Turns the engine's instants into a timeline's times.
+pub struct Frame {
+    taken: Instant,
+    /// The same moment, in seconds since 1970.
+    pub now: f64,
+    /// Work that ended longer ago than this gets no span.
+    window: Duration,
+}
+
+impl Frame {
+    pub fn new(window: Duration) -> Self {
+        Self { taken: Instant::now(), now: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64(), window }
+    }
+
+    pub fn time(&self, instant: Instant) -> f64 {
+        self.now - self.taken.saturating_duration_since(instant).as_secs_f64()
+    }
+
+    pub fn spans(&self, recorder: &Recorder) -> Vec<Span> {
+        let is_recent = |record: &Record| record.end.is_none_or(|end| self.taken - end <= self.window);
+        let span = |Record { activity, start, end }: Record| Span {
+            name: activity.circuit.map_or(activity.stage.into(), |circuit| format!("{} {circuit}", activity.stage)),
+            partition: activity.partition,
+            device: activity.device,
+            start: self.time(start),
+            end: end.map(|end| self.time(end)),
         };
-        let job = |job: &Job| {
-            let (circuit, seconds, ending) = (job.circuit_name(), job.stage_seconds(), job.ending());
-            JobTimeline {
-                id: job.id.clone(),
-                label: job.label.clone(),
-                circuit,
-                start: time(job.arrived),
-                end: ending.as_ref().map(|&(ended, _)| time(ended)),
-                error: ending.and_then(|(_, error)| Some(error?.to_string())),
-                seconds,
-                spans: spans(&job.recorder),
-            }
-        };
-        Self { now, jobs: engine.jobs.latest().iter().map(|it| job(it)).collect(), loads: spans(&engine.shared.loads) }
+        recorder.records().into_iter().filter(is_recent).map(span).collect()
     }
 }

@@ -1,53 +1,70 @@
-//! A device's faults, and whether it is benched for them.
+//! A device's faults, and whether it is benched for them. A benched device gets no work.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
-/// This many faults within `MEMORY` bench a device. It is more than one task's attempts can cause.
-const STRIKES: usize = 5;
-const MEMORY: Duration = Duration::from_secs(600);
+use crate::engine::report::status::Fault;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Fault {
-    /// A CUDA error, a hang, a dead worker or a failed known-answer test.
-    Crash,
-    WrongResult,
-    /// Wrong in the same way twice, and right after the parameters were loaded again.
-    DamagedParameters,
-}
+/// This many faults within `FAULT_WINDOW` bench a device. It is more than one task's attempts can cause.
+const FAULTS_TO_BENCH: usize = 5;
+const FAULT_WINDOW: Duration = Duration::from_secs(600);
 
-impl Fault {
-    pub const ALL: [Self; 3] = [Self::Crash, Self::WrongResult, Self::DamagedParameters];
-
-    pub fn name(self) -> &'static str {
-        ["crash", "wrong_result", "damaged_parameters"][self as usize]
-    }
-}
-
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Health {
-    pub faults: BTreeMap<Fault, u64>,
-    pub last_fault: Option<String>,
-    /// When it is to be tested again. It stays benched until it passes.
-    pub benched_until: Option<Instant>,
-    recent: VecDeque<Instant>,
+    counts: BTreeMap<Fault, u64>,
+    last_fault: Option<String>,
+    recent_faults: VecDeque<Instant>,
+    standing: Standing,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Standing {
+    #[default]
+    InService,
+    /// The device stays benched until it passes a test that begins at this time or later.
+    Benched { retest_at: Instant },
 }
 
 impl Health {
-    /// Whether this fault has benched it. A grave one does that alone.
-    pub fn record(&mut self, fault: Fault, detail: &str, is_grave: bool, bench_time: Duration) -> bool {
-        *self.faults.entry(fault).or_default() += 1;
+    /// Returns whether the faults are now enough to bench the device, or to keep it benched for longer.
+    pub fn record(&mut self, fault: Fault, detail: &str, now: Instant) -> bool {
+        *self.counts.entry(fault).or_default() += 1;
         self.last_fault = Some(detail.into());
-        self.recent.retain(|time| time.elapsed() < MEMORY);
-        self.recent.push_back(Instant::now());
-        let was_benched = self.benched_until.is_some();
-        if was_benched || is_grave || self.recent.len() >= STRIKES {
-            self.benched_until = Some(Instant::now() + bench_time);
-            self.recent.clear();
+        self.recent_faults.retain(|&time| now - time < FAULT_WINDOW);
+        self.recent_faults.push_back(now);
+        self.is_benched() || self.recent_faults.len() >= FAULTS_TO_BENCH
+    }
+
+    pub fn bench(&mut self, retest_at: Instant) {
+        self.standing = Standing::Benched { retest_at };
+        self.recent_faults.clear();
+    }
+
+    /// Returns whether this has ended a bench. One that began during the test must still run its time.
+    pub fn pass_test(&mut self, began: Instant) -> bool {
+        let is_due = matches!(self.standing, Standing::Benched { retest_at } if retest_at <= began);
+        if is_due {
+            self.standing = Standing::InService;
         }
-        !was_benched && self.benched_until.is_some()
+        is_due
+    }
+
+    pub fn standing(&self) -> Standing {
+        self.standing
+    }
+
+    pub fn is_benched(&self) -> bool {
+        self.standing != Standing::InService
+    }
+
+    pub fn last_fault(&self) -> Option<&str> {
+        self.last_fault.as_deref()
+    }
+
+    /// With a zero for each fault that has not occurred.
+    pub fn counts(&self) -> BTreeMap<Fault, u64> {
+        Fault::ALL.map(|fault| (fault, self.counts.get(&fault).copied().unwrap_or(0))).into()
     }
 }

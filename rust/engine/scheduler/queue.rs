@@ -1,140 +1,196 @@
-//! Decides whose witnesses are made next: by priority and age, and one circuit's jobs together.
+//! The order of work: which batches may make their witnesses, and whose tasks and loads go first.
+//!
+//! Both go by [`Rank`], with one kind of exception. A small card takes seconds to change from one
+//! circuit to another, so within an urgency the work of one circuit is kept together.
 
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use crate::engine::lock;
-use crate::filecoin::CircuitId;
+use crate::engine::circuits::Circuit;
+use crate::engine::policy::{Policy, Urgency};
+use crate::engine::rank::Rank;
+use crate::failure::Result;
+use crate::filecoin::{CircuitId, Kind};
 
-/// A level of priority counts as this much age, so the lowest is late but never starves.
-const HEAD_START: Duration = Duration::from_secs(600);
-/// How many batches may pass an older one because their circuit is the one in use.
+/// How many batches in a row may get a slot ahead of a better rank, because their circuit had the last slot.
 const MAX_OVERTAKES: usize = 8;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Priority {
-    Critical,
-    High,
-    #[default]
-    Normal,
-    Low,
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct BatchId(u64);
+
+pub struct Queue {
+    /// For each device, the kinds that it is set to take.
+    device_kinds: Vec<Vec<Kind>>,
+    /// In the order of their arrival.
+    batches: BTreeMap<BatchId, Batch>,
+    batches_seen: u64,
+    streaks: BTreeMap<Urgency, Streak>,
+    /// The batches that have submitted tasks, and the preloads, in the order in which devices take them.
+    entries: Vec<Entry>,
 }
 
-#[derive(Clone, Copy)]
-pub struct Claim {
-    pub circuit: CircuitId,
-    pub priority: Priority,
-    pub arrived: Instant,
+struct Batch {
+    rank: Rank,
+    circuit: CircuitId,
+    slot: SlotState,
 }
 
-pub struct Gate(Arc<Mutex<Queue>>);
+/// A slot is the right to hold one batch of witnesses in memory.
+enum SlotState {
+    /// The sender tells the batch when it has its slot.
+    Waiting(oneshot::Sender<()>),
+    Granted,
+}
 
-struct Queue {
-    places: usize,
-    waiting: Vec<(Claim, oneshot::Sender<Pass>)>,
-    last: Option<CircuitId>,
+/// The circuit that got an urgency's last slot.
+struct Streak {
+    circuit: CircuitId,
     overtakes: usize,
 }
 
-/// The room for one batch, until it is dropped.
-pub struct Pass(Arc<Mutex<Queue>>);
-
-impl Gate {
-    pub fn new(places: usize) -> Self {
-        Self(Arc::new(Mutex::new(Queue { places, waiting: Vec::new(), last: None, overtakes: 0 })))
-    }
-
-    /// Joins the queue at once; the future only waits.
-    pub fn enter(&self, claim: Claim) -> impl Future<Output = Pass> + use<> {
-        let (sender, receiver) = oneshot::channel();
-        lock(&self.0).waiting.push((claim, sender));
-        admit(&self.0);
-        async { receiver.await.expect("the gate outlives its jobs") }
-    }
-
-    #[cfg(test)]
-    pub fn places_and_waiting(&self) -> (usize, usize) {
-        let queue = lock(&self.0);
-        (queue.places, queue.waiting.iter().filter(|(_, sender)| !sender.is_closed()).count())
-    }
+pub struct Entry {
+    pub rank: Rank,
+    circuit: CircuitId,
+    pub work: QueuedWork,
 }
 
-fn admit(gate: &Arc<Mutex<Queue>>) {
-    let (mut queue, mut admitted) = (lock(gate), Vec::new());
-    queue.waiting.retain(|(_, sender)| !sender.is_closed());
-    while queue.places > 0
-        && let Some(index) = queue.choose()
-    {
-        queue.places -= 1;
-        admitted.push(queue.waiting.swap_remove(index).1);
-    }
-    // A pass that nobody takes comes straight back, which needs the lock.
-    drop(queue);
-    admitted.into_iter().for_each(|sender| drop(sender.send(Pass(gate.clone()))));
+pub enum QueuedWork {
+    Batch(BatchId),
+    Preload(Preload),
+}
+
+/// A load onto one device that no task is waiting for.
+pub struct Preload {
+    pub device: usize,
+    pub circuit: Arc<Circuit>,
+    /// `None` for a load that the engine has ordered by itself.
+    pub reply: Option<oneshot::Sender<Result<()>>>,
 }
 
 impl Queue {
-    fn choose(&mut self) -> Option<usize> {
-        let first_of = |is_wanted: &dyn Fn(&Claim) -> bool| {
-            let claims = self.waiting.iter().map(|&(claim, _)| claim).enumerate();
-            let wanted = claims.filter(|(_, claim)| is_wanted(claim));
-            wanted.min_by_key(|(_, claim)| claim.arrived + HEAD_START * claim.priority as u32)
-        };
-        let (index, first) = first_of(&|_| true)?;
-        if Some(first.circuit) != self.last {
-            let alike = first_of(&|claim| Some(claim.circuit) == self.last && claim.priority <= first.priority);
-            if let Some((index, _)) = alike.filter(|_| self.overtakes < MAX_OVERTAKES) {
-                self.overtakes += 1;
-                return Some(index);
-            }
-            (self.last, self.overtakes) = (Some(first.circuit), 0);
+    pub fn new(device_kinds: Vec<Vec<Kind>>) -> Self {
+        Self { device_kinds, batches: BTreeMap::new(), batches_seen: 0, streaks: BTreeMap::new(), entries: Vec::new() }
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// The receiver hears when the batch has its slot, which may be at once.
+    pub fn add_batch(&mut self, rank: Rank, circuit: CircuitId) -> (BatchId, oneshot::Receiver<()>) {
+        self.batches_seen += 1;
+        let id = BatchId(self.batches_seen);
+        let (sender, granted) = oneshot::channel();
+        self.batches.insert(id, Batch { rank, circuit, slot: SlotState::Waiting(sender) });
+        self.grant_slots();
+        (id, granted)
+    }
+
+    /// Gives the batch its place before the devices. It keeps that for any partitions that it must redo.
+    pub fn enqueue_batch(&mut self, id: BatchId) {
+        if !self.entries.iter().any(|entry| entry.is_batch(id)) {
+            let Batch { rank, circuit, .. } = self.batches[&id];
+            self.insert(Entry { rank, circuit, work: QueuedWork::Batch(id) });
         }
-        Some(index)
+    }
+
+    pub fn remove_batch(&mut self, id: BatchId) {
+        self.batches.remove(&id);
+        self.entries.retain(|entry| !entry.is_batch(id));
+        self.grant_slots();
+    }
+
+    pub fn add_preload(&mut self, rank: Rank, preload: Preload) {
+        self.insert(Entry { rank, circuit: preload.circuit.id, work: QueuedWork::Preload(preload) });
+    }
+
+    /// Removes each preload for which `outcome` gives one, and sends that to whoever waits for it.
+    pub fn settle_preloads(&mut self, outcome: impl Fn(&Preload) -> Option<Result<()>>) {
+        self.entries.retain_mut(|entry| {
+            let QueuedWork::Preload(preload) = &mut entry.work else { return true };
+            let Some(outcome) = outcome(preload) else { return true };
+            if let Some(reply) = preload.reply.take() {
+                // The caller may have gone.
+                let _ = reply.send(outcome);
+            }
+            false
+        });
+    }
+
+    /// Removes the chosen preloads, except for those that a caller waits for.
+    pub fn drop_unawaited_preloads(&mut self, is_chosen: impl Fn(&Preload) -> bool) {
+        self.settle_preloads(|preload| (preload.reply.is_none() && is_chosen(preload)).then_some(Ok(())));
+    }
+
+    /// An entry never passes one of the same urgency and another circuit, which a device may have begun.
+    fn insert(&mut self, new: Entry) {
+        let stays_ahead = |entry: &Entry| {
+            entry.rank <= new.rank || (entry.rank.urgency == new.rank.urgency && entry.circuit != new.circuit)
+        };
+        let position = self.entries.iter().rposition(stays_ahead).map_or(0, |last| last + 1);
+        self.entries.insert(position, new);
+    }
+
+    fn grant_slots(&mut self) {
+        while let Some(id) = self.choose_batch() {
+            let batch = self.batches.get_mut(&id).expect("it was just chosen");
+            if let SlotState::Waiting(sender) = std::mem::replace(&mut batch.slot, SlotState::Granted) {
+                // A batch that no longer listens is about to be removed.
+                let _ = sender.send(());
+            }
+        }
+    }
+
+    /// The waiting batch that gets the next free slot, if there is one.
+    fn choose_batch(&mut self) -> Option<BatchId> {
+        let is_eligible =
+            |batch: &Batch| matches!(batch.slot, SlotState::Waiting(_)) && self.has_free_slot(batch.circuit.kind);
+        let mut eligible: Vec<(&BatchId, &Batch)> =
+            self.batches.iter().filter(|(_, batch)| is_eligible(batch)).collect();
+        eligible.sort_by_key(|(_, batch)| batch.rank);
+        let &(&first_id, first) = eligible.first()?;
+
+        let new_streak = || Streak { circuit: first.circuit, overtakes: 0 };
+        let streak = self.streaks.entry(first.rank.urgency).or_insert_with(new_streak);
+        if streak.circuit != first.circuit {
+            let may_overtake =
+                |batch: &Batch| batch.circuit == streak.circuit && batch.rank.priority <= first.rank.priority;
+            match eligible.iter().find(|(_, batch)| may_overtake(batch)) {
+                Some(&(&id, _)) if streak.overtakes < MAX_OVERTAKES => {
+                    streak.overtakes += 1;
+                    return Some(id);
+                }
+                _ => *streak = new_streak(),
+            }
+        }
+        Some(first_id)
+    }
+
+    /// A kind has one slot for each of its devices, and one more for a batch that is made ahead.
+    /// Kinds of one urgency that share a device share their slots too.
+    fn has_free_slot(&self, kind: Kind) -> bool {
+        let shares_a_device = |other: &Kind| {
+            Policy::of(*other).urgency == Policy::of(kind).urgency
+                && self.device_kinds.iter().any(|kinds| kinds.contains(&kind) && kinds.contains(other))
+        };
+        let has_room = |group: &[Kind]| {
+            let devices = self.device_kinds.iter().filter(|kinds| kinds.iter().any(|kind| group.contains(kind)));
+            let holders = self.batches.values().filter(|batch| matches!(batch.slot, SlotState::Granted));
+            holders.filter(|batch| group.contains(&batch.circuit.kind)).count() <= devices.count()
+        };
+        has_room(&[kind]) && has_room(&Kind::ALL.into_iter().filter(shares_a_device).collect::<Vec<_>>())
+    }
+
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.batches.is_empty() && self.entries.is_empty()
     }
 }
 
-impl Drop for Pass {
-    fn drop(&mut self) {
-        lock(&self.0).places += 1;
-        admit(&self.0);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use futures::FutureExt;
-
-    use super::Priority::*;
-    use super::*;
-
-    /// The order in which they pass. Each is a circuit, a priority and the second of its arrival.
-    fn order(claims: &[(&str, Priority, u64)]) -> Vec<usize> {
-        let (gate, start) = (Gate::new(1), Instant::now());
-        let enter = |&(circuit, priority, second): &(&str, Priority, u64)| {
-            let arrived = start + Duration::from_secs(second);
-            Some(Box::pin(gate.enter(Claim { circuit: circuit.parse().unwrap(), priority, arrived })))
-        };
-        let mut waiting: Vec<_> = claims.iter().map(enter).collect();
-        let pass = |_| {
-            let index = waiting.iter_mut().position(|it| it.as_mut().is_some_and(|it| it.now_or_never().is_some()));
-            waiting[index.unwrap()] = None;
-            index.unwrap()
-        };
-        claims.iter().map(pass).collect()
-    }
-
-    #[test]
-    fn priority_goes_before_age_but_not_for_ever() {
-        let claims = [(Normal, 0), (Low, 1), (Normal, 2), (High, 3), (Normal, 700)];
-        assert_eq!(order(&claims.map(|(priority, second)| ("porep-2k", priority, second))), [0, 3, 2, 1, 4]);
-    }
-
-    #[test]
-    fn a_circuits_jobs_go_together_up_to_a_limit() {
-        let claims: Vec<_> = (0..22).map(|i| (["porep-2k", "snap-2k"][i % 2], Normal, i as u64)).collect();
-        let (poreps, snaps) = ((0..18).step_by(2), (1..18).step_by(2));
-        assert_eq!(order(&claims), poreps.chain(snaps).chain([19, 21, 18, 20]).collect::<Vec<_>>());
+impl Entry {
+    fn is_batch(&self, id: BatchId) -> bool {
+        matches!(self.work, QueuedWork::Batch(batch) if batch == id)
     }
 }

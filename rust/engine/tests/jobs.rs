@@ -1,7 +1,10 @@
 //! Admission, order, cancellation and stopping.
 
+use super::rig::Rig;
 use super::*;
-use crate::engine::{Caller, Priority};
+use crate::engine::Caller;
+use crate::engine::Priority::{Low, Normal};
+use crate::engine::timeline::JobTimeline;
 use crate::failure::Cause;
 use crate::filecoin::Kind::*;
 
@@ -18,7 +21,7 @@ async fn parameters_load_once_and_blinding_is_fresh() {
 #[tokio::test]
 async fn synthesis_runs_one_job_ahead_and_the_queue_has_a_limit() {
     let (engine, [card]) = start(Settings { max_jobs: 5, ..settings() }, [80]);
-    card.state().holds = Some(WindowPoSt);
+    card.state().blocks_tasks = Some(WindowPoSt);
     let receipts = [1, 2, 3, 4].map(|seed| engine.submit("", window(seed)).unwrap());
     assert_eq!(receipts.each_ref().map(|receipt| receipt.jobs_ahead), [0, 1, 2, 3]);
     until(&engine, |status| in_phase(status, Phase::Proving) == 2 && in_phase(status, Phase::Queued) == 2).await;
@@ -31,7 +34,7 @@ async fn synthesis_runs_one_job_ahead_and_the_queue_has_a_limit() {
     assert_eq!(engine.submit("", window(7)).unwrap_err().cause, Cause::Busy);
     assert_eq!(engine.wait(&last.job_id, Some(Duration::from_millis(20))).await, Ok(None));
 
-    card.state().holds = None;
+    card.state().blocks_tasks = None;
     for receipt in receipts.iter().chain([&last]) {
         proved(&engine, &receipt.job_id).await;
     }
@@ -61,7 +64,7 @@ async fn queued_running_and_abandoned_jobs_are_cancelled() {
     assert_eq!(engine.status().total(|totals| totals.cancelled), 3);
     assert!(card.state().witnesses.iter().all(|witness| witness.strong_count() == 0));
 
-    card.state().holds = None;
+    card.state().blocks_tasks = None;
     engine.prove("", window(4)).await.unwrap();
 }
 
@@ -69,43 +72,54 @@ async fn queued_running_and_abandoned_jobs_are_cancelled() {
 async fn a_post_cuts_into_a_task_and_into_a_load() {
     let (engine, [card]) = start(settings(), [80]);
     let sealing = stuck(&engine, &card, PoRep).await;
-    card.state().holds_loading = Some(WindowPoSt);
+    card.state().blocks_loads = Some(WindowPoSt);
     let post = engine.submit("", window(1)).unwrap().job_id;
     until(&engine, |status| status.devices[0].placements.len() == 2).await;
     engine.prove("", request(WinningPoSt, 1)).await.unwrap();
-    card.state().holds_loading = None;
+    card.state().blocks_loads = None;
     proved(&engine, &post).await;
-    card.state().holds = None;
+    card.state().blocks_tasks = None;
     proved(&engine, &sealing).await;
     assert_eq!(card.state().quotients, [WinningPoSt, WindowPoSt, PoRep]);
     assert_eq!(card.state().loads, [PoRep, WindowPoSt, WinningPoSt]);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn sealing_goes_by_priority_and_stays_with_its_circuit() {
-    let (engine, [card]) = start(settings(), [24]);
-    for kind in [Snap, PoRep] {
-        engine.circuit(circuit(kind)).await.unwrap();
-    }
-    let mut jobs = vec![stuck(&engine, &card, PoRep).await, engine.submit("", request(PoRep, 1)).unwrap().job_id];
-    until(&engine, |status| in_phase(status, Phase::Proving) == 2).await;
-    for (kind, priority) in
-        [(PoRep, Priority::Low), (Snap, Priority::Normal), (PoRep, Priority::Normal), (Snap, Priority::Normal)]
-    {
-        jobs.push(engine.submit(Caller { priority, ..Caller::default() }, request(kind, 2)).unwrap().job_id);
-    }
-    until(&engine, |_| engine.lanes.of(PoRep).gate.places_and_waiting() == (0, 4)).await;
-    // Each cancellation lets one more through.
-    card.state().holds_loading = Some(Snap);
-    let mut order = vec![0, 1];
-    for turn in 0..4 {
-        engine.cancel(&jobs[order[turn]], "a test").await.unwrap();
-        until(&engine, |status| in_phase(status, Phase::Proving) == 2).await;
-        let is_proving =
-            |index: usize| engine.status().jobs.iter().any(|job| job.id == jobs[index] && job.phase == Phase::Proving);
-        order.extend((0..6).find(|index| !order.contains(index) && is_proving(*index)));
-    }
+    let (mut rig, [card]) = Rig::with_cards([24]);
+    let engine = rig.engine.clone();
+    card.state().blocks_tasks = Some(PoRep);
+    let submit =
+        |kind, priority| engine.submit(Caller { priority, ..Caller::default() }, request(kind, 1)).unwrap().job_id;
+    let mut jobs = vec![submit(PoRep, Normal), submit(PoRep, Normal)];
+    rig.until(|status| in_phase(status, Phase::Proving) == 2).await;
+    jobs.extend([submit(PoRep, Low), submit(Snap, Normal), submit(PoRep, Normal), submit(Snap, Normal)]);
+    rig.until(|status| status.circuits.len() == 2 && in_phase(status, Phase::Queued) == 4).await;
+
+    card.state().blocks_tasks = None;
+    rig.drive(engine.drain()).await;
+    let mut ended = engine.timeline(Duration::ZERO).jobs;
+    ended.sort_by(|one, other| one.end.unwrap().total_cmp(&other.end.unwrap()));
+    let order: Vec<_> = ended.iter().filter_map(|job| jobs.iter().position(|id| *id == job.id)).collect();
     assert_eq!(order, [0, 1, 4, 3, 5, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancelled_job_names_its_canceller_and_its_stages_add_up() {
+    let (mut rig, [card]) = Rig::with_cards([80]);
+    let engine = rig.engine.clone();
+    card.state().blocks_tasks = Some(WindowPoSt);
+    let job = engine.submit("", window(1)).unwrap().job_id;
+    rig.until(|status| status.devices[0].job.is_some()).await;
+    tokio::time::advance(Duration::from_secs(11)).await;
+    assert_eq!(engine.cancel(&job, "user 7").await, Ok(true));
+
+    let JobTimeline { error, seconds, .. } = engine.timeline(Duration::ZERO).jobs.remove(0);
+    assert_eq!(error.unwrap(), "cancelled: by a cancel request from user 7");
+    let stages: f64 =
+        ["queue", "read", "check", "load", "synthesis", "device"].iter().map(|stage| seconds[*stage]).sum();
+    // The job first runs in the rig's first round, a tenth of a second after it arrives.
+    assert!(seconds["total"] > 11.0 && (seconds["total"] - stages).abs() < 0.11, "{seconds:?}");
 }
 
 #[tokio::test]
@@ -115,7 +129,7 @@ async fn a_draining_engine_finishes_its_jobs_and_admits_only_posts() {
     assert!(tokio::time::timeout(Duration::from_millis(20), engine.drain()).await.is_err());
     assert_eq!(engine.submit("", Request::default()).unwrap_err().cause, Cause::Stopping);
     engine.prove("", request(WinningPoSt, 1)).await.unwrap();
-    card.state().holds = None;
+    card.state().blocks_tasks = None;
     engine.drain().await;
     assert!(engine.wait(&job, Some(Duration::ZERO)).await.unwrap().is_some() && engine.status().stopping);
 }

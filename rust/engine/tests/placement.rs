@@ -1,4 +1,4 @@
-//! Small cards, several cards, neighbours and the host's budget.
+//! Small cards, several cards, other programs and the host's budget.
 
 use super::*;
 use crate::failure::Cause;
@@ -20,10 +20,10 @@ async fn unequal_cards_share_a_proof_and_one_host_copy() {
     assert_eq!([0, 1, 2, 3].map(|device| placed(&engine, device, PoRep)), expected);
     assert_eq!(engine.status().circuits[0].host_bytes, 42 * GIB);
 
-    cards.iter().for_each(|card| card.state().holds = Some(PoRep));
+    cards.iter().for_each(|card| card.state().blocks_tasks = Some(PoRep));
     let job = stuck(&engine, &cards[0], PoRep).await;
     until(&engine, |status| status.devices[..3].iter().all(|device| device.job.as_ref() == Some(&job))).await;
-    cards.iter().for_each(|card| card.state().holds = None);
+    cards.iter().for_each(|card| card.state().blocks_tasks = None);
     proved(&engine, &job).await;
 
     assert_eq!((engine.evict(id).await, engine.evict(id).await), (Ok(3 * 44 * GIB), Ok(0)));
@@ -33,7 +33,7 @@ async fn unequal_cards_share_a_proof_and_one_host_copy() {
 
 #[tokio::test]
 async fn below_the_minimum_a_circuit_is_refused_with_the_numbers_and_evicts_nothing() {
-    let card = Fake::new(80);
+    let card = FakeCard::new(80);
     let engine = start_with(settings(), vec![DeviceSpec { vram_limit: Some(12 * GIB), ..spec(&card) }]);
     engine.preload(circuit(PoRep)).await.unwrap();
     let error = engine.prove("", window(1)).await.unwrap_err();
@@ -45,11 +45,12 @@ async fn below_the_minimum_a_circuit_is_refused_with_the_numbers_and_evicts_noth
 
 #[tokio::test]
 async fn room_that_is_taken_away_is_planned_again_and_so_is_room_that_returns() {
-    let (engine, [card]) = start(Settings { replan_time: Duration::ZERO, ..settings() }, [80]);
-    card.state().neighbours_soon = Some(64 * GIB);
+    let (engine, [card]) =
+        start(Settings { delays: Delays { replan: Duration::ZERO, ..delays() }, ..settings() }, [80]);
+    card.state().others_at_next_load = Some(64 * GIB);
     engine.prove("", request(PoRep, 1)).await.unwrap();
     assert_eq!((placed(&engine, 0, PoRep), card.state().loads.len()), (Some([2, 42, 42]), 2));
-    card.state().neighbours = 0;
+    card.state().others = 0;
     engine.prove("", request(PoRep, 2)).await.unwrap();
     assert_eq!((placed(&engine, 0, PoRep), card.state().loads.len()), (Some([44, 0, 0]), 3));
     assert_eq!(engine.status().circuits[0].host_bytes, 0);
@@ -66,10 +67,10 @@ async fn what_the_budget_cannot_pin_is_left_in_the_file() {
 async fn a_post_displaces_sealing_from_a_card_that_cannot_hold_both() {
     let (engine, [card]) = start(settings(), [16]);
     engine.preload(circuit(WinningPoSt)).await.unwrap();
-    card.state().neighbours = 5 * GIB / 2;
+    card.state().others = 5 * GIB / 2;
     let sealing = stuck(&engine, &card, PoRep).await;
     engine.prove("", window(1)).await.unwrap();
-    card.state().holds = None;
+    card.state().blocks_tasks = None;
     proved(&engine, &sealing).await;
     assert_eq!(card.state().loads, [WinningPoSt, PoRep, WindowPoSt, PoRep]);
     assert!(placed(&engine, 0, WinningPoSt).is_some());
@@ -114,7 +115,7 @@ async fn a_tight_budget_evicts_the_least_recently_used_but_never_winning_post() 
 
 #[tokio::test]
 async fn a_card_is_kept_for_its_kinds() {
-    let cards = [80, 80].map(Fake::new);
+    let cards = [80, 80].map(FakeCard::new);
     let only = |card, kind| DeviceSpec { kinds: vec![kind], ..spec(card) };
     let engine = start_with(settings(), vec![only(&cards[0], WindowPoSt), only(&cards[1], WinningPoSt)]);
     for kind in [WindowPoSt, WinningPoSt] {
@@ -125,4 +126,18 @@ async fn a_card_is_kept_for_its_kinds() {
         engine.prove("", request(PoRep, 1)).await,
         Err(failure!(Device, "no card is set to take porep (gpus.devices)"))
     );
+}
+
+#[tokio::test]
+async fn queued_poreps_do_not_keep_the_card_for_snap_idle() {
+    let cards = [80, 80].map(FakeCard::new);
+    let only = |card, kind| DeviceSpec { kinds: vec![kind], ..spec(card) };
+    let engine = start_with(settings(), vec![only(&cards[0], PoRep), only(&cards[1], Snap)]);
+    stuck(&engine, &cards[0], PoRep).await;
+    for seed in [1, 2] {
+        engine.submit("", request(PoRep, seed)).unwrap();
+    }
+    until(&engine, |status| in_phase(status, Phase::Proving) == 2 && in_phase(status, Phase::Queued) == 1).await;
+    engine.prove("", request(Snap, 1)).await.unwrap();
+    assert_eq!(engine.status().jobs.len(), 3);
 }

@@ -1,105 +1,351 @@
-//! Thousands of mixed jobs on unequal cards, with cancellations, evictions, neighbours, faults, and
-//! prepared files that come and go.
-//! The seed fixes the rig and the events; the threads' timing adds variety of its own.
+//! Thousands of mixed jobs on unequal cards, with cancellations, evictions, other programs, faults,
+//! outages, and prepared files that come and go. A job may fail only for what was planted for it.
+//!
+//! The seed fixes all that happens. `OUTRIGGER_SIMULATION_SEED=7 cargo test --release --lib simulation` runs one seed.
 
-use std::collections::BTreeSet;
-
-use futures::stream::{FuturesUnordered, StreamExt};
+use futures::FutureExt;
 use rand::Rng;
 use rand::seq::SliceRandom;
+use rand_chacha::ChaCha8Rng;
+use tokio::time::Instant;
 
-use super::fake::Mishap::*;
+use super::fake_card::Behaviour;
+use super::fake_files::Prepared;
+use super::rig::Rig;
 use super::*;
+use crate::engine::scheduler::{Assignment, Move};
 use crate::engine::{Caller, Priority};
 use crate::failure::Cause;
 use crate::filecoin::Kind::*;
-use crate::testing::rng;
+use crate::groth16::{Basis, Work};
 
-const JOBS_A_RIG: u64 = 600;
-const IN_FLIGHT: usize = 12;
+const MAX_JOBS_IN_FLIGHT: usize = 12;
+/// No job may take longer, on the simulated clock.
+const MAX_JOB_TIME: Duration = Duration::from_secs(3 * 3600);
+/// Longer than the scheduler remembers a fault.
+const FAULT_SPACING: Duration = Duration::from_secs(900);
 
-async fn simulate(seed: u64, sizes: &[u64], budget: u64) {
-    let (mut rng, cards) = (rng(seed), sizes.iter().copied().map(Fake::new).collect::<Vec<_>>());
-    let limits: Vec<u64> = sizes.iter().map(|size| (size - rng.gen_range(0..2)) * GIB).collect();
-    let specs = cards.iter().zip(&limits).map(|(card, &limit)| DeviceSpec { vram_limit: Some(limit), ..spec(card) });
-    let soon = Duration::from_millis(30);
-    let settings = Settings { budget, min_idle: soon, replan_time: soon, bench_time: soon / 10, ..settings() };
-    let files = Arc::<FakeFiles>::default();
-    let engine = start_on(files.clone(), settings, specs.collect());
-    let requests = Kind::ALL.map(|kind| [1, 2].map(|seed| request(kind, seed)));
-    engine.preload(circuit(WinningPoSt)).await.unwrap();
+/// The cards' sizes and the host's budget, in GiB. The first card has room for any circuit.
+const HOSTS: [(&[u64], u64); 4] = [(&[17], 12), (&[80, 24], 128), (&[32, 17, 11], 48), (&[48, 24, 17, 8], 64)];
 
-    let (mut running, mut ended, mut proofs) = (FuturesUnordered::new(), BTreeSet::new(), 0);
-    for job in 0..JOBS_A_RIG {
-        let card = cards.choose(&mut rng).unwrap();
-        match rng.gen_range(0..100) {
-            0..3 => card.state().mishaps.push_back(*[Crash, Lie, Damage].choose(&mut rng).unwrap()),
-            3..8 => card.state().mishaps.push_back(Slow),
-            8..12 => card.state().neighbours_soon = Some(rng.gen_range(0..2) * GIB),
-            12..18 => drop(engine.evict(circuit(Kind::ALL[rng.gen_range(0..3)])).await),
-            18..20 => drop(engine.preload(circuit(Kind::ALL[rng.gen_range(0..3)])).await),
-            20..23 => files.folder().prepared = rng.gen_bool(0.7).then(|| (job as u32, rng.gen_bool(0.8))),
-            _ => {}
-        }
-        let kind = *[PoRep, Snap, WindowPoSt, WindowPoSt, WindowPoSt, WinningPoSt].choose(&mut rng).unwrap();
-        let (mut request, is_bad) = (requests[kind as usize][rng.gen_range(0..2)].clone(), rng.gen_bool(0.03));
-        request.vanilla_proofs[0].truncate(if is_bad { 50 } else { usize::MAX });
-        let priority = *[Priority::Low, Priority::Normal, Priority::High].choose(&mut rng).unwrap();
-        let id = engine.submit(Caller { priority, ..Caller::default() }, request).unwrap().job_id;
-        let (patience, engine) = (rng.gen_bool(0.1).then(|| Duration::from_millis(rng.gen_range(0..80))), &engine);
-        running.push(async move {
-            if let Some(patience) = patience {
-                tokio::time::sleep(patience).await;
-                engine.cancel(&id, "a test").await.unwrap();
-            }
-            let outcome = engine.wait(&id, Some(Duration::from_secs(300))).await;
-            (
-                id,
-                is_bad,
-                patience.is_some(),
-                outcome.transpose().unwrap_or_else(|| panic!("stuck: {:?}", engine.status())),
-            )
-        });
-
-        while running.len() > if job + 1 < JOBS_A_RIG { IN_FLIGHT } else { 0 } {
-            let (id, is_bad, was_cancelled, outcome) = running.next().await.unwrap();
-            let is_fair = match outcome.as_ref().map_err(|error| error.cause) {
-                Ok(_) => !is_bad,
-                Err(Cause::Input) => is_bad,
-                Err(Cause::Cancelled) => was_cancelled,
-                Err(cause) => [Cause::Device, Cause::Parameters].contains(&cause),
-            };
-            assert!(is_fair && ended.insert(id), "seed {seed}: {outcome:?}");
-            proofs += u64::from(outcome.is_ok());
-            assert!(engine.shared.budget.reserved() <= budget, "seed {seed}");
-        }
-    }
-
-    let status = engine.status();
-    assert_eq!(status.total(|totals| totals.completed + totals.failed + totals.cancelled), JOBS_A_RIG);
-    assert_eq!((status.total(|totals| totals.completed), ended.len() as u64), (proofs, JOBS_A_RIG));
-    assert!(proofs > JOBS_A_RIG * 7 / 10 && status.retries > 0, "seed {seed}: {proofs} proofs");
-    assert!(cards.iter().zip(limits).all(|(card, limit)| card.state().peak <= limit), "seed {seed}");
-
-    until(&engine, |status| status.devices.iter().all(|device| !device.benched && device.job.is_none())).await;
-    until(&engine, |_| cards.iter().all(|card| card.state().witnesses.iter().all(|it| it.strong_count() == 0))).await;
-    for kind in Kind::ALL {
-        engine.evict(circuit(kind)).await.unwrap();
-    }
-    until(&engine, |status| {
-        status.memory.reserved_bytes == 0 && cards.iter().all(|card| card.state().provers.is_empty())
-    })
-    .await;
-    assert!(
-        Kind::ALL.iter().all(|&kind| engine.lanes.of(kind).gate.places_and_waiting() == (cards.len() + 1, 0)),
-        "seed {seed}"
-    );
+/// What is planted for a job.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Plant {
+    Nothing,
+    /// One of its quotients goes wrong, and it must still get its proof.
+    OneFault(Behaviour),
+    BadInput,
+    /// All its quotients crash.
+    EndlessCrashes,
+    CancelAt(Instant),
+    Cancelled,
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn every_job_ends_once_within_the_budgets_and_nothing_leaks() {
-    let rigs: [(&[u64], u64); 4] = [(&[17], 12), (&[80, 24], 128), (&[32, 17, 11], 48), (&[48, 24, 17, 8], 64)];
-    for (seed, (sizes, budget)) in (1..).zip(rigs) {
-        simulate(seed, sizes, budget * GIB).await;
+struct SimulatedJob {
+    id: String,
+    number: usize,
+    submitted: Instant,
+    plant: Plant,
+    has_met_an_outage: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Outage {
+    None,
+    /// Every card crashes in each quotient and fails its test.
+    Until(Instant),
+    /// The cards work again, but the first may still be benched.
+    Recovering,
+}
+
+struct Simulation {
+    seed: u64,
+    rng: ChaCha8Rng,
+    rig: Rig,
+    cards: Vec<FakeCard>,
+    vram_limits: Vec<u64>,
+    requests: [[Request; 2]; 4],
+    jobs: Vec<SimulatedJob>,
+    submitted: usize,
+    proofs: u64,
+    outage: Outage,
+    /// The first card gets no fault before this, so that only an outage can bench it.
+    first_card_spared_until: Instant,
+    /// Every move and every outcome.
+    history: Vec<String>,
+}
+
+impl Simulation {
+    fn new(seed: u64) -> Self {
+        let mut rng = crate::testing::rng(seed);
+        let (sizes, budget) = HOSTS[seed as usize % HOSTS.len()];
+        let cards: Vec<FakeCard> = sizes.iter().copied().map(FakeCard::new).collect();
+        let vram_limits: Vec<u64> = sizes.iter().map(|size| (size - rng.gen_range(0..2)) * GIB).collect();
+        let specs =
+            cards.iter().zip(&vram_limits).map(|(card, &limit)| DeviceSpec { vram_limit: Some(limit), ..spec(card) });
+        let settings = Settings {
+            budget: budget * GIB,
+            min_idle: Duration::from_secs(30),
+            delays: Delays::default(),
+            ..settings()
+        };
+        Self {
+            seed,
+            rng,
+            rig: Rig::new(settings, specs.collect()),
+            cards,
+            vram_limits,
+            requests: Kind::ALL.map(|kind| [1, 2].map(|seed| request(kind, seed))),
+            jobs: Vec::new(),
+            submitted: 0,
+            proofs: 0,
+            outage: Outage::None,
+            first_card_spared_until: Instant::now(),
+            history: Vec::new(),
+        }
     }
+
+    async fn run(mut self, jobs: usize) -> Vec<String> {
+        let engine = self.rig.engine.clone();
+        self.rig.drive(engine.preload(circuit(WinningPoSt))).await.unwrap();
+        while self.submitted < jobs || !self.jobs.is_empty() {
+            if self.submitted < jobs && self.jobs.len() < MAX_JOBS_IN_FLIGHT && self.rng.gen_bool(0.15) {
+                self.disturb();
+                self.submit();
+            }
+            self.follow_outage();
+            for device in 0..self.cards.len() {
+                if self.rng.gen_bool(0.7) {
+                    self.move_device(device);
+                }
+            }
+            self.rig.run_work(|waiting| self.rng.gen_range(0..waiting));
+            engine.shared.poll_files();
+            tokio::time::advance(Duration::from_millis(self.rng.gen_range(0..2000))).await;
+            self.follow_jobs();
+            assert!(engine.shared.budget.reserved() <= engine.settings().budget, "seed {}", self.seed);
+        }
+        self.check_totals();
+        self.check_that_nothing_leaks().await;
+        self.history
+    }
+
+    /// Things that must make no job fail, but for an outage.
+    fn disturb(&mut self) {
+        let engine = self.rig.engine.clone();
+        let id = circuit(*[PoRep, Snap, WindowPoSt].choose(&mut self.rng).unwrap());
+        // A change of file gives tasks their attempts back, and more crashes would bench the first card.
+        let may_change_files = self.jobs.iter().all(|job| job.plant != Plant::EndlessCrashes);
+        match self.rng.gen_range(0..200) {
+            0..8 => {
+                self.cards.choose(&mut self.rng).unwrap().state().others_at_next_load =
+                    Some(self.rng.gen_range(0..2) * GIB)
+            }
+            8..20 => drop(tokio::spawn(async move { engine.evict(id).await })),
+            20..24 => drop(tokio::spawn(async move { engine.preload(id).await })),
+            24..30 if may_change_files => {
+                let number = self.submitted as u64;
+                let files = [
+                    None,
+                    Some(Prepared::Truncated(number)),
+                    Some(Prepared::Sound(number)),
+                    Some(Prepared::Sound(number)),
+                ];
+                self.rig.files.folder().prepared = *files.choose(&mut self.rng).unwrap();
+            }
+            30 => self.outage = Outage::Until(Instant::now() + Duration::from_secs(60)),
+            _ => {}
+        }
+    }
+
+    fn submit(&mut self) {
+        let kind = *[PoRep, Snap, WindowPoSt, WindowPoSt, WindowPoSt, WinningPoSt].choose(&mut self.rng).unwrap();
+        let mut request = self.requests[kind as usize].choose(&mut self.rng).unwrap().clone();
+        let faults = [Behaviour::Crash, Behaviour::WrongSum, Behaviour::Damage, Behaviour::BadSegment];
+        let plant = match self.rng.gen_range(0..100) {
+            0..10 => Plant::OneFault(*faults.choose(&mut self.rng).unwrap()),
+            10..13 => Plant::BadInput,
+            13..15 if self.claim_first_card() => Plant::EndlessCrashes,
+            15..25 => Plant::CancelAt(Instant::now() + Duration::from_secs(self.rng.gen_range(0..60))),
+            _ => Plant::Nothing,
+        };
+        if plant == Plant::BadInput {
+            request.vanilla_proofs[0].truncate(50);
+        }
+        let priority = *[Priority::Low, Priority::Normal, Priority::High].choose(&mut self.rng).unwrap();
+        let id = self.rig.engine.submit(Caller { priority, ..Caller::default() }, request).unwrap().job_id;
+        self.jobs.push(SimulatedJob {
+            id,
+            number: self.submitted,
+            submitted: Instant::now(),
+            plant,
+            has_met_an_outage: false,
+        });
+        self.submitted += 1;
+    }
+
+    /// Whether the first card may have another job's faults now.
+    fn claim_first_card(&mut self) -> bool {
+        let is_free = self.first_card_spared_until <= Instant::now();
+        if is_free {
+            self.first_card_spared_until = Instant::now() + FAULT_SPACING;
+        }
+        is_free
+    }
+
+    fn follow_outage(&mut self) {
+        match self.outage {
+            Outage::Until(end) if end <= Instant::now() => self.outage = Outage::Recovering,
+            Outage::Recovering if !self.rig.engine.status().devices[0].benched => self.outage = Outage::None,
+            _ => {}
+        }
+        self.cards.iter().for_each(|card| card.state().fails_its_test = matches!(self.outage, Outage::Until(_)));
+        if self.outage != Outage::None {
+            self.jobs.iter_mut().for_each(|job| job.has_met_an_outage = true);
+        }
+        if self.outage != Outage::None || self.jobs.iter().any(|job| job.plant == Plant::EndlessCrashes) {
+            self.first_card_spared_until = Instant::now() + FAULT_SPACING;
+        }
+    }
+
+    fn move_device(&mut self, device: usize) {
+        let Some(next) = self.rig.next_move(device) else { return };
+        let task = |Assignment { task, job, .. }: &Assignment| {
+            format!("{} of job {}", task.work.name(), job.id.rsplit('-').next().unwrap())
+        };
+        let description = match &next {
+            Move::Start(assignment) => format!("starts the {}", task(assignment)),
+            Move::Resume(assignment) => format!("resumes the {}", task(assignment)),
+            Move::Abandon(assignment) => format!("abandons the {}", task(assignment)),
+            Move::Load(load) => format!("loads {} {:?}", load.circuit.id, load.epoch.basis()),
+            Move::Unload(circuit) => format!("unloads {circuit}"),
+            Move::Replan(circuit) => format!("plans {circuit} again"),
+            Move::Open => "opens".into(),
+            Move::Close => "closes".into(),
+            Move::Measure | Move::Exit => "has no work".into(),
+        };
+        self.history.push(format!("device {device} {description}"));
+        if let Move::Resume(assignment) = &next
+            && assignment.task.work == Work::Quotient
+        {
+            let behaviour = self.behaviour_for(device, assignment);
+            self.cards[device].state().script = [behaviour].into();
+        }
+        self.rig.make_move(device, next);
+    }
+
+    /// For the last step of a quotient.
+    fn behaviour_for(&mut self, device: usize, assignment: &Assignment) -> Behaviour {
+        let Some(index) = self.jobs.iter().position(|job| job.id == assignment.job.id) else {
+            return Behaviour::Correct;
+        };
+        let plant = self.jobs[index].plant;
+        match plant {
+            _ if matches!(self.outage, Outage::Until(_)) => Behaviour::Crash,
+            Plant::EndlessCrashes => Behaviour::Crash,
+            // Only a prepared file has checksums.
+            Plant::OneFault(Behaviour::BadSegment) if assignment.epoch.basis() != Basis::Evaluation => {
+                Behaviour::Correct
+            }
+            Plant::OneFault(behaviour) if device > 0 || self.claim_first_card() => {
+                self.jobs[index].plant = Plant::Nothing;
+                behaviour
+            }
+            _ => Behaviour::Correct,
+        }
+    }
+
+    fn follow_jobs(&mut self) {
+        let engine = &self.rig.engine;
+        self.jobs.retain_mut(|job| {
+            if matches!(job.plant, Plant::CancelAt(time) if time <= Instant::now()) {
+                engine.cancel(&job.id, "the simulation").now_or_never();
+                job.plant = Plant::Cancelled;
+            }
+            let Some(outcome) = engine.wait(&job.id, None).now_or_never() else {
+                assert!(
+                    job.submitted.elapsed() < MAX_JOB_TIME,
+                    "seed {}: {} starves: {:?}",
+                    self.seed,
+                    job.id,
+                    engine.status()
+                );
+                return true;
+            };
+            let is_due = match outcome.as_ref().map_err(|error| error.cause) {
+                Ok(_) => ![Plant::BadInput, Plant::EndlessCrashes].contains(&job.plant),
+                Err(Cause::Input) => job.plant == Plant::BadInput,
+                Err(Cause::Cancelled) => job.plant == Plant::Cancelled,
+                Err(Cause::Device) => job.plant == Plant::EndlessCrashes || job.has_met_an_outage,
+                // While the larger cards are benched, a small one refuses the circuit.
+                Err(Cause::Memory) => job.has_met_an_outage && self.cards.len() > 2,
+                Err(_) => false,
+            };
+            let outcome = outcome.map(|proof| proof.map(|proof| proof.micros));
+            assert!(is_due, "seed {}: job {} with {:?} got {outcome:?}", self.seed, job.number + 1, job.plant);
+            self.proofs += u64::from(outcome.is_ok());
+            self.history.push(format!("job {} ends with {outcome:?}", job.number + 1));
+            false
+        });
+    }
+
+    fn check_totals(&self) {
+        let status = self.rig.engine.status();
+        let ended = status.total(|totals| totals.completed + totals.failed + totals.cancelled);
+        assert_eq!(
+            [ended, status.total(|totals| totals.completed)],
+            [self.submitted as u64, self.proofs],
+            "seed {}",
+            self.seed
+        );
+        assert!(self.proofs > ended / 2, "seed {}: only {} proofs", self.seed, self.proofs);
+        assert!(
+            self.cards.iter().zip(&self.vram_limits).all(|(card, &limit)| card.state().peak <= limit),
+            "seed {}",
+            self.seed
+        );
+    }
+
+    async fn check_that_nothing_leaks(&mut self) {
+        let engine = self.rig.engine.clone();
+        self.cards.iter().for_each(|card| card.state().fails_its_test = false);
+        let holds_no_witness =
+            |card: &FakeCard| card.state().witnesses.iter().all(|witness| witness.strong_count() == 0);
+        self.rig
+            .until(|status| {
+                status.devices.iter().all(|device| !device.benched)
+                    && status.circuits.iter().all(|circuit| circuit.jobs == 0)
+                    && engine.shared.scheduler.has_no_work()
+                    && self.cards.iter().all(holds_no_witness)
+            })
+            .await;
+        for kind in Kind::ALL {
+            self.rig.drive(engine.evict(circuit(kind))).await.unwrap();
+        }
+        assert_eq!(engine.shared.budget.reserved(), 0, "seed {}", self.seed);
+        assert!(self.cards.iter().all(|card| card.state().provers.is_empty()), "seed {}", self.seed);
+    }
+}
+
+/// Each run has a runtime of its own, so that it does not depend on the runs before it.
+fn simulate(seed: u64, jobs: usize) -> Vec<String> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(async { Simulation::new(seed).run(jobs).await })
+}
+
+#[test]
+fn a_job_fails_only_for_what_was_planted_and_nothing_leaks() {
+    if let Ok(seed) = std::env::var("OUTRIGGER_SIMULATION_SEED") {
+        return drop(simulate(seed.parse().unwrap(), 500));
+    }
+    let history = (0..4).flat_map(|seed| simulate(seed, 500)).collect::<Vec<_>>().join("\n");
+    for words in ["abandons", "closes", "plans", "unloads", "Evaluation", "after 3 attempts", "is benched", "Input"] {
+        assert!(history.contains(words), "no seed came to `{words}`");
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let [first, again, other] = [3, 3, 7].map(|seed| simulate(seed, 100));
+    assert!(first == again && first != other);
 }

@@ -1,0 +1,77 @@
+//! Everything that the engine does differently for each kind of proof.
+
+use crate::filecoin::Kind;
+
+/// More urgent work goes first wherever work waits, and interrupts less urgent work on a device.
+/// Each urgency has its own threads and its own share of the memory budget.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    Winning,
+    Window,
+    Sealing,
+}
+
+impl Urgency {
+    pub const ALL: [Self; 3] = [Self::Winning, Self::Window, Self::Sealing];
+}
+
+/// How firmly a loaded circuit keeps its place. `planner/eviction.rs` has the rules.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Retention {
+    /// It may be evicted to make another circuit faster.
+    Evictable,
+    /// While it is in use or preloaded, it is evicted only for a circuit that could not run otherwise.
+    Protected,
+    /// It is loaded at the start, and only an operator evicts it.
+    Permanent,
+}
+
+#[derive(Clone, Copy)]
+pub struct Policy {
+    pub urgency: Urgency,
+    /// Jobs with a deadline count apart from the others against the queue's limits, and are admitted
+    /// while the daemon drains. Their tasks stay with the devices that have the circuit loaded, and
+    /// never wait for it to be reloaded into a better placement.
+    pub has_deadline: bool,
+    pub retention: Retention,
+    /// The urgency of a load that no job is waiting for.
+    pub preload_urgency: Urgency,
+    /// Among circuits that are preloaded together, a lower number loads first and so gets more VRAM.
+    pub preload_order: u8,
+}
+
+impl Policy {
+    pub fn of(kind: Kind) -> Self {
+        match kind {
+            Kind::WinningPoSt => Self {
+                urgency: Urgency::Winning,
+                has_deadline: true,
+                retention: Retention::Permanent,
+                preload_urgency: Urgency::Winning,
+                preload_order: 0,
+            },
+            // It runs once in half an hour at most, so sealing gains more from the VRAM.
+            Kind::WindowPoSt => Self {
+                urgency: Urgency::Window,
+                has_deadline: true,
+                retention: Retention::Protected,
+                preload_urgency: Urgency::Sealing,
+                preload_order: 3,
+            },
+            Kind::PoRep => Self {
+                urgency: Urgency::Sealing,
+                has_deadline: false,
+                retention: Retention::Evictable,
+                preload_urgency: Urgency::Sealing,
+                preload_order: 1,
+            },
+            Kind::Snap => Self {
+                urgency: Urgency::Sealing,
+                has_deadline: false,
+                retention: Retention::Evictable,
+                preload_urgency: Urgency::Sealing,
+                preload_order: 2,
+            },
+        }
+    }
+}

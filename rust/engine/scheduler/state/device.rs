@@ -1,0 +1,202 @@
+//! What the scheduler knows of one device.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::TaskId;
+use crate::backend::{DeviceMemory, DeviceReport};
+use crate::engine::DeviceSpec;
+use crate::engine::circuits::{Circuit, Epoch};
+use crate::engine::report::status::{DeviceStatus, PlacementStatus};
+use crate::engine::scheduler::health::Health;
+use crate::filecoin::{CircuitId, FileId, Kind};
+
+pub(super) struct DeviceState {
+    ordinal: usize,
+    uuid: Option<String>,
+    pub kinds: Vec<Kind>,
+    pub backend: BackendState,
+    pub health: Health,
+    /// The move that the device is making, as far as the meaning of its events depends on that.
+    pub activity: Activity,
+    pub circuits: BTreeMap<CircuitId, PlacedCircuit>,
+    /// How many circuits have ever been placed on it.
+    pub loads: u64,
+    /// For each circuit, the failures since it last loaded or was refused.
+    pub load_failures: BTreeMap<CircuitId, Retry>,
+    pub unloads: Vec<Unload>,
+    /// The time in the steps of all its tasks.
+    pub busy: Duration,
+    /// Whether it has run a step since it last reported its memory.
+    pub is_report_stale: bool,
+    report: DeviceReport,
+    peak_used_bytes: u64,
+    /// By back ends that have since been closed.
+    uploaded_earlier: u64,
+}
+
+pub(super) enum BackendState {
+    Closed(Retry),
+    Open,
+    /// It is open, but a fault may have ruined all that it holds, so it is closed next.
+    Faulted,
+}
+
+/// Something that has failed some times in a row, and the earliest time to try it again.
+#[derive(Clone, Copy)]
+pub(super) struct Retry {
+    pub failures: usize,
+    pub at: Instant,
+}
+
+#[derive(Default)]
+pub(super) enum Activity {
+    Opening {
+        began: Instant,
+    },
+    Loading {
+        circuit: Arc<Circuit>,
+        epoch: Epoch,
+    },
+    Stepping {
+        task: TaskId,
+        began: Instant,
+    },
+    #[default]
+    Other,
+}
+
+pub(super) struct PlacedCircuit {
+    pub circuit: Arc<Circuit>,
+    pub file: FileId,
+    pub resident_bytes: u64,
+    pub streamed_bytes: u64,
+    pub progress: LoadProgress,
+    /// Its number among the device's loads.
+    pub load: u64,
+    pub replan: Replan,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum LoadProgress {
+    Loading,
+    Loaded { pinned_bytes: u64 },
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Replan {
+    /// The circuit does not stream, or its jobs cannot wait for a reload.
+    Never,
+    /// Before the first task that starts at this time or later.
+    At(Instant),
+    /// The device has just tried, so its next task goes ahead.
+    JustDone,
+}
+
+pub(super) struct Unload {
+    pub circuit: CircuitId,
+    /// It hears when the circuit has been unloaded, and is dropped if the device does not have the circuit.
+    pub reply: Option<oneshot::Sender<()>>,
+}
+
+impl DeviceState {
+    pub fn new(spec: &DeviceSpec, now: Instant) -> Self {
+        Self {
+            ordinal: spec.ordinal,
+            uuid: spec.uuid.clone(),
+            kinds: spec.kinds.clone(),
+            backend: BackendState::Closed(Retry { failures: 0, at: now }),
+            health: Health::default(),
+            activity: Activity::Other,
+            circuits: BTreeMap::new(),
+            loads: 0,
+            load_failures: BTreeMap::new(),
+            unloads: Vec::new(),
+            busy: Duration::ZERO,
+            is_report_stale: false,
+            report: DeviceReport::default(),
+            peak_used_bytes: 0,
+            uploaded_earlier: 0,
+        }
+    }
+
+    pub fn ordinal(&self) -> usize {
+        self.ordinal
+    }
+
+    pub fn worker_process(&self) -> Option<u32> {
+        self.report.process
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self.backend, BackendState::Open)
+    }
+
+    /// Whether it is set to take this kind, and is not benched.
+    pub fn serves(&self, kind: Kind) -> bool {
+        self.kinds.contains(&kind) && !self.health.is_benched()
+    }
+
+    /// From whichever file.
+    pub fn has_loaded(&self, circuit: CircuitId) -> bool {
+        self.circuits.get(&circuit).is_some_and(|placed| placed.progress != LoadProgress::Loading)
+    }
+
+    /// Whether it has loaded the circuit from the file of `epoch`.
+    pub fn is_ready_for(&self, circuit: CircuitId, epoch: &Epoch) -> bool {
+        self.has_loaded(circuit) && self.circuits[&circuit].file == epoch.file.id()
+    }
+
+    pub fn set_report(&mut self, report: DeviceReport) {
+        if let DeviceMemory::Card { total_bytes, free_bytes } = report.memory {
+            self.peak_used_bytes = self.peak_used_bytes.max(total_bytes - free_bytes);
+        }
+        self.report = report;
+        self.is_report_stale = false;
+    }
+
+    pub fn close(&mut self, now: Instant) {
+        self.backend = BackendState::Closed(Retry { failures: 0, at: now });
+        self.circuits.clear();
+        self.unloads.clear();
+        self.uploaded_earlier += std::mem::take(&mut self.report.uploaded_bytes);
+        self.report.process = None;
+    }
+
+    /// Without the task that it is running.
+    pub fn status(&self) -> DeviceStatus {
+        let (total_bytes, free_bytes) = match self.report.memory {
+            DeviceMemory::Host => (0, 0),
+            DeviceMemory::Card { total_bytes, free_bytes } => (total_bytes, free_bytes),
+        };
+        let placement = |placed: &PlacedCircuit| PlacementStatus {
+            circuit: placed.circuit.id.to_string(),
+            resident_bytes: placed.resident_bytes,
+            streamed_bytes: placed.streamed_bytes,
+            pinned_bytes: match placed.progress {
+                LoadProgress::Loading => None,
+                LoadProgress::Loaded { pinned_bytes } => Some(pinned_bytes),
+            },
+        };
+        DeviceStatus {
+            ordinal: self.ordinal,
+            uuid: self.uuid.clone(),
+            name: self.report.name.clone(),
+            total_bytes,
+            free_bytes,
+            peak_used_bytes: self.peak_used_bytes,
+            busy_seconds: self.busy.as_secs_f64(),
+            kinds: self.kinds.clone(),
+            benched: self.health.is_benched(),
+            faults: self.health.counts(),
+            last_fault: self.health.last_fault().map(str::to_owned),
+            uploaded_bytes: self.uploaded_earlier + self.report.uploaded_bytes,
+            placements: self.circuits.values().map(placement).collect(),
+            ..DeviceStatus::default()
+        }
+    }
+}

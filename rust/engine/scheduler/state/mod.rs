@@ -1,0 +1,293 @@
+//! The scheduler as a state machine. It starts no thread and reads no clock: the time is an argument.
+//!
+//! This file has the state, and what jobs ask of it. `moves.rs` decides what a device does next, and
+//! `events.rs` takes in what a device reports.
+
+mod device;
+mod events;
+mod moves;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use self::device::{DeviceState, Unload};
+use super::messages::{Assignment, Route, TaskOutput};
+use super::queue::{BatchId, Preload, Queue};
+use crate::engine::circuits::Circuit;
+use crate::engine::policy::Policy;
+use crate::engine::rank::Rank;
+use crate::engine::report::status::{DeviceStatus, Fault};
+use crate::engine::settings::{Delays, DeviceSpec};
+use crate::failure::{Failure, Result};
+use crate::filecoin::{CircuitId, Kind};
+
+pub struct State {
+    delays: Delays,
+    devices: Vec<DeviceState>,
+    queue: Queue,
+    /// Every task from its submission to its end, whether it is queued or running.
+    tasks: BTreeMap<TaskId, ScheduledTask>,
+    tasks_seen: u64,
+    /// How many tasks and partitions have had to be done again.
+    retries: u64,
+    is_stopping: bool,
+}
+
+/// A batch's tasks go in the order of their ids.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct TaskId(u64);
+
+struct ScheduledTask {
+    assignment: Arc<Assignment>,
+    batch: BatchId,
+    route: Route,
+    progress: TaskProgress,
+    failed_attempts: usize,
+    /// Why a device last refused the task's circuit.
+    refusal: Option<Failure>,
+    reply: oneshot::Sender<Result<TaskOutput>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum TaskProgress {
+    Queued,
+    /// A device has begun the task. It may have laid it aside for a more urgent one.
+    Running {
+        device: usize,
+        busy: Duration,
+    },
+}
+
+impl ScheduledTask {
+    fn circuit(&self) -> CircuitId {
+        self.assignment.circuit.id
+    }
+
+    fn is_on(&self, index: usize) -> bool {
+        matches!(self.progress, TaskProgress::Running { device, .. } if device == index)
+    }
+
+    /// Whether its job no longer waits for it, or its circuit has changed to another file.
+    fn is_obsolete(&self) -> bool {
+        self.reply.is_closed() || self.assignment.circuit.selection.has_ended(&self.assignment.epoch)
+    }
+
+    fn end(self, outcome: Result<TaskOutput>) {
+        // Its job may have been cancelled meanwhile.
+        let _ = self.reply.send(outcome);
+    }
+}
+
+/// How many devices serve a circuit's kind, and how many of those have loaded the circuit.
+#[derive(Clone, Copy)]
+pub struct Coverage {
+    pub serving: usize,
+    pub loaded: usize,
+}
+
+/// The scheduler's part of the engine's status.
+pub struct Summary {
+    pub devices: Vec<DeviceStatus>,
+    pub worker_processes: Vec<u32>,
+    pub retries: u64,
+}
+
+impl State {
+    pub fn new(specs: &[DeviceSpec], delays: Delays, now: Instant) -> Self {
+        Self {
+            delays,
+            devices: specs.iter().map(|spec| DeviceState::new(spec, now)).collect(),
+            queue: Queue::new(specs.iter().map(|spec| spec.kinds.clone()).collect()),
+            tasks: BTreeMap::new(),
+            tasks_seen: 0,
+            retries: 0,
+            is_stopping: false,
+        }
+    }
+
+    /// The receiver hears when the batch has a slot, and so may make its witnesses.
+    pub fn begin_batch(&mut self, rank: Rank, circuit: CircuitId) -> (BatchId, oneshot::Receiver<()>) {
+        self.queue.add_batch(rank, circuit)
+    }
+
+    /// Dropping the receiver cancels the task. It closes with no answer if the task's epoch ends.
+    pub fn submit(
+        &mut self,
+        batch: BatchId,
+        assignment: Assignment,
+        route: Route,
+    ) -> oneshot::Receiver<Result<TaskOutput>> {
+        let (reply, output) = oneshot::channel();
+        let task = ScheduledTask {
+            assignment: Arc::new(assignment),
+            batch,
+            route,
+            progress: TaskProgress::Queued,
+            failed_attempts: 0,
+            refusal: None,
+            reply,
+        };
+        self.tasks_seen += 1;
+        self.tasks.insert(TaskId(self.tasks_seen), task);
+        self.queue.enqueue_batch(batch);
+        self.settle();
+        output
+    }
+
+    /// Frees the batch's slot, or its place among those that wait for one.
+    pub fn end_batch(&mut self, batch: BatchId) {
+        self.queue.remove_batch(batch);
+        self.settle();
+    }
+
+    /// Has a device load a circuit that no task is waiting for. `reply` is dropped if the device
+    /// does not serve the kind, or if it is closed while another that serves the kind is open. A
+    /// closed device loads the preloaded circuits by itself when it opens.
+    pub fn preload(
+        &mut self,
+        device: usize,
+        circuit: Arc<Circuit>,
+        reply: Option<oneshot::Sender<Result<()>>>,
+        now: Instant,
+    ) {
+        let kind = circuit.id.kind;
+        let any_is_open = self.devices.iter().any(|device| device.is_open() && device.serves(kind));
+        if self.devices[device].serves(kind) && (self.devices[device].is_open() || !any_is_open) {
+            self.queue.add_preload(Rank::of_preload(kind, now), Preload { device, circuit, reply });
+            self.settle();
+        }
+    }
+
+    /// The receiver hears when the device has unloaded the circuit, and closes if it does not have it.
+    pub fn unload(&mut self, device: usize, circuit: CircuitId) -> oneshot::Receiver<()> {
+        self.queue.drop_unawaited_preloads(|preload| preload.device == device && preload.circuit.id == circuit);
+        let (reply, unloaded) = oneshot::channel();
+        if self.devices[device].is_open() {
+            self.devices[device].unloads.push(Unload { circuit, reply: Some(reply) });
+        }
+        unloaded
+    }
+
+    /// Drops the tasks of the circuit's last epoch, and has the devices that hold it load the new file.
+    pub fn file_changed(&mut self, circuit: &Arc<Circuit>, now: Instant) {
+        for device in 0..self.devices.len() {
+            if self.devices[device].circuits.contains_key(&circuit.id) {
+                self.preload(device, circuit.clone(), None, now);
+            }
+        }
+        self.settle();
+    }
+
+    /// For a fault that a job has found in a device's results.
+    pub fn blame(&mut self, device: usize, fault: Fault, detail: &str, now: Instant) {
+        self.record_fault(device, fault, detail, now);
+        self.settle();
+    }
+
+    pub fn count_retries(&mut self, count: usize) {
+        self.retries += count as u64;
+    }
+
+    pub fn stop(&mut self) {
+        self.is_stopping = true;
+    }
+
+    /// Fails, with the reason, unless some device could run a task of this kind on this route.
+    pub fn require_device(&self, kind: Kind, route: &Route) -> Result<()> {
+        if self.candidates(kind, route).next().is_some() {
+            return Ok(());
+        }
+        let mut benched =
+            self.devices.iter().filter(|device| device.kinds.contains(&kind) && device.health.is_benched());
+        Err(match benched.find_map(|device| device.health.last_fault()) {
+            Some(fault) => {
+                failure!(Device, "every card for {} is benched for its faults; the last: {fault}", kind.name())
+            }
+            None => failure!(Device, "no card is set to take {} (gpus.devices)", kind.name()),
+        })
+    }
+
+    pub fn coverage(&self, circuit: CircuitId) -> Coverage {
+        let serving = || self.devices.iter().filter(|device| device.serves(circuit.kind));
+        Coverage { serving: serving().count(), loaded: serving().filter(|device| device.has_loaded(circuit)).count() }
+    }
+
+    pub fn is_every_device_benched(&self) -> bool {
+        self.devices.iter().all(|device| device.health.is_benched())
+    }
+
+    pub fn summary(&self) -> Summary {
+        let status = |(index, device): (usize, &DeviceState)| match self.current_task(index) {
+            Some((_, ScheduledTask { assignment, progress: TaskProgress::Running { busy, .. }, .. })) => DeviceStatus {
+                task_seconds: Some(busy.as_secs_f64()),
+                job: Some(assignment.job.id.clone()),
+                kind: Some(assignment.circuit.id.kind),
+                partition: Some(assignment.partition),
+                ..device.status()
+            },
+            _ => device.status(),
+        };
+        Summary {
+            devices: self.devices.iter().enumerate().map(status).collect(),
+            worker_processes: self.devices.iter().filter_map(DeviceState::worker_process).collect(),
+            retries: self.retries,
+        }
+    }
+
+    #[cfg(test)]
+    pub fn has_no_work(&self) -> bool {
+        self.tasks.is_empty() && self.queue.is_empty()
+    }
+
+    /// The devices that could run a task of this kind on this route, now or once they are open.
+    fn candidates<'a>(&'a self, kind: Kind, route: &'a Route) -> impl Iterator<Item = usize> + 'a {
+        (0..self.devices.len()).filter(move |index| self.devices[*index].serves(kind) && !route.barred.contains(index))
+    }
+
+    /// The most urgent of the tasks that a device has begun. It has at most one of each urgency.
+    fn current_task(&self, device: usize) -> Option<(TaskId, &ScheduledTask)> {
+        let begun = self.tasks.iter().filter(|(_, task)| task.is_on(device));
+        begun.min_by_key(|(_, task)| Policy::of(task.circuit().kind).urgency).map(|(&id, task)| (id, task))
+    }
+
+    /// Ends the queued work that a change has decided: tasks that are obsolete or that no device can
+    /// run, and preloads that are done or whose device is benched.
+    fn settle(&mut self) {
+        self.tasks.retain(|_, task| task.progress != TaskProgress::Queued || !task.is_obsolete());
+        let queued = self.tasks.iter().filter(|(_, task)| task.progress == TaskProgress::Queued);
+        let hopeless = queued.filter_map(|(&id, task)| {
+            let error = self.require_device(task.circuit().kind, &task.route).err()?;
+            Some((id, task.refusal.clone().unwrap_or(error)))
+        });
+        for (id, error) in hopeless.collect::<Vec<_>>() {
+            self.take_task(id).end(Err(error));
+        }
+
+        self.queue.settle_preloads(|Preload { device, circuit, .. }| {
+            let device = &self.devices[*device];
+            match device.health.last_fault() {
+                Some(fault) if device.health.is_benched() => {
+                    Some(Err(failure!(Device, "the card is benched: {fault}")))
+                }
+                _ => device.is_ready_for(circuit.id, &circuit.selection.epoch()).then_some(Ok(())),
+            }
+        });
+    }
+
+    fn take_task(&mut self, id: TaskId) -> ScheduledTask {
+        self.tasks.remove(&id).expect("an id is used only while its task is scheduled")
+    }
+
+    /// The tasks that a device has begun go back to the queue, to start again from their first step.
+    fn requeue_tasks(&mut self, device: usize, is_chosen: impl Fn(CircuitId) -> bool) {
+        for task in self.tasks.values_mut().filter(|task| task.is_on(device) && is_chosen(task.circuit())) {
+            task.progress = TaskProgress::Queued;
+        }
+    }
+}

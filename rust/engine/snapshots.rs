@@ -1,0 +1,75 @@
+//! The engine's status and timeline, gathered from each owner of state in turn.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Engine;
+use super::circuits::CachedCircuit;
+use super::host::memory_status;
+use super::job::StageTimes;
+use super::planner::eviction::is_evictable_from_host;
+use super::report::status::{CircuitStatus, Status};
+use super::report::timeline::{Frame, Timeline};
+use crate::groth16::Basis;
+
+impl Engine {
+    pub fn status(&self) -> Status {
+        let shared = &self.shared;
+        let settings = self.settings();
+        let summary = shared.scheduler.summary();
+        let circuit_status = |CachedCircuit { circuit, usage }: CachedCircuit| {
+            let epoch = circuit.selection.epoch();
+            CircuitStatus {
+                id: circuit.id.to_string(),
+                test_params: !circuit.parameters.is_mainnet,
+                bytes: epoch.file.bytes,
+                host_bytes: circuit.host_copies.bytes(),
+                devices: shared.scheduler.coverage(circuit.id).loaded,
+                jobs: usage.jobs,
+                idle_seconds: usage.idle.as_secs_f64(),
+                evictable: is_evictable_from_host(circuit.id, usage),
+                prepared: epoch.basis() == Basis::Evaluation,
+            }
+        };
+        let absolute = |folder: &PathBuf| std::path::absolute(folder).unwrap_or_default().display().to_string();
+        Status {
+            uptime_seconds: self.started.elapsed().as_secs_f64(),
+            test_params_allowed: settings.params.allow_test_params,
+            user: Some(nix::unistd::geteuid().as_raw()),
+            param_cache: absolute(&settings.params.folder),
+            prepared_dir: settings.params.prepared_folder.as_ref().map(absolute),
+            max_request_bytes: settings.max_request_bytes,
+            max_jobs: settings.max_jobs,
+            synthesis_threads: shared.executor.threads(),
+            memory: memory_status(&summary.worker_processes, &shared.budget),
+            devices: summary.devices,
+            circuits: shared.circuits.recorded().into_iter().map(circuit_status).collect(),
+            jobs: self.jobs.active().iter().map(|job| job.status()).collect(),
+            totals: self.jobs.totals(),
+            retries: summary.retries,
+            digests: shared.digests.digests(),
+            prepared_errors: shared.selector.refusals(),
+            stopping: self.jobs.is_draining(),
+        }
+    }
+
+    /// Every job that is remembered is listed, but only the work of the last `window` has spans.
+    pub fn timeline(&self, window: Duration) -> Timeline {
+        let frame = Frame::new(window);
+        let jobs = self.jobs.latest().iter().map(|job| job.timeline(&frame)).collect();
+        Timeline { now: frame.now, jobs, loads: frame.spans(&self.shared.loads) }
+    }
+
+    pub fn stage_times(&self) -> StageTimes {
+        self.jobs.stage_times()
+    }
+
+    /// Why the daemon should not be given work, if there is a reason.
+    pub fn ailment(&self) -> Option<&'static str> {
+        if self.jobs.is_draining() {
+            Some("stopping")
+        } else {
+            self.shared.scheduler.is_every_device_benched().then_some("every device is benched")
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Jobs of many partitions, as production has them. Each is several WindowPoSts joined into one statement.
+
+use super::fake_card::Behaviour::*;
+use super::fake_files::parameters;
+use super::rig::Rig;
+use super::*;
+use crate::engine::Caller;
+use crate::engine::job::{Delivery, pipeline};
+use crate::filecoin::Statement;
+use crate::groth16::{MAX_BATCH, PROOF_BYTES};
+
+/// Proves a job whose partitions all differ, and checks that each proof is in its partition's place.
+async fn prove_partitions(rig: &mut Rig, count: usize) {
+    let statement = Arc::new(Statement::joined((0..count).map(|seed| Statement::read(&window(seed as u64)).unwrap())));
+    let engine = rig.engine.clone();
+    let (job, _) = engine.jobs.admit(Caller::default(), Kind::WindowPoSt, 0, Delivery::Awaited).unwrap();
+    let proofs = rig.drive(pipeline::prove_statement(&engine.shared, &job, statement.clone())).await.unwrap();
+
+    let key = &parameters(statement.circuit).key;
+    let (proofs, rest) = proofs.as_chunks::<PROOF_BYTES>();
+    assert!(proofs.len() == count && rest.is_empty());
+    for (partition, proof) in proofs.iter().enumerate() {
+        assert!(key.accepts(proof, statement.public_inputs(partition)), "{partition}");
+        assert!(!key.accepts(proof, statement.public_inputs((partition + 1) % count)), "{partition}");
+    }
+    assert_eq!(job.status().partitions_done(), count);
+    assert!(engine.shared.scheduler.has_no_work());
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_bad_partitions_of_ten_are_redone() {
+    let (mut rig, [card]) = Rig::with_cards([80]);
+    card.state().script =
+        [Correct, Correct, WrongSum, Correct, Correct, Correct, WrongSum, Correct, Correct, WrongSum].into();
+    prove_partitions(&mut rig, 10).await;
+    assert_eq!(card.state().quotients.len(), 13);
+    assert_eq!(rig.engine.status().retries, 3);
+    assert_eq!(faults(&rig.engine, 0), [0, 1, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_card_that_errs_in_some_partitions_leaves_them_to_the_other() {
+    let (mut rig, [good, bad]) = Rig::with_cards([80, 80]);
+    let engine = rig.engine.clone();
+    rig.drive(engine.preload(circuit(Kind::WindowPoSt))).await.unwrap();
+    bad.state().script = [WrongSum; 99].into();
+    prove_partitions(&mut rig, 10).await;
+    // It repeats one partition alone, which shows its fault, and gets no more after that.
+    let spoilt = bad.state().quotients.len() - 1;
+    assert!((2..10).contains(&spoilt), "{spoilt}");
+    assert_eq!(rig.engine.status().retries, spoilt as u64);
+    assert_eq!(faults(&rig.engine, 0), [0, 0, 0]);
+    assert_eq!(faults(&rig.engine, 1), [0, 1, 0]);
+    assert!((10..=11).contains(&good.state().quotients.len()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn more_partitions_than_one_batch_are_proved_in_order_with_a_redo_in_a_later_batch() {
+    let (mut rig, [card]) = Rig::with_cards([80]);
+    let count = 2 * MAX_BATCH + 3;
+    card.state().script =
+        (0..count).map(|partition| if [17, 20].contains(&partition) { WrongSum } else { Correct }).collect();
+    prove_partitions(&mut rig, count).await;
+    assert_eq!(card.state().quotients.len(), count + 2);
+    // Three bit sums for each of the three batches and the two redos.
+    assert_eq!(card.state().finished.iter().filter(|(_, work)| *work == "bit_sums").count(), 3 * 5);
+}
