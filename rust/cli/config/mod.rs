@@ -1,6 +1,12 @@
 //! The configuration file: cuzk's TOML, old and new, with a few keys of our own.
 
-pub mod values;
+pub mod access;
+mod cards;
+pub mod devices;
+pub mod flags;
+pub mod folders;
+pub mod settings;
+mod values;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,12 +15,17 @@ use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use toml::{Table, Value};
 
+use self::cards::Choice;
 use self::values::*;
-use super::BackendKind;
-use super::cards::Choice;
 use crate::failure::plain;
 use crate::filecoin::CircuitId;
 use crate::rpc::Address;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum BackendKind {
+    Cuda,
+    Cpu,
+}
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Config {
@@ -160,7 +171,7 @@ fn set<T>(place: &mut T, value: T) -> anyhow::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cli::{devices, serve, settings};
+    use crate::cli::commands::serve;
     use crate::engine::Settings;
     use crate::filecoin::ParamCache;
 

@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 use nix::unistd::User;
 use toml::Value;
 
-use crate::cli::cards::{CardName, Choice, Terms};
+use super::cards::{CardName, Choice, Terms};
 use crate::filecoin::Kind;
 use crate::rpc::{Address, MAX_REQUEST_BYTES};
 

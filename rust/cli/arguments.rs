@@ -1,0 +1,44 @@
+//! Arguments that several commands take.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use clap::Args;
+
+use crate::filecoin::{Request, request_file};
+use crate::rpc::Address;
+use crate::rpc::native::Client;
+
+#[derive(Args)]
+pub struct Daemon {
+    /// Where the daemon listens: unix://PATH or HOST:PORT
+    #[arg(long, value_name = "ADDRESS", default_value = Address::DEFAULT, env = "OUTRIGGER_ADDRESS")]
+    connect: Address,
+    #[command(flatten)]
+    credentials: Credentials,
+}
+
+#[derive(Args)]
+pub struct Credentials {
+    /// For a daemon with mutual TLS: the folder with ca.pem, cert.pem and key.pem
+    #[arg(long, value_name = "DIR", env = "OUTRIGGER_TLS")]
+    pub tls: Option<PathBuf>,
+}
+
+impl Daemon {
+    pub async fn client(&self) -> anyhow::Result<Client> {
+        Client::connect(&self.connect, self.credentials.tls.as_deref()).await
+    }
+}
+
+/// Takes a miner as people write it: 1000, f01000 or t01000.
+pub fn parse_miner(text: &str) -> Result<u64, String> {
+    let text = text.trim().to_ascii_lowercase();
+    let digits = text.strip_prefix("f0").or(text.strip_prefix("t0")).unwrap_or(&text);
+    digits.parse().map_err(|_| "a miner is a number like 1000 or f01000".into())
+}
+
+pub fn read_request(path: &Path, miner: u64) -> anyhow::Result<Request> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    request_file::read(bytes, miner).with_context(|| path.display().to_string())
+}

@@ -1,0 +1,20 @@
+//! `outrigger cancel`: cancels one of a daemon's jobs.
+
+use clap::Args;
+
+use crate::cli::arguments::Daemon;
+use crate::cli::process::block_on;
+
+#[derive(Args)]
+pub struct Options {
+    /// Its id, as `outrigger status` shows it
+    job: String,
+    #[command(flatten)]
+    daemon: Daemon,
+}
+
+pub fn run(Options { job, daemon }: Options) -> anyhow::Result<()> {
+    let was_running = block_on(async { daemon.client().await?.cancel(job.trim().into()).await })?;
+    eprintln!("{}", if was_running { "stopped the running job" } else { "the job has left the queue, or had ended" });
+    Ok(())
+}

@@ -1,0 +1,23 @@
+//! `outrigger completions`: prints a shell's completions, made from the commands' own help.
+
+use std::io::Write;
+
+use anyhow::Context;
+use clap::{Args, CommandFactory};
+use clap_complete::Shell;
+
+use crate::cli::Cli;
+
+#[derive(Args)]
+pub struct Options {
+    /// The shell that is to load them
+    #[arg(ignore_case = true)]
+    shell: Shell,
+}
+
+pub fn run(Options { shell }: Options) -> anyhow::Result<()> {
+    // clap_complete would panic on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "outrigger", &mut script);
+    std::io::stdout().write_all(&script).context("cannot print the completions")
+}

@@ -1,0 +1,198 @@
+//! The parameter files, and where each circuit goes.
+
+use bytesize::ByteSize;
+
+use super::findings::Findings;
+use super::hardware::{self, OpenDevice};
+use super::permissions;
+use crate::backend::Needs;
+use crate::cli::commands::status::placement;
+use crate::cli::config::Config;
+use crate::cli::config::folders::digest_cache;
+use crate::cli::config::settings::{budget, settings};
+use crate::cli::terminal::progress::Progress;
+use crate::engine::MemoryLimits;
+use crate::engine::status::{Digest, PlacementStatus, Status};
+use crate::engine::{Planner, Settings};
+use crate::failure::Failure;
+use crate::filecoin::{CircuitId, Kind, ParamCache, preparation};
+use crate::groth16::Basis;
+
+const FETCH: &str = "run `curio fetch-params 32GiB`, or name the folder in srs.param_cache";
+
+fn fetch_again(circuit: CircuitId) -> String {
+    let size = ByteSize(circuit.size.bytes()).to_string().replace(".0 ", "");
+    format!("if it may be read, delete the file and run `curio fetch-params {size}`")
+}
+
+pub fn examine(findings: &mut Findings, config: &Config, devices: &[OpenDevice]) {
+    let allowance = MemoryLimits::detect();
+    hardware::memory(findings, allowance, budget(config, allowance));
+    let settings = match settings(config) {
+        Ok(settings) => settings,
+        Err(error) => return findings.fail("parameters", error, FETCH),
+    };
+    permissions::examine_service(findings, config, &settings.params);
+    preloads(findings, config, &settings.params);
+    // WinningPoSt takes its place first.
+    let mut circuits = files(findings, &settings.params, |circuit| remembered_digest(&settings.params, circuit));
+    circuits.sort_by_key(|circuit| circuit.kind != Kind::WinningPoSt);
+    let mut warm = vec![Vec::new(); devices.len()];
+    circuits.into_iter().for_each(|circuit| forecast(findings, &settings, circuit, devices, &mut warm));
+}
+
+pub fn examine_in_use(findings: &mut Findings, config: &Config, status: &Status) {
+    let params = ParamCache {
+        folder: status.param_cache.clone().into(),
+        prepared_folder: status.prepared_dir.clone().map(Into::into),
+        allow_test_params: status.test_params_allowed,
+    };
+    status.user.inspect(|&user| permissions::examine_daemon(findings, user, config, &params));
+    preloads(findings, config, &params);
+    for circuit in files(findings, &params, |circuit| status.digests.get(&circuit.to_string()).copied()) {
+        let (id, mut is_placed) = (circuit.to_string(), false);
+        // The daemon has read more of the file than its head.
+        let refusal = status.prepared_errors.get(&id);
+        let verdict = refusal
+            .map_or_else(|| params.open_prepared(circuit).map(drop), |error| Err(failure!(Parameters, "{error}")));
+        judge_prepared(findings, &params, circuit, verdict);
+        for (index, device) in status.devices.iter().enumerate() {
+            for place in device.placements.iter().filter(|place| place.circuit == id) {
+                judge_placement(findings, index, place);
+                is_placed = true;
+            }
+        }
+        if is_placed {
+            continue;
+        } else if circuit.kind.is_post() {
+            let advice = format!("if this node proves it, run `outrigger preload {id}`, and add it to srs.preload");
+            findings.warn("placement", format!("{id} is not loaded, so its first proof would wait for that"), advice);
+        } else {
+            findings.ok("placement", format!("{id} is not loaded yet; `outrigger preload {id}` places it now"));
+        }
+    }
+}
+
+fn preloads(findings: &mut Findings, config: &Config, params: &ParamCache) {
+    for circuit in config.preload.iter().filter(|&&circuit| !params.has(circuit)) {
+        findings.fail(
+            &circuit.to_string(),
+            "srs.preload names it, but it has no .params file, and none is prepared",
+            FETCH,
+        );
+    }
+}
+
+fn remembered_digest(params: &ParamCache, circuit: CircuitId) -> Option<Digest> {
+    let file = params.mainnet_file(circuit).ok()??;
+    digest_cache().remembered(&file.path).map(|found| Digest::of(&file.judge(Ok(found))))
+}
+
+/// Gives the circuits that a daemon would take.
+fn files(findings: &mut Findings, params: &ParamCache, digest: impl Fn(CircuitId) -> Option<Digest>) -> Vec<CircuitId> {
+    let (folder, mut usable) = (params.folder.display(), Vec::new());
+    match std::fs::read_dir(&params.folder) {
+        Err(error) => findings.fail("parameters", format!("{folder}: {error}"), "let this user read the folder"),
+        Ok(_) if params.present().next().is_none() => findings.fail("parameters", format!("{folder} has none"), FETCH),
+        Ok(_) => findings.ok("parameters", folder),
+    }
+    if let Some(complaint) = params.unreachable_prepared_folder() {
+        findings.warn("parameters", complaint, "mount or make that folder, or correct the key");
+    }
+    for circuit in params.present() {
+        let topic = circuit.to_string();
+        match (params.check(circuit), digest(circuit)) {
+            (Err(error), _) => {
+                let advice = if !params.key_path(circuit).exists() {
+                    "copy the .vk file too, or run `curio fetch-params`".into()
+                } else if params.read_key(circuit).is_ok() && !params.params_path(circuit).exists() {
+                    preparation::cure(params, circuit)
+                } else {
+                    fetch_again(circuit)
+                };
+                findings.fail(&topic, error.message, advice);
+                continue;
+            }
+            (Ok((_, false)), _) => findings.warn(&topic, "TEST PARAMETERS: no network accepts their proofs", FETCH),
+            (_, Some(Digest::Wrong)) => findings.fail(
+                &topic,
+                format!("{} is DAMAGED", params.params_path(circuit).display()),
+                fetch_again(circuit),
+            ),
+            (_, Some(Digest::Mainnet)) => findings.ok(&topic, "both files are mainnet's"),
+            _ => findings.ok(&topic, "its key is mainnet's; `outrigger params verify` reads the large file too"),
+        }
+        usable.push(circuit);
+    }
+    usable
+}
+
+/// `warm` has, for each device, the circuits that never leave it.
+fn forecast(
+    findings: &mut Findings,
+    settings: &Settings,
+    circuit: CircuitId,
+    devices: &[OpenDevice],
+    warm: &mut [Vec<(CircuitId, Needs)>],
+) {
+    let loaded = {
+        let progress = Progress::on_terminal();
+        progress.stage(&format!("recording {circuit}"), 0);
+        settings.params.load(circuit)
+    };
+    let chosen = loaded.and_then(|parameters| {
+        let prepared = settings.params.usable(circuit, Basis::Evaluation, &parameters);
+        judge_prepared(findings, &settings.params, circuit, prepared.clone().map(drop));
+        let file = prepared.or_else(|_| settings.params.usable(circuit, Basis::Coefficient, &parameters))?;
+        Ok((parameters.template, file.source.basis))
+    });
+    let (template, basis) = match chosen {
+        Ok(chosen) => chosen,
+        Err(error) => return findings.fail(&circuit.to_string(), error.message, fetch_again(circuit)),
+    };
+    let takers: Vec<_> = devices.iter().enumerate().filter(|(_, it)| it.spec.kinds.contains(&circuit.kind)).collect();
+    if takers.is_empty() && !devices.is_empty() {
+        findings.warn("placement", format!("no device takes {circuit}"), "if this node proves it, mend gpus.devices");
+    }
+    for (index, OpenDevice { spec, backend, report }) in takers {
+        let needs = backend.needs(&template, basis);
+        match (Planner { settings, spec, memory: report.memory }).forecast(circuit, &needs, &warm[index]) {
+            Ok(place) => judge_placement(findings, index, &place),
+            Err(error) => {
+                let advice =
+                    "free that memory, raise the limit if one is set, or keep this kind off the device (gpus.devices)";
+                findings.fail("placement", error.message, advice);
+            }
+        }
+        warm[index].extend((circuit.kind == Kind::WinningPoSt).then_some((circuit, needs)));
+    }
+}
+
+fn judge_prepared(findings: &mut Findings, params: &ParamCache, circuit: CircuitId, verdict: Result<(), Failure>) {
+    let (topic, advice) = (circuit.to_string(), preparation::cure(params, circuit));
+    match verdict {
+        _ if params.prepared_stamp(circuit).is_none() => {
+            findings.ok(&topic, format!("not prepared; {}", preparation::advice(circuit)))
+        }
+        Ok(()) => findings.ok(&topic, "prepared; `outrigger params verify` reads that file whole"),
+        Err(error) if params.params_path(circuit).exists() => {
+            findings.warn(&topic, format!("{}, so proofs come from the .params file", error.message), advice)
+        }
+        Err(error) => findings.fail(&topic, error.message, advice),
+    }
+}
+
+fn judge_placement(findings: &mut Findings, device: usize, place: &PlacementStatus) {
+    let fact = format!("{} on device {device}: {}", place.circuit, placement(place));
+    match place.file_bytes() {
+        Some(bytes @ 1..) => {
+            let gib = bytes.div_ceil(1 << 30);
+            findings.warn(
+                "placement",
+                fact,
+                format!("its proofs are slower so: find {gib} GiB more of RAM (memory.total_budget) or VRAM"),
+            );
+        }
+        _ => findings.ok("placement", fact),
+    }
+}

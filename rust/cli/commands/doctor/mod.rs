@@ -1,0 +1,91 @@
+//! `outrigger doctor`: whether this host can prove, and what to do if not.
+
+mod circuits;
+mod findings;
+mod hardware;
+mod permissions;
+mod sockets;
+
+use std::io::ErrorKind;
+
+use anyhow::ensure;
+use clap::Args;
+
+use self::findings::Findings;
+use crate::cli::arguments::Credentials;
+use crate::cli::config::Config;
+use crate::cli::config::flags::Setup;
+use crate::cli::process::block_on;
+use crate::engine::status::Status;
+use crate::rpc::Address;
+use crate::rpc::native::Client;
+
+#[derive(Args)]
+pub struct Options {
+    #[command(flatten)]
+    setup: Setup,
+    /// Where to ask a running daemon [default: where it is set to listen]
+    #[arg(long, value_name = "ADDRESS")]
+    connect: Option<Address>,
+    #[command(flatten)]
+    credentials: Credentials,
+}
+
+pub fn run(Options { setup, connect, credentials }: Options) -> anyhow::Result<()> {
+    let mut findings = Findings::default();
+    match setup.read() {
+        Ok(config) => examine(&mut findings, &config, connect, credentials),
+        Err(error) => findings.fail("config", format!("{error:#}"), "mend the file; the manual lists every key"),
+    }
+    let Findings { failures, warnings } = findings;
+    ensure!(failures == 0, "not ready to prove; failures: {failures}, warnings: {warnings}");
+    findings.conclude();
+    Ok(())
+}
+
+fn examine(findings: &mut Findings, config: &Config, connect: Option<Address>, credentials: Credentials) {
+    match &config.file {
+        Some(file) => findings.ok("config", file.display()),
+        None => findings.ok("config", "no file, so the defaults"),
+    }
+    config.warnings.iter().for_each(|warning| findings.warn("config", warning, "correct the name, or remove it"));
+    sockets::examine(findings, config);
+    let address = connect.unwrap_or_else(|| config.listen.clone().unwrap_or_default().for_dialling());
+    let error = match ask_daemon(findings, &address, &credentials) {
+        // It holds the cards, so they are neither opened beside it nor judged by what it leaves.
+        Ok(status) => {
+            hardware::examine_in_use(findings, &status);
+            return circuits::examine_in_use(findings, config, &status);
+        }
+        Err(error) => error,
+    };
+    let fact = format!("{error:#}");
+    match error.downcast_ref().map(std::io::Error::kind) {
+        Some(ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
+            findings.ok("daemon", format!("none runs at {address}"))
+        }
+        Some(ErrorKind::TimedOut) => findings.fail("daemon", fact, "read its log; what follows may show the cause too"),
+        Some(ErrorKind::PermissionDenied) => return findings.fail("daemon", fact, "run this with sudo"),
+        _ if config.tls.is_some() && matches!(address, Address::Tcp(_)) => {
+            let advice =
+                format!("to see inside it, add --tls with a client's folder, or --connect {}", Address::DEFAULT);
+            return findings.warn("daemon", format!("something listens at {address}, but did not let this in"), advice);
+        }
+        _ => return findings.fail("daemon", fact, "if it is cuzk, stop that; otherwise read the daemon's log"),
+    }
+    let devices = hardware::examine(findings, config);
+    circuits::examine(findings, config, &devices);
+}
+
+fn ask_daemon(findings: &mut Findings, address: &Address, credentials: &Credentials) -> anyhow::Result<Status> {
+    block_on(async {
+        let client = Client::connect(address, credentials.tls.as_deref()).await?;
+        let (status, software) = (client.status().await?, &client.daemon.software);
+        if software.ends_with(concat!(" ", env!("CARGO_PKG_VERSION"))) {
+            findings.ok("daemon", format!("{software} runs at {address}"));
+        } else {
+            findings.warn("daemon", format!("{software:?} runs, which is not this version"), "restart it");
+        }
+        Ok(status)
+    })
+}

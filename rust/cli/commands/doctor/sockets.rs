@@ -1,0 +1,128 @@
+//! Whether the daemon can listen, whether Curio can reach it, and who else can.
+
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
+
+use nix::unistd::{AccessFlags, Gid, Group, Uid, User};
+
+use super::findings::Findings;
+use crate::cli::config::Config;
+use crate::cli::config::access::{access, exposure, page_exposure};
+use crate::rpc::{Access, Address};
+
+pub fn examine(findings: &mut Findings, config: &Config) {
+    let access = match access(config) {
+        Ok(access) => access,
+        Err(error) => return findings.fail("socket", format!("{error:#}"), "the manual shows how to make these files"),
+    };
+    let address = config.listen.clone().unwrap_or_default();
+    match (&address, exposure(&address, &access)) {
+        (_, Some((risk, cure))) => findings.warn("socket", risk, cure),
+        (Address::Unix(path), _) => unix_socket(findings, path, &access),
+        _ if access.tls.is_some() => findings.ok("socket", format!("{address}, with mutual TLS")),
+        _ => findings.ok("socket", format!("{address}, which every user of this host may use")),
+    }
+    if let Some((risk, cure)) = config.status_listen.as_ref().and_then(page_exposure) {
+        findings.warn("HTTP", risk, cure);
+    }
+}
+
+fn unix_socket(findings: &mut Findings, path: &Path, access: &Access) {
+    let (shown, Ok(socket)) = (path.display(), path.metadata()) else { return absent_socket(findings, path) };
+    if !socket.file_type().is_socket() {
+        return findings.fail("socket", format!("{shown} is not a socket"), "move it away, or change daemon.listen");
+    }
+    let (owner, group, mode) = (user_name(socket.uid()), group_name(socket.gid()), socket.mode() & 0o777);
+    let fact = format!("{shown} is {owner}:{group}, mode {mode:04o}");
+    if mode & 0o002 != 0 && access.users.is_empty() {
+        findings.warn("socket", format!("{fact}: every user may connect"), "make it 0660, or set daemon.allowed_users");
+    } else {
+        findings.ok("socket", fact);
+    }
+    let curios = Process::named("curio");
+    if curios.is_empty() {
+        findings.ok("Curio", format!("is not running here; its user must be {owner} or in the group {group}"));
+    }
+    for curio in curios {
+        let user = user_name(curio.user);
+        if !curio.may_write(socket.uid(), socket.gid(), mode) {
+            let advice = format!("run `sudo usermod -aG {group} {user}`, then restart Curio from a fresh login");
+            findings.fail("Curio", format!("runs as {user}, who may not open the socket"), advice);
+        } else if !access.allows(curio.user, socket.uid()) {
+            findings.fail("Curio", format!("runs as {user}, who is refused"), "add that user to daemon.allowed_users");
+        } else {
+            findings.ok("Curio", format!("runs as {user}, who may open the socket"));
+        }
+    }
+}
+
+fn absent_socket(findings: &mut Findings, path: &Path) {
+    let absolute = std::path::absolute(path).unwrap_or_default();
+    let folder = absolute.ancestors().find(|folder| folder.exists()).unwrap_or(path);
+    if nix::unistd::access(folder, AccessFlags::W_OK | AccessFlags::X_OK).is_ok() {
+        let is_usual = Address::Unix(path.into()) == Address::default();
+        let caveat = if is_usual { "" } else { "; the service needs it named in outrigger.socket too" };
+        findings.ok("socket", format!("this user can make {}, with mode 0660{caveat}", path.display()));
+    } else {
+        let advice = "have systemd make it (sudo systemctl enable --now outrigger), or change daemon.listen";
+        findings.warn("socket", format!("this user cannot make {}", path.display()), advice);
+    }
+}
+
+fn user_name(user: u32) -> String {
+    User::from_uid(Uid::from_raw(user)).ok().flatten().map_or(user.to_string(), |user| user.name)
+}
+
+fn group_name(group: u32) -> String {
+    Group::from_gid(Gid::from_raw(group)).ok().flatten().map_or(group.to_string(), |group| group.name)
+}
+
+/// With the groups that it has now, which lag behind /etc/group until it restarts.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Process {
+    user: u32,
+    groups: Vec<u32>,
+}
+
+impl Process {
+    fn named(name: &str) -> std::collections::BTreeSet<Self> {
+        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        let statuses = entries.filter_map(|entry| std::fs::read_to_string(entry.path().join("status")).ok());
+        statuses.filter_map(|status| Self::parse(&status, name)).collect()
+    }
+
+    fn parse(status: &str, name: &str) -> Option<Self> {
+        let line = |key: &str| status.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
+        let numbers = |key: &str| line(key).split_whitespace().filter_map(|number| number.parse().ok());
+        // The second of each is the effective one.
+        let (user, groups) = (numbers("Uid:").nth(1)?, numbers("Gid:").nth(1).into_iter().chain(numbers("Groups:")));
+        (line("Name:").trim() == name).then(|| Self { user, groups: groups.collect() })
+    }
+
+    fn may_write(&self, owner: u32, group: u32, mode: u32) -> bool {
+        let bit = match (self.user == owner, self.groups.contains(&group)) {
+            (true, _) => 0o200,
+            (_, true) => 0o020,
+            _ => 0o002,
+        };
+        self.user == 0 || mode & bit != 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_is_judged_by_its_effective_user_and_its_groups() {
+        let status = "Name:\tcurio\nUid:\t0\t1000\t0\t1000\nGid:\t0\t100\t0\t100\nGroups:\t27 998 \n";
+        assert!(Process::parse(status, "curio-web").is_none());
+        let curio = Process::parse(status, "curio").unwrap();
+        let sockets =
+            [(1000, 5, 0o600), (5, 998, 0o660), (5, 100, 0o660), (5, 5, 0o666), (5, 5, 0o660), (5, 998, 0o640)];
+        assert_eq!(
+            sockets.map(|(owner, group, mode)| curio.may_write(owner, group, mode)),
+            [true, true, true, true, false, false]
+        );
+    }
+}

@@ -1,0 +1,74 @@
+//! The commands, one file or folder each.
+
+mod bench;
+mod cancel;
+mod completions;
+mod demo;
+mod dev;
+mod doctor;
+mod evict;
+mod man;
+mod params;
+mod preload;
+mod prove;
+pub mod serve;
+mod status;
+mod trace;
+mod worker;
+
+use clap::Subcommand;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the daemon
+    Serve(serve::Options),
+    /// Check the driver, the cards, the memory, the parameters and the socket, and say what to do
+    Doctor(doctor::Options),
+    /// Prove a small sector with test parameters, and ask Filecoin's verifier
+    Demo(demo::Options),
+    /// Show a daemon's devices, circuits and jobs
+    Status(status::Options),
+    /// Save the timeline of a daemon's latest jobs, for Perfetto
+    Trace(trace::Options),
+    /// Cancel one of a daemon's jobs
+    Cancel(cancel::Options),
+    /// Have a daemon load a circuit now
+    Preload(preload::Options),
+    /// Have a daemon let go of a circuit
+    Evict(evict::Options),
+    /// List or verify the parameter files, or prepare them for faster proofs
+    Params(params::Options),
+    /// Send a request file to a daemon
+    Prove(prove::Options),
+    /// Measure a daemon with distinct requests
+    Bench(bench::Options),
+    /// Print a shell's completions
+    Completions(completions::Options),
+    /// Write the man pages
+    Man(man::Options),
+    /// Test parameters, test requests and checks against upstream
+    #[command(subcommand)]
+    Dev(dev::Command),
+    #[command(hide = true)]
+    Worker(worker::Options),
+}
+
+pub fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Serve(options) => serve::run(options),
+        Command::Doctor(options) => doctor::run(options),
+        Command::Demo(options) => demo::run(options),
+        Command::Status(options) => status::run(options),
+        Command::Trace(options) => trace::run(options),
+        Command::Cancel(options) => cancel::run(options),
+        Command::Preload(options) => preload::run(options),
+        Command::Evict(options) => evict::run(options),
+        Command::Params(options) => params::run(options),
+        Command::Prove(options) => prove::run(options),
+        Command::Bench(options) => bench::run(options),
+        Command::Completions(options) => completions::run(options),
+        Command::Man(options) => man::run(options),
+        Command::Dev(command) => dev::run(command),
+        Command::Worker(options) => worker::run(options),
+    }
+}

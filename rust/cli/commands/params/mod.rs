@@ -1,0 +1,121 @@
+//! `outrigger params`: which parameter files are there, whether they are mainnet's, and whether they are prepared.
+
+mod prepare;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::ensure;
+use bytesize::ByteSize;
+use clap::{Args, ValueEnum};
+
+use crate::cli::config::Config;
+use crate::cli::config::flags::ConfigFile;
+use crate::cli::config::folders::{digest_cache, param_cache};
+use crate::cli::terminal::progress::Progress;
+use crate::failure::Result;
+use crate::filecoin::{CircuitId, ParamCache, preparation};
+
+#[derive(Args)]
+pub struct Options {
+    action: Action,
+    /// Like porep-32g. `prepare` needs one; without it, `list` and `verify` take all in the folder
+    #[arg(long, value_name = "ID", required_if_eq("action", "prepare"))]
+    circuit: Option<CircuitId>,
+    #[command(flatten)]
+    file: ConfigFile,
+    /// The folder of parameter files. With it, no configuration is read unless --config names one [default: the daemon's]
+    #[arg(long, value_name = "DIR")]
+    param_cache: Option<PathBuf>,
+    #[command(flatten, next_help_heading = "Options for prepare")]
+    preparing: prepare::Options,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Action {
+    /// Check only the verifying keys, and the heads of prepared files
+    List,
+    /// Read every file whole, and fail unless all are sound and mainnet's
+    Verify,
+    /// Make a circuit's prepared file from its .params, or go on with one that was interrupted
+    Prepare,
+}
+
+pub fn run(options: Options) -> anyhow::Result<()> {
+    ensure!(
+        options.action == Action::Prepare || options.preparing == prepare::Options::default(),
+        "--backend, --scratch and --allow-test-params are only for `params prepare`"
+    );
+    // A folder that is named need not be the daemon's, so the daemon's srs.prepared_dir says nothing about it.
+    let reads_config = options.param_cache.is_none() || options.file.is_named();
+    let mut config = if reads_config { options.file.read()? } else { Config::default() };
+    config.param_cache = options.param_cache.or(config.param_cache);
+    match options.circuit {
+        Some(circuit) if options.action == Action::Prepare => prepare::run(circuit, config, options.preparing),
+        only => report(&ParamCache { allow_test_params: true, ..param_cache(&config)? }, only, options.action),
+    }
+}
+
+fn report(params: &ParamCache, only: Option<CircuitId>, action: Action) -> anyhow::Result<()> {
+    let circuits: Vec<CircuitId> = params.present().filter(|&circuit| only.is_none_or(|it| it == circuit)).collect();
+    let wanted = only.map_or("any circuit".into(), |circuit| circuit.to_string());
+    ensure!(!circuits.is_empty(), "{} has no .params file of {wanted}, and none is prepared", params.folder.display());
+    writeln!(std::io::stdout(), "{}", params.folder.display())?;
+    params.unreachable_prepared_folder().inspect(|complaint| eprintln!("{complaint}"));
+    let (mut foreign, mut unusable) = (0, 0);
+    for circuit in circuits {
+        let original = examine_params(params, circuit, action);
+        foreign += usize::from(original.is_err());
+        print_line(&circuit.to_string(), &params.params_path(circuit), original)?;
+        let prepared = examine_prepared(params, circuit, action);
+        unusable += usize::from(prepared.is_err());
+        print_line("", &params.prepared_path(circuit), prepared)?;
+    }
+    ensure!(action == Action::List || unusable == 0, "{unusable} of the prepared files cannot be used");
+    ensure!(action == Action::List || foreign == 0, "{foreign} of the circuits' files are not mainnet's");
+    Ok(())
+}
+
+fn print_line(name: &str, file: &Path, finding: Result<String>) -> std::io::Result<()> {
+    let size = file.metadata().map_or("-".into(), |metadata| ByteSize(metadata.len()).to_string());
+    writeln!(std::io::stdout(), "{name:13}{size:>10}  {}", finding.unwrap_or_else(|error| error.message))
+}
+
+fn examine_params(params: &ParamCache, circuit: CircuitId, action: Action) -> Result<String> {
+    require!(params.read_key(circuit)?.1, Parameters, "its key is NOT mainnet's");
+    let Some(file) = params.mainnet_file(circuit)? else {
+        return Ok("its key is mainnet's, and it has no .params file".into());
+    };
+    if action == Action::List {
+        return Ok("its key is mainnet's".into());
+    }
+    let progress = Progress::new();
+    progress.stage(&format!("reading {circuit}"), file.path.metadata().map_or(0, |metadata| metadata.len() as usize));
+    let found = digest_cache().fresh_digest_of(&file.path, |bytes| progress.advance(bytes));
+    file.judge(found).map(|()| "mainnet's".into())
+}
+
+fn examine_prepared(params: &ParamCache, circuit: CircuitId, action: Action) -> Result<String> {
+    if params.prepared_stamp(circuit).is_none() {
+        return Ok(match preparation::draft_path(params, circuit).exists() {
+            true => "not prepared yet: a run is under way, or was stopped and can be resumed".into(),
+            false => format!("not prepared; {}", preparation::advice(circuit)),
+        });
+    }
+    let Ok((_, is_mainnet)) = params.read_key(circuit) else {
+        return Ok("prepared, but of no use without the .vk file".into());
+    };
+    // With mainnet's key, it must stem from mainnet's .params too.
+    let verdict = read_prepared(&ParamCache { allow_test_params: !is_mainnet, ..params.clone() }, circuit, action);
+    verdict.map_err(|error| failure!(Parameters, "{}; {}", error.message, preparation::cure(params, circuit)))
+}
+
+fn read_prepared(params: &ParamCache, circuit: CircuitId, action: Action) -> Result<String> {
+    let file = params.open_prepared(circuit)?;
+    if action == Action::List {
+        return Ok("prepared".into());
+    }
+    let progress = Progress::new();
+    progress.stage(&format!("reading the prepared {circuit}"), file.bytes() as usize);
+    file.read_all(|bytes| progress.advance(bytes)).map(|()| "prepared, and every checksum holds".into())
+}

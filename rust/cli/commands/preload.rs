@@ -1,0 +1,26 @@
+//! `outrigger preload`: has a daemon load a circuit now.
+
+use clap::Args;
+
+use crate::cli::arguments::Daemon;
+use crate::cli::process::block_on;
+use crate::cli::terminal::progress::Progress;
+use crate::filecoin::CircuitId;
+
+#[derive(Args)]
+pub struct Options {
+    /// Like porep-32g
+    circuit: CircuitId,
+    #[command(flatten)]
+    daemon: Daemon,
+}
+
+pub fn run(Options { circuit, daemon }: Options) -> anyhow::Result<()> {
+    let was_loaded = block_on(async {
+        let (client, progress) = (daemon.client().await?, Progress::new());
+        progress.stage(&format!("loading {circuit}"), 0);
+        client.preload(circuit).await
+    })?;
+    eprintln!("{circuit} {}", if was_loaded { "was loaded already" } else { "is loaded" });
+    Ok(())
+}

@@ -1,0 +1,145 @@
+//! `outrigger status`: what a daemon is doing.
+
+use std::io::{IsTerminal, Write};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::Args;
+
+use crate::cli::arguments::Daemon;
+use crate::cli::process::block_on;
+use crate::engine::status::{CircuitStatus, DeviceStatus, JobStatus, PlacementStatus, Status};
+use crate::filecoin::preparation;
+
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+#[derive(Args)]
+pub struct Options {
+    /// Show it again every second
+    #[arg(long)]
+    watch: bool,
+    /// Print the daemon's own JSON, on one line
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    daemon: Daemon,
+}
+
+pub fn run(options: Options) -> anyhow::Result<()> {
+    let clears = options.watch && !options.json && std::io::stdout().is_terminal();
+    block_on(async {
+        let client = options.daemon.client().await?;
+        loop {
+            let text = if options.json { client.status_json().await? } else { describe(&client.status().await?) };
+            // A reader that has gone has seen enough.
+            if writeln!(std::io::stdout(), "{}{text}", if clears { CLEAR_SCREEN } else { "" }).is_err()
+                || !options.watch
+            {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    })
+}
+
+fn describe(status: &Status) -> String {
+    let (uptime, memory) =
+        (humantime::format_duration(Duration::from_secs(status.uptime_seconds as u64)), &status.memory);
+    let [proved, failed, cancelled] =
+        [status.total(|it| it.completed), status.total(|it| it.failed), status.total(|it| it.cancelled)];
+    let mut lines = vec![
+        format!("up {uptime}: {proved} proved, {failed} failed, {cancelled} cancelled, {} retries", status.retries),
+        format!(
+            "RAM: {} in use, {} reserved of {}",
+            ByteSize(memory.resident_bytes),
+            ByteSize(memory.reserved_bytes),
+            ByteSize(memory.budget_bytes)
+        ),
+    ];
+    lines.extend(status.stopping.then(|| "STOPPING: only PoSts are admitted".into()));
+    lines.extend(status.test_params_allowed.then(|| "TEST PARAMETERS are allowed".into()));
+    lines.extend(
+        status.damaged_files().map(|circuit| format!("DAMAGED: the parameter file of {circuit} is not mainnet's")),
+    );
+    lines.extend(
+        status.prepared_errors.values().map(|error| format!("UNUSABLE: {error} (`outrigger doctor` says what to do)")),
+    );
+    lines.extend(status.circuits.iter().map(|it| circuit(it, status.prepared_errors.contains_key(&it.id))));
+    lines.extend(status.devices.iter().enumerate().flat_map(device));
+    let (waiting, running) = status.count_jobs(|_| true);
+    lines.push(format!("\njobs: {running} running, {waiting} waiting"));
+    lines.extend(status.jobs.iter().map(job));
+    lines.join("\n")
+}
+
+fn circuit(CircuitStatus { id, prepared, .. }: &CircuitStatus, is_refused: bool) -> String {
+    match id.parse() {
+        _ if *prepared && is_refused => format!("{id}: CANNOT BE PROVED, since it has no other file"),
+        _ if *prepared => format!("{id}: prepared"),
+        Ok(circuit) if !is_refused => format!("{id}: not prepared; {}", preparation::advice(circuit)),
+        _ => format!("{id}: not prepared"),
+    }
+}
+
+fn device((index, device): (usize, &DeviceStatus)) -> Vec<String> {
+    let state = match &device.job {
+        _ if device.benched => "BENCHED".into(),
+        Some(job) => format!("proving {job}"),
+        None => "idle".into(),
+    };
+    let mut lines = vec![format!("\ndevice {index}: {}, {state}", device.name)];
+    if let Some(uuid) = &device.uuid {
+        let (free, total) = (ByteSize(device.free_bytes), ByteSize(device.total_bytes));
+        lines.push(format!("  card {} ({uuid}), {free} of {total} free", device.ordinal));
+    }
+    let faults = device.fault_count();
+    lines.extend(device.last_fault.as_ref().map(|last| format!("  faults: {faults}; the last: {last}")));
+    lines.extend(device.placements.iter().map(|place| format!("  {}: {}", place.circuit, placement(place))));
+    lines
+}
+
+/// Where a circuit's parameters are, in words.
+pub fn placement(place: &PlacementStatus) -> String {
+    let (Some(pinned), Some(file)) = (place.pinned_bytes, place.file_bytes()) else { return "loading".into() };
+    let places = [(place.resident_bytes, "on the card"), (pinned, "streamed from RAM"), (file, "read from the file")];
+    let used: Vec<String> = places
+        .into_iter()
+        .filter(|&(bytes, _)| bytes > 0)
+        .map(|(bytes, place)| format!("{} {place}", ByteSize(bytes)))
+        .collect();
+    if used.is_empty() { "in RAM".into() } else { used.join(", ") }
+}
+
+/// Debug formatting keeps a caller's label from steering the terminal.
+fn job(job: &JobStatus) -> String {
+    let (circuit, phase) =
+        (job.circuit.as_deref().unwrap_or(job.kind.name()), format!("{:?}", job.phase).to_lowercase());
+    let progress = format!("{}/{}", job.partitions_done(), job.partitions.len());
+    format!("  {}  {circuit:12} {phase:12} {progress:>7} {:7.1} s  {:?}", job.id, job.age_seconds, job.label)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn trouble_stands_out_and_a_label_stays_plain_text() {
+        let streamed = json!({"circuit": "porep-32g", "resident_bytes": 1 << 30, "streamed_bytes": 3u64 << 30, "pinned_bytes": 1 << 30});
+        let partitions = json!([{"device_seconds": 1.0}, {}]);
+        let status = json!({
+            "digests": {"snap-32g": "wrong", "porep-32g": "mainnet"},
+            "devices": [{"name": "card", "benched": true, "faults": {"crash": 5}, "last_fault": "it hangs", "placements": [streamed]}],
+            "jobs": [{"id": "j-1", "label": "a\n\u{1b}[2J", "kind": "porep", "phase": "proving", "age_seconds": 2.0, "partitions": partitions}],
+        });
+        let text = describe(&serde_json::from_value(status).unwrap());
+        for words in [
+            "DAMAGED: the parameter file of snap-32g is not mainnet's\n\ndevice 0: card, BENCHED\n  faults: 5; the last: it hangs",
+            "porep-32g: 1.0 GiB on the card, 1.0 GiB streamed from RAM, 2.0 GiB read from the file",
+            r#"1/2     2.0 s  "a\n\u{1b}[2J""#,
+        ] {
+            assert!(text.contains(words) && text.matches("DAMAGED").count() == 1, "{text}");
+        }
+    }
+}

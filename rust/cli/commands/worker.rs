@@ -1,0 +1,46 @@
+//! `outrigger worker`: the process that the daemon starts for each card. Not for people.
+
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+
+use clap::Args;
+use nix::sys::signal::{SigSet, Signal};
+
+use crate::cli::terminal::logging::Logging;
+use crate::failure::Result;
+use crate::gpu::worker::serve;
+use crate::gpu::{Card, Gpu, cards, stay_near};
+
+#[derive(Args)]
+pub struct Options {
+    /// Without it, list the cards
+    #[arg(long)]
+    card: Option<usize>,
+    #[arg(long, default_value = "info")]
+    log_level: String,
+    #[arg(long)]
+    json_log: bool,
+}
+
+pub fn run(options: Options) -> anyhow::Result<()> {
+    let Some(card) = options.card else {
+        println!("{}", serde_json::to_string(&cards())?);
+        return Ok(());
+    };
+    Logging { level: options.log_level, json: options.json_log }.start()?;
+    // Otherwise a worker in the middle of a load would hold the card after its daemon has gone.
+    nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+    // A signal that is sent to every process must not cut the daemon's drain short.
+    SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]).thread_block()?;
+    let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    serve(socket, open(card));
+    Ok(())
+}
+
+fn open(ordinal: usize) -> Result<Card> {
+    cards()?.get(ordinal).inspect(|card| stay_near(&card.pci_address));
+    let gpu = Gpu::open(ordinal)?;
+    gpu.test_itself()?;
+    let is_timed = tracing::enabled!(target: "outrigger::gpu", tracing::Level::TRACE);
+    Card::new(&if is_timed { gpu.timed() } else { gpu })
+}

@@ -1,0 +1,51 @@
+//! The engine's devices: the CPU, or a worker process for each card.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use anyhow::Context;
+
+use super::cards::{Terms, choose};
+use super::{BackendKind, Config};
+use crate::cli::process::own_command;
+use crate::cli::terminal::logging::Logging;
+use crate::cpu::CpuBackend;
+use crate::engine::DeviceSpec;
+use crate::failure::{Result, plain};
+use crate::gpu::Identity;
+use crate::gpu::worker::{Patience, Worker};
+
+pub const STEP_TIMEOUT: Duration = Duration::from_secs(30);
+/// The first opening may compile the kernels for a new card. CUDA keeps them for the next.
+const FIRST_OPENING_TIME: Duration = Duration::from_secs(300);
+
+pub fn configured(config: &Config, logging: &Logging) -> anyhow::Result<Vec<DeviceSpec>> {
+    if config.backend == Some(BackendKind::Cpu) {
+        let (kinds, opener) = (Terms::default().kinds, Box::new(|| Ok(Box::new(CpuBackend) as _)));
+        return Ok(vec![DeviceSpec { ordinal: 0, uuid: None, kinds, vram_limit: None, opener }]);
+    }
+    let cards = list_cards().context("no usable GPU (--backend cpu proves without one, slowly)")?;
+    let device = |(ordinal, Terms { kinds, vram_limit }): (usize, Terms)| {
+        let (logging, step) = (logging.clone(), config.step_timeout.unwrap_or(STEP_TIMEOUT));
+        let opening = Cell::new(step.max(FIRST_OPENING_TIME));
+        let opener = Box::new(move || {
+            let mut command = own_command("worker");
+            command
+                .args([format!("--card={ordinal}"), format!("--log-level={}", logging.level)])
+                .args(logging.json.then_some("--json-log"));
+            let patience = Patience { opening: opening.replace(step.max(STEP_TIMEOUT)), step };
+            Ok(Box::new(Worker::spawn(command, patience)?) as _)
+        });
+        let vram_limit = vram_limit.into_iter().chain(config.vram_limit).min();
+        DeviceSpec { ordinal, uuid: Some(cards[ordinal].uuid.clone()), kinds, vram_limit, opener }
+    };
+    Ok(choose(&config.devices, &cards)?.into_iter().map(device).collect())
+}
+
+/// Even listing the cards is left to another process.
+pub fn list_cards() -> anyhow::Result<Vec<Identity>> {
+    let output = own_command("worker").output().context("cannot start a worker process")?;
+    let cards: Result<Vec<Identity>> = serde_json::from_slice(&output.stdout)
+        .with_context(|| format!("listing the cards ended with {}", output.status))?;
+    cards.map_err(plain)
+}

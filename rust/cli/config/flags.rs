@@ -1,0 +1,82 @@
+//! The flags and the file that describe a daemon, for `serve` and `doctor` alike.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use clap::Args;
+
+use super::{BackendKind, Config, values};
+use crate::rpc::Address;
+
+/// Ours, then cuzk's.
+const USUAL_CONFIGS: [&str; 2] = ["/etc/outrigger/outrigger.toml", "/data/zk/cuzk.toml"];
+
+#[derive(Args)]
+pub struct ConfigFile {
+    /// A TOML file, ours or cuzk's [default: /etc/outrigger/outrigger.toml, else /data/zk/cuzk.toml]
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Setup {
+    #[command(flatten)]
+    file: ConfigFile,
+    /// unix://PATH or HOST:PORT [default: unix:///run/curio/cuzk.sock]
+    #[arg(short, long, value_name = "ADDRESS")]
+    listen: Option<Address>,
+    /// The folder of parameter files [default: $FIL_PROOFS_PARAMETER_CACHE, else Curio's, else cuzk's]
+    #[arg(long, value_name = "DIR")]
+    param_cache: Option<PathBuf>,
+    /// What makes the proofs [default: cuda]
+    #[arg(long, ignore_case = true)]
+    backend: Option<BackendKind>,
+    /// The most of each card's memory to take, like 24GiB [default: what is free, less 1GiB]
+    #[arg(long, value_name = "SIZE")]
+    vram_limit: Option<String>,
+    /// Accept verifying keys other than mainnet's. For tests only
+    #[arg(long)]
+    allow_test_params: bool,
+}
+
+impl ConfigFile {
+    pub fn is_named(&self) -> bool {
+        self.config.is_some()
+    }
+
+    pub fn read(self) -> anyhow::Result<Config> {
+        let usual = || USUAL_CONFIGS.iter().map(PathBuf::from).find(|path| path.try_exists().unwrap_or(true));
+        self.config.or_else(usual).map_or_else(|| Ok(Config::default()), |path| read_file(&path))
+    }
+}
+
+impl Setup {
+    /// Flags win over the file.
+    pub fn read(self) -> anyhow::Result<Config> {
+        let mut config = self.file.read()?;
+        config.listen = self.listen.or(config.listen);
+        config.param_cache = self.param_cache.or(config.param_cache);
+        config.backend = self.backend.or(config.backend);
+        config.allow_test_params |= self.allow_test_params;
+        if let Some(limit) = self.vram_limit {
+            config.vram_limit = values::memory_limit(&limit.into()).context("--vram-limit")?;
+        }
+        Ok(config)
+    }
+}
+
+/// As in cuzk, a missing file means the defaults: its documented unit names one either way.
+fn read_file(path: &Path) -> anyhow::Result<Config> {
+    match std::fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Config {
+            warnings: vec![format!("{} does not exist: using the defaults", path.display())],
+            ..Config::default()
+        }),
+        bytes => {
+            let config =
+                bytes.map_err(Into::into).and_then(Config::parse).with_context(|| path.display().to_string())?;
+            Ok(Config { file: Some(path.into()), ..config })
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Where the parameters and the cache are, if nobody says.
+
+use std::path::PathBuf;
+
+use anyhow::{bail, ensure};
+
+use super::Config;
+use crate::filecoin::{DigestCache, ParamCache};
+
+/// Curio's, then cuzk's.
+const USUAL_PARAM_CACHES: [&str; 2] = ["/var/tmp/filecoin-proof-parameters", "/data/zk/params"];
+
+/// In systemd's folder, or the user's.
+pub fn digest_cache() -> DigestCache {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let users = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    DigestCache { folder: variable("CACHE_DIRECTORY").or_else(|| Some(users()?.join("outrigger"))) }
+}
+
+pub fn param_cache(config: &Config) -> anyhow::Result<ParamCache> {
+    Ok(ParamCache {
+        folder: find_param_cache(config.param_cache.clone())?,
+        prepared_folder: config.prepared_dir.clone(),
+        allow_test_params: config.allow_test_params,
+    })
+}
+
+fn find_param_cache(setting: Option<PathBuf>) -> anyhow::Result<PathBuf> {
+    let variable = std::env::var_os("FIL_PROOFS_PARAMETER_CACHE").filter(|folder| !folder.is_empty());
+    let usual: Vec<PathBuf> = USUAL_PARAM_CACHES.iter().map(PathBuf::from).filter(|folder| folder.is_dir()).collect();
+    // Curio makes its folder on every node, with or without the large files in it.
+    let has_params = |folder: &&PathBuf| ParamCache::with_any_keys(folder).present().next().is_some();
+    let (folder, source) = match (setting, variable, usual.iter().find(has_params).or(usual.first())) {
+        (Some(folder), ..) => (folder, "the setting"),
+        (_, Some(folder), _) => (folder.into(), "FIL_PROOFS_PARAMETER_CACHE"),
+        (.., Some(folder)) => (folder.clone(), "the usual places"),
+        _ => bail!(
+            "there is no folder of parameters at {}: name one with --param-cache",
+            USUAL_PARAM_CACHES.join(" or ")
+        ),
+    };
+    ensure!(folder.is_dir(), "{} is not a folder of parameters (it comes from {source})", folder.display());
+    tracing::info!(?folder, source, "parameters");
+    Ok(folder)
+}

@@ -1,0 +1,80 @@
+//! The engine's settings, from the configuration and from what the host has.
+
+use super::Config;
+use super::folders::{digest_cache, param_cache};
+use crate::engine::MemoryLimits;
+use crate::engine::Settings;
+use crate::filecoin::{CircuitId, ParamCache};
+
+pub const SAFETY_MARGIN: u64 = 5 << 30;
+
+pub fn settings(config: &Config) -> anyhow::Result<Settings> {
+    let params = param_cache(config)?;
+    survey(&params);
+    let defaults = Settings::new(params, budget(config, MemoryLimits::detect()));
+    let max_request_bytes = config.max_request_bytes.unwrap_or(defaults.max_request_bytes);
+    let max_queued_bytes = config.max_queued_bytes.map_or(defaults.max_queued_bytes, |bytes| bytes as usize);
+    Ok(Settings {
+        digests: digest_cache(),
+        max_jobs: config.max_jobs.unwrap_or(defaults.max_jobs),
+        max_request_bytes,
+        // The largest request must fit, with the small calls that pass it.
+        max_queued_bytes: max_queued_bytes.max(max_request_bytes + (1 << 20)),
+        synthesis_threads: config.synthesis_threads,
+        vram_reserve: config.vram_reserve.unwrap_or(defaults.vram_reserve),
+        min_idle: config.eviction_min_idle.unwrap_or(defaults.min_idle),
+        ..defaults
+    })
+}
+
+/// The margin shrinks on a small host, which would otherwise have no budget at all.
+pub fn budget(config: &Config, MemoryLimits { limit, available, .. }: MemoryLimits) -> u64 {
+    let less_margin = |bytes: u64| bytes - config.safety_margin.unwrap_or(SAFETY_MARGIN).min(bytes / 4);
+    let budget = config.total_budget.map_or(less_margin(available), |budget| budget.min(less_margin(limit)));
+    if config.total_budget.is_some_and(|wanted| wanted > budget) {
+        tracing::warn!("memory.total_budget is cut, to leave a margin below the host's or the cgroup's limit");
+    }
+    tracing::info!(mib = budget >> 20, available_mib = available >> 20, limit_mib = limit >> 20, "memory budget");
+    budget
+}
+
+/// Says at the start what would otherwise come out with the first request.
+fn survey(params: &ParamCache) {
+    if params.allow_test_params {
+        tracing::warn!("TEST PARAMETERS are allowed: verifying keys need not be mainnet's");
+    }
+    if let Err(error) = params.folder.join(".").metadata() {
+        return tracing::warn!("cannot look into {}: {error}", params.folder.display());
+    }
+    params.unreachable_prepared_folder().inspect(|complaint| tracing::warn!("{complaint}"));
+    let mut usable = Vec::new();
+    for circuit in params.present() {
+        match params.check(circuit) {
+            Ok(_) => usable.push(circuit),
+            Err(error) => tracing::warn!("{circuit} will be refused: {error}"),
+        }
+    }
+    if usable.is_empty() {
+        tracing::warn!("the folder has no usable parameters yet");
+    } else {
+        let names = |circuits: &[CircuitId]| circuits.iter().map(CircuitId::to_string).collect::<Vec<_>>().join(" ");
+        let circuits = names(&usable);
+        usable.retain(|&circuit| params.open_prepared(circuit).is_ok());
+        tracing::info!(circuits, prepared = names(&usable), "found parameters");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_budget_is_what_is_available_or_what_is_set_and_never_past_the_limit() {
+        let gib = |text: &str, limit: u64, available: u64| {
+            let config = Config::parse(format!("[memory]\n{text}").into()).unwrap();
+            budget(&config, MemoryLimits { total: limit << 30, limit: limit << 30, available: available << 30 }) >> 30
+        };
+        assert_eq!([gib("", 128, 100), gib("", 8, 8), gib("safety_margin = '10GiB'", 128, 100)], [95, 6, 90]);
+        assert_eq!([gib("total_budget = '110GiB'", 128, 100), gib("total_budget = '128GiB'", 128, 100)], [110, 123]);
+    }
+}

@@ -1,0 +1,4 @@
+//! What commands write to standard error.
+
+pub mod logging;
+pub mod progress;
