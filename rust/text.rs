@@ -1,24 +1,25 @@
-//! Text files as editors and shells really save them.
+//! Turns a file's bytes into text.
+
+use std::borrow::Cow;
 
 use crate::failure::Result;
 
 /// Reads UTF-8, with or without a byte order mark, and UTF-16 with one.
 pub fn decode(mut bytes: Vec<u8>) -> Result<String> {
-    let unit = match bytes[..] {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => {
-            if bytes.starts_with(b"\xef\xbb\xbf") {
-                bytes.drain(..3);
-            }
-            return String::from_utf8(bytes).map_err(|error| {
-                let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();
-                failure!(Input, "line {line} is not UTF-8 text")
-            });
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        let line =
+            1 + text.chars().take_while(|&it| it != char::REPLACEMENT_CHARACTER).filter(|&it| it == '\n').count();
+        return Err(failure!(Input, "line {line} is not {} text", encoding.name()));
+    }
+    match text {
+        Cow::Owned(text) => Ok(text),
+        // The text is the end of `bytes`. A request file can have 256 MiB, so its buffer is reused.
+        Cow::Borrowed(text) => {
+            bytes.drain(..bytes.len() - text.len());
+            Ok(String::from_utf8(bytes).expect("the decoder borrows only valid UTF-8"))
         }
-    };
-    let units: Vec<u16> = bytes[2..].as_chunks().0.iter().map(|&pair| unit(pair)).collect();
-    String::from_utf16(&units).map_err(|error| failure!(Input, "it is not UTF-16 text: {error}"))
+    }
 }
 
 #[cfg(test)]
@@ -26,10 +27,32 @@ mod tests {
     use super::*;
 
     #[test]
-    fn marked_encodings_read_alike() {
+    fn utf8_and_marked_utf16_read_alike() {
         for bytes in [&b"\xc3\xa9!"[..], b"\xef\xbb\xbf\xc3\xa9!", b"\xff\xfe\xe9\0!\0", b"\xfe\xff\0\xe9\0!"] {
             assert_eq!(decode(bytes.to_vec()).unwrap(), "é!");
         }
-        assert!(decode(b"\xe9!".to_vec()).unwrap_err().message.contains("not UTF-8"));
+        for empty in [&b""[..], b"\xef\xbb\xbf", b"\xff\xfe"] {
+            assert_eq!(decode(empty.to_vec()).unwrap(), "");
+        }
+    }
+
+    #[test]
+    fn an_error_names_the_line_and_the_encoding() {
+        for (bytes, message) in [
+            (&b"a\n\xe9!\n"[..], "line 2 is not UTF-8 text"),
+            (b"\xff\xfea\0\n\0\0\xd8!\0", "line 2 is not UTF-16LE text"),
+            (b"\xfe\xff\0a\0", "line 1 is not UTF-16BE text"),
+        ] {
+            assert_eq!(decode(bytes.to_vec()).unwrap_err().message, message);
+        }
+    }
+
+    #[test]
+    fn utf8_is_not_copied_to_a_new_buffer() {
+        for bytes in [b"{}".to_vec(), b"\xef\xbb\xbf{}".to_vec()] {
+            let buffer = bytes.as_ptr();
+            let text = decode(bytes).unwrap();
+            assert_eq!(text.as_ptr(), buffer);
+        }
     }
 }
