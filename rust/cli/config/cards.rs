@@ -1,61 +1,94 @@
 //! Which cards the daemon uses, and for what.
 
-use anyhow::{Context, ensure};
+use std::collections::BTreeSet;
 
+use anyhow::{Context, ensure};
+use serde::Deserialize;
+
+use super::values;
 use crate::filecoin::Kind;
 use crate::gpu::Identity;
 
 /// One entry of `gpus.devices`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Choice {
-    pub card: CardName,
-    /// Set by a table. Each table is a device of its own, even on the same card.
-    pub terms: Option<Terms>,
+#[derive(Debug, PartialEq, Eq)]
+pub enum DeviceEntry {
+    /// A card that is named several times in this way is still one device.
+    Card(CardName),
+    /// Each table is a device of its own, even if another entry names the same card.
+    Table(DeviceTable),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DeviceTable {
+    #[serde(deserialize_with = "values::card")]
+    card: CardName,
+    #[serde(default = "all_kinds", deserialize_with = "values::kinds")]
+    kinds: Vec<Kind>,
+    #[serde(default, deserialize_with = "values::memory_limit")]
+    vram_limit: Option<u64>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
 pub enum CardName {
     Ordinal(usize),
-    /// Or enough of its start.
-    Uuid(String),
+    /// A whole UUID, or as much of its start as tells the cards apart.
+    UuidPrefix(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Terms {
+/// An entry whose card has been found on this host.
+#[derive(Debug, PartialEq, Eq)]
+pub struct ChosenDevice {
+    pub ordinal: usize,
     pub kinds: Vec<Kind>,
     pub vram_limit: Option<u64>,
 }
 
-impl Default for Terms {
-    fn default() -> Self {
-        Self { kinds: Kind::ALL.into(), vram_limit: None }
+impl ChosenDevice {
+    fn unrestricted(ordinal: usize) -> Self {
+        Self { ordinal, kinds: all_kinds(), vram_limit: None }
     }
 }
 
-/// Each device's ordinal and terms. With no choice, every card is one.
-pub fn choose(choices: &[Choice], cards: &[Identity]) -> anyhow::Result<Vec<(usize, Terms)>> {
-    let mut chosen = Vec::new();
-    for Choice { card, terms } in choices {
-        let device = (ordinal(card, cards)?, terms.clone());
-        if terms.is_some() || !chosen.contains(&device) {
-            chosen.push(device);
-        }
-    }
-    if choices.is_empty() {
-        chosen.extend((0..cards.len()).map(|ordinal| (ordinal, None)));
-    }
-    chosen.sort_by_key(|&(ordinal, _)| ordinal);
-    Ok(chosen.into_iter().map(|(ordinal, terms)| (ordinal, terms.unwrap_or_default())).collect())
+fn all_kinds() -> Vec<Kind> {
+    Kind::ALL.into()
 }
 
-fn ordinal(name: &CardName, cards: &[Identity]) -> anyhow::Result<usize> {
-    let (shown, found): (String, Vec<usize>) = match name {
-        &CardName::Ordinal(ordinal) => (ordinal.to_string(), (ordinal..cards.len()).take(1).collect()),
-        CardName::Uuid(start) => {
-            let is_it = |&ordinal: &usize| cards[ordinal].uuid.to_lowercase().starts_with(&start.to_lowercase());
-            (format!("{start:?}"), (0..cards.len()).filter(is_it).collect())
+/// The devices, in the order of their cards. If there are no entries, each card is one device.
+pub fn choose(entries: &[DeviceEntry], cards: &[Identity]) -> anyhow::Result<Vec<ChosenDevice>> {
+    if entries.is_empty() {
+        return Ok((0..cards.len()).map(ChosenDevice::unrestricted).collect());
+    }
+    let mut devices = Vec::new();
+    let mut named_cards = BTreeSet::new();
+    for entry in entries {
+        match entry {
+            DeviceEntry::Card(card) => {
+                let ordinal = find_ordinal(card, cards)?;
+                if named_cards.insert(ordinal) {
+                    devices.push(ChosenDevice::unrestricted(ordinal));
+                }
+            }
+            DeviceEntry::Table(DeviceTable { card, kinds, vram_limit }) => {
+                let ordinal = find_ordinal(card, cards)?;
+                devices.push(ChosenDevice { ordinal, kinds: kinds.clone(), vram_limit: *vram_limit });
+            }
         }
+    }
+    devices.sort_by_key(|device| device.ordinal);
+    Ok(devices)
+}
+
+fn find_ordinal(name: &CardName, cards: &[Identity]) -> anyhow::Result<usize> {
+    let shown = match name {
+        CardName::Ordinal(ordinal) => ordinal.to_string(),
+        CardName::UuidPrefix(prefix) => format!("{prefix:?}"),
     };
+    let has_name = |&ordinal: &usize| match name {
+        CardName::Ordinal(wanted) => ordinal == *wanted,
+        CardName::UuidPrefix(prefix) => cards[ordinal].uuid.to_lowercase().starts_with(&prefix.to_lowercase()),
+    };
+    let found: Vec<usize> = (0..cards.len()).filter(has_name).collect();
     ensure!(found.len() < 2, "the UUIDs of {} cards start with {shown}", found.len());
     found.first().copied().with_context(|| {
         let all: Vec<String> =
@@ -70,7 +103,7 @@ mod tests {
     use super::*;
     use crate::cli::config::Config;
 
-    fn chosen(devices: &str) -> anyhow::Result<Vec<(usize, Terms)>> {
+    fn chosen(devices: &str) -> anyhow::Result<Vec<ChosenDevice>> {
         let cards = ["GPU-aa11", "GPU-aa22", "GPU-bb33"].map(|uuid| Identity {
             total_bytes: 0,
             uuid: uuid.into(),
@@ -81,12 +114,13 @@ mod tests {
 
     #[test]
     fn cards_go_by_ordinal_or_uuid_and_each_table_is_a_device() {
-        let any = |ordinal| (ordinal, Terms::default());
+        let any = ChosenDevice::unrestricted;
         assert_eq!(chosen("[]").unwrap(), [any(0), any(1), any(2)]);
         assert_eq!(chosen(r#"["gpu-BB", 1, "1", "GPU-aa22"]"#).unwrap(), [any(1), any(2)]);
-        let for_posts = Terms { kinds: vec![Kind::WindowPoSt, Kind::WinningPoSt], vram_limit: Some(8 << 30) };
+        let for_posts =
+            ChosenDevice { ordinal: 0, kinds: vec![Kind::WindowPoSt, Kind::WinningPoSt], vram_limit: Some(8 << 30) };
         let tables = r#"[{ card = 0 }, { Card = "GPU-aa1", kinds = ["WPoSt", "winning"], vram_limit = "8GiB" }]"#;
-        assert_eq!(chosen(tables).unwrap(), [any(0), (0, for_posts)]);
+        assert_eq!(chosen(tables).unwrap(), [any(0), for_posts]);
         assert_eq!(chosen("{ card = 2 }").unwrap(), [any(2)]);
     }
 
@@ -98,8 +132,9 @@ mod tests {
             (r#"["first"]"#, "an ordinal or a UUID"),
             (r#"[{ card = 0, kinds = ["post"] }]"#, "porep, snap, wpost or winning"),
             ("[{ card = 0, kinds = [] }]", "at least one"),
-            (r#"[{ card = 0, vram = "1GiB" }]"#, r#""vram" is not card, kinds or vram_limit"#),
-            (r#"[{ kinds = "snap" }]"#, "must name its card"),
+            (r#"[{ card = 0, vram = "1GiB" }]"#, "unknown field `vram`, expected one of `card`, `kinds`, `vram_limit`"),
+            (r#"[{ kinds = "snap" }]"#, "missing field `card`"),
+            ("{ card = 0, vram_limit = 24 }", "vram_limit = 24: it must be"),
         ] {
             let error = format!("{:#}", chosen(devices).unwrap_err());
             assert!(error.contains(words), "{error}");

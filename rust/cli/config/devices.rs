@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use super::cards::{Terms, choose};
+use super::cards::{ChosenDevice, choose};
 use super::{BackendKind, Config};
 use crate::cli::process::own_command;
 use crate::cli::terminal::logging::Logging;
 use crate::cpu::CpuBackend;
 use crate::engine::DeviceSpec;
 use crate::failure::{Result, plain};
+use crate::filecoin::Kind;
 use crate::gpu::Identity;
 use crate::gpu::worker::{Patience, Worker};
 
@@ -21,11 +22,11 @@ const FIRST_OPENING_TIME: Duration = Duration::from_secs(300);
 
 pub fn configured(config: &Config, logging: &Logging) -> anyhow::Result<Vec<DeviceSpec>> {
     if config.backend == Some(BackendKind::Cpu) {
-        let (kinds, opener) = (Terms::default().kinds, Box::new(|| Ok(Box::new(CpuBackend) as _)));
-        return Ok(vec![DeviceSpec { ordinal: 0, uuid: None, kinds, vram_limit: None, opener }]);
+        let opener = Box::new(|| Ok(Box::new(CpuBackend) as _));
+        return Ok(vec![DeviceSpec { ordinal: 0, uuid: None, kinds: Kind::ALL.into(), vram_limit: None, opener }]);
     }
     let cards = list_cards().context("no usable GPU (--backend cpu proves without one, slowly)")?;
-    let device = |(ordinal, Terms { kinds, vram_limit }): (usize, Terms)| {
+    let device = |ChosenDevice { ordinal, kinds, vram_limit }| {
         let (logging, step) = (logging.clone(), config.step_timeout.unwrap_or(STEP_TIMEOUT));
         let opening = Cell::new(step.max(FIRST_OPENING_TIME));
         let opener = Box::new(move || {

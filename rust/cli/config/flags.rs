@@ -1,7 +1,6 @@
 //! The flags and the file that describe a daemon, for `serve` and `doctor` alike.
 
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::Args;
@@ -47,7 +46,7 @@ impl ConfigFile {
 
     pub fn read(self) -> anyhow::Result<Config> {
         let usual = || USUAL_CONFIGS.iter().map(PathBuf::from).find(|path| path.try_exists().unwrap_or(true));
-        self.config.or_else(usual).map_or_else(|| Ok(Config::default()), |path| read_file(&path))
+        self.config.or_else(usual).map_or_else(|| Ok(Config::default()), |path| Config::read(&path))
     }
 }
 
@@ -60,23 +59,8 @@ impl Setup {
         config.backend = self.backend.or(config.backend);
         config.allow_test_params |= self.allow_test_params;
         if let Some(limit) = self.vram_limit {
-            config.vram_limit = values::memory_limit(&limit.into()).context("--vram-limit")?;
+            config.vram_limit = values::parse_memory_limit(&limit.into()).context("--vram-limit")?;
         }
         Ok(config)
-    }
-}
-
-/// As in cuzk, a missing file means the defaults: its documented unit names one either way.
-fn read_file(path: &Path) -> anyhow::Result<Config> {
-    match std::fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Config {
-            warnings: vec![format!("{} does not exist: using the defaults", path.display())],
-            ..Config::default()
-        }),
-        bytes => {
-            let config =
-                bytes.map_err(Into::into).and_then(Config::parse).with_context(|| path.display().to_string())?;
-            Ok(Config { file: Some(path.into()), ..config })
-        }
     }
 }

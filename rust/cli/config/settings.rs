@@ -20,7 +20,7 @@ pub fn settings(config: &Config) -> anyhow::Result<Settings> {
         max_request_bytes,
         // The largest request must fit, with the small calls that pass it.
         max_queued_bytes: max_queued_bytes.max(max_request_bytes + (1 << 20)),
-        synthesis_threads: config.synthesis_threads,
+        synthesis_threads: config.synthesis_threads.unwrap_or(defaults.synthesis_threads),
         vram_reserve: config.vram_reserve.unwrap_or(defaults.vram_reserve),
         min_idle: config.eviction_min_idle.unwrap_or(defaults.min_idle),
         ..defaults

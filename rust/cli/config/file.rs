@@ -1,0 +1,96 @@
+//! Reads the configuration file. Keys match in any letter case, and an unknown key gets a warning.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use serde_aux::serde_introspection::serde_introspect;
+use toml::{Table, Value};
+
+use super::{Config, values};
+use crate::failure::plain;
+
+/// The one key whose value may be a table. Any other table only groups keys.
+const KEY_OF_TABLES: &str = "gpus.devices";
+
+/// Groups of cuzk's keys that have no effect here, each after its reason.
+const CUZK_ONLY_KEYS: [(&str, &[&str]); 4] = [
+    ("memory.total_budget covers all memory", &["memory.pinned_budget", "memory.working_memory_budget"]),
+    ("each card has one worker, which needs no threads for G2", &["gpus.gpu_threads", "gpus.gpu_workers_per_device"]),
+    (
+        "PoSts go first, and the rest by priority and age, grouped by circuit",
+        &["scheduler.max_batch_size", "scheduler.max_batch_wait_ms", "scheduler.sort_by_type"],
+    ),
+    (
+        "synthesis always runs one job ahead of the cards",
+        &[
+            "synthesis.partition_workers",
+            "pipeline.enabled",
+            "pipeline.synthesis_lookahead",
+            "pipeline.synthesis_concurrency",
+            "pipeline.max_parallel_synthesis",
+            "pipeline.slot_size",
+            "pipeline.max_gpu_queue_depth",
+        ],
+    ),
+];
+
+impl Config {
+    /// A missing file gives the defaults, as in cuzk, whose documented unit names a file whether or not there is one.
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        match std::fs::read(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self {
+                warnings: vec![format!("{} does not exist: using the defaults", path.display())],
+                ..Self::default()
+            }),
+            bytes => {
+                let config =
+                    bytes.map_err(Into::into).and_then(Self::parse).with_context(|| path.display().to_string())?;
+                Ok(Self { file: Some(path.into()), ..config })
+            }
+        }
+    }
+
+    pub fn parse(bytes: Vec<u8>) -> anyhow::Result<Self> {
+        let text = crate::text::decode(bytes).map_err(plain)?.replace("\r\n", "\n").replace('\r', "\n");
+        let mut entries = Table::new();
+        flatten("", text.parse()?, &mut entries)?;
+        let mut config: Self = values::from_table(&entries)?;
+        for key in entries.keys().filter(|key| !Self::keys().contains(&key.as_str())) {
+            match CUZK_ONLY_KEYS.iter().find(|(_, keys)| keys.contains(&key.as_str())) {
+                Some((reason, _)) => config.ignored.push(format!("{key} has no effect here: {reason}")),
+                None => config
+                    .warnings
+                    .push(format!("{key:?} is not a known key, and is ignored; the nearest is {}", nearest_key(key))),
+            }
+        }
+        Ok(config)
+    }
+
+    /// The keys that the fields declare.
+    pub(super) fn keys() -> &'static [&'static str] {
+        serde_introspect::<Self>()
+    }
+}
+
+/// Adds the values in `table` to `entries` under their whole keys in lower case, like `daemon.listen`.
+fn flatten(prefix: &str, table: Table, entries: &mut Table) -> anyhow::Result<()> {
+    for (key, value) in table {
+        let key = format!("{prefix}{}", key.to_lowercase());
+        match value {
+            Value::Table(inner) if key != KEY_OF_TABLES => flatten(&format!("{key}."), inner, entries)?,
+            value => ensure!(entries.insert(key.clone(), value).is_none(), "{key:?} is set twice"),
+        }
+    }
+    Ok(())
+}
+
+/// The last parts are compared first, so that the right name under the wrong table is nearer than any misspelling.
+fn nearest_key(key: &str) -> &'static str {
+    let last_part = |key: &str| key.rsplit('.').next().unwrap_or_default().to_owned();
+    let known = Config::keys().iter().chain(CUZK_ONLY_KEYS.iter().flat_map(|&(_, keys)| keys)).copied();
+    let distance = |known: &&str| {
+        (strsim::damerau_levenshtein(&last_part(key), &last_part(known)), strsim::damerau_levenshtein(key, known))
+    };
+    known.min_by_key(distance).expect("there are keys")
+}
