@@ -17,7 +17,7 @@ use crate::groth16::{Basis, Key, Source};
 use crate::r1cs::Template;
 use crate::r1cs::toy::Toy;
 use crate::rpc::native::frames::{self, Frame};
-use crate::rpc::{Intake, read_grpc_call};
+use crate::rpc::{MessageReader, read_grpc_call};
 
 const BASE64: base64::engine::GeneralPurpose = base64::engine::general_purpose::STANDARD;
 
@@ -113,12 +113,12 @@ fn parameter_seeds() -> Vec<Vec<u8>> {
 }
 
 fn frames(input: &[u8]) -> bool {
-    let (intake, runtime) =
-        (Intake::new(1 << 10, 1 << 10), tokio::runtime::Builder::new_current_thread().enable_time().build());
+    let (reader, runtime) =
+        (MessageReader::new(1 << 10, 1 << 10), tokio::runtime::Builder::new_current_thread().enable_time().build());
     runtime.expect("it needs only memory").block_on(async {
         match input {
-            [0, frame @ ..] => matches!(frames::read(&intake, frame, || ()).await, Ok(Frame::Whole(_))),
-            [_, message @ ..] => read_grpc_call(&intake, "Prove", message, || ()).await.is_ok(),
+            [0, frame @ ..] => matches!(frames::read(&reader, frame, || ()).await, Ok(Frame::Whole(_))),
+            [_, message @ ..] => read_grpc_call(&reader, "Prove", message, || ()).await.is_ok(),
             [] => false,
         }
     })

@@ -10,24 +10,24 @@ use crate::rpc::Address;
 use crate::rpc::native::Client;
 
 #[derive(Args)]
-pub struct Daemon {
+pub struct ConnectFlags {
     /// Where the daemon listens: unix://PATH or HOST:PORT
     #[arg(long, value_name = "ADDRESS", default_value = Address::DEFAULT, env = "OUTRIGGER_ADDRESS")]
     connect: Address,
     #[command(flatten)]
-    credentials: Credentials,
+    tls: TlsFlag,
 }
 
 #[derive(Args)]
-pub struct Credentials {
+pub struct TlsFlag {
     /// For a daemon with mutual TLS: the folder with ca.pem, cert.pem and key.pem
-    #[arg(long, value_name = "DIR", env = "OUTRIGGER_TLS")]
-    pub tls: Option<PathBuf>,
+    #[arg(long = "tls", value_name = "DIR", env = "OUTRIGGER_TLS")]
+    pub folder: Option<PathBuf>,
 }
 
-impl Daemon {
+impl ConnectFlags {
     pub async fn client(&self) -> anyhow::Result<Client> {
-        Client::connect(&self.connect, self.credentials.tls.as_deref()).await
+        Client::connect(&self.connect, self.tls.folder.as_deref()).await
     }
 }
 

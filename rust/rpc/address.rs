@@ -18,7 +18,7 @@ impl Address {
     pub const DEFAULT: &str = "unix:///run/curio/cuzk.sock";
 
     /// Whether it names the same socket, as /var/run and /run do.
-    pub fn is(&self, other: &Self) -> bool {
+    pub fn is_same_socket(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Unix(ours), Self::Unix(its)) => {
                 ours.canonicalize().is_ok_and(|ours| its.canonicalize().ok() == Some(ours))

@@ -28,7 +28,7 @@ enum Socket {
     Tcp(TcpListener),
 }
 
-pub(super) struct Visitor {
+pub(super) struct Accepted {
     pub stream: Stream,
     /// For the log.
     pub name: String,
@@ -69,10 +69,10 @@ impl Listener {
         Ok(Self { socket, address, file })
     }
 
-    pub(super) async fn accept(&self) -> Visitor {
+    pub(super) async fn accept(&self) -> Accepted {
         loop {
             match self.try_to_accept().await {
-                Ok(visitor) => return visitor,
+                Ok(accepted) => return accepted,
                 // Most likely no file descriptor is free, which closing connections will cure.
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
@@ -82,17 +82,17 @@ impl Listener {
         }
     }
 
-    async fn try_to_accept(&self) -> io::Result<Visitor> {
+    async fn try_to_accept(&self) -> io::Result<Accepted> {
         match &self.socket {
             Socket::Unix(listener) => {
                 let stream = listener.accept().await?.0;
                 let peer = stream.peer_cred()?;
                 let name = format!("process {} of user {}", peer.pid().unwrap_or(0), peer.uid());
-                Ok(Visitor { stream: Box::new(stream), name, user: Some(peer.uid()) })
+                Ok(Accepted { stream: Box::new(stream), name, user: Some(peer.uid()) })
             }
             Socket::Tcp(listener) => {
                 let (stream, address) = listener.accept().await?;
-                Ok(Visitor { stream: Box::new(tuned(stream)?), name: address.to_string(), user: None })
+                Ok(Accepted { stream: Box::new(with_keep_alive(stream)?), name: address.to_string(), user: None })
             }
         }
     }
@@ -125,7 +125,7 @@ async fn bind_unix(path: &Path) -> anyhow::Result<UnixListener> {
 }
 
 /// Keep-alive probes notice within two minutes that a caller's host has died.
-fn tuned(stream: TcpStream) -> io::Result<TcpStream> {
+fn with_keep_alive(stream: TcpStream) -> io::Result<TcpStream> {
     setsockopt(&stream, sockopt::KeepAlive, &true)?;
     setsockopt(&stream, sockopt::TcpKeepIdle, &30)?;
     setsockopt(&stream, sockopt::TcpKeepInterval, &10)?;

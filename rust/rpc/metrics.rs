@@ -10,24 +10,26 @@ use crate::engine::{Fault, Histogram, StageTimes};
 use crate::filecoin::Kind;
 
 pub fn metrics(server: &Server) -> String {
-    let (mut page, status) = (Page::default(), server.engine.status());
-    page.cuzks(&status);
-    page.jobs(&status, &server.engine.stage_times());
-    page.devices(&status);
-    page.host(&status);
-    page.family("outrigger_connections", "gauge", "Connections that are open.").plain(server.seats.taken());
-    page.family("outrigger_refusals_total", "counter", "Connections, messages and jobs that were turned away.");
-    server.refusals.counts().for_each(|(reason, count)| page.sample("", &[("reason", &reason)], count));
-    page.text
+    let (mut metrics, status) = (Exposition::default(), server.engine.status());
+    metrics.cuzk_families(&status);
+    metrics.jobs(&status, &server.engine.stage_times());
+    metrics.devices(&status);
+    metrics.host(&status);
+    metrics
+        .family("outrigger_connections", "gauge", "Connections that are open.")
+        .unlabelled(server.connections.count());
+    metrics.family("outrigger_refusals_total", "counter", "Connections, messages and jobs that were turned away.");
+    server.refusals.counts().for_each(|(reason, count)| metrics.sample("", &[("reason", &reason)], count));
+    metrics.text
 }
 
 #[derive(Default)]
-struct Page {
+struct Exposition {
     text: String,
     family: &'static str,
 }
 
-impl Page {
+impl Exposition {
     fn family(&mut self, name: &'static str, sort: &str, help: &str) -> &mut Self {
         self.text += &format!("# HELP {name} {help}\n# TYPE {name} {sort}\n");
         self.family = name;
@@ -40,7 +42,7 @@ impl Page {
         self.text += &format!("{}{suffix}{labels} {value}\n", self.family);
     }
 
-    fn plain(&mut self, value: impl Display) {
+    fn unlabelled(&mut self, value: impl Display) {
         self.sample("", &[], value);
     }
 
@@ -57,21 +59,21 @@ impl Page {
     }
 
     /// Its counters by kind are untyped, since a counter's name must end in `_total`.
-    fn cuzks(&mut self, status: &Status) {
+    fn cuzk_families(&mut self, status: &Status) {
         let (waiting, running) = status.count_jobs(|_| true);
         self.family("cuzk_proofs_completed_total", "counter", "Proofs made and verified.")
-            .plain(status.total(|totals| totals.completed));
+            .unlabelled(status.total(|totals| totals.completed));
         self.family("cuzk_proofs_failed_total", "counter", "Jobs that failed.")
-            .plain(status.total(|totals| totals.failed));
+            .unlabelled(status.total(|totals| totals.failed));
         self.family("cuzk_proofs_completed", "untyped", "Proofs made and verified, by kind.");
         self.by_proof_kind("", status, |totals| totals.completed);
         self.family("cuzk_proofs_failed", "untyped", "Jobs that failed, by kind.");
         self.by_proof_kind("", status, |totals| totals.failed);
         self.family("cuzk_uptime_seconds", "gauge", "Time since the daemon started.")
-            .plain(status.uptime_seconds as u64);
-        self.family("cuzk_queue_depth", "gauge", "Jobs that wait.").plain(waiting);
-        self.family("cuzk_running_jobs", "gauge", "Jobs being synthesised, proved or verified.").plain(running);
-        self.family("cuzk_gpu_workers", "gauge", "Devices in use.").plain(status.devices.len());
+            .unlabelled(status.uptime_seconds as u64);
+        self.family("cuzk_queue_depth", "gauge", "Jobs that wait.").unlabelled(waiting);
+        self.family("cuzk_running_jobs", "gauge", "Jobs being synthesised, proved or verified.").unlabelled(running);
+        self.family("cuzk_gpu_workers", "gauge", "Devices in use.").unlabelled(status.devices.len());
         self.family("cuzk_proof_duration_seconds", "summary", "Time from arrival to proof.");
         self.by_proof_kind("_count", status, |totals| totals.completed);
         self.by_proof_kind("_sum", status, |totals| totals.seconds);
@@ -100,7 +102,7 @@ impl Page {
             self.sample("_count", &[kind, stage], histogram.count);
         }
         self.family("outrigger_retries_total", "counter", "Tasks and partitions that were done again.")
-            .plain(status.retries);
+            .unlabelled(status.retries);
     }
 
     fn devices(&mut self, status: &Status) {
@@ -142,7 +144,7 @@ impl Page {
             ),
             ("outrigger_test_params_allowed", "1 if keys need not be mainnet's.", status.test_params_allowed.into()),
         ] {
-            self.family(name, "gauge", help).plain(value);
+            self.family(name, "gauge", help).unlabelled(value);
         }
     }
 }

@@ -1,14 +1,14 @@
 //! The sockets and their protocols. This layer translates, and keeps callers within their limits.
 
 mod address;
+mod connections;
 mod cuzk;
 mod http;
-mod intake;
 mod listener;
+mod message_reader;
 mod metrics;
 pub mod native;
 mod refusal;
-mod seats;
 mod server;
 pub mod tls;
 mod trace;
@@ -21,9 +21,9 @@ pub use self::address::Address;
 #[cfg(any(test, feature = "fuzzing"))]
 pub use self::cuzk::read_call as read_grpc_call;
 pub use self::http::serve_http;
-#[cfg(any(test, feature = "fuzzing"))]
-pub use self::intake::Intake;
 pub use self::listener::Listener;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use self::message_reader::MessageReader;
 pub use self::server::{Access, Server};
 
 /// A frame this long would start with the first byte of HTTP/2's preface, `P`.

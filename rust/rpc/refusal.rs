@@ -69,9 +69,9 @@ impl From<std::io::Error> for Interruption {
 
 /// For each reason: how many, and when one was last logged.
 #[derive(Default)]
-pub struct Tally([Mutex<(u64, Option<Instant>)>; Reason::NAMES.len()]);
+pub struct RefusalCounts([Mutex<(u64, Option<Instant>)>; Reason::NAMES.len()]);
 
-impl Tally {
+impl RefusalCounts {
     pub fn record(&self, caller: &str, Refusal { reason, detail }: &Refusal) {
         let (so_far, is_due) = {
             let (count, logged) = &mut *self.0[*reason as usize].lock().expect("holders do not panic");

@@ -7,10 +7,10 @@ use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio_rustls::TlsAcceptor;
 
-use super::intake::{Intake, promptly};
-use super::listener::{Listener, Visitor};
-use super::refusal::{Interruption, Reason, Tally};
-use super::seats::{Seat, Seats};
+use super::connections::{Connection, Connections};
+use super::listener::{Accepted, Listener};
+use super::message_reader::{MessageReader, unless_stalled};
+use super::refusal::{Interruption, Reason, RefusalCounts};
 use super::{Stream, cuzk, native};
 use crate::engine::{Caller, Engine, Proof, Receipt};
 use crate::failure::Failure;
@@ -44,16 +44,16 @@ impl Access {
 pub struct Server {
     pub(super) engine: Arc<Engine>,
     pub(super) access: Access,
-    pub(super) seats: Seats,
-    pub(super) intake: Intake,
-    pub(super) refusals: Tally,
+    pub(super) connections: Connections,
+    pub(super) reader: MessageReader,
+    pub(super) refusals: RefusalCounts,
 }
 
 impl Server {
     pub fn new(engine: Arc<Engine>, access: Access) -> Arc<Self> {
-        let (settings, seats) = (engine.settings(), Seats::new(access.max_connections));
-        let intake = Intake::new(settings.max_request_bytes, settings.max_queued_bytes);
-        Arc::new(Self { engine, access, seats, intake, refusals: Tally::default() })
+        let (settings, connections) = (engine.settings(), Connections::new(access.max_connections));
+        let reader = MessageReader::new(settings.max_request_bytes, settings.max_queued_bytes);
+        Arc::new(Self { engine, access, connections, reader, refusals: RefusalCounts::default() })
     }
 
     /// On one connection, which may carry every job.
@@ -61,15 +61,22 @@ impl Server {
         2 * self.engine.settings().max_jobs + SPARE_CALLS
     }
 
-    pub(super) async fn prove(&self, seat: &Seat, caller: Caller, request: Request) -> Result<Proof, Failure> {
+    pub(super) async fn prove(
+        &self,
+        connection: &Connection,
+        caller: Caller,
+        request: Request,
+    ) -> Result<Proof, Failure> {
         self.engine
             .prove(caller, request)
             .await
-            .inspect_err(|error| self.refusals.record_unadmitted(&seat.caller, error))
+            .inspect_err(|error| self.refusals.record_unadmitted(&connection.caller, error))
     }
 
-    pub(super) fn submit(&self, seat: &Seat, caller: Caller, request: Request) -> Result<Receipt, Failure> {
-        self.engine.submit(caller, request).inspect_err(|error| self.refusals.record_unadmitted(&seat.caller, error))
+    pub(super) fn submit(&self, connection: &Connection, caller: Caller, request: Request) -> Result<Receipt, Failure> {
+        self.engine
+            .submit(caller, request)
+            .inspect_err(|error| self.refusals.record_unadmitted(&connection.caller, error))
     }
 
     /// In both protocols, zero means no limit.
@@ -79,58 +86,61 @@ impl Server {
 
     pub async fn serve(self: Arc<Self>, listener: Listener) -> Infallible {
         loop {
-            let Visitor { stream, name, user } = listener.accept().await;
+            let Accepted { stream, name, user } = listener.accept().await;
             if user.is_some_and(|user| !self.access.allows(user, nix::unistd::geteuid().as_raw())) {
                 self.refusals.record(&name, &Reason::User.because("the user is not in daemon.allowed_users"));
                 continue;
             }
             let tls = self.access.tls.clone().filter(|_| user.is_none());
-            self.host(&self.seats, &name, "daemon.max_connections", |seat| self.clone().talk(seat, stream, tls)).await;
+            self.spawn_connection(&self.connections, &name, "daemon.max_connections", |connection| {
+                self.clone().serve_connection(connection, stream, tls)
+            })
+            .await;
         }
     }
 
-    /// Starts a connection's `talk`, if there is a seat for it.
-    pub(super) async fn host<Talk>(
+    /// Starts a connection's `serve`, if there is a connection for it.
+    pub(super) async fn spawn_connection<Serving>(
         self: &Arc<Self>,
-        seats: &Seats,
+        connections: &Connections,
         caller: &str,
         setting: &str,
-        talk: impl FnOnce(Arc<Seat>) -> Talk,
+        serve: impl FnOnce(Arc<Connection>) -> Serving,
     ) where
-        Talk: Future<Output = Result<(), Interruption>> + Send + 'static,
+        Serving: Future<Output = Result<(), Interruption>> + Send + 'static,
     {
-        let full = format!("there are {} connections ({setting})", seats.limit);
-        let Some(seat) = seats.take(caller).await else {
+        let full = format!("there are {} connections ({setting})", connections.limit);
+        let Some(connection) = connections.take(caller).await else {
             return self.refusals.record(caller, &Reason::Connections.because(format!("{full}, and all have calls")));
         };
-        let (server, talk) = (self.clone(), talk(seat.clone()));
+        let (server, serve) = (self.clone(), serve(connection.clone()));
         tokio::spawn(async move {
             let displaced = || Err(Reason::Connections.because(format!("{full}, and this one is the idlest")).into());
-            let ending = seat.displaced.run_until_cancelled(talk).await.unwrap_or_else(displaced);
+            let ending = connection.displaced.run_until_cancelled(serve).await.unwrap_or_else(displaced);
             if let Err(Interruption::Refused(refusal)) = ending {
-                server.refusals.record(&seat.caller, &refusal);
+                server.refusals.record(&connection.caller, &refusal);
             }
         });
     }
 
-    async fn talk(
+    async fn serve_connection(
         self: Arc<Self>,
-        seat: Arc<Seat>,
+        connection: Arc<Connection>,
         mut stream: Stream,
         tls: Option<TlsAcceptor>,
     ) -> Result<(), Interruption> {
         if let Some(tls) = tls {
-            stream = match promptly(async { Ok(tls.accept(stream).await) }).await? {
+            stream = match unless_stalled(async { Ok(tls.accept(stream).await) }).await? {
                 Ok(secured) => Box::new(secured),
                 Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => return Ok(()),
                 Err(error) => return Err(Reason::Tls.because(error).into()),
             };
         }
         let mut stream = BufReader::new(stream);
-        match promptly(stream.fill_buf()).await?.first() {
+        match unless_stalled(stream.fill_buf()).await?.first() {
             None => Ok(()),
-            Some(b'P') => cuzk::serve(self, seat, Box::new(stream)).await,
-            Some(_) => native::serve(self, seat, Box::new(stream)).await,
+            Some(b'P') => cuzk::serve(self, connection, Box::new(stream)).await,
+            Some(_) => native::serve(self, connection, Box::new(stream)).await,
         }
     }
 }

@@ -9,8 +9,8 @@ use clap::Args;
 use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
 
-use crate::cli::arguments::Daemon;
-use crate::cli::process::{block_on, tell_upstream};
+use crate::cli::arguments::ConnectFlags;
+use crate::cli::process::{block_on, set_upstream_folder};
 use crate::cli::terminal::progress::Progress;
 use crate::engine::Proof;
 use crate::engine::status::Status;
@@ -41,7 +41,7 @@ pub struct Options {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    daemon: Daemon,
+    daemon: ConnectFlags,
 }
 
 #[derive(Serialize)]
@@ -77,7 +77,7 @@ struct Report {
 pub fn run(options: Options) -> anyhow::Result<()> {
     if let Some(folder) = &options.param_cache {
         // SAFETY: the command has started no thread yet.
-        unsafe { tell_upstream("FIL_PROOFS_PARAMETER_CACHE", folder) };
+        unsafe { set_upstream_folder("FIL_PROOFS_PARAMETER_CACHE", folder) };
         verdict::require_key(folder, options.circuit)?;
     }
     let report = block_on(measure(&options))?;

@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use crate::cli::arguments::Daemon;
+use crate::cli::arguments::ConnectFlags;
 use crate::cli::process::block_on;
 
 #[derive(Args)]
@@ -10,7 +10,7 @@ pub struct Options {
     /// Its id, as `outrigger status` shows it
     job: String,
     #[command(flatten)]
-    daemon: Daemon,
+    daemon: ConnectFlags,
 }
 
 pub fn run(Options { job, daemon }: Options) -> anyhow::Result<()> {

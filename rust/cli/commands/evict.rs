@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use clap::Args;
 
-use crate::cli::arguments::Daemon;
+use crate::cli::arguments::ConnectFlags;
 use crate::cli::process::block_on;
 use crate::filecoin::CircuitId;
 
@@ -12,7 +12,7 @@ pub struct Options {
     /// Like porep-32g
     circuit: CircuitId,
     #[command(flatten)]
-    daemon: Daemon,
+    daemon: ConnectFlags,
 }
 
 pub fn run(Options { circuit, daemon }: Options) -> anyhow::Result<()> {

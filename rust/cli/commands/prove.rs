@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::Args;
 
-use crate::cli::arguments::{Daemon, parse_miner, read_request};
+use crate::cli::arguments::{ConnectFlags, parse_miner, read_request};
 use crate::cli::process::block_on;
 use crate::cli::terminal::progress::Progress;
 use crate::engine::status::Phase;
@@ -24,7 +24,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
     #[command(flatten)]
-    daemon: Daemon,
+    daemon: ConnectFlags,
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {

@@ -11,7 +11,7 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::cli::config::access::{access, exposure, page_exposure};
-use crate::cli::config::flags::Setup;
+use crate::cli::config::flags::DaemonFlags;
 use crate::cli::config::settings::settings;
 use crate::cli::config::{Config, devices};
 use crate::cli::process::{block_on, systemd};
@@ -21,12 +21,12 @@ use crate::rpc::{self, Access, Address, Listener, Server};
 
 pub const DRAIN_TIME: Duration = Duration::from_secs(60);
 /// For the last proofs to reach their callers.
-const PARTING_TIME: Duration = Duration::from_millis(250);
+const DELIVERY_TIME: Duration = Duration::from_millis(250);
 
 #[derive(Args)]
 pub struct Options {
     #[command(flatten)]
-    setup: Setup,
+    flags: DaemonFlags,
     /// off, error, warn, info, debug or trace; RUST_LOG wins [default: info]
     #[arg(long, value_name = "LEVEL")]
     log_level: Option<String>,
@@ -35,7 +35,7 @@ pub struct Options {
 pub fn run(options: Options) -> anyhow::Result<()> {
     // SAFETY: the command has started no thread yet.
     let inherited = unsafe { systemd::inherited_sockets() }?;
-    let config = options.setup.read()?;
+    let config = options.flags.read()?;
     let logging = Logging {
         level: options.log_level.or(config.log_level.clone()).unwrap_or("info".into()),
         json: config.json_log,
@@ -64,7 +64,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         for (risk, cure) in risks.chain(page.iter().map(|page| page_exposure(&page.address))).flatten() {
             tracing::warn!("{risk}: {cure}");
         }
-        systemd::tell(NotifyState::Status("opening the devices"));
+        systemd::notify(NotifyState::Status("opening the devices"));
         let engine = Engine::start(settings, devices).context("no usable GPU")?;
         serve(engine, access, (listeners, page), config).await
     })
@@ -75,7 +75,9 @@ async fn listeners(inherited: Vec<OwnedFd>, wanted: Option<&Address>) -> anyhow:
     let inherited: anyhow::Result<Vec<Listener>> = inherited.into_iter().map(Listener::inherit).collect();
     let (mut listeners, default) = (inherited.context("cannot use systemd's socket")?, Address::default());
     let wanted = wanted.or(listeners.is_empty().then_some(&default));
-    if let Some(address) = wanted.filter(|&wanted| listeners.iter().all(|listener| !listener.address.is(wanted))) {
+    if let Some(address) =
+        wanted.filter(|&wanted| listeners.iter().all(|listener| !listener.address.is_same_socket(wanted)))
+    {
         let mut bound = Listener::bind(address).await;
         if !listeners.is_empty() && matches!(address, Address::Unix(_)) {
             bound = bound.context("daemon.listen must be the ListenStream of outrigger.socket");
@@ -120,7 +122,7 @@ async fn serve(
         tracing::info!(unfinished_jobs = engine.status().jobs.len(), "stopped");
     };
     listeners.iter().for_each(|listener| tracing::info!("listening on {}", listener.address));
-    systemd::tell(NotifyState::Ready);
+    systemd::notify(NotifyState::Ready);
     tokio::spawn(systemd::report(engine.clone()));
     tokio::select! {
         _ = futures::future::join_all(listeners.into_iter().map(|listener| server.clone().serve(listener))) => {}
@@ -130,16 +132,16 @@ async fn serve(
 }
 
 async fn drain(engine: &Engine, patience: Duration) {
-    systemd::tell(NotifyState::Stopping);
+    systemd::notify(NotifyState::Stopping);
     // The unit's own time-out need not follow the setting.
-    systemd::tell(NotifyState::ExtendTimeoutUsec(u32::try_from((patience * 2).as_micros()).unwrap_or(u32::MAX)));
+    systemd::notify(NotifyState::ExtendTimeoutUsec(u32::try_from((patience * 2).as_micros()).unwrap_or(u32::MAX)));
     let (jobs, seconds) = (engine.status().jobs.len(), patience.as_secs_f64());
     tracing::info!(jobs, seconds, "stopping once the jobs are done or the time is up; a second signal stops at once");
     let drained = async {
         // A PoSt may come in while the last proofs leave.
         loop {
             engine.drain().await;
-            tokio::time::sleep(PARTING_TIME).await;
+            tokio::time::sleep(DELIVERY_TIME).await;
             if engine.status().jobs.is_empty() {
                 break;
             }

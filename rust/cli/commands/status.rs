@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::Args;
 
-use crate::cli::arguments::Daemon;
+use crate::cli::arguments::ConnectFlags;
 use crate::cli::process::block_on;
 use crate::engine::status::{CircuitStatus, DeviceStatus, JobStatus, PlacementStatus, Status};
 use crate::filecoin::preparation;
@@ -22,7 +22,7 @@ pub struct Options {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    daemon: Daemon,
+    daemon: ConnectFlags,
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::Args;
 
-use crate::cli::arguments::Daemon;
+use crate::cli::arguments::ConnectFlags;
 use crate::cli::process::block_on;
 
 #[derive(Args)]
@@ -14,7 +14,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE", default_value = "outrigger-trace.json")]
     out: PathBuf,
     #[command(flatten)]
-    daemon: Daemon,
+    daemon: ConnectFlags,
 }
 
 pub fn run(Options { out, daemon }: Options) -> anyhow::Result<()> {

@@ -12,16 +12,16 @@ use crate::rpc::Address;
 const USUAL_CONFIGS: [&str; 2] = ["/etc/outrigger/outrigger.toml", "/data/zk/cuzk.toml"];
 
 #[derive(Args)]
-pub struct ConfigFile {
+pub struct ConfigFlag {
     /// A TOML file, ours or cuzk's [default: /etc/outrigger/outrigger.toml, else /data/zk/cuzk.toml]
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
 
 #[derive(Args)]
-pub struct Setup {
+pub struct DaemonFlags {
     #[command(flatten)]
-    file: ConfigFile,
+    file: ConfigFlag,
     /// unix://PATH or HOST:PORT [default: unix:///run/curio/cuzk.sock]
     #[arg(short, long, value_name = "ADDRESS")]
     listen: Option<Address>,
@@ -39,7 +39,7 @@ pub struct Setup {
     allow_test_params: bool,
 }
 
-impl ConfigFile {
+impl ConfigFlag {
     pub fn is_named(&self) -> bool {
         self.config.is_some()
     }
@@ -50,7 +50,7 @@ impl ConfigFile {
     }
 }
 
-impl Setup {
+impl DaemonFlags {
     /// Flags win over the file.
     pub fn read(self) -> anyhow::Result<Config> {
         let mut config = self.file.read()?;

@@ -10,7 +10,7 @@ pub const SAFETY_MARGIN: u64 = 5 << 30;
 
 pub fn settings(config: &Config) -> anyhow::Result<Settings> {
     let params = param_cache(config)?;
-    survey(&params);
+    log_parameter_files(&params);
     let defaults = Settings::new(params, budget(config, MemoryLimits::detect()));
     let max_request_bytes = config.max_request_bytes.unwrap_or(defaults.max_request_bytes);
     let max_queued_bytes = config.max_queued_bytes.map_or(defaults.max_queued_bytes, |bytes| bytes as usize);
@@ -39,7 +39,7 @@ pub fn budget(config: &Config, MemoryLimits { limit, available, .. }: MemoryLimi
 }
 
 /// Says at the start what would otherwise come out with the first request.
-fn survey(params: &ParamCache) {
+fn log_parameter_files(params: &ParamCache) {
     if params.allow_test_params {
         tracing::warn!("TEST PARAMETERS are allowed: verifying keys need not be mainnet's");
     }

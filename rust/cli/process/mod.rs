@@ -25,7 +25,7 @@ pub fn own_command(name: &str) -> Command {
 ///
 /// # Safety
 /// No other thread may have been started.
-pub unsafe fn tell_upstream(variable: &str, folder: &Path) {
+pub unsafe fn set_upstream_folder(variable: &str, folder: &Path) {
     // SAFETY: with a single thread, nothing reads the environment meanwhile.
     unsafe { std::env::set_var(variable, folder) }
 }

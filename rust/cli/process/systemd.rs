@@ -22,7 +22,7 @@ pub unsafe fn inherited_sockets() -> anyhow::Result<Vec<OwnedFd>> {
     Ok(sockets.map(|socket| unsafe { OwnedFd::from_raw_fd(socket) }).collect())
 }
 
-pub fn tell(state: NotifyState) {
+pub fn notify(state: NotifyState) {
     if let Err(error) = sd_notify::notify(false, &[state]) {
         tracing::warn!(%error, "cannot notify systemd");
     }
@@ -38,10 +38,10 @@ pub async fn report(engine: Arc<Engine>) {
     loop {
         let line = summary(&engine.status(), engine.ailment());
         if line != told {
-            tell(NotifyState::Status(&line));
+            notify(NotifyState::Status(&line));
             told = line;
         }
-        watchdog.inspect(|_| tell(NotifyState::Watchdog));
+        watchdog.inspect(|_| notify(NotifyState::Watchdog));
         tokio::time::sleep(watchdog.map_or(STATUS_PERIOD, |period| period.min(STATUS_PERIOD))).await;
     }
 }

@@ -12,7 +12,7 @@ pub struct Progress {
     bar: ProgressBar,
     prints_lines: bool,
     /// When `estimate` was first called, and the share that was done then.
-    outset: OnceLock<(Instant, f64)>,
+    first_estimate: OnceLock<(Instant, f64)>,
     /// The stage of its last line, and when that was printed.
     last_line: Mutex<Option<(String, Instant)>>,
 }
@@ -21,7 +21,7 @@ impl Progress {
     pub fn new() -> Self {
         let bar = ProgressBar::new(0);
         bar.enable_steady_tick(Duration::from_millis(200));
-        Self { prints_lines: bar.is_hidden(), bar, outset: OnceLock::new(), last_line: Mutex::default() }
+        Self { prints_lines: bar.is_hidden(), bar, first_estimate: OnceLock::new(), last_line: Mutex::default() }
     }
 
     /// Silent elsewhere.
@@ -52,7 +52,7 @@ impl Progress {
 
     /// For a long run of several stages, of which `share` is done. The time left follows from the pace so far.
     pub fn estimate(&self, stage: &str, share: f64) {
-        let &(began, first_share) = self.outset.get_or_init(|| {
+        let &(began, first_share) = self.first_estimate.get_or_init(|| {
             if share > 0.0 {
                 self.bar.suspend(|| eprintln!("going on from an earlier run"));
             }

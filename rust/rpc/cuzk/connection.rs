@@ -22,8 +22,8 @@ use super::messages::read_call;
 use super::proto::proving_engine_server::{ProvingEngineServer, SERVICE_NAME};
 use super::service::Service;
 use crate::failure::Failure;
+use crate::rpc::connections::Connection;
 use crate::rpc::refusal::{Interruption, Reason};
-use crate::rpc::seats::Seat;
 use crate::rpc::{MAX_REQUEST_BYTES, STALL_TIME, Server, Stream};
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/cuzk.v1.descriptors"));
@@ -43,14 +43,14 @@ static REFLECTION: LazyLock<Routes> = LazyLock::new(|| {
         .add_service(reflection().build_v1alpha().expect(sound).max_decoding_message_size(MAX_NAME_BYTES))
 });
 
-pub async fn serve(server: Arc<Server>, seat: Arc<Seat>, stream: Stream) -> Result<(), Interruption> {
+pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Stream) -> Result<(), Interruption> {
     let (reporter, health) = tonic_health::server::health_reporter();
-    let proving = ProvingEngineServer::new(Service(server.clone(), seat.clone()));
+    let proving = ProvingEngineServer::new(Service(server.clone(), connection.clone()));
     let routes = REFLECTION
         .clone()
         .add_service(proving.max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(health.max_decoding_message_size(MAX_NAME_BYTES));
-    let shared = (server.clone(), seat.clone());
+    let shared = (server.clone(), connection.clone());
     let service = service_fn(move |request| answer(shared.clone(), routes.clone(), request));
 
     let report_health = async |last: Option<ServingStatus>| {
@@ -62,7 +62,7 @@ pub async fn serve(server: Arc<Server>, seat: Arc<Seat>, stream: Stream) -> Resu
     };
     let mut health = report_health(None).await;
     let mut http = http2::Builder::new(TokioExecutor::new());
-    let mut connection = std::pin::pin!(
+    let mut http_session = std::pin::pin!(
         http.max_concurrent_streams(server.max_calls() as u32).serve_connection(TokioIo::new(stream), service)
     );
     let mut is_closing = false;
@@ -70,50 +70,50 @@ pub async fn serve(server: Arc<Server>, seat: Arc<Seat>, stream: Stream) -> Resu
         let (time, first) =
             if is_closing { (CLOSING_TIME, CLOSING_TIME) } else { (server.access.idle_time, STALL_TIME) };
         tokio::select! {
-            ending = &mut connection => return ending.or_else(|error| if is_garbage(&error) {
+            ending = &mut http_session => return ending.or_else(|error| if is_protocol_error(&error) {
                 Err(Reason::Malformed.because(format!("{:#}", anyhow::Error::new(error))).into())
             } else {
                 Ok(())
             }),
             () = tokio::time::sleep(HEALTH_PERIOD) => health = report_health(Some(health)).await,
-            ending = seat.idle_for(time, first) => {
+            ending = connection.until_idle(time, first) => {
                 if std::mem::replace(&mut is_closing, true) {
                     return Ok(ending?);
                 }
                 // A call that crosses the notice is still served.
-                connection.as_mut().graceful_shutdown();
-                seat.heard();
+                http_session.as_mut().graceful_shutdown();
+                connection.mark_active();
             }
         }
     }
 }
 
 /// As against a caller that has gone.
-fn is_garbage(error: &hyper::Error) -> bool {
+fn is_protocol_error(error: &hyper::Error) -> bool {
     std::error::Error::source(error).is_some_and(|source| !source.is::<std::io::Error>())
 }
 
 async fn answer(
-    (server, seat): (Arc<Server>, Arc<Seat>),
+    (server, connection): (Arc<Server>, Arc<Connection>),
     routes: Routes,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Infallible> {
     let (routes, (head, body)) = (TowerToHyperService::new(routes), request.into_parts());
-    seat.heard();
+    connection.mark_active();
     let Some(method) = head.uri.path().strip_prefix(&format!("/{SERVICE_NAME}/")) else {
-        // A watch can last for ever, so it does not hold the seat.
-        drop(seat.call());
+        // A watch can last for ever, so it does not hold the connection.
+        drop(connection.begin_call());
         return routes.call(Request::from_parts(head, Body::new(body))).await;
     };
     let input = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
-    match read_call(&server.intake, method, input, || seat.heard()).await {
+    match read_call(&server.reader, method, input, || connection.mark_active()).await {
         Ok(message) => {
-            let _call = seat.call();
+            let _call = connection.begin_call();
             routes.call(Request::from_parts(head, Body::new(Full::new(Bytes::from(message))))).await
         }
         Err(Interruption::CallerLeft) => Ok(Status::invalid_argument("the request is cut short").into_http()),
         Err(Interruption::Refused(refusal)) => {
-            server.refusals.record(&seat.caller, &refusal);
+            server.refusals.record(&connection.caller, &refusal);
             let status = match refusal.reason {
                 Reason::TooLong => Status::new(Code::OutOfRange, Failure::from(refusal).to_string()),
                 Reason::Stalled => Status::unavailable(refusal.detail),

@@ -4,7 +4,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::proto::ProofKind;
 use crate::filecoin::MAX_VANILLA_PROOFS;
-use crate::rpc::intake::{Intake, promptly};
+use crate::rpc::message_reader::{MessageReader, unless_stalled};
 use crate::rpc::refusal::{Interruption, Reason};
 
 /// A flag, and the length.
@@ -16,10 +16,10 @@ const VANILLA_PROOFS: u64 = 11;
 
 /// With its prefix, as tonic wants it.
 pub async fn read_call(
-    intake: &Intake,
+    reader: &MessageReader,
     method: &str,
     mut input: impl AsyncRead + Unpin,
-    heard: impl Fn(),
+    on_bytes: impl Fn(),
 ) -> Result<Vec<u8>, Interruption> {
     let request: Option<&[u64]> = match method {
         "Prove" => Some(&[SUBMIT]),
@@ -27,12 +27,12 @@ pub async fn read_call(
         _ => None,
     };
     let mut prefix = [0; PREFIX_BYTES];
-    promptly(input.read_exact(&mut prefix)).await?;
+    unless_stalled(input.read_exact(&mut prefix)).await?;
     let [is_compressed, length @ ..] = prefix;
     let length = u32::from_be_bytes(length);
-    intake.admit(length as usize, request.is_some())?;
+    reader.check_length(length as usize, request.is_some())?;
     let is_post = |start: &[u8]| request.is_some_and(|request| is_post(&start[PREFIX_BYTES..], request));
-    let message = intake.gather(prefix.into(), &mut input.take(length.into()), is_post, heard).await?;
+    let message = reader.read_rest(prefix.into(), &mut input.take(length.into()), is_post, on_bytes).await?;
     // tonic refuses a compressed one, and says why.
     let Some(request) = request.filter(|_| is_compressed == 0) else { return Ok(message) };
     match count_vanilla_proofs(&message[PREFIX_BYTES..], request) {

@@ -13,13 +13,13 @@ use crate::engine::{self, Caller, Proof};
 use crate::failure::{Cause, Failure};
 use crate::filecoin::{Kind, Request};
 use crate::rpc::Server;
+use crate::rpc::connections::Connection;
 use crate::rpc::metrics::metrics;
-use crate::rpc::seats::Seat;
 
 type Call<T> = tonic::Request<T>;
 type Answer<T> = Result<Response<T>, tonic::Status>;
 
-pub struct Service(pub Arc<Server>, pub Arc<Seat>);
+pub struct Service(pub Arc<Server>, pub Arc<Connection>);
 
 impl From<Failure> for tonic::Status {
     fn from(failure: Failure) -> Self {

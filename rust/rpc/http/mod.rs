@@ -16,9 +16,9 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use serde::Serialize;
 
-use super::listener::{Listener, Visitor};
+use super::connections::{Connection, Connections};
+use super::listener::{Accepted, Listener};
 use super::refusal::Reason;
-use super::seats::{Seat, Seats};
 use super::{STALL_TIME, Server, cuzk, metrics, trace};
 use crate::engine::status::Status;
 use crate::engine::timeline::Timeline;
@@ -50,12 +50,13 @@ pub async fn serve_http(server: Arc<Server>, listener: Listener) -> Infallible {
         .route("/status", get(status))
         .route("/metrics", get(scrape))
         .route("/healthz", get(health));
-    let (routes, seats) = (TowerToHyperService::new(routes.with_state(server.clone())), Seats::new(MAX_CONNECTIONS));
+    let (routes, connections) =
+        (TowerToHyperService::new(routes.with_state(server.clone())), Connections::new(MAX_CONNECTIONS));
     loop {
-        let (Visitor { stream, name, .. }, routes) = (listener.accept().await, routes.clone());
-        let talk = async move |seat: Arc<Seat>| {
+        let (Accepted { stream, name, .. }, routes) = (listener.accept().await, routes.clone());
+        let serve = async move |connection: Arc<Connection>| {
             let service = service_fn(|request| {
-                drop(seat.call());
+                drop(connection.begin_call());
                 routes.call(request)
             });
             let mut http = http1::Builder::new();
@@ -65,10 +66,10 @@ pub async fn serve_http(server: Arc<Server>, listener: Listener) -> Infallible {
                     Err(error) if error.is_parse() => Err(Reason::Malformed.because(error).into()),
                     _ => Ok(()),
                 },
-                _ = seat.idle_for(IDLE_TIME, STALL_TIME) => Ok(()),
+                _ = connection.until_idle(IDLE_TIME, STALL_TIME) => Ok(()),
             }
         };
-        server.host(&seats, &name, "HTTP's limit", talk).await;
+        server.spawn_connection(&connections, &name, "HTTP's limit", serve).await;
     }
 }
 

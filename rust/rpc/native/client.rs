@@ -68,16 +68,16 @@ impl Client {
     }
 
     pub async fn preload(&self, circuit: CircuitId) -> anyhow::Result<bool> {
-        Ok(self.calls.preload(patiently(), circuit.to_string()).await.context(LOST)??)
+        Ok(self.calls.preload(without_deadline(), circuit.to_string()).await.context(LOST)??)
     }
 
     pub async fn evict(&self, circuit: CircuitId) -> anyhow::Result<u64> {
-        Ok(self.calls.evict(patiently(), circuit.to_string()).await.context(LOST)??)
+        Ok(self.calls.evict(without_deadline(), circuit.to_string()).await.context(LOST)??)
     }
 
     pub async fn prove(&self, label: String, request: Request) -> anyhow::Result<Proof> {
         ensure!(request.bytes() < MAX_REQUEST_BYTES, "the request is over 1 GiB, which no daemon takes");
-        Ok(self.calls.prove(patiently(), label, request).await.context(LOST)??)
+        Ok(self.calls.prove(without_deadline(), label, request).await.context(LOST)??)
     }
 }
 
@@ -102,7 +102,7 @@ async fn dial(address: &Address, tls: Option<&Path>) -> anyhow::Result<Stream> {
 }
 
 /// tarpc's own deadline is ten seconds.
-fn patiently() -> Context {
+fn without_deadline() -> Context {
     let mut context = context::current();
     context.deadline = Instant::now() + Duration::from_secs(7 * 24 * 3600);
     context

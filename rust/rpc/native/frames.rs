@@ -10,7 +10,7 @@ use super::{OutriggerRequest, OutriggerResponse};
 use crate::failure::Failure;
 use crate::filecoin::Kind;
 use crate::rpc::MAX_REQUEST_BYTES;
-use crate::rpc::intake::{Intake, promptly};
+use crate::rpc::message_reader::{MessageReader, unless_stalled};
 use crate::rpc::refusal::{Interruption, Reason, Refusal};
 
 /// Enough for all that comes before a call's arguments.
@@ -71,23 +71,23 @@ fn malformed(why: impl std::fmt::Display) -> Refusal {
 
 /// Waits for as long as it takes a frame to begin.
 pub async fn read<R: AsyncRead + Unpin>(
-    intake: &Intake,
+    reader: &MessageReader,
     mut input: R,
-    heard: impl Fn(),
+    on_bytes: impl Fn(),
 ) -> Result<Frame<R>, Interruption> {
     let mut length = [input.read_u8().await?, 0, 0, 0];
-    heard();
-    promptly(input.read_exact(&mut length[1..])).await?;
+    on_bytes();
+    unless_stalled(input.read_exact(&mut length[1..])).await?;
     let length = u32::from_be_bytes(length) as usize;
     if length > MAX_REQUEST_BYTES {
         return Err(Reason::TooLong.because(format!("a frame claims {length} bytes, more than any can have")).into());
     }
     let (mut head, mut rest) = (vec![0; length.min(HEAD_BYTES)], input.take(length as u64));
-    promptly(rest.read_exact(&mut head)).await?;
+    unless_stalled(rest.read_exact(&mut head)).await?;
     let call = ProofCall::in_head(&head)?;
     let whole = async {
-        intake.admit(length, call.is_some())?;
-        let frame = intake.gather(head, &mut rest, is_post, heard).await?;
+        reader.check_length(length, call.is_some())?;
+        let frame = reader.read_rest(head, &mut rest, is_post, on_bytes).await?;
         Ok(bincode::options().deserialize(&frame).map_err(malformed)?)
     };
     match (whole.await, call) {
@@ -105,9 +105,9 @@ pub(super) async fn write(
     let payload = bincode::options().serialize(answer).expect("plain data has a form in bincode");
     let frame = [&(payload.len() as u32).to_be_bytes(), &payload[..]].concat();
     for chunk in frame.chunks(64 << 10) {
-        promptly(output.write_all(chunk)).await?;
+        unless_stalled(output.write_all(chunk)).await?;
     }
-    promptly(output.flush()).await
+    unless_stalled(output.flush()).await
 }
 
 #[cfg(test)]

@@ -12,25 +12,25 @@ use super::{Outrigger, Version};
 use crate::engine::{Proof, Receipt};
 use crate::failure::Failure;
 use crate::filecoin::Request;
-use crate::rpc::intake::discard;
+use crate::rpc::connections::Connection;
+use crate::rpc::message_reader::discard;
 use crate::rpc::metrics::metrics;
 use crate::rpc::refusal::Interruption;
-use crate::rpc::seats::Seat;
 use crate::rpc::trace::trace;
 use crate::rpc::{STALL_TIME, Server, Stream};
 
 /// When it ends, so do its calls, which cancels their jobs.
-pub async fn serve(server: Arc<Server>, seat: Arc<Seat>, stream: Stream) -> Result<(), Interruption> {
+pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Stream) -> Result<(), Interruption> {
     let (mut input, mut output) = tokio::io::split(stream);
     let (ours, tarpcs) = tarpc::transport::channel::bounded(0);
     let ((mut to_tarpc, answers), (mut refuse, refusals)) = (ours.split(), futures::channel::mpsc::channel(0));
     // The far ends of both channels last as long as this does.
     let reading = async {
         loop {
-            match frames::read(&server.intake, &mut input, || seat.heard()).await? {
+            match frames::read(&server.reader, &mut input, || connection.mark_active()).await? {
                 Frame::Whole(message) => drop(to_tarpc.send(*message).await),
                 Frame::Refused(call, refusal, mut rest) => {
-                    server.refusals.record(&seat.caller, &refusal);
+                    server.refusals.record(&connection.caller, &refusal);
                     drop(refuse.send(call.answer(refusal.into())).await);
                     discard(&mut rest).await?;
                 }
@@ -48,7 +48,8 @@ pub async fn serve(server: Arc<Server>, seat: Arc<Seat>, stream: Stream) -> Resu
         let channel = BaseChannel::with_defaults(tarpcs).max_concurrent_requests(server.max_calls());
         let (mut requests, mut calls) = (std::pin::pin!(channel.requests()), JoinSet::new());
         while let Some(Ok(request)) = requests.next().await {
-            let (call, work) = (seat.call(), request.execute(Service(server.clone(), seat.clone()).serve()));
+            let (call, work) =
+                (connection.begin_call(), request.execute(Service(server.clone(), connection.clone()).serve()));
             calls.spawn(async move { (work.await, drop(call)) });
             while calls.try_join_next().is_some() {}
         }
@@ -59,12 +60,12 @@ pub async fn serve(server: Arc<Server>, seat: Arc<Seat>, stream: Stream) -> Resu
         ending = reading => ending,
         ending = writing => ending,
         () = serving => Ok(()),
-        ending = seat.idle_for(server.access.idle_time, STALL_TIME) => Ok(ending?),
+        ending = connection.until_idle(server.access.idle_time, STALL_TIME) => Ok(ending?),
     }
 }
 
 #[derive(Clone)]
-struct Service(Arc<Server>, Arc<Seat>);
+struct Service(Arc<Server>, Arc<Connection>);
 
 impl Outrigger for Service {
     async fn hello(self, _: Context, _: Version) -> Version {

@@ -6,7 +6,7 @@ use anyhow::Context;
 use clap::Args;
 
 use crate::cli::arguments::parse_miner;
-use crate::cli::process::tell_upstream;
+use crate::cli::process::set_upstream_folder;
 use crate::cli::terminal::progress::Progress;
 use crate::filecoin::sample::Sample;
 use crate::filecoin::{CircuitId, request_file};
@@ -43,7 +43,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let Options { circuit, seed, out, miner, sealed, registered_proof, sectors, partition_index } = options;
     let parents = tempfile::tempdir()?;
     // SAFETY: the command has started no thread yet.
-    unsafe { tell_upstream("FIL_PROOFS_PARENT_CACHE", parents.path()) };
+    unsafe { set_upstream_folder("FIL_PROOFS_PARENT_CACHE", parents.path()) };
 
     let progress = Progress::new();
     progress.stage(

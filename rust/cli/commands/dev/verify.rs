@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use clap::Args;
 
 use crate::cli::arguments::{parse_miner, read_request};
-use crate::cli::process::tell_upstream;
+use crate::cli::process::set_upstream_folder;
 use crate::filecoin::Statement;
 use crate::filecoin::verdict::{require_key, upstream_accepts};
 
@@ -27,7 +27,7 @@ pub struct Options {
 
 pub fn run(options: Options) -> anyhow::Result<()> {
     // SAFETY: the command has started no thread yet.
-    unsafe { tell_upstream("FIL_PROOFS_PARAMETER_CACHE", &options.param_cache) };
+    unsafe { set_upstream_folder("FIL_PROOFS_PARAMETER_CACHE", &options.param_cache) };
     let request = read_request(&options.file, options.miner)?;
     require_key(&options.param_cache, Statement::read(&request)?.circuit)?;
     let proof = std::fs::read(&options.proof).with_context(|| format!("cannot read {}", options.proof.display()))?;

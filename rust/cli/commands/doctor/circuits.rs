@@ -25,14 +25,14 @@ fn fetch_again(circuit: CircuitId) -> String {
     format!("if it may be read, delete the file and run `curio fetch-params {size}`")
 }
 
-pub fn examine(findings: &mut Findings, config: &Config, devices: &[OpenDevice]) {
+pub fn check(findings: &mut Findings, config: &Config, devices: &[OpenDevice]) {
     let allowance = MemoryLimits::detect();
     hardware::memory(findings, allowance, budget(config, allowance));
     let settings = match settings(config) {
         Ok(settings) => settings,
         Err(error) => return findings.fail("parameters", error, FETCH),
     };
-    permissions::examine_service(findings, config, &settings.params);
+    permissions::check_service(findings, config, &settings.params);
     preloads(findings, config, &settings.params);
     // WinningPoSt takes its place first.
     let mut circuits = files(findings, &settings.params, |circuit| remembered_digest(&settings.params, circuit));
@@ -41,13 +41,13 @@ pub fn examine(findings: &mut Findings, config: &Config, devices: &[OpenDevice])
     circuits.into_iter().for_each(|circuit| forecast(findings, &settings, circuit, devices, &mut warm));
 }
 
-pub fn examine_in_use(findings: &mut Findings, config: &Config, status: &Status) {
+pub fn check_running_daemon(findings: &mut Findings, config: &Config, status: &Status) {
     let params = ParamCache {
         folder: status.param_cache.clone().into(),
         prepared_folder: status.prepared_dir.clone().map(Into::into),
         allow_test_params: status.test_params_allowed,
     };
-    status.user.inspect(|&user| permissions::examine_daemon(findings, user, config, &params));
+    status.user.inspect(|&user| permissions::check_daemon(findings, user, config, &params));
     preloads(findings, config, &params);
     for circuit in files(findings, &params, |circuit| status.digests.get(&circuit.to_string()).copied()) {
         let (id, mut is_placed) = (circuit.to_string(), false);
@@ -55,10 +55,10 @@ pub fn examine_in_use(findings: &mut Findings, config: &Config, status: &Status)
         let refusal = status.prepared_errors.get(&id);
         let verdict = refusal
             .map_or_else(|| params.open_prepared(circuit).map(drop), |error| Err(failure!(Parameters, "{error}")));
-        judge_prepared(findings, &params, circuit, verdict);
+        report_prepared(findings, &params, circuit, verdict);
         for (index, device) in status.devices.iter().enumerate() {
             for place in device.placements.iter().filter(|place| place.circuit == id) {
-                judge_placement(findings, index, place);
+                report_placement(findings, index, place);
                 is_placed = true;
             }
         }
@@ -142,7 +142,7 @@ fn forecast(
     };
     let chosen = loaded.and_then(|parameters| {
         let prepared = settings.params.usable(circuit, Basis::Evaluation, &parameters);
-        judge_prepared(findings, &settings.params, circuit, prepared.clone().map(drop));
+        report_prepared(findings, &settings.params, circuit, prepared.clone().map(drop));
         let file = prepared.or_else(|_| settings.params.usable(circuit, Basis::Coefficient, &parameters))?;
         Ok((parameters.template, file.source.basis))
     });
@@ -157,7 +157,7 @@ fn forecast(
     for (index, OpenDevice { spec, backend, report }) in takers {
         let needs = backend.needs(&template, basis);
         match (Planner { settings, spec, memory: report.memory }).forecast(circuit, &needs, &warm[index]) {
-            Ok(place) => judge_placement(findings, index, &place),
+            Ok(place) => report_placement(findings, index, &place),
             Err(error) => {
                 let advice =
                     "free that memory, raise the limit if one is set, or keep this kind off the device (gpus.devices)";
@@ -168,7 +168,7 @@ fn forecast(
     }
 }
 
-fn judge_prepared(findings: &mut Findings, params: &ParamCache, circuit: CircuitId, verdict: Result<(), Failure>) {
+fn report_prepared(findings: &mut Findings, params: &ParamCache, circuit: CircuitId, verdict: Result<(), Failure>) {
     let (topic, advice) = (circuit.to_string(), preparation::cure(params, circuit));
     match verdict {
         _ if params.prepared_stamp(circuit).is_none() => {
@@ -182,7 +182,7 @@ fn judge_prepared(findings: &mut Findings, params: &ParamCache, circuit: Circuit
     }
 }
 
-fn judge_placement(findings: &mut Findings, device: usize, place: &PlacementStatus) {
+fn report_placement(findings: &mut Findings, device: usize, place: &PlacementStatus) {
     let fact = format!("{} on device {device}: {}", place.circuit, placement(place));
     match place.file_bytes() {
         Some(bytes @ 1..) => {

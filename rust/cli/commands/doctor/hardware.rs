@@ -22,7 +22,7 @@ pub struct OpenDevice {
 }
 
 /// Opens each card, which puts it through its known-answer test.
-pub fn examine(findings: &mut Findings, config: &Config) -> Vec<OpenDevice> {
+pub fn check(findings: &mut Findings, config: &Config) -> Vec<OpenDevice> {
     let mut opened = Vec::new();
     if config.backend == Some(BackendKind::Cpu) {
         without_driver(findings);
@@ -53,7 +53,7 @@ pub fn examine(findings: &mut Findings, config: &Config) -> Vec<OpenDevice> {
     opened
 }
 
-pub fn examine_in_use(findings: &mut Findings, status: &Status) {
+pub fn check_running_daemon(findings: &mut Findings, status: &Status) {
     if status.devices.iter().any(|device| device.uuid.is_some()) {
         driver(findings);
     } else {

@@ -12,9 +12,9 @@ use anyhow::ensure;
 use clap::Args;
 
 use self::findings::Findings;
-use crate::cli::arguments::Credentials;
+use crate::cli::arguments::TlsFlag;
 use crate::cli::config::Config;
-use crate::cli::config::flags::Setup;
+use crate::cli::config::flags::DaemonFlags;
 use crate::cli::process::block_on;
 use crate::engine::status::Status;
 use crate::rpc::Address;
@@ -23,18 +23,18 @@ use crate::rpc::native::Client;
 #[derive(Args)]
 pub struct Options {
     #[command(flatten)]
-    setup: Setup,
+    flags: DaemonFlags,
     /// Where to ask a running daemon [default: where it is set to listen]
     #[arg(long, value_name = "ADDRESS")]
     connect: Option<Address>,
     #[command(flatten)]
-    credentials: Credentials,
+    tls: TlsFlag,
 }
 
-pub fn run(Options { setup, connect, credentials }: Options) -> anyhow::Result<()> {
+pub fn run(Options { flags, connect, tls }: Options) -> anyhow::Result<()> {
     let mut findings = Findings::default();
-    match setup.read() {
-        Ok(config) => examine(&mut findings, &config, connect, credentials),
+    match flags.read() {
+        Ok(config) => check(&mut findings, &config, connect, tls),
         Err(error) => findings.fail("config", format!("{error:#}"), "mend the file; the manual lists every key"),
     }
     let Findings { failures, warnings } = findings;
@@ -43,19 +43,19 @@ pub fn run(Options { setup, connect, credentials }: Options) -> anyhow::Result<(
     Ok(())
 }
 
-fn examine(findings: &mut Findings, config: &Config, connect: Option<Address>, credentials: Credentials) {
+fn check(findings: &mut Findings, config: &Config, connect: Option<Address>, tls: TlsFlag) {
     match &config.file {
         Some(file) => findings.ok("config", file.display()),
         None => findings.ok("config", "no file, so the defaults"),
     }
     config.warnings.iter().for_each(|warning| findings.warn("config", warning, "correct the name, or remove it"));
-    sockets::examine(findings, config);
+    sockets::check(findings, config);
     let address = connect.unwrap_or_else(|| config.listen.clone().unwrap_or_default().for_dialling());
-    let error = match ask_daemon(findings, &address, &credentials) {
+    let error = match ask_daemon(findings, &address, &tls) {
         // It holds the cards, so they are neither opened beside it nor judged by what it leaves.
         Ok(status) => {
-            hardware::examine_in_use(findings, &status);
-            return circuits::examine_in_use(findings, config, &status);
+            hardware::check_running_daemon(findings, &status);
+            return circuits::check_running_daemon(findings, config, &status);
         }
         Err(error) => error,
     };
@@ -73,13 +73,13 @@ fn examine(findings: &mut Findings, config: &Config, connect: Option<Address>, c
         }
         _ => return findings.fail("daemon", fact, "if it is cuzk, stop that; otherwise read the daemon's log"),
     }
-    let devices = hardware::examine(findings, config);
-    circuits::examine(findings, config, &devices);
+    let devices = hardware::check(findings, config);
+    circuits::check(findings, config, &devices);
 }
 
-fn ask_daemon(findings: &mut Findings, address: &Address, credentials: &Credentials) -> anyhow::Result<Status> {
+fn ask_daemon(findings: &mut Findings, address: &Address, tls: &TlsFlag) -> anyhow::Result<Status> {
     block_on(async {
-        let client = Client::connect(address, credentials.tls.as_deref()).await?;
+        let client = Client::connect(address, tls.folder.as_deref()).await?;
         let (status, software) = (client.status().await?, &client.daemon.software);
         if software.ends_with(concat!(" ", env!("CARGO_PKG_VERSION"))) {
             findings.ok("daemon", format!("{software} runs at {address}"));

@@ -14,7 +14,7 @@ use crate::rpc::tls;
 const SERVICE_USER: &str = "outrigger";
 const ADVICE: &str = "let that user read it, and enter each folder above it (namei -l shows them)";
 
-pub fn examine_daemon(findings: &mut Findings, user: u32, config: &Config, params: &ParamCache) {
+pub fn check_daemon(findings: &mut Findings, user: u32, config: &Config, params: &ParamCache) {
     let Ok(Some(user)) = User::from_uid(Uid::from_raw(user)) else { return };
     if let Some(path) = first_unreadable(&user, config, params) {
         findings.fail(
@@ -26,7 +26,7 @@ pub fn examine_daemon(findings: &mut Findings, user: u32, config: &Config, param
 }
 
 /// For a host where no daemon runs yet.
-pub fn examine_service(findings: &mut Findings, config: &Config, params: &ParamCache) {
+pub fn check_service(findings: &mut Findings, config: &Config, params: &ParamCache) {
     let Ok(Some(user)) = User::from_name(SERVICE_USER) else { return };
     if let Some(path) = first_unreadable(&user, config, params) {
         findings.warn(

@@ -10,7 +10,7 @@ use crate::cli::config::Config;
 use crate::cli::config::access::{access, exposure, page_exposure};
 use crate::rpc::{Access, Address};
 
-pub fn examine(findings: &mut Findings, config: &Config) {
+pub fn check(findings: &mut Findings, config: &Config) {
     let access = match access(config) {
         Ok(access) => access,
         Err(error) => return findings.fail("socket", format!("{error:#}"), "the manual shows how to make these files"),

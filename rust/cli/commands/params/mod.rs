@@ -10,7 +10,7 @@ use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 
 use crate::cli::config::Config;
-use crate::cli::config::flags::ConfigFile;
+use crate::cli::config::flags::ConfigFlag;
 use crate::cli::config::folders::{digest_cache, param_cache};
 use crate::cli::terminal::progress::Progress;
 use crate::failure::Result;
@@ -23,7 +23,7 @@ pub struct Options {
     #[arg(long, value_name = "ID", required_if_eq("action", "prepare"))]
     circuit: Option<CircuitId>,
     #[command(flatten)]
-    file: ConfigFile,
+    file: ConfigFlag,
     /// The folder of parameter files. With it, no configuration is read unless --config names one [default: the daemon's]
     #[arg(long, value_name = "DIR")]
     param_cache: Option<PathBuf>,
@@ -64,10 +64,10 @@ fn report(params: &ParamCache, only: Option<CircuitId>, action: Action) -> anyho
     params.unreachable_prepared_folder().inspect(|complaint| eprintln!("{complaint}"));
     let (mut foreign, mut unusable) = (0, 0);
     for circuit in circuits {
-        let original = examine_params(params, circuit, action);
+        let original = check_params(params, circuit, action);
         foreign += usize::from(original.is_err());
         print_line(&circuit.to_string(), &params.params_path(circuit), original)?;
-        let prepared = examine_prepared(params, circuit, action);
+        let prepared = check_prepared(params, circuit, action);
         unusable += usize::from(prepared.is_err());
         print_line("", &params.prepared_path(circuit), prepared)?;
     }
@@ -81,7 +81,7 @@ fn print_line(name: &str, file: &Path, finding: Result<String>) -> std::io::Resu
     writeln!(std::io::stdout(), "{name:13}{size:>10}  {}", finding.unwrap_or_else(|error| error.message))
 }
 
-fn examine_params(params: &ParamCache, circuit: CircuitId, action: Action) -> Result<String> {
+fn check_params(params: &ParamCache, circuit: CircuitId, action: Action) -> Result<String> {
     require!(params.read_key(circuit)?.1, Parameters, "its key is NOT mainnet's");
     let Some(file) = params.mainnet_file(circuit)? else {
         return Ok("its key is mainnet's, and it has no .params file".into());
@@ -95,7 +95,7 @@ fn examine_params(params: &ParamCache, circuit: CircuitId, action: Action) -> Re
     file.judge(found).map(|()| "mainnet's".into())
 }
 
-fn examine_prepared(params: &ParamCache, circuit: CircuitId, action: Action) -> Result<String> {
+fn check_prepared(params: &ParamCache, circuit: CircuitId, action: Action) -> Result<String> {
     if params.prepared_stamp(circuit).is_none() {
         return Ok(match preparation::draft_path(params, circuit).exists() {
             true => "not prepared yet: a run is under way, or was stopped and can be resumed".into(),

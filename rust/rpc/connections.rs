@@ -13,13 +13,13 @@ use super::refusal::Refusal;
 const SENIORITY: Duration = Duration::from_secs(5);
 const VACATING_TIME: Duration = Duration::from_secs(1);
 
-pub struct Seats {
+pub struct Connections {
     pub limit: usize,
     free: Arc<Semaphore>,
-    taken: Mutex<Vec<Weak<Seat>>>,
+    taken: Mutex<Vec<Weak<Connection>>>,
 }
 
-pub struct Seat {
+pub struct Connection {
     /// Who is there, for the log.
     pub caller: String,
     /// The connection must end at once when this fires.
@@ -31,40 +31,41 @@ pub struct Seat {
 struct Usage {
     calls: usize,
     has_called: bool,
-    last_heard: Instant,
+    last_active: Instant,
 }
 
-/// Keeps its seat until it is dropped.
-pub struct Call(Arc<Seat>);
+/// Keeps its connection until it is dropped.
+pub struct CallGuard(Arc<Connection>);
 
-impl Seats {
+impl Connections {
     pub fn new(limit: usize) -> Self {
         Self { limit, free: Arc::new(Semaphore::new(limit)), taken: Mutex::default() }
     }
 
-    pub fn taken(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.limit - self.free.available_permits()
     }
 
-    /// `None` if every seat has a call under way.
-    pub async fn take(&self, caller: &str) -> Option<Arc<Seat>> {
+    /// `None` if every connection has a call under way.
+    pub async fn take(&self, caller: &str) -> Option<Arc<Connection>> {
         if self.free.available_permits() == 0 {
             self.displace_the_idlest()?;
         }
         let _permit = timeout(VACATING_TIME, self.free.clone().acquire_owned()).await.ok()?.ok()?;
-        let usage = Mutex::new(Usage { calls: 0, has_called: false, last_heard: Instant::now() });
-        let seat = Arc::new(Seat { caller: caller.into(), displaced: CancellationToken::new(), usage, _permit });
+        let usage = Mutex::new(Usage { calls: 0, has_called: false, last_active: Instant::now() });
+        let connection =
+            Arc::new(Connection { caller: caller.into(), displaced: CancellationToken::new(), usage, _permit });
         let mut taken = self.taken.lock().expect("holders do not panic");
-        taken.retain(|seat| seat.strong_count() > 0);
-        taken.push(Arc::downgrade(&seat));
-        Some(seat)
+        taken.retain(|connection| connection.strong_count() > 0);
+        taken.push(Arc::downgrade(&connection));
+        Some(connection)
     }
 
     fn displace_the_idlest(&self) -> Option<()> {
-        let ranked = |seat: Arc<Seat>| {
-            let Usage { calls, has_called, last_heard } = *seat.usage();
-            let rank = last_heard + SENIORITY * u32::from(has_called);
-            (calls == 0 && !seat.displaced.is_cancelled()).then_some((rank, seat))
+        let ranked = |connection: Arc<Connection>| {
+            let Usage { calls, has_called, last_active } = *connection.usage();
+            let rank = last_active + SENIORITY * u32::from(has_called);
+            (calls == 0 && !connection.displaced.is_cancelled()).then_some((rank, connection))
         };
         let taken = self.taken.lock().expect("holders do not panic");
         let (_, idlest) = taken.iter().filter_map(Weak::upgrade).filter_map(ranked).min_by_key(|&(rank, _)| rank)?;
@@ -73,22 +74,22 @@ impl Seats {
     }
 }
 
-impl Seat {
-    pub fn heard(&self) {
-        self.usage().last_heard = Instant::now();
+impl Connection {
+    pub fn mark_active(&self) {
+        self.usage().last_active = Instant::now();
     }
 
-    pub fn call(self: &Arc<Self>) -> Call {
+    pub fn begin_call(self: &Arc<Self>) -> CallGuard {
         let mut usage = self.usage();
         (usage.calls, usage.has_called) = (usage.calls + 1, true);
-        Call(self.clone())
+        CallGuard(self.clone())
     }
 
     /// Ends once it has had no call, and sent nothing, for this long. Before its first call it has `first` instead.
-    pub async fn idle_for(&self, time: Duration, first: Duration) -> Result<(), Refusal> {
+    pub async fn until_idle(&self, time: Duration, first: Duration) -> Result<(), Refusal> {
         loop {
-            let Usage { calls, has_called, last_heard } = *self.usage();
-            let deadline = if calls > 0 { Instant::now() } else { last_heard } + if has_called { time } else { first };
+            let Usage { calls, has_called, last_active } = *self.usage();
+            let deadline = if calls > 0 { Instant::now() } else { last_active } + if has_called { time } else { first };
             if deadline <= Instant::now() {
                 return if has_called { Ok(()) } else { Err(Refusal::stalled()) };
             }
@@ -102,10 +103,10 @@ impl Seat {
     }
 }
 
-impl Drop for Call {
+impl Drop for CallGuard {
     fn drop(&mut self) {
         let mut usage = self.0.usage();
-        (usage.calls, usage.last_heard) = (usage.calls - 1, Instant::now());
+        (usage.calls, usage.last_active) = (usage.calls - 1, Instant::now());
     }
 }
 
@@ -113,24 +114,24 @@ impl Drop for Call {
 mod tests {
     use super::*;
 
-    /// As a connection does: it holds the seat until that is displaced.
-    async fn sit(seats: &Seats) -> Option<Weak<Seat>> {
-        let seat = seats.take("").await?;
-        let held = Arc::downgrade(&seat);
-        tokio::spawn(async move { seat.displaced.cancelled().await });
+    /// As a connection does: it holds the connection until that is displaced.
+    async fn sit(connections: &Connections) -> Option<Weak<Connection>> {
+        let connection = connections.take("").await?;
+        let held = Arc::downgrade(&connection);
+        tokio::spawn(async move { connection.displaced.cancelled().await });
         Some(held)
     }
 
     #[tokio::test]
     async fn the_silent_give_way_before_a_recent_caller_and_a_call_never_does() {
-        let seats = Seats::new(3);
+        let connections = Connections::new(3);
         let (busy, recent, silent) =
-            (sit(&seats).await.unwrap(), sit(&seats).await.unwrap(), sit(&seats).await.unwrap());
-        let call = |seat: &Weak<Seat>| seat.upgrade().unwrap().call();
+            (sit(&connections).await.unwrap(), sit(&connections).await.unwrap(), sit(&connections).await.unwrap());
+        let call = |connection: &Weak<Connection>| connection.upgrade().unwrap().begin_call();
         let (_first, _) = (call(&busy), drop(call(&recent)));
-        let newcomer = sit(&seats).await.unwrap();
-        assert_eq!((silent.strong_count(), recent.strong_count(), seats.taken()), (0, 1, 3));
+        let newcomer = sit(&connections).await.unwrap();
+        assert_eq!((silent.strong_count(), recent.strong_count(), connections.count()), (0, 1, 3));
         let _others = [call(&recent), call(&newcomer)];
-        assert!(sit(&seats).await.is_none());
+        assert!(sit(&connections).await.is_none());
     }
 }
