@@ -17,17 +17,17 @@ pub enum Address {
 impl Address {
     pub const DEFAULT: &str = "unix:///run/curio/cuzk.sock";
 
-    /// Whether it names the same socket, as /var/run and /run do.
+    /// Whether both addresses name one socket. Their paths may differ by a link, as /var/run and /run do.
     pub fn is_same_socket(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Unix(ours), Self::Unix(its)) => {
-                ours.canonicalize().is_ok_and(|ours| its.canonicalize().ok() == Some(ours))
+            (Self::Unix(ours), Self::Unix(theirs)) => {
+                ours.canonicalize().is_ok_and(|ours| theirs.canonicalize().ok() == Some(ours))
             }
             _ => self == other,
         }
     }
 
-    /// Where a caller on this host finds a daemon that listens here.
+    /// The address at which a caller on this host reaches this listener: loopback, in place of a wildcard.
     pub fn for_dialling(&self) -> Self {
         let Self::Tcp(endpoint) = self else { return self.clone() };
         match endpoint.parse::<SocketAddr>() {
@@ -36,7 +36,7 @@ impl Address {
         }
     }
 
-    /// Whether other hosts may reach it.
+    /// Whether other hosts may be able to connect. A name that does not resolve counts as exposed.
     pub fn is_exposed(&self) -> bool {
         let Self::Tcp(endpoint) = self else { return false };
         !endpoint.to_socket_addrs().is_ok_and(|mut all| all.all(|it| it.ip().to_canonical().is_loopback()))
@@ -45,7 +45,7 @@ impl Address {
 
 impl Default for Address {
     fn default() -> Self {
-        Self::DEFAULT.parse().expect("it is a constant")
+        Self::DEFAULT.parse().expect("the default address is valid")
     }
 }
 
@@ -54,14 +54,14 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim();
-        let after = |scheme: &str| {
+        let without_scheme = |scheme: &str| {
             text.split_at_checked(scheme.len())
                 .filter(|(start, _)| start.eq_ignore_ascii_case(scheme))
                 .map(|(_, rest)| rest)
         };
         let is_bare_path =
             text.starts_with(['/', '.']) || !text.contains(':') && (text.contains('/') || text.ends_with(".sock"));
-        if let Some(path) = after("unix://").or(after("unix:")).or(is_bare_path.then_some(text)) {
+        if let Some(path) = without_scheme("unix://").or(without_scheme("unix:")).or(is_bare_path.then_some(text)) {
             require!(
                 (1..108).contains(&path.len()),
                 Input,
@@ -70,7 +70,7 @@ impl FromStr for Address {
             );
             return Ok(Self::Unix(path.into()));
         }
-        let endpoint = after("tcp://").or(after("http://")).unwrap_or(text);
+        let endpoint = without_scheme("tcp://").or(without_scheme("http://")).unwrap_or(text);
         let is_endpoint = endpoint
             .rsplit_once(':')
             .is_some_and(|(host, port)| !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok());

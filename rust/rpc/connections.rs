@@ -1,4 +1,5 @@
-//! The limit on connections. Those that are idle give way, so they cannot lock a real caller out.
+//! The limit on open connections. At the limit a new connection displaces the idlest one, so that idle connections
+//! cannot lock a real caller out.
 
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
@@ -9,66 +10,72 @@ use tokio_util::sync::CancellationToken;
 
 use super::refusal::Refusal;
 
-/// A connection that has made a call ranks as if heard this much later, so one that polls outlasts any flood.
-const SENIORITY: Duration = Duration::from_secs(5);
-const VACATING_TIME: Duration = Duration::from_secs(1);
+/// A connection that has made a call ranks as if it had been active this much later. So a caller that polls outlasts
+/// a flood of connections that make no call.
+const CALLER_BONUS: Duration = Duration::from_secs(5);
+/// How long a new connection waits for the displaced one to close.
+const DISPLACEMENT_TIME: Duration = Duration::from_secs(1);
 
+/// The open connections that count against one limit.
 pub struct Connections {
     pub limit: usize,
-    free: Arc<Semaphore>,
-    taken: Mutex<Vec<Weak<Connection>>>,
+    permits: Arc<Semaphore>,
+    open: Mutex<Vec<Weak<Connection>>>,
 }
 
+/// The record of one connection, which counts against the limit until it is dropped.
 pub struct Connection {
-    /// Who is there, for the log.
+    /// The caller's process or address, for the log.
     pub caller: String,
-    /// The connection must end at once when this fires.
+    /// Fires when a new connection takes this one's place. This one must then close at once.
     pub displaced: CancellationToken,
-    usage: Mutex<Usage>,
+    activity: Mutex<Activity>,
     _permit: OwnedSemaphorePermit,
 }
 
-struct Usage {
-    calls: usize,
+struct Activity {
+    calls_in_flight: usize,
     has_called: bool,
+    /// When bytes last arrived, or a call last ended.
     last_active: Instant,
 }
 
-/// Keeps its connection until it is dropped.
+/// A call in flight. Until this is dropped, the call's connection is not idle and cannot be displaced.
 pub struct CallGuard(Arc<Connection>);
 
 impl Connections {
     pub fn new(limit: usize) -> Self {
-        Self { limit, free: Arc::new(Semaphore::new(limit)), taken: Mutex::default() }
+        Self { limit, permits: Arc::new(Semaphore::new(limit)), open: Mutex::default() }
     }
 
     pub fn count(&self) -> usize {
-        self.limit - self.free.available_permits()
+        self.limit - self.permits.available_permits()
     }
 
-    /// `None` if every connection has a call under way.
-    pub async fn take(&self, caller: &str) -> Option<Arc<Connection>> {
-        if self.free.available_permits() == 0 {
-            self.displace_the_idlest()?;
+    /// `None` if the limit is reached and every connection has a call in flight.
+    pub async fn admit(&self, caller: &str) -> Option<Arc<Connection>> {
+        if self.permits.available_permits() == 0 {
+            self.displace_idlest()?;
         }
-        let _permit = timeout(VACATING_TIME, self.free.clone().acquire_owned()).await.ok()?.ok()?;
-        let usage = Mutex::new(Usage { calls: 0, has_called: false, last_active: Instant::now() });
+        let _permit = timeout(DISPLACEMENT_TIME, self.permits.clone().acquire_owned()).await.ok()?.ok()?;
+        let activity = Mutex::new(Activity { calls_in_flight: 0, has_called: false, last_active: Instant::now() });
         let connection =
-            Arc::new(Connection { caller: caller.into(), displaced: CancellationToken::new(), usage, _permit });
-        let mut taken = self.taken.lock().expect("holders do not panic");
-        taken.retain(|connection| connection.strong_count() > 0);
-        taken.push(Arc::downgrade(&connection));
+            Arc::new(Connection { caller: caller.into(), displaced: CancellationToken::new(), activity, _permit });
+        let mut open = self.open.lock().expect("holders do not panic");
+        open.retain(|connection| connection.strong_count() > 0);
+        open.push(Arc::downgrade(&connection));
         Some(connection)
     }
 
-    fn displace_the_idlest(&self) -> Option<()> {
-        let ranked = |connection: Arc<Connection>| {
-            let Usage { calls, has_called, last_active } = *connection.usage();
-            let rank = last_active + SENIORITY * u32::from(has_called);
-            (calls == 0 && !connection.displaced.is_cancelled()).then_some((rank, connection))
+    /// `None` if no connection is idle.
+    fn displace_idlest(&self) -> Option<()> {
+        let with_rank = |connection: Arc<Connection>| {
+            let Activity { calls_in_flight, has_called, last_active } = *connection.activity();
+            let rank = if has_called { last_active + CALLER_BONUS } else { last_active };
+            (calls_in_flight == 0 && !connection.displaced.is_cancelled()).then_some((rank, connection))
         };
-        let taken = self.taken.lock().expect("holders do not panic");
-        let (_, idlest) = taken.iter().filter_map(Weak::upgrade).filter_map(ranked).min_by_key(|&(rank, _)| rank)?;
+        let open = self.open.lock().expect("holders do not panic");
+        let (_, idlest) = open.iter().filter_map(Weak::upgrade).filter_map(with_rank).min_by_key(|&(rank, _)| rank)?;
         idlest.displaced.cancel();
         Some(())
     }
@@ -76,37 +83,46 @@ impl Connections {
 
 impl Connection {
     pub fn mark_active(&self) {
-        self.usage().last_active = Instant::now();
+        self.activity().last_active = Instant::now();
     }
 
     pub fn begin_call(self: &Arc<Self>) -> CallGuard {
-        let mut usage = self.usage();
-        (usage.calls, usage.has_called) = (usage.calls + 1, true);
+        let mut activity = self.activity();
+        activity.calls_in_flight += 1;
+        activity.has_called = true;
         CallGuard(self.clone())
     }
 
-    /// Ends once it has had no call, and sent nothing, for this long. Before its first call it has `first` instead.
-    pub async fn until_idle(&self, time: Duration, first: Duration) -> Result<(), Refusal> {
+    /// Counts a call that is not to keep the connection open while it lasts.
+    pub fn note_call(self: &Arc<Self>) {
+        drop(self.begin_call());
+    }
+
+    /// Returns once the connection has had no call in flight, and has sent nothing, for `idle_time`. A connection that
+    /// has made no call yet has `first_call_time` instead, and is then refused as stalled.
+    pub async fn until_idle(&self, idle_time: Duration, first_call_time: Duration) -> Result<(), Refusal> {
         loop {
-            let Usage { calls, has_called, last_active } = *self.usage();
-            let deadline = if calls > 0 { Instant::now() } else { last_active } + if has_called { time } else { first };
+            let Activity { calls_in_flight, has_called, last_active } = *self.activity();
+            let idle_since = if calls_in_flight > 0 { Instant::now() } else { last_active };
+            let deadline = idle_since + if has_called { idle_time } else { first_call_time };
             if deadline <= Instant::now() {
                 return if has_called { Ok(()) } else { Err(Refusal::stalled()) };
             }
-            // Its first call may shorten the time.
-            sleep_until(deadline.min(Instant::now() + time)).await;
+            // A first call brings the deadline forward, if `idle_time` is the shorter of the two times.
+            sleep_until(deadline.min(Instant::now() + idle_time)).await;
         }
     }
 
-    fn usage(&self) -> MutexGuard<'_, Usage> {
-        self.usage.lock().expect("holders do not panic")
+    fn activity(&self) -> MutexGuard<'_, Activity> {
+        self.activity.lock().expect("holders do not panic")
     }
 }
 
 impl Drop for CallGuard {
     fn drop(&mut self) {
-        let mut usage = self.0.usage();
-        (usage.calls, usage.last_active) = (usage.calls - 1, Instant::now());
+        let mut activity = self.0.activity();
+        activity.calls_in_flight -= 1;
+        activity.last_active = Instant::now();
     }
 }
 
@@ -114,24 +130,27 @@ impl Drop for CallGuard {
 mod tests {
     use super::*;
 
-    /// As a connection does: it holds the connection until that is displaced.
-    async fn sit(connections: &Connections) -> Option<Weak<Connection>> {
-        let connection = connections.take("").await?;
-        let held = Arc::downgrade(&connection);
+    /// Keeps the connection open until it is displaced, as the server does.
+    async fn connect(connections: &Connections) -> Option<Weak<Connection>> {
+        let connection = connections.admit("").await?;
+        let handle = Arc::downgrade(&connection);
         tokio::spawn(async move { connection.displaced.cancelled().await });
-        Some(held)
+        Some(handle)
     }
 
     #[tokio::test]
-    async fn the_silent_give_way_before_a_recent_caller_and_a_call_never_does() {
+    async fn a_silent_connection_is_displaced_before_a_recent_caller_and_one_with_a_call_never_is() {
         let connections = Connections::new(3);
-        let (busy, recent, silent) =
-            (sit(&connections).await.unwrap(), sit(&connections).await.unwrap(), sit(&connections).await.unwrap());
-        let call = |connection: &Weak<Connection>| connection.upgrade().unwrap().begin_call();
-        let (_first, _) = (call(&busy), drop(call(&recent)));
-        let newcomer = sit(&connections).await.unwrap();
+        let busy = connect(&connections).await.unwrap();
+        let recent = connect(&connections).await.unwrap();
+        let silent = connect(&connections).await.unwrap();
+        let begin_call = |connection: &Weak<Connection>| connection.upgrade().unwrap().begin_call();
+        let _busy_call = begin_call(&busy);
+        drop(begin_call(&recent));
+
+        let newest = connect(&connections).await.unwrap();
         assert_eq!((silent.strong_count(), recent.strong_count(), connections.count()), (0, 1, 3));
-        let _others = [call(&recent), call(&newcomer)];
-        assert!(sit(&connections).await.is_none());
+        let _other_calls = [begin_call(&recent), begin_call(&newest)];
+        assert!(connect(&connections).await.is_none());
     }
 }

@@ -12,14 +12,14 @@ use tokio::net::{TcpListener, TcpStream, UnixListener, UnixSocket, UnixStream};
 
 use super::{Address, Stream};
 
-/// The kernel cuts it to its own limit.
+/// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: u32 = 4096;
 
 pub struct Listener {
     socket: Socket,
-    /// With the port that the system chose, if port 0 was asked for.
+    /// If port 0 was asked for, this has the port that the system chose.
     pub address: Address,
-    /// The socket's file, if it is ours to remove.
+    /// A Unix socket's file, which is removed on drop. `None` for TCP, and for a socket that systemd owns.
     file: Option<PathBuf>,
 }
 
@@ -30,10 +30,14 @@ enum Socket {
 
 pub(super) struct Accepted {
     pub stream: Stream,
-    /// For the log.
-    pub name: String,
-    /// Only a Unix socket tells it.
-    pub user: Option<u32>,
+    /// The caller's process or address, for the log.
+    pub caller: String,
+    pub transport: Transport,
+}
+
+pub(super) enum Transport {
+    Unix { user: u32 },
+    Tcp,
 }
 
 impl Listener {
@@ -73,7 +77,7 @@ impl Listener {
         loop {
             match self.try_to_accept().await {
                 Ok(accepted) => return accepted,
-                // Most likely no file descriptor is free, which closing connections will cure.
+                // Most likely no file descriptor is free, and one will be when a connection closes.
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
                     tokio::time::sleep(Duration::from_millis(100)).await;
@@ -87,12 +91,16 @@ impl Listener {
             Socket::Unix(listener) => {
                 let stream = listener.accept().await?.0;
                 let peer = stream.peer_cred()?;
-                let name = format!("process {} of user {}", peer.pid().unwrap_or(0), peer.uid());
-                Ok(Accepted { stream: Box::new(stream), name, user: Some(peer.uid()) })
+                let caller = format!("process {} of user {}", peer.pid().unwrap_or(0), peer.uid());
+                Ok(Accepted { stream: Box::new(stream), caller, transport: Transport::Unix { user: peer.uid() } })
             }
             Socket::Tcp(listener) => {
                 let (stream, address) = listener.accept().await?;
-                Ok(Accepted { stream: Box::new(with_keep_alive(stream)?), name: address.to_string(), user: None })
+                Ok(Accepted {
+                    stream: Box::new(with_keep_alive(stream)?),
+                    caller: address.to_string(),
+                    transport: Transport::Tcp,
+                })
             }
         }
     }
@@ -117,14 +125,14 @@ async fn bind_unix(path: &Path) -> anyhow::Result<UnixListener> {
         }
     }
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    // Nobody can connect before `listen`, whatever the umask.
+    // Nobody can connect before `listen`, so the mode is set in time whatever the umask.
     let socket = UnixSocket::new_stream()?;
     socket.bind(path)?;
     fs::set_permissions(path, PermissionsExt::from_mode(0o660))?;
     Ok(socket.listen(BACKLOG)?)
 }
 
-/// Keep-alive probes notice within two minutes that a caller's host has died.
+/// Keep-alive probes notice within two minutes that a caller's host has died. Nagle's algorithm is turned off too.
 fn with_keep_alive(stream: TcpStream) -> io::Result<TcpStream> {
     setsockopt(&stream, sockopt::KeepAlive, &true)?;
     setsockopt(&stream, sockopt::TcpKeepIdle, &30)?;

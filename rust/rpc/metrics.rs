@@ -1,5 +1,5 @@
-//! Prometheus's text, written by hand: a library would merge each of cuzk's counters with its `_total` twin.
-//! Every label's value is a name or a number of ours, so none needs escaping.
+//! The metrics in Prometheus's text format, written by hand: a library would merge each of cuzk's counters with the
+//! one whose name adds `_total`. Every label's value is a name or a number of ours, so none needs escaping.
 
 use std::fmt::Display;
 
@@ -10,7 +10,8 @@ use crate::engine::{Fault, Histogram, StageTimes};
 use crate::filecoin::Kind;
 
 pub fn metrics(server: &Server) -> String {
-    let (mut metrics, status) = (Exposition::default(), server.engine.status());
+    let status = server.engine.status();
+    let mut metrics = Exposition::default();
     metrics.cuzk_families(&status);
     metrics.jobs(&status, &server.engine.stage_times());
     metrics.devices(&status);
@@ -23,20 +24,24 @@ pub fn metrics(server: &Server) -> String {
     metrics.text
 }
 
+/// A name and a value.
+type Label<'a> = (&'a str, &'a dyn Display);
+
 #[derive(Default)]
 struct Exposition {
     text: String,
+    /// The name of the family that the next samples belong to.
     family: &'static str,
 }
 
 impl Exposition {
-    fn family(&mut self, name: &'static str, sort: &str, help: &str) -> &mut Self {
-        self.text += &format!("# HELP {name} {help}\n# TYPE {name} {sort}\n");
+    fn family(&mut self, name: &'static str, metric_type: &str, help: &str) -> &mut Self {
+        self.text += &format!("# HELP {name} {help}\n# TYPE {name} {metric_type}\n");
         self.family = name;
         self
     }
 
-    fn sample(&mut self, suffix: &str, labels: &[(&str, &dyn Display)], value: impl Display) {
+    fn sample(&mut self, suffix: &str, labels: &[Label], value: impl Display) {
         let labels: Vec<String> = labels.iter().map(|(name, value)| format!("{name}=\"{value}\"")).collect();
         let labels = if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
         self.text += &format!("{}{suffix}{labels} {value}\n", self.family);
@@ -58,7 +63,7 @@ impl Exposition {
         }
     }
 
-    /// Its counters by kind are untyped, since a counter's name must end in `_total`.
+    /// cuzk's counters by kind are declared untyped, because a counter's name must end in `_total`.
     fn cuzk_families(&mut self, status: &Status) {
         let (waiting, running) = status.count_jobs(|_| true);
         self.family("cuzk_proofs_completed_total", "counter", "Proofs made and verified.")
@@ -93,7 +98,8 @@ impl Exposition {
         }
         self.family("outrigger_stage_seconds", "histogram", "The time that a proof spent in a stage.");
         for ((kind, stage), histogram) in stage_times {
-            let (kind, stage): ((_, &dyn Display), (_, &dyn Display)) = (("kind", &kind.name()), ("stage", stage));
+            let kind: Label = ("kind", &kind.name());
+            let stage: Label = ("stage", stage);
             for (bound, count) in Histogram::BOUNDS.iter().zip(histogram.within) {
                 self.sample("_bucket", &[kind, stage, ("le", bound)], count);
             }
@@ -122,11 +128,15 @@ impl Exposition {
         }
         self.family("outrigger_circuit_bytes", "gauge", "Where a loaded circuit's parameters are.");
         for (index, device) in status.devices.iter().enumerate() {
-            for it in &device.placements {
-                let places = [("card", Some(it.resident_bytes)), ("ram", it.pinned_bytes), ("file", it.file_bytes())];
+            for placement in &device.placements {
+                let places = [
+                    ("card", Some(placement.resident_bytes)),
+                    ("ram", placement.pinned_bytes),
+                    ("file", placement.file_bytes()),
+                ];
                 for (place, bytes) in places {
                     let bytes = bytes.unwrap_or(0);
-                    self.sample("", &[("device", &index), ("circuit", &it.circuit), ("place", &place)], bytes);
+                    self.sample("", &[("device", &index), ("circuit", &placement.circuit), ("place", &place)], bytes);
                 }
             }
         }

@@ -1,4 +1,8 @@
-//! The sockets and their protocols. This layer translates, and keeps callers within their limits.
+//! The sockets and their protocols. This layer translates calls for the engine, and enforces the limits on callers.
+//!
+//! `listener` accepts a stream, `server` admits it to `connections`, and `native` or `cuzk` serves it. Both protocols
+//! read their messages through `message_reader`. `http` is a listener of its own, for `metrics`, `trace` and the
+//! status page.
 
 mod address;
 mod connections;
@@ -24,16 +28,17 @@ pub use self::http::serve_http;
 pub use self::listener::Listener;
 #[cfg(any(test, feature = "fuzzing"))]
 pub use self::message_reader::MessageReader;
-pub use self::server::{Access, Server};
+pub use self::server::{Access, AllowedUsers, Server};
 
-/// A frame this long would start with the first byte of HTTP/2's preface, `P`.
+/// The protocols are told apart by a connection's first byte. A native frame starts with its length in big-endian
+/// order, so one of this length would start with `P`, as HTTP/2's preface does.
 const FIRST_AMBIGUOUS_LENGTH: usize = (b'P' as usize) << 24;
 
 /// The most that `daemon.max_request_size` can be.
 pub const MAX_REQUEST_BYTES: usize = 1 << 30;
 const _: () = assert!(MAX_REQUEST_BYTES < FIRST_AMBIGUOUS_LENGTH);
 
-/// How long a caller may pause before its first byte, within a message, or in taking an answer.
+/// How long a caller may pause: before its first byte, in the middle of a message, or while it reads an answer.
 const STALL_TIME: Duration = Duration::from_secs(10);
 
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + 'static {}

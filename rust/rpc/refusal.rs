@@ -1,4 +1,4 @@
-//! Why a connection, a message or a job is turned away, and the tally of those.
+//! Why a connection, a message or a job is refused, and the counts of refusals.
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -22,6 +22,7 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// The `reason` labels of the log and of `outrigger_refusals_total`, in the order of the variants.
     const NAMES: [&str; 9] =
         ["user", "tls", "connections", "stalled", "malformed", "too_long", "queued_bytes", "queue_full", "stopping"];
 
@@ -48,7 +49,7 @@ impl From<Refusal> for Failure {
     }
 }
 
-/// Why reading has stopped.
+/// Why a read, a write or a whole connection has ended early.
 #[derive(Debug)]
 pub enum Interruption {
     CallerLeft,
@@ -67,25 +68,30 @@ impl From<std::io::Error> for Interruption {
     }
 }
 
-/// For each reason: how many, and when one was last logged.
+/// A counter for each reason.
 #[derive(Default)]
-pub struct RefusalCounts([Mutex<(u64, Option<Instant>)>; Reason::NAMES.len()]);
+pub struct RefusalCounts([Mutex<Counter>; Reason::NAMES.len()]);
+
+#[derive(Default)]
+struct Counter {
+    count: u64,
+    last_logged: Option<Instant>,
+}
 
 impl RefusalCounts {
+    /// Counts a refusal, and logs it unless one for the same reason was logged within `QUIET_TIME`.
     pub fn record(&self, caller: &str, Refusal { reason, detail }: &Refusal) {
-        let (so_far, is_due) = {
-            let (count, logged) = &mut *self.0[*reason as usize].lock().expect("holders do not panic");
-            *count += 1;
-            let is_due = logged.is_none_or(|logged| logged.elapsed() >= QUIET_TIME);
-            *logged = is_due.then(Instant::now).or(*logged);
-            (*count, is_due)
-        };
-        if is_due {
+        let mut counter = self.0[*reason as usize].lock().expect("holders do not panic");
+        counter.count += 1;
+        let so_far = counter.count;
+        if counter.last_logged.is_none_or(|logged| logged.elapsed() >= QUIET_TIME) {
+            counter.last_logged = Some(Instant::now());
+            drop(counter);
             tracing::warn!(caller, reason = Reason::NAMES[*reason as usize], detail, so_far, "refused");
         }
     }
 
-    /// Counts a job that was not admitted. Other failures have their own line in the log.
+    /// Counts the failure if it means that the engine did not admit the job. The engine logs other failures itself.
     pub fn record_unadmitted(&self, caller: &str, failure: &Failure) {
         match failure.cause {
             Cause::Busy => self.record(caller, &Reason::QueueFull.because(&failure.message)),
@@ -95,6 +101,6 @@ impl RefusalCounts {
     }
 
     pub fn counts(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        Reason::NAMES.into_iter().zip(self.0.iter().map(|entry| entry.lock().expect("holders do not panic").0))
+        Reason::NAMES.into_iter().zip(self.0.iter().map(|counter| counter.lock().expect("holders do not panic").count))
     }
 }

@@ -18,7 +18,7 @@ pub const FILES: [&str; 3] = ["ca.pem", "cert.pem", "key.pem"];
 const MISMATCH: &str = "cert.pem and key.pem cannot be used together";
 
 struct Credentials {
-    /// Who vouches for the other side.
+    /// The authorities that may sign the other side's certificate.
     roots: RootCertStore,
     chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
@@ -26,21 +26,22 @@ struct Credentials {
 
 impl Credentials {
     fn read(folder: &Path) -> anyhow::Result<Self> {
-        let ([authorities, chain, key], mut roots) = (FILES.map(|name| folder.join(name)), RootCertStore::empty());
-        for authority in sections(&authorities, "certificate")? {
+        let [authorities, chain, key] = FILES.map(|name| folder.join(name));
+        let mut roots = RootCertStore::empty();
+        for authority in read_pem(&authorities, "certificate")? {
             roots.add(authority).context("ca.pem has a malformed certificate")?;
         }
-        let chain = sections(&chain, "certificate")?;
-        Ok(Self { roots, chain, key: sections(&key, "private key without a passphrase")?.remove(0) })
+        let chain = read_pem(&chain, "certificate")?;
+        Ok(Self { roots, chain, key: read_pem(&key, "private key without a passphrase")?.remove(0) })
     }
 }
 
-/// At least one.
-fn sections<T: PemObject>(path: &Path, sort: &str) -> anyhow::Result<Vec<T>> {
+/// A file's sections of type `T`. It is an error if there is none, and `description` says there what is missing.
+fn read_pem<T: PemObject>(path: &Path, description: &str) -> anyhow::Result<Vec<T>> {
     let read = || {
         let text = crate::text::decode(std::fs::read(path)?).map_err(crate::failure::plain)?;
         let found: Vec<T> = T::pem_slice_iter(text.as_bytes()).collect::<Result<_, _>>()?;
-        ensure!(!found.is_empty(), "it has no {sort}, in PEM form");
+        ensure!(!found.is_empty(), "it has no {description}, in PEM form");
         Ok(found)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
@@ -56,13 +57,13 @@ pub fn acceptor(folder: &Path) -> anyhow::Result<TlsAcceptor> {
     let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), algorithms()).build()?;
     let config = ServerConfig::builder_with_provider(algorithms()).with_safe_default_protocol_versions()?;
     let mut config = config.with_client_cert_verifier(verifier).with_single_cert(chain, key).context(MISMATCH)?;
-    // gRPC's clients insist on it; native ones offer nothing.
+    // gRPC clients require ALPN to agree on HTTP/2. Native clients do not use ALPN.
     config.alpn_protocols = vec![b"h2".into()];
     Ok(Arc::new(config).into())
 }
 
-/// The daemon's certificate must name the host in `endpoint`.
-pub(super) async fn secure(stream: TcpStream, endpoint: &str, folder: &Path) -> anyhow::Result<Stream> {
+/// The client's side of the handshake. The daemon's certificate must name the host in `endpoint`.
+pub(super) async fn connect(stream: TcpStream, endpoint: &str, folder: &Path) -> anyhow::Result<Stream> {
     let Credentials { roots, chain, key } = Credentials::read(folder)?;
     let config = ClientConfig::builder_with_provider(algorithms()).with_safe_default_protocol_versions()?;
     let config = config.with_root_certificates(roots).with_client_auth_cert(chain, key);

@@ -8,56 +8,71 @@ use serde_json::{Value, json};
 use crate::engine::Engine;
 use crate::engine::timeline::{JobTimeline, Span};
 
-/// The devices are one process with a thread each. So is each job, with its stages and its partitions.
-const DEVICES: usize = 1;
+/// The trace's process whose threads are the devices. The jobs' processes follow it.
+const DEVICES_PID: usize = 1;
+
+/// One row in the viewer. The format calls it a thread of a process.
+#[derive(Clone, Copy)]
+struct Track {
+    pid: usize,
+    tid: usize,
+}
+
+impl Track {
+    fn of_device(index: usize) -> Self {
+        Self { pid: DEVICES_PID, tid: index + 1 }
+    }
+
+    /// A job has one track for its stages, where `partition` is `None`, and one for each partition.
+    fn of_job(pid: usize, partition: Option<usize>) -> Self {
+        Self { pid, tid: partition.map_or(1, |partition| partition + 2) }
+    }
+
+    fn name_event(self, name: &str) -> Value {
+        json!({"ph": "M", "name": "thread_name", "pid": self.pid, "tid": self.tid, "args": {"name": name}})
+    }
+}
+
+fn process_name_event(pid: usize, name: &str) -> Value {
+    json!({"ph": "M", "name": "process_name", "pid": pid, "tid": 0, "args": {"name": name}})
+}
 
 pub fn trace(engine: &Engine) -> String {
     let timeline = engine.timeline(Duration::MAX);
-    let slice = |(pid, tid): (usize, usize), name: &str, (start, end): (f64, Option<f64>), args: Value| {
+    let slice = |Track { pid, tid }, name: &str, start: f64, end: Option<f64>, args: Value| {
         let [start, end] = [start, end.unwrap_or(timeline.now)].map(|seconds| (seconds * 1e6) as u64);
         json!({"ph": "X", "pid": pid, "tid": tid, "name": name, "ts": start, "dur": end - start, "args": args})
     };
-    let on_device = |span: &Span, job: Option<&str>| {
+    let device_slice = |span: &Span, job: Option<&str>| {
         let args = json!({"job": job, "partition": span.partition});
-        span.device.map(|device| slice((DEVICES, device + 1), &span.name, (span.start, span.end), args))
+        span.device.map(|device| slice(Track::of_device(device), &span.name, span.start, span.end, args))
     };
 
-    let mut events = vec![title("process_name", (DEVICES, 0), "devices")];
+    let mut events = vec![process_name_event(DEVICES_PID, "devices")];
     for (index, device) in engine.status().devices.iter().enumerate() {
-        events.push(title("thread_name", (DEVICES, index + 1), &format!("device {index}: {}", device.name)));
+        events.push(Track::of_device(index).name_event(&format!("device {index}: {}", device.name)));
     }
-    events.extend(timeline.loads.iter().filter_map(|span| on_device(span, None)));
-    for (pid, job) in (DEVICES + 1..).zip(&timeline.jobs) {
+    events.extend(timeline.loads.iter().filter_map(|span| device_slice(span, None)));
+    for (pid, job) in (DEVICES_PID + 1..).zip(&timeline.jobs) {
         let JobTimeline { id, label, circuit, start, end, error, seconds, spans } = job;
-        events.push(title("process_name", (pid, 0), &format!("{circuit} {id}")));
-        events.push(slice(
-            (pid, 1),
-            circuit,
-            (*start, *end),
-            json!({"label": label, "error": error, "seconds": seconds}),
-        ));
-        let mut tracks = BTreeSet::from([None]);
+        events.push(process_name_event(pid, &format!("{circuit} {id}")));
+        let args = json!({"label": label, "error": error, "seconds": seconds});
+        events.push(slice(Track::of_job(pid, None), circuit, *start, *end, args));
+        let mut partitions = BTreeSet::from([None]);
         for span in spans {
-            events.extend(on_device(span, Some(id)));
-            // A track cannot show overlaps, and another card may do a partition's sums during its quotient.
+            events.extend(device_slice(span, Some(id)));
+            // A track cannot show spans that overlap, and one card may compute a partition's sums while another
+            // computes its quotient. So the sums appear only on the devices' tracks.
             if span.device.is_none() || span.name == "quotient" {
-                tracks.insert(span.partition);
+                partitions.insert(span.partition);
                 let args = json!({"device": span.device});
-                events.push(slice((pid, thread(span.partition)), &span.name, (span.start, span.end), args));
+                events.push(slice(Track::of_job(pid, span.partition), &span.name, span.start, span.end, args));
             }
         }
-        events.extend(tracks.into_iter().map(|partition| {
+        events.extend(partitions.into_iter().map(|partition| {
             let name = partition.map_or("stages".into(), |partition| format!("partition {partition}"));
-            title("thread_name", (pid, thread(partition)), &name)
+            Track::of_job(pid, partition).name_event(&name)
         }));
     }
     json!({"traceEvents": events}).to_string()
-}
-
-fn thread(partition: Option<usize>) -> usize {
-    partition.map_or(1, |partition| partition + 2)
-}
-
-fn title(of: &str, (pid, tid): (usize, usize), name: &str) -> Value {
-    json!({"ph": "M", "name": of, "pid": pid, "tid": tid, "args": {"name": name}})
 }

@@ -3,12 +3,15 @@
 use anyhow::Context;
 
 use super::Config;
-use crate::rpc::{Access, Address, tls};
+use crate::rpc::{Access, Address, AllowedUsers, tls};
 
 pub fn access(config: &Config) -> anyhow::Result<Access> {
     let defaults = Access::default();
     Ok(Access {
-        users: config.allowed_users.clone(),
+        users: match &config.allowed_users[..] {
+            [] => AllowedUsers::Any,
+            users => AllowedUsers::Listed(users.into()),
+        },
         tls: config.tls.as_deref().map(tls::acceptor).transpose().context("daemon.tls")?,
         max_connections: config.max_connections.unwrap_or(defaults.max_connections),
         idle_time: config.idle_time.unwrap_or(defaults.idle_time),
@@ -22,7 +25,7 @@ pub fn exposure(address: &Address, access: &Access) -> Option<(String, &'static 
         let risk = format!("ANYONE who can reach {address} may make proofs and cancel them, unencrypted");
         return Some((risk, "set daemon.tls, listen on loopback, or keep the port behind a firewall"));
     }
-    let is_unchecked = is_open && matches!(address, Address::Tcp(_)) && !access.users.is_empty();
+    let is_unchecked = is_open && matches!(address, Address::Tcp(_)) && access.users != AllowedUsers::Any;
     is_unchecked
         .then(|| (format!("daemon.allowed_users cannot hold on {address}"), "use a Unix socket, or set daemon.tls"))
 }

@@ -27,8 +27,9 @@ use crate::rpc::refusal::{Interruption, Reason};
 use crate::rpc::{MAX_REQUEST_BYTES, STALL_TIME, Server, Stream};
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/cuzk.v1.descriptors"));
-/// For health and reflection, whose messages are names.
+/// The limit on messages to the health and reflection services, which hold only names.
 const MAX_NAME_BYTES: usize = 4 << 10;
+/// How long a connection may stay idle after HTTP/2's GOAWAY has told its caller to leave.
 const CLOSING_TIME: Duration = Duration::from_secs(1);
 const HEALTH_PERIOD: Duration = Duration::from_secs(1);
 
@@ -38,27 +39,26 @@ static REFLECTION: LazyLock<Routes> = LazyLock::new(|| {
         let builder = tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
         builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let sound = "the descriptors are those of the build";
-    Routes::new(reflection().build_v1().expect(sound).max_decoding_message_size(MAX_NAME_BYTES))
-        .add_service(reflection().build_v1alpha().expect(sound).max_decoding_message_size(MAX_NAME_BYTES))
+    let reason = "the descriptors are those of the build";
+    Routes::new(reflection().build_v1().expect(reason).max_decoding_message_size(MAX_NAME_BYTES))
+        .add_service(reflection().build_v1alpha().expect(reason).max_decoding_message_size(MAX_NAME_BYTES))
 });
 
 pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Stream) -> Result<(), Interruption> {
     let (reporter, health) = tonic_health::server::health_reporter();
-    let proving = ProvingEngineServer::new(Service(server.clone(), connection.clone()));
+    let proving = ProvingEngineServer::new(Service { server: server.clone(), connection: connection.clone() });
     let routes = REFLECTION
         .clone()
         .add_service(proving.max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(health.max_decoding_message_size(MAX_NAME_BYTES));
-    let shared = (server.clone(), connection.clone());
-    let service = service_fn(move |request| answer(shared.clone(), routes.clone(), request));
+    let service = service_fn(|request| answer(server.clone(), connection.clone(), routes.clone(), request));
 
     let report_health = async |last: Option<ServingStatus>| {
-        let now = server.engine.ailment().map_or(ServingStatus::Serving, |_| ServingStatus::NotServing);
-        for name in ["", SERVICE_NAME].into_iter().filter(|_| last != Some(now)) {
-            reporter.set_service_status(name, now).await;
+        let current = server.engine.ailment().map_or(ServingStatus::Serving, |_| ServingStatus::NotServing);
+        for name in ["", SERVICE_NAME].into_iter().filter(|_| last != Some(current)) {
+            reporter.set_service_status(name, current).await;
         }
-        now
+        current
     };
     let mut health = report_health(None).await;
     let mut http = http2::Builder::new(TokioExecutor::new());
@@ -67,7 +67,7 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
     );
     let mut is_closing = false;
     loop {
-        let (time, first) =
+        let (idle_time, first_call_time) =
             if is_closing { (CLOSING_TIME, CLOSING_TIME) } else { (server.access.idle_time, STALL_TIME) };
         tokio::select! {
             ending = &mut http_session => return ending.or_else(|error| if is_protocol_error(&error) {
@@ -76,11 +76,11 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
                 Ok(())
             }),
             () = tokio::time::sleep(HEALTH_PERIOD) => health = report_health(Some(health)).await,
-            ending = connection.until_idle(time, first) => {
+            ending = connection.until_idle(idle_time, first_call_time) => {
                 if std::mem::replace(&mut is_closing, true) {
                     return Ok(ending?);
                 }
-                // A call that crosses the notice is still served.
+                // This sends GOAWAY. A call that was sent before the caller saw it is still served.
                 http_session.as_mut().graceful_shutdown();
                 connection.mark_active();
             }
@@ -88,21 +88,23 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
     }
 }
 
-/// As against a caller that has gone.
+/// Whether the caller broke HTTP/2. An I/O error means only that the caller has gone.
 fn is_protocol_error(error: &hyper::Error) -> bool {
     std::error::Error::source(error).is_some_and(|source| !source.is::<std::io::Error>())
 }
 
 async fn answer(
-    (server, connection): (Arc<Server>, Arc<Connection>),
+    server: Arc<Server>,
+    connection: Arc<Connection>,
     routes: Routes,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Infallible> {
-    let (routes, (head, body)) = (TowerToHyperService::new(routes), request.into_parts());
+    let routes = TowerToHyperService::new(routes);
+    let (head, body) = request.into_parts();
     connection.mark_active();
     let Some(method) = head.uri.path().strip_prefix(&format!("/{SERVICE_NAME}/")) else {
-        // A watch can last for ever, so it does not hold the connection.
-        drop(connection.begin_call());
+        // A call to health or reflection. A health watch can last for ever, so it must not keep the connection open.
+        connection.note_call();
         return routes.call(Request::from_parts(head, Body::new(body))).await;
     };
     let input = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));

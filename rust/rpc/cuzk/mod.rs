@@ -1,4 +1,4 @@
-//! cuzk's surfaces, so that stock Curio and existing dashboards work unchanged.
+//! cuzk's gRPC service and status document, so that stock Curio and existing dashboards work unchanged.
 
 mod connection;
 mod messages;
@@ -16,6 +16,12 @@ mod proto {
     include!(concat!(env!("OUT_DIR"), "/cuzk.v1.rs"));
 }
 
+/// cuzk's name for a kind of proof.
 pub fn kind_name(kind: Kind) -> &'static str {
-    ["porep-c2", "snap-update", "window-post", "winning-post"][kind as usize]
+    match kind {
+        Kind::PoRep => "porep-c2",
+        Kind::Snap => "snap-update",
+        Kind::WindowPoSt => "window-post",
+        Kind::WinningPoSt => "winning-post",
+    }
 }

@@ -19,7 +19,10 @@ use crate::rpc::metrics::metrics;
 type Call<T> = tonic::Request<T>;
 type Answer<T> = Result<Response<T>, tonic::Status>;
 
-pub struct Service(pub Arc<Server>, pub Arc<Connection>);
+pub struct Service {
+    pub server: Arc<Server>,
+    pub connection: Arc<Connection>,
+}
 
 impl From<Failure> for tonic::Status {
     fn from(failure: Failure) -> Self {
@@ -36,7 +39,7 @@ impl From<Failure> for tonic::Status {
     }
 }
 
-fn translate(submit: SubmitProofRequest) -> Result<(Caller, Request), Failure> {
+fn to_request(submit: SubmitProofRequest) -> Result<(Caller, Request), Failure> {
     let priority = match submit.priority() {
         Priority::Low => engine::Priority::Low,
         Priority::Unspecified | Priority::Normal => engine::Priority::Normal,
@@ -50,6 +53,7 @@ fn translate(submit: SubmitProofRequest) -> Result<(Caller, Request), Failure> {
         ProofKind::WinningPost => (Kind::WinningPoSt, submit.vanilla_proofs),
         ProofKind::Unspecified => return Err(failure!(Input, "proof_kind is {}, not 1 to 4", submit.proof_kind)),
     };
+    // cuzk has a field for one vanilla proof and another for several. The first counts only if the second is empty.
     let single = Some(submit.vanilla_proof).filter(|single| vanilla_proofs.is_empty() && !single.is_empty());
     let request = Request {
         kind,
@@ -67,8 +71,9 @@ fn translate(submit: SubmitProofRequest) -> Result<(Caller, Request), Failure> {
     Ok((Caller { priority, ..submit.request_id.as_str().into() }, request))
 }
 
-/// A job's own failure is a result; only one that stands for no job fails the call.
-fn result(job_id: String, outcome: Result<Option<Proof>, Failure>) -> Result<AwaitProofResponse, Failure> {
+/// A job that failed is reported in the response. The call itself fails only if there is no job: because none was
+/// admitted, or because the id is unknown.
+fn to_response(job_id: String, outcome: Result<Option<Proof>, Failure>) -> Result<AwaitProofResponse, Failure> {
     let ended = |status: Outcome, error_message| AwaitProofResponse {
         job_id,
         status: status.into(),
@@ -103,8 +108,8 @@ fn result(job_id: String, outcome: Result<Option<Proof>, Failure>) -> Result<Awa
 #[tonic::async_trait]
 impl ProvingEngine for Service {
     async fn submit_proof(&self, call: Call<SubmitProofRequest>) -> Answer<SubmitProofResponse> {
-        let (caller, request) = translate(call.into_inner())?;
-        let receipt = self.0.submit(&self.1, caller, request)?;
+        let (caller, request) = to_request(call.into_inner())?;
+        let receipt = self.server.submit(&self.connection, caller, request)?;
         Ok(Response::new(SubmitProofResponse {
             job_id: receipt.job_id,
             queue_position: receipt.jobs_ahead,
@@ -114,25 +119,25 @@ impl ProvingEngine for Service {
 
     async fn await_proof(&self, call: Call<AwaitProofRequest>) -> Answer<AwaitProofResponse> {
         let AwaitProofRequest { job_id, timeout_ms } = call.into_inner();
-        let outcome = self.0.wait(&job_id, timeout_ms).await;
-        Ok(Response::new(result(job_id, outcome)?))
+        let outcome = self.server.wait(&job_id, timeout_ms).await;
+        Ok(Response::new(to_response(job_id, outcome)?))
     }
 
     async fn prove(&self, call: Call<ProveRequest>) -> Answer<ProveResponse> {
         let (caller, request) =
-            translate(call.into_inner().submit.ok_or_else(|| failure!(Input, "submit is missing"))?)?;
-        let outcome = self.0.prove(&self.1, caller, request).await.map(Some);
-        Ok(Response::new(ProveResponse { result: Some(result(String::new(), outcome)?) }))
+            to_request(call.into_inner().submit.ok_or_else(|| failure!(Input, "submit is missing"))?)?;
+        let outcome = self.server.prove(&self.connection, caller, request).await.map(Some);
+        Ok(Response::new(ProveResponse { result: Some(to_response(String::new(), outcome)?) }))
     }
 
     async fn cancel_proof(&self, call: Call<CancelProofRequest>) -> Answer<CancelProofResponse> {
         Ok(Response::new(CancelProofResponse {
-            was_running: self.0.engine.cancel(&call.get_ref().job_id, &self.1.caller).await?,
+            was_running: self.server.engine.cancel(&call.get_ref().job_id, &self.connection.caller).await?,
         }))
     }
 
     async fn get_status(&self, _: Call<GetStatusRequest>) -> Answer<GetStatusResponse> {
-        let status = self.0.engine.status();
+        let status = self.server.engine.status();
         let gpus = status.devices.iter().map(|device| GpuStatus {
             ordinal: device.ordinal as u32,
             name: device.name.clone(),
@@ -166,17 +171,17 @@ impl ProvingEngine for Service {
     }
 
     async fn get_metrics(&self, _: Call<GetMetricsRequest>) -> Answer<GetMetricsResponse> {
-        Ok(Response::new(GetMetricsResponse { prometheus_text: metrics(&self.0) }))
+        Ok(Response::new(GetMetricsResponse { prometheus_text: metrics(&self.server) }))
     }
 
     async fn preload_srs(&self, call: Call<PreloadSrsRequest>) -> Answer<PreloadSrsResponse> {
-        let (began, already_loaded) =
-            (Instant::now(), self.0.engine.preload(call.get_ref().circuit_id.parse()?).await?);
+        let began = Instant::now();
+        let already_loaded = self.server.engine.preload(call.get_ref().circuit_id.parse()?).await?;
         Ok(Response::new(PreloadSrsResponse { already_loaded, load_time_ms: began.elapsed().as_millis() as u64 }))
     }
 
     async fn evict_srs(&self, call: Call<EvictSrsRequest>) -> Answer<EvictSrsResponse> {
-        let freed_bytes = self.0.engine.evict(call.get_ref().circuit_id.parse()?).await?;
+        let freed_bytes = self.server.engine.evict(call.get_ref().circuit_id.parse()?).await?;
         Ok(Response::new(EvictSrsResponse { was_loaded: freed_bytes > 0, freed_bytes }))
     }
 }

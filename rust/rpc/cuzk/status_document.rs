@@ -27,7 +27,8 @@ pub fn status_document(status: &Status) -> Value {
     let srs = status.circuits.iter().filter(|circuit| circuit.devices > 0).map(|circuit| {
         json!({"circuit_id": circuit.id, "bytes": circuit.bytes, "last_used_secs_ago": circuit.idle_seconds, "evictable": circuit.evictable})
     });
-    let (memory, proving) = (&status.memory, in_phase(Phase::Proving));
+    let memory = &status.memory;
+    let (waiting, _) = status.count_jobs(|_| true);
     json!({
         "uptime_secs": status.uptime_seconds,
         "test_params_allowed": status.test_params_allowed,
@@ -41,24 +42,20 @@ pub fn status_document(status: &Status) -> Value {
             "total_failed": status.total(|totals| totals.failed),
             "completed_by_kind": by_kind(|totals| totals.completed),
             "failed_by_kind": by_kind(|totals| totals.failed),
-            "queue_depth": status.count_jobs(|_| true).0,
+            "queue_depth": waiting,
         },
-        "buffers": {"synth_in_flight": in_phase(Phase::Synthesizing), "provers_in_flight": proving, "aux_in_flight": 0, "shells_in_flight": 0, "pending_handles": 0},
+        "buffers": {"synth_in_flight": in_phase(Phase::Synthesizing), "provers_in_flight": in_phase(Phase::Proving), "aux_in_flight": 0, "shells_in_flight": 0, "pending_handles": 0},
     })
 }
 
 fn pipeline(status: &Status, job: &JobStatus) -> Value {
     let ms = |seconds: Option<f64>| seconds.map(|seconds| (seconds * 1e3) as u64);
-    let partition = |(index, partition): (usize, &PartitionStatus)| {
+    let describe = |index: usize, partition: &PartitionStatus| {
+        let is_on_device =
+            status.devices.iter().any(|device| device.job.as_ref() == Some(&job.id) && device.partition == Some(index));
         let state = match (partition.synthesis_seconds, partition.device_seconds) {
             (_, Some(_)) => "done",
-            _ if status
-                .devices
-                .iter()
-                .any(|device| device.job.as_ref() == Some(&job.id) && device.partition == Some(index)) =>
-            {
-                "gpu"
-            }
+            _ if is_on_device => "gpu",
             (Some(_), _) => "synth_done",
             _ if job.phase == Phase::Synthesizing => "synthesizing",
             _ => "pending",
@@ -71,6 +68,6 @@ fn pipeline(status: &Status, job: &JobStatus) -> Value {
         "started_secs_ago": job.age_seconds,
         "total_partitions": job.partitions.len(),
         "partitions_done": job.partitions_done(),
-        "partitions": job.partitions.iter().enumerate().map(partition).collect::<Vec<_>>(),
+        "partitions": job.partitions.iter().enumerate().map(|(index, partition)| describe(index, partition)).collect::<Vec<_>>(),
     })
 }

@@ -1,4 +1,4 @@
-//! The optional HTTP listener. It only shows things.
+//! The optional HTTP listener. Every route is read-only.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ use crate::engine::timeline::Timeline;
 
 const MAX_CONNECTIONS: usize = 64;
 const MAX_HEAD_BYTES: usize = 16 << 10;
-/// For a connection whose answer is not being taken.
+/// A connection is closed this long after its last request, even if the caller has not read the answer.
 const IDLE_TIME: Duration = Duration::from_secs(60);
 
 const PAGE: &str = concat!(
@@ -37,10 +37,11 @@ const PAGE: &str = concat!(
     include_str!("page.js"),
     "</script>"
 );
+/// The page's Content-Security-Policy: it may load nothing from elsewhere.
 const POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; connect-src 'self'; img-src data:";
 
-type Shared = State<Arc<Server>>;
+type ServerState = State<Arc<Server>>;
 
 pub async fn serve_http(server: Arc<Server>, listener: Listener) -> Infallible {
     let routes = Router::new()
@@ -50,13 +51,14 @@ pub async fn serve_http(server: Arc<Server>, listener: Listener) -> Infallible {
         .route("/status", get(status))
         .route("/metrics", get(scrape))
         .route("/healthz", get(health));
-    let (routes, connections) =
-        (TowerToHyperService::new(routes.with_state(server.clone())), Connections::new(MAX_CONNECTIONS));
+    let routes = TowerToHyperService::new(routes.with_state(server.clone()));
+    let connections = Connections::new(MAX_CONNECTIONS);
     loop {
-        let (Accepted { stream, name, .. }, routes) = (listener.accept().await, routes.clone());
+        let Accepted { stream, caller, .. } = listener.accept().await;
+        let routes = routes.clone();
         let serve = async move |connection: Arc<Connection>| {
             let service = service_fn(|request| {
-                drop(connection.begin_call());
+                connection.note_call();
                 routes.call(request)
             });
             let mut http = http1::Builder::new();
@@ -69,7 +71,7 @@ pub async fn serve_http(server: Arc<Server>, listener: Listener) -> Infallible {
                 _ = connection.until_idle(IDLE_TIME, STALL_TIME) => Ok(()),
             }
         };
-        server.spawn_connection(&connections, &name, "HTTP's limit", serve).await;
+        server.spawn_connection(&connections, &caller, "HTTP's limit", serve).await;
     }
 }
 
@@ -79,29 +81,29 @@ struct PageData {
     timeline: Timeline,
 }
 
-/// Only for the page, so its form may change.
-async fn page_data(State(server): Shared, Path(seconds): Path<u64>) -> impl IntoResponse {
+/// Only the status page reads this JSON, so its keys may change.
+async fn page_data(State(server): ServerState, Path(seconds): Path<u64>) -> impl IntoResponse {
     Json(PageData { status: server.engine.status(), timeline: server.engine.timeline(Duration::from_secs(seconds)) })
 }
 
-async fn download_trace(State(server): Shared) -> impl IntoResponse {
+async fn download_trace(State(server): ServerState) -> impl IntoResponse {
     let headers =
         [(CONTENT_TYPE, "application/json"), (CONTENT_DISPOSITION, "attachment; filename=outrigger-trace.json")];
     (headers, trace::trace(&server.engine))
 }
 
-/// As in cuzk, a dashboard on another origin may ask.
-async fn status(State(server): Shared) -> impl IntoResponse {
+/// As in cuzk, a dashboard on another origin may read this.
+async fn status(State(server): ServerState) -> impl IntoResponse {
     ([(ACCESS_CONTROL_ALLOW_ORIGIN, "*")], Json(cuzk::status_document(&server.engine.status())))
 }
 
-async fn scrape(State(server): Shared) -> impl IntoResponse {
+async fn scrape(State(server): ServerState) -> impl IntoResponse {
     ([(CONTENT_TYPE, "text/plain; version=0.0.4")], metrics::metrics(&server))
 }
 
-async fn health(State(server): Shared) -> impl IntoResponse {
+async fn health(State(server): ServerState) -> impl IntoResponse {
     match server.engine.ailment() {
-        Some(ailment) => (StatusCode::SERVICE_UNAVAILABLE, format!("{ailment}\n")),
+        Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
         None => (StatusCode::OK, "ok\n".into()),
     }
 }

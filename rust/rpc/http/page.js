@@ -14,13 +14,13 @@ function summary({ uptime_seconds: up, totals, retries, memory }) {
   ].join(" · ");
 }
 
-function notices({ stopping, test_params_allowed: testParams, digests, prepared_errors: refusals }) {
+function notices({ stopping, test_params_allowed: testParams, digests, prepared_errors: preparedErrors }) {
   const damaged = Object.keys(digests).filter((circuit) => digests[circuit] === "wrong");
   return [
     stopping && "Stopping: only PoSts are admitted.",
     testParams && "Test parameters are allowed. No network accepts proofs made with them.",
     ...damaged.map((circuit) => `The parameter file of ${circuit} is damaged, and must be fetched again.`),
-    ...Object.values(refusals).map((error) => `A prepared file cannot be used: ${error}`),
+    ...Object.values(preparedErrors).map((error) => `A prepared file cannot be used: ${error}`),
   ].filter(Boolean);
 }
 
@@ -54,8 +54,8 @@ function jobTable({ now, jobs }, status) {
   const rows = (job) => {
     const active = job.end === null && (status.jobs.find(({ id }) => id === job.id) ?? { phase: "", partitions: [] });
     const times = STAGES.map((stage) => job.seconds[stage] ?? 0);
-    // A stage is booked only when it ends.
-    const longest = active ? -1 : times.indexOf(Math.max(...times));
+    // A stage's time is known only when the stage ends, so an active job has no longest stage yet.
+    const longest = active ? null : times.indexOf(Math.max(...times));
     const cells = [
       ...[job.id, job.circuit, job.label].map((text) => element("td", { title: text }, text)),
       element("td", { className: job.error ? "bad" : "" }, jobState(job, active)),

@@ -30,10 +30,11 @@ function legend() {
   return Object.keys(COLOURS).map((colour) => element("li", {}, swatch(colour, ""), colour));
 }
 
-function track(spans, [from, now], className) {
+function track(spans, { from, now }, className) {
   const percent = (seconds) => `${(100 * seconds) / (now - from)}%`;
   const bar = ({ name, partition, device, start, end, job }) => {
-    const [left, right] = [Math.max(start, from), end ?? now];
+    const left = Math.max(start, from);
+    const right = end ?? now;
     const facts = [name.replace("_", " "), `${(right - start).toFixed(3)} s`, job];
     facts.push(partition !== null && `partition ${partition}`, device !== null && `device ${device}`);
     const colour = Object.keys(COLOURS).find((it) => COLOURS[it].includes(name.split(" ")[0]));
@@ -44,7 +45,7 @@ function track(spans, [from, now], className) {
   return element("div", { className }, ...spans.filter(({ end }) => (end ?? now) > from).map(bar));
 }
 
-function row(className, [name, detail], ...tracks) {
+function row(className, { name = "", detail = "" }, ...tracks) {
   const title = element("span", { title: detail }, name, element("small", {}, detail));
   return element("div", { className }, title, element("div", {}, ...tracks));
 }
@@ -54,24 +55,25 @@ function jobRow(job, period) {
   const count = Math.max(0, ...job.spans.map(({ partition }) => (partition ?? -1) + 1));
   const partitions = Array.from({ length: count }, (_, index) => job.spans.filter((span) => span.partition === index));
   const tracks = partitions.map((spans) => track(spans, period, "track partition"));
-  return row("row job", [`#${job.id.split("-").pop()} ${job.circuit}`, job.label], track(stages, period, "track"), ...tracks);
+  const title = { name: `#${job.id.split("-").pop()} ${job.circuit}`, detail: job.label };
+  return row("row job", title, track(stages, period, "track"), ...tracks);
 }
 
 function timeline({ now, jobs, loads }, devices, seconds) {
-  const period = [now - seconds, now];
+  const period = { from: now - seconds, now };
   const work = [...loads, ...jobs.flatMap((job) => job.spans.map((span) => ({ ...span, job: job.id })))];
   const deviceRow = (_, index) =>
-    row("row", [`device ${index}`, ""], track(work.filter(({ device }) => device === index), period, "track"));
+    row("row", { name: `device ${index}` }, track(work.filter(({ device }) => device === index), period, "track"));
   const tick = (part) => element("span", {}, part ? `−${(seconds * part) / 3} s` : "now");
-  const shown = jobs.filter(({ end }) => (end ?? now) > period[0]);
+  const shown = jobs.filter(({ end }) => (end ?? now) > period.from);
   // A long queue must not push out the jobs that are being worked on.
   const isBegun = (job) => job.spans.some(({ partition }) => partition !== null);
   const drawn = new Set([...shown.filter(isBegun).reverse(), ...shown].slice(0, MAX_DRAWN_JOBS));
   const note = shown.length ? `${shown.length - drawn.size} more jobs are in the table.` : "No job in this time.";
   return [
-    row("row", ["", ""], element("div", { className: "axis" }, ...[3, 2, 1, 0].map(tick))),
+    row("row", {}, element("div", { className: "axis" }, ...[3, 2, 1, 0].map(tick))),
     ...devices.map(deviceRow),
     ...shown.filter((job) => drawn.has(job)).map((job) => jobRow(job, period)),
-    ...(shown.length && shown.length === drawn.size ? [] : [row("row", ["", ""], note)]),
+    ...(shown.length && shown.length === drawn.size ? [] : [row("row", {}, note)]),
   ];
 }

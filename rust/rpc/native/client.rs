@@ -16,11 +16,11 @@ use crate::engine::status::Status;
 use crate::filecoin::{CircuitId, Request};
 use crate::rpc::{Address, MAX_REQUEST_BYTES, STALL_TIME, Stream, tls};
 
-const LOST: &str = "lost the daemon";
+const CONNECTION_LOST: &str = "lost the daemon";
 
 pub struct Client {
     calls: OutriggerClient,
-    pub daemon: Version,
+    pub daemon_version: Version,
 }
 
 impl Client {
@@ -31,7 +31,7 @@ impl Client {
         let framed = LengthDelimitedCodec::builder().max_frame_length(MAX_REQUEST_BYTES).new_framed(stream);
         let transport = tarpc::serde_transport::new(framed, Bincode::default());
         let calls = OutriggerClient::new(tarpc::client::Config::default(), transport).spawn();
-        let daemon = calls.hello(context::current(), Version::ours()).await.map_err(|error| {
+        let daemon_version = calls.hello(context::current(), Version::ours()).await.map_err(|error| {
             let who = match (address, tls) {
                 (Address::Unix(_), _) => "this user (daemon.allowed_users)",
                 (_, Some(_)) => "this certificate",
@@ -47,11 +47,11 @@ impl Client {
                 ),
             }
         })?;
-        Ok(Self { calls, daemon })
+        Ok(Self { calls, daemon_version })
     }
 
     pub async fn status_json(&self) -> anyhow::Result<String> {
-        self.calls.status(context::current()).await.context(LOST)
+        self.calls.status(context::current()).await.context(CONNECTION_LOST)
     }
 
     pub async fn status(&self) -> anyhow::Result<Status> {
@@ -59,49 +59,49 @@ impl Client {
     }
 
     pub async fn trace(&self) -> anyhow::Result<String> {
-        ensure!(self.daemon.protocol >= 2, "the daemon keeps no timeline: restart it with this version");
-        self.calls.trace(context::current()).await.context(LOST)
+        ensure!(self.daemon_version.protocol >= 2, "the daemon keeps no timeline: restart it with this version");
+        self.calls.trace(context::current()).await.context(CONNECTION_LOST)
     }
 
     pub async fn cancel(&self, job_id: String) -> anyhow::Result<bool> {
-        Ok(self.calls.cancel(context::current(), job_id).await.context(LOST)??)
+        Ok(self.calls.cancel(context::current(), job_id).await.context(CONNECTION_LOST)??)
     }
 
     pub async fn preload(&self, circuit: CircuitId) -> anyhow::Result<bool> {
-        Ok(self.calls.preload(without_deadline(), circuit.to_string()).await.context(LOST)??)
+        Ok(self.calls.preload(without_deadline(), circuit.to_string()).await.context(CONNECTION_LOST)??)
     }
 
     pub async fn evict(&self, circuit: CircuitId) -> anyhow::Result<u64> {
-        Ok(self.calls.evict(without_deadline(), circuit.to_string()).await.context(LOST)??)
+        Ok(self.calls.evict(without_deadline(), circuit.to_string()).await.context(CONNECTION_LOST)??)
     }
 
     pub async fn prove(&self, label: String, request: Request) -> anyhow::Result<Proof> {
         ensure!(request.bytes() < MAX_REQUEST_BYTES, "the request is over 1 GiB, which no daemon takes");
-        Ok(self.calls.prove(without_deadline(), label, request).await.context(LOST)??)
+        Ok(self.calls.prove(without_deadline(), label, request).await.context(CONNECTION_LOST)??)
     }
 }
 
 async fn dial(address: &Address, tls: Option<&Path>) -> anyhow::Result<Stream> {
     let unanswered = |error: Error| {
-        let words = match error.kind() {
+        let explanation = match error.kind() {
             ErrorKind::PermissionDenied => format!("only root, its owner and its group may open {address}"),
             _ => format!("no daemon answers at {address}"),
         };
-        anyhow::Error::new(error).context(words)
+        anyhow::Error::new(error).context(explanation)
     };
     match address {
         Address::Unix(path) => Ok(Box::new(UnixStream::connect(path).await.map_err(unanswered)?)),
         Address::Tcp(endpoint) => {
             let stream = TcpStream::connect(endpoint).await.map_err(unanswered)?;
             match tls {
-                Some(folder) => tls::secure(stream, endpoint, folder).await,
+                Some(folder) => tls::connect(stream, endpoint, folder).await,
                 None => Ok(Box::new(stream)),
             }
         }
     }
 }
 
-/// tarpc's own deadline is ten seconds.
+/// For a call that may take long. tarpc needs some deadline, and its default is ten seconds, so this gives a week.
 fn without_deadline() -> Context {
     let mut context = context::current();
     context.deadline = Instant::now() + Duration::from_secs(7 * 24 * 3600);

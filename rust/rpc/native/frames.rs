@@ -1,8 +1,9 @@
-//! Frames, as the daemon reads and writes them. A frame's head is judged before the rest is taken in.
+//! Frames, as the daemon reads and writes them. A frame's head is checked before the rest is read.
 
 use std::time::Duration;
 
 use bincode::Options;
+use serde::Deserialize;
 use tarpc::{ClientMessage, Response};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Take};
 
@@ -10,41 +11,59 @@ use super::{OutriggerRequest, OutriggerResponse};
 use crate::failure::Failure;
 use crate::filecoin::Kind;
 use crate::rpc::MAX_REQUEST_BYTES;
-use crate::rpc::message_reader::{MessageReader, unless_stalled};
+use crate::rpc::message_reader::{MessageReader, Payload, unless_stalled};
 use crate::rpc::refusal::{Interruption, Reason, Refusal};
 
-/// Enough for all that comes before a call's arguments.
+/// Enough for everything that comes before a call's arguments.
 const HEAD_BYTES: usize = 64;
-/// tarpc's timer panics a little beyond it.
+/// The furthest that a call's deadline may be. A little beyond this, tarpc's timer panics.
 const MAX_TIME_LEFT: Duration = Duration::from_secs(2 * 365 * 24 * 3600);
-/// The methods that carry a request.
+/// The numbers of the two methods that carry a proof request.
 const PROVE: u32 = 2;
 const SUBMIT: u32 = 3;
 
-/// The sort of message, the time left, the trace, the call's id and its method.
-type Head = (u8, Duration, tarpc::trace::Context, u64, u32);
+/// The numbers of the variants of tarpc's `ClientMessage`, with which every frame's payload starts.
+const CALL: u8 = 0;
+const CANCEL: u8 = 1;
+
+/// What comes before a call's arguments.
+#[derive(Deserialize)]
+struct Head {
+    variant: u8,
+    time_left: Duration,
+    _trace: tarpc::trace::Context,
+    id: u64,
+    method: u32,
+}
 
 pub enum Frame<R> {
     Whole(Box<ClientMessage<OutriggerRequest>>),
-    /// It gets an answer, so the connection and its other calls go on once the rest has been read past.
-    Refused(ProofCall, Refusal, Take<R>),
+    /// A call that is to be answered with its refusal. Its connection goes on once `rest` has been discarded.
+    Refused {
+        call: ProofCall,
+        refusal: Refusal,
+        rest: Take<R>,
+    },
 }
 
+/// A call of `prove` or `submit`.
 pub struct ProofCall {
     id: u64,
     method: u32,
 }
 
 impl ProofCall {
-    /// `None` for a sound head of any other message.
+    /// `None` if the head is valid, but belongs to any other message.
     fn in_head(head: &[u8]) -> Result<Option<Self>, Refusal> {
-        if head.first() == Some(&1) {
+        if head.first() == Some(&CANCEL) {
             return Ok(None);
         }
         match bincode::options().allow_trailing_bytes().deserialize::<Head>(head).map_err(malformed)? {
-            (1.., ..) => Err(malformed("it is neither a call nor a cancel")),
-            (_, time_left, ..) if time_left > MAX_TIME_LEFT => Err(malformed("its deadline is over two years away")),
-            (.., id, method) => Ok([PROVE, SUBMIT].contains(&method).then_some(Self { id, method })),
+            Head { variant, .. } if variant != CALL => Err(malformed("it is neither a call nor a cancel")),
+            Head { time_left, .. } if time_left > MAX_TIME_LEFT => {
+                Err(malformed("its deadline is over two years away"))
+            }
+            Head { id, method, .. } => Ok([PROVE, SUBMIT].contains(&method).then_some(Self { id, method })),
         }
     }
 
@@ -57,7 +76,7 @@ impl ProofCall {
     }
 }
 
-/// A request starts with its kind, and follows its label.
+/// A proof call's arguments are a label and then a request, whose first field is its kind.
 fn is_post(start: &[u8]) -> bool {
     bincode::options()
         .allow_trailing_bytes()
@@ -69,7 +88,7 @@ fn malformed(why: impl std::fmt::Display) -> Refusal {
     Reason::Malformed.because(format!("a frame is malformed: {why}"))
 }
 
-/// Waits for as long as it takes a frame to begin.
+/// The wait for a frame's first byte has no time limit. Calls `on_bytes` whenever bytes arrive.
 pub async fn read<R: AsyncRead + Unpin>(
     reader: &MessageReader,
     mut input: R,
@@ -82,17 +101,18 @@ pub async fn read<R: AsyncRead + Unpin>(
     if length > MAX_REQUEST_BYTES {
         return Err(Reason::TooLong.because(format!("a frame claims {length} bytes, more than any can have")).into());
     }
-    let (mut head, mut rest) = (vec![0; length.min(HEAD_BYTES)], input.take(length as u64));
+    let mut head = vec![0; length.min(HEAD_BYTES)];
+    let mut rest = input.take(length as u64);
     unless_stalled(rest.read_exact(&mut head)).await?;
     let call = ProofCall::in_head(&head)?;
     let whole = async {
-        reader.check_length(length, call.is_some())?;
+        reader.check_length(length, if call.is_some() { Payload::ProofRequest } else { Payload::Control })?;
         let frame = reader.read_rest(head, &mut rest, is_post, on_bytes).await?;
         Ok(bincode::options().deserialize(&frame).map_err(malformed)?)
     };
     match (whole.await, call) {
         (Err(Interruption::Refused(refusal)), Some(call)) if refusal.reason != Reason::Stalled => {
-            Ok(Frame::Refused(call, refusal, rest))
+            Ok(Frame::Refused { call, refusal, rest })
         }
         (message, _) => message.map(Frame::Whole),
     }

@@ -17,7 +17,7 @@ use crate::filecoin::Request;
 /// Rises when a method is appended. A daemon serves every earlier version too.
 const PROTOCOL: u32 = 2;
 
-/// Frozen for ever, so that any two versions can at least greet each other.
+/// This layout never changes, so that `hello` works between any two versions.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Version {
     pub protocol: u32,
@@ -30,19 +30,19 @@ impl Version {
     }
 }
 
-/// A method's place is its number on the wire: only append, and change no type.
+/// A method's position is its number on the wire. Only append methods, and change no type.
 #[tarpc::service]
 pub trait Outrigger {
     async fn hello(caller: Version) -> Version;
-    /// JSON, which unlike bincode can gain keys.
+    /// The status as JSON, which unlike bincode can gain keys.
     async fn status() -> String;
     async fn prove(label: String, request: Request) -> Result<Proof, Failure>;
     async fn submit(label: String, request: Request) -> Result<Receipt, Failure>;
-    /// `None` when the time is up; zero means no limit.
+    /// `None` if the time runs out first. A `timeout_ms` of zero means no limit.
     async fn wait(job_id: String, timeout_ms: u64) -> Result<Option<Proof>, Failure>;
     /// Whether the job was running.
     async fn cancel(job_id: String) -> Result<bool, Failure>;
-    /// Whether the circuit was resident already.
+    /// Whether the circuit was loaded already.
     async fn preload(circuit: String) -> Result<bool, Failure>;
     /// The bytes freed.
     async fn evict(circuit: String) -> Result<u64, Failure>;

@@ -19,19 +19,22 @@ use crate::rpc::refusal::Interruption;
 use crate::rpc::trace::trace;
 use crate::rpc::{STALL_TIME, Server, Stream};
 
-/// When it ends, so do its calls, which cancels their jobs.
+/// When the connection ends, its calls are dropped, which cancels the jobs of those that were waiting for a proof.
+///
+/// Frames are read and written here, within the limits. tarpc sees only whole messages, through a channel in memory.
 pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Stream) -> Result<(), Interruption> {
     let (mut input, mut output) = tokio::io::split(stream);
-    let (ours, tarpcs) = tarpc::transport::channel::bounded(0);
-    let ((mut to_tarpc, answers), (mut refuse, refusals)) = (ours.split(), futures::channel::mpsc::channel(0));
-    // The far ends of both channels last as long as this does.
+    let (our_end, tarpc_end) = tarpc::transport::channel::bounded(0);
+    let (mut to_tarpc, answers) = our_end.split();
+    let (mut to_writer, refusals) = futures::channel::mpsc::channel(0);
+    // No send can fail, because both receivers live until this function returns.
     let reading = async {
         loop {
             match frames::read(&server.reader, &mut input, || connection.mark_active()).await? {
                 Frame::Whole(message) => drop(to_tarpc.send(*message).await),
-                Frame::Refused(call, refusal, mut rest) => {
+                Frame::Refused { call, refusal, mut rest } => {
                     server.refusals.record(&connection.caller, &refusal);
-                    drop(refuse.send(call.answer(refusal.into())).await);
+                    drop(to_writer.send(call.answer(refusal.into())).await);
                     discard(&mut rest).await?;
                 }
             }
@@ -45,17 +48,21 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
         Ok(())
     };
     let serving = async {
-        let channel = BaseChannel::with_defaults(tarpcs).max_concurrent_requests(server.max_calls());
-        let (mut requests, mut calls) = (std::pin::pin!(channel.requests()), JoinSet::new());
+        let channel = BaseChannel::with_defaults(tarpc_end).max_concurrent_requests(server.max_calls());
+        let mut requests = std::pin::pin!(channel.requests());
+        let mut calls = JoinSet::new();
         while let Some(Ok(request)) = requests.next().await {
-            let (call, work) =
-                (connection.begin_call(), request.execute(Service(server.clone(), connection.clone()).serve()));
-            calls.spawn(async move { (work.await, drop(call)) });
+            let guard = connection.begin_call();
+            let call = request.execute(Service { server: server.clone(), connection: connection.clone() }.serve());
+            calls.spawn(async move {
+                call.await;
+                drop(guard);
+            });
             while calls.try_join_next().is_some() {}
         }
     };
     tokio::select! {
-        // After a pause of the daemon, what has come meanwhile counts before the time that has passed.
+        // Reading comes first. If the daemon was paused, the bytes that came meanwhile then count before the idle time.
         biased;
         ending = reading => ending,
         ending = writing => ending,
@@ -65,7 +72,10 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
 }
 
 #[derive(Clone)]
-struct Service(Arc<Server>, Arc<Connection>);
+struct Service {
+    server: Arc<Server>,
+    connection: Arc<Connection>,
+}
 
 impl Outrigger for Service {
     async fn hello(self, _: Context, _: Version) -> Version {
@@ -73,41 +83,41 @@ impl Outrigger for Service {
     }
 
     async fn status(self, _: Context) -> String {
-        serde_json::to_string(&self.0.engine.status()).expect("plain data is valid JSON")
+        serde_json::to_string(&self.server.engine.status()).expect("plain data is valid JSON")
     }
 
     async fn prove(self, _: Context, label: String, request: Request) -> Result<Proof, Failure> {
         let caller = label.as_str().into();
-        // It may be as long as the frame, and no limit would count it.
+        // `caller` has a shortened copy. The whole label may be as long as the frame, and no limit would count it.
         drop(label);
-        self.0.prove(&self.1, caller, request).await
+        self.server.prove(&self.connection, caller, request).await
     }
 
     async fn submit(self, _: Context, label: String, request: Request) -> Result<Receipt, Failure> {
-        self.0.submit(&self.1, label.as_str().into(), request)
+        self.server.submit(&self.connection, label.as_str().into(), request)
     }
 
     async fn wait(self, _: Context, job_id: String, timeout_ms: u64) -> Result<Option<Proof>, Failure> {
-        self.0.wait(&job_id, timeout_ms).await
+        self.server.wait(&job_id, timeout_ms).await
     }
 
     async fn cancel(self, _: Context, job_id: String) -> Result<bool, Failure> {
-        self.0.engine.cancel(&job_id, &self.1.caller).await
+        self.server.engine.cancel(&job_id, &self.connection.caller).await
     }
 
     async fn preload(self, _: Context, circuit: String) -> Result<bool, Failure> {
-        self.0.engine.preload(circuit.parse()?).await
+        self.server.engine.preload(circuit.parse()?).await
     }
 
     async fn evict(self, _: Context, circuit: String) -> Result<u64, Failure> {
-        self.0.engine.evict(circuit.parse()?).await
+        self.server.engine.evict(circuit.parse()?).await
     }
 
     async fn metrics(self, _: Context) -> String {
-        metrics(&self.0)
+        metrics(&self.server)
     }
 
     async fn trace(self, _: Context) -> String {
-        trace(&self.0.engine)
+        trace(&self.server.engine)
     }
 }

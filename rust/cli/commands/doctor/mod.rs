@@ -80,7 +80,7 @@ fn check(findings: &mut Findings, config: &Config, connect: Option<Address>, tls
 fn ask_daemon(findings: &mut Findings, address: &Address, tls: &TlsFlag) -> anyhow::Result<Status> {
     block_on(async {
         let client = Client::connect(address, tls.folder.as_deref()).await?;
-        let (status, software) = (client.status().await?, &client.daemon.software);
+        let (status, software) = (client.status().await?, &client.daemon_version.software);
         if software.ends_with(concat!(" ", env!("CARGO_PKG_VERSION"))) {
             findings.ok("daemon", format!("{software} runs at {address}"));
         } else {

@@ -8,7 +8,7 @@ use nix::unistd::{AccessFlags, Gid, Group, Uid, User};
 use super::findings::Findings;
 use crate::cli::config::Config;
 use crate::cli::config::access::{access, exposure, page_exposure};
-use crate::rpc::{Access, Address};
+use crate::rpc::{Access, Address, AllowedUsers};
 
 pub fn check(findings: &mut Findings, config: &Config) {
     let access = match access(config) {
@@ -34,7 +34,7 @@ fn unix_socket(findings: &mut Findings, path: &Path, access: &Access) {
     }
     let (owner, group, mode) = (user_name(socket.uid()), group_name(socket.gid()), socket.mode() & 0o777);
     let fact = format!("{shown} is {owner}:{group}, mode {mode:04o}");
-    if mode & 0o002 != 0 && access.users.is_empty() {
+    if mode & 0o002 != 0 && access.users == AllowedUsers::Any {
         findings.warn("socket", format!("{fact}: every user may connect"), "make it 0660, or set daemon.allowed_users");
     } else {
         findings.ok("socket", fact);
@@ -48,7 +48,7 @@ fn unix_socket(findings: &mut Findings, path: &Path, access: &Access) {
         if !curio.may_write(socket.uid(), socket.gid(), mode) {
             let advice = format!("run `sudo usermod -aG {group} {user}`, then restart Curio from a fresh login");
             findings.fail("Curio", format!("runs as {user}, who may not open the socket"), advice);
-        } else if !access.allows(curio.user, socket.uid()) {
+        } else if !access.users.includes(curio.user, socket.uid()) {
             findings.fail("Curio", format!("runs as {user}, who is refused"), "add that user to daemon.allowed_users");
         } else {
             findings.ok("Curio", format!("runs as {user}, who may open the socket"));
