@@ -40,7 +40,7 @@ signed=(-CA "$work/authority/cert.pem" -CAkey "$work/authority/key.pem" -addext 
 issue authority -addext "basicConstraints=critical,CA:true" -addext keyUsage=keyCertSign
 issue daemon "${signed[@]}" -addext extendedKeyUsage=serverAuth -addext "subjectAltName=${names#,}"
 issue client "${signed[@]}" -addext extendedKeyUsage=clientAuth
-# The daemon's user must be able to pass through it.
+# The daemon's user must be able to pass through this folder.
 (umask 022 && mkdir -p "$folder")
 mv "$work/daemon" "$work/client" "$folder/"
 echo "$folder/daemon is for daemon.tls, and $folder/client for its callers"

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
-/// What is at fault. The order is part of the native protocol: only append.
+/// What is at fault. The order of the variants is part of the native protocol, so only append to them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Cause {
     #[error("bad input")]
@@ -42,7 +42,7 @@ impl Failure {
         Self { cause, message: message.into() }
     }
 
-    /// Says where it happened, in front of the message.
+    /// Puts the place where the failure happened in front of its message.
     pub fn within(self, place: impl std::fmt::Display) -> Self {
         Self::new(self.cause, format!("{place}: {}", self.message))
     }
@@ -64,12 +64,12 @@ macro_rules! require {
     };
 }
 
-/// Without its cause, for a command whose own words say that.
+/// Only the failure's message, without its cause in front, for a command that gives the context itself.
 pub fn plain(failure: Failure) -> anyhow::Error {
     anyhow::Error::msg(failure.message)
 }
 
-/// Runs `work` and turns a panic into a failure. Upstream's code asserts on its input.
+/// Runs `work` and turns a panic into a failure. This is needed because upstream's code panics on bad input.
 pub fn contain<T>(cause: Cause, work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Failure::new(cause, panic_text(panic.as_ref()))))
 }

@@ -7,12 +7,13 @@ use std::os::unix::fs::FileExt;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use rayon::prelude::*;
 
-/// Memory that another process can be given. It is freed when the last one lets go.
+/// A file in memory (a memfd), which can be passed to another process. The memory is freed when the last descriptor
+/// and mapping are closed.
 pub fn anonymous(name: &str) -> io::Result<File> {
     Ok(memfd_create(name, MFdFlags::MFD_CLOEXEC)?.into())
 }
 
-/// One thread cannot keep up with the page cache.
+/// Fills `out` from `offset` on. It uses all threads, because one copies more slowly than the page cache can deliver.
 pub fn read_in_parallel(file: &File, offset: u64, out: &mut [u8]) -> io::Result<()> {
     const PIECE: usize = 2 << 20;
     let read = |(index, piece): (usize, &mut [u8])| file.read_exact_at(piece, offset + (index * PIECE) as u64);

@@ -1,4 +1,4 @@
-//! The parsers that we wrote, as fuzz targets. An input's first byte chooses the way in.
+//! The parsers that we wrote, as fuzz targets. An input's first byte is a tag, which chooses among a target's parsers.
 
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
@@ -24,9 +24,9 @@ const BASE64: base64::engine::GeneralPurpose = base64::engine::general_purpose::
 #[derive(Clone, Copy)]
 pub struct Target {
     name: &'static str,
-    /// Whether the input was accepted. Only a bug makes it panic.
+    /// Returns whether the input was accepted. A panic is always a bug.
     pub run: fn(&[u8]) -> bool,
-    /// Inputs that it accepts.
+    /// Returns valid inputs, for the fuzzer to start from.
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
@@ -42,20 +42,20 @@ impl Target {
     }
 }
 
-/// A panic that was contained is a bug too: its message names no cause.
+/// Also panics if `failure::contain` caught a panic. That is a bug too, because its message names no cause.
 fn is_accepted<T>(outcome: Result<T>) -> bool {
     outcome.inspect_err(|error| assert!(!error.message.contains("panicked: "), "{error}")).is_ok()
 }
 
-fn tagged(way: u8, bytes: &[u8]) -> Vec<u8> {
-    [&[way], bytes].concat()
+fn tagged(tag: u8, bytes: &[u8]) -> Vec<u8> {
+    [&[tag], bytes].concat()
 }
 
 fn request(input: &[u8]) -> bool {
     let from_file = |bytes: Vec<u8>| request_file::read(bytes, Sample::MINER);
     let request = match input {
         [0, file @ ..] => from_file(file.into()),
-        // Base64 would hide its structure from the fuzzer.
+        // A PoRep's `Phase1Out` is encoded here, because base64 would hide its structure from the fuzzer.
         [1, phase1 @ ..] => {
             from_file(format!(r#"{{"SectorNum":1,"SectorSize":0,"Phase1Out":"{}"}}"#, BASE64.encode(phase1)).into())
         }
@@ -69,7 +69,8 @@ fn request(input: &[u8]) -> bool {
 
 fn request_seeds() -> Vec<Vec<u8>> {
     let sample = |id: &str| Sample::new(id.parse().expect("it is a circuit"), 1).request().expect("samples are valid");
-    let (porep, others) = (sample("porep-2k"), ["snap-2k", "wpost-2k", "winning-2k"].map(sample));
+    let porep = sample("porep-2k");
+    let others = ["snap-2k", "wpost-2k", "winning-2k"].map(sample);
     let envelope: serde_json::Value = serde_json::from_slice(&porep.vanilla_proofs[0]).expect("samples are valid");
     let phase1 = envelope["Phase1Out"].as_str().and_then(|text| BASE64.decode(text).ok()).expect("samples are valid");
     let fields = |request| tagged(2, &bincode::options().serialize(request).expect("it is plain data"));
@@ -89,9 +90,9 @@ fn parameters(input: &[u8]) -> bool {
     match input {
         [0, key @ ..] => is_accepted(Key::parse(key)),
         [1, srs @ ..] => is_accepted(Aggregator::new(srs, 2)),
-        [way, file @ ..] => with_file(file, |_, path| {
+        [tag, file @ ..] => with_file(file, |_, path| {
             let source =
-                Source { basis: if *way == 3 { Basis::Evaluation } else { Basis::Coefficient }, path: path.into() };
+                Source { basis: if *tag == 3 { Basis::Evaluation } else { Basis::Coefficient }, path: path.into() };
             is_accepted(CpuBackend.load(&TEMPLATE, &source, &Placement::default(), None))
         }),
         [] => false,
@@ -113,8 +114,8 @@ fn parameter_seeds() -> Vec<Vec<u8>> {
 }
 
 fn frames(input: &[u8]) -> bool {
-    let (reader, runtime) =
-        (MessageReader::new(1 << 10, 1 << 10), tokio::runtime::Builder::new_current_thread().enable_time().build());
+    let reader = MessageReader::new(1 << 10, 1 << 10);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
     runtime.expect("it needs only memory").block_on(async {
         match input {
             [0, frame @ ..] => matches!(frames::read(&reader, frame, || ()).await, Ok(Frame::Whole(_))),
@@ -137,7 +138,7 @@ mod tests {
 
     use super::*;
 
-    /// What the fuzzer has found, if anything.
+    /// The inputs with which the fuzzer once found a bug, if there are any.
     fn findings(target: &Target) -> impl Iterator<Item = Vec<u8>> {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/fuzz").join(target.name);
         std::fs::read_dir(folder).into_iter().flatten().map(|entry| std::fs::read(entry.unwrap().path()).unwrap())

@@ -31,7 +31,7 @@ impl ConnectFlags {
     }
 }
 
-/// Takes a miner as people write it: 1000, f01000 or t01000.
+/// Parses a miner's id as people write it: 1000, f01000 or t01000.
 pub fn parse_miner(text: &str) -> Result<u64, String> {
     let text = text.trim().to_ascii_lowercase();
     let digits = text.strip_prefix("f0").or(text.strip_prefix("t0")).unwrap_or(&text);

@@ -1,4 +1,4 @@
-//! `outrigger bench`: pushes distinct requests through a daemon's socket and measures it.
+//! `outrigger bench`: sends distinct requests through a daemon's socket and measures it.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -17,8 +17,8 @@ use crate::engine::status::Status;
 use crate::filecoin::sample::Sample;
 use crate::filecoin::{CircuitId, Request, Statement, verdict};
 
-/// For each device: one being proved, one being made ready, and one being sent.
-const IN_FLIGHT: usize = 3;
+/// One request is being proved, one has its witnesses made, and one is being sent.
+const IN_FLIGHT_PER_DEVICE: usize = 3;
 
 #[derive(Args)]
 pub struct Options {
@@ -28,7 +28,7 @@ pub struct Options {
     /// The proofs to run back to back, after one to warm up and one alone
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..=1000))]
     proofs: u16,
-    /// Have Filecoin's own verifier judge every proof, with the keys in this folder
+    /// Have Filecoin's own verifier check every proof, with the keys in this folder
     #[arg(long, value_name = "DIR")]
     param_cache: Option<PathBuf>,
     /// The first request's seed, as in `dev request`; the others count up [default: random]
@@ -52,12 +52,12 @@ struct Report {
     prepared: bool,
     proofs: usize,
     partitions_per_proof: usize,
-    /// From the first request sent to the last proof received, over their number.
+    /// The time that the back-to-back proofs took together, divided by their number.
     seconds_per_proof: f64,
     lone_proof_seconds: f64,
-    /// From a request to its proof, at the worst, the first two aside.
+    /// The longest time from a request to its proof, among the back-to-back proofs.
     slowest_proof_seconds: f64,
-    /// It includes loading the circuit, unless that was resident.
+    /// This includes loading the circuit, unless the daemon had loaded it already.
     first_proof_seconds: f64,
     device_seconds_per_partition: f64,
     device_busy_share: f64,
@@ -70,7 +70,7 @@ struct Report {
     pcie_bytes_per_proof: u64,
     /// Tasks and partitions that the daemon did again during the back-to-back proofs.
     retries: u64,
-    /// Of all the proofs, the first two included. Null if it was not asked.
+    /// How many proofs Filecoin's verifier accepted, the first two included. Null without `--param-cache`.
     accepted_by_upstream: Option<usize>,
 }
 
@@ -90,32 +90,36 @@ pub fn run(options: Options) -> anyhow::Result<()> {
 }
 
 async fn measure(options: &Options) -> anyhow::Result<Report> {
-    let (client, progress, count) = (options.daemon.client().await?, Progress::new(), usize::from(options.proofs));
-    progress.stage("making requests", count + 2);
+    let client = options.daemon.client().await?;
+    let progress = Progress::new();
+    let count = usize::from(options.proofs);
+    progress.counted_stage("making requests", count + 2);
     let first_seed = u64::from(options.seed.unwrap_or_else(rand::random));
     let make = |seed| Sample::new(options.circuit, seed).request().inspect(|_| progress.advance(1));
     let requests: Vec<Request> = (first_seed..).take(count + 2).map(make).collect::<Result<_, _>>()?;
 
     let prove = async |request: &Request| {
         tokio::time::sleep(options.pause.unwrap_or_default()).await;
-        let (began, proof) = (Instant::now(), client.prove("bench".into(), request.clone()).await?);
+        let began = Instant::now();
+        let proof = client.prove("bench".into(), request.clone()).await?;
         progress.advance(1);
         anyhow::Ok((proof, began.elapsed().as_secs_f64()))
     };
-    progress.stage("warming up", 1);
+    progress.counted_stage("warming up", 1);
     let (first, first_proof_seconds) = prove(&requests[0]).await?;
-    progress.stage("proving one alone", 1);
+    progress.counted_stage("proving one alone", 1);
     let (lone, lone_proof_seconds) = prove(&requests[1]).await?;
-    progress.stage("proving back to back", count);
-    let (before, began) = (client.status().await?, Instant::now());
-    let in_flight = options.pause.map_or(IN_FLIGHT * before.devices.len(), |_| 1);
+    progress.counted_stage("proving back to back", count);
+    let before = client.status().await?;
+    let began = Instant::now();
+    let in_flight = options.pause.map_or(IN_FLIGHT_PER_DEVICE * before.devices.len(), |_| 1);
     let (steady, times): (Vec<Proof>, Vec<f64>) =
         futures::stream::iter(&requests[2..]).map(prove).buffered(in_flight).try_collect().await?;
     let seconds = began.elapsed().as_secs_f64();
     let after = client.status().await?;
 
     if options.param_cache.is_some() {
-        progress.stage("asking Filecoin's verifier", 0);
+        progress.stage("asking Filecoin's verifier");
         for (index, (request, proof)) in requests.iter().zip([&first, &lone].into_iter().chain(&steady)).enumerate() {
             ensure!(
                 verdict::upstream_accepts(request, &proof.bytes)?,
@@ -128,10 +132,8 @@ async fn measure(options: &Options) -> anyhow::Result<Report> {
     for (stage, micros) in steady.iter().flat_map(|proof| &proof.micros) {
         *stage_seconds.entry(stage.clone()).or_default() += *micros as f64 / 1e6 / count as f64;
     }
-    let (busy, partitions) = (
-        |status: &Status| status.devices.iter().map(|device| device.busy_seconds).sum::<f64>(),
-        Statement::read(&requests[0])?.partitions(),
-    );
+    let partitions = Statement::read(&requests[0])?.partitions();
+    let busy = |status: &Status| status.devices.iter().map(|device| device.busy_seconds).sum::<f64>();
     let uploaded = |status: &Status| status.devices.iter().map(|device| device.uploaded_bytes).sum::<u64>();
     let loaded = after.circuits.iter().find(|circuit| circuit.id == options.circuit.to_string());
     Ok(Report {

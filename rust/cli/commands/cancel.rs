@@ -7,7 +7,7 @@ use crate::cli::process::block_on;
 
 #[derive(Args)]
 pub struct Options {
-    /// Its id, as `outrigger status` shows it
+    /// The job's id, as `outrigger status` shows it
     job: String,
     #[command(flatten)]
     daemon: ConnectFlags,

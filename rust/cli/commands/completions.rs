@@ -10,13 +10,13 @@ use crate::cli::Cli;
 
 #[derive(Args)]
 pub struct Options {
-    /// The shell that is to load them
+    /// The shell that is to load the completions
     #[arg(ignore_case = true)]
     shell: Shell,
 }
 
 pub fn run(Options { shell }: Options) -> anyhow::Result<()> {
-    // clap_complete would panic on a closed pipe.
+    // The script is buffered, because clap_complete would panic if it wrote to a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "outrigger", &mut script);
     std::io::stdout().write_all(&script).context("cannot print the completions")

@@ -27,19 +27,19 @@ pub struct Options {
     keep: Option<PathBuf>,
 }
 
-/// Stopped when dropped.
+/// The demo's daemon, which is killed when this is dropped.
 struct Daemon(Child);
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        // It may have ended already.
+        // An error means that the daemon has ended already.
         let _ = self.0.kill().and_then(|()| self.0.wait());
     }
 }
 
 pub fn run(Options { circuit, backend, keep }: Options) -> anyhow::Result<()> {
     ensure!(circuit.size.can_be_sealed_quickly(), "the demo seals a real sector, so it takes only 2k and 8m circuits");
-    // Ctrl-C ends the step in hand, which then ends this with its files cleared away.
+    // With SIGINT blocked here, Ctrl-C kills only the running step. The demo then fails, and removes its files.
     nix::sys::signal::SigSet::from(Signal::SIGINT).thread_block()?;
     let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
     let [request, socket, proof, log] =
@@ -50,18 +50,20 @@ pub fn run(Options { circuit, backend, keep }: Options) -> anyhow::Result<()> {
         BackendKind::Cpu
     };
     let backend = backend.unwrap_or_else(|| devices::list_cards().map_or_else(without_gpu, |_| BackendKind::Cuda));
-    let backend = format!("--backend={}", backend.to_possible_value().expect("none is hidden").get_name());
-    let (circuit_flag, miner) = (format!("--circuit={circuit}"), format!("--miner={}", Sample::MINER));
+    let backend =
+        format!("--backend={}", backend.to_possible_value().expect("no back end is hidden from clap").get_name());
+    let circuit_flag = format!("--circuit={circuit}");
+    let miner = format!("--miner={}", Sample::MINER);
 
     eprintln!("\n== 1/5 Test parameters, which are insecure");
     if params.params_path(circuit).exists() {
         eprintln!("kept from an earlier run, in {}", params.folder.display());
     } else {
-        finish(step("dev").args(["params", &circuit_flag, &backend, "--out"]).arg(&params.folder))?;
+        run_step(step("dev").args(["params", &circuit_flag, &backend, "--out"]).arg(&params.folder))?;
     }
     eprintln!("\n== 2/5 A sector, sealed by Filecoin's own code");
     let seed = format!("--seed={}", rand::random::<u16>());
-    finish(step("dev").args(["request", &circuit_flag, &seed, "--sealed", "--out"]).arg(&request))?;
+    run_step(step("dev").args(["request", &circuit_flag, &seed, "--sealed", "--out"]).arg(&request))?;
 
     eprintln!("\n== 3/5 The daemon");
     let mut serve = step("serve");
@@ -69,36 +71,37 @@ pub fn run(Options { circuit, backend, keep }: Options) -> anyhow::Result<()> {
     let mut daemon =
         Daemon(serve.arg("--listen").arg(&socket).env_remove("RUST_LOG").stderr(File::create(&log)?).spawn()?);
     await_start(&mut daemon, &log)?;
-    finish(step("status").arg("--connect").arg(&socket))?;
+    run_step(step("status").arg("--connect").arg(&socket))?;
 
     eprintln!("\n== 4/5 The proof");
-    finish(step("prove").arg(&request).arg(&miner).arg("--connect").arg(&socket).arg("--out").arg(&proof))?;
-    eprintln!("\n== 5/5 The verdict");
+    run_step(step("prove").arg(&request).arg(&miner).arg("--connect").arg(&socket).arg("--out").arg(&proof))?;
+    eprintln!("\n== 5/5 Filecoin's verifier");
     let mut verify = step("dev");
     verify.arg("verify").arg(&request).arg(&miner).arg("--proof").arg(&proof);
-    finish(verify.arg("--param-cache").arg(&params.folder))
+    run_step(verify.arg("--param-cache").arg(&params.folder))
 }
 
-/// It does not outlive the demo.
+/// One of our own commands, which takes Ctrl-C as usual, and is killed if the demo dies.
 fn step(name: &str) -> Command {
     let mut command = own_command(name);
     let prepare = || {
         nix::sys::signal::SigSet::from(Signal::SIGINT).thread_unblock()?;
         Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)
     };
-    // SAFETY: between fork and exec it makes two system calls, and neither allocates nor locks.
+    // SAFETY: between fork and exec, `prepare` makes two system calls, and neither allocates nor locks.
     unsafe { std::os::unix::process::CommandExt::pre_exec(&mut command, prepare) };
     command
 }
 
-fn finish(command: &mut Command) -> anyhow::Result<()> {
+fn run_step(command: &mut Command) -> anyhow::Result<()> {
     ensure!(command.status()?.success(), "the demo did not finish");
     Ok(())
 }
 
 fn await_start(Daemon(process): &mut Daemon, log: &Path) -> anyhow::Result<()> {
     loop {
-        let (has_ended, log) = (process.try_wait()?.is_some(), std::fs::read_to_string(log)?);
+        let has_ended = process.try_wait()?.is_some();
+        let log = std::fs::read_to_string(log)?;
         ensure!(!has_ended, "the daemon did not start:\n{log}");
         if log.contains("listening on") {
             return Ok(());

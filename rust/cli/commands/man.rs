@@ -9,7 +9,7 @@ use crate::cli::Cli;
 
 #[derive(Args)]
 pub struct Options {
-    /// Where to write them, like /usr/local/share/man/man1
+    /// Where to write the pages, like /usr/local/share/man/man1
     folder: PathBuf,
 }
 

@@ -34,7 +34,7 @@ pub enum Command {
     Cancel(cancel::Options),
     /// Have a daemon load a circuit now
     Preload(preload::Options),
-    /// Have a daemon let go of a circuit
+    /// Have a daemon unload a circuit
     Evict(evict::Options),
     /// List or verify the parameter files, or prepare them for faster proofs
     Params(params::Options),

@@ -17,8 +17,9 @@ pub struct Options {
 
 pub fn run(Options { circuit, daemon }: Options) -> anyhow::Result<()> {
     let was_loaded = block_on(async {
-        let (client, progress) = (daemon.client().await?, Progress::new());
-        progress.stage(&format!("loading {circuit}"), 0);
+        let client = daemon.client().await?;
+        let progress = Progress::new();
+        progress.stage(&format!("loading {circuit}"));
         client.preload(circuit).await
     })?;
     eprintln!("{circuit} {}", if was_loaded { "was loaded already" } else { "is loaded" });

@@ -45,31 +45,28 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let Some(path) = options.out else {
         return writeln!(std::io::stdout(), "{hex}").context("cannot print the proof");
     };
-    // The proof took long to make, so it is not lost with the file.
+    // The proof took long to make, so it is printed if the file cannot be written.
     std::fs::write(&path, &proof.bytes)
         .inspect_err(|_| println!("{hex}"))
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Never ends; the call itself reports a lost daemon.
+/// Polls the job's phase for ever. Errors are ignored, because the call for the proof reports a lost daemon.
 async fn show_progress<T>(client: &Client, label: &str) -> T {
     let progress = Progress::new();
-    progress.stage("sending the request", 0);
+    progress.stage("sending the request");
     loop {
         tokio::time::sleep(Duration::from_millis(250)).await;
-        if let Some(job) =
-            client.status().await.ok().and_then(|status| status.jobs.into_iter().find(|job| job.label == label))
-        {
-            let name = match job.phase {
-                Phase::Reading => "checking the request",
-                Phase::Loading => "loading the circuit",
-                Phase::Queued => "waiting for earlier jobs",
-                Phase::Synthesizing => "making the witnesses",
-                Phase::Proving => "proving the partitions",
-                Phase::Verifying => "verifying",
-            };
-            progress.stage(name, if job.phase == Phase::Proving { job.partitions.len() } else { 0 });
-            progress.reach(job.partitions_done());
+        let Ok(status) = client.status().await else { continue };
+        let Some(job) = status.jobs.iter().find(|job| job.label == label) else { continue };
+        match job.phase {
+            Phase::Reading => progress.stage("checking the request"),
+            Phase::Loading => progress.stage("loading the circuit"),
+            Phase::Queued => progress.stage("waiting for earlier jobs"),
+            Phase::Synthesizing => progress.stage("making the witnesses"),
+            Phase::Proving => progress.counted_stage("proving the partitions", job.partitions.len()),
+            Phase::Verifying => progress.stage("verifying"),
         }
+        progress.set_position(job.partitions_done());
     }
 }

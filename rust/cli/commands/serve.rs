@@ -10,7 +10,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::cli::config::access::{access, exposure, page_exposure};
+use crate::cli::config::access::{Risk, access, listener_risk, status_page_risk};
 use crate::cli::config::flags::DaemonFlags;
 use crate::cli::config::settings::settings;
 use crate::cli::config::{Config, devices};
@@ -20,7 +20,7 @@ use crate::engine::Engine;
 use crate::rpc::{self, Access, Address, Listener, Server};
 
 pub const DRAIN_TIME: Duration = Duration::from_secs(60);
-/// For the last proofs to reach their callers.
+/// How long the daemon stays after its last job has ended, so that the proof can reach its caller.
 const DELIVERY_TIME: Duration = Duration::from_millis(250);
 
 #[derive(Args)]
@@ -51,29 +51,34 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     // Connections and witnesses each take a descriptor, and the usual soft limit is only 1,024.
     getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))?;
 
-    let (access, devices) = (access(&config)?, devices::configured(&config, &logging)?);
+    let access = access(&config)?;
+    let devices = devices::configured(&config, &logging)?;
     let settings = settings(&config)?;
     block_on(async {
-        // Bound first, so that a second daemon gives up before it takes a card.
+        // The sockets are bound first, so that a second daemon gives up before it takes a card.
         let listeners = listeners(inherited, config.listen.as_ref()).await?;
-        let page = match &config.status_listen {
+        let http_listener = match &config.status_listen {
             Some(address) => Some(Listener::bind(address).await.context("daemon.status_listen")?),
             None => None,
         };
-        let risks = listeners.iter().map(|listener| exposure(&listener.address, &access));
-        for (risk, cure) in risks.chain(page.iter().map(|page| page_exposure(&page.address))).flatten() {
-            tracing::warn!("{risk}: {cure}");
+        let risks = listeners.iter().map(|listener| listener_risk(&listener.address, &access));
+        for Risk { description, advice } in
+            risks.chain(http_listener.iter().map(|http_listener| status_page_risk(&http_listener.address))).flatten()
+        {
+            tracing::warn!("{description}: {advice}");
         }
         systemd::notify(NotifyState::Status("opening the devices"));
         let engine = Engine::start(settings, devices).context("no usable GPU")?;
-        serve(engine, access, (listeners, page), config).await
+        serve(engine, access, listeners, http_listener, config).await
     })
 }
 
-/// systemd's sockets take the place of the default address, but not of one that is set.
+/// systemd's sockets replace the default address. An address that was configured is bound as well, unless one of
+/// systemd's sockets has it.
 async fn listeners(inherited: Vec<OwnedFd>, wanted: Option<&Address>) -> anyhow::Result<Vec<Listener>> {
     let inherited: anyhow::Result<Vec<Listener>> = inherited.into_iter().map(Listener::inherit).collect();
-    let (mut listeners, default) = (inherited.context("cannot use systemd's socket")?, Address::default());
+    let mut listeners = inherited.context("cannot use systemd's socket")?;
+    let default = Address::default();
     let wanted = wanted.or(listeners.is_empty().then_some(&default));
     if let Some(address) =
         wanted.filter(|&wanted| listeners.iter().all(|listener| !listener.address.is_same_socket(wanted)))
@@ -90,7 +95,8 @@ async fn listeners(inherited: Vec<OwnedFd>, wanted: Option<&Address>) -> anyhow:
 async fn serve(
     engine: Arc<Engine>,
     access: Access,
-    (listeners, page): (Vec<Listener>, Option<Listener>),
+    listeners: Vec<Listener>,
+    http_listener: Option<Listener>,
     config: Config,
 ) -> anyhow::Result<()> {
     for device in engine.status().devices {
@@ -103,15 +109,16 @@ async fn serve(
         );
     }
     let server = Server::new(engine.clone(), access);
-    if let Some(page) = page {
-        tracing::info!("the status page is at http://{}/", page.address);
-        tokio::spawn(rpc::serve_http(server.clone(), page));
+    if let Some(http_listener) = http_listener {
+        tracing::info!("the status page is at http://{}/", http_listener.address);
+        tokio::spawn(rpc::serve_http(server.clone(), http_listener));
     }
     engine.warm_up().await;
     let preloading = engine.clone();
     tokio::spawn(async move { preloading.preload_all(config.preload).await });
 
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     let mut next_signal = async || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };
     let stopping = async {
         next_signal().await;
@@ -123,7 +130,7 @@ async fn serve(
     };
     listeners.iter().for_each(|listener| tracing::info!("listening on {}", listener.address));
     systemd::notify(NotifyState::Ready);
-    tokio::spawn(systemd::report(engine.clone()));
+    tokio::spawn(systemd::report_status(engine.clone()));
     tokio::select! {
         _ = futures::future::join_all(listeners.into_iter().map(|listener| server.clone().serve(listener))) => {}
         () = stopping => {}
@@ -131,14 +138,16 @@ async fn serve(
     Ok(())
 }
 
-async fn drain(engine: &Engine, patience: Duration) {
+/// Waits until no job is left, for `drain_time` at most.
+async fn drain(engine: &Engine, drain_time: Duration) {
     systemd::notify(NotifyState::Stopping);
-    // The unit's own time-out need not follow the setting.
-    systemd::notify(NotifyState::ExtendTimeoutUsec(u32::try_from((patience * 2).as_micros()).unwrap_or(u32::MAX)));
-    let (jobs, seconds) = (engine.status().jobs.len(), patience.as_secs_f64());
+    // This spares the operator from keeping the unit's TimeoutStopSec in step with daemon.drain_time.
+    systemd::notify(NotifyState::ExtendTimeoutUsec(u32::try_from((drain_time * 2).as_micros()).unwrap_or(u32::MAX)));
+    let jobs = engine.status().jobs.len();
+    let seconds = drain_time.as_secs_f64();
     tracing::info!(jobs, seconds, "stopping once the jobs are done or the time is up; a second signal stops at once");
     let drained = async {
-        // A PoSt may come in while the last proofs leave.
+        // PoSts are still admitted, so one may arrive while the last proofs are being delivered.
         loop {
             engine.drain().await;
             tokio::time::sleep(DELIVERY_TIME).await;
@@ -147,6 +156,6 @@ async fn drain(engine: &Engine, patience: Duration) {
             }
         }
     };
-    // The last line of the log counts what was left.
-    let _ = tokio::time::timeout(patience, drained).await;
+    // A time-out needs no report here: the last line of the log counts the unfinished jobs.
+    let _ = tokio::time::timeout(drain_time, drained).await;
 }

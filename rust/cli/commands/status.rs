@@ -15,7 +15,7 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(Args)]
 pub struct Options {
-    /// Show it again every second
+    /// Show the status again every second
     #[arg(long)]
     watch: bool,
     /// Print the daemon's own JSON, on one line
@@ -31,7 +31,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         let client = options.daemon.client().await?;
         loop {
             let text = if options.json { client.status_json().await? } else { describe(&client.status().await?) };
-            // A reader that has gone has seen enough.
+            // A closed pipe, as after `| head`, ends the command without an error.
             if writeln!(std::io::stdout(), "{}{text}", if clears { CLEAR_SCREEN } else { "" }).is_err()
                 || !options.watch
             {
@@ -43,8 +43,8 @@ pub fn run(options: Options) -> anyhow::Result<()> {
 }
 
 fn describe(status: &Status) -> String {
-    let (uptime, memory) =
-        (humantime::format_duration(Duration::from_secs(status.uptime_seconds as u64)), &status.memory);
+    let uptime = humantime::format_duration(Duration::from_secs(status.uptime_seconds as u64));
+    let memory = &status.memory;
     let [proved, failed, cancelled] =
         [status.total(|it| it.completed), status.total(|it| it.failed), status.total(|it| it.cancelled)];
     let mut lines = vec![
@@ -64,24 +64,24 @@ fn describe(status: &Status) -> String {
     lines.extend(
         status.prepared_errors.values().map(|error| format!("UNUSABLE: {error} (`outrigger doctor` says what to do)")),
     );
-    lines.extend(status.circuits.iter().map(|it| circuit(it, status.prepared_errors.contains_key(&it.id))));
-    lines.extend(status.devices.iter().enumerate().flat_map(device));
+    lines.extend(status.circuits.iter().map(|it| describe_circuit(it, status.prepared_errors.contains_key(&it.id))));
+    lines.extend(status.devices.iter().enumerate().flat_map(|(index, device)| describe_device(index, device)));
     let (waiting, running) = status.count_jobs(|_| true);
     lines.push(format!("\njobs: {running} running, {waiting} waiting"));
-    lines.extend(status.jobs.iter().map(job));
+    lines.extend(status.jobs.iter().map(describe_job));
     lines.join("\n")
 }
 
-fn circuit(CircuitStatus { id, prepared, .. }: &CircuitStatus, is_refused: bool) -> String {
+fn describe_circuit(CircuitStatus { id, prepared, .. }: &CircuitStatus, has_bad_prepared_file: bool) -> String {
     match id.parse() {
-        _ if *prepared && is_refused => format!("{id}: CANNOT BE PROVED, since it has no other file"),
+        _ if *prepared && has_bad_prepared_file => format!("{id}: CANNOT BE PROVED, since it has no other file"),
         _ if *prepared => format!("{id}: prepared"),
-        Ok(circuit) if !is_refused => format!("{id}: not prepared; {}", preparation::advice(circuit)),
+        Ok(circuit) if !has_bad_prepared_file => format!("{id}: not prepared; {}", preparation::advice(circuit)),
         _ => format!("{id}: not prepared"),
     }
 }
 
-fn device((index, device): (usize, &DeviceStatus)) -> Vec<String> {
+fn describe_device(index: usize, device: &DeviceStatus) -> Vec<String> {
     let state = match &device.job {
         _ if device.benched => "BENCHED".into(),
         Some(job) => format!("proving {job}"),
@@ -89,17 +89,17 @@ fn device((index, device): (usize, &DeviceStatus)) -> Vec<String> {
     };
     let mut lines = vec![format!("\ndevice {index}: {}, {state}", device.name)];
     if let Some(uuid) = &device.uuid {
-        let (free, total) = (ByteSize(device.free_bytes), ByteSize(device.total_bytes));
+        let [free, total] = [device.free_bytes, device.total_bytes].map(ByteSize);
         lines.push(format!("  card {} ({uuid}), {free} of {total} free", device.ordinal));
     }
     let faults = device.fault_count();
     lines.extend(device.last_fault.as_ref().map(|last| format!("  faults: {faults}; the last: {last}")));
-    lines.extend(device.placements.iter().map(|place| format!("  {}: {}", place.circuit, placement(place))));
+    lines.extend(device.placements.iter().map(|place| format!("  {}: {}", place.circuit, describe_placement(place))));
     lines
 }
 
 /// Where a circuit's parameters are, in words.
-pub fn placement(place: &PlacementStatus) -> String {
+pub fn describe_placement(place: &PlacementStatus) -> String {
     let (Some(pinned), Some(file)) = (place.pinned_bytes, place.file_bytes()) else { return "loading".into() };
     let places = [(place.resident_bytes, "on the card"), (pinned, "streamed from RAM"), (file, "read from the file")];
     let used: Vec<String> = places
@@ -110,10 +110,10 @@ pub fn placement(place: &PlacementStatus) -> String {
     if used.is_empty() { "in RAM".into() } else { used.join(", ") }
 }
 
-/// Debug formatting keeps a caller's label from steering the terminal.
-fn job(job: &JobStatus) -> String {
-    let (circuit, phase) =
-        (job.circuit.as_deref().unwrap_or(job.kind.name()), format!("{:?}", job.phase).to_lowercase());
+/// The label comes from a caller, so it is printed with `{:?}`, which escapes the terminal's control characters.
+fn describe_job(job: &JobStatus) -> String {
+    let circuit = job.circuit.as_deref().unwrap_or(job.kind.name());
+    let phase = format!("{:?}", job.phase).to_lowercase();
     let progress = format!("{}/{}", job.partitions_done(), job.partitions.len());
     format!("  {}  {circuit:12} {phase:12} {progress:>7} {:7.1} s  {:?}", job.id, job.age_seconds, job.label)
 }
@@ -125,7 +125,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn trouble_stands_out_and_a_label_stays_plain_text() {
+    fn problems_are_shown_in_capitals_and_a_label_is_escaped() {
         let streamed = json!({"circuit": "porep-32g", "resident_bytes": 1 << 30, "streamed_bytes": 3u64 << 30, "pinned_bytes": 1 << 30});
         let partitions = json!([{"device_seconds": 1.0}, {}]);
         let status = json!({

@@ -10,7 +10,7 @@ use crate::cli::process::block_on;
 
 #[derive(Args)]
 pub struct Options {
-    /// Where to write it
+    /// Where to write the trace
     #[arg(long, value_name = "FILE", default_value = "outrigger-trace.json")]
     out: PathBuf,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! `outrigger worker`: the process that the daemon starts for each card. Not for people.
+//! `outrigger worker`: the process that the daemon starts for each card. Users never run it.
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -13,7 +13,7 @@ use crate::gpu::{Card, Gpu, cards, stay_near};
 
 #[derive(Args)]
 pub struct Options {
-    /// Without it, list the cards
+    /// The card's ordinal. Without this flag, list the cards
     #[arg(long)]
     card: Option<usize>,
     #[arg(long, default_value = "info")]
@@ -28,9 +28,9 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         return Ok(());
     };
     Logging { level: options.log_level, json: options.json_log }.start()?;
-    // Otherwise a worker in the middle of a load would hold the card after its daemon has gone.
+    // The worker dies with its daemon. One in the middle of a load would otherwise go on holding the card.
     nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
-    // A signal that is sent to every process must not cut the daemon's drain short.
+    // Ctrl-C signals the whole process group, but the worker must go on while the daemon finishes its jobs.
     SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]).thread_block()?;
     let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     serve(socket, open(card));

@@ -18,20 +18,33 @@ pub fn access(config: &Config) -> anyhow::Result<Access> {
     })
 }
 
-/// What is unsafe about listening there, and the cure.
-pub fn exposure(address: &Address, access: &Access) -> Option<(String, &'static str)> {
-    let is_open = access.tls.is_none();
-    if is_open && address.is_exposed() {
-        let risk = format!("ANYONE who can reach {address} may make proofs and cancel them, unencrypted");
-        return Some((risk, "set daemon.tls, listen on loopback, or keep the port behind a firewall"));
-    }
-    let is_unchecked = is_open && matches!(address, Address::Tcp(_)) && access.users != AllowedUsers::Any;
-    is_unchecked
-        .then(|| (format!("daemon.allowed_users cannot hold on {address}"), "use a Unix socket, or set daemon.tls"))
+/// Something unsafe about where the daemon listens.
+pub struct Risk {
+    pub description: String,
+    pub advice: &'static str,
 }
 
-/// The same for the HTTP listener.
-pub fn page_exposure(address: &Address) -> Option<(String, &'static str)> {
-    let risk = || format!("anyone who can reach {address} may see the jobs and their labels");
-    address.is_exposed().then(|| (risk(), "put daemon.status_listen on loopback, or keep the port behind a firewall"))
+/// The risk, if any, of taking calls at this address.
+pub fn listener_risk(address: &Address, access: &Access) -> Option<Risk> {
+    if access.tls.is_some() || matches!(address, Address::Unix(_)) {
+        None
+    } else if address.is_exposed() {
+        Some(Risk {
+            description: format!("ANYONE who can reach {address} may make proofs and cancel them, unencrypted"),
+            advice: "set daemon.tls, listen on loopback, or keep the port behind a firewall",
+        })
+    } else {
+        (access.users != AllowedUsers::Any).then(|| Risk {
+            description: format!("daemon.allowed_users cannot be enforced on {address}"),
+            advice: "use a Unix socket, or set daemon.tls",
+        })
+    }
+}
+
+/// The risk, if any, of serving the status page at this address.
+pub fn status_page_risk(address: &Address) -> Option<Risk> {
+    address.is_exposed().then(|| Risk {
+        description: format!("anyone who can reach {address} may see the jobs and their labels"),
+        advice: "put daemon.status_listen on loopback, or keep the port behind a firewall",
+    })
 }

@@ -1,4 +1,4 @@
-//! Which cards the daemon uses, and for what.
+//! `gpus.devices`: which cards the daemon uses, and for which kinds of proof.
 
 use std::collections::BTreeSet;
 
@@ -113,7 +113,7 @@ mod tests {
     }
 
     #[test]
-    fn cards_go_by_ordinal_or_uuid_and_each_table_is_a_device() {
+    fn cards_are_named_by_ordinal_or_uuid_and_each_table_is_a_device() {
         let any = ChosenDevice::unrestricted;
         assert_eq!(chosen("[]").unwrap(), [any(0), any(1), any(2)]);
         assert_eq!(chosen(r#"["gpu-BB", 1, "1", "GPU-aa22"]"#).unwrap(), [any(1), any(2)]);
@@ -125,7 +125,7 @@ mod tests {
     }
 
     #[test]
-    fn a_wrong_choice_is_explained() {
+    fn a_wrong_entry_is_explained() {
         for (devices, words) in [
             ("[3]", "no card 3 (gpus.devices): CUDA shows 0 (GPU-aa11), 1"),
             (r#"["GPU-aa"]"#, "2 cards start with"),

@@ -17,7 +17,7 @@ use crate::gpu::Identity;
 use crate::gpu::worker::{Patience, Worker};
 
 pub const STEP_TIMEOUT: Duration = Duration::from_secs(30);
-/// The first opening may compile the kernels for a new card. CUDA keeps them for the next.
+/// The first time that a card is opened, CUDA may have to compile the kernels for it. Later openings use CUDA's cache.
 const FIRST_OPENING_TIME: Duration = Duration::from_secs(300);
 
 pub fn configured(config: &Config, logging: &Logging) -> anyhow::Result<Vec<DeviceSpec>> {
@@ -27,15 +27,16 @@ pub fn configured(config: &Config, logging: &Logging) -> anyhow::Result<Vec<Devi
     }
     let cards = list_cards().context("no usable GPU (--backend cpu proves without one, slowly)")?;
     let device = |ChosenDevice { ordinal, kinds, vram_limit }| {
-        let (logging, step) = (logging.clone(), config.step_timeout.unwrap_or(STEP_TIMEOUT));
-        let opening = Cell::new(step.max(FIRST_OPENING_TIME));
+        let logging = logging.clone();
+        let step = config.step_timeout.unwrap_or(STEP_TIMEOUT);
+        let next_opening_time = Cell::new(step.max(FIRST_OPENING_TIME));
         let opener = Box::new(move || {
             let mut command = own_command("worker");
             command
                 .args([format!("--card={ordinal}"), format!("--log-level={}", logging.level)])
                 .args(logging.json.then_some("--json-log"));
-            let patience = Patience { opening: opening.replace(step.max(STEP_TIMEOUT)), step };
-            Ok(Box::new(Worker::spawn(command, patience)?) as _)
+            let timeouts = Patience { opening: next_opening_time.replace(step.max(STEP_TIMEOUT)), step };
+            Ok(Box::new(Worker::spawn(command, timeouts)?) as _)
         });
         let vram_limit = vram_limit.into_iter().chain(config.vram_limit).min();
         DeviceSpec { ordinal, uuid: Some(cards[ordinal].uuid.clone()), kinds, vram_limit, opener }
@@ -43,7 +44,7 @@ pub fn configured(config: &Config, logging: &Logging) -> anyhow::Result<Vec<Devi
     Ok(choose(&config.devices, &cards)?.into_iter().map(device).collect())
 }
 
-/// Even listing the cards is left to another process.
+/// Asks a worker process, because the daemon never opens CUDA.
 pub fn list_cards() -> anyhow::Result<Vec<Identity>> {
     let output = own_command("worker").output().context("cannot start a worker process")?;
     let cards: Result<Vec<Identity>> = serde_json::from_slice(&output.stdout)

@@ -1,4 +1,4 @@
-//! The flags and the file that describe a daemon, for `serve` and `doctor` alike.
+//! The flags that name the configuration file or override its keys. `serve` and `doctor` take the same ones.
 
 use std::path::PathBuf;
 
@@ -8,7 +8,7 @@ use clap::Args;
 use super::{BackendKind, Config, values};
 use crate::rpc::Address;
 
-/// Ours, then cuzk's.
+/// Our default file, and then cuzk's.
 const USUAL_CONFIGS: [&str; 2] = ["/etc/outrigger/outrigger.toml", "/data/zk/cuzk.toml"];
 
 #[derive(Args)]
@@ -51,7 +51,7 @@ impl ConfigFlag {
 }
 
 impl DaemonFlags {
-    /// Flags win over the file.
+    /// Reads the file, and overrides its keys with the flags.
     pub fn read(self) -> anyhow::Result<Config> {
         let mut config = self.file.read()?;
         config.listen = self.listen.or(config.listen);

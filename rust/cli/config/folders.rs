@@ -1,4 +1,4 @@
-//! Where the parameters and the cache are, if nobody says.
+//! The folder of parameters and the folder for cached digests, and where they are looked for by default.
 
 use std::path::PathBuf;
 
@@ -7,14 +7,14 @@ use anyhow::{bail, ensure};
 use super::Config;
 use crate::filecoin::{DigestCache, ParamCache};
 
-/// Curio's, then cuzk's.
+/// Curio's default folder, and then cuzk's.
 const USUAL_PARAM_CACHES: [&str; 2] = ["/var/tmp/filecoin-proof-parameters", "/data/zk/params"];
 
-/// In systemd's folder, or the user's.
+/// The cache is in the folder that systemd gives the service, or else in the user's cache folder.
 pub fn digest_cache() -> DigestCache {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let users = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    DigestCache { folder: variable("CACHE_DIRECTORY").or_else(|| Some(users()?.join("outrigger"))) }
+    let user_cache = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    DigestCache { folder: variable("CACHE_DIRECTORY").or_else(|| Some(user_cache()?.join("outrigger"))) }
 }
 
 pub fn param_cache(config: &Config) -> anyhow::Result<ParamCache> {

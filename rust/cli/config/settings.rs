@@ -18,7 +18,7 @@ pub fn settings(config: &Config) -> anyhow::Result<Settings> {
         digests: digest_cache(),
         max_jobs: config.max_jobs.unwrap_or(defaults.max_jobs),
         max_request_bytes,
-        // The largest request must fit, with the small calls that pass it.
+        // The largest request must fit, with 1 MiB to spare for small calls that arrive at the same time.
         max_queued_bytes: max_queued_bytes.max(max_request_bytes + (1 << 20)),
         synthesis_threads: config.synthesis_threads.unwrap_or(defaults.synthesis_threads),
         vram_reserve: config.vram_reserve.unwrap_or(defaults.vram_reserve),
@@ -27,7 +27,7 @@ pub fn settings(config: &Config) -> anyhow::Result<Settings> {
     })
 }
 
-/// The margin shrinks on a small host, which would otherwise have no budget at all.
+/// The memory budget in bytes. The margin is at most a quarter of the memory, or a small host would have no budget.
 pub fn budget(config: &Config, MemoryLimits { limit, available, .. }: MemoryLimits) -> u64 {
     let less_margin = |bytes: u64| bytes - config.safety_margin.unwrap_or(SAFETY_MARGIN).min(bytes / 4);
     let budget = config.total_budget.map_or(less_margin(available), |budget| budget.min(less_margin(limit)));
@@ -38,7 +38,7 @@ pub fn budget(config: &Config, MemoryLimits { limit, available, .. }: MemoryLimi
     budget
 }
 
-/// Says at the start what would otherwise come out with the first request.
+/// Logs which circuits are usable, so that a bad file is reported at the start and not only by the first request.
 fn log_parameter_files(params: &ParamCache) {
     if params.allow_test_params {
         tracing::warn!("TEST PARAMETERS are allowed: verifying keys need not be mainnet's");
@@ -46,7 +46,7 @@ fn log_parameter_files(params: &ParamCache) {
     if let Err(error) = params.folder.join(".").metadata() {
         return tracing::warn!("cannot look into {}: {error}", params.folder.display());
     }
-    params.unreachable_prepared_folder().inspect(|complaint| tracing::warn!("{complaint}"));
+    params.unreachable_prepared_folder().inspect(|problem| tracing::warn!("{problem}"));
     let mut usable = Vec::new();
     for circuit in params.present() {
         match params.check(circuit) {

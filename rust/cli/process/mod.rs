@@ -1,4 +1,4 @@
-//! This process: its runtime, its environment, and more of itself.
+//! This process: its async runtime, its environment, and child processes of the same binary.
 
 pub mod systemd;
 
@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-/// Does not wait for work that is still running when `work` ends.
+/// Runs `work` on a new runtime. Tasks that are still running when `work` ends are not waited for.
 pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build()?;
     let result = runtime.block_on(work);
@@ -14,14 +14,14 @@ pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Res
     result
 }
 
-/// This very binary, even if its file has been replaced by an upgrade since.
+/// `outrigger NAME`, run from the same binary as this process, even if an upgrade has replaced its file.
 pub fn own_command(name: &str) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("outrigger").arg(name);
     command
 }
 
-/// Upstream's crates take their settings only from the environment.
+/// Sets an environment variable, which is the only way to give a setting to upstream's crates.
 ///
 /// # Safety
 /// No other thread may have been started.

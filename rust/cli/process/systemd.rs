@@ -1,4 +1,4 @@
-//! What systemd hands over, and what it is told. Without systemd all of it does nothing.
+//! systemd's socket activation, notifications and watchdog. Without systemd these functions do nothing.
 
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::Arc;
@@ -12,13 +12,14 @@ use crate::engine::status::Status;
 
 const STATUS_PERIOD: Duration = Duration::from_secs(1);
 
-/// Those of a socket unit.
+/// The listening sockets that a socket unit has passed to this process.
 ///
 /// # Safety
-/// No other thread may have been started: it changes the environment.
+/// No other thread may have been started, because this changes the environment.
 pub unsafe fn inherited_sockets() -> anyhow::Result<Vec<OwnedFd>> {
     let sockets = sd_notify::listen_fds().context("cannot take over systemd's sockets (LISTEN_FDS)")?;
-    // SAFETY: they were passed to this process, and the variables that name them are gone, so nothing else owns them.
+    // SAFETY: the descriptors were passed to this process, and `listen_fds` has removed the variables that name them,
+    // so nothing else owns them.
     Ok(sockets.map(|socket| unsafe { OwnedFd::from_raw_fd(socket) }).collect())
 }
 
@@ -28,27 +29,30 @@ pub fn notify(state: NotifyState) {
     }
 }
 
-/// A status takes each of the engine's locks, so the watchdog goes hungry if any is stuck.
-pub async fn report(engine: Arc<Engine>) {
+/// Keeps systemd's status line up to date, and pings its watchdog. Reading the engine's status takes each of the
+/// engine's locks, so the pings stop if one is stuck, and systemd restarts the daemon.
+pub async fn report_status(engine: Arc<Engine>) {
     if std::env::var_os("NOTIFY_SOCKET").is_none() {
         return;
     }
-    let (mut micros, mut told) = (0, String::new());
-    let watchdog = sd_notify::watchdog_enabled(false, &mut micros).then(|| Duration::from_micros(micros) / 2);
+    let mut micros = 0;
+    let ping_period = sd_notify::watchdog_enabled(false, &mut micros).then(|| Duration::from_micros(micros) / 2);
+    let mut last_line = String::new();
     loop {
         let line = summary(&engine.status(), engine.ailment());
-        if line != told {
+        if line != last_line {
             notify(NotifyState::Status(&line));
-            told = line;
+            last_line = line;
         }
-        watchdog.inspect(|_| notify(NotifyState::Watchdog));
-        tokio::time::sleep(watchdog.map_or(STATUS_PERIOD, |period| period.min(STATUS_PERIOD))).await;
+        ping_period.inspect(|_| notify(NotifyState::Watchdog));
+        tokio::time::sleep(ping_period.map_or(STATUS_PERIOD, |period| period.min(STATUS_PERIOD))).await;
     }
 }
 
-fn summary(status: &Status, ailment: Option<&str>) -> String {
+fn summary(status: &Status, unavailable_because: Option<&str>) -> String {
     let (waiting, running) = status.count_jobs(|_| true);
-    let (proved, failed) = (status.total(|totals| totals.completed), status.total(|totals| totals.failed));
-    let ailment = ailment.map(|ailment| format!("{}; ", ailment.to_uppercase())).unwrap_or_default();
-    format!("{ailment}{running} running, {waiting} waiting; {proved} proved, {failed} failed")
+    let proved = status.total(|totals| totals.completed);
+    let failed = status.total(|totals| totals.failed);
+    let warning = unavailable_because.map(|reason| format!("{}; ", reason.to_uppercase())).unwrap_or_default();
+    format!("{warning}{running} running, {waiting} waiting; {proved} proved, {failed} failed")
 }

@@ -5,16 +5,27 @@ use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
-/// Between the lines of one stage of a long run, where there is no terminal.
+/// Without a terminal, `estimate` prints a line this often while its stage stays the same.
 const LINE_PERIOD: Duration = Duration::from_secs(30);
+/// The share of a run that must have been timed before the time left is worth showing.
+const MIN_TIMED_SHARE: f64 = 0.02;
 
 pub struct Progress {
     bar: ProgressBar,
     prints_lines: bool,
-    /// When `estimate` was first called, and the share that was done then.
-    first_estimate: OnceLock<(Instant, f64)>,
-    /// The stage of its last line, and when that was printed.
-    last_line: Mutex<Option<(String, Instant)>>,
+    first_estimate: OnceLock<FirstEstimate>,
+    last_line: Mutex<Option<PrintedLine>>,
+}
+
+/// The first call of `estimate`, from which the pace is measured.
+struct FirstEstimate {
+    time: Instant,
+    share: f64,
+}
+
+struct PrintedLine {
+    stage: String,
+    time: Instant,
 }
 
 impl Progress {
@@ -24,64 +35,73 @@ impl Progress {
         Self { prints_lines: bar.is_hidden(), bar, first_estimate: OnceLock::new(), last_line: Mutex::default() }
     }
 
-    /// Silent elsewhere.
-    pub fn on_terminal() -> Self {
+    /// Shows a bar on a terminal, and prints nothing without one.
+    pub fn only_on_terminal() -> Self {
         let mut progress = Self::new();
         progress.prints_lines = false;
         progress
     }
 
-    /// A `length` of zero means that it is not known.
-    pub fn stage(&self, name: &str, length: usize) {
+    /// Begins a stage whose length is not known.
+    pub fn stage(&self, name: &str) {
+        self.begin(name, "{spinner} [{elapsed}] {msg}", 0);
+    }
+
+    /// Begins a stage of `length` units, which `advance` or `set_position` then counts.
+    pub fn counted_stage(&self, name: &str, length: usize) {
+        self.begin(name, "{spinner} [{elapsed}] {msg} {wide_bar} {human_pos}/{human_len}", length);
+    }
+
+    /// Does nothing if this stage is the current one already.
+    fn begin(&self, name: &str, layout: &str, length: usize) {
         if self.bar.message() == name {
             return;
         }
         if self.prints_lines {
             eprintln!("{name}");
         }
-        let layout = if length == 0 {
-            "{spinner} [{elapsed}] {msg}"
-        } else {
-            "{spinner} [{elapsed}] {msg} {wide_bar} {human_pos}/{human_len}"
-        };
-        self.bar.set_style(ProgressStyle::with_template(layout).expect("the layouts are constants"));
+        self.set_layout(layout);
         self.bar.set_message(name.to_owned());
         self.bar.set_length(length as u64);
         self.bar.set_position(0);
     }
 
-    /// For a long run of several stages, of which `share` is done. The time left follows from the pace so far.
+    /// Reports on a long run of several stages. `share` is how much of the whole run is done, from 0 to 1. The time
+    /// left follows from the pace so far.
     pub fn estimate(&self, stage: &str, share: f64) {
-        let &(began, first_share) = self.first_estimate.get_or_init(|| {
+        let first = self.first_estimate.get_or_init(|| {
             if share > 0.0 {
                 self.bar.suspend(|| eprintln!("going on from an earlier run"));
             }
-            (Instant::now(), share)
+            FirstEstimate { time: Instant::now(), share }
         });
         let mut text = format!("{stage}: {:.0}% of the whole", (100.0 * share).floor());
-        if share - first_share >= 0.02 {
-            let left = began.elapsed().mul_f64((1.0 - share).max(0.0) / (share - first_share));
+        let timed_share = share - first.share;
+        if timed_share >= MIN_TIMED_SHARE {
+            let left = first.time.elapsed().mul_f64((1.0 - share).max(0.0) / timed_share);
             text += &format!(", about {} left", HumanDuration(left));
         }
-        let mut last = self.last_line.lock().expect("holders do not panic");
-        if self.prints_lines && last.as_ref().is_none_or(|(last, when)| last != stage || when.elapsed() >= LINE_PERIOD)
-        {
+        let mut last_line = self.last_line.lock().expect("holders do not panic");
+        let is_due = last_line.as_ref().is_none_or(|last| last.stage != stage || last.time.elapsed() >= LINE_PERIOD);
+        if self.prints_lines && is_due {
             eprintln!("{text}");
-            *last = Some((stage.into(), Instant::now()));
+            *last_line = Some(PrintedLine { stage: stage.into(), time: Instant::now() });
         }
-        self.bar.set_style(
-            ProgressStyle::with_template("{spinner} [{elapsed}] {msg} {wide_bar}").expect("the layout is a constant"),
-        );
+        self.set_layout("{spinner} [{elapsed}] {msg} {wide_bar}");
         self.bar.set_message(text);
         self.bar.set_length(1000);
         self.bar.set_position((1000.0 * share) as u64);
+    }
+
+    fn set_layout(&self, layout: &str) {
+        self.bar.set_style(ProgressStyle::with_template(layout).expect("the layouts are constants"));
     }
 
     pub fn advance(&self, count: usize) {
         self.bar.inc(count as u64);
     }
 
-    pub fn reach(&self, position: usize) {
+    pub fn set_position(&self, position: usize) {
         self.bar.set_position(position as u64);
     }
 }

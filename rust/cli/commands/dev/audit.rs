@@ -1,4 +1,4 @@
-//! `outrigger dev audit`
+//! `outrigger dev audit`: compares our rows and witness with those of upstream's whole circuit.
 
 use anyhow::ensure;
 use clap::Args;
@@ -20,10 +20,10 @@ pub struct Options {
 
 pub fn run(Options { circuit, seed }: Options) -> anyhow::Result<()> {
     let progress = Progress::new();
-    progress.stage("making a request", 0);
+    progress.stage("making a request");
     let statement = Statement::read(&Sample::new(circuit, seed).request()?)?;
     let partition = (seed % statement.partitions() as u64) as usize;
-    progress.stage(&format!("hashing partition {partition} of {circuit}, both ways"), 0);
+    progress.stage(&format!("hashing partition {partition} of {circuit}, both ways"));
     let ours = || {
         let template = circuit.template()?;
         statement
@@ -31,7 +31,8 @@ pub fn run(Options { circuit, seed }: Options) -> anyhow::Result<()> {
             .map(|witness| Fingerprint::of_template(&template, &witness))
     };
     let (ours, upstreams) = rayon::join(ours, || Fingerprint::of_circuit(statement.upstream_circuit(partition)?));
-    let (ours, upstreams) = (ours?, upstreams?);
+    let ours = ours?;
+    let upstreams = upstreams?;
     drop(progress);
     for (name, Fingerprint { rows, inputs, aux, row_hash, density_hash, witness_hash }) in
         [("Outrigger", &ours), ("upstream", &upstreams)]

@@ -1,4 +1,4 @@
-//! `outrigger dev kernels`
+//! `outrigger dev kernels`: times the GPU's MSM and NTT kernels on random data.
 
 use std::path::PathBuf;
 

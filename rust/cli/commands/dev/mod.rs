@@ -1,4 +1,4 @@
-//! `outrigger dev`: what it takes to test without mainnet's parameters or a sealed sector.
+//! `outrigger dev`: tools for testing without mainnet's parameters or a sealed sector.
 
 mod audit;
 mod kernels;

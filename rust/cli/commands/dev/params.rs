@@ -1,4 +1,4 @@
-//! `outrigger dev params`
+//! `outrigger dev params`: makes insecure test parameters.
 
 use std::path::PathBuf;
 
@@ -21,7 +21,7 @@ pub struct Options {
     /// A folder without real parameters in it
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// The files are the same from both [default: cuda for circuits of 2^27 rows, else cpu]
+    /// What computes the points; the files come out the same [default: cuda for circuits of 2^27 rows, else cpu]
     #[arg(long, ignore_case = true)]
     backend: Option<BackendKind>,
     /// Write the prepared file instead of the .params, straight from the trapdoor
@@ -37,10 +37,10 @@ pub fn run(Options { circuit, out, backend, prepared }: Options) -> anyhow::Resu
         on_gpu.then(|| Gpu::open(0)).transpose().context("no usable GPU (--backend cpu works without one, slowly)")?;
 
     let progress = Progress::new();
-    progress.stage(&format!("recording {circuit}"), 0);
+    progress.stage(&format!("recording {circuit}"));
     let template = circuit.template()?;
     let points = point_count(&template, basis);
-    progress.stage(&format!("making test parameters for {circuit}"), points);
+    progress.counted_stage(&format!("making test parameters for {circuit}"), points);
     let multiples: Box<dyn Multiples> = match gpu {
         Some(gpu) => Box::new(GpuMultiples::new(&gpu, window_width(points))?),
         None => Box::new(CpuMultiples::new(window_width(points))),

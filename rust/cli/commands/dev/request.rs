@@ -1,4 +1,4 @@
-//! `outrigger dev request`
+//! `outrigger dev request`: makes a valid request from a seed.
 
 use std::path::PathBuf;
 
@@ -16,13 +16,13 @@ pub struct Options {
     /// Like porep-2k
     #[arg(long, value_name = "ID")]
     circuit: CircuitId,
-    /// For a PoRep it is the sector's number too
+    /// Chooses the request. For a PoRep it is also the sector's number
     #[arg(long, value_name = "N")]
     seed: u64,
     /// Where to write the request
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
-    /// The miner to prove it for
+    /// The miner that the request is for
     #[arg(long, value_name = "N", default_value_t = Sample::MINER, value_parser = parse_miner)]
     miner: u64,
     /// Have upstream really seal the sectors (2 KiB and 8 MiB only)
@@ -46,10 +46,8 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     unsafe { set_upstream_folder("FIL_PROOFS_PARENT_CACHE", parents.path()) };
 
     let progress = Progress::new();
-    progress.stage(
-        &if sealed { format!("sealing for a {circuit} request") } else { format!("making a {circuit} request") },
-        0,
-    );
+    let action = if sealed { "sealing for" } else { "making" };
+    progress.stage(&format!("{action} a {circuit} request"));
     let request = Sample { circuit, seed, miner, registered_proof, sectors, partition_index, sealed }.request()?;
     std::fs::write(&out, request_file::write(&request)).with_context(|| format!("cannot write {}", out.display()))?;
     drop(progress);

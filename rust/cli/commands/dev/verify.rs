@@ -1,4 +1,4 @@
-//! `outrigger dev verify`
+//! `outrigger dev verify`: asks Filecoin's own verifier about a proof.
 
 use std::path::PathBuf;
 
@@ -14,7 +14,7 @@ use crate::filecoin::verdict::{require_key, upstream_accepts};
 pub struct Options {
     /// The request
     file: PathBuf,
-    /// The miner that it was proved for
+    /// The miner that the request was proved for
     #[arg(long, value_name = "N", value_parser = parse_miner)]
     miner: u64,
     /// The proof, as `outrigger prove` writes or prints it
@@ -33,7 +33,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let proof = std::fs::read(&options.proof).with_context(|| format!("cannot read {}", options.proof.display()))?;
     let from_hex = crate::text::decode(proof.clone()).ok().and_then(|text| hex::decode(text.trim()).ok());
     let accepted =
-        upstream_accepts(&request, &from_hex.unwrap_or(proof)).context("Filecoin's verifier cannot judge the proof")?;
+        upstream_accepts(&request, &from_hex.unwrap_or(proof)).context("Filecoin's verifier cannot check the proof")?;
     ensure!(accepted, "Filecoin's verifier REJECTS the proof");
     println!("Filecoin's verifier accepts the proof");
     Ok(())

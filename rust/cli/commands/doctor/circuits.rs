@@ -1,4 +1,4 @@
-//! The parameter files, and where each circuit goes.
+//! Checks the parameter files, and where each circuit's parameters would be placed.
 
 use bytesize::ByteSize;
 
@@ -6,7 +6,7 @@ use super::findings::Findings;
 use super::hardware::{self, OpenDevice};
 use super::permissions;
 use crate::backend::Needs;
-use crate::cli::commands::status::placement;
+use crate::cli::commands::status::describe_placement;
 use crate::cli::config::Config;
 use crate::cli::config::folders::digest_cache;
 use crate::cli::config::settings::{budget, settings};
@@ -18,24 +18,25 @@ use crate::failure::Failure;
 use crate::filecoin::{CircuitId, Kind, ParamCache, preparation};
 use crate::groth16::Basis;
 
-const FETCH: &str = "run `curio fetch-params 32GiB`, or name the folder in srs.param_cache";
+const FETCH_ADVICE: &str = "run `curio fetch-params 32GiB`, or name the folder in srs.param_cache";
 
-fn fetch_again(circuit: CircuitId) -> String {
+fn refetch_advice(circuit: CircuitId) -> String {
     let size = ByteSize(circuit.size.bytes()).to_string().replace(".0 ", "");
-    format!("if it may be read, delete the file and run `curio fetch-params {size}`")
+    format!("if its permissions are right, delete the file and run `curio fetch-params {size}`")
 }
 
+/// For a host where no daemon runs.
 pub fn check(findings: &mut Findings, config: &Config, devices: &[OpenDevice]) {
     let allowance = MemoryLimits::detect();
-    hardware::memory(findings, allowance, budget(config, allowance));
+    hardware::report_memory(findings, allowance, budget(config, allowance));
     let settings = match settings(config) {
         Ok(settings) => settings,
-        Err(error) => return findings.fail("parameters", error, FETCH),
+        Err(error) => return findings.fail("parameters", error, FETCH_ADVICE),
     };
     permissions::check_service(findings, config, &settings.params);
-    preloads(findings, config, &settings.params);
-    // WinningPoSt takes its place first.
-    let mut circuits = files(findings, &settings.params, |circuit| remembered_digest(&settings.params, circuit));
+    check_preloads(findings, config, &settings.params);
+    let mut circuits = check_files(findings, &settings.params, |circuit| remembered_digest(&settings.params, circuit));
+    // The daemon loads WinningPoSt first, and the other circuits get the memory that is left.
     circuits.sort_by_key(|circuit| circuit.kind != Kind::WinningPoSt);
     let mut warm = vec![Vec::new(); devices.len()];
     circuits.into_iter().for_each(|circuit| forecast(findings, &settings, circuit, devices, &mut warm));
@@ -47,15 +48,16 @@ pub fn check_running_daemon(findings: &mut Findings, config: &Config, status: &S
         prepared_folder: status.prepared_dir.clone().map(Into::into),
         allow_test_params: status.test_params_allowed,
     };
-    status.user.inspect(|&user| permissions::check_daemon(findings, user, config, &params));
-    preloads(findings, config, &params);
-    for circuit in files(findings, &params, |circuit| status.digests.get(&circuit.to_string()).copied()) {
-        let (id, mut is_placed) = (circuit.to_string(), false);
-        // The daemon has read more of the file than its head.
-        let refusal = status.prepared_errors.get(&id);
-        let verdict = refusal
+    status.user.inspect(|&user| permissions::check_running_daemon(findings, user, config, &params));
+    check_preloads(findings, config, &params);
+    for circuit in check_files(findings, &params, |circuit| status.digests.get(&circuit.to_string()).copied()) {
+        let id = circuit.to_string();
+        // The daemon's own finding comes first, because it has read more of the prepared file than the header.
+        let daemon_error = status.prepared_errors.get(&id);
+        let outcome = daemon_error
             .map_or_else(|| params.open_prepared(circuit).map(drop), |error| Err(failure!(Parameters, "{error}")));
-        report_prepared(findings, &params, circuit, verdict);
+        report_prepared(findings, &params, circuit, outcome);
+        let mut is_placed = false;
         for (index, device) in status.devices.iter().enumerate() {
             for place in device.placements.iter().filter(|place| place.circuit == id) {
                 report_placement(findings, index, place);
@@ -73,12 +75,12 @@ pub fn check_running_daemon(findings: &mut Findings, config: &Config, status: &S
     }
 }
 
-fn preloads(findings: &mut Findings, config: &Config, params: &ParamCache) {
+fn check_preloads(findings: &mut Findings, config: &Config, params: &ParamCache) {
     for circuit in config.preload.iter().filter(|&&circuit| !params.has(circuit)) {
         findings.fail(
             &circuit.to_string(),
             "srs.preload names it, but it has no .params file, and none is prepared",
-            FETCH,
+            FETCH_ADVICE,
         );
     }
 }
@@ -88,17 +90,24 @@ fn remembered_digest(params: &ParamCache, circuit: CircuitId) -> Option<Digest> 
     digest_cache().remembered(&file.path).map(|found| Digest::of(&file.judge(Ok(found))))
 }
 
-/// Gives the circuits that a daemon would take.
-fn files(findings: &mut Findings, params: &ParamCache, digest: impl Fn(CircuitId) -> Option<Digest>) -> Vec<CircuitId> {
-    let (folder, mut usable) = (params.folder.display(), Vec::new());
+/// Returns the circuits that a daemon would accept. `digest` gives what is known of a circuit's `.params` file.
+fn check_files(
+    findings: &mut Findings,
+    params: &ParamCache,
+    digest: impl Fn(CircuitId) -> Option<Digest>,
+) -> Vec<CircuitId> {
+    let folder = params.folder.display();
     match std::fs::read_dir(&params.folder) {
         Err(error) => findings.fail("parameters", format!("{folder}: {error}"), "let this user read the folder"),
-        Ok(_) if params.present().next().is_none() => findings.fail("parameters", format!("{folder} has none"), FETCH),
+        Ok(_) if params.present().next().is_none() => {
+            findings.fail("parameters", format!("{folder} has none"), FETCH_ADVICE)
+        }
         Ok(_) => findings.ok("parameters", folder),
     }
-    if let Some(complaint) = params.unreachable_prepared_folder() {
-        findings.warn("parameters", complaint, "mount or make that folder, or correct the key");
+    if let Some(problem) = params.unreachable_prepared_folder() {
+        findings.warn("parameters", problem, "mount or make that folder, or correct the key");
     }
+    let mut usable = Vec::new();
     for circuit in params.present() {
         let topic = circuit.to_string();
         match (params.check(circuit), digest(circuit)) {
@@ -108,16 +117,18 @@ fn files(findings: &mut Findings, params: &ParamCache, digest: impl Fn(CircuitId
                 } else if params.read_key(circuit).is_ok() && !params.params_path(circuit).exists() {
                     preparation::cure(params, circuit)
                 } else {
-                    fetch_again(circuit)
+                    refetch_advice(circuit)
                 };
                 findings.fail(&topic, error.message, advice);
                 continue;
             }
-            (Ok((_, false)), _) => findings.warn(&topic, "TEST PARAMETERS: no network accepts their proofs", FETCH),
+            (Ok((_, false)), _) => {
+                findings.warn(&topic, "TEST PARAMETERS: no network accepts their proofs", FETCH_ADVICE)
+            }
             (_, Some(Digest::Wrong)) => findings.fail(
                 &topic,
                 format!("{} is DAMAGED", params.params_path(circuit).display()),
-                fetch_again(circuit),
+                refetch_advice(circuit),
             ),
             (_, Some(Digest::Mainnet)) => findings.ok(&topic, "both files are mainnet's"),
             _ => findings.ok(&topic, "its key is mainnet's; `outrigger params verify` reads the large file too"),
@@ -127,7 +138,8 @@ fn files(findings: &mut Findings, params: &ParamCache, digest: impl Fn(CircuitId
     usable
 }
 
-/// `warm` has, for each device, the circuits that never leave it.
+/// Reports where each device would place the circuit. For each device, `warm` lists the circuits that always stay
+/// loaded there, and this adds the circuit if it is one of those.
 fn forecast(
     findings: &mut Findings,
     settings: &Settings,
@@ -136,8 +148,8 @@ fn forecast(
     warm: &mut [Vec<(CircuitId, Needs)>],
 ) {
     let loaded = {
-        let progress = Progress::on_terminal();
-        progress.stage(&format!("recording {circuit}"), 0);
+        let progress = Progress::only_on_terminal();
+        progress.stage(&format!("recording {circuit}"));
         settings.params.load(circuit)
     };
     let chosen = loaded.and_then(|parameters| {
@@ -148,13 +160,17 @@ fn forecast(
     });
     let (template, basis) = match chosen {
         Ok(chosen) => chosen,
-        Err(error) => return findings.fail(&circuit.to_string(), error.message, fetch_again(circuit)),
+        Err(error) => return findings.fail(&circuit.to_string(), error.message, refetch_advice(circuit)),
     };
-    let takers: Vec<_> = devices.iter().enumerate().filter(|(_, it)| it.spec.kinds.contains(&circuit.kind)).collect();
-    if takers.is_empty() && !devices.is_empty() {
-        findings.warn("placement", format!("no device takes {circuit}"), "if this node proves it, mend gpus.devices");
+    let eligible: Vec<_> = devices.iter().enumerate().filter(|(_, it)| it.spec.kinds.contains(&circuit.kind)).collect();
+    if eligible.is_empty() && !devices.is_empty() {
+        findings.warn(
+            "placement",
+            format!("no device takes {circuit}"),
+            "if this node proves it, correct gpus.devices",
+        );
     }
-    for (index, OpenDevice { spec, backend, report }) in takers {
+    for (index, OpenDevice { spec, backend, report }) in eligible {
         let needs = backend.needs(&template, basis);
         match (Planner { settings, spec, memory: report.memory }).forecast(circuit, &needs, &warm[index]) {
             Ok(place) => report_placement(findings, index, &place),
@@ -168,9 +184,10 @@ fn forecast(
     }
 }
 
-fn report_prepared(findings: &mut Findings, params: &ParamCache, circuit: CircuitId, verdict: Result<(), Failure>) {
-    let (topic, advice) = (circuit.to_string(), preparation::cure(params, circuit));
-    match verdict {
+fn report_prepared(findings: &mut Findings, params: &ParamCache, circuit: CircuitId, outcome: Result<(), Failure>) {
+    let topic = circuit.to_string();
+    let advice = preparation::cure(params, circuit);
+    match outcome {
         _ if params.prepared_stamp(circuit).is_none() => {
             findings.ok(&topic, format!("not prepared; {}", preparation::advice(circuit)))
         }
@@ -183,14 +200,14 @@ fn report_prepared(findings: &mut Findings, params: &ParamCache, circuit: Circui
 }
 
 fn report_placement(findings: &mut Findings, device: usize, place: &PlacementStatus) {
-    let fact = format!("{} on device {device}: {}", place.circuit, placement(place));
+    let fact = format!("{} on device {device}: {}", place.circuit, describe_placement(place));
     match place.file_bytes() {
         Some(bytes @ 1..) => {
             let gib = bytes.div_ceil(1 << 30);
             findings.warn(
                 "placement",
                 fact,
-                format!("its proofs are slower so: find {gib} GiB more of RAM (memory.total_budget) or VRAM"),
+                format!("that makes its proofs slower: find {gib} GiB more of RAM (memory.total_budget) or VRAM"),
             );
         }
         _ => findings.ok("placement", fact),

@@ -1,4 +1,4 @@
-//! Prints each finding as it is made. One that is not good says what to do.
+//! Prints each finding as it is made. A warning or a failure comes with advice.
 
 use std::fmt::Display;
 use std::io::Write;
@@ -29,8 +29,8 @@ impl Findings {
     }
 }
 
-fn print(verdict: &str, topic: &str, text: impl Display) {
+fn print(severity: &str, topic: &str, text: impl Display) {
     let text = text.to_string().replace('\n', &format!("\n{:18}", ""));
-    // A reader that has gone still gets the exit status.
-    let _ = writeln!(std::io::stdout(), "{verdict:6}{topic:12}{text}");
+    // A closed pipe must not stop the checks, because the exit status still gives their result.
+    let _ = writeln!(std::io::stdout(), "{severity:6}{topic:12}{text}");
 }

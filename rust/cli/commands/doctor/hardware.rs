@@ -1,4 +1,4 @@
-//! The driver, the cards and the host's memory.
+//! Checks the driver, the cards and the host's memory.
 
 use bytesize::ByteSize;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
@@ -12,8 +12,8 @@ use crate::engine::MemoryLimits;
 use crate::engine::status::Status;
 use crate::failure::Cause;
 
-const MAKE_ROOM: &str = "stop what else holds the card (nvidia-smi lists it), or choose another in gpus.devices";
-const CHECK_CARD: &str = "look for Xid errors in dmesg, undo any overclock, or leave the card out of gpus.devices";
+const FREE_CARD_ADVICE: &str = "stop what else holds the card (nvidia-smi lists it), or choose another in gpus.devices";
+const FAULT_ADVICE: &str = "look for Xid errors in dmesg, undo any overclock, or leave the card out of gpus.devices";
 
 pub struct OpenDevice {
     pub spec: DeviceSpec,
@@ -21,16 +21,16 @@ pub struct OpenDevice {
     pub report: DeviceReport,
 }
 
-/// Opens each card, which puts it through its known-answer test.
+/// For a host where no daemon runs. Opens each card, which runs its known-answer test.
 pub fn check(findings: &mut Findings, config: &Config) -> Vec<OpenDevice> {
     let mut opened = Vec::new();
     if config.backend == Some(BackendKind::Cpu) {
-        without_driver(findings);
+        warn_of_cpu(findings);
     } else if let Err(error) = devices::list_cards() {
         findings.fail("driver", format!("{error:#}"), driver_advice());
         return opened;
     } else {
-        driver(findings);
+        report_driver(findings);
     }
     let specs = devices::configured(config, &Logging { level: "error".into(), json: false });
     let specs = specs.inspect_err(|error| findings.fail("card", format!("{error:#}"), "correct gpus.devices"));
@@ -38,13 +38,13 @@ pub fn check(findings: &mut Findings, config: &Config) -> Vec<OpenDevice> {
         let topic = format!("device {}", opened.len());
         match (spec.opener)().and_then(|backend| Ok((backend.report()?, backend))) {
             Ok((report, backend)) => {
-                card(findings, &topic, &report, spec.uuid.as_deref());
+                report_card(findings, &topic, &report, spec.uuid.as_deref());
                 opened.push(OpenDevice { spec, backend, report });
             }
             Err(error) => {
                 let advice = match error.cause {
-                    Cause::Memory => MAKE_ROOM.into(),
-                    _ => format!("{}; if it has one, {CHECK_CARD}", driver_advice()),
+                    Cause::Memory => FREE_CARD_ADVICE.into(),
+                    _ => format!("{}; if that is not the cause, {FAULT_ADVICE}", driver_advice()),
                 };
                 findings.fail(&format!("card {}", spec.ordinal), error, advice);
             }
@@ -55,18 +55,19 @@ pub fn check(findings: &mut Findings, config: &Config) -> Vec<OpenDevice> {
 
 pub fn check_running_daemon(findings: &mut Findings, status: &Status) {
     if status.devices.iter().any(|device| device.uuid.is_some()) {
-        driver(findings);
+        report_driver(findings);
     } else {
-        without_driver(findings);
+        warn_of_cpu(findings);
     }
     for (index, device) in status.devices.iter().enumerate() {
-        let (topic, faults) = (format!("device {index}"), device.fault_count());
+        let topic = format!("device {index}");
+        let faults = device.fault_count();
         let free = format!(", {} of {} free", ByteSize(device.free_bytes), ByteSize(device.total_bytes));
         let name = format!("{}{}", device.name, if device.uuid.is_some() { &free } else { "" });
         match &device.last_fault {
-            Some(last) if device.benched => findings.fail(&topic, format!("{name}, is BENCHED: {last}"), CHECK_CARD),
+            Some(last) if device.benched => findings.fail(&topic, format!("{name}, is BENCHED: {last}"), FAULT_ADVICE),
             Some(last) => {
-                findings.warn(&topic, format!("{name}, has had {faults} faults; the last: {last}"), CHECK_CARD)
+                findings.warn(&topic, format!("{name}, has had {faults} faults; the last: {last}"), FAULT_ADVICE)
             }
             None => findings.ok(&topic, name),
         }
@@ -76,7 +77,7 @@ pub fn check_running_daemon(findings: &mut Findings, status: &Status) {
     findings.ok("RAM", format!("{used} in use, with a budget of {budget}; the host has {total}"));
 }
 
-fn without_driver(findings: &mut Findings) {
+fn warn_of_cpu(findings: &mut Findings) {
     findings.warn("driver", "the CPU makes the proofs, slowly", "for 32 GiB sectors, set daemon.backend to \"cuda\"");
 }
 
@@ -87,28 +88,28 @@ fn driver_advice() -> String {
     }
 }
 
-fn driver(findings: &mut Findings) {
+fn report_driver(findings: &mut Findings) {
     let module = std::fs::read_to_string("/proc/driver/nvidia/version").unwrap_or_default();
     let is_version = |word: &&str| word.contains('.') && word.starts_with(|first: char| first.is_ascii_digit());
     findings
         .ok("driver", format!("NVIDIA {}", module.split_whitespace().find(is_version).unwrap_or("of unknown version")));
 }
 
-fn card(findings: &mut Findings, topic: &str, report: &DeviceReport, uuid: Option<&str>) {
+fn report_card(findings: &mut Findings, topic: &str, report: &DeviceReport, uuid: Option<&str>) {
     let (Some(uuid), DeviceMemory::Card { total_bytes, free_bytes }) = (uuid, report.memory) else {
         return findings.ok(topic, &report.name);
     };
-    let (free, total) = (ByteSize(free_bytes), ByteSize(total_bytes));
+    let [free, total] = [free_bytes, total_bytes].map(ByteSize);
     let fact = format!("{} ({uuid}) passes its test; {free} of {total} free", report.name);
-    // CUDA itself takes less than this.
+    // CUDA's own context takes less than 2 GiB, so another program must be using the card.
     if total_bytes - free_bytes > 2 << 30 {
-        findings.warn(topic, fact, format!("for more speed, {MAKE_ROOM}"));
+        findings.warn(topic, fact, format!("for more speed, {FREE_CARD_ADVICE}"));
     } else {
         findings.ok(topic, fact);
     }
 }
 
-pub fn memory(findings: &mut Findings, MemoryLimits { total, limit, available }: MemoryLimits, budget: u64) {
+pub fn report_memory(findings: &mut Findings, MemoryLimits { total, limit, available }: MemoryLimits, budget: u64) {
     let cgroup = if limit < total {
         format!("limited to {} by a cgroup or ulimit", ByteSize(limit))
     } else {

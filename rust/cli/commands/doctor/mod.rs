@@ -35,7 +35,7 @@ pub fn run(Options { flags, connect, tls }: Options) -> anyhow::Result<()> {
     let mut findings = Findings::default();
     match flags.read() {
         Ok(config) => check(&mut findings, &config, connect, tls),
-        Err(error) => findings.fail("config", format!("{error:#}"), "mend the file; the manual lists every key"),
+        Err(error) => findings.fail("config", format!("{error:#}"), "correct the file; the manual lists every key"),
     }
     let Findings { failures, warnings } = findings;
     ensure!(failures == 0, "not ready to prove; failures: {failures}, warnings: {warnings}");
@@ -52,7 +52,7 @@ fn check(findings: &mut Findings, config: &Config, connect: Option<Address>, tls
     sockets::check(findings, config);
     let address = connect.unwrap_or_else(|| config.listen.clone().unwrap_or_default().for_dialling());
     let error = match ask_daemon(findings, &address, &tls) {
-        // It holds the cards, so they are neither opened beside it nor judged by what it leaves.
+        // The daemon holds the cards and their memory, so its status is checked and the cards are not opened here.
         Ok(status) => {
             hardware::check_running_daemon(findings, &status);
             return circuits::check_running_daemon(findings, config, &status);
@@ -68,8 +68,12 @@ fn check(findings: &mut Findings, config: &Config, connect: Option<Address>, tls
         Some(ErrorKind::PermissionDenied) => return findings.fail("daemon", fact, "run this with sudo"),
         _ if config.tls.is_some() && matches!(address, Address::Tcp(_)) => {
             let advice =
-                format!("to see inside it, add --tls with a client's folder, or --connect {}", Address::DEFAULT);
-            return findings.warn("daemon", format!("something listens at {address}, but did not let this in"), advice);
+                format!("to check that daemon, add --tls with a client's folder, or --connect {}", Address::DEFAULT);
+            return findings.warn(
+                "daemon",
+                format!("something listens at {address}, but refused this connection"),
+                advice,
+            );
         }
         _ => return findings.fail("daemon", fact, "if it is cuzk, stop that; otherwise read the daemon's log"),
     }
@@ -80,7 +84,8 @@ fn check(findings: &mut Findings, config: &Config, connect: Option<Address>, tls
 fn ask_daemon(findings: &mut Findings, address: &Address, tls: &TlsFlag) -> anyhow::Result<Status> {
     block_on(async {
         let client = Client::connect(address, tls.folder.as_deref()).await?;
-        let (status, software) = (client.status().await?, &client.daemon_version.software);
+        let status = client.status().await?;
+        let software = &client.daemon_version.software;
         if software.ends_with(concat!(" ", env!("CARGO_PKG_VERSION"))) {
             findings.ok("daemon", format!("{software} runs at {address}"));
         } else {

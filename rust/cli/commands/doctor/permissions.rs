@@ -1,4 +1,5 @@
-//! Root can read anything, so under sudo the files are tried as the daemon's user too.
+//! Checks that the daemon's user can read its files. Root can read anything, so under sudo the other checks would
+//! miss this.
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -14,7 +15,7 @@ use crate::rpc::tls;
 const SERVICE_USER: &str = "outrigger";
 const ADVICE: &str = "let that user read it, and enter each folder above it (namei -l shows them)";
 
-pub fn check_daemon(findings: &mut Findings, user: u32, config: &Config, params: &ParamCache) {
+pub fn check_running_daemon(findings: &mut Findings, user: u32, config: &Config, params: &ParamCache) {
     let Ok(Some(user)) = User::from_uid(Uid::from_raw(user)) else { return };
     if let Some(path) = first_unreadable(&user, config, params) {
         findings.fail(
@@ -43,7 +44,7 @@ fn first_unreadable(user: &User, config: &Config, params: &ParamCache) -> Option
         .present()
         .flat_map(|circuit| [params.key_path(circuit), params.params_path(circuit), params.prepared_path(circuit)]);
     let paths = config.file.iter().cloned().chain(tls).chain(circuits).chain(["/dev/nvidiactl".into()]);
-    // setpriv's own failures have other exit codes than test's 1.
+    // `test` exits with 1 if the file is unreadable. If `setpriv` itself fails, the code is another.
     let is_unreadable = |path: &PathBuf| {
         let mut test = Command::new("setpriv");
         test.args([format!("--reuid={}", user.uid), format!("--regid={}", user.gid)]);

@@ -1,4 +1,4 @@
-//! Whether the daemon can listen, whether Curio can reach it, and who else can.
+//! Checks whether the daemon can listen, whether Curio can reach it, and who else can.
 
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
@@ -7,7 +7,7 @@ use nix::unistd::{AccessFlags, Gid, Group, Uid, User};
 
 use super::findings::Findings;
 use crate::cli::config::Config;
-use crate::cli::config::access::{access, exposure, page_exposure};
+use crate::cli::config::access::{access, listener_risk, status_page_risk};
 use crate::rpc::{Access, Address, AllowedUsers};
 
 pub fn check(findings: &mut Findings, config: &Config) {
@@ -16,23 +16,26 @@ pub fn check(findings: &mut Findings, config: &Config) {
         Err(error) => return findings.fail("socket", format!("{error:#}"), "the manual shows how to make these files"),
     };
     let address = config.listen.clone().unwrap_or_default();
-    match (&address, exposure(&address, &access)) {
-        (_, Some((risk, cure))) => findings.warn("socket", risk, cure),
-        (Address::Unix(path), _) => unix_socket(findings, path, &access),
+    match (&address, listener_risk(&address, &access)) {
+        (_, Some(risk)) => findings.warn("socket", risk.description, risk.advice),
+        (Address::Unix(path), _) => check_unix_socket(findings, path, &access),
         _ if access.tls.is_some() => findings.ok("socket", format!("{address}, with mutual TLS")),
         _ => findings.ok("socket", format!("{address}, which every user of this host may use")),
     }
-    if let Some((risk, cure)) = config.status_listen.as_ref().and_then(page_exposure) {
-        findings.warn("HTTP", risk, cure);
+    if let Some(risk) = config.status_listen.as_ref().and_then(status_page_risk) {
+        findings.warn("HTTP", risk.description, risk.advice);
     }
 }
 
-fn unix_socket(findings: &mut Findings, path: &Path, access: &Access) {
-    let (shown, Ok(socket)) = (path.display(), path.metadata()) else { return absent_socket(findings, path) };
+fn check_unix_socket(findings: &mut Findings, path: &Path, access: &Access) {
+    let Ok(socket) = path.metadata() else { return check_absent_socket(findings, path) };
+    let shown = path.display();
     if !socket.file_type().is_socket() {
         return findings.fail("socket", format!("{shown} is not a socket"), "move it away, or change daemon.listen");
     }
-    let (owner, group, mode) = (user_name(socket.uid()), group_name(socket.gid()), socket.mode() & 0o777);
+    let owner = user_name(socket.uid());
+    let group = group_name(socket.gid());
+    let mode = socket.mode() & 0o777;
     let fact = format!("{shown} is {owner}:{group}, mode {mode:04o}");
     if mode & 0o002 != 0 && access.users == AllowedUsers::Any {
         findings.warn("socket", format!("{fact}: every user may connect"), "make it 0660, or set daemon.allowed_users");
@@ -56,7 +59,7 @@ fn unix_socket(findings: &mut Findings, path: &Path, access: &Access) {
     }
 }
 
-fn absent_socket(findings: &mut Findings, path: &Path) {
+fn check_absent_socket(findings: &mut Findings, path: &Path) {
     let absolute = std::path::absolute(path).unwrap_or_default();
     let folder = absolute.ancestors().find(|folder| folder.exists()).unwrap_or(path);
     if nix::unistd::access(folder, AccessFlags::W_OK | AccessFlags::X_OK).is_ok() {
@@ -77,7 +80,7 @@ fn group_name(group: u32) -> String {
     Group::from_gid(Gid::from_raw(group)).ok().flatten().map_or(group.to_string(), |group| group.name)
 }
 
-/// With the groups that it has now, which lag behind /etc/group until it restarts.
+/// A running process's user and groups. A change to /etc/group reaches a process only when it restarts.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Process {
     user: u32,
@@ -94,8 +97,9 @@ impl Process {
     fn parse(status: &str, name: &str) -> Option<Self> {
         let line = |key: &str| status.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
         let numbers = |key: &str| line(key).split_whitespace().filter_map(|number| number.parse().ok());
-        // The second of each is the effective one.
-        let (user, groups) = (numbers("Uid:").nth(1)?, numbers("Gid:").nth(1).into_iter().chain(numbers("Groups:")));
+        // The second number on the Uid and Gid lines is the effective id.
+        let user = numbers("Uid:").nth(1)?;
+        let groups = numbers("Gid:").nth(1).into_iter().chain(numbers("Groups:"));
         (line("Name:").trim() == name).then(|| Self { user, groups: groups.collect() })
     }
 
@@ -114,7 +118,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_process_is_judged_by_its_effective_user_and_its_groups() {
+    fn write_access_follows_the_effective_user_and_the_groups() {
         let status = "Name:\tcurio\nUid:\t0\t1000\t0\t1000\nGid:\t0\t100\t0\t100\nGroups:\t27 998 \n";
         assert!(Process::parse(status, "curio-web").is_none());
         let curio = Process::parse(status, "curio").unwrap();

@@ -33,9 +33,9 @@ pub struct Options {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Action {
-    /// Check only the verifying keys, and the heads of prepared files
+    /// Check only the verifying keys, and the headers of prepared files
     List,
-    /// Read every file whole, and fail unless all are sound and mainnet's
+    /// Read every file whole, and fail unless all are intact and mainnet's
     Verify,
     /// Make a circuit's prepared file from its .params, or go on with one that was interrupted
     Prepare,
@@ -46,7 +46,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         options.action == Action::Prepare || options.preparing == prepare::Options::default(),
         "--backend, --scratch and --allow-test-params are only for `params prepare`"
     );
-    // A folder that is named need not be the daemon's, so the daemon's srs.prepared_dir says nothing about it.
+    // The folder that --param-cache names need not be the daemon's, so the daemon's srs.prepared_dir may not apply.
     let reads_config = options.param_cache.is_none() || options.file.is_named();
     let mut config = if reads_config { options.file.read()? } else { Config::default() };
     config.param_cache = options.param_cache.or(config.param_cache);
@@ -61,18 +61,19 @@ fn report(params: &ParamCache, only: Option<CircuitId>, action: Action) -> anyho
     let wanted = only.map_or("any circuit".into(), |circuit| circuit.to_string());
     ensure!(!circuits.is_empty(), "{} has no .params file of {wanted}, and none is prepared", params.folder.display());
     writeln!(std::io::stdout(), "{}", params.folder.display())?;
-    params.unreachable_prepared_folder().inspect(|complaint| eprintln!("{complaint}"));
-    let (mut foreign, mut unusable) = (0, 0);
+    params.unreachable_prepared_folder().inspect(|problem| eprintln!("{problem}"));
+    let mut not_mainnet = 0;
+    let mut unusable = 0;
     for circuit in circuits {
         let original = check_params(params, circuit, action);
-        foreign += usize::from(original.is_err());
+        not_mainnet += usize::from(original.is_err());
         print_line(&circuit.to_string(), &params.params_path(circuit), original)?;
         let prepared = check_prepared(params, circuit, action);
         unusable += usize::from(prepared.is_err());
         print_line("", &params.prepared_path(circuit), prepared)?;
     }
     ensure!(action == Action::List || unusable == 0, "{unusable} of the prepared files cannot be used");
-    ensure!(action == Action::List || foreign == 0, "{foreign} of the circuits' files are not mainnet's");
+    ensure!(action == Action::List || not_mainnet == 0, "{not_mainnet} of the circuits' files are not mainnet's");
     Ok(())
 }
 
@@ -82,7 +83,8 @@ fn print_line(name: &str, file: &Path, finding: Result<String>) -> std::io::Resu
 }
 
 fn check_params(params: &ParamCache, circuit: CircuitId, action: Action) -> Result<String> {
-    require!(params.read_key(circuit)?.1, Parameters, "its key is NOT mainnet's");
+    let (_, is_mainnet) = params.read_key(circuit)?;
+    require!(is_mainnet, Parameters, "its key is NOT mainnet's");
     let Some(file) = params.mainnet_file(circuit)? else {
         return Ok("its key is mainnet's, and it has no .params file".into());
     };
@@ -90,7 +92,10 @@ fn check_params(params: &ParamCache, circuit: CircuitId, action: Action) -> Resu
         return Ok("its key is mainnet's".into());
     }
     let progress = Progress::new();
-    progress.stage(&format!("reading {circuit}"), file.path.metadata().map_or(0, |metadata| metadata.len() as usize));
+    progress.counted_stage(
+        &format!("reading {circuit}"),
+        file.path.metadata().map_or(0, |metadata| metadata.len() as usize),
+    );
     let found = digest_cache().fresh_digest_of(&file.path, |bytes| progress.advance(bytes));
     file.judge(found).map(|()| "mainnet's".into())
 }
@@ -105,9 +110,9 @@ fn check_prepared(params: &ParamCache, circuit: CircuitId, action: Action) -> Re
     let Ok((_, is_mainnet)) = params.read_key(circuit) else {
         return Ok("prepared, but of no use without the .vk file".into());
     };
-    // With mainnet's key, it must stem from mainnet's .params too.
-    let verdict = read_prepared(&ParamCache { allow_test_params: !is_mainnet, ..params.clone() }, circuit, action);
-    verdict.map_err(|error| failure!(Parameters, "{}; {}", error.message, preparation::cure(params, circuit)))
+    // If the key is mainnet's, the prepared file must have been made from mainnet's .params file too.
+    let outcome = read_prepared(&ParamCache { allow_test_params: !is_mainnet, ..params.clone() }, circuit, action);
+    outcome.map_err(|error| failure!(Parameters, "{}; {}", error.message, preparation::cure(params, circuit)))
 }
 
 fn read_prepared(params: &ParamCache, circuit: CircuitId, action: Action) -> Result<String> {
@@ -116,6 +121,6 @@ fn read_prepared(params: &ParamCache, circuit: CircuitId, action: Action) -> Res
         return Ok("prepared".into());
     }
     let progress = Progress::new();
-    progress.stage(&format!("reading the prepared {circuit}"), file.bytes() as usize);
+    progress.counted_stage(&format!("reading the prepared {circuit}"), file.bytes() as usize);
     file.read_all(|bytes| progress.advance(bytes)).map(|()| "prepared, and every checksum holds".into())
 }

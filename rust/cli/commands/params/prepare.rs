@@ -1,4 +1,4 @@
-//! `outrigger params prepare`
+//! `outrigger params prepare`: makes a circuit's prepared file from its `.params` file.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -19,7 +19,7 @@ use crate::groth16::prepare::{PointArithmetic, chunk_len};
 #[derive(Args, Default, PartialEq)]
 #[group(id = "preparing")]
 pub struct Options {
-    /// The files are the same from both. cuda takes the first card that CUDA shows [default: the daemon's]
+    /// What computes the points; the files come out the same. cuda takes the first card that CUDA shows [default: the daemon's]
     #[arg(long, ignore_case = true)]
     backend: Option<BackendKind>,
     /// A folder for the scratch file, which takes up to 36 GiB [default: that of the prepared file]
@@ -32,7 +32,8 @@ pub struct Options {
 
 pub fn run(circuit: CircuitId, mut config: Config, options: Options) -> anyhow::Result<()> {
     config.allow_test_params |= options.allow_test_params;
-    let (params, began) = (param_cache(&config)?, Instant::now());
+    let params = param_cache(&config)?;
+    let began = Instant::now();
     let path = params.prepared_path(circuit);
     params.read_key(circuit).map_err(plain)?;
     if path.exists() {
@@ -51,12 +52,13 @@ pub fn run(circuit: CircuitId, mut config: Config, options: Options) -> anyhow::
     }
 
     let progress = Progress::new();
-    progress.stage(&format!("recording {circuit}"), 0);
+    progress.stage(&format!("recording {circuit}"));
     let run = Run::new(&params, circuit, options.scratch.as_deref()).map_err(plain)?;
     let arithmetic = if on_cpu { Box::new(CpuArithmetic) } else { on_card(chunk_len(&run.parameters.template))? };
-    progress.stage("taking the digest of the .params file", params.params_path(circuit).metadata()?.len() as usize);
+    progress
+        .counted_stage("taking the digest of the .params file", params.params_path(circuit).metadata()?.len() as usize);
     let origin = run.origin(&digest_cache(), |bytes| progress.advance(bytes)).map_err(plain)?;
-    run.prepare(origin, &*arithmetic, &|stage, share| progress.estimate(stage, share)).map_err(with_room_advice)?;
+    run.prepare(origin, &*arithmetic, &|stage, share| progress.estimate(stage, share)).map_err(with_vram_advice)?;
     drop(progress);
     let time = humantime::format_duration(Duration::from_secs(began.elapsed().as_secs()));
     eprintln!("wrote {} in {time}; a running daemon starts to use it by itself", path.display());
@@ -65,19 +67,20 @@ pub fn run(circuit: CircuitId, mut config: Config, options: Options) -> anyhow::
 
 fn on_card(chunk_len: usize) -> anyhow::Result<Box<dyn PointArithmetic>> {
     let opened = Gpu::open(0).and_then(|gpu| gpu.test_itself().and_then(|()| GpuArithmetic::new(&gpu, chunk_len)));
-    Ok(Box::new(opened.map_err(with_room_advice)?))
+    Ok(Box::new(opened.map_err(with_vram_advice)?))
 }
 
-/// Only a card reports a lack of memory here.
-fn with_room_advice(error: Failure) -> anyhow::Error {
+/// While preparing, only a card can report that it is out of memory, so such an error gets advice about VRAM.
+fn with_vram_advice(error: Failure) -> anyhow::Error {
     match (error.cause == Cause::Memory).then(cards) {
-        Some(Ok(cards)) => anyhow!(room_advice(cards[0].total_bytes)),
+        Some(Ok(cards)) => anyhow!(vram_advice(cards[0].total_bytes)),
         _ => plain(error),
     }
 }
 
-fn room_advice(total_bytes: u64) -> String {
-    let (needed, total) = (GpuArithmetic::MOST_BYTES >> 20, total_bytes >> 20);
+fn vram_advice(total_bytes: u64) -> String {
+    let needed = GpuArithmetic::MOST_BYTES >> 20;
+    let total = total_bytes >> 20;
     format!(
         "the card is too full: preparing needs up to {needed} of its {total} MiB. If the daemon fills it, set \
          gpus.vram_limit = \"{}MiB\", less what other programs hold, and restart the daemon",
@@ -89,6 +92,6 @@ fn room_advice(total_bytes: u64) -> String {
 mod tests {
     #[test]
     fn a_full_card_gets_the_limit_that_leaves_room() {
-        assert!(super::room_advice(24 << 30).contains(r#"gpus.vram_limit = "21504MiB""#));
+        assert!(super::vram_advice(24 << 30).contains(r#"gpus.vram_limit = "21504MiB""#));
     }
 }
