@@ -4,12 +4,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use crate::deadline::OutputInTime;
 use crate::support::{Daemon, Scratch, assert_fails, outrigger, succeed};
 
 /// The daemon's folder, and the client's.
 fn certificates(scratch: &Scratch, name: &str) -> [String; 2] {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/contrib/make-certificates.sh");
-    let output = Command::new(script).args([&scratch.path(name), "127.0.0.1"]).output().unwrap();
+    let output = Command::new(script).args([&scratch.path(name), "127.0.0.1"]).output_in_time();
     assert!(output.status.success(), "{output:?}");
     assert_eq!(std::fs::metadata(scratch.path(name)).unwrap().permissions().mode() & 0o777, 0o755);
     ["daemon", "client"].map(|side| scratch.path(&format!("{name}/{side}")))
@@ -38,7 +39,7 @@ fn as_root_only_listed_users_get_in() {
         command.args(["status", "--connect", &daemon.address]).uid(user).gid(group);
         command
     };
-    assert!([0, 12345].iter().all(|&user| status_as(user, 0).output().unwrap().status.success()));
+    assert!([0, 12345].iter().all(|&user| status_as(user, 0).output_in_time().status.success()));
     assert_fails(&mut status_as(12346, 0), "daemon.allowed_users");
     daemon.await_log("of user 12346");
     assert_fails(&mut status_as(12345, 12345), "its owner and its group");

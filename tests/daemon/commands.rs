@@ -1,10 +1,10 @@
 //! Starting and stopping the daemon, and the commands around it.
 
-use std::io::{BufRead, BufReader};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::process::Stdio;
 
+use crate::deadline::{OutputInTime, Process, lines_of, receive, wait_until};
 use crate::support::{Daemon, Scratch, assert_fails, outrigger, params, succeed};
 
 fn serve(scratch: &Scratch, folder: &str, options: &[&str]) -> std::process::Command {
@@ -69,7 +69,7 @@ fn a_stale_socket_is_replaced_and_a_live_one_or_a_file_is_not() {
     let mut daemon = Daemon::start(serve(&scratch, folder, &["--backend", "cpu"]), scratch);
     assert_fails(&mut second, "another daemon is listening");
     daemon.terminate();
-    assert!(daemon.process.wait().unwrap().success() && !Path::new(&socket).exists());
+    assert!(daemon.process.wait().success() && !Path::new(&socket).exists());
     let request = daemon.scratch.request("wpost-2k", 1, &[]);
     assert_fails(&mut outrigger(&["prove", &request, "--miner", "1000", "--connect", &socket]), "no daemon answers");
 }
@@ -103,13 +103,10 @@ fn cuzks_command_line_file_and_status_page_work() {
 fn a_log_that_cannot_be_written_stops_nothing() {
     let scratch = Scratch::new();
     let mut command = serve(&scratch, params(&["wpost-2k"]), &["--backend", "cpu", "--allow-test-params"]);
-    let mut daemon = command.stderr(std::fs::File::create("/dev/full").unwrap()).spawn().unwrap();
+    let mut daemon = Process::spawn(command.stderr(std::fs::File::create("/dev/full").unwrap()));
     let (request, socket) = (scratch.request("wpost-2k", 1, &[]), scratch.path("socket"));
-    while !Path::new(&socket).exists() && daemon.try_wait().unwrap().is_none() {
-        std::thread::sleep(std::time::Duration::from_millis(10));
-    }
-    let proved = outrigger(&["prove", &request, "--miner", "1000", "--connect", &socket]).output().unwrap();
-    daemon.kill().and_then(|()| daemon.wait()).unwrap();
+    wait_until("the socket is there", || Path::new(&socket).exists() || daemon.has_ended());
+    let proved = outrigger(&["prove", &request, "--miner", "1000", "--connect", &socket]).output_in_time();
     assert!(proved.status.success(), "{proved:?}");
 }
 
@@ -152,7 +149,7 @@ fn an_operator_preloads_watches_cancels_and_evicts() {
     let daemon = Daemon::with(&["wpost-2k", "snap-2k"]);
     let command = |args: &[&str]| outrigger(&[args, &["--connect", &daemon.address]].concat());
     let said = |args: &[&str]| {
-        let output = command(args).output().unwrap();
+        let output = command(args).output_in_time();
         assert!(output.status.success(), "{output:?}");
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     };
@@ -164,17 +161,15 @@ fn an_operator_preloads_watches_cancels_and_evicts() {
     assert_fails(&mut command(&["cancel", "nonsense"]), "unknown job");
 
     let request = daemon.scratch.request("snap-2k", 1, &[]);
-    let caller = command(&["prove", &request, "--miner", "1000"]).stderr(Stdio::piped()).spawn().unwrap();
-    let mut watcher = command(&["status", "--watch", "--json"]).stdout(Stdio::piped()).spawn().unwrap();
-    let job = |line: String| {
+    let caller = Process::spawn_captured(&mut command(&["prove", &request, "--miner", "1000"]));
+    let mut watcher = Process::spawn(command(&["status", "--watch", "--json"]).stdout(Stdio::piped()));
+    let job_id = receive(&lines_of(watcher.take_stdout()), |line| {
         Some(serde_json::from_str::<serde_json::Value>(&line).unwrap()["jobs"][0]["id"].as_str()?.to_owned())
-    };
-    said(&[
-        "cancel",
-        &BufReader::new(watcher.stdout.take().unwrap()).lines().map(Result::unwrap).find_map(job).unwrap(),
-    ]);
-    assert!(String::from_utf8(caller.wait_with_output().unwrap().stderr).unwrap().contains("cancelled"));
-    assert!(watcher.wait().unwrap().success());
+    });
+    said(&["cancel", &job_id]);
+    assert!(String::from_utf8(caller.output().stderr).unwrap().contains("cancelled"));
+    // The watcher ends because its output is no longer read.
+    assert!(watcher.wait().success());
 }
 
 #[test]

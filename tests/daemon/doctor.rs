@@ -3,13 +3,14 @@
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 
+use crate::deadline::OutputInTime;
 use crate::support::{Daemon, Scratch, outrigger, params, succeed};
 
 /// Whether it passed, and its findings.
 fn doctor(scratch: &Scratch, config: &str) -> (bool, String) {
     let config = format!("daemon.listen = {:?}\n{config}", scratch.path("socket"));
     let mut command = outrigger(&["doctor", "--config", &scratch.write("doctor.toml", config)]);
-    let output = command.env("CUDA_VISIBLE_DEVICES", "").output().unwrap();
+    let output = command.env("CUDA_VISIBLE_DEVICES", "").output_in_time();
     let findings = String::from_utf8(output.stdout).unwrap();
     let complaints = findings.lines().filter(|line| line.starts_with("WARN") || line.starts_with("FAIL")).count();
     assert_eq!(complaints, findings.matches("  -> ").count(), "each must say what to do: {findings}");

@@ -8,6 +8,7 @@ use tonic::transport::{Channel, Endpoint};
 use self::proto::await_proof_response::Status as Outcome;
 use self::proto::proving_engine_client::ProvingEngineClient;
 use self::proto::*;
+use crate::deadline::{DEADLINE, in_time};
 use crate::support::{Daemon, assert_upstream_accepts, decoded, read_json};
 
 #[allow(clippy::enum_variant_names, dead_code, reason = "generated")]
@@ -15,8 +16,10 @@ mod proto {
     include!(concat!(env!("OUT_DIR"), "/cuzk.v1.rs"));
 }
 
+/// Each call on this channel has a deadline. Waiting for a stream's messages needs one of its own.
 async fn channel(daemon: &Daemon) -> Channel {
-    Endpoint::from_shared(daemon.address.clone()).unwrap().connect().await.unwrap()
+    let endpoint = Endpoint::from_shared(daemon.address.clone()).unwrap();
+    endpoint.connect_timeout(DEADLINE).timeout(DEADLINE).connect().await.unwrap()
 }
 
 /// As Curio would send a request file, always under the same id.
@@ -103,22 +106,30 @@ async fn waits_time_out_and_jobs_are_cancelled() {
     let job_id = client.submit_proof(slow.clone()).await.unwrap().into_inner().job_id;
     let briefly = AwaitProofRequest { job_id: job_id.clone(), timeout_ms: 1 };
     assert_eq!(client.await_proof(briefly.clone()).await.unwrap().get_ref().status(), Outcome::Timeout);
-    while client.get_status(GetStatusRequest {}).await.unwrap().get_ref().gpus[0].current_proof_kind != "snap-update" {
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
+    in_time(async {
+        while client.get_status(GetStatusRequest {}).await.unwrap().get_ref().gpus[0].current_proof_kind
+            != "snap-update"
+        {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    })
+    .await;
     assert!(client.cancel_proof(CancelProofRequest { job_id }).await.unwrap().get_ref().was_running);
     assert_eq!(client.await_proof(briefly).await.unwrap().get_ref().status(), Outcome::Cancelled);
 
     // Curio never cancels: it only goes away.
     assert!(tokio::time::timeout(Duration::from_millis(300), client.prove(to_prove(slow))).await.is_err());
-    loop {
-        let status = client.get_status(GetStatusRequest {}).await.unwrap().into_inner();
-        assert_eq!(status.total_proofs_completed + status.total_proofs_failed, 0);
-        if status.queues.iter().all(|queue| queue.pending + queue.in_progress == 0) {
-            break;
+    in_time(async {
+        loop {
+            let status = client.get_status(GetStatusRequest {}).await.unwrap().into_inner();
+            assert_eq!(status.total_proofs_completed + status.total_proofs_failed, 0);
+            if status.queues.iter().all(|queue| queue.pending + queue.in_progress == 0) {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -169,7 +180,7 @@ async fn health_and_reflection_answer() {
         .await
         .unwrap()
         .into_inner();
-    assert!(format!("{:?}", answers.message().await.unwrap()).contains("cuzk.v1.ProvingEngine"));
+    assert!(format!("{:?}", in_time(answers.message()).await.unwrap()).contains("cuzk.v1.ProvingEngine"));
 }
 
 #[tokio::test]
@@ -184,9 +195,12 @@ async fn messages_past_the_limits_are_refused_and_an_idle_channel_comes_back() {
     }
     client.get_status(GetStatusRequest {}).await.unwrap();
     let mut watcher = crate::wire::Connection::to(&daemon);
-    while !watcher.call::<String>(8, ()).contains("\noutrigger_connections 1\n") {
-        tokio::time::sleep(Duration::from_millis(50)).await;
-    }
+    in_time(async {
+        while !watcher.call::<String>(8, ()).contains("\noutrigger_connections 1\n") {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    })
+    .await;
     assert_eq!(client.get_status(GetStatusRequest {}).await.unwrap().get_ref().total_proofs_failed, 0);
 }
 
@@ -199,7 +213,7 @@ async fn health_turns_while_the_daemon_drains() {
     ProvingEngineClient::new(channel(&daemon).await).submit_proof(slow).await.unwrap();
     let mut health = HealthClient::new(channel(&daemon).await);
     let mut changes = health.watch(HealthCheckRequest::default()).await.unwrap().into_inner();
-    assert_eq!(changes.message().await.unwrap().unwrap().status(), ServingStatus::Serving);
+    assert_eq!(in_time(changes.message()).await.unwrap().unwrap().status(), ServingStatus::Serving);
     daemon.terminate();
-    assert_eq!(changes.message().await.unwrap().unwrap().status(), ServingStatus::NotServing);
+    assert_eq!(in_time(changes.message()).await.unwrap().unwrap().status(), ServingStatus::NotServing);
 }

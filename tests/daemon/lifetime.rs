@@ -1,14 +1,15 @@
 //! What the daemon has ready when it starts, and what it finishes when it stops.
 
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 
+use crate::deadline::Process;
 use crate::support::{Daemon, assert_fails, assert_upstream_accepts, outrigger};
 
 /// Sends SIGTERM once a Snap is under way. Gives the Snap's request and its caller.
-fn stop_in_mid_proof(daemon: &Daemon, options: &[&str]) -> (String, Child) {
+fn stop_in_mid_proof(daemon: &Daemon, options: &[&str]) -> (String, Process) {
     let (request, proof) = (daemon.scratch.request("snap-2k", 1, options), daemon.scratch.path("proof"));
     let mut prove = outrigger(&["prove", &request, "--miner", "1000", "--connect", &daemon.address, "--out", &proof]);
-    let caller = prove.stderr(Stdio::null()).spawn().unwrap();
+    let caller = Process::spawn(prove.stderr(Stdio::null()));
     daemon.await_log("recorded the circuit circuit=snap-2k");
     daemon.terminate();
     daemon.await_log("stopping once");
@@ -28,7 +29,7 @@ fn sigterm_finishes_the_jobs_in_hand_and_refuses_more_sealing() {
     let mut daemon = Daemon::configured("daemon.drain_time = '10m'", &["snap-2k"]);
     let (request, mut caller) = stop_in_mid_proof(&daemon, &["--sealed"]);
     assert_fails(&mut outrigger(&["prove", &request, "--miner", "1000", "--connect", &daemon.address]), "stopping");
-    assert!(caller.wait().unwrap().success() && daemon.process.wait().unwrap().success());
+    assert!(caller.wait().success() && daemon.process.wait().success());
     assert_upstream_accepts(&request, "1000", &daemon.scratch.path("proof"));
 }
 
@@ -40,7 +41,7 @@ fn a_second_signal_or_the_end_of_the_time_stops_it_at_once() {
         if signals_twice {
             daemon.terminate();
         }
-        assert!(daemon.process.wait().unwrap().success() && !caller.wait().unwrap().success());
+        assert!(daemon.process.wait().success() && !caller.wait().success());
         daemon.await_log("stopped unfinished_jobs=1");
     }
 }

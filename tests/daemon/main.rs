@@ -2,6 +2,7 @@
 
 mod access;
 mod commands;
+mod deadline;
 mod doctor;
 mod grpc;
 mod kinds;

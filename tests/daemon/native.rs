@@ -1,10 +1,10 @@
 //! The native protocol's methods.
 
 use std::io::Write;
-use std::time::Duration;
 
 use bincode::Options;
 
+use crate::deadline::wait_until;
 use crate::support::{Daemon, assert_upstream_accepts};
 use crate::wire::{Connection, Failure, Proof, request};
 
@@ -57,15 +57,8 @@ fn every_method_keeps_its_number_and_layout() {
 fn a_caller_that_hangs_up_cancels_its_proof() {
     let daemon = Daemon::with(&["snap-2k"]);
     let (mut caller, mut watcher) = (Connection::to(&daemon), Connection::to(&daemon));
-    let mut until_jobs = |count: usize| loop {
-        let status = watcher.status();
-        if status["jobs"].as_array().unwrap().len() == count {
-            break status;
-        }
-        std::thread::sleep(Duration::from_millis(10));
-    };
     caller.send(2, request(1, &daemon.scratch.request("snap-2k", 1, &[])));
-    until_jobs(1);
+    wait_until("the job is admitted", || watcher.status()["jobs"][0].is_object());
     drop(caller);
-    assert_eq!(until_jobs(0)["totals"]["snap"]["cancelled"], 1);
+    wait_until("the job is cancelled", || watcher.status()["totals"]["snap"]["cancelled"] == 1);
 }

@@ -1,10 +1,10 @@
 //! Prepared parameters: making them, using them, and what happens when they are bad.
 
-use std::io::{BufRead, BufReader};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use crate::deadline::{OutputInTime, Process, lines_of, receive, wait_until};
 use crate::support::{Daemon, Scratch, assert_fails, equals_the_trapdoors, outrigger, succeed};
 
 const CIRCUIT: &str = "wpost-2k";
@@ -22,7 +22,7 @@ fn assert_proves(daemon: &Daemon, seed: u64) {
 }
 
 fn doctor(daemon: &Daemon) -> String {
-    let output = outrigger(&["doctor", "--config=/dev/null", "--connect", &daemon.address]).output().unwrap();
+    let output = outrigger(&["doctor", "--config=/dev/null", "--connect", &daemon.address]).output_in_time();
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -51,16 +51,16 @@ fn a_killed_run_resumes_and_a_running_daemon_takes_up_its_file() {
         assert_fails(&mut prepare(scratch, &options), &format!("{missing} is not a folder"));
         std::fs::create_dir(missing).unwrap();
     }
-    let mut killed = prepare(scratch, &options).stderr(Stdio::piped()).spawn().unwrap();
-    let mut lines = BufReader::new(killed.stderr.take().unwrap()).lines().map(Result::unwrap);
-    assert!(lines.any(|line| line.starts_with("the second transform, pass 1") && line.ends_with("left")));
+    let mut killed = Process::spawn(prepare(scratch, &options).stderr(Stdio::piped()));
+    let lines = lines_of(killed.take_stderr());
+    receive(&lines, |line| (line.starts_with("the second transform, pass 1") && line.ends_with("left")).then_some(()));
     assert_fails(&mut prepare(scratch, &options), "another run is preparing this circuit");
-    killed.kill().and_then(|()| killed.wait()).unwrap();
+    drop(killed);
     let prepared = scratch.path("prepared/wpost-2k.prepared");
     assert!(!Path::new(&prepared).exists() && Path::new(&scratch.path("elsewhere/wpost-2k.scratch")).exists());
 
     assert_fails(&mut prepare(scratch, &options[..3]), "give the same --scratch");
-    let resumed = prepare(scratch, &options).output().unwrap();
+    let resumed = prepare(scratch, &options).output_in_time();
     let account = String::from_utf8_lossy(&resumed.stderr);
     assert!(
         resumed.status.success() && account.contains("going on from") && !account.contains("the first transform"),
@@ -71,7 +71,7 @@ fn a_killed_run_resumes_and_a_running_daemon_takes_up_its_file() {
         ["prepared", "elsewhere"].map(|folder| std::fs::read_dir(scratch.path(folder)).unwrap().count()),
         [1, 0]
     );
-    assert!(prepare(scratch, &options).output().unwrap().stderr.starts_with(b"wpost-2k is prepared already"));
+    assert!(prepare(scratch, &options).output_in_time().stderr.starts_with(b"wpost-2k is prepared already"));
 
     daemon.await_log("proofs come from prepared parameters circuit=wpost-2k");
     assert_proves(&daemon, 2);
@@ -86,7 +86,7 @@ fn a_host_needs_only_the_key_and_the_prepared_file_and_a_bad_one_is_named() {
     let (scratch, folder) = (&daemon.scratch, daemon.scratch.path("params"));
     let (path, request) = (scratch.path("params/wpost-2k.prepared"), scratch.request(CIRCUIT, 9, &[]));
     let params = |action: &str| {
-        String::from_utf8(outrigger(&["params", action, "--param-cache", &folder]).output().unwrap().stdout).unwrap()
+        String::from_utf8(outrigger(&["params", action, "--param-cache", &folder]).output_in_time().stdout).unwrap()
     };
     assert_proves(&daemon, 1);
     assert!(params("list").ends_with("  prepared\n") && params("verify").ends_with("every checksum holds\n"));
@@ -132,8 +132,7 @@ fn a_damaged_file_gives_way_to_the_params_until_it_is_replaced() {
         assert!(account.contains(&format!("{path} is damaged")) && !account.contains("fault"), "{account}");
     }
     std::fs::write(&path, sound).unwrap();
-    let mut waits = (0..600).inspect(|_| std::thread::sleep(std::time::Duration::from_millis(100)));
-    assert!(waits.any(|_| daemon.status().contains("wpost-2k: prepared")), "{}", daemon.log());
+    wait_until("the prepared file is in use", || daemon.status().contains("wpost-2k: prepared"));
     assert_proves(&daemon, 2);
 }
 

@@ -1,12 +1,16 @@
+//! What the tests share: commands, test parameters, scratch folders and a running daemon.
+
 use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
+
+use crate::deadline::{DEADLINE, OutputInTime, Process, poll};
 
 pub const WITH_HTTP: &str = "daemon.status_listen = '127.0.0.1:0'\n";
 
@@ -19,14 +23,14 @@ pub fn outrigger(args: &[&str]) -> Command {
 /// Its standard output.
 #[track_caller]
 pub fn succeed(args: &[&str]) -> String {
-    let output = outrigger(args).output().unwrap();
+    let output = outrigger(args).output_in_time();
     assert!(output.status.success(), "{args:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
 
 #[track_caller]
 pub fn assert_fails(command: &mut Command, words: &str) {
-    let output = command.output().unwrap();
+    let output = command.output_in_time();
     let complaint = String::from_utf8_lossy(&output.stderr);
     assert!(
         output.status.code() == Some(1) && complaint.contains(words),
@@ -41,7 +45,7 @@ pub fn params(circuits: &[&str]) -> &'static str {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock();
     for circuit in circuits {
-        let output = outrigger(&["dev", "params", "--circuit", circuit, "--out", FOLDER]).output().unwrap();
+        let output = outrigger(&["dev", "params", "--circuit", circuit, "--out", FOLDER]).output_in_time();
         let complaint = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success() || complaint.contains("never overwritten"), "{complaint}");
     }
@@ -109,7 +113,7 @@ impl Scratch {
 pub struct Daemon {
     pub address: String,
     pub scratch: Scratch,
-    pub process: Child,
+    pub process: Process,
     log: Arc<Mutex<String>>,
 }
 
@@ -126,21 +130,19 @@ impl Daemon {
     }
 
     pub fn start(mut command: Command, scratch: Scratch) -> Self {
-        let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
-        let (mut lines, log) =
-            (BufReader::new(process.stderr.take().unwrap()).lines(), Arc::new(Mutex::new(String::new())));
-        let record = {
+        let mut process = Process::spawn(command.stderr(Stdio::piped()));
+        let log = Arc::new(Mutex::new(String::new()));
+        let lines = BufReader::new(process.take_stderr()).lines().map_while(Result::ok);
+        let reader = std::thread::spawn({
             let log = log.clone();
-            move |line: &str| log.lock().unwrap().push_str(&format!("{line}\n"))
-        };
-        let listening = lines
-            .by_ref()
-            .map(Result::unwrap)
-            .inspect(|line| record(line))
-            .find_map(|line| Some(line.split_once("listening on ")?.1.split('"').next()?.to_owned()));
-        std::thread::spawn(move || lines.map_while(Result::ok).for_each(|line| record(&line)));
-        let daemon = Self { address: listening.unwrap_or_default(), scratch, process, log };
-        assert!(!daemon.address.is_empty(), "{}", daemon.log());
+            move || lines.for_each(|line| log.lock().unwrap().push_str(&format!("{line}\n")))
+        });
+        let mut daemon = Self { address: String::new(), scratch, process, log };
+        poll(|| (daemon.log().contains("listening on ") || reader.is_finished()).then_some(()));
+        let log = daemon.log();
+        let Some((_, rest)) = log.split_once("listening on ") else { panic!("the daemon did not start: {log}") };
+        // In a JSON log, a quote ends the address.
+        daemon.address = rest.split(['"', '\n']).next().unwrap().into();
         daemon
     }
 
@@ -148,9 +150,9 @@ impl Daemon {
         self.log.lock().unwrap().clone()
     }
 
+    #[track_caller]
     pub fn await_log(&self, words: &str) {
-        let mut waits = (0..12_000).inspect(|_| std::thread::sleep(Duration::from_millis(10)));
-        assert!(waits.any(|_| self.log().contains(words)), "{}", self.log());
+        assert!(poll(|| self.log().contains(words).then_some(())).is_some(), "no {words:?} in: {}", self.log());
     }
 
     pub fn status(&self) -> String {
@@ -168,7 +170,9 @@ impl Daemon {
 
     /// The head and the body of an answer from the HTTP listener.
     pub fn get(&self, path: &str) -> (String, String) {
-        let (mut stream, mut reply) = (std::net::TcpStream::connect(self.endpoint()).unwrap(), String::new());
+        let mut stream = TcpStream::connect_timeout(&self.endpoint().parse().unwrap(), DEADLINE).unwrap();
+        stream.set_read_timeout(Some(DEADLINE)).unwrap();
+        let mut reply = String::new();
         write!(stream, "GET {path} HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut reply)).unwrap();
         reply.split_once("\r\n\r\n").map(|(head, body)| (head.into(), body.into())).unwrap()
     }
@@ -182,13 +186,6 @@ impl Daemon {
 
     pub fn assert_proves(&self, request: &str, miner: &str) {
         assert_upstream_accepts(request, miner, &self.prove(request, miner));
-    }
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
     }
 }
 

@@ -4,15 +4,15 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
 
+use crate::deadline::{DEADLINE, receive};
 use crate::support::{Daemon, Scratch, params};
 
 #[test]
 fn it_takes_over_a_socket_and_tells_of_readiness_status_life_and_stopping() {
     let scratch = Scratch::new();
     let (socket, notifications) = (scratch.path("socket"), UnixDatagram::bind(scratch.path("notify")).unwrap());
-    notifications.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+    notifications.set_read_timeout(Some(DEADLINE)).unwrap();
     let mut command = Command::new("sh");
     command
         .args(["-c", "exec 3<&0 </dev/null; LISTEN_PID=$$ LISTEN_FDS=1 WATCHDOG_PID=$$ exec \"$@\"", "sh"])
@@ -28,9 +28,8 @@ fn it_takes_over_a_socket_and_tells_of_readiness_status_life_and_stopping() {
             let _ = sender.send(String::from_utf8_lossy(&buffer[..len]).trim().to_owned());
         }
     });
-    let await_all = |wanted: &[&str]| {
-        wanted.iter().for_each(|wanted| assert!(heard.iter().take(1000).any(|line| line == *wanted), "{wanted}"))
-    };
+    let await_all =
+        |wanted: &[&str]| wanted.iter().for_each(|wanted| receive(&heard, |line| (line == *wanted).then_some(())));
 
     let mut daemon = Daemon::start(command, scratch);
     assert_eq!(daemon.address, format!("unix://{socket}"));
@@ -39,6 +38,6 @@ fn it_takes_over_a_socket_and_tells_of_readiness_status_life_and_stopping() {
     await_all(&["STATUS=0 running, 0 waiting; 1 proved, 0 failed"]);
     daemon.terminate();
     await_all(&["STOPPING=1"]);
-    assert!(daemon.process.wait().unwrap().success() && Path::new(&socket).exists());
+    assert!(daemon.process.wait().success() && Path::new(&socket).exists());
     assert_eq!(daemon.log().matches("listening on").count(), 1);
 }

@@ -4,6 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
+use crate::deadline::OutputInTime;
 use crate::support::{Daemon, WITH_HTTP, read_json, succeed};
 use crate::wire::{Connection, Failure, Proof, labelled};
 
@@ -97,7 +98,7 @@ fn the_page_needs_nothing_from_elsewhere_and_never_parses_text_as_markup() {
 fn with_promtool_the_metrics_are_accepted() {
     let daemon = used_daemon("");
     let metrics = std::fs::File::open(daemon.scratch.write("metrics", daemon.get("/metrics").1)).unwrap();
-    let output = Command::new("promtool").args(["check", "metrics"]).stdin(metrics).output().unwrap();
+    let output = Command::new("promtool").args(["check", "metrics"]).stdin(metrics).output_in_time();
     assert!(output.status.success(), "{output:?}");
 }
 
@@ -112,7 +113,7 @@ fn with_chromium_the_page_draws_the_timeline_and_a_label_stays_text() {
         .arg(format!("--user-data-dir={}", daemon.scratch.path("profile")))
         .args(["--virtual-time-budget=900", "--dump-dom"]);
     let page =
-        String::from_utf8(browser.arg(format!("http://{}/", daemon.endpoint())).output().unwrap().stdout).unwrap();
+        String::from_utf8(browser.arg(format!("http://{}/", daemon.endpoint())).output_in_time().stdout).unwrap();
     assert!(page.contains("partition 0, device 0") && page.contains("1 proved, 1 failed"), "{page}");
     assert!(page.contains("&lt;b id=\"planted\"&gt;") && !page.contains("<b id=\"planted\""), "{page}");
 }

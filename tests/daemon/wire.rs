@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
 
 use bincode::Options;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::deadline::DEADLINE;
 use crate::support::{Daemon, decoded, read_json};
 
 pub type Failure = (u32, String);
@@ -19,7 +19,8 @@ pub struct Connection(pub UnixStream);
 impl Connection {
     pub fn to(daemon: &Daemon) -> Self {
         let stream = UnixStream::connect(daemon.address.strip_prefix("unix://").unwrap()).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(300))).unwrap();
+        stream.set_read_timeout(Some(DEADLINE)).unwrap();
+        stream.set_write_timeout(Some(DEADLINE)).unwrap();
         Self(stream)
     }
 
