@@ -145,8 +145,8 @@ fn the_audit_compares_with_upstream() {
 }
 
 #[test]
-fn an_operator_preloads_watches_cancels_and_evicts() {
-    let daemon = Daemon::with(&["wpost-2k", "snap-2k"]);
+fn an_operator_preloads_and_evicts() {
+    let daemon = Daemon::with(&["wpost-2k"]);
     let command = |args: &[&str]| outrigger(&[args, &["--connect", &daemon.address]].concat());
     let said = |args: &[&str]| {
         let output = command(args).output_in_time();
@@ -158,15 +158,21 @@ fn an_operator_preloads_watches_cancels_and_evicts() {
     assert!(
         said(&["evict", "wpost-2k"]).contains("evicted") && said(&["evict", "wpost-2k"]).contains("was not loaded")
     );
+}
+
+#[test]
+fn an_operator_watches_for_a_job_and_cancels_it() {
+    let (daemon, _hold) = Daemon::holding_jobs("", "wpost-2k");
+    let command = |args: &[&str]| outrigger(&[args, &["--connect", &daemon.address]].concat());
     assert_fails(&mut command(&["cancel", "nonsense"]), "unknown job");
 
-    let request = daemon.scratch.request("snap-2k", 1, &[]);
+    let request = daemon.scratch.request("wpost-2k", 1, &[]);
     let caller = Process::spawn_captured(&mut command(&["prove", &request, "--miner", "1000"]));
     let mut watcher = Process::spawn(command(&["status", "--watch", "--json"]).stdout(Stdio::piped()));
     let job_id = receive(&lines_of(watcher.take_stdout()), |line| {
         Some(serde_json::from_str::<serde_json::Value>(&line).unwrap()["jobs"][0]["id"].as_str()?.to_owned())
     });
-    said(&["cancel", &job_id]);
+    assert!(command(&["cancel", &job_id]).output_in_time().status.success());
     assert!(String::from_utf8(caller.output().stderr).unwrap().contains("cancelled"));
     // The watcher ends because its output is no longer read.
     assert!(watcher.wait().success());

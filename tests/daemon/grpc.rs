@@ -8,7 +8,8 @@ use tonic::transport::{Channel, Endpoint};
 use self::proto::await_proof_response::Status as Outcome;
 use self::proto::proving_engine_client::ProvingEngineClient;
 use self::proto::*;
-use crate::deadline::{DEADLINE, in_time};
+use crate::deadline::{DEADLINE, in_time, wait_until};
+use crate::hold::Hold;
 use crate::support::{Daemon, assert_upstream_accepts, decoded, read_json};
 
 #[allow(clippy::enum_variant_names, dead_code, reason = "generated")]
@@ -98,38 +99,41 @@ async fn equal_ids_get_their_own_proofs_while_bad_requests_fail_beside_them() {
 
 #[tokio::test]
 async fn waits_time_out_and_jobs_are_cancelled() {
-    let daemon = Daemon::with(&["snap-2k"]);
-    let (mut client, slow) = (
-        ProvingEngineClient::new(channel(&daemon).await),
-        submission(ProofKind::SnapDealsUpdate, &daemon.scratch.request("snap-2k", 1, &[])),
-    );
-    let job_id = client.submit_proof(slow.clone()).await.unwrap().into_inner().job_id;
+    let (daemon, mut hold) = Daemon::holding_jobs("", "wpost-2k");
+    let mut client = ProvingEngineClient::new(channel(&daemon).await);
+    let submit = submission(ProofKind::WindowPostPartition, &daemon.scratch.request("wpost-2k", 1, &[]));
+    let job_id = client.submit_proof(submit.clone()).await.unwrap().into_inner().job_id;
     let briefly = AwaitProofRequest { job_id: job_id.clone(), timeout_ms: 1 };
     assert_eq!(client.await_proof(briefly.clone()).await.unwrap().get_ref().status(), Outcome::Timeout);
-    in_time(async {
-        while client.get_status(GetStatusRequest {}).await.unwrap().get_ref().gpus[0].current_proof_kind
-            != "snap-update"
-        {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    })
-    .await;
-    assert!(client.cancel_proof(CancelProofRequest { job_id }).await.unwrap().get_ref().was_running);
+    daemon.await_job("loading");
+    assert!(!client.cancel_proof(CancelProofRequest { job_id }).await.unwrap().get_ref().was_running);
     assert_eq!(client.await_proof(briefly).await.unwrap().get_ref().status(), Outcome::Cancelled);
 
-    // Curio never cancels: it only goes away.
-    assert!(tokio::time::timeout(Duration::from_millis(300), client.prove(to_prove(slow))).await.is_err());
-    in_time(async {
-        loop {
-            let status = client.get_status(GetStatusRequest {}).await.unwrap().into_inner();
-            assert_eq!(status.total_proofs_completed + status.total_proofs_failed, 0);
-            if status.queues.iter().all(|queue| queue.pending + queue.in_progress == 0) {
-                break;
-            }
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    })
-    .await;
+    // The circuit is recorded although its job was cancelled, so the next job gets as far as the device.
+    hold.release();
+    daemon.await_log("recorded the circuit");
+    let _hold = Hold::new(&daemon);
+    let job_id = client.submit_proof(submit).await.unwrap().into_inner().job_id;
+    daemon.await_job("proving");
+    let queues = client.get_status(GetStatusRequest {}).await.unwrap().into_inner().queues;
+    assert!(queues.iter().any(|queue| queue.proof_kind == "window-post" && queue.in_progress == 1), "{queues:?}");
+    assert!(client.cancel_proof(CancelProofRequest { job_id }).await.unwrap().get_ref().was_running);
+}
+
+/// Curio never calls `CancelProof`: it only drops its call.
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_dropped_call_cancels_its_job() {
+    let (daemon, _hold) = Daemon::holding_jobs("", "wpost-2k");
+    let mut client = ProvingEngineClient::new(channel(&daemon).await);
+    let submit = submission(ProofKind::WindowPostPartition, &daemon.scratch.request("wpost-2k", 1, &[]));
+    let mut caller = client.clone();
+    let call = tokio::spawn(async move { caller.prove(to_prove(submit)).await });
+    daemon.await_job("loading");
+    call.abort();
+    daemon.await_log("cancelled: by its caller");
+    wait_until("the job has ended", || daemon.status().contains("0 running, 0 waiting"));
+    let status = client.get_status(GetStatusRequest {}).await.unwrap().into_inner();
+    assert_eq!((status.total_proofs_completed, status.total_proofs_failed), (0, 0));
 }
 
 #[tokio::test]
@@ -208,9 +212,9 @@ async fn messages_past_the_limits_are_refused_and_an_idle_channel_comes_back() {
 async fn health_turns_while_the_daemon_drains() {
     use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 
-    let daemon = Daemon::with(&["snap-2k"]);
-    let slow = submission(ProofKind::SnapDealsUpdate, &daemon.scratch.request("snap-2k", 1, &[]));
-    ProvingEngineClient::new(channel(&daemon).await).submit_proof(slow).await.unwrap();
+    let (daemon, _hold) = Daemon::holding_jobs("", "wpost-2k");
+    let submit = submission(ProofKind::WindowPostPartition, &daemon.scratch.request("wpost-2k", 1, &[]));
+    ProvingEngineClient::new(channel(&daemon).await).submit_proof(submit).await.unwrap();
     let mut health = HealthClient::new(channel(&daemon).await);
     let mut changes = health.watch(HealthCheckRequest::default()).await.unwrap().into_inner();
     assert_eq!(in_time(changes.message()).await.unwrap().unwrap().status(), ServingStatus::Serving);

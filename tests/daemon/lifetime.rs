@@ -5,15 +5,15 @@ use std::process::Stdio;
 use crate::deadline::Process;
 use crate::support::{Daemon, assert_fails, assert_upstream_accepts, outrigger};
 
-/// Sends SIGTERM once a Snap is under way. Gives the Snap's request and its caller.
-fn stop_in_mid_proof(daemon: &Daemon, options: &[&str]) -> (String, Process) {
-    let (request, proof) = (daemon.scratch.request("snap-2k", 1, options), daemon.scratch.path("proof"));
-    let mut prove = outrigger(&["prove", &request, "--miner", "1000", "--connect", &daemon.address, "--out", &proof]);
+/// Sends the request, and then SIGTERM while the job is held. Returns the process that waits for the proof.
+fn terminate_with_a_job(daemon: &Daemon, request: &str) -> Process {
+    let proof = daemon.scratch.path("proof");
+    let mut prove = outrigger(&["prove", request, "--miner", "1000", "--connect", &daemon.address, "--out", &proof]);
     let caller = Process::spawn(prove.stderr(Stdio::null()));
-    daemon.await_log("recorded the circuit circuit=snap-2k");
+    daemon.await_job("loading");
     daemon.terminate();
     daemon.await_log("stopping once");
-    (request, caller)
+    caller
 }
 
 #[test]
@@ -26,18 +26,20 @@ fn winning_post_is_warm_before_the_daemon_is_ready_and_preloads_follow() {
 
 #[test]
 fn sigterm_finishes_the_jobs_in_hand_and_refuses_more_sealing() {
-    let mut daemon = Daemon::configured("daemon.drain_time = '10m'", &["snap-2k"]);
-    let (request, mut caller) = stop_in_mid_proof(&daemon, &["--sealed"]);
+    let (mut daemon, mut hold) = Daemon::holding_jobs("daemon.drain_time = '1h'", "snap-2k");
+    let request = daemon.scratch.request("snap-2k", 1, &["--sealed"]);
+    let mut caller = terminate_with_a_job(&daemon, &request);
     assert_fails(&mut outrigger(&["prove", &request, "--miner", "1000", "--connect", &daemon.address]), "stopping");
+    hold.release();
     assert!(caller.wait().success() && daemon.process.wait().success());
     assert_upstream_accepts(&request, "1000", &daemon.scratch.path("proof"));
 }
 
 #[test]
 fn a_second_signal_or_the_end_of_the_time_stops_it_at_once() {
-    for (time, signals_twice) in [("10m", true), ("50ms", false)] {
-        let mut daemon = Daemon::configured(&format!("daemon.drain_time = '{time}'"), &["snap-2k"]);
-        let (_, mut caller) = stop_in_mid_proof(&daemon, &[]);
+    for (time, signals_twice) in [("2h", true), ("50ms", false)] {
+        let (mut daemon, _hold) = Daemon::holding_jobs(&format!("daemon.drain_time = '{time}'"), "wpost-2k");
+        let mut caller = terminate_with_a_job(&daemon, &daemon.scratch.request("wpost-2k", 1, &[]));
         if signals_twice {
             daemon.terminate();
         }

@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+use crate::deadline::wait_until;
 use crate::support::{Daemon, Scratch, WITH_HTTP, assert_upstream_accepts, outrigger};
 use crate::wire::{Connection, Failure, Proof, frame, labelled, request};
 
@@ -109,9 +110,10 @@ fn a_refused_request_is_answered_and_its_connection_goes_on() {
 
 #[test]
 fn a_full_queue_is_counted_but_fills_no_log() {
-    let daemon = Daemon::configured(&format!("{WITH_HTTP}daemon.max_jobs = 1"), &["snap-2k"]);
-    let (path, mut caller) = (daemon.scratch.request("snap-2k", 1, &[]), Connection::to(&daemon));
-    let admitted = (0..5).filter(|_| caller.call::<Result<(String, u32), Failure>>(3, request(1, &path)).is_ok());
+    let (daemon, _hold) = Daemon::holding_jobs(&format!("{WITH_HTTP}daemon.max_jobs = 1"), "wpost-2k");
+    let path = daemon.scratch.request("wpost-2k", 1, &[]);
+    let mut caller = Connection::to(&daemon);
+    let admitted = (0..5).filter(|_| caller.call::<Result<(String, u32), Failure>>(3, request(2, &path)).is_ok());
     assert_eq!((admitted.count(), refusals(&daemon, "queue_full")), (1, 4));
     daemon.await_log("queue_full");
     assert_eq!(daemon.log().matches("daemon.max_jobs").count(), 1);
@@ -119,17 +121,21 @@ fn a_full_queue_is_counted_but_fills_no_log() {
 
 #[test]
 fn a_connection_with_a_call_is_neither_displaced_nor_idle() {
-    let daemon = Daemon::configured("daemon.max_connections = 1\ndaemon.idle_time = 3", &["snap-2k"]);
-    let (path, mut caller) = (daemon.scratch.request("snap-2k", 1, &[]), Connection::to(&daemon));
-    caller.send(2, request(1, &path));
-    daemon.await_log("recorded the circuit circuit=snap-2k");
+    let config = format!("{WITH_HTTP}daemon.max_connections = 1\ndaemon.idle_time = 3");
+    let (daemon, _hold) = Daemon::holding_jobs(&config, "wpost-2k");
+    let path = daemon.scratch.request("wpost-2k", 1, &[]);
+    let mut caller = Connection::to(&daemon);
+    caller.send(2, request(2, &path));
+    // The one connection that is allowed is taken, so this asks over HTTP.
+    wait_until("the job is admitted", || daemon.get("/status").1.contains("job_id"));
     assert!(Connection::to(&daemon).is_closed_by_the_daemon());
     daemon.await_log("and all have calls");
+    // Longer than daemon.idle_time.
     std::thread::sleep(std::time::Duration::from_millis(3500));
 
     // The proof still has the id that this client gives every call, so it is cancelled first.
     caller.0.write_all(&[&[0, 0, 0, 20, 1][..], &[0; 17], &[1, 9]].concat()).unwrap();
     daemon.await_log("cancelled: by its caller");
-    assert_eq!(caller.status()["totals"]["snap"]["cancelled"], 1);
+    assert_eq!(caller.status()["totals"]["wpost"]["cancelled"], 1);
     assert!(caller.is_closed_by_the_daemon());
 }

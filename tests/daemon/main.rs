@@ -5,6 +5,7 @@ mod commands;
 mod deadline;
 mod doctor;
 mod grpc;
+mod hold;
 mod kinds;
 mod lifetime;
 mod limits;

@@ -55,10 +55,12 @@ fn every_method_keeps_its_number_and_layout() {
 
 #[test]
 fn a_caller_that_hangs_up_cancels_its_proof() {
-    let daemon = Daemon::with(&["snap-2k"]);
-    let (mut caller, mut watcher) = (Connection::to(&daemon), Connection::to(&daemon));
-    caller.send(2, request(1, &daemon.scratch.request("snap-2k", 1, &[])));
-    wait_until("the job is admitted", || watcher.status()["jobs"][0].is_object());
+    let (daemon, _hold) = Daemon::holding_jobs("", "wpost-2k");
+    let mut caller = Connection::to(&daemon);
+    caller.send(2, request(2, &daemon.scratch.request("wpost-2k", 1, &[])));
+    daemon.await_job("loading");
     drop(caller);
-    wait_until("the job is cancelled", || watcher.status()["totals"]["snap"]["cancelled"] == 1);
+    let mut watcher = Connection::to(&daemon);
+    wait_until("the job is cancelled", || watcher.status()["totals"]["wpost"]["cancelled"] == 1);
+    assert_eq!(watcher.status()["jobs"], serde_json::json!([]));
 }

@@ -1,10 +1,14 @@
 //! Prepared parameters: making them, using them, and what happens when they are bad.
 
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use crate::deadline::{OutputInTime, Process, lines_of, receive, wait_until};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+
+use crate::deadline::{OutputInTime, Process, wait_until};
 use crate::support::{Daemon, Scratch, assert_fails, equals_the_trapdoors, outrigger, succeed};
 
 const CIRCUIT: &str = "wpost-2k";
@@ -26,8 +30,24 @@ fn doctor(daemon: &Daemon) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// Starts a command, and reads its standard error up to the message that `is_last` accepts. The pipe has room for only
+/// one more write, so however fast the command is, it then stops within two lines for as long as the pipe is open.
+fn start_and_pause(command: &mut Command, is_last: impl Fn(&str) -> bool) -> (Process, File) {
+    // With O_DIRECT each write is a packet that takes a whole page, and a size of 1 is rounded up to one page.
+    let (read_end, write_end) = nix::unistd::pipe2(OFlag::O_DIRECT | OFlag::O_CLOEXEC).unwrap();
+    fcntl(&read_end, FcntlArg::F_SETPIPE_SZ(1)).unwrap();
+    fcntl(&read_end, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).unwrap();
+    let process = Process::spawn(command.stderr(write_end));
+    let mut pipe = File::from(read_end);
+    let mut packet = [0; 4096];
+    wait_until("the command has printed the message", || {
+        pipe.read(&mut packet).is_ok_and(|len| is_last(&String::from_utf8_lossy(&packet[..len])))
+    });
+    (process, pipe)
+}
+
 fn damage(path: &str) {
-    std::fs::File::options().write(true).open(path).unwrap().write_all_at(b"damage", 100_000).unwrap();
+    File::options().write(true).open(path).unwrap().write_all_at(b"damage", 100_000).unwrap();
 }
 
 #[test]
@@ -51,9 +71,9 @@ fn a_killed_run_resumes_and_a_running_daemon_takes_up_its_file() {
         assert_fails(&mut prepare(scratch, &options), &format!("{missing} is not a folder"));
         std::fs::create_dir(missing).unwrap();
     }
-    let mut killed = Process::spawn(prepare(scratch, &options).stderr(Stdio::piped()));
-    let lines = lines_of(killed.take_stderr());
-    receive(&lines, |line| (line.starts_with("the second transform, pass 1") && line.ends_with("left")).then_some(()));
+    let (killed, _pipe) = start_and_pause(&mut prepare(scratch, &options), |message| {
+        message.starts_with("the second transform, pass 1") && message.trim_end().ends_with("left")
+    });
     assert_fails(&mut prepare(scratch, &options), "another run is preparing this circuit");
     drop(killed);
     let prepared = scratch.path("prepared/wpost-2k.prepared");

@@ -11,6 +11,7 @@ use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use crate::deadline::{DEADLINE, OutputInTime, Process, poll};
+use crate::wire::Connection;
 
 pub const WITH_HTTP: &str = "daemon.status_listen = '127.0.0.1:0'\n";
 
@@ -157,6 +158,18 @@ impl Daemon {
 
     pub fn status(&self) -> String {
         succeed(&["status", "--connect", &self.address])
+    }
+
+    /// Waits until the daemon has a job in this phase, and returns the job's id.
+    #[track_caller]
+    pub fn await_job(&self, phase: &str) -> String {
+        let mut connection = Connection::to(self);
+        let find = || {
+            let status = connection.status();
+            let job = status["jobs"].as_array()?.iter().find(|job| job["phase"] == phase)?;
+            Some(job["id"].as_str()?.to_owned())
+        };
+        poll(find).unwrap_or_else(|| panic!("no job reached the phase {phase}: {}", self.log()))
     }
 
     pub fn terminate(&self) {
