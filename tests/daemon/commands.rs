@@ -4,6 +4,8 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::process::Stdio;
 
+use nix::unistd::geteuid;
+
 use crate::deadline::{OutputInTime, Process, lines_of, receive, wait_until};
 use crate::support::{Daemon, Scratch, assert_fails, outrigger, params, succeed};
 
@@ -176,6 +178,33 @@ fn an_operator_watches_for_a_job_and_cancels_it() {
     assert!(String::from_utf8(caller.output().stderr).unwrap().contains("cancelled"));
     // The watcher ends because its output is no longer read.
     assert!(watcher.wait().success());
+}
+
+#[test]
+fn a_cancelled_job_names_the_process_that_cancelled_it_or_else_its_own_caller() {
+    let (daemon, _hold) = Daemon::holding_jobs("", "wpost-2k");
+    let command = |args: &[&str]| outrigger(&[args, &["--connect", &daemon.address]].concat());
+    let request = daemon.scratch.request("wpost-2k", 1, &[]);
+    let start_caller = || Process::spawn_captured(&mut command(&["prove", &request, "--miner", "1000"]));
+    let assert_logged = |job_id: &str, error: &str| {
+        daemon.await_log(error);
+        let log = daemon.log();
+        assert!(log.lines().any(|line| line.contains(&format!("job={job_id:?}")) && line.contains(error)), "{log}");
+    };
+
+    let caller = start_caller();
+    let job_id = daemon.await_job("loading");
+    let canceller = Process::spawn_captured(&mut command(&["cancel", &job_id]));
+    let error = format!("cancelled: by a cancel request from process {} of user {}", canceller.id(), geteuid());
+    assert!(canceller.output().status.success());
+    let printed = String::from_utf8(caller.output().stderr).unwrap();
+    assert!(printed.contains(&error), "{printed}");
+    assert_logged(&job_id, &error);
+
+    let caller = start_caller();
+    let job_id = daemon.await_job("loading");
+    drop(caller);
+    assert_logged(&job_id, "cancelled: by its caller");
 }
 
 #[test]
