@@ -7,7 +7,7 @@ use std::process::Command;
 use crate::deadline::OutputInTime;
 use crate::support::{Daemon, Scratch, assert_fails, outrigger, succeed};
 
-/// The daemon's folder, and the client's.
+/// Makes certificates under a new authority, and returns the daemon's folder and the client's.
 fn certificates(scratch: &Scratch, name: &str) -> [String; 2] {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/contrib/make-certificates.sh");
     let output = Command::new(script).args([&scratch.path(name), "127.0.0.1"]).output_in_time();
@@ -19,7 +19,8 @@ fn certificates(scratch: &Scratch, name: &str) -> [String; 2] {
 #[test]
 fn the_socket_has_mode_0660_whatever_the_umask() {
     for umask in ["000", "077"] {
-        let (scratch, mut command) = (Scratch::new(), Command::new("sh"));
+        let scratch = Scratch::new();
+        let mut command = Command::new("sh");
         command.args(["-c", &format!("umask {umask}; exec \"$@\""), "sh", env!("CARGO_BIN_EXE_outrigger")]);
         command.args(scratch.flags("", &["wpost-2k"])).env_remove("RUST_LOG");
         let daemon = Daemon::start(command, scratch);
@@ -48,11 +49,12 @@ fn as_root_only_listed_users_get_in() {
 #[test]
 fn mutual_tls_lets_in_only_a_client_of_its_own_authority() {
     let folders = Scratch::new();
-    let ([daemons, ours], [_, strangers]) = (certificates(&folders, "ours"), certificates(&folders, "other"));
+    let [daemons, ours] = certificates(&folders, "ours");
+    let [_, strangers] = certificates(&folders, "other");
     let config = format!("daemon.listen = '127.0.0.1:0'\ndaemon.tls = '{daemons}'");
     let daemon = Daemon::configured(&config, &["wpost-2k"]);
     let request = daemon.scratch.request("wpost-2k", 1, &[]);
-    // As an editor on Windows saves it.
+    // The file is rewritten as an editor on Windows would save it.
     let saved = std::fs::read_to_string(format!("{ours}/ca.pem")).unwrap().replace('\n', "\r\n");
     std::fs::write(format!("{ours}/ca.pem"), format!("\u{feff}{saved}")).unwrap();
     succeed(&["prove", &request, "--miner", "1000", "--connect", &daemon.address, "--tls", &ours]);

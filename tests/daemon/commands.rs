@@ -61,7 +61,8 @@ fn the_draft_of_a_stopped_run_is_cleared_away() {
 
 #[test]
 fn a_stale_socket_is_replaced_and_a_live_one_or_a_file_is_not() {
-    let (scratch, folder) = (Scratch::new(), params(&["wpost-2k"]));
+    let scratch = Scratch::new();
+    let folder = params(&["wpost-2k"]);
     let mut second = serve(&scratch, folder, &["--backend", "cpu"]);
     let socket = scratch.write("socket", "precious");
     assert_fails(&mut second, "is not a socket");
@@ -106,7 +107,8 @@ fn a_log_that_cannot_be_written_stops_nothing() {
     let scratch = Scratch::new();
     let mut command = serve(&scratch, params(&["wpost-2k"]), &["--backend", "cpu", "--allow-test-params"]);
     let mut daemon = Process::spawn(command.stderr(std::fs::File::create("/dev/full").unwrap()));
-    let (request, socket) = (scratch.request("wpost-2k", 1, &[]), scratch.path("socket"));
+    let request = scratch.request("wpost-2k", 1, &[]);
+    let socket = scratch.path("socket");
     wait_until("the socket is there", || Path::new(&socket).exists() || daemon.has_ended());
     let proved = outrigger(&["prove", &request, "--miner", "1000", "--connect", &socket]).output_in_time();
     assert!(proved.status.success(), "{proved:?}");
@@ -150,15 +152,19 @@ fn the_audit_compares_with_upstream() {
 fn an_operator_preloads_and_evicts() {
     let daemon = Daemon::with(&["wpost-2k"]);
     let command = |args: &[&str]| outrigger(&[args, &["--connect", &daemon.address]].concat());
-    let said = |args: &[&str]| {
+    let printed = |args: &[&str]| {
         let output = command(args).output_in_time();
         assert!(output.status.success(), "{output:?}");
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     };
-    assert!(said(&["preload", "wpost-2k"]).contains("is loaded") && said(&["preload", "WPoSt-2k"]).contains("already"));
-    assert!(said(&["status"]).contains("wpost-2k: in RAM"));
     assert!(
-        said(&["evict", "wpost-2k"]).contains("evicted") && said(&["evict", "wpost-2k"]).contains("was not loaded")
+        printed(&["preload", "wpost-2k"]).contains("is loaded")
+            && printed(&["preload", "WPoSt-2k"]).contains("already")
+    );
+    assert!(printed(&["status"]).contains("wpost-2k: in RAM"));
+    assert!(
+        printed(&["evict", "wpost-2k"]).contains("evicted")
+            && printed(&["evict", "wpost-2k"]).contains("was not loaded")
     );
 }
 
@@ -209,7 +215,8 @@ fn a_cancelled_job_names_the_process_that_cancelled_it_or_else_its_own_caller() 
 
 #[test]
 fn test_parameters_are_listed_but_do_not_verify() {
-    let (folder, empty) = (params(&["wpost-2k"]), Scratch::new());
+    let folder = params(&["wpost-2k"]);
+    let empty = Scratch::new();
     let list = succeed(&["params", "list", "--param-cache", folder]);
     assert!(list.lines().any(|line| line.starts_with("wpost-2k") && line.ends_with("NOT mainnet's")), "{list}");
     assert_fails(&mut outrigger(&["params", "verify", "--param-cache", folder]), "are not mainnet's");

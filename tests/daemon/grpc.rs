@@ -11,6 +11,7 @@ use self::proto::*;
 use crate::deadline::{DEADLINE, in_time, wait_until};
 use crate::hold::Hold;
 use crate::support::{Daemon, assert_upstream_accepts, decoded, read_json};
+use crate::wire::{Connection, method};
 
 #[allow(clippy::enum_variant_names, dead_code, reason = "generated")]
 mod proto {
@@ -23,7 +24,7 @@ async fn channel(daemon: &Daemon) -> Channel {
     endpoint.connect_timeout(DEADLINE).timeout(DEADLINE).connect().await.unwrap()
 }
 
-/// As Curio would send a request file, always under the same id.
+/// A request file as Curio would send it. The `request_id` is always the same.
 fn submission(kind: ProofKind, path: &str) -> SubmitProofRequest {
     let file = read_json(path);
     let bytes = |name: &str| decoded(&file[name]).remove(0);
@@ -188,7 +189,7 @@ async fn health_and_reflection_answer() {
 }
 
 #[tokio::test]
-async fn messages_past_the_limits_are_refused_and_an_idle_channel_comes_back() {
+async fn messages_past_the_limits_are_refused_and_a_channel_reconnects_after_it_is_closed_as_idle() {
     let daemon = Daemon::configured("daemon.max_request_size = '1MiB'\ndaemon.idle_time = 3", &["wpost-2k"]);
     let mut client = ProvingEngineClient::new(channel(&daemon).await);
     let long = SubmitProofRequest { vanilla_proof: vec![0; 2 << 20], ..Default::default() };
@@ -198,9 +199,9 @@ async fn messages_past_the_limits_are_refused_and_an_idle_channel_comes_back() {
         assert!(refusal.code() == Code::OutOfRange && refusal.message().contains(words), "{refusal}");
     }
     client.get_status(GetStatusRequest {}).await.unwrap();
-    let mut watcher = crate::wire::Connection::to(&daemon);
+    let mut watcher = Connection::to(&daemon);
     in_time(async {
-        while !watcher.call::<String>(8, ()).contains("\noutrigger_connections 1\n") {
+        while !watcher.call::<String>(method::METRICS, ()).contains("\noutrigger_connections 1\n") {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     })
@@ -209,7 +210,7 @@ async fn messages_past_the_limits_are_refused_and_an_idle_channel_comes_back() {
 }
 
 #[tokio::test]
-async fn health_turns_while_the_daemon_drains() {
+async fn health_reports_not_serving_while_the_daemon_drains() {
     use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 
     let (daemon, _hold) = Daemon::holding_jobs("", "wpost-2k");

@@ -1,5 +1,5 @@
-//! Every kind of proof, from sectors that upstream sealed to upstream's verdict.
-//! A Snap is slow, so the test of a drain in `lifetime.rs` stands for that kind too.
+//! Every kind of proof, from sectors that upstream sealed to upstream's verifier.
+//! A Snap takes long, so the only one that is proved by default is in the test of a drain in `lifetime.rs`.
 
 use std::collections::BTreeMap;
 
@@ -42,8 +42,11 @@ fn window_post_full_short_later_and_legacy() {
 
 #[test]
 fn legacy_window_post_partitions_join_into_one_proof() {
-    let (daemon, proof_type) = (Daemon::with(&["wpost-2k"]), RegisteredPoStProof::StackedDrgWindow2KiBV1);
-    let (mut proof, mut replicas, mut randomness) = (Vec::new(), BTreeMap::new(), [0; 32]);
+    let daemon = Daemon::with(&["wpost-2k"]);
+    let proof_type = RegisteredPoStProof::StackedDrgWindow2KiBV1;
+    let mut proof = Vec::new();
+    let mut replicas = BTreeMap::new();
+    let mut randomness = [0; 32];
     for (index, sectors) in [("0", "2"), ("1", "2"), ("2", "1")] {
         let request = daemon.scratch.request(
             "wpost-2k",
@@ -59,6 +62,7 @@ fn legacy_window_post_partitions_join_into_one_proof() {
     }
     // SAFETY: the other tests read the environment only through Rust's own lock on it.
     unsafe { std::env::set_var("FIL_PROOFS_PARAMETER_CACHE", params(&[])) };
+    // Miner 1000, as a varint.
     let prover_id = std::array::from_fn(|i| [0xe8, 0x07].get(i).copied().unwrap_or(0));
     assert!(
         filecoin_proofs_api::post::verify_window_post(&randomness, &[(proof_type, &proof)], &replicas, prover_id)
@@ -83,8 +87,8 @@ fn two_proofs_of_one_request_differ_in_each_point() {
 #[test]
 fn upstream_rejects_another_requests_proof() {
     let daemon = Daemon::with(&["wpost-2k"]);
-    let (proof, other) =
-        (daemon.prove(&daemon.scratch.request("wpost-2k", 1, &[]), "1000"), daemon.scratch.request("wpost-2k", 2, &[]));
+    let proof = daemon.prove(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");
+    let other = daemon.scratch.request("wpost-2k", 2, &[]);
     assert_fails(
         &mut outrigger(&["dev", "verify", &other, "--miner", "1000", "--proof", &proof, "--param-cache", params(&[])]),
         "REJECTS",
@@ -98,7 +102,8 @@ fn with_public_data_real_c1_outputs_prove() {
     for name in ["c1/2KiB.json", "c1/8MiB.json"] {
         daemon.assert_proves(public_data(name).to_str().unwrap(), "1001");
     }
-    let (file, mut stored) = (std::fs::File::open(public_data("c1/c2-input-8MiB.bincode.zst")).unwrap(), Vec::new());
+    let file = std::fs::File::open(public_data("c1/c2-input-8MiB.bincode.zst")).unwrap();
+    let mut stored = Vec::new();
     std::io::copy(&mut ruzstd::decoding::StreamingDecoder::new(file).unwrap(), &mut stored).unwrap();
     let phase1: SealCommitPhase1Output = bincode::deserialize(&stored[4..]).unwrap();
     let phase1 = base64::engine::general_purpose::STANDARD.encode(serde_json::to_vec(&phase1).unwrap());

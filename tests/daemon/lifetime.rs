@@ -17,7 +17,7 @@ fn terminate_with_a_job(daemon: &Daemon, request: &str) -> Process {
 }
 
 #[test]
-fn winning_post_is_warm_before_the_daemon_is_ready_and_preloads_follow() {
+fn winning_post_is_loaded_before_the_daemon_is_ready_and_preloads_follow() {
     let daemon = Daemon::configured("[srs]\npreload = 'wpost-2k'", &["winning-2k", "wpost-2k"]);
     let before = daemon.log().split_once("listening on").unwrap().0.to_owned();
     assert!(before.contains("loaded the parameters device=0 circuit=winning-2k"), "{before}");
@@ -25,7 +25,7 @@ fn winning_post_is_warm_before_the_daemon_is_ready_and_preloads_follow() {
 }
 
 #[test]
-fn sigterm_finishes_the_jobs_in_hand_and_refuses_more_sealing() {
+fn sigterm_finishes_the_admitted_jobs_and_refuses_more_sealing() {
     let (mut daemon, mut hold) = Daemon::holding_jobs("daemon.drain_time = '1h'", "snap-2k");
     let request = daemon.scratch.request("snap-2k", 1, &["--sealed"]);
     let mut caller = terminate_with_a_job(&daemon, &request);

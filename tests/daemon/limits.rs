@@ -1,4 +1,4 @@
-//! Callers that misbehave cost nothing but their own calls.
+//! The limits on callers. A caller that breaks one harms only its own calls.
 
 use std::io::{Read, Write};
 
@@ -6,16 +6,17 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::deadline::wait_until;
 use crate::support::{Daemon, Scratch, WITH_HTTP, assert_upstream_accepts, outrigger};
-use crate::wire::{Connection, Failure, Proof, frame, labelled, request};
+use crate::wire::{Connection, Failure, Proof, cancel_frame, cause, frame, kind, labelled, method, request};
 
 const HOSTILE_LABEL: &str = "<img src=x onerror=alert(1)>\n\"} 1\n\u{1b}[2J ERROR forged";
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 
 /// The start of a call to `prove` that claims to be this long.
 fn claiming(length: u32) -> Vec<u8> {
-    [&length.to_be_bytes(), &frame(2, "x".repeat(100))[4..]].concat()
+    [&length.to_be_bytes(), &frame(method::PROVE, "x".repeat(100))[4..]].concat()
 }
 
+/// A new connection that has sent these bytes.
 fn sending(daemon: &Daemon, bytes: &[u8]) -> Connection {
     let mut connection = Connection::to(daemon);
     // The daemon may hang up first.
@@ -27,8 +28,9 @@ fn sending(daemon: &Daemon, bytes: &[u8]) -> Connection {
 fn grpc_claiming(length: u32) -> Vec<u8> {
     let path = b"/cuzk.v1.ProvingEngine/Prove";
     let headers = [b"\x83\x86\x01\x01o\x04", &[path.len() as u8][..], path].concat();
-    let framed =
-        |sort: u8, flags: u8, payload: &[u8]| [&[0, 0, payload.len() as u8, sort, flags, 0, 0, 0, 1], payload].concat();
+    let framed = |frame_type: u8, flags: u8, payload: &[u8]| {
+        [&[0, 0, payload.len() as u8, frame_type, flags, 0, 0, 0, 1], payload].concat()
+    };
     [HTTP2_PREFACE, &framed(1, 4, &headers), &framed(0, 0, &[&[0], &length.to_be_bytes()[..], b"half"].concat())]
         .concat()
 }
@@ -41,37 +43,39 @@ fn refusals(daemon: &Daemon, reason: &str) -> u64 {
 #[test]
 fn under_a_memory_cap_a_proof_finishes_beside_every_abuse() {
     getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most)).unwrap();
-    let (scratch, mut command) = (Scratch::new(), outrigger(&["serve"]));
+    let scratch = Scratch::new();
+    let mut command = outrigger(&["serve"]);
     command
         .args(scratch.flags(&format!("{WITH_HTTP}synthesis.threads = 2"), &["wpost-2k"]))
         .env("RAYON_NUM_THREADS", "2");
-    // This counts memory that is allocated and never touched, which a cgroup would not.
+    // This limit counts memory that is allocated and never touched, which a cgroup would not.
     let cap = || Ok(setrlimit(Resource::RLIMIT_DATA, 512 << 20, 512 << 20)?);
-    // SAFETY: it makes one system call between fork and exec.
+    // SAFETY: between fork and exec, `cap` makes one system call, and neither allocates nor locks.
     unsafe { std::os::unix::process::CommandExt::pre_exec(&mut command, cap) };
     let daemon = Daemon::start(command, scratch);
-    let (mut caller, path) = (Connection::to(&daemon), daemon.scratch.request("wpost-2k", 1, &[]));
+    let mut caller = Connection::to(&daemon);
+    let path = daemon.scratch.request("wpost-2k", 1, &[]);
 
     let idle: Vec<Connection> = (0..1000).map(|_| Connection::to(&daemon)).collect();
     assert!(caller.is_closed_by_the_daemon());
     caller = Connection::to(&daemon);
     caller.status();
-    caller.send(2, labelled(HOSTILE_LABEL, 2, &path));
+    caller.send(method::PROVE, labelled(HOSTILE_LABEL, kind::WINDOW_POST, &path));
     let half_sent =
         [claiming(200 << 20), grpc_claiming(200 << 20)].map(|bytes| [(); 8].map(|()| sending(&daemon, &bytes)));
     let garbage = [&[0x07; 500][..], b"Pure nonsense, for more bytes than a preface has", &claiming(u32::MAX)];
-    // The counts below show that these did not wait for the time limit.
+    // The counts of refusals below show that these are closed as malformed or too long, and not as stalled.
     assert!(garbage.into_iter().all(|bytes| sending(&daemon, bytes).is_closed_by_the_daemon()));
     let _oversized = sending(&daemon, &grpc_claiming(u32::MAX));
 
-    let (_, bytes, _) = caller.answer::<Result<Proof, Failure>>(2).unwrap();
+    let (_, bytes, _) = caller.answer::<Result<Proof, Failure>>(method::PROVE).unwrap();
     assert_upstream_accepts(&path, "1000", &daemon.scratch.write("proof", bytes));
     daemon.assert_proves(&daemon.scratch.request("wpost-2k", 2, &[]), "1000");
     assert!(idle.into_iter().all(|mut connection| connection.is_closed_by_the_daemon()));
     let [native, grpc] = half_sent;
     assert!(native.into_iter().all(|mut connection| connection.is_closed_by_the_daemon()));
     for Connection(mut stream) in grpc {
-        // HTTP/2's settings, and then its notice of closing.
+        // The daemon sends HTTP/2's SETTINGS and GOAWAY before it closes the connection.
         assert!(stream.read_to_end(&mut Vec::new()).unwrap() > 0);
     }
     assert_eq!(["malformed", "too_long"].map(|reason| refusals(&daemon, reason)), [2, 2]);
@@ -93,27 +97,36 @@ fn a_refused_request_is_answered_and_its_connection_goes_on() {
         caller.0.write_all(frame).unwrap();
         caller.answer::<Result<(), Failure>>(method).unwrap_err()
     };
-    let (cause, message) = refusal(3, &frame(3, "x".repeat(5 << 20)));
-    assert!(cause == 0 && message.contains("daemon.max_request_size"), "{message}");
-    let (cause, message) = refusal(2, &frame(2, ("", [0u8; 5], vec![""; 1 << 20])));
-    assert!(cause == 0 && message.contains("at most 10000 vanilla proofs"), "{message}");
+    let (cause, message) = refusal(method::SUBMIT, &frame(method::SUBMIT, "x".repeat(5 << 20)));
+    assert!(cause == cause::INPUT && message.contains("daemon.max_request_size"), "{message}");
+    let (cause, message) = refusal(method::PROVE, &frame(method::PROVE, ("", [0u8; 5], vec![""; 1 << 20])));
+    assert!(cause == cause::INPUT && message.contains("at most 10000 vanilla proofs"), "{message}");
 
-    let large = frame(2, "x".repeat(4_000_000));
+    let large = frame(method::PROVE, "x".repeat(4_000_000));
     let (most, rest) = large.split_at(3_900_000);
     caller.0.write_all(most).unwrap();
     let _newer = sending(&daemon, most);
-    let (cause, message) = caller.answer::<Result<(), Failure>>(2).unwrap_err();
-    assert!(cause == 3 && message.contains("daemon.max_queued_size"), "{message}");
+    let (cause, message) = caller.answer::<Result<(), Failure>>(method::PROVE).unwrap_err();
+    assert!(cause == cause::BUSY && message.contains("daemon.max_queued_size"), "{message}");
     caller.0.write_all(rest).unwrap();
-    assert!(caller.call::<Result<Proof, Failure>>(2, request(2, &daemon.scratch.request("wpost-2k", 1, &[]))).is_ok());
+    assert!(
+        caller
+            .call::<Result<Proof, Failure>>(
+                method::PROVE,
+                request(kind::WINDOW_POST, &daemon.scratch.request("wpost-2k", 1, &[]))
+            )
+            .is_ok()
+    );
 }
 
 #[test]
-fn a_full_queue_is_counted_but_fills_no_log() {
+fn refusals_for_a_full_queue_are_all_counted_but_logged_once() {
     let (daemon, _hold) = Daemon::holding_jobs(&format!("{WITH_HTTP}daemon.max_jobs = 1"), "wpost-2k");
     let path = daemon.scratch.request("wpost-2k", 1, &[]);
     let mut caller = Connection::to(&daemon);
-    let admitted = (0..5).filter(|_| caller.call::<Result<(String, u32), Failure>>(3, request(2, &path)).is_ok());
+    let admitted = (0..5).filter(|_| {
+        caller.call::<Result<(String, u32), Failure>>(method::SUBMIT, request(kind::WINDOW_POST, &path)).is_ok()
+    });
     assert_eq!((admitted.count(), refusals(&daemon, "queue_full")), (1, 4));
     daemon.await_log("queue_full");
     assert_eq!(daemon.log().matches("daemon.max_jobs").count(), 1);
@@ -125,7 +138,7 @@ fn a_connection_with_a_call_is_neither_displaced_nor_idle() {
     let (daemon, _hold) = Daemon::holding_jobs(&config, "wpost-2k");
     let path = daemon.scratch.request("wpost-2k", 1, &[]);
     let mut caller = Connection::to(&daemon);
-    caller.send(2, request(2, &path));
+    caller.send(method::PROVE, request(kind::WINDOW_POST, &path));
     // The one connection that is allowed is taken, so this asks over HTTP.
     wait_until("the job is admitted", || daemon.get("/status").1.contains("job_id"));
     assert!(Connection::to(&daemon).is_closed_by_the_daemon());
@@ -133,8 +146,8 @@ fn a_connection_with_a_call_is_neither_displaced_nor_idle() {
     // Longer than daemon.idle_time.
     std::thread::sleep(std::time::Duration::from_millis(3500));
 
-    // The proof still has the id that this client gives every call, so it is cancelled first.
-    caller.0.write_all(&[&[0, 0, 0, 20, 1][..], &[0; 17], &[1, 9]].concat()).unwrap();
+    // This client can have only one call in flight, so it cancels the proof before it asks for the status.
+    caller.0.write_all(&cancel_frame()).unwrap();
     daemon.await_log("cancelled: by its caller");
     assert_eq!(caller.status()["totals"]["wpost"]["cancelled"], 1);
     assert!(caller.is_closed_by_the_daemon());

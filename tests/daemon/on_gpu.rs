@@ -1,6 +1,6 @@
 //! A daemon whose worker is on a real card.
 
-use crate::support::{Scratch, equals_the_trapdoors, succeed};
+use crate::support::{Scratch, equals_file_from_trapdoor, succeed};
 
 #[test]
 #[ignore = "skipped: needs a GPU"]
@@ -12,7 +12,8 @@ fn every_kind_proves_before_and_after_it_is_prepared_beside_the_daemon() {
         scratch.make_params(circuit, "trapdoor", &["--backend", "cuda", "--prepared"]);
     }
     let daemon = scratch.serve_own_params("cuda", "");
-    let (scratch, folder) = (&daemon.scratch, daemon.scratch.path("params"));
+    let scratch = &daemon.scratch;
+    let folder = daemon.scratch.path("params");
     let assert_proves = |circuit: &str, seed: u64| {
         let request = scratch.request(circuit, seed, &[]);
         let proof = daemon.prove(&request, "1000");
@@ -21,9 +22,9 @@ fn every_kind_proves_before_and_after_it_is_prepared_beside_the_daemon() {
     for circuit in circuits {
         assert_proves(circuit, 1);
         succeed(&["params", "prepare", "--circuit", circuit, "--param-cache", &folder, "--allow-test-params"]);
-        let [ours, trapdoors] =
+        let [ours, from_trapdoor] =
             ["params", "trapdoor"].map(|folder| scratch.path(&format!("{folder}/{circuit}.prepared")));
-        assert!(equals_the_trapdoors(&ours, &trapdoors), "{circuit}");
+        assert!(equals_file_from_trapdoor(&ours, &from_trapdoor), "{circuit}");
         daemon.await_log(&format!("proofs come from prepared parameters circuit={circuit}"));
         assert_proves(circuit, 2);
     }

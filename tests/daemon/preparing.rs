@@ -9,7 +9,7 @@ use std::process::Command;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use crate::deadline::{OutputInTime, Process, wait_until};
-use crate::support::{Daemon, Scratch, assert_fails, equals_the_trapdoors, outrigger, succeed};
+use crate::support::{Daemon, Scratch, assert_fails, equals_file_from_trapdoor, outrigger, succeed};
 
 const CIRCUIT: &str = "wpost-2k";
 
@@ -21,7 +21,8 @@ fn prepare(scratch: &Scratch, options: &[&str]) -> Command {
 
 fn assert_proves(daemon: &Daemon, seed: u64) {
     let request = daemon.scratch.request(CIRCUIT, seed, &[]);
-    let (proof, folder) = (daemon.prove(&request, "1000"), daemon.scratch.path("params"));
+    let proof = daemon.prove(&request, "1000");
+    let folder = daemon.scratch.path("params");
     succeed(&["dev", "verify", &request, "--miner", "1000", "--proof", &proof, "--param-cache", &folder]);
 }
 
@@ -51,17 +52,18 @@ fn damage(path: &str) {
 }
 
 #[test]
-fn a_killed_run_resumes_and_a_running_daemon_takes_up_its_file() {
+fn a_killed_run_resumes_and_a_running_daemon_starts_to_use_its_file() {
     let scratch = Scratch::new();
     scratch.make_params(CIRCUIT, "params", &[]);
     scratch.make_params(CIRCUIT, "trapdoor", &["--prepared"]);
     let config = format!("srs.prepared_dir = {:?}", scratch.path("prepared"));
     let daemon = scratch.serve_own_params("cpu", &config);
-    let (scratch, config) = (&daemon.scratch, daemon.scratch.path("config.toml"));
+    let scratch = &daemon.scratch;
+    let config = daemon.scratch.path("config.toml");
     assert_proves(&daemon, 1);
     assert!(daemon.log().contains("cannot look into srs.prepared_dir"));
-    for account in [daemon.status(), doctor(&daemon)] {
-        assert!(account.contains("not prepared; preparing"), "{account}");
+    for report in [daemon.status(), doctor(&daemon)] {
+        assert!(report.contains("not prepared; preparing"), "{report}");
     }
     assert_fails(&mut prepare(scratch, &["--config", &config]), "is not mainnet's");
 
@@ -81,12 +83,12 @@ fn a_killed_run_resumes_and_a_running_daemon_takes_up_its_file() {
 
     assert_fails(&mut prepare(scratch, &options[..3]), "give the same --scratch");
     let resumed = prepare(scratch, &options).output_in_time();
-    let account = String::from_utf8_lossy(&resumed.stderr);
+    let report = String::from_utf8_lossy(&resumed.stderr);
     assert!(
-        resumed.status.success() && account.contains("going on from") && !account.contains("the first transform"),
-        "{account}"
+        resumed.status.success() && report.contains("going on from") && !report.contains("the first transform"),
+        "{report}"
     );
-    assert!(equals_the_trapdoors(&prepared, &scratch.path("trapdoor/wpost-2k.prepared")));
+    assert!(equals_file_from_trapdoor(&prepared, &scratch.path("trapdoor/wpost-2k.prepared")));
     assert_eq!(
         ["prepared", "elsewhere"].map(|folder| std::fs::read_dir(scratch.path(folder)).unwrap().count()),
         [1, 0]
@@ -103,18 +105,20 @@ fn a_host_needs_only_the_key_and_the_prepared_file_and_a_bad_one_is_named() {
     let scratch = Scratch::new();
     scratch.make_params(CIRCUIT, "params", &["--prepared"]);
     let daemon = scratch.serve_own_params("cpu", "");
-    let (scratch, folder) = (&daemon.scratch, daemon.scratch.path("params"));
-    let (path, request) = (scratch.path("params/wpost-2k.prepared"), scratch.request(CIRCUIT, 9, &[]));
+    let scratch = &daemon.scratch;
+    let folder = daemon.scratch.path("params");
+    let path = scratch.path("params/wpost-2k.prepared");
+    let request = scratch.request(CIRCUIT, 9, &[]);
     let params = |action: &str| {
         String::from_utf8(outrigger(&["params", action, "--param-cache", &folder]).output_in_time().stdout).unwrap()
     };
     assert_proves(&daemon, 1);
     assert!(params("list").ends_with("  prepared\n") && params("verify").ends_with("every checksum holds\n"));
 
-    let sound = std::fs::read(&path).unwrap();
-    let edited = |place: usize| [&sound[..place], &[sound[place] ^ 3], &sound[place + 1..]].concat();
+    let intact = std::fs::read(&path).unwrap();
+    let edited = |place: usize| [&intact[..place], &[intact[place] ^ 3], &intact[place + 1..]].concat();
     for (bytes, words) in [
-        (sound[..sound.len() / 2].to_vec(), "is truncated"),
+        (intact[..intact.len() / 2].to_vec(), "is truncated"),
         (edited(16), "has format version 2"),
         (edited(36), "was made from other parameters"),
         (edited(100_000), "is damaged: segment 0 of its g vector"),
@@ -123,35 +127,35 @@ fn a_host_needs_only_the_key_and_the_prepared_file_and_a_bad_one_is_named() {
         std::fs::write(&path, bytes).unwrap();
         let named = format!("{path} {words}");
         assert_fails(&mut outrigger(&["prove", &request, "--miner", "1000", "--connect", &daemon.address]), &named);
-        for account in [params("verify"), daemon.status()] {
-            assert!(account.contains(&named), "{account}");
+        for report in [params("verify"), daemon.status()] {
+            assert!(report.contains(&named), "{report}");
         }
     }
     let status = daemon.status();
     assert!(!status.contains("faults") && status.contains("CANNOT BE PROVED"), "{status}");
     assert!(doctor(&daemon).contains("copy the prepared file again"));
 
-    // A sound file is not called damaged for the lack of its key.
+    // An intact file is not called damaged for the lack of its key.
     std::fs::create_dir(scratch.path("keyless")).unwrap();
-    std::fs::write(scratch.path("keyless/wpost-2k.prepared"), sound).unwrap();
+    std::fs::write(scratch.path("keyless/wpost-2k.prepared"), intact).unwrap();
     let listing = succeed(&["params", "list", "--param-cache", &scratch.path("keyless")]);
     assert!(listing.contains("of no use without the .vk file") && !listing.contains("delete"), "{listing}");
 }
 
 #[test]
-fn a_damaged_file_gives_way_to_the_params_until_it_is_replaced() {
+fn the_params_file_is_used_until_a_damaged_prepared_file_is_replaced() {
     let scratch = Scratch::new();
     scratch.make_params(CIRCUIT, "params", &[]);
     scratch.make_params(CIRCUIT, "params", &["--prepared"]);
     let path = scratch.path("params/wpost-2k.prepared");
-    let sound = std::fs::read(&path).unwrap();
+    let intact = std::fs::read(&path).unwrap();
     damage(&path);
     let daemon = scratch.serve_own_params("cpu", "");
     assert_proves(&daemon, 1);
-    for account in [daemon.log(), daemon.status(), doctor(&daemon)] {
-        assert!(account.contains(&format!("{path} is damaged")) && !account.contains("fault"), "{account}");
+    for report in [daemon.log(), daemon.status(), doctor(&daemon)] {
+        assert!(report.contains(&format!("{path} is damaged")) && !report.contains("fault"), "{report}");
     }
-    std::fs::write(&path, sound).unwrap();
+    std::fs::write(&path, intact).unwrap();
     wait_until("the prepared file is in use", || daemon.status().contains("wpost-2k: prepared"));
     assert_proves(&daemon, 2);
 }
@@ -161,7 +165,8 @@ fn a_damaged_file_gives_way_to_the_params_until_it_is_replaced() {
 fn with_mounts_a_full_disk_is_refused_before_any_work() {
     let scratch = Scratch::new();
     scratch.make_params(CIRCUIT, "params", &[]);
-    let (small, preparing) = (scratch.path("small"), prepare(&scratch, &["--allow-test-params"]));
+    let small = scratch.path("small");
+    let preparing = prepare(&scratch, &["--allow-test-params"]);
     let script = r#"mkdir "$0" && mount -t tmpfs -o size=1m tmpfs "$0" && exec "$@" --scratch "$0""#;
     let mut command = Command::new("unshare");
     command.args(["--mount", "sh", "-c", script, &small]).arg(preparing.get_program()).args(preparing.get_args());

@@ -21,7 +21,7 @@ pub fn outrigger(args: &[&str]) -> Command {
     command
 }
 
-/// Its standard output.
+/// Runs `outrigger`, requires that it succeeds, and returns its standard output.
 #[track_caller]
 pub fn succeed(args: &[&str]) -> String {
     let output = outrigger(args).output_in_time();
@@ -32,23 +32,19 @@ pub fn succeed(args: &[&str]) -> String {
 #[track_caller]
 pub fn assert_fails(command: &mut Command, words: &str) {
     let output = command.output_in_time();
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    assert!(
-        output.status.code() == Some(1) && complaint.contains(words),
-        "{command:?}: {}: {complaint}",
-        output.status
-    );
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(1) && stderr.contains(words), "{command:?}: {}: {stderr}", output.status);
 }
 
 /// The folder of test parameters, with these circuits in it. It is kept between runs.
 pub fn params(circuits: &[&str]) -> &'static str {
     const FOLDER: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/params");
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock();
+    let _guard = ONE_AT_A_TIME.lock();
     for circuit in circuits {
         let output = outrigger(&["dev", "params", "--circuit", circuit, "--out", FOLDER]).output_in_time();
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.success() || complaint.contains("never overwritten"), "{complaint}");
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success() || stderr.contains("never overwritten"), "{stderr}");
     }
     FOLDER
 }
@@ -74,7 +70,7 @@ impl Scratch {
         self.path(name)
     }
 
-    /// For a daemon on the CPU. Its socket is here, unless `config` has one.
+    /// The flags for a daemon on the CPU. Its socket is in this folder, unless `config` sets `daemon.listen`.
     pub fn flags(&self, config: &str, circuits: &[&str]) -> [String; 4] {
         let has_address = config.lines().any(|line| line.starts_with("daemon.listen"));
         let listen = if has_address { String::new() } else { format!("daemon.listen = {:?}\n", self.path("socket")) };
@@ -87,7 +83,7 @@ impl Scratch {
         ]
     }
 
-    /// For a daemon on this back end, with the parameters in this folder's `params` and `config` for the rest.
+    /// Starts a daemon whose parameters are in the subfolder `params`, instead of the folder that all tests share.
     pub fn serve_own_params(self, backend: &str, config: &str) -> Daemon {
         let mut command = outrigger(&["serve", "--allow-test-params", "--backend", backend]);
         command.args(["--config", &self.write("config.toml", config), "--listen", &self.path("socket")]);
@@ -95,12 +91,12 @@ impl Scratch {
         Daemon::start(command, self)
     }
 
-    /// Test parameters in this folder's `folder`; `options` are those of `dev params`.
+    /// Makes test parameters in the subfolder `folder`. `options` are those of `dev params`.
     pub fn make_params(&self, circuit: &str, folder: &str, options: &[&str]) {
         succeed(&[&["dev", "params", "--circuit", circuit, "--out", &self.path(folder)], options].concat());
     }
 
-    /// The path of a new request; `options` are those of `dev request`.
+    /// Makes a request file, and returns its path. `options` are those of `dev request`.
     pub fn request(&self, circuit: &str, seed: u64, options: &[&str]) -> String {
         let path = self.path(&format!("{circuit}-{seed}.json"));
         succeed(
@@ -110,22 +106,23 @@ impl Scratch {
     }
 }
 
-/// Killed when dropped.
+/// A running daemon, which is killed when this is dropped.
 pub struct Daemon {
     pub address: String,
-    pub scratch: Scratch,
     pub process: Process,
+    pub scratch: Scratch,
     log: Arc<Mutex<String>>,
 }
 
 impl Daemon {
-    /// On a socket of its own, with test parameters for these circuits.
+    /// Starts a daemon on a socket of its own, with test parameters for these circuits.
     pub fn with(circuits: &[&str]) -> Self {
         Self::configured("", circuits)
     }
 
     pub fn configured(config: &str, circuits: &[&str]) -> Self {
-        let (scratch, mut command) = (Scratch::new(), outrigger(&["serve"]));
+        let scratch = Scratch::new();
+        let mut command = outrigger(&["serve"]);
         command.args(scratch.flags(config, circuits));
         Self::start(command, scratch)
     }
@@ -176,21 +173,21 @@ impl Daemon {
         kill(Pid::from_raw(self.process.id() as i32), Signal::SIGTERM).unwrap();
     }
 
-    /// The HTTP listener's.
-    pub fn endpoint(&self) -> String {
+    /// The host and the port of the HTTP listener.
+    pub fn http_endpoint(&self) -> String {
         self.log().split_once("http://").unwrap().1.split_once('/').unwrap().0.into()
     }
 
     /// The head and the body of an answer from the HTTP listener.
     pub fn get(&self, path: &str) -> (String, String) {
-        let mut stream = TcpStream::connect_timeout(&self.endpoint().parse().unwrap(), DEADLINE).unwrap();
+        let mut stream = TcpStream::connect_timeout(&self.http_endpoint().parse().unwrap(), DEADLINE).unwrap();
         stream.set_read_timeout(Some(DEADLINE)).unwrap();
         let mut reply = String::new();
         write!(stream, "GET {path} HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut reply)).unwrap();
         reply.split_once("\r\n\r\n").map(|(head, body)| (head.into(), body.into())).unwrap()
     }
 
-    /// The path of the proof.
+    /// Proves a request file, and returns the path of the proof.
     pub fn prove(&self, request: &str, miner: &str) -> String {
         let proof = self.scratch.path("proof");
         succeed(&["prove", request, "--miner", miner, "--connect", &self.address, "--out", &proof]);
@@ -209,15 +206,17 @@ pub fn assert_upstream_accepts(request: &str, miner: &str, proof: &str) {
     );
 }
 
-/// Whether a prepared file is the trapdoor's, but for the digest of its source.
-pub fn equals_the_trapdoors(prepared: &str, from_trapdoor: &str) -> bool {
+/// Whether a file from `params prepare` equals one made straight from the trapdoor. Only the first has the digest of a
+/// `.params` file in its header, so that field is left out.
+pub fn equals_file_from_trapdoor(prepared: &str, from_trapdoor: &str) -> bool {
     let [mut prepared, from_trapdoor] = [prepared, from_trapdoor].map(|path| std::fs::read(path).unwrap());
-    assert_ne!(prepared[52..68], [0; 16]);
-    prepared[52..68].fill(0);
+    let params_digest = 52..68;
+    assert_ne!(prepared[params_digest.clone()], [0; 16]);
+    prepared[params_digest].fill(0);
     prepared == from_trapdoor
 }
 
-/// One of a request file's fields in base64, or a list of them.
+/// The bytes of a request file's field, which is a string in base64 or a list of such strings.
 pub fn decoded(field: &serde_json::Value) -> Vec<Vec<u8>> {
     use base64::Engine;
     let texts = field.as_array().map_or(std::slice::from_ref(field), Vec::as_slice);

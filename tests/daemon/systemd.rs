@@ -9,9 +9,10 @@ use crate::deadline::{DEADLINE, receive};
 use crate::support::{Daemon, Scratch, params};
 
 #[test]
-fn it_takes_over_a_socket_and_tells_of_readiness_status_life_and_stopping() {
+fn the_daemon_inherits_a_socket_and_notifies_readiness_status_the_watchdog_and_stopping() {
     let scratch = Scratch::new();
-    let (socket, notifications) = (scratch.path("socket"), UnixDatagram::bind(scratch.path("notify")).unwrap());
+    let socket = scratch.path("socket");
+    let notifications = UnixDatagram::bind(scratch.path("notify")).unwrap();
     notifications.set_read_timeout(Some(DEADLINE)).unwrap();
     let mut command = Command::new("sh");
     command
@@ -20,8 +21,8 @@ fn it_takes_over_a_socket_and_tells_of_readiness_status_life_and_stopping() {
         .args(["--param-cache", params(&["wpost-2k"])])
         .envs([("NOTIFY_SOCKET", &*scratch.path("notify")), ("WATCHDOG_USEC", "1000000"), ("RUST_LOG", "info")])
         .stdin(OwnedFd::from(UnixListener::bind(&socket).unwrap()));
-    // A full queue would hold the daemon up, so it is read all the time.
-    let (sender, heard) = std::sync::mpsc::channel();
+    // The daemon would block if this socket's queue were full, so a thread reads the socket all the time.
+    let (sender, received) = std::sync::mpsc::channel();
     std::thread::spawn(move || {
         let mut buffer = [0; 1000];
         while let Ok(len) = notifications.recv(&mut buffer) {
@@ -29,7 +30,7 @@ fn it_takes_over_a_socket_and_tells_of_readiness_status_life_and_stopping() {
         }
     });
     let await_all =
-        |wanted: &[&str]| wanted.iter().for_each(|wanted| receive(&heard, |line| (line == *wanted).then_some(())));
+        |wanted: &[&str]| wanted.iter().for_each(|wanted| receive(&received, |line| (line == *wanted).then_some(())));
 
     let mut daemon = Daemon::start(command, scratch);
     assert_eq!(daemon.address, format!("unix://{socket}"));

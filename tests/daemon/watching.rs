@@ -6,15 +6,17 @@ use serde_json::Value;
 
 use crate::deadline::OutputInTime;
 use crate::support::{Daemon, WITH_HTTP, read_json, succeed};
-use crate::wire::{Connection, Failure, Proof, labelled};
+use crate::wire::{Connection, Failure, Proof, kind, labelled, method};
 
 const LABEL: &str = "<b id=\"planted\">\n</script>";
 
-/// With one proof and one failure behind it.
+/// A daemon that has made one proof, and has failed one job whose request was of the wrong kind.
 fn used_daemon(config: &str) -> Daemon {
     let daemon = Daemon::configured(&format!("{WITH_HTTP}{config}"), &["wpost-2k"]);
-    let (mut caller, path) = (Connection::to(&daemon), daemon.scratch.request("wpost-2k", 1, &[]));
-    let proved = [2, 3].map(|kind| caller.call::<Result<Proof, Failure>>(2, labelled(LABEL, kind, &path)).is_ok());
+    let path = daemon.scratch.request("wpost-2k", 1, &[]);
+    let mut caller = Connection::to(&daemon);
+    let proved = [kind::WINDOW_POST, kind::WINNING_POST]
+        .map(|kind| caller.call::<Result<Proof, Failure>>(method::PROVE, labelled(LABEL, kind, &path)).is_ok());
     assert_eq!(proved, [true, false]);
     daemon
 }
@@ -50,12 +52,12 @@ fn the_metrics_count_the_jobs_and_have_all_that_the_dashboard_the_alerts_and_the
         assert!(metrics.lines().any(|found| found == line), "{line}: {metrics}");
     }
     let manual = include_str!("../../docs/monitoring.md");
-    let users = [
+    let documents = [
         include_str!("../../contrib/monitoring/dashboard.json"),
         include_str!("../../contrib/monitoring/alerts.yml"),
         manual,
     ];
-    let words = users.iter().flat_map(|text| text.split(|it: char| !it.is_ascii_alphanumeric() && it != '_'));
+    let words = documents.iter().flat_map(|text| text.split(|it: char| !it.is_ascii_alphanumeric() && it != '_'));
     for name in words.filter(|word| word.starts_with("outrigger_") || word.starts_with("cuzk_q")) {
         assert!(metrics.split([' ', '{', '\n']).any(|found| found == name), "{name}");
     }
@@ -73,9 +75,9 @@ fn the_trace_has_a_partitions_synthesis_and_then_its_work_on_the_device() {
     let track = |name: &str| {
         let title =
             events.iter().find(|event| event["args"]["name"].as_str().is_some_and(|it| it.starts_with(name))).unwrap();
-        let is_on_it =
+        let is_on_track =
             |event: &&Value| event["ph"] == "X" && (&event["pid"], &event["tid"]) == (&title["pid"], &title["tid"]);
-        let slices: Vec<&Value> = events.iter().filter(is_on_it).collect();
+        let slices: Vec<&Value> = events.iter().filter(is_on_track).collect();
         let end = |slice: &Value| slice["ts"].as_u64().unwrap() + slice["dur"].as_u64().unwrap();
         assert!(slices.windows(2).all(|pair| Some(end(pair[0])) <= pair[1]["ts"].as_u64()), "{slices:?}");
         let mut names: Vec<&str> = slices.iter().map(|slice| slice["name"].as_str().unwrap()).collect();
@@ -113,7 +115,7 @@ fn with_chromium_the_page_draws_the_timeline_and_a_label_stays_text() {
         .arg(format!("--user-data-dir={}", daemon.scratch.path("profile")))
         .args(["--virtual-time-budget=900", "--dump-dom"]);
     let page =
-        String::from_utf8(browser.arg(format!("http://{}/", daemon.endpoint())).output_in_time().stdout).unwrap();
+        String::from_utf8(browser.arg(format!("http://{}/", daemon.http_endpoint())).output_in_time().stdout).unwrap();
     assert!(page.contains("partition 0, device 0") && page.contains("1 proved, 1 failed"), "{page}");
     assert!(page.contains("&lt;b id=\"planted\"&gt;") && !page.contains("<b id=\"planted\""), "{page}");
 }

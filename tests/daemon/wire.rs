@@ -11,7 +11,41 @@ use serde::de::DeserializeOwned;
 use crate::deadline::DEADLINE;
 use crate::support::{Daemon, decoded, read_json};
 
+/// The numbers of the methods.
+pub mod method {
+    pub const STATUS: u32 = 1;
+    pub const PROVE: u32 = 2;
+    pub const SUBMIT: u32 = 3;
+    pub const WAIT: u32 = 4;
+    pub const CANCEL: u32 = 5;
+    pub const PRELOAD: u32 = 6;
+    pub const EVICT: u32 = 7;
+    pub const METRICS: u32 = 8;
+    pub const TRACE: u32 = 9;
+}
+
+/// The numbers of the kinds of proof that the tests send.
+pub mod kind {
+    pub const WINDOW_POST: u32 = 2;
+    pub const WINNING_POST: u32 = 3;
+}
+
+/// The numbers of the causes of failure that the tests expect.
+pub mod cause {
+    pub const INPUT: u32 = 0;
+    pub const BUSY: u32 = 3;
+    pub const UNKNOWN_JOB: u32 = 7;
+}
+
+/// This client gives every call the same id, so it can have only one in flight.
+const CALL_ID: u64 = 9;
+
+/// tarpc's tracing context: a trace's id, a span's id, and the decision not to sample.
+const NO_TRACE: ([u8; 16], u64, u32) = ([0; 16], 0, 1);
+
+/// The cause and the message.
 pub type Failure = (u32, String);
+/// The job's id, the proof's bytes, and the microseconds of each stage.
 pub type Proof = (String, Vec<u8>, BTreeMap<String, u64>);
 
 pub struct Connection(pub UnixStream);
@@ -37,7 +71,7 @@ impl Connection {
 
     pub fn answer<T: DeserializeOwned>(&mut self, method: u32) -> T {
         let (header, value): ((u64, u32, u32), T) = bincode::options().deserialize(&self.receive().unwrap()).unwrap();
-        assert_eq!(header, (9, 0, method));
+        assert_eq!(header, (CALL_ID, 0, method));
         value
     }
 
@@ -46,23 +80,32 @@ impl Connection {
         self.answer(method)
     }
 
-    /// It waits for that, and reads past whatever comes first.
+    /// Waits for the daemon to close the connection, and discards whatever arrives before that.
     pub fn is_closed_by_the_daemon(&mut self) -> bool {
         !self.0.read_to_end(&mut Vec::new()).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 
     pub fn status(&mut self) -> serde_json::Value {
-        serde_json::from_str(&self.call::<String>(1, ())).unwrap()
+        serde_json::from_str(&self.call::<String>(method::STATUS, ())).unwrap()
     }
 }
 
 pub fn frame(method: u32, arguments: impl Serialize) -> Vec<u8> {
-    let call = (0u32, (300u64, 0u32), ([0u8; 16], 0u64, 1u32), 9u64, method, arguments);
-    let payload = bincode::options().serialize(&call).unwrap();
+    let time_left = DEADLINE;
+    framed((0u32, time_left, NO_TRACE, CALL_ID, method, arguments))
+}
+
+/// Cancels the call in flight.
+pub fn cancel_frame() -> Vec<u8> {
+    framed((1u32, NO_TRACE, CALL_ID))
+}
+
+fn framed(message: impl Serialize) -> Vec<u8> {
+    let payload = bincode::options().serialize(&message).unwrap();
     [&(payload.len() as u32).to_be_bytes(), &payload[..]].concat()
 }
 
-/// A label, and the request in a file.
+/// The arguments of `prove` and `submit`: a label, and the request in the file at `path`.
 pub fn request(kind: u32, path: &str) -> impl Serialize + use<> {
     labelled("label", kind, path)
 }
@@ -71,16 +114,20 @@ pub fn labelled(label: &str, kind: u32, path: &str) -> impl Serialize + use<> {
     let file = read_json(path);
     let [randomness, old, new, data] =
         ["Randomness", "CommROld", "CommRNew", "CommDNew"].map(|name| decoded(&file[name]).remove(0));
+    let sector_size = 0u64;
+    let miner = 1000u64;
+    let sector = 0u64;
+    let partition_index = 0u32;
     (
         label.to_owned(),
         kind,
         file["RegisteredProof"].as_u64(),
-        0u64,
-        1000u64,
-        0u64,
+        sector_size,
+        miner,
+        sector,
         decoded(&file["VanillaProofs"]),
         randomness,
-        0u32,
+        partition_index,
         old,
         new,
         data,
