@@ -2,11 +2,18 @@
 
 use std::borrow::Cow;
 
+use encoding_rs::UTF_8;
+
 use crate::failure::Result;
 
 /// Reads UTF-8, with or without a byte order mark, and UTF-16 with one.
 pub fn decode(mut bytes: Vec<u8>) -> Result<String> {
-    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let (text, encoding, is_malformed) = UTF_8.decode(&bytes);
+    if encoding != UTF_8 && bytes.len() % 2 == 1 {
+        // A Unix tool ends a file with a one-byte newline even in UTF-16. Released versions accept such a file.
+        bytes.pop();
+        return decode(bytes);
+    }
     if is_malformed {
         let line =
             1 + text.chars().take_while(|&it| it != char::REPLACEMENT_CHARACTER).filter(|&it| it == '\n').count();
@@ -31,6 +38,7 @@ mod tests {
         for bytes in [&b"\xc3\xa9!"[..], b"\xef\xbb\xbf\xc3\xa9!", b"\xff\xfe\xe9\0!\0", b"\xfe\xff\0\xe9\0!"] {
             assert_eq!(decode(bytes.to_vec()).unwrap(), "é!");
         }
+        assert_eq!(decode(b"\xff\xfe\xe9\0!\0\n".to_vec()).unwrap(), "é!");
         for empty in [&b""[..], b"\xef\xbb\xbf", b"\xff\xfe"] {
             assert_eq!(decode(empty.to_vec()).unwrap(), "");
         }
@@ -41,7 +49,7 @@ mod tests {
         for (bytes, message) in [
             (&b"a\n\xe9!\n"[..], "line 2 is not UTF-8 text"),
             (b"\xff\xfea\0\n\0\0\xd8!\0", "line 2 is not UTF-16LE text"),
-            (b"\xfe\xff\0a\0", "line 1 is not UTF-16BE text"),
+            (b"\xfe\xff\0a\xdc\0", "line 1 is not UTF-16BE text"),
         ] {
             assert_eq!(decode(bytes.to_vec()).unwrap_err().message, message);
         }
