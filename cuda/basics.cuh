@@ -8,7 +8,7 @@ using u32 = uint32_t;
 using u64 = uint64_t;
 
 #define INLINE __device__ __forceinline__
-#define OUTLINE __device__ __noinline__
+#define NOINLINE __device__ __noinline__
 #define KERNEL extern "C" __global__ void
 
 INLINE u32 thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }

@@ -41,20 +41,20 @@ INLINE u32 bucket_starting_at(const u32* offsets, u32 bucket, u32 bucket_count, 
 // The bucket that a thread is adding to, as it walks through its share. It overwrites each
 // bucket that starts in the share, so only the empty ones need clearing.
 template <class F>
-struct Walk {
+struct BucketCursor {
     const u32* offsets;
     u32 bucket_count, bucket, bucket_end;
     Xyzz<F>*buckets, *destination;
     Xyzz<F> sum = Xyzz<F>::infinity();
 
-    INLINE Walk(const u32* offsets, u32 bucket_count, u32 begin, Xyzz<F>* buckets, Xyzz<F>* spill)
+    INLINE BucketCursor(const u32* offsets, u32 bucket_count, u32 begin, Xyzz<F>* buckets, Xyzz<F>* spill)
         : offsets(offsets), bucket_count(bucket_count), buckets(buckets) {
         bucket = bucket_holding(offsets, 0, bucket_count, begin);
         bucket_end = offsets[bucket + 1];
         destination = offsets[bucket] < begin ? spill : &buckets[bucket];
     }
 
-    INLINE void reach(u32 position) {
+    INLINE void advance_to(u32 position) {
         if (position < bucket_end) return;
         finish();
         bucket = bucket_starting_at(offsets, bucket, bucket_count, position);
@@ -78,14 +78,14 @@ INLINE void accumulate(const Affine<F>* bases, const u32* __restrict__ entries, 
                        u32 bucket_count, Xyzz<F>* buckets, Xyzz<F>* spills) {
     Share share(offsets, bucket_count);
     if (share.begin >= share.end) return;
-    Walk<F> walk(offsets, bucket_count, share.begin, buckets, spills + thread_index());
+    BucketCursor<F> cursor(offsets, bucket_count, share.begin, buckets, spills + thread_index());
 #pragma unroll 1
     for (u32 position = share.begin; position < share.end; position++) {
         u32 entry = entries[position];
-        walk.reach(position);
-        walk.sum.add(signed_base(bases, entry));
+        cursor.advance_to(position);
+        cursor.sum.add(signed_base(bases, entry));
     }
-    walk.finish();
+    cursor.finish();
 }
 
 // One level of a tree over each bucket's spills, which lie side by side. `stride` starts at 1

@@ -5,7 +5,7 @@
 
 // One run of additions or of subtractions. The device has a single carry flag, so a chain
 // ends where the next one starts. `started` folds away once the loops are unrolled.
-class Chain {
+class CarryChain {
 #ifdef __CUDA_ARCH__
     bool started = false;
 
@@ -19,11 +19,11 @@ public:
     }
 
     INLINE u32 sub(u32 a, u32 b) {
-        u32 rest;
-        if (started) asm volatile("subc.cc.u32 %0, %1, %2;" : "=r"(rest) : "r"(a), "r"(b));
-        else asm volatile("sub.cc.u32 %0, %1, %2;" : "=r"(rest) : "r"(a), "r"(b));
+        u32 difference;
+        if (started) asm volatile("subc.cc.u32 %0, %1, %2;" : "=r"(difference) : "r"(a), "r"(b));
+        else asm volatile("sub.cc.u32 %0, %1, %2;" : "=r"(difference) : "r"(a), "r"(b));
         started = true;
-        return rest;
+        return difference;
     }
 
     // (high, low) += a * b. The assembler turns each pair into one 64-bit multiply-add.
@@ -44,9 +44,9 @@ public:
     }
 
     INLINE u32 sub(u32 a, u32 b) {
-        u64 rest = u64(a) - b - carry;
-        carry = u32(rest >> 63);
-        return u32(rest);
+        u64 difference = u64(a) - b - carry;
+        carry = u32(difference >> 63);
+        return u32(difference);
     }
 
     INLINE void add_product(u32& low, u32& high, u32 a, u32 b) {

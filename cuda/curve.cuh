@@ -21,7 +21,7 @@ struct Xyzz {
     INLINE bool is_infinity() const { return zz.is_zero(); }
 
     // With 0 for 1 / zzz, infinity stays infinity.
-    INLINE Affine<F> affine(const F& over_zzz) const { return {x * (over_zzz * zz).squared(), y * over_zzz}; }
+    INLINE Affine<F> affine(const F& zzz_inverse) const { return {x * (zzz_inverse * zz).squared(), y * zzz_inverse}; }
 
     INLINE void add(const Affine<F>& point) {
         if (point.is_infinity()) return;
@@ -29,9 +29,9 @@ struct Xyzz {
             *this = {point.x, point.y, F::one(), F::one()};
             return;
         }
-        F run = point.x * zz - x;
-        F rise = point.y * zzz - y;
-        add_chord(run, rise);
+        F p = point.x * zz - x;
+        F r = point.y * zzz - y;
+        finish_addition(p, r);
     }
 
     INLINE void add(const Xyzz& point) {
@@ -43,39 +43,39 @@ struct Xyzz {
         // Over a common denominator the rest is the mixed addition.
         x = x * point.zz;
         y = y * point.zzz;
-        F run = point.x * zz - x;
-        F rise = point.y * zzz - y;
+        F p = point.x * zz - x;
+        F r = point.y * zzz - y;
         zz = zz * point.zz;
         zzz = zzz * point.zzz;
-        add_chord(run, rise);
+        finish_addition(p, r);
     }
 
 private:
-    // Adds the point that lies `run` / zz to the right and `rise` / zzz above.
-    INLINE void add_chord(const F& run, const F& rise) {
-        if (run.is_zero()) {
-            *this = rise.is_zero() ? doubled(*this) : infinity();
+    // Adds the point that lies `p` / zz to the right and `r` / zzz above.
+    INLINE void finish_addition(const F& p, const F& r) {
+        if (p.is_zero()) {
+            *this = r.is_zero() ? doubled(*this) : infinity();
             return;
         }
-        F run2 = run.squared();
-        F run3 = run2 * run;
-        zz = zz * run2;
-        zzz = zzz * run3;
-        F scaled_x = x * run2;
-        x = rise.squared() - run3 - scaled_x - scaled_x;
-        y = F::sum_of_products(rise, scaled_x - x, -y, run3);
+        F pp = p.squared();
+        F ppp = pp * p;
+        zz = zz * pp;
+        zzz = zzz * ppp;
+        F q = x * pp;
+        x = r.squared() - ppp - q - q;
+        y = F::sum_of_products(r, q - x, -y, ppp);
     }
 
     // Rare, so kept out of the hot loops' code.
-    static OUTLINE Xyzz doubled(Xyzz point) {
-        F run = point.y + point.y;
-        F run2 = run.squared();
-        F run3 = run2 * run;
-        F scaled_x = point.x * run2;
-        F x2 = point.x.squared();
-        F rise = x2 + x2 + x2;
-        F x = rise.squared() - scaled_x - scaled_x;
-        F y = F::sum_of_products(rise, scaled_x - x, -point.y, run3);
-        return {x, y, point.zz * run2, point.zzz * run3};
+    static NOINLINE Xyzz doubled(Xyzz point) {
+        F u = point.y + point.y;
+        F v = u.squared();
+        F w = v * u;
+        F s = point.x * v;
+        F xx = point.x.squared();
+        F m = xx + xx + xx;
+        F x = m.squared() - s - s;
+        F y = F::sum_of_products(m, s - x, -point.y, w);
+        return {x, y, point.zz * v, point.zzz * w};
     }
 };

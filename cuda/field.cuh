@@ -7,9 +7,9 @@
 // pair, so products that start at even and at odd limbs are kept in separate lanes.
 // After row i the sum must fit in i + N + 1 limbs, which the prime's spare bits ensure.
 template <class Prime>
-class Product {
+class MontgomeryProduct {
     static constexpr int N = Prime::LIMBS;
-    u32 lanes[2][2 * N] = {};
+    u32 accumulators[2][2 * N] = {};
 
 public:
     // The scalar prime is 1 - 2^32 modulo 2^64, so x times it is simply subtracted to clear a limb
@@ -19,9 +19,9 @@ public:
 
     // Adds a[from..N] * b, shifted up by `row` limbs.
     INLINE void add_row(int row, const u32* a, u32 b, int from = 0) {
-        u32* aligned = lanes[row & 1] + row;
-        u32* shifted = lanes[~row & 1] + row;
-        Chain odd, even;
+        u32* aligned = accumulators[row & 1] + row;
+        u32* shifted = accumulators[~row & 1] + row;
+        CarryChain odd, even;
 #pragma unroll
         for (int j = 1; j < N; j += 2)
             if (j >= from) odd.add_product(shifted[j], shifted[j + 1], a[j], b);
@@ -32,10 +32,10 @@ public:
     }
 
     // Adds the multiple of the prime that clears limb `row`.
-    INLINE void clear_limb(int row) {
-        u32* aligned = lanes[row & 1] + row;
-        u32* shifted = lanes[~row & 1] + row;
-        Chain odd, even;
+    INLINE void reduce_limb(int row) {
+        u32* aligned = accumulators[row & 1] + row;
+        u32* shifted = accumulators[~row & 1] + row;
+        CarryChain odd, even;
         if (row > 0) aligned[0] = odd.add(aligned[0], shifted[0]);
         u32 factor = SUBTRACTS ? aligned[0] : aligned[0] * Prime::NEGATED_INVERSE;
         if (SUBTRACTS) {
@@ -53,13 +53,13 @@ public:
 
     INLINE void subtracted_factors(u32* out) const {
 #pragma unroll
-        for (int j = 0; j < N; j++) out[j] = lanes[j & 1][j];
+        for (int j = 0; j < N; j++) out[j] = accumulators[j & 1][j];
     }
 
     INLINE void upper_half(u32* out) const {
-        Chain chain;
+        CarryChain chain;
 #pragma unroll
-        for (int j = 0; j < N; j++) out[j] = chain.add(lanes[0][N + j], lanes[1][N + j]);
+        for (int j = 0; j < N; j++) out[j] = chain.add(accumulators[0][N + j], accumulators[1][N + j]);
     }
 };
 
@@ -87,7 +87,7 @@ struct alignas(16) Field {
     // Brings a value below twice the prime into range.
     INLINE Field reduced() const {
         Field less;
-        Chain chain;
+        CarryChain chain;
 #pragma unroll
         for (int j = 0; j < N; j++) less.limbs[j] = chain.sub(limbs[j], Prime::modulus(j));
         bool in_range = chain.sub(0, 0);
@@ -98,24 +98,24 @@ struct alignas(16) Field {
 
     INLINE Field operator+(const Field& other) const {
         Field sum;
-        Chain chain;
+        CarryChain chain;
 #pragma unroll
         for (int j = 0; j < N; j++) sum.limbs[j] = chain.add(limbs[j], other.limbs[j]);
         return sum.reduced();
     }
 
     INLINE Field operator-(const Field& other) const {
-        Field rest;
-        Chain down;
+        Field difference;
+        CarryChain borrows;
 #pragma unroll
-        for (int j = 0; j < N; j++) rest.limbs[j] = down.sub(limbs[j], other.limbs[j]);
-        if (down.sub(0, 0)) rest.add_prime();
-        return rest;
+        for (int j = 0; j < N; j++) difference.limbs[j] = borrows.sub(limbs[j], other.limbs[j]);
+        if (borrows.sub(0, 0)) difference.add_prime();
+        return difference;
     }
 
     // Brings a negative value into range. Predicated, this is shorter than adding a masked prime.
     INLINE void add_prime() {
-        Chain chain;
+        CarryChain chain;
 #pragma unroll
         for (int j = 0; j < N; j++) limbs[j] = chain.add(limbs[j], Prime::modulus(j));
     }
@@ -126,14 +126,14 @@ struct alignas(16) Field {
     INLINE Field operator*(const Field& other) const { return N > 8 ? called_product(*this, other) : product_of(*this, other); }
 
     // a * b + c * d with one reduction.
-    static OUTLINE Field sum_of_products(Field a, Field b, Field c, Field d) {
+    static NOINLINE Field sum_of_products(Field a, Field b, Field c, Field d) {
         static_assert(Prime::LIMBS == 12, "needs two spare bits");
-        Product<Prime> product;
+        MontgomeryProduct<Prime> product;
 #pragma unroll
         for (int i = 0; i < N; i++) {
             product.add_row(i, a.limbs, b.limbs[i]);
             product.add_row(i, c.limbs, d.limbs[i]);
-            product.clear_limb(i);
+            product.reduce_limb(i);
         }
         return finish(product);
     }
@@ -141,19 +141,19 @@ struct alignas(16) Field {
     INLINE Field squared() const { return square(*this); }
 
     // Row i multiplies limb i by itself and by twice the limbs above it.
-    static OUTLINE Field square(Field value) {
+    static NOINLINE Field square(Field value) {
         const u32* limbs = value.limbs;
         static_assert(Prime::LIMBS == 12, "needs two spare bits");
         u32 row[N];
 #pragma unroll
         for (int j = 1; j < N; j++) row[j] = limbs[j] << 1 | limbs[j - 1] >> 31;
-        Product<Prime> product;
+        MontgomeryProduct<Prime> product;
 #pragma unroll
         for (int i = 0; i < N; i++) {
             row[i] = limbs[i];
             if (i + 1 < N) row[i + 1] = limbs[i + 1] << 1;
             product.add_row(i, row, limbs[i], i);
-            product.clear_limb(i);
+            product.reduce_limb(i);
         }
         return finish(product);
     }
@@ -169,22 +169,22 @@ struct alignas(16) Field {
 
     // Always inline. Loads can stay in flight across this, which they cannot across a call.
     static INLINE Field product_of(const Field& a, const Field& b) {
-        Product<Prime> product;
+        MontgomeryProduct<Prime> product;
 #pragma unroll
         for (int i = 0; i < N; i++) {
             product.add_row(i, a.limbs, b.limbs[i]);
-            product.clear_limb(i);
+            product.reduce_limb(i);
         }
         return finish(product);
     }
 
 private:
-    static OUTLINE Field called_product(Field a, Field b) { return product_of(a, b); }
+    static NOINLINE Field called_product(Field a, Field b) { return product_of(a, b); }
 
-    static INLINE Field finish(const Product<Prime>& product) {
+    static INLINE Field finish(const MontgomeryProduct<Prime>& product) {
         Field out, factors;
         product.upper_half(out.limbs);
-        if (!Product<Prime>::SUBTRACTS) return out.reduced();
+        if (!MontgomeryProduct<Prime>::SUBTRACTS) return out.reduced();
         product.subtracted_factors(factors.limbs);
         return out - factors;
     }

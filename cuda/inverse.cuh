@@ -5,15 +5,15 @@
 #include "curve.cuh"
 
 // A signed integer in limbs of 30 bits; the top limb holds the sign.
-struct Signed {
+struct Signed30 {
     static constexpr int LIMBS = 13, BITS = 30;
     static constexpr u32 MASK = (1u << BITS) - 1;
     int32_t limbs[LIMBS];
 
     // `word` gives the 32-bit words of a number below 2^384.
     template <class Word>
-    static INLINE Signed of(Word word) {
-        Signed out;
+    static INLINE Signed30 of(Word word) {
+        Signed30 out;
 #pragma unroll
         for (int i = 0; i < LIMBS; i++) {
             int at = i * BITS / 32;
@@ -22,7 +22,7 @@ struct Signed {
         return out;
     }
 
-    static INLINE Signed prime() {
+    static INLINE Signed30 prime() {
         return of([](int i) { return BasePrime::modulus(i); });
     }
 
@@ -37,8 +37,8 @@ struct Signed {
 
     // (a * x + b * y + c * prime) / 2^(30 * DROPPED), which must be whole.
     template <int DROPPED>
-    static INLINE Signed combine(int32_t a, const Signed& x, int32_t b, const Signed& y, int32_t c) {
-        Signed out, p = prime();
+    static INLINE Signed30 combine(int32_t a, const Signed30& x, int32_t b, const Signed30& y, int32_t c) {
+        Signed30 out, p = prime();
         int64_t sum = 0;
 #pragma unroll
         for (int i = 0; i < LIMBS; i++) {
@@ -51,13 +51,13 @@ struct Signed {
     }
 
     // (a * x + b * y) / 2^30 modulo the prime. It grows by at most half the prime.
-    static INLINE Signed combine_modulo(int32_t a, const Signed& x, int32_t b, const Signed& y) {
+    static INLINE Signed30 combine_modulo(int32_t a, const Signed30& x, int32_t b, const Signed30& y) {
         u32 low = u32(a) * u32(x.limbs[0]) + u32(b) * u32(y.limbs[0]);
         return combine<1>(a, x, b, y, int32_t(low * BasePrime::NEGATED_INVERSE << 2) >> 2);
     }
 
     INLINE Fp reduced() const {
-        Signed value = *this;
+        Signed30 value = *this;
         while (!value.is_negative()) value = combine<0>(1, value, 0, value, -1);
         while (value.is_negative()) value = combine<0>(1, value, 0, value, 1);
         Fp out;
@@ -71,35 +71,35 @@ struct Signed {
 };
 
 // Zero gives zero. Throughout, f and g are d and e times the value, over R^2; f ends as 1 or -1.
-static OUTLINE Fp inverse_of(Fp value) {
-    Signed f = Signed::prime(), g = Signed::of([&](int i) { return value.limbs[i]; });
-    Signed d{}, e = Signed::of([](int i) { return BasePrime::r_squared(i); });
-    int32_t delta = 1;
+static NOINLINE Fp inverse_of(Fp value) {
+    Signed30 f = Signed30::prime(), g = Signed30::of([&](int i) { return value.limbs[i]; });
+    Signed30 d{}, e = Signed30::of([](int i) { return BasePrime::r_squared(i); });
+    int32_t twice_delta = 1;
     while (!g.is_zero()) {
         // The lowest limbs decide 30 steps, which come to the matrix (u v; q r) over 2^30.
         u32 low_f = f.limbs[0], low_g = g.limbs[0], u = 1, v = 0, q = 0, r = 1;
 #pragma unroll 5
-        for (int step = 0; step < Signed::BITS; step++) {
-            bool odd = low_g & 1, swap = odd && delta > 0;
+        for (int step = 0; step < Signed30::BITS; step++) {
+            bool odd = low_g & 1, swap = odd && twice_delta > 0;
             auto advance = [=](u32& upper, u32& lower) {
                 u32 before = lower;
                 lower += swap ? 0 - upper : odd ? upper : 0;
                 if (swap) upper = before;
             };
             advance(low_f, low_g), advance(u, q), advance(v, r);
-            delta = 2 + (swap ? -delta : delta);
+            twice_delta = 2 + (swap ? -twice_delta : twice_delta);
             low_g >>= 1, u <<= 1, v <<= 1;
         }
-        Signed next_f = Signed::combine<1>(u, f, v, g, 0), next_d = Signed::combine_modulo(u, d, v, e);
-        g = Signed::combine<1>(q, f, r, g, 0), e = Signed::combine_modulo(q, d, r, e);
+        Signed30 next_f = Signed30::combine<1>(u, f, v, g, 0), next_d = Signed30::combine_modulo(u, d, v, e);
+        g = Signed30::combine<1>(q, f, r, g, 0), e = Signed30::combine_modulo(q, d, r, e);
         f = next_f, d = next_d;
     }
     return f.is_negative() ? -d.reduced() : d.reduced();
 }
 
 INLINE Fp2 inverse_of(const Fp2& value) {
-    Fp over_norm = inverse_of(Fp::sum_of_products(value.c0, value.c0, value.c1, value.c1));
-    return {value.c0 * over_norm, -value.c1 * over_norm};
+    Fp norm_inverse = inverse_of(Fp::sum_of_products(value.c0, value.c0, value.c1, value.c1));
+    return {value.c0 * norm_inverse, -value.c1 * norm_inverse};
 }
 
 // Calls `put(i, affine)` for each of `count` points, at most MOST, with one inversion in all.
@@ -114,8 +114,8 @@ INLINE void to_affine(const Xyzz<F>* points, u32 count, Put put) {
     F inverse = inverse_of(product);
 #pragma unroll 1
     for (u32 i = count; i-- > 0;) {
-        F over_zzz = F::zero();
-        if (!points[i].is_infinity()) over_zzz = inverse * products_before[i], inverse = inverse * points[i].zzz;
-        put(i, points[i].affine(over_zzz));
+        F zzz_inverse = F::zero();
+        if (!points[i].is_infinity()) zzz_inverse = inverse * products_before[i], inverse = inverse * points[i].zzz;
+        put(i, points[i].affine(zzz_inverse));
     }
 }

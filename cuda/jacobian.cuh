@@ -10,26 +10,34 @@ struct Jacobian {
 
     INLINE void double_in_place() {
         if (z.is_zero()) return;
-        Fp run = y + y, half_run2 = y.squared();
-        z = z * run;
-        half_run2 = half_run2 + half_run2;
-        Fp run2 = half_run2 + half_run2, scaled_x = x * run2, x2 = x.squared(), rise = x2 + x2 + x2;
-        x = rise.squared() - scaled_x - scaled_x;
-        y = Fp::sum_of_products(rise, scaled_x - x, -half_run2, run2);
+        Fp two_y = y + y;
+        Fp yy = y.squared();
+        z = z * two_y;
+        Fp two_yy = yy + yy;
+        Fp four_yy = two_yy + two_yy;
+        Fp s = x * four_yy;
+        Fp xx = x.squared();
+        Fp m = xx + xx + xx;
+        x = m.squared() - s - s;
+        y = Fp::sum_of_products(m, s - x, -two_yy, four_yy);
     }
 
     // `point` is not infinity. Gives false, and adds nothing, if it is this very point.
-    INLINE bool add_other(const Affine<Fp>& point) {
+    INLINE bool add_unless_equal(const Affine<Fp>& point) {
         if (z.is_zero()) {
             x = point.x, y = point.y, z = Fp::one();
             return true;
         }
-        Fp zz = z.squared(), run = point.x * zz - x, rise = point.y * (zz * z) - y;
-        if (run.is_zero() && rise.is_zero()) return false;
-        z = z * run;
-        Fp run2 = run.squared(), run3 = run2 * run, scaled_x = x * run2;
-        x = rise.squared() - run3 - scaled_x - scaled_x;
-        y = Fp::sum_of_products(rise, scaled_x - x, -y, run3);
+        Fp zz = z.squared();
+        Fp p = point.x * zz - x;
+        Fp r = point.y * (zz * z) - y;
+        if (p.is_zero() && r.is_zero()) return false;
+        z = z * p;
+        Fp pp = p.squared();
+        Fp ppp = pp * p;
+        Fp q = x * pp;
+        x = r.squared() - ppp - q - q;
+        y = Fp::sum_of_products(r, q - x, -y, ppp);
         return true;
     }
 };

@@ -13,7 +13,7 @@ constexpr u32 NO_BUCKET = ~0u;
 KERNEL digit_keys(const u32* __restrict__ scalars, u32 first, u32 count, u32 first_bit, u32 width, u32 windows, u32* keys) {
     u32 i = thread_index();
     if (i >= count) return;
-    auto limb = [&](u32 j) { return scalars[limb_place(first + i, j)]; };
+    auto limb = [&](u32 j) { return scalars[limb_position(first + i, j)]; };
     for (u32 window = 0; window < windows; window++) {
         // The window and the bit below it lie in one limb or in two.
         u32 start = first_bit + window * width, below = start - (start > 0), top = start + width - 1;
@@ -21,10 +21,10 @@ KERNEL digit_keys(const u32* __restrict__ scalars, u32 first, u32 count, u32 fir
         u32 bits = u32(pair >> below % 32) << (start == 0);
         bits &= (2u << width) - 1;
         u32 negative = bits >> width;
-        u32 size = (bits + 1) >> 1;
-        if (negative) size = (1u << width) - size;
-        u32 key = negative * NEGATE | window << (width - 1) | (size - 1);
-        keys[u64(window) * count + i] = size ? key : NO_BUCKET;
+        u32 magnitude = (bits + 1) >> 1;
+        if (negative) magnitude = (1u << width) - magnitude;
+        u32 key = negative * NEGATE | window << (width - 1) | (magnitude - 1);
+        keys[u64(window) * count + i] = magnitude ? key : NO_BUCKET;
     }
 }
 

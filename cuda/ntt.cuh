@@ -25,10 +25,10 @@ struct NttPass {
 };
 
 // The eight points that a thread holds while it works on bits `bit`..`bit` + 3 of j.
-class NttPoints {
+class NttElements {
     const NttPass& pass;
     u32 column_bits, transform, first, bit;
-    Fr points[8];
+    Fr elements[8];
 
     INLINE u32 j(u32 e) const { return first | e << bit; }
     INLINE u32 column() const { return transform & ((1u << pass.stride_bits) - 1); }
@@ -39,21 +39,21 @@ class NttPoints {
     }
 
     // Swizzled so that eight neighbouring threads never share a bank.
-    INLINE u32 tile_place(u32 e) const {
-        u32 place = j(e) << column_bits | (threadIdx.x & ((1u << column_bits) - 1));
-        return place ^ (place >> 3 & 6);
+    INLINE u32 tile_index(u32 e) const {
+        u32 index = j(e) << column_bits | (threadIdx.x & ((1u << column_bits) - 1));
+        return index ^ (index >> 3 & 6);
     }
 
-    INLINE void aim(u32 at_bit) {
+    INLINE void select_bits(u32 at_bit) {
         u32 rank = threadIdx.x >> column_bits;
         bit = at_bit;
         first = rank >> bit << (bit + 3) | (rank & ((1u << bit) - 1));
     }
 
 public:
-    INLINE NttPoints(const NttPass& of, u32 at_bit) : pass(of), column_bits(NTT_TILE_BITS - of.stages) {
+    INLINE NttElements(const NttPass& of, u32 at_bit) : pass(of), column_bits(NTT_TILE_BITS - of.stages) {
         transform = blockIdx.x << column_bits | (threadIdx.x & ((1u << column_bits) - 1));
-        aim(at_bit);
+        select_bits(at_bit);
     }
 
     // False for the spare threads of a vector smaller than one tile.
@@ -61,31 +61,31 @@ public:
 
     INLINE void load() {
 #pragma unroll
-        for (u32 e = 0; e < 8; e++) points[e] = exists() ? fetch(pass.data + address(e)) : Fr::zero();
+        for (u32 e = 0; e < 8; e++) elements[e] = exists() ? fetch(pass.data + address(e)) : Fr::zero();
     }
 
     INLINE void multiply_by(const Fr* other) {
         if (!other || !exists()) return;
 #pragma unroll
-        for (u32 e = 0; e < 8; e++) points[e] = points[e] * fetch(other + address(e));
+        for (u32 e = 0; e < 8; e++) elements[e] = elements[e] * fetch(other + address(e));
     }
 
     INLINE void store() const {
         if (!exists()) return;
 #pragma unroll
-        for (u32 e = 0; e < 8; e++) pass.data[address(e)] = points[e];
+        for (u32 e = 0; e < 8; e++) pass.data[address(e)] = elements[e];
     }
 
     INLINE void subtract_from(Fr* minuend) const {
         if (!exists()) return;
 #pragma unroll
-        for (u32 e = 0; e < 8; e++) minuend[address(e)] = fetch(minuend + address(e)) - points[e];
+        for (u32 e = 0; e < 8; e++) minuend[address(e)] = fetch(minuend + address(e)) - elements[e];
     }
 
     // Multiplies coefficient k, which lies in the bit-reversed place of k, by k / 2^32.
     INLINE void ramp() {
 #pragma unroll
-        for (u32 e = 0; e < 8; e++) points[e] = times_word(points[e], __brev(u32(address(e))) >> (32 - pass.size_bits));
+        for (u32 e = 0; e < 8; e++) elements[e] = times_word(elements[e], __brev(u32(address(e))) >> (32 - pass.size_bits));
     }
 
     INLINE void scale() {
@@ -101,26 +101,26 @@ public:
             for (u32 e = 0; e < 8; e++) {
                 Fr factor = next;
                 if (e < 7) next = fetch(table + (j(e + 1) << bits | index));
-                points[e] = points[e] * factor;
+                elements[e] = elements[e] * factor;
             }
         }
     }
 
-    INLINE void move_to(u32 at_bit) {
+    INLINE void exchange(u32 at_bit) {
         __shared__ uint4 tile[2][1 << NTT_TILE_BITS];
         // A thread overwrites only the places that it read last, so one barrier is enough.
 #pragma unroll
         for (u32 e = 0; e < 8; e++) {
-            const u32* limbs = points[e].limbs;
-            tile[0][tile_place(e)] = uint4{limbs[0], limbs[1], limbs[2], limbs[3]};
-            tile[1][tile_place(e)] = uint4{limbs[4], limbs[5], limbs[6], limbs[7]};
+            const u32* limbs = elements[e].limbs;
+            tile[0][tile_index(e)] = uint4{limbs[0], limbs[1], limbs[2], limbs[3]};
+            tile[1][tile_index(e)] = uint4{limbs[4], limbs[5], limbs[6], limbs[7]};
         }
         __syncthreads();
-        aim(at_bit);
+        select_bits(at_bit);
 #pragma unroll
         for (u32 e = 0; e < 8; e++) {
-            uint4 low = tile[0][tile_place(e)], high = tile[1][tile_place(e)];
-            points[e] = Fr{{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
+            uint4 low = tile[0][tile_index(e)], high = tile[1][tile_index(e)];
+            elements[e] = Fr{{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
         }
     }
 
@@ -136,7 +136,7 @@ public:
             Twiddle twiddle = fetch<Twiddle, 1u << NTT_MAX_STAGES>(roots + m + (j(offset) & (m - 1)));
 #pragma unroll
             for (u32 e = offset; e < 8; e += 2 * GAP) {
-                Fr &low = points[e], &high = points[e + GAP];
+                Fr &low = elements[e], &high = elements[e + GAP];
                 if (!IN_FREQUENCY && !is_one) high = twiddle * high;
                 Fr difference = low - high;
                 low = low + high;
@@ -155,7 +155,7 @@ public:
             if (now > 1) butterflies<true, 1>(roots);
             if (now > 2) butterflies<true, 0>(roots);
             left -= now;
-            if (left > 0) move_to(left - 3);
+            if (left > 0) exchange(left - 3);
         }
     }
 
@@ -164,7 +164,7 @@ public:
 #pragma unroll 1
         for (u32 done = 0; done < pass.stages;) {
             u32 now = min(pass.stages - done, 3u);
-            if (done > 0) move_to(done + now - 3);
+            if (done > 0) exchange(done + now - 3);
             if (now > 2) butterflies<false, 0>(roots);
             if (now > 1) butterflies<false, 1>(roots);
             butterflies<false, 2>(roots);
@@ -180,34 +180,34 @@ public:
 NTT_KERNEL ntt_in_frequency(Fr* data, u32 size_bits, u32 stages, u32 stride_bits, const uint4* roots, const Fr* low,
                             const Fr* high, u32 low_bits, const Fr* factor, Fr* minuend) {
     NttPass pass{data, size_bits, stages, stride_bits, low, high, low_bits};
-    NttPoints points(pass, stages - 3);
-    points.load();
-    points.multiply_by(factor);
-    points.decimate_in_frequency(roots);
-    points.scale();
-    if (minuend) points.subtract_from(minuend);
-    else points.store();
+    NttElements elements(pass, stages - 3);
+    elements.load();
+    elements.multiply_by(factor);
+    elements.decimate_in_frequency(roots);
+    elements.scale();
+    if (minuend) elements.subtract_from(minuend);
+    else elements.store();
 }
 
 NTT_KERNEL ntt_in_time(Fr* data, u32 size_bits, u32 stages, u32 stride_bits, const uint4* roots, const Fr* low,
                        const Fr* high, u32 low_bits) {
     NttPass pass{data, size_bits, stages, stride_bits, low, high, low_bits};
-    NttPoints points(pass, 0);
-    points.load();
-    points.scale();
-    points.decimate_in_time(roots);
-    points.store();
+    NttElements elements(pass, 0);
+    elements.load();
+    elements.scale();
+    elements.decimate_in_time(roots);
+    elements.store();
 }
 
 // The last pass of an interpolation and the first of an evaluation, which work on the same points.
 NTT_KERNEL ntt_round_trip(Fr* data, u32 size_bits, u32 stages, u32 stride_bits, const uint4* roots, const Fr* low,
                           const Fr* high, u32 low_bits, const uint4* evaluation_roots, u32 with_ramp) {
     NttPass pass{data, size_bits, stages, stride_bits, low, high, low_bits};
-    NttPoints points(pass, stages - 3);
-    points.load();
-    points.decimate_in_frequency(roots);
-    points.scale();
-    if (with_ramp) points.ramp();
-    points.decimate_in_time(evaluation_roots);
-    points.store();
+    NttElements elements(pass, stages - 3);
+    elements.load();
+    elements.decimate_in_frequency(roots);
+    elements.scale();
+    if (with_ramp) elements.ramp();
+    elements.decimate_in_time(evaluation_roots);
+    elements.store();
 }

@@ -21,7 +21,7 @@ template <class F>
 class PairTree {
     static constexpr u32 LANES = 32;
     // An operand is an entry or, with this flag, the slot of a sum.
-    static constexpr u32 SUMMED = 1u << 30, NO_SLOT = ~0u;
+    static constexpr u32 SUMMED = 1u << 30, NO_CELL = ~0u;
 
     const Affine<F>* bases;
     const u32* __restrict__ entries;
@@ -31,9 +31,9 @@ class PairTree {
     // Each slot has a sum's x, its y and a prefix product. The lanes of a warp interleave them.
     F* scratch;
 
-    INLINE F* sum_x(u32 slot) const { return scratch + slot * 3 * LANES; }
-    INLINE F* sum_y(u32 slot) const { return sum_x(slot) + LANES; }
-    INLINE F* prefix(u32 slot) const { return sum_x(slot) + 2 * LANES; }
+    INLINE F* sum_x(u32 cell) const { return scratch + cell * 3 * LANES; }
+    INLINE F* sum_y(u32 cell) const { return sum_x(cell) + LANES; }
+    INLINE F* prefix(u32 cell) const { return sum_x(cell) + 2 * LANES; }
 
     INLINE const F* x_of(u32 operand) const {
         u32 index = operand & (SUMMED - 1);
@@ -57,7 +57,7 @@ class PairTree {
 
     // Two neighbouring runs, and the slot of their sum: NO_SLOT if a bucket starts between them.
     struct Pair {
-        u32 left, right, slot;
+        u32 left, right, cell;
     };
 
     INLINE u32 last_pair(u32 level) const { return (length - (1u << level) - 1) >> (level + 1); }
@@ -66,14 +66,14 @@ class PairTree {
         u32 middle = (2 * index + 1) << level, bit = middle % 32, word = starts[middle / 32];
         u32 begin = middle - 1 - __clz((word | 1u << (bit - (1u << level))) << (32 - bit));
         return {run_at(begin, begin == middle - 1), run_at(middle, level == 0 || word >> bit & 2),
-                word >> bit & 1 ? NO_SLOT : begin / 2};
+                word >> bit & 1 ? NO_CELL : begin / 2};
     }
 
     // Gives the denominator of a pair's slope. It is 1 for a pair that is not added, and for one
     // that the chord formula cannot add: equal or opposite points, or an x of 0, as infinity has.
     static INLINE bool has_chord(const Pair& pair, const F& left_x, const F& right_x, F& dx) {
         dx = right_x - left_x;
-        bool has = pair.slot != NO_SLOT && !dx.is_zero() && !left_x.is_zero() && !right_x.is_zero();
+        bool has = pair.cell != NO_CELL && !dx.is_zero() && !left_x.is_zero() && !right_x.is_zero();
         if (!has) dx = F::one();
         return has;
     }
@@ -97,9 +97,9 @@ class PairTree {
         return product;
     }
 
-    // Adds pairs by the chord formula, from the last to the first. It sets a bit in `unadded` for
+    // Adds pairs by the chord formula, from the last to the first. It sets a bit in `exceptional` for
     // each pair of one bucket that needs more than that.
-    INLINE void add_chords(u32 level, F inverse, u32* unadded) const {
+    INLINE void add_chords(u32 level, F inverse, u32* exceptional) const {
         u32 last = last_pair(level);
         Pair pair = pair_at(level, last), next = pair_at(level, last - (last > 0));
         F product_before = fetch(prefix(last));
@@ -113,8 +113,8 @@ class PairTree {
             F slope = (right.y - left.y) * (inverse * product_before);
             F x = slope.squared() - left.x - right.x;
             F y = slope * (left.x - x) - left.y;
-            if (is_added) *sum_x(pair.slot) = x, *sum_y(pair.slot) = y;
-            else if (pair.slot != NO_SLOT) unadded[i / 32] |= 1u << i % 32;
+            if (is_added) *sum_x(pair.cell) = x, *sum_y(pair.cell) = y;
+            else if (pair.cell != NO_CELL) exceptional[i / 32] |= 1u << i % 32;
 
             u32 ahead = i - (i > 0);
             pair = next;
@@ -127,7 +127,7 @@ class PairTree {
 
     // The complete addition, at the cost of an inversion: it also takes equal points, opposite points
     // and infinity. Variables with the same column of A have equal bases, and a few meet in a bit sum.
-    INLINE void add_alone(const Pair& pair) const {
+    INLINE void add_exceptional(const Pair& pair) const {
         Affine<F> left = point(pair.left), right = point(pair.right), sum = left.is_infinity() ? right : left;
         if (!left.is_infinity() && !right.is_infinity()) {
             F dx = right.x - left.x, dy = right.y - left.y;
@@ -141,23 +141,23 @@ class PairTree {
             sum.y = slope * (left.x - sum.x) - left.y;
             if (are_opposite) sum = {F::zero(), F::zero()};
         }
-        *sum_x(pair.slot) = sum.x, *sum_y(pair.slot) = sum.y;
+        *sum_x(pair.cell) = sum.x, *sum_y(pair.cell) = sum.y;
     }
 
 public:
-    // The block has `slots` slots for each thread in `block_scratch`.
-    INLINE PairTree(const Affine<F>* bases, const u32* entries, u32 length, const u32* starts, F* block_scratch, u32 slots)
+    // The block has `cells` slots for each thread in `block_scratch`.
+    INLINE PairTree(const Affine<F>* bases, const u32* entries, u32 length, const u32* starts, F* block_scratch, u32 cells)
         : bases(bases), entries(entries), length(length), starts(starts),
-          scratch(block_scratch + threadIdx.x / LANES * slots * 3 * LANES + threadIdx.x % LANES) {}
+          scratch(block_scratch + threadIdx.x / LANES * cells * 3 * LANES + threadIdx.x % LANES) {}
 
     INLINE void sum_levels() const {
 #pragma unroll 1
         for (u32 level = 0; level < PAIR_LEVELS && 1u << level < length; level++) {
-            u32 unadded[MAX_PAIRED_SHARE / 64] = {};
-            add_chords(level, inverse_of(multiply_denominators(level)), unadded);
+            u32 exceptional[MAX_PAIRED_SHARE / 64] = {};
+            add_chords(level, inverse_of(multiply_denominators(level)), exceptional);
 #pragma unroll 1
             for (u32 word = 0; word <= last_pair(level) / 32; word++)
-                for (u32 bits = unadded[word]; bits; bits &= bits - 1) add_alone(pair_at(level, 32 * word + __ffs(bits) - 1));
+                for (u32 bits = exceptional[word]; bits; bits &= bits - 1) add_exceptional(pair_at(level, 32 * word + __ffs(bits) - 1));
         }
     }
 
@@ -182,62 +182,62 @@ INLINE void mark_starts(const u32* offsets, u32 bucket_count, const Share& share
     }
 }
 
-// The scratch has only `places` parts, one for each block that can run at once. The first blocks
+// The scratch has only `part_count` parts, one for each block that can run at once. The first blocks
 // each take one, and a later block takes the next from a queue of those that have been freed.
-struct FreePlaces {
+struct ScratchPool {
     u32 blocks_begun, blocks_ended;
     // Each entry is a place plus one, or zero until a block has put one there. All starts as zero.
     INLINE u32* queue() { return reinterpret_cast<u32*>(this + 1); }
 
     // For a whole block.
-    INLINE u32 take(u32 places) {
+    INLINE u32 acquire(u32 part_count) {
         __shared__ u32 taken;
         if (threadIdx.x == 0) {
-            u32 number = atomicAdd(&blocks_begun, 1), found = number < places ? number + 1 : 0;
-            while (!found) found = atomicAdd(&queue()[number - places], 0);
+            u32 number = atomicAdd(&blocks_begun, 1), found = number < part_count ? number + 1 : 0;
+            while (!found) found = atomicAdd(&queue()[number - part_count], 0);
             taken = found - 1;
         }
         __syncthreads();
         return taken;
     }
 
-    INLINE void put_back(u32 place) {
+    INLINE void release(u32 part) {
         __threadfence();
         __syncthreads();
-        if (threadIdx.x == 0) atomicAdd(&queue()[atomicAdd(&blocks_ended, 1)], place + 1);
+        if (threadIdx.x == 0) atomicAdd(&queue()[atomicAdd(&blocks_ended, 1)], part + 1);
     }
 };
 
-// A share is at most MAX_PAIRED_SHARE long, and at most twice `slots`. A multiprocessor favours its
+// A share is at most MAX_PAIRED_SHARE long, and at most twice `cells`. A multiprocessor favours its
 // oldest warps, so several short shares after one another keep it busier than one long one.
 template <class F>
 INLINE void accumulate_pairs(const Affine<F>* bases, const u32* entries, const u32* __restrict__ offsets, u32 bucket_count,
-                             Xyzz<F>* buckets, Xyzz<F>* spills, F* scratch, u32 slots, u32 places, FreePlaces* free) {
-    u32 place = free->take(places);
+                             Xyzz<F>* buckets, Xyzz<F>* spills, F* scratch, u32 cells, u32 part_count, ScratchPool* pool) {
+    u32 part = pool->acquire(part_count);
     Share share(offsets, bucket_count);
     if (share.begin < share.end) {
         u32 length = share.end - share.begin, starts[MAX_PAIRED_SHARE / 32 + 1];
         mark_starts(offsets, bucket_count, share, starts);
-        F* block_scratch = scratch + u64(place) * BUCKET_THREADS * slots * 3;
-        PairTree<F> tree(bases, entries + share.begin, length, starts, block_scratch, slots);
+        F* block_scratch = scratch + u64(part) * BUCKET_THREADS * cells * 3;
+        PairTree<F> tree(bases, entries + share.begin, length, starts, block_scratch, cells);
         tree.sum_levels();
-        Walk<F> walk(offsets, bucket_count, share.begin, buckets, spills + thread_index());
+        BucketCursor<F> cursor(offsets, bucket_count, share.begin, buckets, spills + thread_index());
 #pragma unroll 1
         for (u32 position = 0; position < length;) {
-            walk.reach(share.begin + position);
-            walk.sum.add(tree.take_run(position));
+            cursor.advance_to(share.begin + position);
+            cursor.sum.add(tree.take_run(position));
         }
-        walk.finish();
+        cursor.finish();
     }
-    free->put_back(place);
+    pool->release(part);
 }
 
 #define PAIR_KERNEL(group, F, blocks_per_multiprocessor)                                                           \
     KERNEL __launch_bounds__(BUCKET_THREADS, blocks_per_multiprocessor)                                            \
         accumulate_pairs_##group(const Affine<F>* bases, const u32* entries, const u32* offsets, u32 bucket_count, \
-                                 Xyzz<F>* buckets, Xyzz<F>* spills, F* scratch, u32 slots, u32 places,             \
-                                 FreePlaces* free) {                                                               \
-        accumulate_pairs(bases, entries, offsets, bucket_count, buckets, spills, scratch, slots, places, free);    \
+                                 Xyzz<F>* buckets, Xyzz<F>* spills, F* scratch, u32 cells, u32 part_count,             \
+                                 ScratchPool* pool) {                                                               \
+        accumulate_pairs(bases, entries, offsets, bucket_count, buckets, spills, scratch, cells, part_count, pool);    \
     }
 
 PAIR_KERNEL(g1, Fp, 3)

@@ -55,32 +55,32 @@ INLINE Fr row_sum(const Region& region, const Values& values, u32 row, u32 lane,
 }
 
 INLINE void use_row(const Region& region, u32 row, const Fr& x, u32 use, Fr* vector, u32* scalars) {
-    u32 place = region.first_row + blockIdx.y * region.rows + row;
-    Fr product = use == STORE ? x : x * fetch(vector + place);
-    if (use == BEGIN_SCALAR) store_limbs(scalars, place, product);
-    if (use == FINISH_SCALAR) store_scalar(scalars, place, load_limbs(scalars, place) + product);
-    else vector[place] = use == MULTIPLY ? product : x;
+    u32 position = region.first_row + blockIdx.y * region.rows + row;
+    Fr product = use == STORE ? x : x * fetch(vector + position);
+    if (use == BEGIN_SCALAR) store_limbs(scalars, position, product);
+    if (use == FINISH_SCALAR) store_scalar(scalars, position, load_limbs(scalars, position) + product);
+    else vector[position] = use == MULTIPLY ? product : x;
 }
 
-KERNEL __launch_bounds__(ROW_THREADS) short_rows(const Region* __restrict__ of, const Fr* coefficients, const u32* bits,
+KERNEL __launch_bounds__(ROW_THREADS) short_rows(const Region* __restrict__ descriptor, const Fr* coefficients, const u32* bits,
                                                  const Fr* wide, u32 use, Fr* vector, u32* scalars) {
-    const Region& region = *of;
+    const Region& region = *descriptor;
     u32 row = thread_index();
     if (row >= region.rows || region.starts[row + 1] - region.starts[row] > LONG_ROW_TERMS) return;
     use_row(region, row, row_sum(region, {coefficients, bits, wide}, row, 0, 1), use, vector, scalars);
 }
 
-KERNEL __launch_bounds__(ROW_THREADS) long_rows(const Region* __restrict__ of, const Fr* coefficients, const u32* bits,
+KERNEL __launch_bounds__(ROW_THREADS) long_rows(const Region* __restrict__ descriptor, const Fr* coefficients, const u32* bits,
                                                 const Fr* wide, u32 use, Fr* vector, u32* scalars) {
     __shared__ Fr sums[ROW_THREADS];
-    const Region& region = *of;
-    u32 me = threadIdx.x, lane = me % ROW_LANES, listed = thread_index() / ROW_LANES;
+    const Region& region = *descriptor;
+    u32 thread = threadIdx.x, lane = thread % ROW_LANES, listed = thread_index() / ROW_LANES;
     bool exists = listed < region.long_row_count;
     u32 row = exists ? region.long_rows[listed] : 0;
-    if (exists) sums[me] = row_sum(region, {coefficients, bits, wide}, row, lane, ROW_LANES);
+    if (exists) sums[thread] = row_sum(region, {coefficients, bits, wide}, row, lane, ROW_LANES);
     for (u32 gap = ROW_LANES / 2; gap > 0; gap /= 2) {
         __syncthreads();
-        if (exists && lane < gap) sums[me] = sums[me] + sums[me + gap];
+        if (exists && lane < gap) sums[thread] = sums[thread] + sums[thread + gap];
     }
-    if (exists && lane == 0) use_row(region, row, sums[me], use, vector, scalars);
+    if (exists && lane == 0) use_row(region, row, sums[thread], use, vector, scalars);
 }

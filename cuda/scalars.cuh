@@ -6,26 +6,26 @@
 
 constexpr u32 SCALAR_GROUP = 256;
 
-INLINE u64 limb_place(u32 scalar, u32 limb) {
+INLINE u64 limb_position(u32 scalar, u32 limb) {
     return (u64(scalar / SCALAR_GROUP) * Fr::N + limb) * SCALAR_GROUP + scalar % SCALAR_GROUP;
 }
 
 INLINE Fr load_limbs(const u32* scalars, u32 index) {
     Fr value;
 #pragma unroll
-    for (u32 j = 0; j < Fr::N; j++) value.limbs[j] = scalars[limb_place(index, j)];
+    for (u32 j = 0; j < Fr::N; j++) value.limbs[j] = scalars[limb_position(index, j)];
     return value;
 }
 
 INLINE void store_limbs(u32* scalars, u32 index, const Fr& value) {
 #pragma unroll
-    for (u32 j = 0; j < Fr::N; j++) scalars[limb_place(index, j)] = value.limbs[j];
+    for (u32 j = 0; j < Fr::N; j++) scalars[limb_position(index, j)] = value.limbs[j];
 }
 
 // `value` is a plain integer below the prime.
 INLINE void store_scalar(u32* scalars, u32 index, Fr value) {
     if (value.limbs[Fr::N - 1] >> 30) {
-        Chain chain;
+        CarryChain chain;
 #pragma unroll
         for (u32 j = 0; j < Fr::N; j++) value.limbs[j] = chain.sub(value.limbs[j], ScalarPrime::modulus(j));
     }

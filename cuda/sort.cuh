@@ -20,22 +20,22 @@ INLINE void clear_counters(u32* counters) {
 }
 
 // Replaces each counter with the sum of those before it.
-INLINE void running_totals(u32* counters) {
+INLINE void exclusive_scan(u32* counters) {
     constexpr u32 EACH = SORT_COUNTERS / SORT_THREADS, GROUP = 32;
     __shared__ u32 of_thread[SORT_THREADS], of_group[SORT_THREADS / GROUP];
-    u32 me = threadIdx.x, total = 0;
+    u32 thread = threadIdx.x, total = 0;
     __syncthreads();
-    for (u32 i = 0; i < EACH; i++) total += counters[me * EACH + i];
-    of_thread[me] = total;
+    for (u32 i = 0; i < EACH; i++) total += counters[thread * EACH + i];
+    of_thread[thread] = total;
     __syncthreads();
     u32 before = 0;
-    for (u32 other = me - me % GROUP; other < me; other++) before += of_thread[other];
-    if (me % GROUP == GROUP - 1) of_group[me / GROUP] = before + total;
+    for (u32 other = thread - thread % GROUP; other < thread; other++) before += of_thread[other];
+    if (thread % GROUP == GROUP - 1) of_group[thread / GROUP] = before + total;
     __syncthreads();
-    for (u32 group = 0; group < me / GROUP; group++) before += of_group[group];
+    for (u32 group = 0; group < thread / GROUP; group++) before += of_group[group];
     for (u32 i = 0; i < EACH; i++) {
-        u32 count = counters[me * EACH + i];
-        counters[me * EACH + i] = before;
+        u32 count = counters[thread * EACH + i];
+        counters[thread * EACH + i] = before;
         before += count;
     }
     __syncthreads();
@@ -62,12 +62,12 @@ struct Tile {
     u32 keys[KEYS_PER_THREAD];
 
     static INLINE u32 first() { return blockIdx.x * TILE_KEYS; }
-    static INLINE u32 place(u32 k) { return k * SORT_THREADS + threadIdx.x; }
+    static INLINE u32 position(u32 k) { return k * SORT_THREADS + threadIdx.x; }
 
     INLINE Tile(const u32* __restrict__ all, u32 count) {
         const u32* row = all + u64(blockIdx.y) * count + first();
 #pragma unroll
-        for (u32 k = 0; k < KEYS_PER_THREAD; k++) keys[k] = place(k) < count - first() ? row[place(k)] : NO_BUCKET;
+        for (u32 k = 0; k < KEYS_PER_THREAD; k++) keys[k] = position(k) < count - first() ? row[position(k)] : NO_BUCKET;
     }
 };
 
@@ -87,20 +87,20 @@ KERNEL __launch_bounds__(SORT_THREADS) count_bins(const u32* keys, u32 count, u3
 KERNEL __launch_bounds__(SORT_THREADS) place_bins(u32* cursors, u32 bins, u32* starts) {
     __shared__ u32 counters[SORT_COUNTERS];
     for (u32 bin = threadIdx.x; bin < SORT_COUNTERS; bin += SORT_THREADS) counters[bin] = cursors[bin];
-    running_totals(counters);
+    exclusive_scan(counters);
     for (u32 bin = threadIdx.x; bin < bins; bin += SORT_THREADS) {
         if (bin == bins - 1) starts[bins] = counters[bin] + cursors[bin];
         starts[bin] = cursors[bin] = counters[bin];
     }
 }
 
-// The tile's keys pass through shared memory in order, `room` at a time, and take six bytes each.
+// The tile's keys pass through shared memory in order, `capacity` at a time, and take six bytes each.
 // With no low bits a bin is a bucket, and the entries are final.
 KERNEL __launch_bounds__(SORT_THREADS)
-    fill_bins(const u32* keys, u32 count, u32 low_bits, u32 room, u32* cursors, uint2* binned, u32* entries) {
+    fill_bins(const u32* keys, u32 count, u32 low_bits, u32 capacity, u32* cursors, uint2* binned, u32* entries) {
     __shared__ u32 counters[SORT_COUNTERS], shifts[SORT_COUNTERS], in_last_bin;
     u32* staged_keys = dynamic_shared();
-    uint16_t* staged_places = reinterpret_cast<uint16_t*>(staged_keys + room);
+    uint16_t* staged_positions = reinterpret_cast<uint16_t*>(staged_keys + capacity);
     Tile tile(keys, count);
     clear_counters(counters);
     // Each key's rank within its bin of the tile, two to a register.
@@ -112,7 +112,7 @@ KERNEL __launch_bounds__(SORT_THREADS)
     for (u32 bin = threadIdx.x; bin < SORT_COUNTERS; bin += SORT_THREADS)
         shifts[bin] = counters[bin] ? atomicAdd(&cursors[bin], counters[bin]) : 0;
     if (threadIdx.x == 0) in_last_bin = counters[SORT_COUNTERS - 1];
-    running_totals(counters);
+    exclusive_scan(counters);
     for (u32 bin = threadIdx.x; bin < SORT_COUNTERS; bin += SORT_THREADS) shifts[bin] -= counters[bin];
     u32 kept = counters[SORT_COUNTERS - 1] + in_last_bin;
     // From here on they are ranks within the tile.
@@ -121,42 +121,42 @@ KERNEL __launch_bounds__(SORT_THREADS)
         if (tile.keys[k] != NO_BUCKET) ranks[k / 2] += counters[bin_of(tile.keys[k], low_bits)] << k % 2 * 16;
 
 #pragma unroll 1
-    for (u32 done = 0; done < kept; done += room) {
+    for (u32 done = 0; done < kept; done += capacity) {
         __syncthreads();
 #pragma unroll
         for (u32 k = 0; k < KEYS_PER_THREAD; k++) {
             u32 i = (ranks[k / 2] >> k % 2 * 16 & 0xffff) - done;
-            if (tile.keys[k] != NO_BUCKET && i < room) staged_keys[i] = tile.keys[k], staged_places[i] = uint16_t(Tile::place(k));
+            if (tile.keys[k] != NO_BUCKET && i < capacity) staged_keys[i] = tile.keys[k], staged_positions[i] = uint16_t(Tile::position(k));
         }
         __syncthreads();
 #pragma unroll 2
-        for (u32 i = threadIdx.x; i < min(room, kept - done); i += SORT_THREADS) {
-            u32 key = staged_keys[i], place = shifts[bin_of(key, low_bits)] + done + i;
-            u32 entry = (key & NEGATE) | (Tile::first() + staged_places[i]);
-            if (low_bits) binned[place] = uint2{entry, key & ((1u << low_bits) - 1)};
-            else entries[place] = entry;
+        for (u32 i = threadIdx.x; i < min(capacity, kept - done); i += SORT_THREADS) {
+            u32 key = staged_keys[i], position = shifts[bin_of(key, low_bits)] + done + i;
+            u32 entry = (key & NEGATE) | (Tile::first() + staged_positions[i]);
+            if (low_bits) binned[position] = uint2{entry, key & ((1u << low_bits) - 1)};
+            else entries[position] = entry;
         }
     }
 }
 
-// One block a bin. Its first `room` entries pass through shared memory.
+// One block a bin. Its first `capacity` entries pass through shared memory.
 KERNEL __launch_bounds__(SORT_THREADS)
-    sort_bins(const uint2* binned, const u32* starts, u32 low_bits, u32 room, u32* entries, u32* offsets) {
+    sort_bins(const uint2* binned, const u32* starts, u32 low_bits, u32 capacity, u32* entries, u32* offsets) {
     __shared__ u32 counters[SORT_COUNTERS];
     u32* staged = dynamic_shared();
     u32 begin = starts[blockIdx.x], count = starts[blockIdx.x + 1] - begin;
     clear_counters(counters);
     for_each(binned + begin, count, [&](u32, uint2 item) { atomicAdd(&counters[item.y], 1); });
-    running_totals(counters);
+    exclusive_scan(counters);
     for (u32 low = threadIdx.x; low < 1u << low_bits; low += SORT_THREADS)
         offsets[blockIdx.x << low_bits | low] = begin + counters[low];
     if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0) offsets[gridDim.x << low_bits] = begin + count;
     __syncthreads();
     for_each(binned + begin, count, [&](u32, uint2 item) {
         u32 rank = atomicAdd(&counters[item.y], 1);
-        if (rank < room) staged[rank] = item.x;
+        if (rank < capacity) staged[rank] = item.x;
         else entries[begin + rank] = item.x;
     });
     __syncthreads();
-    for (u32 rank = threadIdx.x; rank < min(count, room); rank += SORT_THREADS) entries[begin + rank] = staged[rank];
+    for (u32 rank = threadIdx.x; rank < min(count, capacity); rank += SORT_THREADS) entries[begin + rank] = staged[rank];
 }

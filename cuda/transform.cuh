@@ -8,7 +8,7 @@ constexpr u32 TRANSFORM_THREADS = 128;
 
 // With z the curve's parameter, z^2 * (x, y) = (beta * x, -y) for a cube root of unity beta. So a
 // scalar splits into two of 128 bits that share their doublings (Gallant, Lambert and Vanstone).
-class SplitScalar {
+class GlvScalar {
     using u128 = unsigned __int128;
     // Each half plus 0x88...8, so that a nibble less 8 is a signed digit, and the carry out of that.
     u128 halves[2];
@@ -22,69 +22,69 @@ public:
                  0x60701c6e, 0x3636b766, 0x241b6160, 0x051ba4ab}};
     }
 
-    // `size` is a plain integer below 2^254. It is halves[0] + halves[1] * z^2, by long division.
-    INLINE explicit SplitScalar(const Fr& size) {
+    // `magnitude` is a plain integer below 2^254. It is halves[0] + halves[1] * z^2, by long division.
+    INLINE explicit GlvScalar(const Fr& magnitude) {
         constexpr u128 Z_SQUARED = u128(0xac45a4010001a402) << 64 | 0x100000000, BIAS = ~u128(0) / 15 * 8;
-        u128 low = 0, rest = 0;
+        u128 low = 0, remainder = 0;
 #pragma unroll
-        for (int j = 3; j >= 0; j--) low = low << 32 | size.limbs[j], rest = rest << 32 | size.limbs[4 + j];
+        for (int j = 3; j >= 0; j--) low = low << 32 | magnitude.limbs[j], remainder = remainder << 32 | magnitude.limbs[4 + j];
 #pragma unroll 1
         for (u32 bit = 0; bit < 128; bit++) {
-            bool overflows = rest >> 127;
-            rest = rest << 1 | low >> 127, low <<= 1;
-            if (overflows || rest >= Z_SQUARED) rest -= Z_SQUARED, low |= 1;
+            bool overflows = remainder >> 127;
+            remainder = remainder << 1 | low >> 127, low <<= 1;
+            if (overflows || remainder >= Z_SQUARED) remainder -= Z_SQUARED, low |= 1;
         }
-        halves[0] = rest + BIAS, halves[1] = low + BIAS;
+        halves[0] = remainder + BIAS, halves[1] = low + BIAS;
         carries[0] = halves[0] < BIAS, carries[1] = halves[1] < BIAS;
     }
 
-    INLINE int digit(u32 half, int place) const {
-        return place == DIGITS - 1 ? carries[half] : int(halves[half] >> 4 * place & 15) - 8;
+    INLINE int digit(u32 half, int position) const {
+        return position == DIGITS - 1 ? carries[half] : int(halves[half] >> 4 * position & 15) - 8;
     }
 };
 
 // `point` is not infinity.
-INLINE Affine<Fp> multiple(const Affine<Fp>& point, const SplitScalar& scalar) {
+INLINE Affine<Fp> multiple(const Affine<Fp>& point, const GlvScalar& scalar) {
     // Entry i is i + 1 times the point. Once it is affine, its zz holds beta * x.
-    Xyzz<Fp> table[SplitScalar::LARGEST_DIGIT], entry = Xyzz<Fp>::infinity();
+    Xyzz<Fp> table[GlvScalar::LARGEST_DIGIT], entry = Xyzz<Fp>::infinity();
 #pragma unroll 1
-    for (u32 i = 0; i < SplitScalar::LARGEST_DIGIT; i++) entry.add(point), table[i] = entry;
-    to_affine<SplitScalar::LARGEST_DIGIT>(table, SplitScalar::LARGEST_DIGIT, [&](u32 i, const Affine<Fp>& affine) {
-        table[i].x = affine.x, table[i].y = affine.y, table[i].zz = affine.x * SplitScalar::beta();
+    for (u32 i = 0; i < GlvScalar::LARGEST_DIGIT; i++) entry.add(point), table[i] = entry;
+    to_affine<GlvScalar::LARGEST_DIGIT>(table, GlvScalar::LARGEST_DIGIT, [&](u32 i, const Affine<Fp>& affine) {
+        table[i].x = affine.x, table[i].y = affine.y, table[i].zz = affine.x * GlvScalar::beta();
     });
 
     Jacobian sum;
 #pragma unroll 1
-    for (int place = SplitScalar::DIGITS - 1; place >= 0; place--) {
+    for (int position = GlvScalar::DIGITS - 1; position >= 0; position--) {
 #pragma unroll 1
         for (u32 half = 0; half < 2; half++) {
-            int digit = scalar.digit(half, place);
-            u32 doublings = half && place ? 4 : 0;
+            int digit = scalar.digit(half, position);
+            u32 doublings = half && position ? 4 : 0;
             if (digit) {
                 const Xyzz<Fp>& term = table[(digit < 0 ? -digit : digit) - 1];
-                doublings += !sum.add_other({half ? term.zz : term.x, (digit < 0) != bool(half) ? -term.y : term.y});
+                doublings += !sum.add_unless_equal({half ? term.zz : term.x, (digit < 0) != bool(half) ? -term.y : term.y});
             }
 #pragma unroll 1
             for (; doublings > 0; doublings--) sum.double_in_place();
         }
     }
-    Fp over_z = inverse_of(sum.z), over_zz = over_z.squared();
-    return {sum.x * over_zz, sum.y * (over_zz * over_z)};
+    Fp z_inverse = inverse_of(sum.z), zz_inverse = z_inverse.squared();
+    return {sum.x * zz_inverse, sum.y * (zz_inverse * z_inverse)};
 }
 
 // Multiplies point i by scalars[i / run % scalar_count]. Neighbouring threads share a scalar as far
 // as they can, so that they skip the same zero digits.
 KERNEL __launch_bounds__(TRANSFORM_THREADS, 3)
-    scale_points(Affine<Fp>* points, u32 count, const Fr* scalars, u32 scalar_count, u32 run) {
-    u32 thread = thread_index(), period = scalar_count * run, periods = count / period;
+    scale_points(Affine<Fp>* points, u32 count, const Fr* scalars, u32 scalar_count, u32 repeat) {
+    u32 thread = thread_index(), period = scalar_count * repeat, periods = count / period;
     if (thread >= count) return;
-    Affine<Fp>* place = points + thread % periods * period + thread / periods;
-    Affine<Fp> point = fetch(place);
-    Fr size = fetch(scalars + thread / periods / run).from_montgomery();
-    if (size.limbs[Fr::N - 1] >> 30) size = -size, point.y = -point.y;
-    Fr less_one = size;
+    Affine<Fp>* address = points + thread % periods * period + thread / periods;
+    Affine<Fp> point = fetch(address);
+    Fr magnitude = fetch(scalars + thread / periods / repeat).from_montgomery();
+    if (magnitude.limbs[Fr::N - 1] >> 30) magnitude = -magnitude, point.y = -point.y;
+    Fr less_one = magnitude;
     less_one.limbs[0] ^= 1;
-    *place = point.is_infinity() || less_one.is_zero() ? point : multiple(point, SplitScalar(size));
+    *address = point.is_infinity() || less_one.is_zero() ? point : multiple(point, GlvScalar(magnitude));
 }
 
 // Replaces each two points `gap` apart with their sum and their difference.

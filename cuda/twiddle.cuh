@@ -7,18 +7,18 @@
 
 #include "field.cuh"
 
-// A sum of rows a * b, in two lanes as `Product` keeps it, but with room for any carry. It is
+// A sum of rows a * b, in two lanes as `MontgomeryProduct` keeps it, but with room for any carry. It is
 // divided by 2^(32 * CLEARED).
-template <int CLEARED>
+template <int REDUCED_LIMBS>
 class ShortProduct {
     static constexpr int N = Fr::N;
-    u32 lanes[2][CLEARED + N + 2] = {};
+    u32 accumulators[2][REDUCED_LIMBS + N + 2] = {};
 
 public:
     INLINE void add_row(int row, const Fr& a, u32 b) {
-        u32* aligned = lanes[row & 1] + row;
-        u32* shifted = lanes[~row & 1] + row;
-        Chain odd, even;
+        u32* aligned = accumulators[row & 1] + row;
+        u32* shifted = accumulators[~row & 1] + row;
+        CarryChain odd, even;
 #pragma unroll
         for (int j = 1; j < N; j += 2) odd.add_product(shifted[j], shifted[j + 1], a.limbs[j], b);
         shifted[N + 1] = odd.add(shifted[N + 1], 0);
@@ -27,11 +27,11 @@ public:
         aligned[N] = even.add(aligned[N], 0);
     }
 
-    // As `Product::clear_limb`: it adds x * (R - prime) for the limb x, which stays in place.
-    INLINE void clear_limb(int row) {
-        u32* aligned = lanes[row & 1] + row;
-        u32* shifted = lanes[~row & 1] + row;
-        Chain odd, even;
+    // As `MontgomeryProduct::reduce_limb`: it adds x * (R - prime) for the limb x, which stays in place.
+    INLINE void reduce_limb(int row) {
+        u32* aligned = accumulators[row & 1] + row;
+        u32* shifted = accumulators[~row & 1] + row;
+        CarryChain odd, even;
         if (row > 0) aligned[0] = odd.add(aligned[0], shifted[0]);
         u32 x = aligned[0];
         shifted[1] = odd.add(shifted[1], x);
@@ -47,11 +47,11 @@ public:
     // Less every x * R, the sum lies between minus the prime and the prime, so its top bit is its sign.
     INLINE Fr finish() const {
         Fr out;
-        Chain merge, down;
+        CarryChain merge, borrows;
 #pragma unroll
-        for (int j = 0; j < N; j++) out.limbs[j] = merge.add(lanes[0][CLEARED + j], lanes[1][CLEARED + j]);
+        for (int j = 0; j < N; j++) out.limbs[j] = merge.add(accumulators[0][REDUCED_LIMBS + j], accumulators[1][REDUCED_LIMBS + j]);
 #pragma unroll
-        for (int j = 0; j < CLEARED; j++) out.limbs[N - CLEARED + j] = down.sub(out.limbs[N - CLEARED + j], lanes[j & 1][j]);
+        for (int j = 0; j < REDUCED_LIMBS; j++) out.limbs[N - REDUCED_LIMBS + j] = borrows.sub(out.limbs[N - REDUCED_LIMBS + j], accumulators[j & 1][j]);
         if (out.limbs[N - 1] >> 31) out.add_prime();
         return out;
     }
@@ -61,7 +61,7 @@ public:
 INLINE Fr times_word(const Fr& value, u32 factor) {
     ShortProduct<1> product;
     product.add_row(0, value, factor);
-    product.clear_limb(0);
+    product.reduce_limb(0);
     return product.finish();
 }
 
@@ -77,9 +77,9 @@ struct Twiddle {
         for (int row = 0; row < PIECE; row++) {
 #pragma unroll
             for (int k = 0; k < PIECES; k++) product.add_row(row, multiples[k], value.limbs[PIECE * k + row]);
-            product.clear_limb(row);
+            product.reduce_limb(row);
         }
-        product.clear_limb(PIECE);
+        product.reduce_limb(PIECE);
         return product.finish();
     }
 };

@@ -61,7 +61,7 @@ namespace {
 struct Fiber {
     static constexpr size_t STACK_BYTES = 64 << 10;
     std::unique_ptr<char[]> stack;
-    jmp_buf place;
+    jmp_buf registers;
     bool finished;
 };
 
@@ -70,7 +70,7 @@ thread_local std::vector<Fiber> fibers(1024);
 thread_local std::function<void()> thread_body;
 
 [[gnu::noinline]] void yield() {
-    if (!_setjmp(fibers[threadIdx.x].place)) _longjmp(scheduler, 1);
+    if (!_setjmp(fibers[threadIdx.x].registers)) _longjmp(scheduler, 1);
 }
 
 void run_fiber() {
@@ -85,7 +85,7 @@ void run_fiber() {
     if (_setjmp(scheduler)) return;
     Fiber& fiber = fibers[threadIdx.x];
     fiber.finished = false;
-    if (fiber.stack) _longjmp(fiber.place, 1);
+    if (fiber.stack) _longjmp(fiber.registers, 1);
     fiber.stack.reset(new char[Fiber::STACK_BYTES]);
     static thread_local ucontext_t context;
     getcontext(&context);
