@@ -1,5 +1,5 @@
-// Base points between upstream's standard encoding (big-endian, uncompressed) and the device's own,
-// which prepared files have too.
+// Converts base points between upstream's standard encoding (big-endian, uncompressed) and the Montgomery encoding,
+// which the device and prepared files use.
 #pragma once
 
 #include "curve.cuh"
@@ -41,9 +41,9 @@ INLINE Affine<F> encoded(const Affine<F>& point) {
     return out;
 }
 
-// Moves points to `bases`, which may be where they are, and decodes them if `is_standard`. With
-// `reversed_bits`, point i goes to the bit-reversed place of `first` + i. `first_bad`, if given,
-// falls to the lowest i that is not on the curve.
+// Copies points from `raw` to `bases`, which may be the same array, and decodes them if `is_standard`. If
+// `reversed_bits` is not zero, point i goes to the index `first` + i with that many bits reversed. If `first_bad`
+// is not null, it is lowered to the least i whose point is not on the curve.
 template <class F>
 INLINE void decode(const Affine<F>* raw, u32 count, u32 is_standard, u32 first, u32 reversed_bits, Affine<F>* bases,
                    u32* first_bad) {

@@ -21,8 +21,8 @@ INLINE u32* dynamic_shared() {
 }
 #endif
 
-// Reads 16 bytes at a time, STRIDE such pieces apart. Left to itself, the compiler reads an
-// operand limb by limb.
+// Loads a value with 16-byte vector loads, whose addresses lie STRIDE * 16 bytes apart. The compiler would
+// otherwise load a field element limb by limb.
 template <class T, u32 STRIDE>
 INLINE T fetch(const uint4* from) {
     T value;

@@ -1,8 +1,10 @@
-// Adds sorted bases into buckets, and buckets into one sum for each bit of their number.
-// MSMs and bit sums both end here.
+// Pippenger's bucket method. `accumulate` adds the sorted bases into their buckets, and `fold` reduces the buckets
+// to one sum for each bit of the bucket number. MSMs and bit sums both use these kernels.
 //
-// Every thread takes an equal share of the entries, whatever the buckets' sizes. A thread
-// whose share starts inside a bucket leaves that part in its `spill`, to be merged after.
+// An entry is a base's index with its sign, as sort.cuh orders them. Every thread adds an equal share of the
+// entries, whatever the buckets' sizes, so a bucket can span several threads. The thread that has a bucket's first
+// entry writes the bucket. Each other thread writes its part of that bucket to a point of its own, its spill, and
+// `merge_spills` then adds the spills to their buckets.
 #pragma once
 
 #include "curve.cuh"
@@ -33,13 +35,13 @@ INLINE u32 bucket_holding(const u32* offsets, u32 low, u32 high, u32 position) {
     return low;
 }
 
-// The bucket after `bucket` whose entries start at `position`. Those between are empty.
+// The first bucket after `bucket` that is not empty. Its entries start at `position`.
 INLINE u32 bucket_starting_at(const u32* offsets, u32 bucket, u32 bucket_count, u32 position) {
     return offsets[bucket + 2] > position ? bucket + 1 : bucket_holding(offsets, bucket + 1, bucket_count, position);
 }
 
-// The bucket that a thread is adding to, as it walks through its share. It overwrites each
-// bucket that starts in the share, so only the empty ones need clearing.
+// Tracks the bucket that a thread is adding to as the thread goes through its share. Every bucket with an entry is
+// overwritten, so only the empty buckets need to be cleared beforehand.
 template <class F>
 struct BucketCursor {
     const u32* offsets;
@@ -88,9 +90,11 @@ INLINE void accumulate(const Affine<F>* bases, const u32* __restrict__ entries, 
     cursor.finish();
 }
 
-// One level of a tree over each bucket's spills, which lie side by side. `stride` starts at 1
-// and grows by MERGE_FAN_IN; the level that covers all of a bucket's spills adds them to it.
-// The first level raises `most_spills` from zero, so that the others can usually end at once.
+// One level of a tree reduction over each bucket's spills, which are adjacent. `stride` is 1 at the first level and
+// is multiplied by MERGE_FAN_IN at each later one. The level that covers all of a bucket's spills adds their sum to
+// the bucket.
+// `most_spills` starts at zero. The first level raises it to the most spills of any bucket that is left unfinished,
+// so that later levels can usually return at once.
 template <class F>
 INLINE void merge_spills(const u32* offsets, u32 bucket_count, u32 stride, Xyzz<F>* buckets, Xyzz<F>* spills,
                          u32* most_spills) {
@@ -111,9 +115,10 @@ INLINE void merge_spills(const u32* offsets, u32 bucket_count, u32 stride, Xyzz<
     (is_root ? buckets[bucket] : spills[first + rank]) = sum;
 }
 
-// One level of folding sets of 2^bits buckets in place, for `level` from bits - 1 down to 0.
-// At the end bucket 2^k holds the sum of the buckets whose number has bit k, and bucket 0
-// the sum of all. It takes two additions a bucket, like a running sum, but all in parallel.
+// One level of the bucket reduction, in place, on sets of 2^bits buckets. The host launches it for each `level`
+// from bits - 1 down to 0. At the end, bucket 2^k holds the sum of the buckets whose number has bit k set, and
+// bucket 0 the sum of all. Like the usual running sum this takes two additions a bucket, but the additions of a
+// level are independent.
 template <class F>
 INLINE void fold(Xyzz<F>* buckets, u32 bits, u32 level) {
     u32 half = 1u << level, region = thread_index() >> level;

@@ -3,8 +3,8 @@
 
 #include "basics.cuh"
 
-// One run of additions or of subtractions. The device has a single carry flag, so a chain
-// ends where the next one starts. `started` folds away once the loops are unrolled.
+// One multi-limb addition or subtraction. The device has a single carry flag, so two chains must not be
+// interleaved. `started` is a compile-time constant once the loops are unrolled.
 class CarryChain {
 #ifdef __CUDA_ARCH__
     bool started = false;

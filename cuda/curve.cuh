@@ -1,5 +1,8 @@
-// Points on y^2 = x^3 + b over Fp (G1) or Fp2 (G2). Every addition is complete: it takes
-// equal points, opposite points and infinity. All-zero bytes are infinity in both forms.
+// Points on y^2 = x^3 + b over Fp (G1) or Fp2 (G2). Every addition is complete: it handles equal points, opposite
+// points and infinity. All-zero bytes are infinity, in affine and in XYZZ coordinates.
+//
+// The formulas and their letters are those of the Explicit-Formulas Database (EFD), for short Weierstrass curves
+// with a = 0.
 #pragma once
 
 #include "fp2.cuh"
@@ -8,7 +11,7 @@ template <class F>
 struct Affine {
     F x, y;
 
-    // Neither curve has a point of order two, so y alone tells.
+    // Neither curve has a point of order two, so y is zero only for infinity.
     INLINE bool is_infinity() const { return y.is_zero(); }
 };
 
@@ -20,9 +23,10 @@ struct Xyzz {
     static INLINE Xyzz infinity() { return {F::zero(), F::zero(), F::zero(), F::zero()}; }
     INLINE bool is_infinity() const { return zz.is_zero(); }
 
-    // With 0 for 1 / zzz, infinity stays infinity.
+    // For infinity, pass zero as `zzz_inverse`: the result is then the affine infinity.
     INLINE Affine<F> affine(const F& zzz_inverse) const { return {x * (zzz_inverse * zz).squared(), y * zzz_inverse}; }
 
+    // Mixed addition: madd-2008-s.
     INLINE void add(const Affine<F>& point) {
         if (point.is_infinity()) return;
         if (is_infinity()) {
@@ -34,13 +38,14 @@ struct Xyzz {
         finish_addition(p, r);
     }
 
+    // General addition: add-2008-s.
     INLINE void add(const Xyzz& point) {
         if (point.is_infinity()) return;
         if (is_infinity()) {
             *this = point;
             return;
         }
-        // Over a common denominator the rest is the mixed addition.
+        // x and y become the formula's U1 and S1, and from there on it matches the mixed addition.
         x = x * point.zz;
         y = y * point.zzz;
         F p = point.x * zz - x;
@@ -51,7 +56,8 @@ struct Xyzz {
     }
 
 private:
-    // Adds the point that lies `p` / zz to the right and `r` / zzz above.
+    // The part that both additions share. `p` / zz and `r` / zzz are the differences of the two points' affine x
+    // and y.
     INLINE void finish_addition(const F& p, const F& r) {
         if (p.is_zero()) {
             *this = r.is_zero() ? doubled(*this) : infinity();
@@ -66,7 +72,7 @@ private:
         y = F::sum_of_products(r, q - x, -y, ppp);
     }
 
-    // Rare, so kept out of the hot loops' code.
+    // dbl-2008-s-1. Doublings are rare, so this is a call and stays out of the hot loops' code.
     static NOINLINE Xyzz doubled(Xyzz point) {
         F u = point.y + point.y;
         F v = u.squared();

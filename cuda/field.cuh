@@ -3,18 +3,20 @@
 
 #include "primes.cuh"
 
-// The running sum of a Montgomery product. A 64-bit multiply-add needs an aligned register
-// pair, so products that start at even and at odd limbs are kept in separate lanes.
-// After row i the sum must fit in i + N + 1 limbs, which the prime's spare bits ensure.
+// The running sum of a Montgomery multiplication by coarsely integrated operand scanning (CIOS; Koc, Acar and
+// Kaliski): each row a * b[i] is followed by the reduction of limb i.
+// A 64-bit multiply-add needs an aligned register pair, so the partial products that start at even limbs and those
+// that start at odd limbs go to separate accumulators, which are added at the end. After row i the sum must fit in
+// i + N + 1 limbs, which the prime's spare bits ensure.
 template <class Prime>
 class MontgomeryProduct {
     static constexpr int N = Prime::LIMBS;
     u32 accumulators[2][2 * N] = {};
 
 public:
-    // The scalar prime is 1 - 2^32 modulo 2^64, so x times it is simply subtracted to clear a limb
-    // x. That is done by adding x * (R - prime), whose two lowest limbs need no multiplier, and
-    // taking all the x * R off at the end.
+    // The scalar prime is 1 - 2^32 modulo 2^64, so subtracting x * prime clears a limb whose value is x.
+    // `reduce_limb` adds x * (R - prime) instead, because the two lowest limbs of R - prime need no multiplication.
+    // `Field::finish` then subtracts every x * R.
     static constexpr bool SUBTRACTS = Prime::NEGATED_INVERSE == ~0u;
 
     // Adds a[from..N] * b, shifted up by `row` limbs.
@@ -113,7 +115,7 @@ struct alignas(16) Field {
         return difference;
     }
 
-    // Brings a negative value into range. Predicated, this is shorter than adding a masked prime.
+    // Brings a negative value into range. A predicated addition is shorter than adding a masked prime.
     INLINE void add_prime() {
         CarryChain chain;
 #pragma unroll
@@ -140,7 +142,7 @@ struct alignas(16) Field {
 
     INLINE Field squared() const { return square(*this); }
 
-    // Row i multiplies limb i by itself and by twice the limbs above it.
+    // Computes each cross product once: row i multiplies limb i by itself and by twice the limbs above it.
     static NOINLINE Field square(Field value) {
         const u32* limbs = value.limbs;
         static_assert(Prime::LIMBS == 12, "needs two spare bits");
@@ -167,7 +169,7 @@ struct alignas(16) Field {
 
     INLINE Field from_montgomery() const { return *this * Field{{1}}; }
 
-    // Always inline. Loads can stay in flight across this, which they cannot across a call.
+    // The product, always inlined. Loads can stay in flight across inlined code, but not across a call.
     static INLINE Field product_of(const Field& a, const Field& b) {
         MontgomeryProduct<Prime> product;
 #pragma unroll

@@ -1,4 +1,5 @@
-// Many multiples of one point, in either encoding. Only test set-ups need them.
+// Fixed-base scalar multiplication from a table of windows, with output in either encoding. Only the test set-up
+// needs it.
 #pragma once
 
 #include "bases.cuh"

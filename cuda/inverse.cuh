@@ -1,5 +1,7 @@
-// Inversion by Bernstein and Yang's division steps ("Fast constant-time gcd computation and
-// modular inversion"), 30 at a time. It takes a tenth of the multiplications of Fermat's way.
+// Inversion by Bernstein and Yang's safegcd ("Fast constant-time gcd computation and modular inversion"), in
+// batches of 30 division steps. This is the half-delta variant (hddivstep), whose delta starts at 1/2 and not at
+// the paper's 1. It loops until g is zero, so it is NOT constant-time. It takes a tenth of the multiplications of
+// an exponentiation by p - 2.
 #pragma once
 
 #include "curve.cuh"
@@ -35,7 +37,7 @@ struct Signed30 {
         return any == 0;
     }
 
-    // (a * x + b * y + c * prime) / 2^(30 * DROPPED), which must be whole.
+    // (a * x + b * y + c * prime) / 2^(30 * DROPPED). The division must be exact.
     template <int DROPPED>
     static INLINE Signed30 combine(int32_t a, const Signed30& x, int32_t b, const Signed30& y, int32_t c) {
         Signed30 out, p = prime();
@@ -50,7 +52,8 @@ struct Signed30 {
         return out;
     }
 
-    // (a * x + b * y) / 2^30 modulo the prime. It grows by at most half the prime.
+    // (a * x + b * y) / 2^30 modulo the prime. The multiple of the prime that makes the division exact adds at most
+    // half the prime to the result's magnitude.
     static INLINE Signed30 combine_modulo(int32_t a, const Signed30& x, int32_t b, const Signed30& y) {
         u32 low = u32(a) * u32(x.limbs[0]) + u32(b) * u32(y.limbs[0]);
         return combine<1>(a, x, b, y, int32_t(low * BasePrime::NEGATED_INVERSE << 2) >> 2);
@@ -70,13 +73,14 @@ struct Signed30 {
     }
 };
 
-// Zero gives zero. Throughout, f and g are d and e times the value, over R^2; f ends as 1 or -1.
+// The inverse of zero is zero. Modulo the prime, the loop keeps f = d * value / R^2 and g = e * value / R^2. It
+// ends with f = 1 or -1, so that d or -d is the inverse in Montgomery form.
 static NOINLINE Fp inverse_of(Fp value) {
     Signed30 f = Signed30::prime(), g = Signed30::of([&](int i) { return value.limbs[i]; });
     Signed30 d{}, e = Signed30::of([](int i) { return BasePrime::r_squared(i); });
     int32_t twice_delta = 1;
     while (!g.is_zero()) {
-        // The lowest limbs decide 30 steps, which come to the matrix (u v; q r) over 2^30.
+        // The lowest limbs of f and g determine 30 division steps, whose transition matrix is (u v; q r) / 2^30.
         u32 low_f = f.limbs[0], low_g = g.limbs[0], u = 1, v = 0, q = 0, r = 1;
 #pragma unroll 5
         for (int step = 0; step < Signed30::BITS; step++) {
@@ -97,12 +101,14 @@ static NOINLINE Fp inverse_of(Fp value) {
     return f.is_negative() ? -d.reduced() : d.reduced();
 }
 
+// The conjugate divided by the norm.
 INLINE Fp2 inverse_of(const Fp2& value) {
     Fp norm_inverse = inverse_of(Fp::sum_of_products(value.c0, value.c0, value.c1, value.c1));
     return {value.c0 * norm_inverse, -value.c1 * norm_inverse};
 }
 
-// Calls `put(i, affine)` for each of `count` points, at most MOST, with one inversion in all.
+// Converts `count` points, at most MOST, to affine coordinates by Montgomery's batch inversion, and calls `put(i,
+// affine)` for each.
 template <u32 MOST, class F, class Put>
 INLINE void to_affine(const Xyzz<F>* points, u32 count, Put put) {
     F products_before[MOST], product = F::one();

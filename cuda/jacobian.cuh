@@ -22,7 +22,8 @@ struct Jacobian {
         y = Fp::sum_of_products(m, s - x, -two_yy, four_yy);
     }
 
-    // `point` is not infinity. Gives false, and adds nothing, if it is this very point.
+    // `point` must not be infinity. If the two points are equal, this changes nothing and returns false, and the
+    // caller must double instead.
     INLINE bool add_unless_equal(const Affine<Fp>& point) {
         if (z.is_zero()) {
             x = point.x, y = point.y, z = Fp::one();

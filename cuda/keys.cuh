@@ -8,8 +8,9 @@
 constexpr u32 NEGATE = 1u << 31;
 constexpr u32 NO_BUCKET = ~0u;
 
-// Signed digits of `windows` windows of `width` bits, from `first_bit` up. A window gives its
-// top bit to the next one, which needs no carry chain. Digit d goes to bucket |d| - 1.
+// Writes a key for each scalar and each of `windows` windows of `width` bits, from `first_bit` up. The digits are
+// signed by Booth recoding: a window's top bit counts as negative and is added to the next window, so each digit
+// can be read alone, with no carry. Digit d goes to bucket |d| - 1.
 KERNEL digit_keys(const u32* __restrict__ scalars, u32 first, u32 count, u32 first_bit, u32 width, u32 windows, u32* keys) {
     u32 i = thread_index();
     if (i >= count) return;
@@ -28,8 +29,8 @@ KERNEL digit_keys(const u32* __restrict__ scalars, u32 first, u32 count, u32 fir
     }
 }
 
-// Which variable each base of a vector belongs to. The twin of r1cs/query.rs. In memory these
-// numbers are followed by the slots of the first `head` bases, then those of the first block.
+// Maps each base of a vector to its variable's slot, as `Query` in r1cs/query.rs does. In memory these four numbers
+// are followed by the slots of the first `head` bases, then those of the circuit's first block.
 struct Query {
     u32 head, per_block, bits_per_block, wide_per_block;
 
@@ -40,7 +41,7 @@ struct Query {
     }
 };
 
-// A base's bucket is its variable's bit in each of the witnesses, read as one number.
+// Writes the keys of a bit sum. Bit w of a base's bucket number is the value of its variable in witness w.
 KERNEL bit_keys(const Query* query, u32 first, u32 count, const u32* bitmaps, u32 bitmap_words, u32 witnesses,
                 u32* keys) {
     u32 i = thread_index();
@@ -51,7 +52,7 @@ KERNEL bit_keys(const Query* query, u32 first, u32 count, const u32* bitmaps, u3
     keys[i] = pattern ? pattern : NO_BUCKET;
 }
 
-// The value of each base's variable.
+// Writes the value of each base's variable as an MSM scalar.
 KERNEL wide_scalars(const Query* query, u32 count, const Fr* values, const u32* bits, u32* scalars) {
     u32 i = thread_index();
     if (i >= count) return;

@@ -1,10 +1,11 @@
-// One pass of a number-theoretic transform: many small transforms of 2^stages points, 3 to 9
-// stages, whose points lie 2^stride_bits apart. A thread keeps eight points in registers for
-// three stages at a time, and swaps them through shared memory in between.
+// One pass of a number-theoretic transform (NTT): many small transforms of 2^stages elements, with 3 to 9 stages,
+// whose elements lie 2^stride_bits apart. Below, j is an element's index within its small transform. A thread keeps
+// eight elements in registers for three radix-2 stages, and then exchanges them with other threads through shared
+// memory.
 //
-// Decimation in frequency takes natural order to bit-reversed, and decimation in time takes it
-// back, so nothing is ever permuted. The twiddles between passes, with any scaling folded in,
-// come from tables that gpu/ntt.rs makes.
+// Decimation in frequency (Gentleman-Sande) takes natural order to bit-reversed order, and decimation in time
+// (Cooley-Tukey) takes it back, so no pass only permutes. The twiddle factors between passes, which include any
+// scaling, come from tables that gpu/ntt.rs makes.
 #pragma once
 
 #include "twiddle.cuh"
@@ -18,13 +19,13 @@ constexpr u32 NTT_MAX_STAGES = 9;
 struct NttPass {
     Fr* data;
     u32 size_bits, stages, stride_bits;
-    // Point j of column c is scaled by low[j][c's lowest low_bits] * high[j][c's other bits].
+    // Element j of column c is scaled by low[j][c's lowest low_bits] * high[j][c's other bits].
     // Either table may be null.
     const Fr *low, *high;
     u32 low_bits;
 };
 
-// The eight points that a thread holds while it works on bits `bit`..`bit` + 3 of j.
+// The eight elements that a thread holds while it works on bits `bit`..`bit` + 3 of j.
 class NttElements {
     const NttPass& pass;
     u32 column_bits, transform, first, bit;
@@ -82,7 +83,7 @@ public:
         for (u32 e = 0; e < 8; e++) minuend[address(e)] = fetch(minuend + address(e)) - elements[e];
     }
 
-    // Multiplies coefficient k, which lies in the bit-reversed place of k, by k / 2^32.
+    // Multiplies coefficient k, whose index is k with its bits reversed, by k / 2^32.
     INLINE void ramp() {
 #pragma unroll
         for (u32 e = 0; e < 8; e++) elements[e] = times_word(elements[e], __brev(u32(address(e))) >> (32 - pass.size_bits));
@@ -108,7 +109,7 @@ public:
 
     INLINE void exchange(u32 at_bit) {
         __shared__ uint4 tile[2][1 << NTT_TILE_BITS];
-        // A thread overwrites only the places that it read last, so one barrier is enough.
+        // A thread overwrites only the entries of the tile that it read last, so one barrier is enough.
 #pragma unroll
         for (u32 e = 0; e < 8; e++) {
             const u32* limbs = elements[e].limbs;
@@ -146,7 +147,8 @@ public:
         }
     }
 
-    // From the top three bits of j to the lowest. The top round takes what whole rounds leave over.
+    // Runs the stages from the top three bits of j down to the lowest. If the number of stages is not a multiple of
+    // three, the first round is the short one.
     INLINE void decimate_in_frequency(const uint4* roots) {
 #pragma unroll 1
         for (u32 left = pass.stages; left > 0;) {
@@ -159,7 +161,7 @@ public:
         }
     }
 
-    // From the lowest three bits of j to the top.
+    // Runs the stages from the lowest three bits of j up to the top.
     INLINE void decimate_in_time(const uint4* roots) {
 #pragma unroll 1
         for (u32 done = 0; done < pass.stages;) {
@@ -175,8 +177,8 @@ public:
 
 #define NTT_KERNEL KERNEL __launch_bounds__(NTT_THREADS, NTT_BLOCKS_PER_MULTIPROCESSOR)
 
-// The input is first multiplied by `factor`, if given. With a `minuend`, the result is subtracted
-// from that instead of being stored.
+// The input is first multiplied elementwise by `factor`, unless that is null. If `minuend` is not null, the result
+// is subtracted from `minuend` and is not stored in `data`.
 NTT_KERNEL ntt_in_frequency(Fr* data, u32 size_bits, u32 stages, u32 stride_bits, const uint4* roots, const Fr* low,
                             const Fr* high, u32 low_bits, const Fr* factor, Fr* minuend) {
     NttPass pass{data, size_bits, stages, stride_bits, low, high, low_bits};
@@ -199,7 +201,7 @@ NTT_KERNEL ntt_in_time(Fr* data, u32 size_bits, u32 stages, u32 stride_bits, con
     elements.store();
 }
 
-// The last pass of an interpolation and the first of an evaluation, which work on the same points.
+// The last pass of an interpolation and the first of an evaluation, which work on the same elements.
 NTT_KERNEL ntt_round_trip(Fr* data, u32 size_bits, u32 stages, u32 stride_bits, const uint4* roots, const Fr* low,
                           const Fr* high, u32 low_bits, const uint4* evaluation_roots, u32 with_ramp) {
     NttPass pass{data, size_bits, stages, stride_bits, low, high, low_bits};

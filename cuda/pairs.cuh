@@ -1,13 +1,13 @@
-// `accumulate` with batched affine additions (Montgomery's simultaneous inversion): 6 products
-// each instead of 10, for several times the memory traffic.
+// A variant of `accumulate` that adds affine points and shares their inversions (Montgomery's batch inversion). An
+// addition takes 6 products instead of 10, but several times the memory traffic.
 //
-// A thread sums each group of PAIR_GROUP entries of its share as a binary tree, with one inversion
-// for each level of the whole share. The tree is a segmented reduction: it never adds across the
-// start of a bucket. What is left, one sum for each bucket in each group, is added to the buckets
-// in XYZZ coordinates.
+// A thread sums each group of PAIR_GROUP entries of its share as a binary tree, with one inversion for each level
+// of the whole share. The tree is a segmented reduction: it never adds across the start of a bucket. That leaves
+// one sum for each bucket in each group, and those sums are added to the buckets in XYZZ coordinates.
 //
-// A run is a stretch of one bucket's entries that has been summed. Level k joins the run that ends
-// before entry m to the run that starts there, for each odd multiple m of 2^k.
+// A run is a stretch of one bucket's entries that has been summed. For each odd multiple m of 2^k, level k adds the
+// run that ends before entry m to the run that starts at entry m. The sum is stored in a cell of the thread's
+// scratch memory.
 #pragma once
 
 #include "buckets.cuh"
@@ -20,7 +20,7 @@ constexpr u32 MAX_PAIRED_SHARE = 768;
 template <class F>
 class PairTree {
     static constexpr u32 LANES = 32;
-    // An operand is an entry or, with this flag, the slot of a sum.
+    // An operand is an entry or, with this flag, the cell of a sum.
     static constexpr u32 SUMMED = 1u << 30, NO_CELL = ~0u;
 
     const Affine<F>* bases;
@@ -28,7 +28,7 @@ class PairTree {
     u32 length;
     // A bit for each entry that starts a bucket, and for the share's end.
     const u32* starts;
-    // Each slot has a sum's x, its y and a prefix product. The lanes of a warp interleave them.
+    // Each cell has a sum's x, its y and a prefix product. The lanes of a warp interleave them.
     F* scratch;
 
     INLINE F* sum_x(u32 cell) const { return scratch + cell * 3 * LANES; }
@@ -51,11 +51,11 @@ class PairTree {
         return found;
     }
 
-    // A run of one entry is its base. A longer one has the slot of half its position, which is
-    // its own because the next such run starts at least two entries later.
+    // The operand for the run that starts at `position`. A run of one entry is that entry's base. A longer run is
+    // in cell position / 2, which no other run uses, because the next long run starts at least two entries later.
     INLINE u32 run_at(u32 position, bool is_single) const { return is_single ? entries[position] : SUMMED | position / 2; }
 
-    // Two neighbouring runs, and the slot of their sum: NO_SLOT if a bucket starts between them.
+    // Two neighbouring runs, and the cell of their sum: NO_CELL if a bucket starts between them.
     struct Pair {
         u32 left, right, cell;
     };
@@ -69,8 +69,9 @@ class PairTree {
                 word >> bit & 1 ? NO_CELL : begin / 2};
     }
 
-    // Gives the denominator of a pair's slope. It is 1 for a pair that is not added, and for one
-    // that the chord formula cannot add: equal or opposite points, or an x of 0, as infinity has.
+    // Whether the chord formula adds this pair, and in `dx` the denominator of the slope. `dx` is 1 for a pair that
+    // spans two buckets, and for an exceptional pair: equal or opposite points, or a point whose x is 0, as that of
+    // infinity is.
     static INLINE bool has_chord(const Pair& pair, const F& left_x, const F& right_x, F& dx) {
         dx = right_x - left_x;
         bool has = pair.cell != NO_CELL && !dx.is_zero() && !left_x.is_zero() && !right_x.is_zero();
@@ -78,8 +79,9 @@ class PairTree {
         return has;
     }
 
-    // Gives the product of a level's denominators, and stores each prefix of it. Here and in
-    // `add_chords`, points are fetched one step ahead of their use, and their entries two.
+    // The forward pass of the batch inversion: returns the product of a level's denominators, and stores each
+    // prefix product. Here and in `add_chords`, points are fetched one iteration before their use, and their
+    // entries two iterations before.
     INLINE F multiply_denominators(u32 level) const {
         u32 last = last_pair(level);
         Pair pair = pair_at(level, 0), next = pair_at(level, min(1u, last));
@@ -97,8 +99,8 @@ class PairTree {
         return product;
     }
 
-    // Adds pairs by the chord formula, from the last to the first. It sets a bit in `exceptional` for
-    // each pair of one bucket that needs more than that.
+    // The backward pass: adds the pairs by the chord formula, from the last to the first, and sets a bit in
+    // `exceptional` for each pair that the formula cannot add.
     INLINE void add_chords(u32 level, F inverse, u32* exceptional) const {
         u32 last = last_pair(level);
         Pair pair = pair_at(level, last), next = pair_at(level, last - (last > 0));
@@ -125,8 +127,8 @@ class PairTree {
         }
     }
 
-    // The complete addition, at the cost of an inversion: it also takes equal points, opposite points
-    // and infinity. Variables with the same column of A have equal bases, and a few meet in a bit sum.
+    // Adds an exceptional pair, with an inversion of its own. Such pairs do occur: variables with the same column
+    // of A have equal bases, and a few of those become neighbours in a bit sum.
     INLINE void add_exceptional(const Pair& pair) const {
         Affine<F> left = point(pair.left), right = point(pair.right), sum = left.is_infinity() ? right : left;
         if (!left.is_infinity() && !right.is_infinity()) {
@@ -145,7 +147,7 @@ class PairTree {
     }
 
 public:
-    // The block has `cells` slots for each thread in `block_scratch`.
+    // The block has `cells` cells for each thread in `block_scratch`.
     INLINE PairTree(const Affine<F>* bases, const u32* entries, u32 length, const u32* starts, F* block_scratch, u32 cells)
         : bases(bases), entries(entries), length(length), starts(starts),
           scratch(block_scratch + threadIdx.x / LANES * cells * 3 * LANES + threadIdx.x % LANES) {}
@@ -161,7 +163,8 @@ public:
         }
     }
 
-    // Once every level is summed: the run that starts at `position`, which moves past it.
+    // Returns the sum of the run that starts at `position`, and moves `position` past that run. `sum_levels` must
+    // have been called.
     INLINE Affine<F> take_run(u32& position) const {
         u32 rest_of_group = PAIR_GROUP - position % PAIR_GROUP;
         u32 run_length = __ffs(starts[position / 32] >> position % 32 >> 1 | 1u << (rest_of_group - 1));
@@ -182,14 +185,16 @@ INLINE void mark_starts(const u32* offsets, u32 bucket_count, const Share& share
     }
 }
 
-// The scratch has only `part_count` parts, one for each block that can run at once. The first blocks
-// each take one, and a later block takes the next from a queue of those that have been freed.
+// Lends the parts of the scratch memory to thread blocks. There are only `part_count` parts, as many as the blocks
+// that can be resident at once. The first blocks each take one, and every later block takes the next from a queue
+// of released parts.
 struct ScratchPool {
     u32 blocks_begun, blocks_ended;
-    // Each entry is a place plus one, or zero until a block has put one there. All starts as zero.
+    // Each item is a part's number plus one, or zero until a block releases a part. The host zeroes the counters
+    // and the queue before each launch.
     INLINE u32* queue() { return reinterpret_cast<u32*>(this + 1); }
 
-    // For a whole block.
+    // Every thread of the block must call this and `release`.
     INLINE u32 acquire(u32 part_count) {
         __shared__ u32 taken;
         if (threadIdx.x == 0) {
@@ -208,8 +213,8 @@ struct ScratchPool {
     }
 };
 
-// A share is at most MAX_PAIRED_SHARE long, and at most twice `cells`. A multiprocessor favours its
-// oldest warps, so several short shares after one another keep it busier than one long one.
+// A share has at most MAX_PAIRED_SHARE entries, and at most twice `cells`. A multiprocessor favours its oldest
+// warps, so several waves of short shares keep it busier than one wave of long shares.
 template <class F>
 INLINE void accumulate_pairs(const Affine<F>* bases, const u32* entries, const u32* __restrict__ offsets, u32 bucket_count,
                              Xyzz<F>* buckets, Xyzz<F>* spills, F* scratch, u32 cells, u32 part_count, ScratchPool* pool) {

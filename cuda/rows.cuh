@@ -1,5 +1,5 @@
-// Evaluates the rows of one matrix from a block template and a compact witness.
-// Block blockIdx.y of a region uses the same matrix at its own place in the witness.
+// Evaluates the rows of one R1CS matrix from a template and a compact witness. blockIdx.y selects a repeat of the
+// region. All repeats use the same matrix, each at its own offsets in the witness.
 #pragma once
 
 #include "scalars.cuh"
@@ -10,7 +10,8 @@ constexpr u32 ROW_THREADS = 128;
 constexpr u32 LONG_ROW_TERMS = 16;
 constexpr u32 ROW_LANES = 16;
 
-// What becomes of a row's value x, with v its place in a vector and s its scalar. The twin of gpu/rows.rs.
+// What to do with a row's value x. v is the row's element of `vector`, and s its element of `scalars`. The numbers
+// must match `RowUse` in gpu/rows.rs.
 enum RowUse : u32 {
     STORE,          // v = x
     MULTIPLY,       // v = x * v
@@ -21,7 +22,7 @@ enum RowUse : u32 {
 struct Region {
     const u32* starts;
     const uint2* terms;  // a slot, and an index into the coefficients, where 0 stands for one
-    const u32* outside;  // for each block, the slots that it reads beyond its own
+    const u32* outside;  // for each repeat, the slots of the preamble that it reads
     const u32* long_rows;
     u32 rows, long_row_count, outside_per_block, first_row;
     u32 first_bit, bits_per_block, first_wide, wide_per_block;

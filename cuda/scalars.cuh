@@ -1,5 +1,6 @@
-// An MSM's scalars. They lie limb by limb, in groups, so that a window reads only its own digits.
-// Each is a plain integer below 2^254 in size, in two's complement.
+// The layout of an MSM's scalars. Each group of SCALAR_GROUP scalars is stored limb by limb, so that a window reads
+// only the limbs with its own digits. A scalar is a two's complement integer, not in Montgomery form, whose
+// magnitude is below 2^254.
 #pragma once
 
 #include "field.cuh"
@@ -22,7 +23,8 @@ INLINE void store_limbs(u32* scalars, u32 index, const Fr& value) {
     for (u32 j = 0; j < Fr::N; j++) scalars[limb_position(index, j)] = value.limbs[j];
 }
 
-// `value` is a plain integer below the prime.
+// `value` is canonical: below the prime, and not in Montgomery form. From 2^254 up it is stored as the negative
+// number value - prime.
 INLINE void store_scalar(u32* scalars, u32 index, Fr value) {
     if (value.limbs[Fr::N - 1] >> 30) {
         CarryChain chain;
@@ -32,7 +34,8 @@ INLINE void store_scalar(u32* scalars, u32 index, Fr value) {
     store_limbs(scalars, index, value);
 }
 
-// Makes scalars of plain integers. With `reversed_bits`, scalar i is the value in the bit-reversed place of i.
+// Stores canonical values as scalars. If `reversed_bits` is not zero, scalar i is the value whose index is i with
+// that many bits reversed.
 KERNEL arrange_scalars(const Fr* values, u32 count, u32 reversed_bits, u32* scalars) {
     u32 i = thread_index();
     if (i < count) store_scalar(scalars, i, fetch(values + (reversed_bits ? __brev(i) >> (32 - reversed_bits) : i)));

@@ -1,4 +1,4 @@
-// Where a variable's value lies in a compact witness. The twin of r1cs/slot.rs.
+// Where a variable's value lies in a compact witness. The encoding must match r1cs/slot.rs.
 #pragma once
 
 #include "basics.cuh"

@@ -1,6 +1,6 @@
 // Groups bases by bucket with a two-level counting sort: into bins by the high bits of the
 // key, then each bin by the low bits. Both levels put their items in order in shared memory
-// first, because scattered words reach device memory several times slower than runs do.
+// first, because scattered words reach device memory several times slower than contiguous ones do.
 //
 // The result is `entries` (a base's index, with NEGATE) and `offsets` (where each bucket's
 // entries start, and then their total). Row blockIdx.y of `keys` is one window.
@@ -10,7 +10,8 @@
 
 constexpr u32 SORT_THREADS = 1024;
 constexpr u32 SORT_COUNTERS = 4096;
-// A tile's keys wait in registers, so its size does not depend on the shared memory.
+// A tile is the keys of one thread block. They are held in registers, so a tile's size does not depend on the
+// amount of shared memory.
 constexpr u32 KEYS_PER_THREAD = 24;
 constexpr u32 TILE_KEYS = KEYS_PER_THREAD * SORT_THREADS;
 
@@ -83,7 +84,7 @@ KERNEL __launch_bounds__(SORT_THREADS) count_bins(const u32* keys, u32 count, u3
         if (counters[bin]) atomicAdd(&sizes[bin], counters[bin]);
 }
 
-// One block. Turns the bins' sizes in `cursors` into their starts, and copies those to `starts`.
+// Launched as one block. Replaces each bin's size in `cursors` with the bin's start, and copies that to `starts`.
 KERNEL __launch_bounds__(SORT_THREADS) place_bins(u32* cursors, u32 bins, u32* starts) {
     __shared__ u32 counters[SORT_COUNTERS];
     for (u32 bin = threadIdx.x; bin < SORT_COUNTERS; bin += SORT_THREADS) counters[bin] = cursors[bin];
@@ -94,8 +95,9 @@ KERNEL __launch_bounds__(SORT_THREADS) place_bins(u32* cursors, u32 bins, u32* s
     }
 }
 
-// The tile's keys pass through shared memory in order, `capacity` at a time, and take six bytes each.
-// With no low bits a bin is a bucket, and the entries are final.
+// The first level: moves each key of a tile to its bin. The keys pass through shared memory in bin order,
+// `capacity` of them at a time, at six bytes each. If `low_bits` is zero, a bin is a bucket, and this writes the
+// final entries.
 KERNEL __launch_bounds__(SORT_THREADS)
     fill_bins(const u32* keys, u32 count, u32 low_bits, u32 capacity, u32* cursors, uint2* binned, u32* entries) {
     __shared__ u32 counters[SORT_COUNTERS], shifts[SORT_COUNTERS], in_last_bin;
@@ -115,7 +117,7 @@ KERNEL __launch_bounds__(SORT_THREADS)
     exclusive_scan(counters);
     for (u32 bin = threadIdx.x; bin < SORT_COUNTERS; bin += SORT_THREADS) shifts[bin] -= counters[bin];
     u32 kept = counters[SORT_COUNTERS - 1] + in_last_bin;
-    // From here on they are ranks within the tile.
+    // Turn the ranks within a bin into ranks within the tile.
 #pragma unroll
     for (u32 k = 0; k < KEYS_PER_THREAD; k++)
         if (tile.keys[k] != NO_BUCKET) ranks[k / 2] += counters[bin_of(tile.keys[k], low_bits)] << k % 2 * 16;
@@ -139,7 +141,8 @@ KERNEL __launch_bounds__(SORT_THREADS)
     }
 }
 
-// One block a bin. Its first `capacity` entries pass through shared memory.
+// The second level: each block sorts one bin by the low bits. The bin's first `capacity` entries pass through
+// shared memory.
 KERNEL __launch_bounds__(SORT_THREADS)
     sort_bins(const uint2* binned, const u32* starts, u32 low_bits, u32 capacity, u32* entries, u32* offsets) {
     __shared__ u32 counters[SORT_COUNTERS];

@@ -6,11 +6,12 @@
 
 constexpr u32 TRANSFORM_THREADS = 128;
 
-// With z the curve's parameter, z^2 * (x, y) = (beta * x, -y) for a cube root of unity beta. So a
-// scalar splits into two of 128 bits that share their doublings (Gallant, Lambert and Vanstone).
+// The GLV decomposition (Gallant, Lambert and Vanstone). With z the curve's parameter, z^2 * (x, y) = (beta * x,
+// -y) for a cube root of unity beta. So a scalar splits into two halves of 128 bits that share their doublings.
 class GlvScalar {
     using u128 = unsigned __int128;
-    // Each half plus 0x88...8, so that a nibble less 8 is a signed digit, and the carry out of that.
+    // Each half is stored plus 0x88...8, so that a nibble minus 8 is a signed digit. The carry out of that addition
+    // is the top digit.
     u128 halves[2];
     bool carries[2];
 
@@ -22,7 +23,8 @@ public:
                  0x60701c6e, 0x3636b766, 0x241b6160, 0x051ba4ab}};
     }
 
-    // `magnitude` is a plain integer below 2^254. It is halves[0] + halves[1] * z^2, by long division.
+    // `magnitude` is an integer below 2^254, not in Montgomery form. Long division by z^2 gives the halves: the
+    // remainder first, then the quotient.
     INLINE explicit GlvScalar(const Fr& magnitude) {
         constexpr u128 Z_SQUARED = u128(0xac45a4010001a402) << 64 | 0x100000000, BIAS = ~u128(0) / 15 * 8;
         u128 low = 0, remainder = 0;
@@ -43,9 +45,9 @@ public:
     }
 };
 
-// `point` is not infinity.
+// Scalar multiplication with signed 4-bit windows over both halves. `point` must not be infinity.
 INLINE Affine<Fp> multiple(const Affine<Fp>& point, const GlvScalar& scalar) {
-    // Entry i is i + 1 times the point. Once it is affine, its zz holds beta * x.
+    // Entry i is i + 1 times the point. After the conversion to affine coordinates, zz is reused for beta * x.
     Xyzz<Fp> table[GlvScalar::LARGEST_DIGIT], entry = Xyzz<Fp>::infinity();
 #pragma unroll 1
     for (u32 i = 0; i < GlvScalar::LARGEST_DIGIT; i++) entry.add(point), table[i] = entry;
@@ -72,8 +74,8 @@ INLINE Affine<Fp> multiple(const Affine<Fp>& point, const GlvScalar& scalar) {
     return {sum.x * zz_inverse, sum.y * (zz_inverse * z_inverse)};
 }
 
-// Multiplies point i by scalars[i / run % scalar_count]. Neighbouring threads share a scalar as far
-// as they can, so that they skip the same zero digits.
+// Multiplies point i by scalars[i / repeat % scalar_count]. Points with the same scalar go to neighbouring threads,
+// so that a warp skips zero digits together.
 KERNEL __launch_bounds__(TRANSFORM_THREADS, 3)
     scale_points(Affine<Fp>* points, u32 count, const Fr* scalars, u32 scalar_count, u32 repeat) {
     u32 thread = thread_index(), period = scalar_count * repeat, periods = count / period;

@@ -1,14 +1,14 @@
-// Products with a factor that is known in advance.
+// Multiplication by a twiddle factor, using precomputed multiples of the factor.
 //
-// A value is cut into pieces of PIECE limbs, and the table has the factor times the weight of each
-// piece. The sum of their products is then only PIECE + 1 limbs longer than the prime, and that
-// short a Montgomery reduction is enough: 64 + 6 * (PIECE + 1) multiplications instead of 112.
+// The other operand is cut into pieces of PIECE limbs, and the table has the factor times the weight of each piece.
+// The sum of the pieces' products is then only PIECE + 1 limbs longer than the prime, so the Montgomery reduction
+// has only that many limbs to clear. That makes 64 + 6 * (PIECE + 1) word multiplications instead of 112.
 #pragma once
 
 #include "field.cuh"
 
-// A sum of rows a * b, in two lanes as `MontgomeryProduct` keeps it, but with room for any carry. It is
-// divided by 2^(32 * CLEARED).
+// A sum of rows a * b, in two accumulators as in `MontgomeryProduct`, but with room for any carry. The result is
+// the sum divided by 2^(32 * REDUCED_LIMBS), modulo the prime.
 template <int REDUCED_LIMBS>
 class ShortProduct {
     static constexpr int N = Fr::N;
@@ -27,7 +27,7 @@ public:
         aligned[N] = even.add(aligned[N], 0);
     }
 
-    // As `MontgomeryProduct::reduce_limb`: it adds x * (R - prime) for the limb x, which stays in place.
+    // Like `MontgomeryProduct::reduce_limb`, this adds x * (R - prime) for the limb x, and leaves x in that limb.
     INLINE void reduce_limb(int row) {
         u32* aligned = accumulators[row & 1] + row;
         u32* shifted = accumulators[~row & 1] + row;
@@ -44,7 +44,7 @@ public:
         aligned[N] = even.add(aligned[N], 0);
     }
 
-    // Less every x * R, the sum lies between minus the prime and the prime, so its top bit is its sign.
+    // Subtracts every x * R. The result lies between minus the prime and the prime, so its top bit is its sign.
     INLINE Fr finish() const {
         Fr out;
         CarryChain merge, borrows;
@@ -65,10 +65,10 @@ INLINE Fr times_word(const Fr& value, u32 factor) {
     return product.finish();
 }
 
-// The twin of `twiddle` in gpu/ntt.rs.
+// `twiddle` in gpu/ntt.rs makes these.
 struct Twiddle {
     static constexpr int PIECE = 2, PIECES = Fr::N / PIECE;
-    // Entry k is the factor times 2^(32 * (PIECE * (k + 1) + 1)), as a plain integer.
+    // Entry k is the factor times 2^(32 * (PIECE * (k + 1) + 1)), not in Montgomery form.
     Fr multiples[PIECES];
 
     INLINE Fr operator*(const Fr& value) const {

@@ -57,7 +57,8 @@ static uint32_t __brev(uint32_t value) {
 
 namespace {
 
-// ucontext only gives each fiber its stack: its own switch makes a system call, and a jump does not.
+// ucontext is used only to give each fiber its stack. Fibers switch by longjmp, because swapcontext makes a system
+// call.
 struct Fiber {
     static constexpr size_t STACK_BYTES = 64 << 10;
     std::unique_ptr<char[]> stack;
