@@ -14,7 +14,7 @@ pub struct Partition<Tree: 'static + MerkleTreeTrait> {
     pub inputs: Vec<Scalar>,
 }
 
-pub fn open(request: &[u8]) -> anyhow::Result<SealCommitPhase1Output> {
+pub fn parse_phase1(request: &[u8]) -> anyhow::Result<SealCommitPhase1Output> {
     #[derive(Deserialize)]
     struct Envelope {
         #[serde(rename = "Phase1Out")]

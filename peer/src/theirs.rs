@@ -26,7 +26,7 @@ pub struct Timing {
 
 /// One partition of each request. Every proof is verified.
 pub fn prove(requests: &[Vec<u8>], param_cache: &Path) -> anyhow::Result<Vec<Timing>> {
-    let outputs = requests.iter().map(|request| partitions::open(request)).collect::<Result<Vec<_>, _>>()?;
+    let outputs = requests.iter().map(|request| partitions::parse_phase1(request)).collect::<Result<Vec<_>, _>>()?;
     match u64::from(outputs[0].registered_proof.sector_size()) {
         2048 => prove_shaped::<SectorShape2KiB>(outputs, param_cache),
         _ => prove_shaped::<SectorShape32GiB>(outputs, param_cache),

@@ -145,8 +145,8 @@ pub fn point_steps_are_right(arithmetic: &dyn PointArithmetic) {
         let expected: Vec<Fr> = scalars.iter().map(|scalar| scalar * logarithm).collect();
         check(&vec![logarithm; scalars.len()], Step::scale(scalars.clone()), &expected);
     }
-    let in_runs = Step::Scale { scalars: vec![Fr::ONE, other], run: 2 };
-    check(&[some; 8], in_runs, &[some, some, some * other, some * other].repeat(2));
+    let repeated = Step::Scale { scalars: vec![Fr::ONE, other], repeat: 2 };
+    check(&[some; 8], repeated, &[some, some, some * other, some * other].repeat(2));
 
     let zero = Fr::ZERO;
     for (low, high) in [(some, other), (some, some), (some, -some), (zero, some), (some, zero), (zero, zero)] {
@@ -157,7 +157,7 @@ pub fn point_steps_are_right(arithmetic: &dyn PointArithmetic) {
 
 pub fn damaged_files_are_named(backend: &dyn Backend, multiples: &dyn Multiples) {
     let template = Arc::new(Toy::new(1, 2).template());
-    let complaint_about = |file: &TestFile, bytes: &[u8]| {
+    let load_error = |file: &TestFile, bytes: &[u8]| {
         std::fs::write(&file.file, bytes).unwrap();
         let error = load(backend, &template, &file.source).err()?;
         assert!(
@@ -168,38 +168,38 @@ pub fn damaged_files_are_named(backend: &dyn Backend, multiples: &dyn Multiples)
     };
 
     let prepared = TestFile::from_trapdoor(&template, Basis::Evaluation, multiples);
-    let sound = prepared.bytes();
-    let with_flip = |place: usize| [&sound[..place], &[sound[place] ^ 2], &sound[place + 1..]].concat();
+    let intact = prepared.bytes();
+    let with_flip = |index: usize| [&intact[..index], &[intact[index] ^ 2], &intact[index + 1..]].concat();
     let of_another_circuit = TestFile::from_trapdoor(&Toy::new(1, 1).template(), Basis::Evaluation, multiples).bytes();
-    assert_eq!(complaint_about(&prepared, &sound), None);
+    assert_eq!(load_error(&prepared, &intact), None);
     for (bytes, words) in [
-        (&sound[..sound.len() - 1], "truncated"),
-        (&sound[..20], "truncated"),
+        (&intact[..intact.len() - 1], "truncated"),
+        (&intact[..20], "truncated"),
         (&with_flip(0), "is not a prepared file"),
         (&with_flip(16), "has format version 3"),
         (&with_flip(68), "segment 0 of its g vector fails its checksum"),
-        (&with_flip(sound.len() - 5000), "segment 0 of its b_g2 vector fails its checksum"),
+        (&with_flip(intact.len() - 5000), "segment 0 of its b_g2 vector fails its checksum"),
         (&of_another_circuit, "is not for this circuit"),
     ] {
-        assert!(complaint_about(&prepared, bytes).unwrap().contains(words), "{words}");
+        assert!(load_error(&prepared, bytes).unwrap().contains(words), "{words}");
     }
     // Its checksums hold, but a point is off the curve.
     std::fs::write(&prepared.file, with_flip(4096 + 96 * 7)).unwrap();
     prepared.draft(&template).seal(ORIGIN).unwrap();
-    assert!(complaint_about(&prepared, &prepared.bytes()).unwrap().contains("point 7 of its g vector"));
+    assert!(load_error(&prepared, &prepared.bytes()).unwrap().contains("point 7 of its g vector"));
 
     let params = TestFile::from_trapdoor(&template, Basis::Coefficient, multiples);
-    let (sound, complaint) = (params.bytes(), |bytes: &[u8]| complaint_about(&params, bytes));
+    let (intact, params_error) = (params.bytes(), |bytes: &[u8]| load_error(&params, bytes));
     let flipped = |vector: Vector, offset: i64| {
-        let mut bytes = sound.clone();
+        let mut bytes = intact.clone();
         bytes[(vector.offset(&template) as i64 + offset) as usize] ^= 1;
         bytes
     };
-    assert_eq!(complaint(&[&sound[..], b"ceremony data"].concat()), None);
-    assert!(complaint(&sound[..sound.len() - 1]).unwrap().contains("truncated"));
-    assert!(complaint(&flipped(Vector::A, -1)).unwrap().contains("its a vector has"));
-    assert!(complaint(&flipped(Vector::H, 96 * 5 + 40)).unwrap().contains("point 5 of its h vector"));
-    assert!(complaint(&flipped(Vector::BG2, 192 * 2 + 150)).unwrap().contains("point 2 of its b_g2 vector"));
+    assert_eq!(params_error(&[&intact[..], b"ceremony data"].concat()), None);
+    assert!(params_error(&intact[..intact.len() - 1]).unwrap().contains("truncated"));
+    assert!(params_error(&flipped(Vector::A, -1)).unwrap().contains("its a vector has"));
+    assert!(params_error(&flipped(Vector::H, 96 * 5 + 40)).unwrap().contains("point 5 of its h vector"));
+    assert!(params_error(&flipped(Vector::BG2, 192 * 2 + 150)).unwrap().contains("point 2 of its b_g2 vector"));
 }
 
 /// Zero, one, r - 1, and runs of ones that carry through every signed window.
@@ -294,11 +294,11 @@ pub fn polynomial_and_values(size: usize, shift: Fr) -> (Vec<Fr>, Vec<(usize, Fr
         .map(|_| [Fr::ZERO, -Fr::ONE, Fr::random(&mut rng), Fr::random(&mut rng)][rng.gen_range(0..4)])
         .collect();
     let points: Vec<Fr> = powers(shift, root_of_unity(size)).take(size).collect();
-    let places: Vec<usize> =
+    let indices: Vec<usize> =
         if size <= 512 { (0..size).collect() } else { (0..16).map(|_| rng.gen_range(0..size)).collect() };
-    let value = |place: usize| {
-        (place, coefficients.iter().rev().fold(Fr::ZERO, |sum, coefficient| sum * points[place] + coefficient))
+    let value = |index: usize| {
+        (index, coefficients.iter().rev().fold(Fr::ZERO, |sum, coefficient| sum * points[index] + coefficient))
     };
-    let values = places.into_iter().map(value).collect();
+    let values = indices.into_iter().map(value).collect();
     (coefficients, values)
 }

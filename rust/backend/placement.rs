@@ -37,8 +37,9 @@ impl Needs {
     pub fn place(&self, room: u64, floor: u64) -> Option<Placement> {
         let least = self.least_workspace.max(floor);
         let spare = room.checked_sub(self.tables + least)?;
-        let (first, wish) = if spare >= self.h { (self.h, self.best_workspace) } else { (0, self.streaming_workspace) };
-        let workspace = least + wish.saturating_sub(least).min(spare - first);
+        let (resident_h, useful_workspace) =
+            if spare >= self.h { (self.h, self.best_workspace) } else { (0, self.streaming_workspace) };
+        let workspace = least + useful_workspace.saturating_sub(least).min(spare - resident_h);
         let ends = self.segments.iter().scan(0, |end, bytes| {
             *end += bytes;
             Some(*end)

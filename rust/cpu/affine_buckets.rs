@@ -70,7 +70,7 @@ struct Addition<F> {
     y: F,
     is_negative: bool,
     /// The denominator of its slope, and the product of those before it.
-    run: F,
+    dx: F,
     product_before: F,
 }
 
@@ -94,7 +94,7 @@ impl<F: Field, ToPoint: Fn(F, F) -> G1Affine> Buckets<F, ToPoint> {
             State::InBatch => self.overflow[bucket] += (self.to_point)(x, if is_negative { -y } else { y }),
             State::Idle => {
                 self.states[bucket] = State::InBatch;
-                self.batch.push(Addition { bucket, x, y, is_negative, run: F::ZERO, product_before: F::ZERO });
+                self.batch.push(Addition { bucket, x, y, is_negative, dx: F::ZERO, product_before: F::ZERO });
                 if self.batch.len() == self.batch_size {
                     self.finish_batch();
                 }
@@ -106,23 +106,23 @@ impl<F: Field, ToPoint: Fn(F, F) -> G1Affine> Buckets<F, ToPoint> {
     fn finish_batch(&mut self) {
         // A loop that only copies waits for many buckets at once.
         for addition in &mut self.batch {
-            (addition.run, addition.product_before) = self.sums[addition.bucket];
+            (addition.dx, addition.product_before) = self.sums[addition.bucket];
             self.states[addition.bucket] = State::Idle;
         }
         let mut product = F::ONE;
-        for Addition { x, run, product_before, .. } in &mut self.batch {
+        for Addition { x, dx, product_before, .. } in &mut self.batch {
             *product_before = product;
-            *run -= &*x;
-            product *= &*run;
+            *dx -= &*x;
+            product *= &*dx;
         }
         let Some(mut inverse) = Option::<F>::from(product.invert()) else {
-            return self.finish_batch_plainly();
+            return self.add_batch_to_overflow();
         };
-        for Addition { bucket, x, y, is_negative, run, product_before: slope } in self.batch.iter_mut().rev() {
+        for Addition { bucket, x, y, is_negative, dx, product_before: slope } in self.batch.iter_mut().rev() {
             let (sum_x, sum_y) = &mut self.sums[*bucket];
             let subtract_y = |from: &mut F| if *is_negative { *from += &*y } else { *from -= &*y };
             *slope *= &inverse;
-            inverse *= &*run;
+            inverse *= &*dx;
             subtract_y(sum_y);
             *slope *= &*sum_y;
             let mut new_x = slope.square();
@@ -138,7 +138,7 @@ impl<F: Field, ToPoint: Fn(F, F) -> G1Affine> Buckets<F, ToPoint> {
     }
 
     /// For a batch in which some point has its bucket's own x, and so no slope.
-    fn finish_batch_plainly(&mut self) {
+    fn add_batch_to_overflow(&mut self) {
         for Addition { bucket, x, y, is_negative, .. } in self.batch.drain(..) {
             self.overflow[bucket] += (self.to_point)(x, if is_negative { -y } else { y });
         }

@@ -18,8 +18,8 @@ impl PointArithmetic for CpuArithmetic {
         let mut points: Vec<G1Projective> = raw.par_iter().map(|&point| from_raw(point).into()).collect();
         for step in steps {
             match step {
-                Step::Scale { scalars, run } => points.par_iter_mut().enumerate().for_each(|(i, point)| {
-                    let scalar = scalars[i / run % scalars.len()];
+                Step::Scale { scalars, repeat } => points.par_iter_mut().enumerate().for_each(|(i, point)| {
+                    let scalar = scalars[i / repeat % scalars.len()];
                     if scalar != Fr::ONE {
                         *point *= scalar;
                     }

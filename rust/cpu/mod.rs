@@ -58,7 +58,7 @@ impl Backend for CpuBackend {
             l: l?,
             a: a?,
             b,
-            run: Run::default(),
+            task: ActiveTask::default(),
         }))
     }
 }
@@ -70,12 +70,12 @@ struct CpuProver {
     l: Bases<G1Projective>,
     a: Bases<G1Projective>,
     b: Bases<G2Projective>,
-    run: Run,
+    task: ActiveTask,
 }
 
 /// The task in hand.
 #[derive(Default)]
-struct Run {
+struct ActiveTask {
     witnesses: Vec<Arc<Witness>>,
     steps: VecDeque<Step>,
     quotient: Vec<Fr>,
@@ -104,7 +104,7 @@ impl Prover for CpuProver {
             Work::WideSums => Msm::OF_WITNESS.into_iter().flat_map(steps_of).collect(),
             Work::BitSums { msm, bases } => pieces(bases).map(|bases| Step::BitSums(msm, bases)).collect(),
         };
-        self.run = Run {
+        self.task = ActiveTask {
             sums: vec![Sums::default(); task.witnesses.len()],
             witnesses: task.witnesses,
             steps,
@@ -114,37 +114,37 @@ impl Prover for CpuProver {
     }
 
     fn step(&mut self) -> Result<Option<Vec<Sums>>> {
-        match self.run.steps.pop_front() {
+        match self.task.steps.pop_front() {
             Some(Step::Quotient) => {
-                self.run.quotient = quotient::scalars(&self.template, self.basis, &self.run.witnesses[0])
+                self.task.quotient = quotient::scalars(&self.template, self.basis, &self.task.witnesses[0])
             }
             Some(Step::Msm(msm, bases)) => {
                 let part = self.msm(msm, bases);
-                self.run.sums[0] += part;
+                self.task.sums[0] += part;
             }
             Some(Step::BitSums(msm, bases)) => {
-                for index in 0..self.run.witnesses.len() {
-                    let part = self.bit_sum(msm, bases.clone(), &self.run.witnesses[index]);
-                    self.run.sums[index] += part;
+                for index in 0..self.task.witnesses.len() {
+                    let part = self.bit_sum(msm, bases.clone(), &self.task.witnesses[index]);
+                    self.task.sums[index] += part;
                 }
             }
             None => {}
         }
-        Ok(self.run.steps.is_empty().then(|| std::mem::take(&mut self.run).sums))
+        Ok(self.task.steps.is_empty().then(|| std::mem::take(&mut self.task).sums))
     }
 
     fn stop(&mut self) {
-        self.run = Run::default();
+        self.task = ActiveTask::default();
     }
 }
 
 impl CpuProver {
     fn msm(&self, msm: Msm, bases: Range<usize>) -> Sums {
         let scalar = |base: usize| match msm {
-            Msm::H => Some(self.run.quotient[base]).filter(|scalar| !scalar.is_zero_vartime()),
+            Msm::H => Some(self.task.quotient[base]).filter(|scalar| !scalar.is_zero_vartime()),
             _ => Some(msm.query(&self.template, self.basis).slot(base))
                 .filter(|slot| slot.is_wide())
-                .map(|slot| self.run.witnesses[0].value(slot)),
+                .map(|slot| self.task.witnesses[0].value(slot)),
         };
         let terms: Vec<(usize, Fr)> = bases.into_par_iter().filter_map(|base| Some((base, scalar(base)?))).collect();
         match msm {

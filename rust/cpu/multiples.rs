@@ -47,7 +47,7 @@ fn multiply<F: Field>(scalars: &[Fr], width: u32, table: impl Fn(usize) -> (F, F
     let scalars: Vec<[u32; 8]> = scalars.iter().map(|scalar| bytemuck::cast(scalar.to_bytes_le())).collect();
     let mut sums = vec![(F::ZERO, F::ZERO); scalars.len()];
     let mut started = vec![false; scalars.len()];
-    let (mut addends, mut runs) = (Vec::new(), Vec::new());
+    let (mut addends, mut denominators) = (Vec::new(), Vec::new());
     for bit in (0..256).step_by(width as usize) {
         addends.clear();
         for (i, limbs) in scalars.iter().enumerate() {
@@ -58,18 +58,18 @@ fn multiply<F: Field>(scalars: &[Fr], width: u32, table: impl Fn(usize) -> (F, F
             }
         }
 
-        runs.clear();
+        denominators.clear();
         let mut product = F::ONE;
         for &(i, (x, _)) in &addends {
-            let run = x - sums[i].0;
-            runs.push((run, product));
-            product *= &run;
+            let dx = x - sums[i].0;
+            denominators.push((dx, product));
+            product *= &dx;
         }
         let mut inverse = product.invert().expect("no two addends share an x");
-        for (&(i, (x, y)), (run, product_before)) in addends.iter().zip(&runs).rev() {
+        for (&(i, (x, y)), (dx, product_before)) in addends.iter().zip(&denominators).rev() {
             let (sum_x, sum_y) = sums[i];
             let slope = (y - sum_y) * inverse * product_before;
-            inverse *= run;
+            inverse *= dx;
             let new_x = slope.square() - sum_x - x;
             sums[i] = (new_x, slope * (sum_x - new_x) - sum_y);
         }

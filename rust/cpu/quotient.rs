@@ -49,10 +49,10 @@ fn coefficients(mut a: Vec<Fr>, mut b: Vec<Fr>) -> Vec<Fr> {
     a.par_iter_mut().zip(b).for_each(|(a, b)| *a *= b);
     domain.interpolate(&mut a);
     domain.shift(&mut a, inverse(COSET));
-    let over_z = inverse(vanishing_at(COSET, size));
+    let z_inverse = inverse(vanishing_at(COSET, size));
     (0..size)
         .into_par_iter()
         .map(|k| bit_reversed(k, size.ilog2()))
-        .map(|place| (a[place] - c[place]) * over_z)
+        .map(|index| (a[index] - c[index]) * z_inverse)
         .collect()
 }

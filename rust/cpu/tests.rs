@@ -30,11 +30,11 @@ fn with_public_data_msms_pass_eip_2537() {
 fn transforms_are_right() {
     for bits in 0..=15 {
         let (coefficients, expected) = conformance::polynomial_and_values(1 << bits, COSET);
-        let reversed: Vec<Fr> = (0..1 << bits).map(|place| coefficients[bit_reversed(place, bits)]).collect();
+        let reversed: Vec<Fr> = (0..1 << bits).map(|index| coefficients[bit_reversed(index, bits)]).collect();
         let (domain, mut values) = (Domain::new(1 << bits), reversed.clone());
         domain.shift(&mut values, COSET);
         domain.evaluate(&mut values);
-        assert!(expected.iter().all(|&(place, value)| values[place] == value), "2^{bits} values");
+        assert!(expected.iter().all(|&(index, value)| values[index] == value), "2^{bits} values");
         domain.interpolate(&mut values);
         domain.shift(&mut values, inverse(COSET));
         assert!(values == reversed, "2^{bits} coefficients");

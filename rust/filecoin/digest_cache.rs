@@ -29,8 +29,8 @@ impl DigestCache {
     }
 
     pub fn remembered(&self, path: &Path) -> Option<String> {
-        let (kept, file) = (fs::read_to_string(self.place(path)?).ok()?, path.metadata().ok()?);
-        kept.rsplit(' ').nth(1).filter(|found| note(&file, found) == kept).map(Into::into)
+        let (saved, file) = (fs::read_to_string(self.entry_path(path)?).ok()?, path.metadata().ok()?);
+        saved.rsplit(' ').nth(1).filter(|found| entry(&file, found) == saved).map(Into::into)
     }
 
     /// A disk can spoil a file without any write, which only this finds.
@@ -43,21 +43,21 @@ impl DigestCache {
             progress(bytes as usize);
         }
         let found = shortened(hasher.finalize());
-        if let Some(Err(error)) = self.place(path).map(|place| save(&place, &note(&before, &found))) {
+        if let Some(Err(error)) = self.entry_path(path).map(|entry_path| save(&entry_path, &entry(&before, &found))) {
             tracing::warn!(%error, folder = ?self.folder, "a digest cannot be remembered, so the next start reads the file again");
         }
         Ok(found)
     }
 
-    fn place(&self, path: &Path) -> Option<PathBuf> {
+    fn entry_path(&self, path: &Path) -> Option<PathBuf> {
         Some(self.folder.as_ref()?.join(digest(path.as_os_str().as_encoded_bytes())))
     }
 }
 
 /// One line: the version, the file's stamp, its digest, and a checksum of those.
-fn note(file: &Metadata, found: &str) -> String {
-    let claim = format!("{} {found}", stamp(file));
-    format!("{claim} {}\n", digest(claim.as_bytes()))
+fn entry(file: &Metadata, found: &str) -> String {
+    let fields = format!("{} {found}", stamp(file));
+    format!("{fields} {}\n", digest(fields.as_bytes()))
 }
 
 /// No write leaves a file's change time as it was.
@@ -65,12 +65,12 @@ pub(super) fn stamp(file: &Metadata) -> String {
     format!("{VERSION} {} {} {}.{}", file.ino(), file.len(), file.ctime(), file.ctime_nsec())
 }
 
-fn save(place: &Path, note: &str) -> io::Result<()> {
-    let folder = place.parent().expect("it was joined to a folder");
+fn save(entry_path: &Path, entry: &str) -> io::Result<()> {
+    let folder = entry_path.parent().expect("it was joined to a folder");
     fs::create_dir_all(folder)?;
     let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    draft.write_all(note.as_bytes())?;
-    Ok(draft.persist(place).map(drop)?)
+    draft.write_all(entry.as_bytes())?;
+    Ok(draft.persist(entry_path).map(drop)?)
 }
 
 #[cfg(test)]
@@ -78,25 +78,27 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_note_is_trusted_only_if_it_is_whole_and_of_this_version() {
+    fn an_entry_is_trusted_only_if_it_is_whole_and_of_this_version() {
         let folder = tempfile::tempdir().unwrap();
         let (path, cache) = (folder.path().join("file"), DigestCache { folder: Some(folder.path().join("notes")) });
         fs::write(&path, "abc").unwrap();
         assert_eq!(cache.digest_of(&path, |_| ()).unwrap(), digest(b"abc"));
-        let place = fs::read_dir(folder.path().join("notes")).unwrap().next().unwrap().unwrap().path();
-        let sound = fs::read_to_string(&place).unwrap();
+        let entry_path = fs::read_dir(folder.path().join("notes")).unwrap().next().unwrap().unwrap().path();
+        let intact = fs::read_to_string(&entry_path).unwrap();
 
-        let claim = format!("{} planted", stamp(&path.metadata().unwrap()));
-        let signed = |claim: &str| format!("{claim} {}\n", digest(claim.as_bytes()));
-        fs::write(&place, signed(&claim)).unwrap();
+        let fields = format!("{} planted", stamp(&path.metadata().unwrap()));
+        let with_checksum = |fields: &str| format!("{fields} {}\n", digest(fields.as_bytes()));
+        fs::write(&entry_path, with_checksum(&fields)).unwrap();
         assert_eq!(cache.digest_of(&path, |_| ()).unwrap(), "planted");
         assert_eq!(cache.fresh_digest_of(&path, |bytes| assert_eq!(bytes, 3)).unwrap(), digest(b"abc"));
-        for note in
-            [signed(&claim.replace("digest-1", "digest-2")), sound.replace(&digest(b"abc"), "planted"), "".into()]
-        {
-            fs::write(&place, note).unwrap();
+        for entry in [
+            with_checksum(&fields.replace("digest-1", "digest-2")),
+            intact.replace(&digest(b"abc"), "planted"),
+            "".into(),
+        ] {
+            fs::write(&entry_path, entry).unwrap();
             assert_eq!(cache.digest_of(&path, |_| ()).unwrap(), digest(b"abc"));
-            assert_eq!(fs::read_to_string(&place).unwrap(), sound);
+            assert_eq!(fs::read_to_string(&entry_path).unwrap(), intact);
         }
     }
 }

@@ -144,7 +144,7 @@ impl ParamCache {
         })?;
         let identifier = circuit.identifier();
         let mainnet = get_verifying_key_data(&identifier).expect("upstream lists every circuit");
-        let is_mainnet = self.admit(&path, &bytes, &mainnet.digest)?;
+        let is_mainnet = self.check_digest(&path, &bytes, &mainnet.digest)?;
         Ok((bytes, is_mainnet))
     }
 
@@ -175,7 +175,7 @@ impl ParamCache {
         let Parameters { template, key_digest, .. } = parameters;
         let source = self.source(id, basis);
         let file = match basis {
-            Basis::Evaluation => self.open_prepared_for(id, key_digest)?.fitting(template)?,
+            Basis::Evaluation => self.open_prepared_for(id, key_digest)?.checked_against(template)?,
             Basis::Coefficient => {
                 let file = BaseFile::open(&source, template)?;
                 let is_ours = digest(&leading_key(&source.path, template)?) == *key_digest;
@@ -215,7 +215,7 @@ impl ParamCache {
         let path = self.folder.join(INNER_PRODUCT_SRS);
         let bytes = std::fs::read(&path)
             .map_err(|error| failure!(Parameters, "a non-interactive PoRep needs {}: {error}", path.display()))?;
-        self.admit(
+        self.check_digest(
             &path,
             &bytes,
             &get_srs_parameter_data_from_id(INNER_PRODUCT_SRS).expect("upstream lists it").digest,
@@ -224,7 +224,7 @@ impl ParamCache {
     }
 
     /// Whether a file is mainnet's. It is an error if it is not and must be.
-    fn admit(&self, path: &Path, bytes: &[u8], mainnet: &str) -> Result<bool> {
+    fn check_digest(&self, path: &Path, bytes: &[u8], mainnet: &str) -> Result<bool> {
         let digest = digest(bytes);
         require!(
             digest == mainnet || self.allow_test_params,
@@ -245,8 +245,11 @@ mod tests {
         let strict = ParamCache { allow_test_params: false, ..ParamCache::with_any_keys("") };
         // RFC 7693, appendix A.
         let of_abc = "ba80a53f981c4d0d6a2797b69f12f6e9";
-        assert_eq!(strict.admit(Path::new("key"), b"abc", of_abc), Ok(true));
-        assert!(strict.admit(Path::new("key"), b"abd", of_abc).unwrap_err().message.contains("not mainnet's"));
-        assert_eq!(ParamCache { allow_test_params: true, ..strict }.admit(Path::new("key"), b"abd", of_abc), Ok(false));
+        assert_eq!(strict.check_digest(Path::new("key"), b"abc", of_abc), Ok(true));
+        assert!(strict.check_digest(Path::new("key"), b"abd", of_abc).unwrap_err().message.contains("not mainnet's"));
+        assert_eq!(
+            ParamCache { allow_test_params: true, ..strict }.check_digest(Path::new("key"), b"abd", of_abc),
+            Ok(false)
+        );
     }
 }

@@ -23,12 +23,12 @@ pub(super) fn shortened(error: impl ToString) -> String {
 pub(super) fn parse_json<'a, T: Deserialize<'a>>(name: &str, bytes: &'a [u8]) -> Result<T> {
     let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
     serde_json::from_slice(bytes).map_err(|error| {
-        let verdict = if error.is_eof() { "is cut short" } else { "is malformed" };
+        let problem = if error.is_eof() { "is cut short" } else { "is malformed" };
         // Tracking the path is slow, so only a failure pays for it.
         let tracked = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(bytes)).err();
         let path = tracked.map(|tracked| tracked.path().to_string()).filter(|path| path.len() > 1);
         let place = path.map(|path| format!(" at {}", shortened(path))).unwrap_or_default();
-        failure!(Input, "{name} {verdict}{place}: {}", shortened(error))
+        failure!(Input, "{name} {problem}{place}: {}", shortened(error))
     })
 }
 
@@ -45,7 +45,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_complaint_does_not_quote_a_whole_request() {
+    fn an_error_does_not_quote_a_whole_request() {
         let error = parse_json::<u64>("it", format!("{:?}", "é".repeat(100_000)).as_bytes()).unwrap_err();
         assert!(error.message.len() < 1000 && error.message.contains("expected u64"), "{error}");
     }

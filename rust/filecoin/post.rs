@@ -14,7 +14,7 @@ use super::merkle::{Node, Opening, Tree};
 use super::parse::{field_element, parse_bincode};
 use super::proof_type::{self, POST};
 use super::statement::Partition;
-use super::upstream::{UpstreamCircuit, convert, refusal, with_shape};
+use super::upstream::{UpstreamCircuit, bad_input, convert, with_shape};
 use super::{CircuitId, Kind, Request, SectorSize, Statement};
 use crate::failure::{Failure, Result};
 use crate::r1cs::{Fr, Writer};
@@ -50,22 +50,22 @@ fn public_params(number: usize, kind: Kind) -> PublicParams {
 }
 
 pub fn identifier(circuit: CircuitId) -> String {
-    POST[proof_type::usual(circuit)].circuit_identifier().expect("registered proofs have parameters")
+    POST[proof_type::current_number(circuit)].circuit_identifier().expect("registered proofs have parameters")
 }
 
 /// The circuit's blocks.
 pub fn sectors(circuit: CircuitId) -> usize {
-    public_params(proof_type::usual(circuit), circuit.kind).sector_count
+    public_params(proof_type::current_number(circuit), circuit.kind).sector_count
 }
 
 /// Of only the two sectors that are recorded.
 pub fn blank_circuit(circuit: CircuitId) -> UpstreamCircuit {
-    let params = PublicParams { sector_count: 2, ..public_params(proof_type::usual(circuit), circuit.kind) };
+    let params = PublicParams { sector_count: 2, ..public_params(proof_type::current_number(circuit), circuit.kind) };
     with_shape!(circuit.size, |T| Compound::<T>::blank_circuit(&params).into())
 }
 
 /// What a verifier knows of one partition.
-pub struct Claim {
+pub struct PublicData {
     size: SectorSize,
     params: PublicParams,
     inputs: PublicInputs<DefaultTreeDomain>,
@@ -73,7 +73,7 @@ pub struct Claim {
     index: usize,
 }
 
-impl Claim {
+impl PublicData {
     /// `sectors` are numbers with their comm_r, in ascending order.
     pub fn new(request: &Request, sectors: &[(u64, Node)]) -> Result<Self> {
         let (number, circuit) = request.proof_type()?;
@@ -105,7 +105,7 @@ impl Claim {
             .sectors
             .splice(..0, std::iter::repeat_n(inputs.sectors[0].clone(), self.index * self.params.sector_count));
         with_shape!(self.size, |T| Compound::<T>::generate_public_inputs(&inputs, &self.params, Some(self.index)))
-            .map_err(refusal)
+            .map_err(bad_input)
     }
 
     pub fn challenges_per_block(&self) -> usize {
@@ -114,7 +114,7 @@ impl Claim {
 }
 
 /// The request's sectors in the verifier's order, each with its proof or with what is wrong with it.
-pub fn open(request: &Request) -> Result<Vec<(u64, Result<Vanilla>)>> {
+pub fn parse_sectors(request: &Request) -> Result<Vec<(u64, Result<Vanilla>)>> {
     let (number, _) = request.proof_type()?;
     let (config, count) = (POST[number].as_v1_config(), request.vanilla_proofs.len());
     require!(count > 0, Input, "there are no vanilla proofs");
@@ -155,22 +155,24 @@ pub fn open(request: &Request) -> Result<Vec<(u64, Result<Vanilla>)>> {
 }
 
 pub fn read(request: &Request) -> Result<Statement> {
-    let ((_, circuit), sectors) = (request.proof_type()?, open(request)?);
+    let ((_, circuit), sectors) = (request.proof_type()?, parse_sectors(request)?);
     // A sector that cannot be read fails with its block, so that one error names all the bad ones.
     let comm_r = |vanilla: &Result<Vanilla>| vanilla.as_ref().map_or(Node::default(), |vanilla| vanilla.comm_r);
-    let claim =
-        Claim::new(request, &sectors.iter().map(|(sector, vanilla)| (*sector, comm_r(vanilla))).collect::<Vec<_>>())?;
-    let public = claim.public_inputs()?;
+    let public_data = PublicData::new(
+        request,
+        &sectors.iter().map(|(sector, vanilla)| (*sector, comm_r(vanilla))).collect::<Vec<_>>(),
+    )?;
+    let public = public_data.public_inputs()?;
     Ok(Statement {
         circuit,
-        partitions: vec![(Box::new(PoStPartition { kind: request.kind, claim, sectors }), public)],
+        partitions: vec![(Box::new(PoStPartition { kind: request.kind, public_data, sectors }), public)],
         transcript: None,
     })
 }
 
 struct PoStPartition {
     kind: Kind,
-    claim: Claim,
+    public_data: PublicData,
     sectors: Vec<(u64, Result<Vanilla>)>,
 }
 
@@ -202,21 +204,21 @@ impl PoStPartition {
         );
         openings.iter().zip(&inputs[1..]).try_for_each(|(opening, &node)| {
             out.wide(opening.leaf.0);
-            path::open(out, Tree::Replica(self.claim.size), opening, opening.leaf.0, node, proof.comm_r_last.0)
+            path::open(out, Tree::Replica(self.public_data.size), opening, opening.leaf.0, node, proof.comm_r_last.0)
         })
     }
 }
 
 impl Partition for PoStPartition {
     fn blocks(&self) -> usize {
-        self.claim.params.sector_count
+        self.public_data.params.sector_count
     }
 
     fn write_preamble(&self, _: &mut Writer) -> Result<()> {
         Ok(())
     }
 
-    fn place(&self, block: usize) -> String {
+    fn block_name(&self, block: usize) -> String {
         match self.sector(block).0 {
             UNKNOWN_SECTOR => "an unknown sector".into(),
             sector => format!("sector {sector}"),
@@ -224,21 +226,21 @@ impl Partition for PoStPartition {
     }
 
     fn write_block(&self, block: usize, inputs: &[Fr], out: &mut Writer) -> Result<()> {
-        let inputs = &inputs[block * (1 + self.claim.challenges_per_block())..];
+        let inputs = &inputs[block * (1 + self.public_data.challenges_per_block())..];
         self.write_sector(self.proof(block)?, inputs, out)
     }
 
     fn upstream_circuit(&self) -> Result<UpstreamCircuit> {
         let block = |block| self.proof(block).map(|(proof, openings)| (openings, proof.comm_c, proof.comm_r_last));
-        let (blocks, claim) = ((0..self.blocks()).map(block).collect::<Result<Vec<_>>>()?, &self.claim);
-        with_shape!(claim.size, |T| Compound::<T>::circuit(
-            &claim.inputs,
+        let (blocks, public_data) = ((0..self.blocks()).map(block).collect::<Result<Vec<_>>>()?, &self.public_data);
+        with_shape!(public_data.size, |T| Compound::<T>::circuit(
+            &public_data.inputs,
             Default::default(),
             &convert(&blocks)?,
-            &claim.params,
+            &public_data.params,
             Some(0)
         )
         .map(Into::into)
-        .map_err(refusal))
+        .map_err(bad_input))
     }
 }

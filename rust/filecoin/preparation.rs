@@ -160,7 +160,7 @@ impl<'a> Run<'a> {
         let sizes = Sizes {
             whole: file_bytes(template),
             copied: [Msm::A, Msm::B].map(|msm| (self.params.len(msm) * msm.point_bytes()) as u64).iter().sum(),
-            scratch: if needs_scratch_vectors(Scratch::stated_stage(&self.scratch.file)) {
+            scratch: if needs_scratch_vectors(Scratch::stated_phase(&self.scratch.file)) {
                 Scratch::bytes(template)
             } else {
                 0

@@ -49,6 +49,6 @@ pub fn circuit(kind: Kind, number: u64) -> Result<CircuitId> {
 }
 
 /// The number that the network uses today for a circuit.
-pub fn usual(circuit: CircuitId) -> usize {
+pub fn current_number(circuit: CircuitId) -> usize {
     [5, 0, 10, 0][circuit.kind as usize] + circuit.size as usize
 }

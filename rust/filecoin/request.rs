@@ -21,7 +21,7 @@ pub struct Request {
     pub miner: u64,
     pub sector: u64,
     /// PoRep: one JSON envelope. Snap: one for each partition. PoSt: one for each sector.
-    #[serde(deserialize_with = "few_enough")]
+    #[serde(deserialize_with = "deserialize_bounded")]
     pub vanilla_proofs: Vec<ByteBuf>,
     pub randomness: ByteBuf,
     pub partition_index: u32,
@@ -55,7 +55,7 @@ impl Request {
     }
 }
 
-fn few_enough<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<ByteBuf>, D::Error> {
+fn deserialize_bounded<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<ByteBuf>, D::Error> {
     struct Proofs;
     impl<'de> Visitor<'de> for Proofs {
         type Value = Vec<ByteBuf>;

@@ -15,7 +15,7 @@ use super::merkle::{Node, Opening, Tree, position_in};
 use super::parse::{field_element, parse_bincode};
 use super::proof_type::UPDATE;
 use super::statement::Partition;
-use super::upstream::{UpstreamCircuit, convert, refusal, with_shape};
+use super::upstream::{UpstreamCircuit, bad_input, convert, with_shape};
 use super::{Request, SectorSize, Statement};
 use crate::failure::Result;
 use crate::r1cs::{Fr, Stride, Writer};
@@ -60,7 +60,7 @@ pub fn challenges(size: SectorSize) -> usize {
 pub fn stride(size: SectorSize) -> Stride {
     let params = public_params(size);
     let bits = params.challenge_bit_len - params.partition_bit_len;
-    Stride { bits, run: Fr::CAPACITY as usize / bits, run_bits: Fr::NUM_BITS as usize }
+    Stride { bits, group_len: Fr::CAPACITY as usize / bits, group_bits: Fr::NUM_BITS as usize }
 }
 
 pub fn blank_circuit(size: SectorSize) -> UpstreamCircuit {
@@ -87,8 +87,8 @@ pub fn read(request: &Request) -> Result<Statement> {
 
     let partition = |k: usize| {
         let inputs = PublicInputs { k, ..shared };
-        let public =
-            with_shape!(size, |T| Compound::<T>::generate_public_inputs(&inputs, &params, Some(k))).map_err(refusal)?;
+        let public = with_shape!(size, |T| Compound::<T>::generate_public_inputs(&inputs, &params, Some(k)))
+            .map_err(bad_input)?;
         let nodes = Challenges::new(params.sector_nodes, inputs.comm_r_new, k).map(u64::from).collect();
         let partition = SnapPartition {
             size,
@@ -189,7 +189,7 @@ impl SnapPartition {
 
         for ((name, opening), root) in [("proof_r_old", r_old), ("proof_r_new", r_new)].into_iter().zip(self.roots()) {
             path::siblings(out, &opening.levels);
-            let reached = path::climb(out, Tree::Replica(self.size), &opening.levels, node, opening.leaf.0);
+            let reached = path::hash_up_to_root(out, Tree::Replica(self.size), &opening.levels, node, opening.leaf.0);
             require!(reached == root, Input, "{name}: the path of node {node} does not lead to the root");
         }
 
@@ -202,7 +202,7 @@ impl SnapPartition {
             row.iter().for_each(|leaf| out.wide(leaf.0));
         }
         path::siblings(out, &d_new.levels[..below_apex]);
-        let reached = path::climb(out, Tree::Data(self.size), &d_new.levels[..below_apex], node, data);
+        let reached = path::hash_up_to_root(out, Tree::Data(self.size), &d_new.levels[..below_apex], node, data);
         require!(reached == row[0].0, Input, "proof_d_new: the path of node {node} does not lead to its apex leaf");
         Ok(())
     }
@@ -240,7 +240,7 @@ impl Partition for SnapPartition {
         while row.len() > 1 {
             row = row.chunks(2).map(|pair| sha256::hash_pair(out, pair[0], pair[1])).collect();
         }
-        let reached = path::climb(out, Tree::Data(self.size), above_partition, k, row[0]);
+        let reached = path::hash_up_to_root(out, Tree::Data(self.size), above_partition, k, row[0]);
         require!(reached == comm_d_new, Input, "the apex leaves do not lead to comm_d_new");
 
         // Each digest gives the positions of as many challenges as fit in its 254 bits.
@@ -266,6 +266,6 @@ impl Partition for SnapPartition {
             None
         )
         .map(Into::into)
-        .map_err(refusal))
+        .map_err(bad_input))
     }
 }

@@ -10,14 +10,14 @@ use crate::r1cs::{Fr, Layout, Witness, Writer};
 const EXPLAINED_FAULTS: usize = 8;
 
 /// What a kind of proof must say: how a partition's witness follows from its vanilla proofs.
-/// Writing a segment checks all that its rows would, so a witness that gets made is sound.
+/// Writing a subcircuit checks all that its rows would, so a witness that gets made is sound.
 pub(super) trait Partition: Send + Sync {
     fn blocks(&self) -> usize;
 
     fn write_preamble(&self, out: &mut Writer) -> Result<()>;
 
     /// How an error names a block. Neighbours may share a name.
-    fn place(&self, block: usize) -> String {
+    fn block_name(&self, block: usize) -> String {
         format!("challenge {block}")
     }
 
@@ -79,28 +79,30 @@ impl Statement {
         (0..self.partitions()).into_par_iter().find_map_first(check).map_or(Ok(()), Err)
     }
 
-    /// A failure names every bad segment of the partition.
+    /// A failure names every bad subcircuit of the partition.
     fn write(&self, index: usize, writers: &mut [Writer], is_cancelled: &(dyn Fn() -> bool + Sync)) -> Result<()> {
         let (partition, inputs) = &self.partitions[index];
-        let fault = |(segment, out): (usize, &mut Writer)| {
-            let block = segment.checked_sub(1);
+        let fault = |(subcircuit, out): (usize, &mut Writer)| {
+            let block = subcircuit.checked_sub(1);
             let written = contain(Cause::Internal, || match block {
                 _ if is_cancelled() => Ok(()),
                 None => partition.write_preamble(out),
                 Some(block) => partition.write_block(block, inputs, out),
             });
-            written.err().map(|error| (block.map(|block| partition.place(block)), error))
+            written.err().map(|error| (block.map(|block| partition.block_name(block)), error))
         };
         let mut faults: Vec<(Option<String>, Failure)> = writers.par_iter_mut().enumerate().filter_map(fault).collect();
         require!(!is_cancelled(), Cancelled, "while making its witness");
-        if let Some((place, bug)) = faults.iter().find(|(_, error)| error.cause == Cause::Internal) {
-            return Err(place.iter().fold(bug.clone(), Failure::within).within(format_args!("partition {index}")));
+        if let Some((block_name, bug)) = faults.iter().find(|(_, error)| error.cause == Cause::Internal) {
+            return Err(block_name.iter().fold(bug.clone(), Failure::within).within(format_args!("partition {index}")));
         }
         // Each place is named once, and only the first few get their reason.
-        faults.dedup_by(|(place, _), (earlier, _)| place == earlier);
-        let others: Vec<String> = faults.iter().skip(EXPLAINED_FAULTS).filter_map(|(place, _)| place.clone()).collect();
-        let explain =
-            |(place, error): (Option<String>, Failure)| place.into_iter().fold(error, Failure::within).message;
+        faults.dedup_by(|(block_name, _), (earlier, _)| block_name == earlier);
+        let others: Vec<String> =
+            faults.iter().skip(EXPLAINED_FAULTS).filter_map(|(block_name, _)| block_name.clone()).collect();
+        let explain = |(block_name, error): (Option<String>, Failure)| {
+            block_name.into_iter().fold(error, Failure::within).message
+        };
         let mut faults: Vec<String> = faults.into_iter().take(EXPLAINED_FAULTS).map(explain).collect();
         faults.extend((!others.is_empty()).then(|| format!("also bad: {}", others.join(", "))));
         let failure = Failure::new(Cause::Input, faults.join("; "));

@@ -39,7 +39,7 @@ pub fn check_destination(folder: &Path, circuit: CircuitId, basis: Basis) -> Res
             let ours = if name == INNER_PRODUCT_SRS {
                 inner_product_srs(AGGREGATED_PROOFS)
             } else {
-                setup::signature().to_vec()
+                setup::test_file_prefix().to_vec()
             };
             let mut head = vec![0; ours.len()];
             let is_ours = File::open(&path).and_then(|mut file| file.read_exact(&mut head)).is_ok() && head == ours;

@@ -210,20 +210,20 @@ fn a_bad_porep_is_refused_with_its_cause() {
         assert_refused(&edited_porep(pointer, |place| *place = value), words);
     }
 
-    let sound = sample("porep-2k", 1).request().unwrap();
-    let with_envelope = |bytes: &[u8]| Request { vanilla_proofs: vec![bytes.to_vec().into()], ..sound.clone() };
-    assert_refused(&with_envelope(&sound.vanilla_proofs[0][..999]), "is cut short");
+    let valid = sample("porep-2k", 1).request().unwrap();
+    let with_envelope = |bytes: &[u8]| Request { vanilla_proofs: vec![bytes.to_vec().into()], ..valid.clone() };
+    assert_refused(&with_envelope(&valid.vanilla_proofs[0][..999]), "is cut short");
     assert_refused(&with_envelope(br#"{"SectorNum":1,"Phase1Out":"?","SectorSize":2048}"#), "not base64");
-    assert_refused(&Request { miner: 1001, ..sound.clone() }, "miner 1001");
-    assert_refused(&Request { sector_size: 1 << 35, ..sound }, "sector_size is 34359738368");
+    assert_refused(&Request { miner: 1001, ..valid.clone() }, "miner 1001");
+    assert_refused(&Request { sector_size: 1 << 35, ..valid }, "sector_size is 34359738368");
 }
 
 #[test]
 fn a_bad_snap_is_refused_with_its_cause() {
-    let sound = sample("snap-8m", 1).request().unwrap();
-    check(&Request { sector_size: 0, ..sound.clone() }).unwrap();
+    let valid = sample("snap-8m", 1).request().unwrap();
+    check(&Request { sector_size: 0, ..valid.clone() }).unwrap();
     let edited = |edit: fn(&mut snap::Vanilla)| {
-        let (mut request, mut vanilla) = (sound.clone(), bincode::deserialize(&sound.vanilla_proofs[2]).unwrap());
+        let (mut request, mut vanilla) = (valid.clone(), bincode::deserialize(&valid.vanilla_proofs[2]).unwrap());
         edit(&mut vanilla);
         request.vanilla_proofs[2] = bincode::serialize(&vanilla).unwrap().into();
         request
@@ -242,18 +242,18 @@ fn a_bad_snap_is_refused_with_its_cause() {
     assert_refused(&edited(|vanilla| vanilla.challenges.swap(0, 1)), "challenges node");
     assert_refused(&edited(|vanilla| vanilla.challenges.clear()), "0 challenges");
     assert_refused(
-        &Request { vanilla_proofs: sound.vanilla_proofs[1..].to_vec(), ..sound.clone() },
+        &Request { vanilla_proofs: valid.vanilla_proofs[1..].to_vec(), ..valid.clone() },
         "has 4 partitions",
     );
-    assert_refused(&Request { comm_d_new: vec![1; 38].into(), ..sound.clone() }, "comm_d_new has 38 bytes");
-    assert_refused(&Request { registered_proof: Some(8), ..sound }, "registered_proof 8");
+    assert_refused(&Request { comm_d_new: vec![1; 38].into(), ..valid.clone() }, "comm_d_new has 38 bytes");
+    assert_refused(&Request { registered_proof: Some(8), ..valid }, "registered_proof 8");
 }
 
 #[test]
 fn a_bad_window_post_names_every_bad_sector() {
-    let sound = Sample { sectors: Some(6), ..sample("wpost-32g", 1) }.request().unwrap();
-    let number = |index: usize| u64::from_le_bytes(*sound.vanilla_proofs[index].first_chunk().unwrap());
-    let mut request = sound.clone();
+    let valid = Sample { sectors: Some(6), ..sample("wpost-32g", 1) }.request().unwrap();
+    let number = |index: usize| u64::from_le_bytes(*valid.vanilla_proofs[index].first_chunk().unwrap());
+    let mut request = valid.clone();
     request.vanilla_proofs[1][8] ^= 1;
     request.vanilla_proofs[2].truncate(100);
     request.vanilla_proofs[4][500] ^= 1;
@@ -273,22 +273,22 @@ fn a_bad_window_post_names_every_bad_sector() {
 
 #[test]
 fn a_bad_post_is_refused_with_its_cause() {
-    let sound = sample("wpost-2k", 1).request().unwrap();
+    let valid = sample("wpost-2k", 1).request().unwrap();
     let with_proofs = |indices: &[usize]| Request {
-        vanilla_proofs: indices.iter().map(|&i| sound.vanilla_proofs[i].clone()).collect(),
-        ..sound.clone()
+        vanilla_proofs: indices.iter().map(|&i| valid.vanilla_proofs[i].clone()).collect(),
+        ..valid.clone()
     };
     check(&with_proofs(&[1, 0])).unwrap();
     assert_refused(&with_proofs(&[]), "no vanilla proofs");
     assert_refused(&with_proofs(&[1, 1]), "more than once");
     assert_refused(&with_proofs(&[0, 1, 1]), "has room for 2");
     assert_refused(
-        &Request { randomness: vec![0xff; 32].into(), ..sound.clone() },
+        &Request { randomness: vec![0xff; 32].into(), ..valid.clone() },
         "randomness: the value is outside the field",
     );
-    assert_refused(&Request { randomness: vec![1; 32].into(), ..sound.clone() }, "but the challenge is for node");
-    assert_refused(&Request { registered_proof: Some(5), partition_index: u32::MAX, ..sound.clone() }, "up to 999");
-    assert_refused(&Request { registered_proof: Some(0), ..sound.clone() }, "those are 5 to 14");
+    assert_refused(&Request { randomness: vec![1; 32].into(), ..valid.clone() }, "but the challenge is for node");
+    assert_refused(&Request { registered_proof: Some(5), partition_index: u32::MAX, ..valid.clone() }, "up to 999");
+    assert_refused(&Request { registered_proof: Some(0), ..valid.clone() }, "those are 5 to 14");
 
     // Upstream's own prover looks only at the first of the 66 paths.
     let mut winning = sample("winning-2k", 1).request().unwrap();

@@ -78,6 +78,6 @@ pub fn convert<T: DeserializeOwned>(ours: &impl Serialize) -> Result<T> {
         .map_err(|error| failure!(Internal, "upstream cannot read it: {error}"))
 }
 
-pub fn refusal(error: anyhow::Error) -> Failure {
+pub fn bad_input(error: anyhow::Error) -> Failure {
     failure!(Input, "{error:#}")
 }

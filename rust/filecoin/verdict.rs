@@ -8,7 +8,7 @@ use filecoin_proofs_api::{ApiVersion, PublicReplicaInfo, SectorId, post as post_
 
 use super::parse::field_element;
 use super::proof_type::{POST, UPDATE};
-use super::upstream::refusal;
+use super::upstream::bad_input;
 use super::{CircuitId, Kind, ParamCache, Request, porep, post};
 use crate::failure::{Cause, Result, contain};
 
@@ -23,7 +23,7 @@ pub fn upstream_accepts(request: &Request, proof: &[u8]) -> Result<bool> {
     contain(Cause::Input, || {
         let verdict = match request.kind {
             Kind::PoRep => {
-                let (_, phase1) = porep::open(request)?;
+                let (_, phase1) = porep::parse_phase1(request)?;
                 let (comm_r, comm_d) = (phase1.comm_r.into(), phase1.comm_d.into());
                 seal::verify_seal(
                     phase1.registered_proof,
@@ -48,7 +48,8 @@ pub fn upstream_accepts(request: &Request, proof: &[u8]) -> Result<bool> {
                     let vanilla = vanilla.map_err(|error| error.within(format_args!("sector {sector}")))?;
                     Ok((SectorId::from(sector), PublicReplicaInfo::new(proof_type, vanilla.comm_r.into())))
                 };
-                let replicas: BTreeMap<_, _> = post::open(request)?.into_iter().map(replica).collect::<Result<_>>()?;
+                let replicas: BTreeMap<_, _> =
+                    post::parse_sectors(request)?.into_iter().map(replica).collect::<Result<_>>()?;
                 if request.kind == Kind::WinningPoSt {
                     post_api::verify_winning_post(&randomness, proof, &replicas, prover)
                 } else {
@@ -62,6 +63,6 @@ pub fn upstream_accepts(request: &Request, proof: &[u8]) -> Result<bool> {
                 }
             }
         };
-        verdict.map_err(refusal)
+        verdict.map_err(bad_input)
     })
 }

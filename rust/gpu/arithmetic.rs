@@ -59,10 +59,10 @@ impl PointArithmetic for GpuArithmetic {
         memory.points.upload(0, points)?;
         for (step, limbs) in steps.iter().zip(&limbs) {
             match *step {
-                Step::Scale { run, .. } => {
+                Step::Scale { repeat, .. } => {
                     memory.scalars.upload(0, limbs)?;
                     let grid = Grid::covering(count, THREADS);
-                    launch!(gpu, "scale_points", grid, &memory.points, count, &memory.scalars, limbs.len(), run)
+                    launch!(gpu, "scale_points", grid, &memory.points, count, &memory.scalars, limbs.len(), repeat)
                 }
                 Step::Butterflies { gap } => {
                     launch!(gpu, "point_butterflies", Grid::covering(count / 2, THREADS), &memory.points, count, gap)
@@ -73,11 +73,11 @@ impl PointArithmetic for GpuArithmetic {
     }
 
     fn msm(&self, points: &[RawG1], scalars: &[Fr]) -> Result<G1Projective> {
-        let plain: Vec<[u8; 32]> = scalars.par_iter().map(Fr::to_bytes_le).collect();
+        let canonical: Vec<[u8; 32]> = scalars.par_iter().map(Fr::to_bytes_le).collect();
         let memory = self.memory.lock().expect("holders do not panic");
         memory.points.upload(0, points)?;
-        memory.scalars.upload(0, &plain)?;
-        scalars::arrange(&self.gpu, &memory.scalars, plain.len(), None, &memory.arranged)?;
+        memory.scalars.upload(0, &canonical)?;
+        scalars::arrange(&self.gpu, &memory.scalars, canonical.len(), None, &memory.arranged)?;
         memory.buckets.msm(memory.points.at(0), &memory.arranged, points.len())
     }
 }

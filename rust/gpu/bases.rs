@@ -59,7 +59,7 @@ impl Decoder {
 pub fn load<P: Point>(gpu: &Gpu, len: usize, encoded: impl Fn(Range<usize>) -> Result<Vec<u8>>) -> Result<Buffer> {
     let (bases, decoder) = (gpu.allocate(len * P::BYTES)?, Decoder::new(gpu, Encoding::Standard)?);
     for points in (0..len).step_by(CHUNK).map(|first| first..len.min(first + CHUNK)) {
-        let chunk = bases.part(points.start * P::BYTES, points.len() * P::BYTES);
+        let chunk = bases.slice(points.start * P::BYTES, points.len() * P::BYTES);
         chunk.upload(0, &encoded(points.clone())?)?;
         if let Some(index) = decoder.check(P::BYTES, &chunk, points.len(), None, chunk.at(0))? {
             return Err(failure!(Device, "the card takes point {} to be off the curve", points.start + index));

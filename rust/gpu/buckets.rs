@@ -87,9 +87,9 @@ impl Buckets {
     }
 
     fn bytes(longest: usize, scratch: usize) -> usize {
-        let (keys, g1_buckets, ours) = sizes(longest);
+        let (keys, g1_buckets, own_bytes) = sizes(longest);
         let (sorters, borrowed) = Sorter::bytes(keys, g1_buckets);
-        (ours.iter().sum::<usize>() + sorters + borrowed.max(scratch)).next_multiple_of(ALIGNMENT)
+        (own_bytes.iter().sum::<usize>() + sorters + borrowed.max(scratch)).next_multiple_of(ALIGNMENT)
     }
 
     pub fn new(gpu: &Gpu, longest: usize) -> Result<Self> {
@@ -97,10 +97,10 @@ impl Buckets {
     }
 
     pub fn within(gpu: &Gpu, longest: usize, mut memory: Buffer) -> Self {
-        let (keys, g1_buckets, ours) = sizes(longest);
-        let [buckets, spills, counters] = ours.map(|bytes| memory.cut(bytes));
+        let (keys, g1_buckets, own_bytes) = sizes(longest);
+        let [buckets, spills, counters] = own_bytes.map(|bytes| memory.take_front(bytes));
         let sorter = Sorter::within(gpu, keys, g1_buckets, &mut memory);
-        let scratch = memory.part(0, memory.bytes().min(SCRATCH_PER_BASE * longest));
+        let scratch = memory.slice(0, memory.bytes().min(SCRATCH_PER_BASE * longest));
         Self { gpu: gpu.clone(), sorter, scratch, buckets, spills, counters }
     }
 
@@ -138,19 +138,19 @@ impl Buckets {
             return Ok(None);
         }
         let (kernel, coordinate_bytes) = (format!("accumulate_pairs_{}", P::GROUP), P::BYTES / 2);
-        let places = self.gpu.driver.resident_blocks(&kernel, THREADS)?;
+        let part_count = self.gpu.driver.resident_blocks(&kernel, THREADS)?;
         // A slot has three coordinates, and serves two entries.
-        let threads = places * THREADS;
-        let slots = (self.scratch.bytes() / (threads * 3 * coordinate_bytes)).clamp(1, PAIRED_SHARE.end() / 2);
+        let threads = part_count * THREADS;
+        let cells = (self.scratch.bytes() / (threads * 3 * coordinate_bytes)).clamp(1, PAIRED_SHARE.end() / 2);
         let wanted_waves = PAIRED_WAVES.min(most_entries / (threads * PAIRED_SHARE.start()));
-        let shares = threads * most_entries.div_ceil(threads * 2 * slots).max(wanted_waves);
+        let shares = threads * most_entries.div_ceil(threads * 2 * cells).max(wanted_waves);
         if most_entries / shares < *PAIRED_SHARE.start()
             || shares > MAX_SHARES.min(self.spills.bytes() / (2 * P::BYTES))
         {
             return Ok(None);
         }
         let Self { gpu, sorter: Sorter { entries, offsets, .. }, buckets: sums, spills, scratch, .. } = self;
-        let (grid, free_places) = (Grid::covering(shares, THREADS), self.counters.at(size_of::<u32>()));
+        let (grid, scratch_pool) = (Grid::covering(shares, THREADS), self.counters.at(size_of::<u32>()));
         launch!(
             gpu,
             &kernel,
@@ -162,9 +162,9 @@ impl Buckets {
             sums,
             spills,
             scratch,
-            slots,
-            places,
-            free_places
+            cells,
+            part_count,
+            scratch_pool
         )?;
         Ok(Some(shares))
     }
@@ -180,7 +180,7 @@ impl Buckets {
         let grid = Grid::covering(shape.bits as usize + 1, 32).rows(shape.sets);
         launch!(self.gpu, &collect, grid, &self.buckets, shape.bits, result)?;
         #[cfg(feature = "planted-faults")]
-        super::planted::spoil(result)?;
+        super::planted::corrupt_if_triggered(result)?;
         Ok(())
     }
 }

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use super::device::Gpu;
 use super::prover::GpuProver;
+use super::query::DeviceQuery;
 use super::quotient::Quotient;
 use super::store::segments;
-use super::tally::Tally;
-use super::vectors::Pairing;
-use super::workspace::{Division, Workspace};
+use super::task_sums::TaskSums;
+use super::workspace::{Workspace, WorkspaceLayout};
 use crate::backend::{Backend, DeviceReport, Needs, Placement, Prover};
 use crate::failure::Result;
 use crate::groth16::{BaseFile, Basis, Msm, Source};
@@ -33,14 +33,14 @@ impl Card {
 
 /// The same on every card.
 pub fn needs(template: &Template, basis: Basis) -> Needs {
-    let division = Division::of(template, basis);
-    let pairings = Msm::OF_WITNESS.map(|msm| Pairing::bytes(msm.query(template, basis), msm.point_bytes()));
+    let workspace_layout = WorkspaceLayout::of(template, basis);
+    let queries = Msm::OF_WITNESS.map(|msm| DeviceQuery::bytes(msm.query(template, basis), msm.point_bytes()));
     Needs {
-        tables: (Quotient::bytes(template) + pairings.iter().sum::<usize>() + Tally::BYTES + ROUNDING_BYTES) as u64,
-        least_workspace: division.least() as u64,
-        best_workspace: division.best() as u64,
-        streaming_workspace: division.streaming() as u64,
-        segments: segments(template, basis, division.segment).map(|segment| segment.bytes() as u64).collect(),
+        tables: (Quotient::bytes(template) + queries.iter().sum::<usize>() + TaskSums::BYTES + ROUNDING_BYTES) as u64,
+        least_workspace: workspace_layout.least() as u64,
+        best_workspace: workspace_layout.best() as u64,
+        streaming_workspace: workspace_layout.streaming() as u64,
+        segments: segments(template, basis, workspace_layout.segment).map(|segment| segment.bytes() as u64).collect(),
         h: (Msm::H.len(template, basis) * Msm::H.point_bytes()) as u64,
     }
 }

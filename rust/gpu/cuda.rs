@@ -94,16 +94,17 @@ impl Gpu {
             has_hbm: has_hbm && imitation.is_none(),
             shared_bytes: imitation.map_or(shared_bytes, Imitation::block_bytes),
         };
-        let aside = result::stream::create(StreamKind::NonBlocking).map_err(during("opening the card"))? as usize;
+        let upload_stream =
+            result::stream::create(StreamKind::NonBlocking).map_err(during("opening the card"))? as usize;
         Ok(Self::new(Cuda {
             context,
             module,
             limits,
             imitation,
             multiprocessors,
-            aside,
+            upload_stream,
             functions: Mutex::default(),
-            pace: Mutex::default(),
+            throttle_event: Mutex::default(),
         }))
     }
 }
@@ -123,11 +124,11 @@ struct Cuda {
     imitation: Option<Imitation>,
     multiprocessors: usize,
     /// The handle of the stream for uploads. It goes with the context.
-    aside: usize,
+    upload_stream: usize,
     /// Each with the shared memory that an imitation adds to its launches.
     functions: Mutex<HashMap<String, (CudaFunction, u32)>>,
-    /// Where `keep_pace` was last called.
-    pace: Mutex<Option<CudaEvent>>,
+    /// Where `throttle` was last called.
+    throttle_event: Mutex<Option<CudaEvent>>,
 }
 
 impl Cuda {
@@ -136,7 +137,7 @@ impl Cuda {
     }
 
     /// An event that comes once all that was launched so far is done.
-    fn mark(&self) -> Result<CudaEvent> {
+    fn record_event(&self) -> Result<CudaEvent> {
         let flags = Some(CUevent_flags::CU_EVENT_BLOCKING_SYNC);
         self.call("running kernels", || self.context.default_stream().record_event(flags))
     }
@@ -208,23 +209,23 @@ impl Driver for Cuda {
         self.call("copying to the card", || unsafe { result::memcpy_htod_sync(address, bytes) })
     }
 
-    unsafe fn upload_aside(&self, address: Address, bytes: &[u8]) -> Result<()> {
-        let launched = self.mark()?;
+    unsafe fn upload_async(&self, address: Address, bytes: &[u8]) -> Result<()> {
+        let launched = self.record_event()?;
         // SAFETY: the stream lives as long as the context, CUDA keeps an event that a stream waits
         // for, and the caller keeps `bytes` mapped.
         self.call("copying to the card", || unsafe {
             result::stream::wait_event(
-                self.aside as _,
+                self.upload_stream as _,
                 launched.cu_event(),
                 CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT,
             )?;
-            result::memcpy_htod_async(address, bytes, self.aside as _)
+            result::memcpy_htod_async(address, bytes, self.upload_stream as _)
         })
     }
 
     fn await_uploads(&self) -> Result<()> {
         // SAFETY: the stream lives as long as the context.
-        self.call("copying to the card", || unsafe { result::stream::synchronize(self.aside as _) })
+        self.call("copying to the card", || unsafe { result::stream::synchronize(self.upload_stream as _) })
     }
 
     unsafe fn pin(&self, bytes: &mut [u8]) -> Result<()> {
@@ -271,13 +272,13 @@ impl Driver for Cuda {
         self.call("running kernels", || unsafe { result::stream::synchronize(STREAM) })
     }
 
-    fn keep_pace(&self) -> Result<()> {
-        let previous = self.pace.lock().expect("holders do not panic").replace(self.mark()?);
+    fn throttle(&self) -> Result<()> {
+        let previous = self.throttle_event.lock().expect("holders do not panic").replace(self.record_event()?);
         previous.map_or(Ok(()), |event| self.call("running kernels", || event.synchronize()))
     }
 
     fn time(&self, work: &dyn Fn() -> Result<()>) -> Result<Duration> {
-        let (began, (), ended) = (self.mark()?, work()?, self.mark()?);
+        let (began, (), ended) = (self.record_event()?, work()?, self.record_event()?);
         self.call("timing", || began.elapsed_ms(&ended)).map(|ms| Duration::from_secs_f32(ms / 1e3))
     }
 }

@@ -36,7 +36,7 @@ impl Grid {
         Self { rows: rows as u32, ..self }
     }
 
-    pub fn sharing(self, bytes: usize) -> Self {
+    pub fn with_shared_memory(self, bytes: usize) -> Self {
         Self { shared_bytes: bytes as u32, ..self }
     }
 }
@@ -51,7 +51,7 @@ pub struct Limits {
     pub shared_bytes: usize,
 }
 
-/// Everything but `upload_aside` runs in the order asked for. `download` and `synchronize` wait for it.
+/// Everything but `upload_async` runs in the order asked for. `download` and `synchronize` wait for it.
 pub trait Driver: Send + Sync {
     fn report(&self) -> Result<DeviceReport>;
     fn limits(&self) -> Limits;
@@ -65,7 +65,7 @@ pub trait Driver: Send + Sync {
     ///
     /// # Safety
     /// `bytes` must stay mapped until `await_uploads` has returned.
-    unsafe fn upload_aside(&self, address: Address, bytes: &[u8]) -> Result<()>;
+    unsafe fn upload_async(&self, address: Address, bytes: &[u8]) -> Result<()>;
     fn await_uploads(&self) -> Result<()>;
     /// # Safety
     /// `bytes` must stay mapped until they are unpinned.
@@ -75,7 +75,7 @@ pub trait Driver: Send + Sync {
     fn launch(&self, kernel: &str, grid: Grid, arguments: &[u64]) -> Result<()>;
     fn synchronize(&self) -> Result<()>;
     /// Waits for all that was launched before the previous call, so the card is left with work to do.
-    fn keep_pace(&self) -> Result<()>;
+    fn throttle(&self) -> Result<()>;
     /// Waits for what `work` launches, and gives the card's own time for it.
     fn time(&self, work: &dyn Fn() -> Result<()>) -> Result<Duration>;
 }
@@ -118,7 +118,7 @@ impl Gpu {
 
     pub(super) fn allocate(&self, bytes: usize) -> Result<Buffer> {
         let address = self.driver.allocate(bytes.max(1))?;
-        Ok(Buffer { address, bytes, whole: Arc::new(Allocation { address, driver: self.driver.clone() }) })
+        Ok(Buffer { address, bytes, allocation: Arc::new(Allocation { address, driver: self.driver.clone() }) })
     }
 
     pub(super) fn copy_of<T: Pod>(&self, values: &[T]) -> Result<Buffer> {
@@ -152,7 +152,7 @@ struct Allocation {
 pub struct Buffer {
     address: Address,
     bytes: usize,
-    whole: Arc<Allocation>,
+    allocation: Arc<Allocation>,
 }
 
 impl Buffer {
@@ -164,28 +164,30 @@ impl Buffer {
         self.span(offset, 0)
     }
 
-    pub fn part(&self, offset: usize, bytes: usize) -> Self {
-        Self { address: self.span(offset, bytes), bytes, whole: self.whole.clone() }
+    pub fn slice(&self, offset: usize, bytes: usize) -> Self {
+        Self { address: self.span(offset, bytes), bytes, allocation: self.allocation.clone() }
     }
 
     /// Takes this many bytes off its front, and any more that keep the rest aligned.
-    pub fn cut(&mut self, bytes: usize) -> Self {
-        let (front, taken) = (self.part(0, bytes), bytes.next_multiple_of(ALIGNMENT));
-        *self = self.part(taken, self.bytes.saturating_sub(taken));
+    pub fn take_front(&mut self, bytes: usize) -> Self {
+        let (front, taken) = (self.slice(0, bytes), bytes.next_multiple_of(ALIGNMENT));
+        *self = self.slice(taken, self.bytes.saturating_sub(taken));
         front
     }
 
     pub fn zero(&self, offset: usize, bytes: usize) -> Result<()> {
-        self.whole.driver.zero(self.span(offset, bytes), bytes)
+        self.allocation.driver.zero(self.span(offset, bytes), bytes)
     }
 
     pub fn upload<T: Pod>(&self, offset: usize, values: &[T]) -> Result<()> {
-        self.whole.driver.upload(self.span(offset, size_of_val(values)), bytemuck::cast_slice(values))
+        self.allocation.driver.upload(self.span(offset, size_of_val(values)), bytemuck::cast_slice(values))
     }
 
     pub fn download<T: Pod>(&self, count: usize) -> Result<Vec<T>> {
         let mut values = vec![T::zeroed(); count];
-        self.whole.driver.download(self.span(0, size_of_val(&values[..])), bytemuck::cast_slice_mut(&mut values))?;
+        self.allocation
+            .driver
+            .download(self.span(0, size_of_val(&values[..])), bytemuck::cast_slice_mut(&mut values))?;
         Ok(values)
     }
 

@@ -32,8 +32,8 @@ impl Gpu {
 
     /// With this much memory, on a host that lets it pin this many times.
     pub fn emulated_with(total_bytes: usize, pins: usize) -> Self {
-        let (allocations, on_their_way) = Default::default();
-        Self::new(Emulator { total_bytes, pins_left: pins.into(), allocations, on_their_way })
+        let (allocations, pending_uploads) = Default::default();
+        Self::new(Emulator { total_bytes, pins_left: pins.into(), allocations, pending_uploads })
     }
 }
 
@@ -46,7 +46,7 @@ struct Emulator {
     pins_left: AtomicUsize,
     allocations: Mutex<BTreeMap<Address, Vec<u128>>>,
     /// Each upload's place, source and length. Its place holds poison until it is awaited.
-    on_their_way: Mutex<Vec<(Address, usize, usize)>>,
+    pending_uploads: Mutex<Vec<(Address, usize, usize)>>,
 }
 
 impl Emulator {
@@ -103,13 +103,13 @@ impl Driver for Emulator {
         self.with_bytes(address, bytes.len(), |memory| memory.copy_from_slice(bytes))
     }
 
-    unsafe fn upload_aside(&self, address: Address, bytes: &[u8]) -> Result<()> {
-        self.on_their_way.lock().unwrap().push((address, bytes.as_ptr() as usize, bytes.len()));
+    unsafe fn upload_async(&self, address: Address, bytes: &[u8]) -> Result<()> {
+        self.pending_uploads.lock().unwrap().push((address, bytes.as_ptr() as usize, bytes.len()));
         self.with_bytes(address, bytes.len(), |memory| memory.fill(POISON as u8))
     }
 
     fn await_uploads(&self) -> Result<()> {
-        std::mem::take(&mut *self.on_their_way.lock().unwrap()).into_iter().try_for_each(|(address, source, len)| {
+        std::mem::take(&mut *self.pending_uploads.lock().unwrap()).into_iter().try_for_each(|(address, source, len)| {
             // SAFETY: whoever began the upload keeps its bytes mapped until now.
             self.upload(address, unsafe { std::slice::from_raw_parts(source as *const u8, len) })
         })
@@ -140,7 +140,7 @@ impl Driver for Emulator {
         Ok(())
     }
 
-    fn keep_pace(&self) -> Result<()> {
+    fn throttle(&self) -> Result<()> {
         Ok(())
     }
 

@@ -8,7 +8,6 @@ mod cuda;
 mod device;
 #[cfg(test)]
 mod emulator;
-mod ferry;
 mod imitation;
 mod locality;
 mod msm;
@@ -19,16 +18,17 @@ mod pinned;
 mod planted;
 pub mod profile;
 mod prover;
+mod query;
 mod quotient;
 mod rows;
 mod scalars;
 mod self_test;
 mod sort;
 mod store;
-mod tally;
+mod task_sums;
 #[cfg(test)]
 mod tests;
-mod vectors;
+mod uploader;
 pub mod worker;
 mod workspace;
 

@@ -13,7 +13,7 @@ use crate::groth16::{bit_reversed, inverse, powers, root_of_unity};
 use crate::r1cs::{Fr, Limbs, to_limbs};
 
 const THREADS: usize = 128;
-const POINTS_PER_THREAD: usize = 8;
+const ELEMENTS_PER_THREAD: usize = 8;
 const MAX_STAGES: u32 = 9;
 const TWIDDLE_PIECES: usize = 4;
 /// Wider passes take their factors from two tables, so that every table stays in the cache.
@@ -72,13 +72,13 @@ struct Plan {
 impl Plan {
     /// `root_of` gives the root of unity of each order.
     fn new(gpu: &Gpu, size: usize, root_of: impl Fn(usize) -> Fr, mut constant: Fr, mut shift: Fr) -> Result<Self> {
-        require!(size >= POINTS_PER_THREAD, Internal, "the GPU cannot transform only {size} points");
+        require!(size >= ELEMENTS_PER_THREAD, Internal, "the GPU cannot transform only {size} points");
         let mut passes = Vec::new();
         for (stages, stride_bits, low_bits) in shapes(size) {
             let root = root_of(1 << (stages + stride_bits));
             let table = |column_bits: u32, root: Fr, constant: Fr, shift: Fr| {
-                let row = |place| {
-                    let q = [bit_reversed(place, stages) as u64];
+                let row = |index| {
+                    let q = [bit_reversed(index, stages) as u64];
                     powers(constant * shift.pow_vartime(q), root.pow_vartime(q)).take(1 << column_bits).map(to_limbs)
                 };
                 gpu.copy_of(&(0..1 << stages).into_par_iter().flat_map_iter(row).collect::<Vec<_>>())
@@ -95,7 +95,7 @@ impl Plan {
 
     /// `more` are the kernel's arguments after those that both directions take.
     fn launch(&self, kernel: &str, pass: &Pass, data: &Buffer, more: &[u64]) -> Result<()> {
-        let grid = Grid::covering((1 << self.size_bits) / POINTS_PER_THREAD, THREADS);
+        let grid = Grid::covering((1 << self.size_bits) / ELEMENTS_PER_THREAD, THREADS);
         let sizes = [self.size_bits, pass.stages, pass.stride_bits].map(Argument::word);
         let tables = [Some(&self.roots), pass.low.as_ref(), pass.high.as_ref()].map(Argument::word);
         self.gpu.launch(kernel, grid, &[&[data.word()], &sizes[..], &tables, &[pass.low_bits.word()], more].concat())

@@ -32,10 +32,10 @@ impl HostBuffer {
     }
 
     /// Begins a copy, which `await_uploads` waits for.
-    pub fn send(&self, bytes: Range<usize>, to: &Buffer, offset: usize) -> Result<()> {
+    pub fn upload_async(&self, bytes: Range<usize>, to: &Buffer, offset: usize) -> Result<()> {
         self.gpu.count_upload(bytes.len());
         // SAFETY: `drop` waits for the copy before the mapping goes.
-        unsafe { self.gpu.driver.upload_aside(to.part(offset, bytes.len()).at(0), &self.map[bytes]) }
+        unsafe { self.gpu.driver.upload_async(to.slice(offset, bytes.len()).at(0), &self.map[bytes]) }
     }
 }
 

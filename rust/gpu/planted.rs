@@ -9,9 +9,9 @@ use crate::failure::Result;
 /// No allocation lies this low.
 const UNMAPPED: Address = 4096;
 
-static SPOILS_A_RESULT: AtomicBool = AtomicBool::new(false);
+static CORRUPTS_NEXT_RESULT: AtomicBool = AtomicBool::new(false);
 
-pub fn strike(gpu: &Gpu, resident: &Buffer) -> Result<()> {
+pub fn trigger(gpu: &Gpu, resident: &Buffer) -> Result<()> {
     let Some(path) = std::env::var_os("OUTRIGGER_PLANTED_FAULT") else { return Ok(()) };
     // Of several workers, the one that removes the file has it.
     let Ok(name) = std::fs::read_to_string(&path).and_then(|name| std::fs::remove_file(&path).map(|()| name)) else {
@@ -24,15 +24,15 @@ pub fn strike(gpu: &Gpu, resident: &Buffer) -> Result<()> {
         }
         "resident-bit" => flip_a_bit(resident),
         "result-bit" => {
-            SPOILS_A_RESULT.store(true, Relaxed);
+            CORRUPTS_NEXT_RESULT.store(true, Relaxed);
             Ok(())
         }
         other => Err(failure!(Internal, "{other:?} is not stray-store, resident-bit or result-bit")),
     }
 }
 
-pub fn spoil(result: &Buffer) -> Result<()> {
-    if SPOILS_A_RESULT.swap(false, Relaxed) { flip_a_bit(result) } else { Ok(()) }
+pub fn corrupt_if_triggered(result: &Buffer) -> Result<()> {
+    if CORRUPTS_NEXT_RESULT.swap(false, Relaxed) { flip_a_bit(result) } else { Ok(()) }
 }
 
 fn flip_a_bit(buffer: &Buffer) -> Result<()> {

@@ -51,8 +51,8 @@ impl Quotient {
     pub fn new(gpu: &Gpu, template: &Template, basis: Basis, h_is_reversed: bool) -> Result<Self> {
         let size = template.domain();
         // The element whose limbs read 1 takes a product out of Montgomery form.
-        let to_plain = from_limbs([1, 0, 0, 0]);
-        let scale = inverse(vanishing_at(COSET, size)) * to_plain;
+        let to_canonical = from_limbs([1, 0, 0, 0]);
+        let scale = inverse(vanishing_at(COSET, size)) * to_canonical;
         let transforms = match basis {
             Basis::Coefficient => Transforms::Coefficient {
                 onto_coset: RoundTrip::onto_coset(gpu, size, COSET)?,
@@ -60,13 +60,13 @@ impl Quotient {
                 from_domain: Interpolation::new(gpu, size, scale, Fr::ONE)?,
                 reversed_bits: (!h_is_reversed).then(|| size.ilog2()),
             },
-            Basis::Evaluation => Transforms::Evaluation { derivative: RoundTrip::derivative(gpu, size, to_plain)? },
+            Basis::Evaluation => Transforms::Evaluation { derivative: RoundTrip::derivative(gpu, size, to_canonical)? },
         };
         let a = Rows::new(gpu, template, |region| match basis {
-            Basis::Coefficient => Cow::Borrowed(&region.segment.matrices[0]),
+            Basis::Coefficient => Cow::Borrowed(&region.subcircuit.matrices[0]),
             Basis::Evaluation => Cow::Owned(template.shifted_a(region)),
         })?;
-        let b = Rows::new(gpu, template, |region| Cow::Borrowed(&region.segment.matrices[1]))?;
+        let b = Rows::new(gpu, template, |region| Cow::Borrowed(&region.subcircuit.matrices[1]))?;
         Ok(Self { gpu: gpu.clone(), len: Msm::H.len(template, basis), a, b, transforms })
     }
 
@@ -75,25 +75,27 @@ impl Quotient {
         self.len
     }
 
-    /// After the last step `scalars` are ready. Until then both they and `spare` are in use.
-    pub fn step(&self, step: usize, witness: &Buffer, scalars: &Buffer, spare: &Buffer) -> Result<()> {
+    /// After the last step `scalars` are ready. Until then both they and `second_vector` are in use.
+    pub fn step(&self, step: usize, witness: &Buffer, scalars: &Buffer, second_vector: &Buffer) -> Result<()> {
         let Self { a, b, .. } = self;
         match &self.transforms {
             Transforms::Coefficient { onto_coset, from_coset, from_domain, reversed_bits } => match step {
                 0 => a.evaluate(witness, scalars, RowUse::Store).and_then(|()| onto_coset.run(scalars)),
-                1 => b.evaluate(witness, spare, RowUse::Store).and_then(|()| onto_coset.run(spare)),
+                1 => b.evaluate(witness, second_vector, RowUse::Store).and_then(|()| onto_coset.run(second_vector)),
                 _ => {
-                    from_coset.run(spare, Some(scalars), None)?;
+                    from_coset.run(second_vector, Some(scalars), None)?;
                     a.evaluate(witness, scalars, RowUse::Store)?;
                     b.evaluate(witness, scalars, RowUse::Multiply)?;
-                    from_domain.run(scalars, None, Some(spare))?;
-                    scalars::arrange(&self.gpu, spare, self.len, *reversed_bits, scalars)
+                    from_domain.run(scalars, None, Some(second_vector))?;
+                    scalars::arrange(&self.gpu, second_vector, self.len, *reversed_bits, scalars)
                 }
             },
             Transforms::Evaluation { derivative } => match step {
-                0 => a.evaluate(witness, spare, RowUse::Store).and_then(|()| derivative.run(spare)),
-                1 => b.evaluate(witness, spare, RowUse::BeginScalar(scalars)).and_then(|()| derivative.run(spare)),
-                _ => a.evaluate(witness, spare, RowUse::FinishScalar(scalars)),
+                0 => a.evaluate(witness, second_vector, RowUse::Store).and_then(|()| derivative.run(second_vector)),
+                1 => b
+                    .evaluate(witness, second_vector, RowUse::BeginScalar(scalars))
+                    .and_then(|()| derivative.run(second_vector)),
+                _ => a.evaluate(witness, second_vector, RowUse::FinishScalar(scalars)),
             },
         }
     }

@@ -43,7 +43,7 @@ struct ResidentRegion {
 
 impl ResidentRegion {
     fn new(gpu: &Gpu, region: Region, matrix: &Matrix) -> Result<Self> {
-        let (rows, extent) = (region.segment.rows(), region.segment.extent);
+        let (rows, extent) = (region.subcircuit.rows(), region.subcircuit.extent);
         let is_long = |&row: &u32| matrix.row(row as usize).len() > LONG_ROW_TERMS;
         let long_rows: Vec<u32> = (0..rows as u32).filter(is_long).collect();
         let arrays = [
@@ -89,7 +89,7 @@ impl Rows {
     /// For A (0) or B (1).
     pub fn bytes(template: &Template, matrix: usize) -> usize {
         let of_region = |region: Region| {
-            let matrix = &region.segment.matrices[matrix];
+            let matrix = &region.subcircuit.matrices[matrix];
             // Each long row is listed, and has more than that many terms.
             matrix.bytes() + size_of_val(region.outside) + 4 * matrix.terms.len() / LONG_ROW_TERMS
         };

@@ -19,7 +19,7 @@ pub fn arrange(gpu: &Gpu, values: &Buffer, count: usize, reversed_bits: Option<u
 }
 
 pub fn upload(gpu: &Gpu, values: &[Fr]) -> Result<Buffer> {
-    let plain = gpu.copy_of(&values.par_iter().map(Fr::to_bytes_le).collect::<Vec<_>>())?;
+    let canonical = gpu.copy_of(&values.par_iter().map(Fr::to_bytes_le).collect::<Vec<_>>())?;
     let scalars = gpu.allocate(bytes(values.len()))?;
-    arrange(gpu, &plain, values.len(), None, &scalars).map(|()| scalars)
+    arrange(gpu, &canonical, values.len(), None, &scalars).map(|()| scalars)
 }

@@ -34,10 +34,10 @@ impl Sorter {
 
     /// Others may use the rest of `memory` from the end of a sort until the next keys are written.
     pub fn within(gpu: &Gpu, keys: usize, buckets: usize, memory: &mut Buffer) -> Self {
-        let (entries, offsets) = (memory.cut(4 * keys), memory.cut(4 * (buckets + 1)));
-        let (cursors, starts) = (memory.cut(4 << LEVEL_BITS), memory.cut((4 << LEVEL_BITS) + 4));
-        let mut scratch = memory.part(0, memory.bytes());
-        let (keys, binned) = (scratch.cut(4 * keys), scratch.cut(8 * keys));
+        let (entries, offsets) = (memory.take_front(4 * keys), memory.take_front(4 * (buckets + 1)));
+        let (cursors, starts) = (memory.take_front(4 << LEVEL_BITS), memory.take_front((4 << LEVEL_BITS) + 4));
+        let mut scratch = memory.slice(0, memory.bytes());
+        let (keys, binned) = (scratch.take_front(4 * keys), scratch.take_front(8 * keys));
         Self { gpu: gpu.clone(), keys, entries, offsets, binned, cursors, starts }
     }
 
@@ -49,11 +49,11 @@ impl Sorter {
     pub fn sort(&self, count: usize, sets: usize, buckets: usize) -> Result<()> {
         assert!(count * sets <= self.capacity() && 4 * buckets.next_power_of_two() < self.offsets.bytes());
         let shared_bytes = self.gpu.driver.limits().shared_bytes;
-        let tile_room = (shared_bytes - BINNING_COUNTER_BYTES) / BINNING_ITEM_BYTES;
-        let bin_room = (shared_bytes - SORTING_COUNTER_BYTES) / SORTING_ITEM_BYTES;
+        let tile_capacity = (shared_bytes - BINNING_COUNTER_BYTES) / BINNING_ITEM_BYTES;
+        let bin_capacity = (shared_bytes - SORTING_COUNTER_BYTES) / SORTING_ITEM_BYTES;
         // One level serves few buckets. With two, an average bin should fit in shared memory.
         let key_bits = buckets.next_power_of_two().ilog2();
-        let bin_bits = (count * sets).div_ceil(bin_room).next_power_of_two().ilog2().min(LEVEL_BITS);
+        let bin_bits = (count * sets).div_ceil(bin_capacity).next_power_of_two().ilog2().min(LEVEL_BITS);
         let low_bits = if key_bits <= LEVEL_BITS { 0 } else { key_bits.saturating_sub(bin_bits).clamp(1, LEVEL_BITS) };
         let bins = buckets.div_ceil(1 << low_bits);
 
@@ -64,11 +64,11 @@ impl Sorter {
         launch!(self.gpu, "count_bins", tiles, &self.keys, count, low_bits, &self.cursors)?;
         launch!(self.gpu, "place_bins", blocks(1), &self.cursors, bins, starts)?;
         let Self { gpu, keys, cursors, binned, entries, offsets, .. } = self;
-        let grid = tiles.sharing(tile_room * BINNING_ITEM_BYTES);
-        launch!(gpu, "fill_bins", grid, keys, count, low_bits, tile_room, cursors, binned, entries)?;
+        let grid = tiles.with_shared_memory(tile_capacity * BINNING_ITEM_BYTES);
+        launch!(gpu, "fill_bins", grid, keys, count, low_bits, tile_capacity, cursors, binned, entries)?;
         if low_bits > 0 {
-            let grid = blocks(bins).sharing(bin_room * SORTING_ITEM_BYTES);
-            launch!(gpu, "sort_bins", grid, binned, starts, low_bits, bin_room, entries, offsets)?;
+            let grid = blocks(bins).with_shared_memory(bin_capacity * SORTING_ITEM_BYTES);
+            launch!(gpu, "sort_bins", grid, binned, starts, low_bits, bin_capacity, entries, offsets)?;
         }
         Ok(())
     }

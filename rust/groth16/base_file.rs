@@ -81,11 +81,11 @@ impl BaseFile {
     pub fn open(source: &Source, template: &Template) -> Result<Self> {
         match source.basis {
             Basis::Coefficient => params::open(&source.path, template),
-            Basis::Evaluation => prepared::open(&source.path).and_then(|(file, _)| file.fitting(template)),
+            Basis::Evaluation => prepared::open(&source.path).and_then(|(file, _)| file.checked_against(template)),
         }
     }
 
-    pub fn fitting(self, template: &Template) -> Result<Self> {
+    pub fn checked_against(self, template: &Template) -> Result<Self> {
         for msm in Msm::ALL {
             self.file.require_length(msm.bases_name(self.basis), self.len(msm), msm.len(template, self.basis))?;
         }

@@ -35,8 +35,8 @@ impl Domain {
     /// From the values on the domain to the coefficients.
     pub fn interpolate(&self, values: &mut [Fr]) {
         split(&self.backward, values, 0);
-        let over_size = inverse(Fr::from(self.size as u64));
-        values.par_iter_mut().for_each(|value| *value *= &over_size);
+        let size_inverse = inverse(Fr::from(self.size as u64));
+        values.par_iter_mut().for_each(|value| *value *= &size_inverse);
     }
 
     /// From the coefficients to the values on the domain.
@@ -47,14 +47,14 @@ impl Domain {
     /// From p(x) to p(shift * x).
     pub fn shift(&self, coefficients: &mut [Fr], shift: Fr) {
         let factors = ReversedPowers::new(shift, self.size);
-        coefficients.par_iter_mut().enumerate().for_each(|(place, value)| *value *= factors.at(place));
+        coefficients.par_iter_mut().enumerate().for_each(|(index, value)| *value *= factors.at(index));
     }
 
     /// Multiplies coefficient k by k / n.
     pub fn ramp(&self, coefficients: &mut [Fr]) {
-        let over_size = inverse(Fr::from(self.size as u64));
-        coefficients.par_iter_mut().enumerate().for_each(|(place, value)| {
-            *value *= Fr::from(bit_reversed(place, self.size.ilog2()) as u64) * over_size;
+        let size_inverse = inverse(Fr::from(self.size as u64));
+        coefficients.par_iter_mut().enumerate().for_each(|(index, value)| {
+            *value *= Fr::from(bit_reversed(index, self.size.ilog2()) as u64) * size_inverse;
         });
     }
 
@@ -76,14 +76,14 @@ impl ReversedPowers {
     fn new(base: Fr, count: usize) -> Self {
         let table = |base: Fr, bits: u32| {
             let powers: Vec<Fr> = powers(Fr::ONE, base).take(1 << bits).collect();
-            (0..1 << bits).map(|place| powers[bit_reversed(place, bits)]).collect()
+            (0..1 << bits).map(|index| powers[bit_reversed(index, bits)]).collect()
         };
         let high_bits = count.ilog2() / 2;
         Self { low: table(base.pow_vartime([1 << high_bits]), count.ilog2() - high_bits), high: table(base, high_bits) }
     }
 
-    fn at(&self, place: usize) -> Fr {
-        self.low[place & (self.low.len() - 1)] * self.high[place >> self.low.len().ilog2()]
+    fn at(&self, index: usize) -> Fr {
+        self.low[index & (self.low.len() - 1)] * self.high[index >> self.low.len().ilog2()]
     }
 }
 

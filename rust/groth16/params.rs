@@ -58,7 +58,7 @@ impl Vector {
 
 /// A verifying key has a point for each input, ONE included.
 fn key_bytes(template: &Template) -> usize {
-    868 + 96 * template.closing().segment.rows()
+    868 + 96 * template.closing().subcircuit.rows()
 }
 
 pub(super) fn open(path: &Path, template: &Template) -> Result<BaseFile> {

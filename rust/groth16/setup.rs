@@ -59,7 +59,7 @@ static TRAPDOOR: LazyLock<Trapdoor> = LazyLock::new(|| {
 });
 
 /// The bytes that every test `.vk` and `.params` file starts with.
-pub fn signature() -> [u8; 96] {
+pub fn test_file_prefix() -> [u8; 96] {
     (G1Projective::generator() * TRAPDOOR.alpha).to_affine().to_uncompressed()
 }
 
@@ -91,12 +91,13 @@ pub fn write(
     output: Output,
     progress: &(dyn Fn(usize) + Sync),
 ) -> Result<Vec<u8>> {
-    let mut setup = Setup { template, multiples, output, progress, over_delta: inverse(TRAPDOOR.delta), folded: None };
+    let mut setup =
+        Setup { template, multiples, output, progress, delta_inverse: inverse(TRAPDOOR.delta), l_offsets: None };
     let h: Vec<Fr> = setup.h_logarithms();
     if setup.basis() == Basis::Evaluation {
         let Logarithms { g, for_b, for_c } = Logarithms::of(template, h);
         setup.write_quotient_bases(&g[..template.rows()])?;
-        setup.folded = Some([for_b, for_c]);
+        setup.l_offsets = Some([for_b, for_c]);
     } else {
         setup.write_quotient_bases(&h)?;
         drop(h);
@@ -104,14 +105,14 @@ pub fn write(
 
     let preamble = Mutex::new(setup.columns(&template.preamble().section(0)));
     let blocks: Vec<usize> = (0..template.blocks().repeats).collect();
-    let shares = blocks.par_chunks(blocks.len().div_ceil(BLOCKS_AT_ONCE).max(1));
-    let block_inputs: Vec<Vec<Vec<Column>>> = shares
-        .map(|share| share.iter().map(|&block| setup.write_block(block, &preamble)).collect())
+    let groups = blocks.par_chunks(blocks.len().div_ceil(BLOCKS_AT_ONCE).max(1));
+    let block_inputs: Vec<Vec<Vec<Column>>> = groups
+        .map(|group| group.iter().map(|&block| setup.write_block(block, &preamble)).collect())
         .collect::<Result<_>>()?;
     let preamble = preamble.into_inner().expect("a panic would have ended the set-up");
 
     let slots = template.inputs();
-    let own_inputs = template.preamble().segment.inputs.iter().map(|&slot| *preamble.get(slot));
+    let own_inputs = template.preamble().subcircuit.inputs.iter().map(|&slot| *preamble.get(slot));
     let mut inputs: Vec<Column> = own_inputs.chain(block_inputs.into_iter().flatten().flatten()).collect();
     let closing = setup.lagrange(template.closing().first_row, inputs.len());
     inputs.iter_mut().zip(closing).for_each(|(column, weight)| column[0] += weight);
@@ -121,7 +122,7 @@ pub fn write(
         setup.write_columns(vector, 0, &vector.msm().query(template, setup.basis()).head, |slot| {
             match by_slot.get(&slot) {
                 // An input has no point in l, so its point in l' is only what is folded in.
-                Some(&[.., folded]) if vector == Vector::L => [Fr::ZERO, Fr::ZERO, Fr::ZERO, folded],
+                Some(&[.., l_offsets]) if vector == Vector::L => [Fr::ZERO, Fr::ZERO, Fr::ZERO, l_offsets],
                 input => *input.unwrap_or_else(|| preamble.get(slot)),
             }
         })?;
@@ -173,9 +174,9 @@ struct Setup<'a> {
     multiples: &'a dyn Multiples,
     output: Output<'a>,
     progress: &'a (dyn Fn(usize) + Sync),
-    over_delta: Fr,
+    delta_inverse: Fr,
     /// For a prepared file: the logarithms of what each row of B and of C gives to l'.
-    folded: Option<[Vec<Fr>; 2]>,
+    l_offsets: Option<[Vec<Fr>; 2]>,
 }
 
 impl Setup<'_> {
@@ -199,25 +200,25 @@ impl Setup<'_> {
     }
 
     fn columns(&self, section: &Section) -> Columns {
-        let extent = section.segment.extent;
+        let extent = section.subcircuit.extent;
         let first_outside = extent.bits + extent.wide;
         let mut columns = Columns {
             all: vec![[Fr::ZERO; 4]; first_outside + section.outside.len()],
             first_wide: extent.bits,
             first_outside,
         };
-        for (row, weight) in self.lagrange(section.first_row, section.segment.rows()).into_iter().enumerate() {
-            for (which, matrix) in section.segment.matrices.iter().enumerate() {
-                let folded = self
-                    .folded
+        for (row, weight) in self.lagrange(section.first_row, section.subcircuit.rows()).into_iter().enumerate() {
+            for (which, matrix) in section.subcircuit.matrices.iter().enumerate() {
+                let l_offsets = self
+                    .l_offsets
                     .as_ref()
                     .zip(which.checked_sub(1))
-                    .map(|(folded, i)| folded[i][section.first_row + row]);
+                    .map(|(l_offsets, i)| l_offsets[i][section.first_row + row]);
                 for term in matrix.row(row) {
                     let (index, coefficient) =
                         (columns.index(term.slot), &self.template.coefficients[term.coefficient as usize]);
                     columns.all[index][which] += weight * coefficient;
-                    folded.inspect(|folded| columns.all[index][3] += folded * coefficient);
+                    l_offsets.inspect(|l_offsets| columns.all[index][3] += l_offsets * coefficient);
                 }
             }
         }
@@ -242,7 +243,7 @@ impl Setup<'_> {
             let index = preamble.index(slot);
             preamble.all[index].iter_mut().zip(part).for_each(|(sum, part)| *sum += part);
         }
-        Ok(section.segment.inputs.iter().map(|&slot| *columns.get(slot)).collect())
+        Ok(section.subcircuit.inputs.iter().map(|&slot| *columns.get(slot)).collect())
     }
 
     fn write_columns(
@@ -257,7 +258,7 @@ impl Setup<'_> {
             Vector::BG1 | Vector::BG2 => column(slot)[1],
             Vector::L | Vector::H => {
                 let column = column(slot);
-                combined(&column) * self.over_delta + column[3]
+                combined(&column) * self.delta_inverse + column[3]
             }
         };
         for (index, chunk) in slots.chunks(CHUNK).enumerate() {
@@ -268,7 +269,7 @@ impl Setup<'_> {
 
     fn h_logarithms(&self) -> Vec<Fr> {
         let mut h = vec![Fr::ZERO; Msm::H.len(self.template, Basis::Coefficient)];
-        let scale = vanishing_at(TRAPDOOR.tau, self.template.domain()) * self.over_delta;
+        let scale = vanishing_at(TRAPDOOR.tau, self.template.domain()) * self.delta_inverse;
         h.par_chunks_mut(CHUNK).enumerate().for_each(|(chunk, h)| {
             let first = scale * TRAPDOOR.tau.pow_vartime([(chunk * CHUNK) as u64]);
             h.iter_mut().zip(powers(first, TRAPDOOR.tau)).for_each(|(logarithm, power)| *logarithm = power);
@@ -298,10 +299,11 @@ impl Setup<'_> {
         let g1 = |scalar: Fr| (G1Projective::generator() * scalar).to_affine().to_uncompressed();
         let g2 = |scalar: Fr| (G2Projective::generator() * scalar).to_affine().to_uncompressed();
         let Trapdoor { alpha, beta, gamma, delta, .. } = *TRAPDOOR;
-        let over_gamma = inverse(gamma);
-        let ic = self
-            .multiples
-            .g1(&inputs.iter().map(|column| combined(column) * over_gamma).collect::<Vec<_>>(), Encoding::Standard)?;
+        let gamma_inverse = inverse(gamma);
+        let ic = self.multiples.g1(
+            &inputs.iter().map(|column| combined(column) * gamma_inverse).collect::<Vec<_>>(),
+            Encoding::Standard,
+        )?;
         let count = (inputs.len() as u32).to_be_bytes();
         Ok([&g1(alpha)[..], &g1(beta), &g2(beta), &g2(gamma), &g1(delta), &g2(delta), &count, &ic].concat())
     }

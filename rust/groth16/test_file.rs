@@ -35,7 +35,7 @@ impl TestFile {
         let written = Self::empty(basis);
         let write = |output: Output| setup::write(template, multiples, output, &|_| ()).unwrap();
         if basis == Basis::Coefficient {
-            assert!(write(Output::Params(written.file.as_file())).starts_with(&setup::signature()));
+            assert!(write(Output::Params(written.file.as_file())).starts_with(&setup::test_file_prefix()));
         } else {
             let draft = written.draft(template);
             write(Output::Prepared(&draft));

@@ -45,7 +45,7 @@ impl Fingerprint {
         let mut bit_names = vec![0; layout.bitmap_bytes() * 8];
         let mut wide_names = vec![0; layout.wide_bytes() / 32];
         for section in template.sections() {
-            for (is_input, slots) in [(true, &section.segment.inputs), (false, &section.segment.aux)] {
+            for (is_input, slots) in [(true, &section.subcircuit.inputs), (false, &section.subcircuit.aux)] {
                 for slot in slots.iter().map(|&slot| section.resolve(slot)) {
                     let name = number(hashes.variable(is_input, witness.value(slot)));
                     match slot.place() {
@@ -63,8 +63,8 @@ impl Fingerprint {
             if name & 1 == 1 { Index::Input(name as usize / 2) } else { Index::Aux(name as usize / 2) }
         };
         for section in template.preamble().sections().chain(template.blocks().sections()) {
-            for row in 0..section.segment.rows() {
-                for matrix in &section.segment.matrices {
+            for row in 0..section.subcircuit.rows() {
+                for matrix in &section.subcircuit.matrices {
                     let terms = matrix.row(row).iter();
                     hashes.row(terms.map(|term| {
                         (variable(section.resolve(term.slot)), template.coefficients[term.coefficient as usize])

@@ -14,9 +14,9 @@ pub fn witness_from_gadgets(circuit: impl Circuit<Fr>, template: &Template) -> R
     let (mut inputs, mut aux) = (values.inputs_slice().iter(), values.aux_slice().iter());
     Witness::build(template.layout(), |writers| {
         for (index, (writer, section)) in writers.iter_mut().zip(template.sections()).enumerate() {
-            let segment = section.segment;
-            let (mut bits, mut wide) = (vec![false; segment.extent.bits], vec![Fr::ZERO; segment.extent.wide]);
-            for (slot, &value) in segment.inputs.iter().zip(&mut inputs).chain(segment.aux.iter().zip(&mut aux)) {
+            let subcircuit = section.subcircuit;
+            let (mut bits, mut wide) = (vec![false; subcircuit.extent.bits], vec![Fr::ZERO; subcircuit.extent.wide]);
+            for (slot, &value) in subcircuit.inputs.iter().zip(&mut inputs).chain(subcircuit.aux.iter().zip(&mut aux)) {
                 match slot.place() {
                     Place::Wide(at) => wide[at] = value,
                     Place::Bit(at) if value == Fr::ONE || value == Fr::ZERO => bits[at] = value == Fr::ONE,

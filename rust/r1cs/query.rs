@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::template::Segment;
+use super::template::Subcircuit;
 use super::{Place, Slot, Template};
 
 /// The variables of `head`, then those of `body` once for each block.
@@ -20,20 +20,23 @@ pub struct Query {
 impl Query {
     /// The queries of `l`, `a` and `b`.
     pub(super) fn of(template: &Template) -> [Self; 3] {
-        let (preamble, blocks) = (template.preamble().segment, template.blocks());
+        let (preamble, blocks) = (template.preamble().subcircuit, template.blocks());
         let shape = Self {
             blocks: blocks.repeats,
-            bits_per_block: blocks.segment.extent.padded_bits(),
-            wide_per_block: blocks.segment.extent.wide,
+            bits_per_block: blocks.subcircuit.extent.padded_bits(),
+            wide_per_block: blocks.subcircuit.extent.wide,
             ..Self::default()
         };
         let in_first_block = |slot: &Slot| slot.shifted(blocks.first_bit, blocks.first_wide);
-        let l =
-            Self { head: preamble.aux.clone(), body: blocks.segment.aux.iter().map(in_first_block).collect(), ..shape };
+        let l = Self {
+            head: preamble.aux.clone(),
+            body: blocks.subcircuit.aux.iter().map(in_first_block).collect(),
+            ..shape
+        };
 
         let [a, b] = [0, 1].map(|matrix| {
             let mut in_preamble = Usage::of(preamble, matrix, 0);
-            let in_block = Usage::of(blocks.segment, matrix, blocks.outside_per_repeat());
+            let in_block = Usage::of(blocks.subcircuit, matrix, blocks.outside_per_repeat());
             for section in blocks.sections() {
                 let read = section.outside.iter().zip(&in_block.outside).filter(|(_, used)| **used);
                 read.for_each(|(&slot, _)| in_preamble.mark(slot));
@@ -43,11 +46,11 @@ impl Query {
             let mut head: Vec<Slot> =
                 preamble.inputs.iter().copied().filter(|&slot| input_appears(&in_preamble, slot)).collect();
             for section in blocks.sections() {
-                let inputs = section.segment.inputs.iter().filter(|&&slot| input_appears(&in_block, slot));
+                let inputs = section.subcircuit.inputs.iter().filter(|&&slot| input_appears(&in_block, slot));
                 head.extend(inputs.map(|&slot| section.resolve(slot)));
             }
             head.extend(preamble.aux.iter().filter(|&&slot| in_preamble.has(slot)));
-            let body = blocks.segment.aux.iter().filter(|&&slot| in_block.has(slot)).map(in_first_block).collect();
+            let body = blocks.subcircuit.aux.iter().filter(|&&slot| in_block.has(slot)).map(in_first_block).collect();
             Self { head, body, ..shape }
         });
         [l, a, b]
@@ -85,7 +88,7 @@ impl Query {
     }
 }
 
-/// The slots that one of a segment's matrices reads.
+/// The slots that one of a subcircuit's matrices reads.
 struct Usage {
     bits: Vec<bool>,
     wide: Vec<bool>,
@@ -93,11 +96,11 @@ struct Usage {
 }
 
 impl Usage {
-    fn of(segment: &Segment, matrix: usize, outside: usize) -> Self {
-        let extent = segment.extent;
+    fn of(subcircuit: &Subcircuit, matrix: usize, outside: usize) -> Self {
+        let extent = subcircuit.extent;
         let mut usage =
             Self { bits: vec![false; extent.bits], wide: vec![false; extent.wide], outside: vec![false; outside] };
-        segment.matrices[matrix].terms.iter().for_each(|term| usage.mark(term.slot));
+        subcircuit.matrices[matrix].terms.iter().for_each(|term| usage.mark(term.slot));
         usage
     }
 

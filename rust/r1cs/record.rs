@@ -6,7 +6,7 @@ use bellperson::{Circuit, ConstraintSystem, Index, LinearCombination, SynthesisE
 use ff::Field;
 use rustc_hash::FxHashMap;
 
-use super::template::{Segment, Term};
+use super::template::{Subcircuit, Term};
 use super::{Fr, Limbs, Place, Slot, Template, to_limbs};
 use crate::failure::Result;
 
@@ -26,58 +26,58 @@ pub struct Blocks {
 }
 
 /// How the preamble's bits that each block has for itself move on: by `bits` from one block to the
-/// next, and by `run_bits` from one run of `run` blocks to the next.
+/// next, and by `group_bits` from one run of `group_len` blocks to the next.
 #[derive(Clone, Copy)]
 pub struct Stride {
     pub bits: usize,
-    pub run: usize,
-    pub run_bits: usize,
+    pub group_len: usize,
+    pub group_bits: usize,
 }
 
 impl Stride {
     pub const fn even(bits: usize) -> Self {
-        Self { bits, run: 1, run_bits: bits }
+        Self { bits, group_len: 1, group_bits: bits }
     }
 
     fn offset(self, block: usize) -> usize {
-        block / self.run * self.run_bits + block % self.run * self.bits
+        block / self.group_len * self.group_bits + block % self.group_len * self.bits
     }
 }
 
 pub fn record(circuit: impl Circuit<Fr>, blocks: Blocks) -> Result<Template> {
     let mut recorder = Recorder::starting(blocks);
     match circuit.synthesize(&mut recorder) {
-        Err(error) if !recorder.has_enough => Err(failure!(Internal, "cannot record the circuit: {error}")),
+        Err(error) if !recorder.is_done => Err(failure!(Internal, "cannot record the circuit: {error}")),
         _ => recorder.finish(),
     }
 }
 
 struct Recorder {
-    marker: Blocks,
+    blocks: Blocks,
     depth: usize,
     coefficients: Vec<Fr>,
     coefficient_indices: FxHashMap<Limbs, u32>,
     /// Set once the first block has begun.
-    preamble: Option<Segment>,
-    first_block: Option<Segment>,
-    current: Segment,
-    /// The inputs and aux variables allocated before the current segment.
+    preamble: Option<Subcircuit>,
+    first_block: Option<Subcircuit>,
+    current: Subcircuit,
+    /// The inputs and aux variables allocated before the current subcircuit.
     inputs_before: usize,
     aux_before: usize,
     outside_indices: FxHashMap<Slot, usize>,
     outside_tables: Vec<Vec<Slot>>,
     flaw: Option<String>,
     /// A third block has begun. The next allocation fails, which ends the synthesis.
-    has_enough: bool,
+    is_done: bool,
 }
 
 impl Recorder {
-    fn starting(marker: Blocks) -> Self {
-        let mut current = Segment::default();
+    fn starting(blocks: Blocks) -> Self {
+        let mut current = Subcircuit::default();
         let one = current.extent.allocate(true);
         current.inputs.push(one);
         Self {
-            marker,
+            blocks,
             depth: 0,
             coefficients: vec![Fr::ONE],
             coefficient_indices: FxHashMap::from_iter([(to_limbs(Fr::ONE), 0)]),
@@ -89,26 +89,26 @@ impl Recorder {
             outside_indices: FxHashMap::default(),
             outside_tables: Vec::new(),
             flaw: None,
-            has_enough: false,
+            is_done: false,
         }
     }
 
-    fn end_segment(&mut self) {
-        let mut segment = take(&mut self.current);
-        self.inputs_before += segment.inputs.len();
-        self.aux_before += segment.aux.len();
+    fn end_subcircuit(&mut self) {
+        let mut subcircuit = take(&mut self.current);
+        self.inputs_before += subcircuit.inputs.len();
+        self.aux_before += subcircuit.aux.len();
         self.outside_indices.clear();
-        segment.matrices.iter_mut().for_each(|matrix| matrix.terms.shrink_to_fit());
+        subcircuit.matrices.iter_mut().for_each(|matrix| matrix.terms.shrink_to_fit());
         match (&self.preamble, &self.first_block) {
-            (None, _) => self.preamble = Some(segment),
-            (_, None) => self.first_block = Some(segment),
-            (_, Some(first)) if *first != segment => self.note_flaw("differs from the first"),
+            (None, _) => self.preamble = Some(subcircuit),
+            (_, None) => self.first_block = Some(subcircuit),
+            (_, Some(first)) if *first != subcircuit => self.note_flaw("differs from the first"),
             _ => {}
         }
     }
 
-    fn go_on(&self) -> Result<(), SynthesisError> {
-        if self.has_enough { Err(SynthesisError::Unsatisfiable) } else { Ok(()) }
+    fn fail_if_done(&self) -> Result<(), SynthesisError> {
+        if self.is_done { Err(SynthesisError::Unsatisfiable) } else { Ok(()) }
     }
 
     fn note_flaw(&mut self, flaw: &str) {
@@ -149,11 +149,11 @@ impl Recorder {
     }
 
     fn finish(mut self) -> Result<Template> {
-        self.end_segment();
+        self.end_subcircuit();
         if let Some(flaw) = self.flaw {
             return Err(failure!(Internal, "the circuit does not repeat: {flaw}"));
         }
-        let Blocks { count, stride, .. } = self.marker;
+        let Blocks { count, stride, .. } = self.blocks;
         let outside = match &self.outside_tables[..] {
             [first, second] => {
                 let in_block = |block: usize| {
@@ -189,7 +189,7 @@ impl ConstraintSystem<Fr> for Recorder {
         A: FnOnce() -> AR,
         AR: Into<String>,
     {
-        self.go_on()?;
+        self.fail_if_done()?;
         let slot = self.current.extent.allocate(BIT_NAMES.contains(&name().into().as_str()));
         self.current.aux.push(slot);
         Ok(Variable::new_unchecked(Index::Aux(self.aux_before + self.current.aux.len() - 1)))
@@ -201,7 +201,7 @@ impl ConstraintSystem<Fr> for Recorder {
         A: FnOnce() -> AR,
         AR: Into<String>,
     {
-        self.go_on()?;
+        self.fail_if_done()?;
         let slot = self.current.extent.allocate(false);
         self.current.inputs.push(slot);
         Ok(Variable::new_unchecked(Index::Input(self.inputs_before + self.current.inputs.len() - 1)))
@@ -215,7 +215,7 @@ impl ConstraintSystem<Fr> for Recorder {
         LB: FnOnce(LinearCombination<Fr>) -> LinearCombination<Fr>,
         LC: FnOnce(LinearCombination<Fr>) -> LinearCombination<Fr>,
     {
-        if self.has_enough {
+        if self.is_done {
             return;
         }
         self.push_row(0, &a(LinearCombination::zero()));
@@ -224,10 +224,10 @@ impl ConstraintSystem<Fr> for Recorder {
     }
 
     fn push_namespace<NR: Into<String>, N: FnOnce() -> NR>(&mut self, name: N) {
-        if self.depth == self.marker.depth && name().into().starts_with(self.marker.prefix) {
-            self.has_enough = self.outside_tables.len() == 2;
-            if !self.has_enough {
-                self.end_segment();
+        if self.depth == self.blocks.depth && name().into().starts_with(self.blocks.prefix) {
+            self.is_done = self.outside_tables.len() == 2;
+            if !self.is_done {
+                self.end_subcircuit();
                 self.outside_tables.push(Vec::new());
             }
         }

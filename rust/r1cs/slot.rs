@@ -45,7 +45,7 @@ impl Slot {
         self.0 & WIDE != 0
     }
 
-    /// The same variable in a segment that starts `bits` and `wide` values later.
+    /// The same variable in a subcircuit that starts `bits` and `wide` values later.
     pub fn shifted(self, bits: usize, wide: usize) -> Self {
         Self(self.0 + if self.is_wide() { wide } else { bits } as u32)
     }

@@ -39,13 +39,13 @@ impl Matrix {
     }
 
     pub(super) fn end_row(&mut self) {
-        self.starts.push(u32::try_from(self.terms.len()).expect("a segment has at most 2^32 terms"));
+        self.starts.push(u32::try_from(self.terms.len()).expect("a subcircuit has at most 2^32 terms"));
     }
 }
 
 /// A run of rows and the variables allocated among them. Slots count from its own start.
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Segment {
+pub struct Subcircuit {
     /// A, B and C.
     pub matrices: [Matrix; 3],
     /// In the order of allocation, which is the order of the parameter file.
@@ -54,16 +54,16 @@ pub struct Segment {
     pub extent: Extent,
 }
 
-impl Segment {
+impl Subcircuit {
     pub fn rows(&self) -> usize {
         self.matrices[0].starts.len() - 1
     }
 }
 
-/// A segment and all the places where it stands.
+/// A subcircuit and all the places where it stands.
 #[derive(Clone, Copy)]
 pub struct Region<'a> {
-    pub segment: &'a Segment,
+    pub subcircuit: &'a Subcircuit,
     pub repeats: usize,
     pub first_row: usize,
     pub first_bit: usize,
@@ -80,10 +80,10 @@ impl<'a> Region<'a> {
     pub fn section(&self, repeat: usize) -> Section<'a> {
         let outside = self.outside_per_repeat();
         Section {
-            segment: self.segment,
-            first_row: self.first_row + repeat * self.segment.rows(),
-            first_bit: self.first_bit + repeat * self.segment.extent.padded_bits(),
-            first_wide: self.first_wide + repeat * self.segment.extent.wide,
+            subcircuit: self.subcircuit,
+            first_row: self.first_row + repeat * self.subcircuit.rows(),
+            first_bit: self.first_bit + repeat * self.subcircuit.extent.padded_bits(),
+            first_wide: self.first_wide + repeat * self.subcircuit.extent.wide,
             outside: &self.outside[repeat * outside..][..outside],
         }
     }
@@ -93,10 +93,10 @@ impl<'a> Region<'a> {
     }
 }
 
-/// A segment in one place.
+/// A subcircuit in one place.
 #[derive(Clone, Copy)]
 pub struct Section<'a> {
-    pub segment: &'a Segment,
+    pub subcircuit: &'a Subcircuit,
     pub first_row: usize,
     first_bit: usize,
     first_wide: usize,
@@ -104,7 +104,7 @@ pub struct Section<'a> {
 }
 
 impl Section<'_> {
-    /// Where one of the segment's slots lies in the whole witness.
+    /// Where one of the subcircuit's slots lies in the whole witness.
     pub fn resolve(&self, slot: Slot) -> Slot {
         match slot.place() {
             Place::Outside(index) => self.outside[index],
@@ -117,11 +117,11 @@ impl Section<'_> {
 pub struct Template {
     /// Entry 0 is one.
     pub coefficients: Vec<Fr>,
-    preamble: Segment,
-    block: Segment,
+    preamble: Subcircuit,
+    block: Subcircuit,
     blocks: usize,
     outside: Vec<Slot>,
-    closing: Segment,
+    closing: Subcircuit,
     /// The variables behind the file's `l`, `a` and `b` vectors.
     pub l: Query,
     pub a: Query,
@@ -133,8 +133,8 @@ pub struct Template {
 impl Template {
     pub(super) fn new(
         coefficients: Vec<Fr>,
-        preamble: Segment,
-        block: Segment,
+        preamble: Subcircuit,
+        block: Subcircuit,
         blocks: usize,
         outside: Vec<Slot>,
     ) -> Self {
@@ -150,12 +150,12 @@ impl Template {
     }
 
     pub fn preamble(&self) -> Region<'_> {
-        Region { segment: &self.preamble, repeats: 1, first_row: 0, first_bit: 0, first_wide: 0, outside: &[] }
+        Region { subcircuit: &self.preamble, repeats: 1, first_row: 0, first_bit: 0, first_wide: 0, outside: &[] }
     }
 
     pub fn blocks(&self) -> Region<'_> {
         Region {
-            segment: &self.block,
+            subcircuit: &self.block,
             repeats: self.blocks,
             first_row: self.preamble.rows(),
             first_bit: self.preamble.extent.padded_bits(),
@@ -167,7 +167,7 @@ impl Template {
     /// Row i has input i in A and nothing else.
     pub fn closing(&self) -> Region<'_> {
         let first_row = self.preamble.rows() + self.blocks * self.block.rows();
-        Region { segment: &self.closing, first_row, ..self.preamble() }
+        Region { subcircuit: &self.closing, first_row, ..self.preamble() }
     }
 
     pub fn regions(&self) -> [Region<'_>; 3] {
@@ -181,7 +181,7 @@ impl Template {
     /// Where every input lies, ONE first.
     pub fn inputs(&self) -> Vec<Slot> {
         self.sections()
-            .flat_map(|section| section.segment.inputs.iter().map(move |&slot| section.resolve(slot)))
+            .flat_map(|section| section.subcircuit.inputs.iter().map(move |&slot| section.resolve(slot)))
             .collect()
     }
 
@@ -196,11 +196,11 @@ impl Template {
 
     /// Its memory, but for some small tables.
     pub fn bytes(&self) -> usize {
-        let of_segment = |segment: &Segment| {
-            segment.matrices.iter().map(Matrix::bytes).sum::<usize>() + size_of_val(&segment.aux[..])
+        let of_subcircuit = |subcircuit: &Subcircuit| {
+            subcircuit.matrices.iter().map(Matrix::bytes).sum::<usize>() + size_of_val(&subcircuit.aux[..])
         };
         let slots = [&self.l, &self.a, &self.b, &self.all].map(|query| query.head.len() + query.body.len());
-        of_segment(&self.preamble) + of_segment(&self.block) + slots.iter().sum::<usize>() * size_of::<Slot>()
+        of_subcircuit(&self.preamble) + of_subcircuit(&self.block) + slots.iter().sum::<usize>() * size_of::<Slot>()
     }
 
     pub fn layout(&self) -> Layout {
@@ -210,7 +210,7 @@ impl Template {
     /// The value of one of a section's rows in A (0), B (1) or C (2).
     pub fn evaluate(&self, section: &Section, matrix: usize, row: usize, witness: &Witness) -> Fr {
         let mut sum = Fr::ZERO;
-        for term in section.segment.matrices[matrix].row(row) {
+        for term in section.subcircuit.matrices[matrix].row(row) {
             let coefficient = &self.coefficients[term.coefficient as usize];
             match section.resolve(term.slot).place() {
                 Place::Bit(index) if witness.bit(index) => sum += coefficient,
@@ -224,14 +224,14 @@ impl Template {
     /// Calls `update` on all threads, with each of the circuit's rows and its place in `values`.
     pub fn update_rows<T: Send>(&self, values: &mut [T], update: impl Fn(&Section, usize, &mut T) + Sync) {
         for section in self.sections() {
-            let rows = values[section.first_row..][..section.segment.rows()].par_iter_mut();
+            let rows = values[section.first_row..][..section.subcircuit.rows()].par_iter_mut();
             rows.enumerate().for_each(|(row, value)| update(&section, row, value));
         }
     }
 
     /// Whether a row's A and B are those of (1 - x) * x = 0. It is the same in each repeat of a region.
     pub fn is_bit_check(&self, section: &Section, row: usize) -> bool {
-        let [a, b, _] = &section.segment.matrices;
+        let [a, b, _] = &section.subcircuit.matrices;
         let ([one, minus_x], [x]) = (a.row(row), b.row(row)) else { return false };
         section.resolve(one.slot).place() == Place::Bit(0)
             && (one.coefficient, x.coefficient) == (0, 0)
@@ -242,9 +242,9 @@ impl Template {
     /// A region's A without the 1 of each bit check.
     pub fn shifted_a(&self, region: Region) -> Matrix {
         let (section, mut shifted) = (region.section(0), Matrix::default());
-        for row in 0..region.segment.rows() {
+        for row in 0..region.subcircuit.rows() {
             let skipped = usize::from(self.is_bit_check(&section, row));
-            shifted.terms.extend(&region.segment.matrices[0].row(row)[skipped..]);
+            shifted.terms.extend(&region.subcircuit.matrices[0].row(row)[skipped..]);
             shifted.end_row();
         }
         shifted
@@ -255,7 +255,7 @@ impl Template {
         self.sections().find_map(|section| {
             let value = |matrix, row| self.evaluate(&section, matrix, row, witness);
             let broken = |&row: &usize| value(0, row) * value(1, row) != value(2, row);
-            let row = (0..section.segment.rows()).into_par_iter().find_first(broken)?;
+            let row = (0..section.subcircuit.rows()).into_par_iter().find_first(broken)?;
             Some(section.first_row + row)
         })
     }

@@ -13,7 +13,7 @@ use super::{Fr, Limbs, Place, Slot, from_limbs, to_limbs};
 use crate::failure::{Failure, Result};
 use crate::files;
 
-/// The variables of one segment.
+/// The variables of one subcircuit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extent {
     pub bits: usize,
@@ -21,7 +21,7 @@ pub struct Extent {
 }
 
 impl Extent {
-    /// Segments start on a word, so that threads can write them side by side.
+    /// Subcircuits start on a word, so that threads can write them side by side.
     pub fn padded_bits(&self) -> usize {
         self.bits.next_multiple_of(64)
     }
@@ -33,7 +33,7 @@ impl Extent {
     }
 }
 
-/// In memory: every segment's field elements, then every segment's bits.
+/// In memory: every subcircuit's field elements, then every subcircuit's bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
     pub preamble: Extent,
@@ -85,10 +85,14 @@ impl Witness {
             .collect();
         writers[0].bit(true);
         fill(&mut writers)?;
-        for (segment, (writer, extent)) in writers.iter_mut().zip(extents).enumerate() {
+        for (subcircuit, (writer, extent)) in writers.iter_mut().zip(extents).enumerate() {
             writer.flush();
             let written = writer.written;
-            require!(written == extent, Internal, "segment {segment} of the witness got {written:?}, not {extent:?}");
+            require!(
+                written == extent,
+                Internal,
+                "subcircuit {subcircuit} of the witness got {written:?}, not {extent:?}"
+            );
         }
 
         let map = map.make_read_only().map_err(no_memory)?;
@@ -145,7 +149,7 @@ impl Witness {
     }
 }
 
-/// Takes a segment's values in the order that its gadgets allocate them, inputs included.
+/// Takes a subcircuit's values in the order that its gadgets allocate them, inputs included.
 /// What does not fit is only counted, so the default writer serves for a dry run.
 #[derive(Default)]
 pub struct Writer<'a> {
@@ -174,8 +178,8 @@ impl Writer<'_> {
 
     #[inline]
     pub fn wide(&mut self, value: Fr) {
-        if let Some(place) = self.wide.get_mut(self.written.wide) {
-            *place = to_limbs(value);
+        if let Some(destination) = self.wide.get_mut(self.written.wide) {
+            *destination = to_limbs(value);
         }
         self.written.wide += 1;
     }
@@ -228,7 +232,7 @@ mod tests {
                 (0..count).for_each(|i| writers[0].wide(Fr::from(i)));
                 Ok(())
             });
-            assert!(built.is_err_and(|error| error.message.contains("segment 0")));
+            assert!(built.is_err_and(|error| error.message.contains("subcircuit 0")));
         }
     }
 }

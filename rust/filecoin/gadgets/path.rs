@@ -26,7 +26,7 @@ pub fn siblings(out: &mut Writer, levels: &[Level]) {
 }
 
 /// The gadget whose siblings and position have their variables already. The shape must be checked.
-pub fn climb(out: &mut Writer, tree: Tree, levels: &[Level], mut position: u64, leaf: Fr) -> Fr {
+pub fn hash_up_to_root(out: &mut Writer, tree: Tree, levels: &[Level], mut position: u64, leaf: Fr) -> Fr {
     levels.iter().fold(leaf, |node, level| {
         let arity = level.siblings.len() as u64 + 1;
         let index = position % arity;

@@ -109,10 +109,13 @@ impl Mix {
                 before[..state.len()].copy_from_slice(state);
                 state.iter_mut().zip(columns).for_each(|(element, weights)| *element = dot(&before, weights));
             }
-            Self::Sparse(weights, shares) => {
+            Self::Sparse(weights, first_element_weights) => {
                 let first = state[0];
                 state[0] = dot(state, weights);
-                state[1..].iter_mut().zip(shares).for_each(|(element, share)| *element += &(first * share));
+                state[1..]
+                    .iter_mut()
+                    .zip(first_element_weights)
+                    .for_each(|(element, weight)| *element += &(first * weight));
             }
         }
     }

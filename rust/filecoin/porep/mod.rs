@@ -17,7 +17,7 @@ use super::merkle::Node;
 use super::proof_type::{self, SEAL};
 use super::request::check_size;
 use super::statement::Partition;
-use super::upstream::{Shape, UpstreamCircuit, refusal, with_shape};
+use super::upstream::{Shape, UpstreamCircuit, bad_input, with_shape};
 use super::{Kind, Request, SectorSize, Statement};
 use crate::failure::Result;
 
@@ -56,12 +56,12 @@ pub fn replica_id(request: &Request, proof: RegisteredSealProof, ticket: &[u8; 3
 }
 
 /// The request's first commit phase, with the proof type that it was sealed under.
-pub fn open(request: &Request) -> Result<(SectorSize, Phase1)> {
+pub fn parse_phase1(request: &Request) -> Result<(SectorSize, Phase1)> {
     let [envelope] = &request.vanilla_proofs[..] else {
         return Err(failure!(Input, "a PoRep has one vanilla proof, not {}", request.vanilla_proofs.len()));
     };
     let envelope = Envelope::parse(envelope)?;
-    let mut phase1 = envelope.open()?;
+    let mut phase1 = envelope.parse_phase1()?;
     let circuit = proof_type::circuit(Kind::PoRep, phase1.registered_proof as u64)?;
     check_size("sector_size", request.sector_size, circuit)?;
     check_size("SectorSize", envelope.sector_size, circuit)?;
@@ -87,7 +87,7 @@ pub fn open(request: &Request) -> Result<(SectorSize, Phase1)> {
 
 pub fn read(request: &Request) -> Result<Statement> {
     let (size, Phase1 { registered_proof: proof, vanilla_proofs, comm_r, comm_d, replica_id, seed, .. }) =
-        open(request)?;
+        parse_phase1(request)?;
     let inputs = Inputs {
         replica_id: replica_id.0.into(),
         seed: Some(seed),
@@ -112,7 +112,10 @@ pub fn read(request: &Request) -> Result<Statement> {
         );
         let (public, layers) = with_shape!(size, |T| {
             let params = public_params::<T>(proof);
-            (Compound::<T>::generate_public_inputs(&inputs, &params, Some(index)).map_err(refusal)?, params.num_layers)
+            (
+                Compound::<T>::generate_public_inputs(&inputs, &params, Some(index)).map_err(bad_input)?,
+                params.num_layers,
+            )
         });
         Ok((
             Box::new(PoRepPartition { size, layers, inputs: inputs.clone(), challenges }) as Box<dyn Partition>,

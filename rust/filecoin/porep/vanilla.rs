@@ -37,7 +37,7 @@ impl<'a> Envelope<'a> {
         STANDARD.decode(self.phase1.as_bytes()).map_err(|error| failure!(Input, "Phase1Out is not base64: {error}"))
     }
 
-    pub fn open(&self) -> Result<Phase1> {
+    pub fn parse_phase1(&self) -> Result<Phase1> {
         parse_json("Phase1Out", &self.phase1_json()?)
     }
 }

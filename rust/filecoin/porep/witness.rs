@@ -13,7 +13,7 @@ use crate::filecoin::gadgets::{path, poseidon, public, unpack};
 use crate::filecoin::merkle::Tree;
 use crate::filecoin::proof_type::SEAL;
 use crate::filecoin::statement::Partition;
-use crate::filecoin::upstream::{UpstreamCircuit, convert, refusal, with_shape};
+use crate::filecoin::upstream::{UpstreamCircuit, bad_input, convert, with_shape};
 use crate::r1cs::{Fr, Writer};
 
 const PARENTS: usize = BASE_DEGREE + EXP_DEGREE;
@@ -137,7 +137,7 @@ impl Partition for PoRepPartition {
             let params = public_params::<T>(SEAL[self.size as usize]);
             Compound::<T>::circuit(&self.inputs, (), &convert(&self.challenges)?, &params, None)
                 .map(Into::into)
-                .map_err(refusal)
+                .map_err(bad_input)
         })
     }
 }

@@ -48,7 +48,7 @@ impl Sample {
 
     pub fn request(&self) -> Result<Request> {
         let CircuitId { kind, size } = self.circuit;
-        let number = self.registered_proof.unwrap_or(proof_type::usual(self.circuit) as u64);
+        let number = self.registered_proof.unwrap_or(proof_type::current_number(self.circuit) as u64);
         let numbered = proof_type::circuit(kind, number)?;
         require!(numbered == self.circuit, Input, "registered_proof {number} is for {numbered}, not {}", self.circuit);
         let is_window = kind == Kind::WindowPoSt;
@@ -76,9 +76,9 @@ impl Sample {
         let request = Request { sector: if matches!(kind, Kind::PoRep | Kind::Snap) { self.seed } else { 0 }, ..blank };
         let rng = &mut ChaCha8Rng::seed_from_u64(self.seed);
         match (kind, sealed) {
-            (Kind::PoRep, false) => Ok(porep::invent(request, SEAL[number as usize], size, rng)),
+            (Kind::PoRep, false) => Ok(porep::fabricate(request, SEAL[number as usize], size, rng)),
             (Kind::PoRep, true) => sealed::porep(request, SEAL[number as usize], rng),
-            (Kind::Snap, false) => Ok(snap::invent(request, size, rng)),
+            (Kind::Snap, false) => Ok(snap::fabricate(request, size, rng)),
             (Kind::Snap, true) => sealed::snap(request, size, rng),
             _ => {
                 let most = if is_window { super::post::sectors(self.circuit) } else { 1 };

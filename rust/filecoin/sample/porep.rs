@@ -22,7 +22,7 @@ use crate::filecoin::upstream::with_shape;
 use crate::filecoin::{Request, SectorSize};
 use crate::r1cs::Fr;
 
-pub fn invent(request: Request, proof: RegisteredSealProof, size: SectorSize, rng: &mut ChaCha8Rng) -> Request {
+pub fn fabricate(request: Request, proof: RegisteredSealProof, size: SectorSize, rng: &mut ChaCha8Rng) -> Request {
     let (pattern, data): (_, [Fr; POOL]) = (Pattern::random(size, rng), std::array::from_fn(|_| random_data(rng)));
     let mut tree_d = PooledTree::new(Tree::Data(size), &pattern, size.node_bits(), |member, _| data[member]);
     let (comm_d, ticket, seed) = (tree_d.root(), rng.r#gen(), rng.r#gen());

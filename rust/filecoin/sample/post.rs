@@ -9,7 +9,7 @@ use super::trees::{Openable, SparseTree, comm_r, random_data};
 use super::{sealed, to_bincode};
 use crate::failure::Result;
 use crate::filecoin::merkle::{Node, Tree, position_in};
-use crate::filecoin::post::{Claim, SectorProof, Vanilla};
+use crate::filecoin::post::{PublicData, SectorProof, Vanilla};
 use crate::filecoin::{Kind, Request, SectorSize};
 use crate::r1cs::Fr;
 
@@ -24,10 +24,10 @@ pub fn make(
     // Later partitions get later sectors, so that several make one proof.
     let first = (u64::from(request.partition_index) << 24) + rng.gen_range(0..1 << 20);
     let sectors: Vec<(u64, Node)> = (0..count as u64).map(|index| (first + 3 * index, Node::default())).collect();
-    let claim = Claim::new(&request, &sectors)?;
-    let inputs = claim.public_inputs()?;
+    let public_data = PublicData::new(&request, &sectors)?;
+    let inputs = public_data.public_inputs()?;
     let blocks = inputs
-        .chunks(1 + claim.challenges_per_block())
+        .chunks(1 + public_data.challenges_per_block())
         .map(|block| block[1..].iter().copied().map(position_in).collect());
     let challenges: Vec<Vec<u64>> = if request.kind == Kind::WinningPoSt {
         vec![blocks.flat_map(|nodes: Vec<u64>| nodes).collect()]

@@ -11,7 +11,7 @@ use crate::filecoin::snap::{Challenge, Vanilla, key_bits, public_params};
 use crate::filecoin::{Request, SectorSize};
 use crate::r1cs::Fr;
 
-pub fn invent(request: Request, size: SectorSize, rng: &mut ChaCha8Rng) -> Request {
+pub fn fabricate(request: Request, size: SectorSize, rng: &mut ChaCha8Rng) -> Request {
     let (params, pattern, comm_c) = (public_params(size), Pattern::random(size, rng), Node(Fr::random(&mut *rng)));
     let [old, data]: [[Fr; POOL]; 2] = std::array::from_fn(|_| std::array::from_fn(|_| random_data(rng)));
     let mut r_old = PooledTree::new(Tree::Replica(size), &pattern, size.node_bits(), |member, _| old[member]);

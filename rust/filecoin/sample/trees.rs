@@ -47,9 +47,9 @@ pub trait Openable {
         let (mut levels, mut span) = (Vec::new(), 0);
         for bits in self.tree().level_bits() {
             let own = position >> span;
-            let family = (own >> bits << bits..).take(1 << bits);
+            let children = (own >> bits << bits..).take(1 << bits);
             levels.push(Level {
-                siblings: family.filter(|&index| index != own).map(|index| self.node(span, index)).collect(),
+                siblings: children.filter(|&index| index != own).map(|index| self.node(span, index)).collect(),
                 index: own % (1 << bits),
             });
             span += bits;
@@ -68,19 +68,18 @@ impl SparseTree {
     pub fn new(tree: Tree, mut row: BTreeMap<u64, Fr>, rng: &mut ChaCha8Rng) -> Self {
         let (mut nodes, mut span) = (HashMap::new(), 0);
         for bits in tree.level_bits() {
-            let mut families = BTreeMap::<u64, Vec<Fr>>::new();
+            let mut children_by_parent = BTreeMap::<u64, Vec<Fr>>::new();
             for (index, node) in row {
-                let family = families
+                let children = children_by_parent
                     .entry(index >> bits)
                     .or_insert_with(|| (0..1 << bits).map(|_| Fr::random(&mut *rng)).collect());
-                family[index as usize % (1 << bits)] = node;
+                children[index as usize % (1 << bits)] = node;
             }
-            nodes.extend(
-                families.iter().flat_map(|(above, family)| {
-                    (above << bits..).zip(family).map(|(index, &node)| ((span, index), node))
-                }),
-            );
-            row = families.into_par_iter().map(|(above, family)| (above, parent(tree, &family))).collect();
+            nodes.extend(children_by_parent.iter().flat_map(|(above, children)| {
+                (above << bits..).zip(children).map(|(index, &node)| ((span, index), node))
+            }));
+            row =
+                children_by_parent.into_par_iter().map(|(above, children)| (above, parent(tree, &children))).collect();
             span += bits;
         }
         nodes.insert((span, 0), row[&0]);

@@ -22,16 +22,16 @@ fn msm<P: Point>(gpu: &Gpu, longest: usize) -> impl Fn(&[P::Affine], &[Fr]) -> P
     }
 }
 
-/// `large` is the base-2 logarithm of the largest case.
-fn msms_are_right(gpu: &Gpu, large: u32) {
-    conformance::msm_is_right::<G1Projective>(1 << large >> 7, msm(gpu, 1 << large >> 7));
+/// `max_bits` is the base-2 logarithm of the largest case.
+fn msms_are_right(gpu: &Gpu, max_bits: u32) {
+    conformance::msm_is_right::<G1Projective>(1 << max_bits >> 7, msm(gpu, 1 << max_bits >> 7));
     conformance::msm_is_right::<G1Projective>(700, msm(gpu, 700));
-    conformance::msm_is_right::<G2Projective>(1 << large >> 10, msm(gpu, 1 << large >> 10));
+    conformance::msm_is_right::<G2Projective>(1 << max_bits >> 10, msm(gpu, 1 << max_bits >> 10));
 }
 
-fn msms_are_right_in_pairs(gpu: &Gpu, large: u32) {
+fn msms_are_right_in_pairs(gpu: &Gpu, max_bits: u32) {
     let timed = gpu.clone().timed();
-    let (size, longest) = if large < 20 { (1 << 13, 1 << 18) } else { (1 << 21, 1 << 27) };
+    let (size, longest) = if max_bits < 20 { (1 << 13, 1 << 18) } else { (1 << 21, 1 << 27) };
     conformance::msm_is_right::<G1Projective>(size, msm(&timed, longest));
     conformance::msm_is_right::<G2Projective>(size / 2, msm(&timed, longest));
     // Only cards with fast memory add in pairs.
@@ -46,8 +46,8 @@ fn msms_pass_eip_2537(gpu: &Gpu, _: u32) {
     conformance::msm_passes_eip_2537::<G2Projective>(msm(gpu, 256));
 }
 
-fn transforms_are_right(gpu: &Gpu, large: u32) {
-    for bits in (3..=14).chain([large]) {
+fn transforms_are_right(gpu: &Gpu, max_bits: u32) {
+    for bits in (3..=14).chain([max_bits]) {
         let size = 1 << bits;
         let on_card = |values: &[Fr]| gpu.copy_of(&values.iter().copied().map(to_limbs).collect::<Vec<_>>()).unwrap();
         let reversed = |values: &[Fr]| (0..size).map(|i| values[bit_reversed(i, bits)]).collect::<Vec<_>>();
@@ -55,7 +55,7 @@ fn transforms_are_right(gpu: &Gpu, large: u32) {
         let data = on_card(&reversed(&coefficients));
         Evaluation::new(gpu, size).unwrap().run(&data).unwrap();
         let values = data.download::<Limbs>(size).unwrap();
-        assert!(expected.iter().all(|&(place, value)| values[place] == to_limbs(value)), "2^{bits} values");
+        assert!(expected.iter().all(|&(index, value)| values[index] == to_limbs(value)), "2^{bits} values");
 
         let after = |round_trip: RoundTrip| {
             let data = gpu.copy_of(&values).unwrap();
@@ -63,7 +63,7 @@ fn transforms_are_right(gpu: &Gpu, large: u32) {
         };
         let on_coset = after(RoundTrip::onto_coset(gpu, size, COSET).unwrap());
         let (_, expected) = conformance::polynomial_and_values(size, COSET);
-        assert!(expected.iter().all(|&(place, value)| on_coset[place] == to_limbs(value)), "2^{bits} on the coset");
+        assert!(expected.iter().all(|&(index, value)| on_coset[index] == to_limbs(value)), "2^{bits} on the coset");
 
         let ramped: Vec<Fr> = coefficients.iter().zip(0..).map(|(coefficient, k)| coefficient * Fr::from(k)).collect();
         let ramped = on_card(&reversed(&ramped));
@@ -110,8 +110,8 @@ fn every_placement_gives_the_same_sums(gpu: &Gpu, _: u32) {
     placements::all_agree(gpu);
 }
 
-fn the_profile_checks_its_msm(gpu: &Gpu, large: u32) {
-    let measurements = profile::Data::random(gpu, 1 << large >> 10).unwrap().measure(gpu).unwrap();
+fn the_profile_checks_its_msm(gpu: &Gpu, max_bits: u32) {
+    let measurements = profile::Data::random(gpu, 1 << max_bits >> 10).unwrap().measure(gpu).unwrap();
     assert!(
         measurements[0].kernels.contains_key("accumulate_g1") && measurements[1].kernels.contains_key("ntt_round_trip")
     );

@@ -77,7 +77,7 @@ pub fn all_agree(gpu: &Gpu) {
 }
 
 #[test]
-fn a_refusal_to_pin_only_slows_it() {
+fn the_sums_are_right_when_pinning_is_refused() {
     let case = Case::new(1, 8, Basis::Coefficient);
     for (pins, pinned) in [(0, 0), (4, 2 * case.needs.segments[0])] {
         let card = Card::new(&Gpu::emulated_with(1 << 30, pins)).unwrap();
@@ -89,8 +89,8 @@ fn a_refusal_to_pin_only_slows_it() {
 fn the_least_room_is_enough_and_a_failed_load_gives_all_back() {
     let case = Case::new(1, 8, Basis::Coefficient);
     let gpu = Gpu::emulated_with((case.needs.tables + case.needs.least_workspace) as usize, usize::MAX);
-    let (card, greedy) = (Card::new(&gpu).unwrap(), Placement { workspace: 128 << 20, ..case.least() });
-    assert_eq!(card.load(&case.template, &case.file.source, &greedy, None).err().unwrap().cause, Cause::Memory);
+    let (card, too_large) = (Card::new(&gpu).unwrap(), Placement { workspace: 128 << 20, ..case.least() });
+    assert_eq!(card.load(&case.template, &case.file.source, &too_large, None).err().unwrap().cause, Cause::Memory);
     case.check(&card, &case.least(), || ());
     let report = card.report().unwrap();
     assert!(matches!(report.memory, DeviceMemory::Card { total_bytes, free_bytes } if free_bytes == total_bytes));

@@ -29,7 +29,7 @@ pub enum Command {
     Unload { circuit: u64 },
     /// `()`. The witnesses' files travel with it.
     Start { circuit: u64, work: Work, witnesses: Vec<(u64, Layout)> },
-    /// `Option<Vec<PlainSums>>`
+    /// `Option<Vec<EncodedSums>>`
     Step { circuit: u64 },
     /// `()`
     Stop { circuit: u64 },
@@ -37,9 +37,9 @@ pub enum Command {
 
 /// Sums as uncompressed points. blstrs's own format would cost a subgroup check for each.
 #[derive(Serialize, Deserialize)]
-pub struct PlainSums(#[serde(with = "serde_bytes")] Vec<u8>);
+pub struct EncodedSums(#[serde(with = "serde_bytes")] Vec<u8>);
 
-impl PlainSums {
+impl EncodedSums {
     pub fn new(sums: &Sums) -> Self {
         let g1 = [sums.h, sums.l, sums.a].into_iter().flat_map(|sum| sum.to_affine().to_uncompressed());
         Self(g1.chain(sums.b.to_affine().to_uncompressed()).collect())

@@ -12,14 +12,14 @@ use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 
-use super::channel::{Command, PlainSums, receive, send};
+use super::channel::{Command, EncodedSums, receive, send};
 use crate::backend::{Backend, DeviceReport, Needs, Placement, Prover};
 use crate::failure::{Failure, Result};
 use crate::groth16::{Basis, Source, Sums, Task};
 use crate::r1cs::Template;
 
 /// A killed worker takes a while to give back its memory.
-const DYING_TIME: Duration = Duration::from_secs(30);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The silences that mean that a worker hangs.
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ pub struct Patience {
 }
 
 /// The process ends when this and its provers are dropped.
-pub struct Worker(Rc<Link>);
+pub struct Worker(Rc<Connection>);
 
 impl Worker {
     /// `command` must serve on its standard input, which is a socket.
@@ -44,10 +44,10 @@ impl Worker {
     }
 
     pub fn over(socket: UnixStream, child: Option<Child>, patience: Patience) -> Result<Self> {
-        let worker = Self(Rc::new(Link { socket, child: RefCell::new(child), loss: OnceCell::new() }));
-        worker.0.wait_at_most(patience.opening)?;
+        let worker = Self(Rc::new(Connection { socket, child: RefCell::new(child), failure: OnceCell::new() }));
+        worker.0.set_timeout(patience.opening)?;
         worker.report()?;
-        worker.0.wait_at_most(patience.step).map(|()| worker)
+        worker.0.set_timeout(patience.step).map(|()| worker)
     }
 }
 
@@ -69,61 +69,61 @@ impl Backend for Worker {
     ) -> Result<Box<dyn Prover>> {
         let load = Command::Load { template: template.clone(), source: source.clone(), placement: placement.clone() };
         let circuit = self.0.call(&load, host_copy.as_ref().map(File::as_fd).as_slice())?;
-        Ok(Box::new(RemoteProver { link: self.0.clone(), circuit }))
+        Ok(Box::new(RemoteProver { connection: self.0.clone(), circuit }))
     }
 }
 
 struct RemoteProver {
-    link: Rc<Link>,
+    connection: Rc<Connection>,
     circuit: u64,
 }
 
 impl Prover for RemoteProver {
     fn load_more(&mut self) -> Result<Option<u64>> {
-        self.link.call(&Command::LoadMore { circuit: self.circuit }, &[])
+        self.connection.call(&Command::LoadMore { circuit: self.circuit }, &[])
     }
 
     fn start(&mut self, task: Task) -> Result<()> {
         let witnesses = task.witnesses.iter().map(|witness| (witness.id(), witness.layout())).collect();
         let files: Vec<BorrowedFd> = task.witnesses.iter().map(|witness| witness.fd()).collect();
-        self.link.call(&Command::Start { circuit: self.circuit, work: task.work, witnesses }, &files)
+        self.connection.call(&Command::Start { circuit: self.circuit, work: task.work, witnesses }, &files)
     }
 
     fn step(&mut self) -> Result<Option<Vec<Sums>>> {
-        let sums: Option<Vec<PlainSums>> = self.link.call(&Command::Step { circuit: self.circuit }, &[])?;
-        Ok(sums.map(|sums| sums.iter().map(PlainSums::sums).collect()))
+        let sums: Option<Vec<EncodedSums>> = self.connection.call(&Command::Step { circuit: self.circuit }, &[])?;
+        Ok(sums.map(|sums| sums.iter().map(EncodedSums::sums).collect()))
     }
 
     fn stop(&mut self) {
         // A worker that cannot answer fails its next step.
-        let _ = self.link.call::<()>(&Command::Stop { circuit: self.circuit }, &[]);
+        let _ = self.connection.call::<()>(&Command::Stop { circuit: self.circuit }, &[]);
     }
 }
 
 impl Drop for RemoteProver {
     fn drop(&mut self) {
         // A worker that cannot answer has lost its memory anyway.
-        let _ = self.link.call::<()>(&Command::Unload { circuit: self.circuit }, &[]);
+        let _ = self.connection.call::<()>(&Command::Unload { circuit: self.circuit }, &[]);
     }
 }
 
-struct Link {
+struct Connection {
     socket: UnixStream,
     child: RefCell<Option<Child>>,
     /// Why it is of no more use.
-    loss: OnceCell<Failure>,
+    failure: OnceCell<Failure>,
 }
 
-impl Link {
-    fn wait_at_most(&self, patience: Duration) -> Result<()> {
-        let set = self.socket.set_read_timeout(Some(patience)).and(self.socket.set_write_timeout(Some(patience)));
+impl Connection {
+    fn set_timeout(&self, timeout: Duration) -> Result<()> {
+        let set = self.socket.set_read_timeout(Some(timeout)).and(self.socket.set_write_timeout(Some(timeout)));
         set.map_err(|error| failure!(Internal, "cannot limit the wait for a worker: {error}"))
     }
 
     fn call<T: DeserializeOwned>(&self, command: &Command, files: &[BorrowedFd]) -> Result<T> {
-        self.loss.get().cloned().map_or(Ok(()), Err)?;
+        self.failure.get().cloned().map_or(Ok(()), Err)?;
         let reply = send(&self.socket, command, files).and_then(|()| receive::<Result<T>>(&self.socket));
-        reply.map_err(|error| self.loss.get_or_init(|| self.explain(error)).clone())?.0
+        reply.map_err(|error| self.failure.get_or_init(|| self.explain(error)).clone())?.0
     }
 
     fn explain(&self, error: std::io::Error) -> Failure {
@@ -137,11 +137,11 @@ impl Link {
         }
     }
 
-    fn exit_within(&self, patience: Duration) -> Option<process::ExitStatus> {
+    fn exit_within(&self, timeout: Duration) -> Option<process::ExitStatus> {
         let (began, mut child) = (Instant::now(), self.child.borrow_mut());
         loop {
             let exit = child.as_mut()?.try_wait().ok()?;
-            if exit.is_some() || began.elapsed() > patience {
+            if exit.is_some() || began.elapsed() > timeout {
                 return exit;
             }
             std::thread::sleep(Duration::from_millis(10));
@@ -149,12 +149,12 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for Connection {
     fn drop(&mut self) {
         let was_killed = self.child.get_mut().as_mut().is_some_and(|child| child.kill().is_ok());
         // A process that is stuck in the driver may never end.
         if was_killed
-            && self.exit_within(DYING_TIME).is_none()
+            && self.exit_within(EXIT_TIMEOUT).is_none()
             && let Some(mut child) = self.child.take()
         {
             std::thread::spawn(move || child.wait());

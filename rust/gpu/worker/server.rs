@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-use super::channel::{Command, PlainSums, receive, send};
+use super::channel::{Command, EncodedSums, receive, send};
 use crate::backend::{Backend, DeviceReport, Prover};
 use crate::failure::Result;
 use crate::groth16::Task;
@@ -60,7 +60,7 @@ impl<B: Backend> Server<B> {
             }
             Command::Step { circuit } => {
                 let stepped = self.prover(circuit).and_then(|prover| prover.step());
-                self.reply(stepped.map(|sums| sums.map(|sums| sums.iter().map(PlainSums::new).collect::<Vec<_>>())))
+                self.reply(stepped.map(|sums| sums.map(|sums| sums.iter().map(EncodedSums::new).collect::<Vec<_>>())))
             }
         }
     }

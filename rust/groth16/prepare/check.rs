@@ -13,12 +13,12 @@ use ff::Field;
 use group::Group;
 use rayon::prelude::*;
 
-use super::{Preparation, Stage, shift_derivative};
+use super::{Phase, Preparation, shift_derivative};
 use crate::failure::Result;
 use crate::groth16::{BaseFile, Basis, Domain, Msm, Point, RawG1, bit_reversed, to_raw};
 use crate::r1cs::{Fr, Section};
 
-/// Their places among a segment's matrices.
+/// Their places among a subcircuit's matrices.
 const B: usize = 1;
 const C: usize = 2;
 
@@ -40,12 +40,12 @@ impl Preparation<'_> {
     pub(super) fn check(&self, prepared: &BaseFile) -> Result<()> {
         self.compare::<G1Projective>(prepared, Msm::A)?;
         self.compare::<G2Projective>(prepared, Msm::B)?;
-        self.report(Stage::Check, 0.15);
+        self.report(Phase::Check, 0.15);
 
         let (template, domain, x, w) =
             (self.template, Domain::new(self.template.domain()), Random::new(), Random::new());
         let times_w = |matrix: usize, section: &Section, row: usize| -> Fr {
-            let terms = section.segment.matrices[matrix].row(row).iter();
+            let terms = section.subcircuit.matrices[matrix].row(row).iter();
             terms.map(|term| w.at(section.resolve(term.slot)) * template.coefficients[term.coefficient as usize]).sum()
         };
         let with_w = |file: &BaseFile| {
@@ -61,7 +61,7 @@ impl Preparation<'_> {
             *d_a0 = x.at(section.first_row + row) - times_w(B, section, row) * *d_a0;
         });
         let left = self.msm(prepared, Msm::H, |row| vector[row])? + with_w(prepared)?;
-        self.report(Stage::Check, 0.5);
+        self.report(Phase::Check, 0.5);
 
         vector.fill(Fr::ZERO);
         template.update_rows(&mut vector, |section, row, b| *b = times_w(B, section, row));
@@ -72,7 +72,7 @@ impl Preparation<'_> {
         vector[template.rows()..].fill(Fr::ZERO);
         domain.interpolate(&mut vector);
         let mut right = with_h(&vector)? + with_w(self.params)?;
-        self.report(Stage::Check, 0.85);
+        self.report(Phase::Check, 0.85);
 
         vector.fill(Fr::ZERO);
         template.update_rows(&mut vector, |section, row, c| *c = times_w(C, section, row));
@@ -83,7 +83,7 @@ impl Preparation<'_> {
             return Err(self
                 .discard_progress(failure!(Device, "g or l' is wrong, so the card, the memory or a disk has erred")));
         }
-        self.report(Stage::Check, 1.0);
+        self.report(Phase::Check, 1.0);
         Ok(())
     }
 
@@ -94,7 +94,7 @@ impl Preparation<'_> {
     }
 
     fn compare<P: Point>(&self, prepared: &BaseFile, msm: Msm) -> Result<()> {
-        self.scratch.cut(self.params.len(msm)).try_for_each(|points| {
+        self.scratch.ranges(self.params.len(msm)).try_for_each(|points| {
             let (ours, theirs) =
                 (self.points::<P>(prepared, msm, points.clone())?, self.params.points::<P>(msm, points.clone())?);
             match ours.par_iter().zip(&theirs).position_first(|(ours, theirs)| ours != theirs) {
@@ -111,7 +111,7 @@ impl Preparation<'_> {
     }
 
     fn msm(&self, file: &BaseFile, msm: Msm, scalar: impl Fn(usize) -> Fr + Sync + Send) -> Result<G1Projective> {
-        self.scratch.cut(file.len(msm)).try_fold(G1Projective::identity(), |sum, bases| {
+        self.scratch.ranges(file.len(msm)).try_fold(G1Projective::identity(), |sum, bases| {
             let points: Vec<RawG1> =
                 self.points::<G1Projective>(file, msm, bases.clone())?.par_iter().map(to_raw).collect();
             Ok(sum + self.arithmetic.msm(&points, &bases.into_par_iter().map(&scalar).collect::<Vec<_>>())?)

@@ -12,12 +12,12 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::scratch::Area;
-use super::{Preparation, Stage, Step};
+use super::{Phase, Preparation, Step};
 use crate::failure::Result;
 use crate::groth16::{Msm, RawG1, from_raw, to_raw};
 use crate::r1cs::{Fr, Place, Region, Slot};
 
-/// A segment's B and C, by columns: one for each input, then each aux variable, then each variable
+/// A subcircuit's B and C, by columns: one for each input, then each aux variable, then each variable
 /// outside it. Row i of C is row `rows + i`.
 struct Columns {
     starts: Vec<usize>,
@@ -32,17 +32,17 @@ struct Term {
 
 impl Columns {
     fn of(region: Region) -> Self {
-        let (segment, own) = (region.segment, region.segment.inputs.len() + region.segment.aux.len());
+        let (subcircuit, own) = (region.subcircuit, region.subcircuit.inputs.len() + region.subcircuit.aux.len());
         let index = |slot: Slot| match slot.place() {
             Place::Bit(index) => index,
-            Place::Wide(index) => segment.extent.bits + index,
+            Place::Wide(index) => subcircuit.extent.bits + index,
             Place::Outside(index) => own + index,
         };
         let mut column_of: Vec<usize> = (0..own + region.outside_per_repeat()).collect();
-        for (column, &slot) in segment.inputs.iter().chain(&segment.aux).enumerate() {
+        for (column, &slot) in subcircuit.inputs.iter().chain(&subcircuit.aux).enumerate() {
             column_of[index(slot)] = column;
         }
-        let rows = segment.matrices[1..].iter().flat_map(|matrix| (0..segment.rows()).map(|row| matrix.row(row)));
+        let rows = subcircuit.matrices[1..].iter().flat_map(|matrix| (0..subcircuit.rows()).map(|row| matrix.row(row)));
         let terms = rows.zip(0..).flat_map(|(terms, row)| terms.iter().map(move |term| (term, row)));
         let terms = terms.map(|(term, row)| (column_of[index(term.slot)], Term { row, coefficient: term.coefficient }));
 
@@ -75,14 +75,14 @@ impl Preparation<'_> {
         let mut from_blocks = FxHashMap::<Slot, G1Projective>::default();
         let columns = Columns::of(blocks);
         for block in 0..blocks.repeats {
-            let first_input = preamble.segment.inputs.len() + block * blocks.segment.inputs.len();
-            let first_aux = preamble.segment.aux.len() + block * blocks.segment.aux.len();
+            let first_input = preamble.subcircuit.inputs.len() + block * blocks.subcircuit.inputs.len();
+            let first_aux = preamble.subcircuit.aux.len() + block * blocks.subcircuit.aux.len();
             let outside =
                 self.combine_section(blocks, block, &columns, [first_input, first_aux], &FxHashMap::default())?;
             for (&slot, sum) in blocks.section(block).outside.iter().zip(outside) {
                 *from_blocks.entry(slot).or_insert_with(G1Projective::identity) += sum;
             }
-            self.report(Stage::CombineL, (block + 1) as f64 / (blocks.repeats + 1) as f64);
+            self.report(Phase::CombineL, (block + 1) as f64 / (blocks.repeats + 1) as f64);
         }
         drop(columns);
         self.combine_section(preamble, 0, &Columns::of(preamble), [0, 0], &from_blocks).map(drop)
@@ -98,23 +98,25 @@ impl Preparation<'_> {
         firsts: [usize; 2],
         from_others: &FxHashMap<Slot, G1Projective>,
     ) -> Result<Vec<G1Projective>> {
-        let (segment, first_row, most) = (region.segment, region.section(repeat).first_row, self.scratch.chunk_len());
-        let mut rows = vec![RawG1::default(); 2 * segment.rows()];
-        let (for_b, for_c) = rows.split_at_mut(segment.rows());
+        let (subcircuit, first_row, most) =
+            (region.subcircuit, region.section(repeat).first_row, self.scratch.chunk_len());
+        let mut rows = vec![RawG1::default(); 2 * subcircuit.rows()];
+        let (for_b, for_c) = rows.split_at_mut(subcircuit.rows());
         self.scratch.read_range(Area::Outer, first_row, for_b)?;
         self.scratch.read_range(Area::ForC, first_row, for_c)?;
         for_c.par_iter_mut().for_each(|point| *point = to_raw(&-from_raw(*point)));
 
-        let ([first_input, first_aux], inputs) = (firsts, segment.inputs.len());
-        let own = inputs + segment.aux.len();
-        for run in columns.cut(0..inputs, most).chain(columns.cut(inputs..own, most)) {
-            let mut sums = self.sum_columns(columns, run.clone(), &rows)?;
-            let (slots, first) = match run.start.checked_sub(inputs) {
-                None => (&segment.inputs[run.clone()], first_input + run.start),
+        let ([first_input, first_aux], inputs) = (firsts, subcircuit.inputs.len());
+        let own = inputs + subcircuit.aux.len();
+        for range in columns.cut(0..inputs, most).chain(columns.cut(inputs..own, most)) {
+            let mut sums = self.sum_columns(columns, range.clone(), &rows)?;
+            let (slots, first) = match range.start.checked_sub(inputs) {
+                None => (&subcircuit.inputs[range.clone()], first_input + range.start),
                 Some(aux) => {
-                    let l = self.params.points::<G1Projective>(Msm::L, first_aux + aux..first_aux + aux + run.len())?;
+                    let l =
+                        self.params.points::<G1Projective>(Msm::L, first_aux + aux..first_aux + aux + range.len())?;
                     sums.par_iter_mut().zip(l).for_each(|(sum, l)| *sum += l);
-                    (&segment.aux[aux..][..run.len()], self.template.closing().segment.rows() + first_aux + aux)
+                    (&subcircuit.aux[aux..][..range.len()], self.template.closing().subcircuit.rows() + first_aux + aux)
                 }
             };
             sums.par_iter_mut()
@@ -123,12 +125,15 @@ impl Preparation<'_> {
             self.draft.write(Msm::L, first, bytemuck::cast_slice(&normalised(&sums)))?;
         }
         let outside = columns.cut(own..own + region.outside_per_repeat(), most);
-        outside.map(|run| self.sum_columns(columns, run, &rows)).collect::<Result<Vec<_>>>().map(|sums| sums.concat())
+        outside
+            .map(|range| self.sum_columns(columns, range, &rows))
+            .collect::<Result<Vec<_>>>()
+            .map(|sums| sums.concat())
     }
 
-    fn sum_columns(&self, columns: &Columns, run: Range<usize>, rows: &[RawG1]) -> Result<Vec<G1Projective>> {
-        let first = columns.starts[run.start];
-        let terms = &columns.terms[first..columns.starts[run.end]];
+    fn sum_columns(&self, columns: &Columns, range: Range<usize>, rows: &[RawG1]) -> Result<Vec<G1Projective>> {
+        let first = columns.starts[range.start];
+        let terms = &columns.terms[first..columns.starts[range.end]];
         let (coefficient, minus_one) = (|term: Term| self.template.coefficients[term.coefficient as usize], -Fr::ONE);
         let signed = |&term: &Term| {
             let point = rows[term.row as usize];
@@ -151,7 +156,7 @@ impl Preparation<'_> {
             let first = points.next().map_or(G1Projective::identity(), G1Projective::from);
             points.fold(first, |sum, point| sum + point)
         };
-        Ok(run.into_par_iter().map(sum).collect())
+        Ok(range.into_par_iter().map(sum).collect())
     }
 }
 
@@ -162,9 +167,13 @@ fn normalised(points: &[G1Projective]) -> Vec<RawG1> {
     affine.par_chunks_mut(1024).zip(points.par_chunks(1024)).for_each(|(affine, points)| {
         let mut inverses: Vec<_> = points.iter().map(G1Projective::z).collect();
         inverses.iter_mut().batch_invert();
-        for ((out, point), over_z) in affine.iter_mut().zip(points).zip(inverses) {
-            let over_zz = over_z.square();
-            *out = to_raw(&G1Affine::from_raw_unchecked(point.x() * over_zz, point.y() * over_zz * over_z, false));
+        for ((out, point), z_inverse) in affine.iter_mut().zip(points).zip(inverses) {
+            let zz_inverse = z_inverse.square();
+            *out = to_raw(&G1Affine::from_raw_unchecked(
+                point.x() * zz_inverse,
+                point.y() * zz_inverse * z_inverse,
+                false,
+            ));
         }
     });
     affine

@@ -20,8 +20,8 @@ impl Logarithms {
         let size = template.domain();
         let (domain, transposed) = (Domain::new(size), Domain::new(size).inverted());
         // The iNTT is an evaluation by the inverse root, over n.
-        let over_size = inverse(Fr::from(size as u64));
-        let scaled = |place| h.get(bit_reversed(place, size.ilog2())).map_or(Fr::ZERO, |h| h * over_size);
+        let size_inverse = inverse(Fr::from(size as u64));
+        let scaled = |index| h.get(bit_reversed(index, size.ilog2())).map_or(Fr::ZERO, |h| h * size_inverse);
         let mut g: Vec<Fr> = (0..size).into_par_iter().map(scaled).collect();
         drop(h);
         let mut for_c: Vec<Fr> = g.par_iter().map(|h| -h).collect();

@@ -45,7 +45,7 @@ pub fn chunk_len(template: &Template) -> usize {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum Phase {
     Deinterleave,
     InnerForC,
     OuterForC,
@@ -59,22 +59,22 @@ enum Stage {
 }
 
 /// In order, each with its name and its rough share of the time, in per cent.
-const STAGES: [(Stage, &str, u32); 10] = [
-    (Stage::Deinterleave, "reading the .params file", 1),
-    (Stage::InnerForC, "the first transform, pass 1", 15),
-    (Stage::OuterForC, "the first transform, pass 2", 5),
-    (Stage::InnerG, "the second transform, pass 1", 14),
-    (Stage::OuterG, "the second transform, pass 2", 9),
-    (Stage::InnerForB, "the third and fourth transforms, pass 1", 28),
-    (Stage::OuterForB, "the third and fourth transforms, pass 2", 8),
-    (Stage::CombineL, "combining the transforms", 7),
-    (Stage::Copy, "copying what does not change", 3),
-    (Stage::Check, "checking the file on the disk", 10),
+const PHASES: [(Phase, &str, u32); 10] = [
+    (Phase::Deinterleave, "reading the .params file", 1),
+    (Phase::InnerForC, "the first transform, pass 1", 15),
+    (Phase::OuterForC, "the first transform, pass 2", 5),
+    (Phase::InnerG, "the second transform, pass 1", 14),
+    (Phase::OuterG, "the second transform, pass 2", 9),
+    (Phase::InnerForB, "the third and fourth transforms, pass 1", 28),
+    (Phase::OuterForB, "the third and fourth transforms, pass 2", 8),
+    (Phase::CombineL, "combining the transforms", 7),
+    (Phase::Copy, "copying what does not change", 3),
+    (Phase::Check, "checking the file on the disk", 10),
 ];
 
 /// Whether a run that goes on from this stage still reads or writes the scratch file's vectors.
-pub fn needs_scratch_vectors(stage: usize) -> bool {
-    stage < Stage::Copy as usize
+pub fn needs_scratch_vectors(phase: usize) -> bool {
+    phase < Phase::Copy as usize
 }
 
 pub struct Preparation<'a> {
@@ -92,41 +92,41 @@ impl Preparation<'_> {
     /// Goes on from where the scratch file says that an earlier run stopped. On success the draft is
     /// a whole prepared file, which has been read back from the disk and checked.
     pub fn run(&self) -> Result<()> {
-        let (first_stage, first_chunk) = self.scratch.position();
-        for (index, &(stage, ..)) in STAGES.iter().enumerate().skip(first_stage) {
-            self.run_stage(stage, if index == first_stage { first_chunk } else { 0 })?;
-            if stage != Stage::Check {
+        let (first_phase, first_chunk) = self.scratch.position();
+        for (index, &(phase, ..)) in PHASES.iter().enumerate().skip(first_phase) {
+            self.run_phase(phase, if index == first_phase { first_chunk } else { 0 })?;
+            if phase != Phase::Check {
                 self.record(index + 1, 0)?;
             }
         }
         Ok(())
     }
 
-    fn run_stage(&self, stage: Stage, first_chunk: usize) -> Result<()> {
-        self.report(stage, first_chunk as f64 / self.scratch.chunks() as f64);
-        let pass = |work: &(dyn Fn(usize) -> Result<()> + Sync)| self.pass(stage, first_chunk, work);
-        match stage {
-            Stage::Deinterleave => pass(&|chunk| self.deinterleave(chunk)),
-            Stage::InnerForC => pass(&|chunk| self.inner_for_c(chunk)),
-            Stage::OuterForC => pass(&|chunk| self.outer_for_c(chunk)),
-            Stage::InnerG => pass(&|chunk| self.inner_g(chunk)),
-            Stage::OuterG => {
+    fn run_phase(&self, phase: Phase, first_chunk: usize) -> Result<()> {
+        self.report(phase, first_chunk as f64 / self.scratch.chunks() as f64);
+        let pass = |work: &(dyn Fn(usize) -> Result<()> + Sync)| self.pass(phase, first_chunk, work);
+        match phase {
+            Phase::Deinterleave => pass(&|chunk| self.deinterleave(chunk)),
+            Phase::InnerForC => pass(&|chunk| self.inner_for_c(chunk)),
+            Phase::OuterForC => pass(&|chunk| self.outer_for_c(chunk)),
+            Phase::InnerG => pass(&|chunk| self.inner_g(chunk)),
+            Phase::OuterG => {
                 let a0 = is_shifted(self.template);
                 pass(&|chunk| self.outer_g(chunk, &a0))
             }
-            Stage::InnerForB => pass(&|chunk| self.inner_for_b(chunk)),
-            Stage::OuterForB => {
+            Phase::InnerForB => pass(&|chunk| self.inner_for_b(chunk)),
+            Phase::OuterForB => {
                 let d_a0 = shift_derivative(self.template);
                 pass(&|chunk| self.outer_for_b(chunk, &d_a0))
             }
-            Stage::CombineL => self.combine_l(),
-            Stage::Copy => {
+            Phase::CombineL => self.combine_l(),
+            Phase::Copy => {
                 self.scratch.release_vectors()?;
                 self.copy::<G1Projective>(Msm::A)?;
                 self.copy::<G2Projective>(Msm::B)?;
                 self.draft.seal(self.origin)
             }
-            Stage::Check => {
+            Phase::Check => {
                 self.draft.flush_to_disk()?;
                 let source = Source { basis: Basis::Evaluation, path: self.draft.path().into() };
                 self.check(&BaseFile::open(&source, self.template).map_err(|error| self.discard_progress(error))?)
@@ -135,7 +135,7 @@ impl Preparation<'_> {
     }
 
     fn copy<P: Point>(&self, msm: Msm) -> Result<()> {
-        self.scratch.cut(self.params.len(msm)).try_for_each(|points| {
+        self.scratch.ranges(self.params.len(msm)).try_for_each(|points| {
             let encoded = P::encode_all(&self.params.points::<P>(msm, points.clone())?, Basis::Evaluation.encoding());
             self.draft.write(msm, points.start, &encoded)
         })
@@ -150,15 +150,15 @@ impl Preparation<'_> {
     }
 
     /// Notes, once all that was written is safe, where a later run is to go on.
-    fn record(&self, stage: usize, chunk: usize) -> Result<()> {
+    fn record(&self, phase: usize, chunk: usize) -> Result<()> {
         self.draft.sync()?;
-        self.scratch.record(stage, chunk)
+        self.scratch.record(phase, chunk)
     }
 
-    fn report(&self, stage: Stage, share_of_stage: f64) {
-        let before: u32 = STAGES[..stage as usize].iter().map(|&(.., share)| share).sum();
-        let (_, name, share) = STAGES[stage as usize];
-        (self.progress)(name, (f64::from(before) + f64::from(share) * share_of_stage) / 100.0);
+    fn report(&self, phase: Phase, share_of_phase: f64) {
+        let before: u32 = PHASES[..phase as usize].iter().map(|&(.., share)| share).sum();
+        let (_, name, share) = PHASES[phase as usize];
+        (self.progress)(name, (f64::from(before) + f64::from(share) * share_of_phase) / 100.0);
     }
 }
 

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use super::scratch::Area;
 use super::steps::{Chunk, Step};
-use super::{Preparation, Stage};
+use super::{Phase, Preparation};
 use crate::failure::Result;
 use crate::groth16::{Msm, RawG1, bit_reversed, inverse, root_of_unity, to_raw};
 use crate::r1cs::Fr;
@@ -29,14 +29,14 @@ fn forward(chunk: Chunk) -> Vec<Step> {
 
 impl Preparation<'_> {
     /// Does `work` for each chunk from `first` on, and records how many are done without a gap.
-    pub(super) fn pass(&self, stage: Stage, first: usize, work: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
+    pub(super) fn pass(&self, phase: Phase, first: usize, work: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
         let (chunks, next) = (self.scratch.chunks(), AtomicUsize::new(first));
         let undone = Mutex::new(BTreeSet::from_iter(first..=chunks));
         let finish = |chunk: usize| {
             let mut undone = undone.lock().expect("holders do not panic");
             undone.remove(&chunk);
-            self.report(stage, 1.0 - (undone.len() - 1) as f64 / chunks as f64);
-            self.record(stage as usize, *undone.first().expect("the end is never removed"))
+            self.report(phase, 1.0 - (undone.len() - 1) as f64 / chunks as f64);
+            self.record(phase as usize, *undone.first().expect("the end is never removed"))
         };
         let worker = || {
             let mut taken = std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&chunk| chunk < chunks);
@@ -80,7 +80,7 @@ impl Preparation<'_> {
 
     pub(super) fn inner_g(&self, index: usize) -> Result<()> {
         let chunk = self.inner(index);
-        let steps = chunk.decimation_in_time(inverse_root, self.over_size());
+        let steps = chunk.decimation_in_time(inverse_root, self.size_inverse());
         self.transform_into(Area::Inner, chunk, self.reversed_h(chunk)?, &steps)
     }
 
@@ -91,7 +91,7 @@ impl Preparation<'_> {
         for (first, points) in self.rows_of(chunk, &mut g) {
             self.draft.write(Msm::H, first, bytemuck::cast_slice(points))?;
         }
-        let unshifted = g.par_iter_mut().enumerate().filter(|(i, _)| !is_shifted[chunk.place(*i)]);
+        let unshifted = g.par_iter_mut().enumerate().filter(|(i, _)| !is_shifted[chunk.vector_index(*i)]);
         unshifted.for_each(|(_, point)| *point = RawG1::default());
         self.transform_into(Area::Outer, chunk, g, &forward(chunk))
     }
@@ -119,9 +119,9 @@ impl Preparation<'_> {
     /// The ramp of bit-reversed coefficients, and the inner stages of the iNTT after it. Each one's
     /// 1 / n rides in the twiddles.
     fn ramp_and_inverse(&self, chunk: Chunk) -> Vec<Step> {
-        let k = |i: usize| Fr::from(bit_reversed(chunk.place(i), self.template.domain().ilog2()) as u64);
+        let k = |i: usize| Fr::from(bit_reversed(chunk.vector_index(i), self.template.domain().ilog2()) as u64);
         let ramp = Step::scale((0..chunk.len).into_par_iter().map(k).collect());
-        std::iter::once(ramp).chain(chunk.decimation_in_time(inverse_root, self.over_size().square())).collect()
+        std::iter::once(ramp).chain(chunk.decimation_in_time(inverse_root, self.size_inverse().square())).collect()
     }
 
     /// The outer stages of the iNTT that the last inner pass began.
@@ -149,7 +149,7 @@ impl Preparation<'_> {
         Chunk::outer(index, self.scratch.chunk_len(), self.scratch.chunks())
     }
 
-    fn over_size(&self) -> Fr {
+    fn size_inverse(&self) -> Fr {
         inverse(Fr::from(self.template.domain() as u64))
     }
 }

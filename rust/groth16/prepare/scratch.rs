@@ -53,7 +53,7 @@ impl<'a> Scratch<'a> {
     }
 
     /// The stage that a scratch file's page names, whichever preparation it is of.
-    pub fn stated_stage(file: &File) -> usize {
+    pub fn stated_phase(file: &File) -> usize {
         Self::read_page(file).map_or(0, |(journal, _)| journal.position.0)
     }
 
@@ -78,7 +78,7 @@ impl<'a> Scratch<'a> {
     }
 
     /// Cuts any vector into ranges of at most a chunk.
-    pub(super) fn cut(&self, len: usize) -> impl Iterator<Item = Range<usize>> {
+    pub(super) fn ranges(&self, len: usize) -> impl Iterator<Item = Range<usize>> {
         (0..len).step_by(self.chunk_len).map(move |first| first..len.min(first + self.chunk_len))
     }
 
@@ -89,8 +89,8 @@ impl<'a> Scratch<'a> {
     }
 
     /// The vectors reach the disk before the page that vouches for them.
-    pub fn record(&self, stage: usize, chunk: usize) -> Result<()> {
-        let written = self.file.sync_data().and_then(|()| self.file.write_all_at(&self.page((stage, chunk)), 0));
+    pub fn record(&self, phase: usize, chunk: usize) -> Result<()> {
+        let written = self.file.sync_data().and_then(|()| self.file.write_all_at(&self.page((phase, chunk)), 0));
         written.and_then(|()| self.file.sync_data()).map_err(|error| self.failed(error))
     }
 

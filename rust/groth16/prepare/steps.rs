@@ -9,11 +9,11 @@ use crate::groth16::powers;
 use crate::r1cs::Fr;
 
 /// The twiddles that one thread makes at a time.
-const RUN: usize = 1 << 12;
+const TWIDDLES_PER_THREAD: usize = 1 << 12;
 
 pub enum Step {
-    /// Multiplies point i by `scalars[i / run % scalars.len()]`. The points are whole periods of that.
-    Scale { scalars: Vec<Fr>, run: usize },
+    /// Multiplies point i by `scalars[i / repeat % scalars.len()]`. The points are whole periods of that.
+    Scale { scalars: Vec<Fr>, repeat: usize },
     /// Replaces each two points `gap` apart with their sum and their difference.
     Butterflies { gap: usize },
 }
@@ -21,7 +21,7 @@ pub enum Step {
 impl Step {
     /// One scalar for each point of a period.
     pub fn scale(scalars: Vec<Fr>) -> Self {
-        Self::Scale { scalars, run: 1 }
+        Self::Scale { scalars, repeat: 1 }
     }
 }
 
@@ -46,7 +46,7 @@ impl Chunk {
     }
 
     /// Where point `index` of the chunk lies in the vector.
-    pub fn place(self, index: usize) -> usize {
+    pub fn vector_index(self, index: usize) -> usize {
         self.first + index / self.width * self.stride + index % self.width
     }
 
@@ -58,7 +58,7 @@ impl Chunk {
     pub fn strips(self) -> impl Iterator<Item = Range<usize>> {
         (0..self.len)
             .step_by(self.strip_len())
-            .map(move |index| self.place(index)..self.place(index) + self.strip_len())
+            .map(move |index| self.vector_index(index)..self.vector_index(index) + self.strip_len())
     }
 
     /// This chunk's stages of a decimation in time, which takes bit-reversed order to natural order,
@@ -72,20 +72,22 @@ impl Chunk {
         while gap < self.len {
             let is_single = (self.len / gap).ilog2() % 2 == 1;
             let exponents: &[u64] = if is_single { &[0, 1] } else { &[0, 2, 1, 3] };
-            let (next_gap, vector_gap) = (gap * exponents.len(), self.place(gap) - self.first);
+            let (next_gap, vector_gap) = (gap * exponents.len(), self.vector_index(gap) - self.first);
             let root = root_of(vector_gap * exponents.len());
             let factor = if next_gap == self.len { factor } else { Fr::ONE };
 
-            let (mut twiddles, run) = (vec![Fr::ZERO; next_gap], gap.min(self.strip_len()).min(RUN));
-            twiddles.par_chunks_mut(run).enumerate().for_each(|(index, twiddles)| {
-                let ratio = root.pow_vartime([exponents[index * run / gap]]);
-                let first = factor * ratio.pow_vartime([(self.place(index * run % gap) % vector_gap) as u64]);
+            let (mut twiddles, per_thread) =
+                (vec![Fr::ZERO; next_gap], gap.min(self.strip_len()).min(TWIDDLES_PER_THREAD));
+            twiddles.par_chunks_mut(per_thread).enumerate().for_each(|(index, twiddles)| {
+                let ratio = root.pow_vartime([exponents[index * per_thread / gap]]);
+                let first =
+                    factor * ratio.pow_vartime([(self.vector_index(index * per_thread % gap) % vector_gap) as u64]);
                 twiddles.iter_mut().zip(powers(first, ratio)).for_each(|(twiddle, power)| *twiddle = power);
             });
             steps.extend([Step::scale(twiddles), Step::Butterflies { gap }]);
             if !is_single {
                 let scalars = vec![Fr::ONE, Fr::ONE, Fr::ONE, root_of(4)];
-                steps.extend([Step::Scale { scalars, run: gap }, Step::Butterflies { gap: 2 * gap }]);
+                steps.extend([Step::Scale { scalars, repeat: gap }, Step::Butterflies { gap: 2 * gap }]);
             }
             gap = next_gap;
         }

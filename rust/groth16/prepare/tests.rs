@@ -14,9 +14,9 @@ fn from_trapdoor(template: &Template) -> [TestFile; 2] {
 }
 
 /// The CPU's arithmetic, with a chance to interfere after each transform. It hears that one's number.
-struct Meddler<F>(AtomicUsize, F);
+struct Intercepted<F>(AtomicUsize, F);
 
-impl<F: Fn(usize, &mut [RawG1]) -> Result<()> + Sync> PointArithmetic for Meddler<F> {
+impl<F: Fn(usize, &mut [RawG1]) -> Result<()> + Sync> PointArithmetic for Intercepted<F> {
     fn transform(&self, points: &mut [RawG1], steps: &[Step]) -> Result<()> {
         CpuArithmetic.transform(points, steps)?;
         self.1(self.0.fetch_add(1, Relaxed), points)
@@ -47,7 +47,7 @@ fn a_run_that_is_stopped_again_and_again_ends_with_the_trapdoors_bytes() {
     let (scratch, mut runs) = (NamedTempFile::new().unwrap(), 0);
     // The whole takes 86 transforms, so three runs of 26 cannot finish it. The longest stage takes 24.
     let stop = |count: usize, _: &mut [RawG1]| if count < 26 { Ok(()) } else { Err(failure!(Device, "stopped")) };
-    while let Err(error) = params.prepare_into(&prepared, &scratch, &template, &Meddler(0.into(), stop)) {
+    while let Err(error) = params.prepare_into(&prepared, &scratch, &template, &Intercepted(0.into(), stop)) {
         runs += 1;
         assert!(error.message == "stopped" && runs < 9, "{error}");
     }
@@ -64,7 +64,7 @@ fn a_wrong_point_fails_the_check_and_the_next_run_starts_afresh() {
         points[3] = if count == 1 { to_raw(&-from_raw(points[3])) } else { points[3] };
         Ok(())
     };
-    let error = params.prepare_into(&prepared, &scratch, &template, &Meddler(0.into(), negate_one)).unwrap_err();
+    let error = params.prepare_into(&prepared, &scratch, &template, &Intercepted(0.into(), negate_one)).unwrap_err();
     assert!(error.message.contains("g or l' is wrong"), "{error}");
     params.prepare_into(&prepared, &scratch, &template, &CpuArithmetic).unwrap();
     assert!(prepared.bytes() == expected.bytes());
@@ -72,7 +72,7 @@ fn a_wrong_point_fails_the_check_and_the_next_run_starts_afresh() {
     // A card that fails during the check costs only the check.
     let journal = Scratch::new(scratch.as_file(), scratch.path(), ORIGIN, &template, template.domain() / 8);
     assert_eq!(params.prepare_into(&prepared, &scratch, &template, &Broken).unwrap_err().message, "broken");
-    assert_eq!(journal.position(), (Stage::Check as usize, 0));
+    assert_eq!(journal.position(), (Phase::Check as usize, 0));
 
     // Only the check is left to do, and it finds a wrong point in each vector.
     for (msm, words) in
@@ -85,7 +85,7 @@ fn a_wrong_point_fails_the_check_and_the_next_run_starts_afresh() {
             .and_then(|()| draft.write(msm, 0, &second))
             .and_then(|()| draft.seal(ORIGIN))
             .unwrap();
-        journal.record(Stage::Check as usize, 0).unwrap();
+        journal.record(Phase::Check as usize, 0).unwrap();
         let error = params.prepare_into(&prepared, &scratch, &template, &CpuArithmetic).unwrap_err();
         assert!(error.message.contains(words) && journal.position() == (0, 0), "{error}");
     }
@@ -99,10 +99,10 @@ fn a_journal_is_trusted_only_if_it_is_whole_and_of_this_preparation() {
     assert_eq!(scratch(ORIGIN, 64).position(), (3, 5));
     assert_eq!(scratch(ORIGIN, 128).position(), (0, 0));
     assert_eq!(scratch(Origin { params: [3; 16], ..ORIGIN }, 64).position(), (0, 0));
-    let sound = std::fs::read(&file).unwrap();
-    for place in 0..68 {
-        std::fs::write(&file, [&sound[..place], &[sound[place] ^ 1], &sound[place + 1..]].concat()).unwrap();
-        assert_eq!(scratch(ORIGIN, 64).position(), (0, 0), "{place}");
+    let intact = std::fs::read(&file).unwrap();
+    for index in 0..68 {
+        std::fs::write(&file, [&intact[..index], &[intact[index] ^ 1], &intact[index + 1..]].concat()).unwrap();
+        assert_eq!(scratch(ORIGIN, 64).position(), (0, 0), "{index}");
     }
 }
 

@@ -7,17 +7,17 @@ use super::pinned::HostBuffer;
 use crate::failure::Result;
 
 /// Whole points of either group. Tests make many trips with little data.
-const TRIP_BYTES: usize = if cfg!(test) { 9 << 10 } else { 48 << 20 };
+const CHUNK_BYTES: usize = if cfg!(test) { 9 << 10 } else { 48 << 20 };
 
-pub struct Ferry {
+pub struct Uploader {
     gpu: Gpu,
     buffers: [HostBuffer; 2],
 }
 
-impl Ferry {
+impl Uploader {
     pub fn new(gpu: &Gpu) -> Result<Self> {
         let buffer = || {
-            let map = MmapMut::map_anon(TRIP_BYTES).map_err(|error| failure!(Memory, "no room for uploads: {error}"));
+            let map = MmapMut::map_anon(CHUNK_BYTES).map_err(|error| failure!(Memory, "no room for uploads: {error}"));
             map.map(|map| HostBuffer::new(gpu, map))
         };
         let mut buffers = [buffer()?, buffer()?];
@@ -28,13 +28,13 @@ impl Ferry {
     }
 
     /// Fills `to`, after the kernels launched so far. `read` gives its bytes from an offset on.
-    pub fn carry(&mut self, to: &Buffer, read: impl Fn(usize, &mut [u8]) -> Result<()>) -> Result<()> {
-        let carried = (0..to.bytes()).step_by(TRIP_BYTES).enumerate().try_for_each(|(trip, offset)| {
-            let (buffer, bytes) = (&mut self.buffers[trip % 2], TRIP_BYTES.min(to.bytes() - offset));
+    pub fn upload(&mut self, to: &Buffer, read: impl Fn(usize, &mut [u8]) -> Result<()>) -> Result<()> {
+        let begun = (0..to.bytes()).step_by(CHUNK_BYTES).enumerate().try_for_each(|(chunk, offset)| {
+            let (buffer, bytes) = (&mut self.buffers[chunk % 2], CHUNK_BYTES.min(to.bytes() - offset));
             read(offset, &mut buffer.bytes_mut()[..bytes])?;
             self.gpu.driver.await_uploads()?;
-            buffer.send(0..bytes, to, offset)
+            buffer.upload_async(0..bytes, to, offset)
         });
-        self.gpu.driver.await_uploads().and(carried)
+        self.gpu.driver.await_uploads().and(begun)
     }
 }

@@ -45,14 +45,14 @@ struct Unread {
     bytes: Range<usize>,
 }
 
-pub struct Tally {
+pub struct TaskSums {
     results: Buffer,
     unread: Vec<Unread>,
     /// Of the results that were read, for each witness.
     sums: Vec<Sums>,
 }
 
-impl Tally {
+impl TaskSums {
     /// Tests fill it sooner.
     pub const BYTES: usize = FOLD_RESULT_BYTES * if cfg!(test) { 1 } else { 8 };
 
@@ -74,7 +74,7 @@ impl Tally {
         }
         let start = self.unread_bytes();
         self.unread.push(Unread { msm, summation, bytes: start..start + bytes });
-        buckets.fold::<P>(summation.shape(), &self.results.part(start, bytes))
+        buckets.fold::<P>(summation.shape(), &self.results.slice(start, bytes))
     }
 
     /// Waits for the card.

@@ -11,11 +11,11 @@ use blstrs::{G1Projective, G2Projective};
 
 use super::buckets::Buckets;
 use super::device::{Address, Buffer, Gpu};
+use super::query::DeviceQuery;
 use super::quotient::Quotient;
 use super::store::{Piece, Store};
-use super::tally::{Summation, Tally};
-use super::vectors::Pairing;
-use super::workspace::{Areas, Division, Scalars, Workspace};
+use super::task_sums::{Summation, TaskSums};
+use super::workspace::{Areas, Scalars, Workspace, WorkspaceLayout};
 use crate::backend::{Placement, Prover};
 use crate::failure::Result;
 use crate::groth16::{BaseFile, Msm, PerMsm, Point, Sums, Task, Work};
@@ -30,13 +30,13 @@ const UPLOAD_BYTES: usize = 512 << 20;
 pub struct GpuProver {
     gpu: Gpu,
     layout: Layout,
-    division: Division,
+    workspace_layout: WorkspaceLayout,
     quotient: Quotient,
     /// For each MSM but H.
-    pairings: PerMsm<Option<Pairing>>,
+    pairings: PerMsm<Option<DeviceQuery>>,
     store: Store,
     run: Run,
-    tally: Tally,
+    tally: TaskSums,
     /// Last, so that the workspace can shrink into the room that the others leave.
     share: Share,
 }
@@ -77,37 +77,37 @@ impl GpuProver {
         (placement, host_copy): (&Placement, Option<File>),
     ) -> Result<Self> {
         let basis = file.basis();
-        let (division, layout, bytes) =
-            (Division::of(template, basis), template.layout(), placement.workspace as usize);
+        let (workspace_layout, layout, bytes) =
+            (WorkspaceLayout::of(template, basis), template.layout(), placement.workspace as usize);
         let share = Share { workspace: workspace.clone(), number: workspace.borrow_mut().join(bytes), bytes };
         workspace.borrow_mut().use_for(share.number)?;
         let pairing =
-            |msm: Msm| (msm != Msm::H).then(|| Pairing::new(gpu, msm.query(template, basis), layout)).transpose();
+            |msm: Msm| (msm != Msm::H).then(|| DeviceQuery::new(gpu, msm.query(template, basis), layout)).transpose();
         let pairings = PerMsm::try_new(pairing)?;
         let wide = |msm: Msm| {
             let is_sparse = pairings[msm].as_ref().is_some_and(|pairing| !pairing.is_dense());
             is_sparse.then(|| msm.query(template, basis).wide_indices())
         };
-        let store = Store::new(gpu, (template, file), (placement, host_copy), division.segment, wide)?;
+        let store = Store::new(gpu, (template, file), (placement, host_copy), workspace_layout.segment, wide)?;
         Ok(Self {
             gpu: gpu.clone(),
             layout,
-            division,
+            workspace_layout,
             quotient: Quotient::new(gpu, template, basis, store.h_is_reversed())?,
             store,
             pairings,
             run: Run::default(),
-            tally: Tally::new(gpu)?,
+            tally: TaskSums::new(gpu)?,
             share,
         })
     }
 
-    fn pairing(&self, msm: Msm) -> &Pairing {
+    fn pairing(&self, msm: Msm) -> &DeviceQuery {
         self.pairings[msm].as_ref().expect("only H has no variables")
     }
 
     fn terms(&self, work: &Work, witnesses: usize, buckets: &Buckets) -> Vec<Term> {
-        let pieces = |msm, points| self.store.pieces(msm, points, self.division.stage(self.share.bytes));
+        let pieces = |msm, points| self.store.pieces(msm, points, self.workspace_layout.stage(self.share.bytes));
         let windows = |msm: Msm, len: usize| {
             let plan = if msm == Msm::B { Buckets::plan::<G2Projective> } else { Buckets::plan::<G1Projective> };
             let is_gathered = self.store.gathered(msm).is_some();
@@ -141,7 +141,7 @@ impl GpuProver {
 
     /// Makes one move toward the scalars that `term` needs. False once they are there.
     fn advance_scalars(&self, term: &Term, workspace: &mut Workspace, areas: &Areas) -> Result<bool> {
-        let (Workspace { contents, ferry, .. }, witnesses) = (workspace, &self.run.witnesses);
+        let (Workspace { contents, uploader, .. }, witnesses) = (workspace, &self.run.witnesses);
         let wanted = match (term.summation, term.piece.msm) {
             (Summation::Bits(_), _) => Scalars::Bitmaps(witnesses.iter().map(|witness| witness.id()).collect()),
             (_, Msm::H) => Scalars::Quotient(Quotient::STEPS),
@@ -155,20 +155,20 @@ impl GpuProver {
         contents.scalars = match (wanted, contents.scalars.take()) {
             (wanted @ Scalars::Bitmaps(_), _) => {
                 for (index, witness) in witnesses.iter().enumerate() {
-                    let place = areas.scalars.part(index * bitmap_bytes, bitmap_bytes);
-                    ferry.carry(&place, |at, out| witness.read(self.layout.wide_bytes() + at, out))?;
+                    let place = areas.scalars.slice(index * bitmap_bytes, bitmap_bytes);
+                    uploader.upload(&place, |at, out| witness.read(self.layout.wide_bytes() + at, out))?;
                 }
                 Some(wanted)
             }
             _ if arrived < self.layout.bytes() => {
-                let place = areas.witness.part(arrived, UPLOAD_BYTES.min(self.layout.bytes() - arrived));
-                ferry.carry(&place, |at, out| witness.read(arrived + at, out))?;
+                let place = areas.witness.slice(arrived, UPLOAD_BYTES.min(self.layout.bytes() - arrived));
+                uploader.upload(&place, |at, out| witness.read(arrived + at, out))?;
                 contents.witness = Some((witness.id(), arrived + place.bytes()));
                 None
             }
             (Scalars::Quotient(_), so_far) => {
                 let step = if let Some(Scalars::Quotient(done)) = so_far { done } else { 0 };
-                self.quotient.step(step, &areas.witness, &areas.scalars, &areas.spare)?;
+                self.quotient.step(step, &areas.witness, &areas.scalars, &areas.second_vector)?;
                 Some(Scalars::Quotient(step + 1))
             }
             (Scalars::Wide(msm), _) => {
@@ -186,7 +186,7 @@ impl GpuProver {
         }
         let next = self.run.terms.iter().find(|next| next.piece != term.piece && self.is_streamed(next));
         let stages = (&areas.stages, &mut workspace.contents.staged);
-        self.store.bring((&term.piece, next.map(|next| &next.piece)), stages, &mut workspace.ferry)
+        self.store.bring((&term.piece, next.map(|next| &next.piece)), stages, &mut workspace.uploader)
     }
 
     fn add_up<P: Point>(&mut self, Term { piece, summation }: Term, bases: Address, areas: &Areas) -> Result<()> {
@@ -204,9 +204,9 @@ impl GpuProver {
 impl Prover for GpuProver {
     fn load_more(&mut self) -> Result<Option<u64>> {
         let (began, workspace) = (Instant::now(), &mut *self.share.workspace.borrow_mut());
-        let areas = self.division.areas(&self.gpu, workspace.use_for(self.share.number)?, true);
+        let areas = self.workspace_layout.areas(&self.gpu, workspace.use_for(self.share.number)?, true);
         loop {
-            self.store.load_segment(&mut workspace.ferry, &areas.stages)?;
+            self.store.load_segment(&mut workspace.uploader, &areas.stages)?;
             if self.store.pinned_bytes().is_some() || began.elapsed() >= SHORTEST_STEP {
                 return Ok(self.store.pinned_bytes());
             }
@@ -218,7 +218,7 @@ impl Prover for GpuProver {
         require!(are_ours, Internal, "a witness is for another circuit");
         require!(self.store.pinned_bytes().is_some(), Internal, "a task came before its parameters");
         let workspace = &mut *self.share.workspace.borrow_mut();
-        let areas = self.division.areas(&self.gpu, workspace.use_for(self.share.number)?, false);
+        let areas = self.workspace_layout.areas(&self.gpu, workspace.use_for(self.share.number)?, false);
         // Neighbouring tasks share their uploads, but a partition that is redone starts afresh.
         self.gpu.driver.await_uploads()?;
         let contents = &mut workspace.contents;
@@ -232,7 +232,7 @@ impl Prover for GpuProver {
         self.run = Run { witnesses, terms: terms.into(), streams };
         #[cfg(feature = "planted-faults")]
         if work == Work::Quotient {
-            super::planted::strike(&self.gpu, self.store.resident(Msm::H))?;
+            super::planted::trigger(&self.gpu, self.store.resident(Msm::H))?;
         }
         Ok(())
     }
@@ -241,7 +241,7 @@ impl Prover for GpuProver {
     fn step(&mut self) -> Result<Option<Vec<Sums>>> {
         let (began, workspace) = (Instant::now(), self.share.workspace.clone());
         let workspace = &mut *workspace.borrow_mut();
-        let areas = self.division.areas(&self.gpu, workspace.use_for(self.share.number)?, self.run.streams);
+        let areas = self.workspace_layout.areas(&self.gpu, workspace.use_for(self.share.number)?, self.run.streams);
         while let Some(term) = self.run.terms.front().cloned() {
             if !self.advance_scalars(&term, workspace, &areas)?
                 && let Some(bases) = self.bases(&term, workspace, &areas)?
@@ -252,7 +252,7 @@ impl Prover for GpuProver {
                 }
                 self.run.terms.pop_front();
             }
-            self.gpu.driver.keep_pace()?;
+            self.gpu.driver.throttle()?;
             if began.elapsed() >= SHORTEST_STEP && !self.run.terms.is_empty() {
                 return Ok(None);
             }

@@ -20,16 +20,16 @@ fn table(query: &Query) -> Vec<u32> {
     [&header.map(|number| number as u32), bytemuck::cast_slice(&query.head), bytemuck::cast_slice(&query.body)].concat()
 }
 
-pub struct Pairing {
+pub struct DeviceQuery {
     gpu: Gpu,
     layout: Layout,
-    whole: Buffer,
-    sparse: Option<Buffer>,
+    all_variables: Buffer,
+    wide_variables: Option<Buffer>,
     /// The terms of the wide MSM.
     pub wide_len: usize,
 }
 
-impl Pairing {
+impl DeviceQuery {
     /// With the gathered bases.
     pub fn bytes(query: &Query, point_bytes: usize) -> usize {
         let table_bytes = |query: &Query| 4 * (4 + query.head.len() + query.body.len());
@@ -37,23 +37,24 @@ impl Pairing {
     }
 
     pub fn new(gpu: &Gpu, query: &Query, layout: Layout) -> Result<Self> {
-        let sparse = sparse_part(query);
+        let wide_variables = sparse_part(query);
         Ok(Self {
             gpu: gpu.clone(),
             layout,
-            whole: gpu.copy_of(&table(query))?,
-            wide_len: sparse.as_ref().unwrap_or(query).len(),
-            sparse: sparse.map(|wide| gpu.copy_of(&table(&wide))).transpose()?,
+            all_variables: gpu.copy_of(&table(query))?,
+            wide_len: wide_variables.as_ref().unwrap_or(query).len(),
+            wide_variables: wide_variables.map(|wide| gpu.copy_of(&table(&wide))).transpose()?,
         })
     }
 
     pub fn is_dense(&self) -> bool {
-        self.sparse.is_none()
+        self.wide_variables.is_none()
     }
 
     /// Writes the wide MSM's scalars.
     pub fn wide_scalars(&self, witness: &Buffer, scalars: &Buffer) -> Result<()> {
-        let (query, bitmap) = (self.sparse.as_ref().unwrap_or(&self.whole), witness.at(self.layout.wide_bytes()));
+        let (query, bitmap) =
+            (self.wide_variables.as_ref().unwrap_or(&self.all_variables), witness.at(self.layout.wide_bytes()));
         launch!(
             self.gpu,
             "wide_scalars",
@@ -78,7 +79,18 @@ impl Pairing {
     ) -> Result<()> {
         let (grid, keys) = (Grid::covering(points.len(), 256), &buckets.sorter.keys);
         let words = self.layout.bitmap_bytes() / 4;
-        launch!(self.gpu, "bit_keys", grid, &self.whole, points.start, points.len(), bitmaps, words, shape.bits, keys)?;
+        launch!(
+            self.gpu,
+            "bit_keys",
+            grid,
+            &self.all_variables,
+            points.start,
+            points.len(),
+            bitmaps,
+            words,
+            shape.bits,
+            keys
+        )?;
         buckets.fill::<P>(shape, bases, points.len())
     }
 }

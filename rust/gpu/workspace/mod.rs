@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::buckets::Buckets;
 use super::device::{ALIGNMENT, Buffer, Gpu};
-use super::ferry::Ferry;
 use super::store::Staged;
+use super::uploader::Uploader;
 use crate::failure::Result;
 use crate::groth16::{Basis, MAX_BATCH, Msm};
 use crate::r1cs::{Limbs, Template};
@@ -18,7 +18,7 @@ const SMALLEST_SEGMENT: usize = 12 << 10;
 
 pub struct Workspace {
     gpu: Gpu,
-    pub ferry: Ferry,
+    pub uploader: Uploader,
     memory: Option<Buffer>,
     /// The bytes that each prover was promised.
     shares: BTreeMap<u64, usize>,
@@ -48,7 +48,7 @@ pub enum Scalars {
 impl Workspace {
     pub fn new(gpu: &Gpu) -> Result<Self> {
         let (memory, shares, user, contents) = Default::default();
-        Ok(Self { gpu: gpu.clone(), ferry: Ferry::new(gpu)?, memory, shares, provers_seen: 0, user, contents })
+        Ok(Self { gpu: gpu.clone(), uploader: Uploader::new(gpu)?, memory, shares, provers_seen: 0, user, contents })
     }
 
     /// Gives a new prover its number.
@@ -67,7 +67,7 @@ impl Workspace {
     pub fn use_for(&mut self, prover: u64) -> Result<Buffer> {
         self.hand_to(Some(prover))?;
         self.resize()?;
-        Ok(self.memory.as_ref().expect("a prover has a share").part(0, self.shares[&prover]))
+        Ok(self.memory.as_ref().expect("a prover has a share").slice(0, self.shares[&prover]))
     }
 
     fn hand_to(&mut self, user: Option<u64>) -> Result<()> {
@@ -90,7 +90,7 @@ impl Workspace {
 
 /// How one circuit divides its share: the witness, the scalars, and an arena for the rest.
 #[derive(Clone, Copy)]
-pub struct Division {
+pub struct WorkspaceLayout {
     witness: usize,
     scalars: usize,
     domain: usize,
@@ -102,13 +102,13 @@ pub struct Division {
 pub struct Areas {
     pub witness: Buffer,
     pub scalars: Buffer,
-    pub spare: Buffer,
+    pub second_vector: Buffer,
     pub buckets: Buckets,
     /// Where streamed bases land. They are empty for a task that streams none.
     pub stages: [Buffer; 2],
 }
 
-impl Division {
+impl WorkspaceLayout {
     pub fn of(template: &Template, basis: Basis) -> Self {
         let (domain, layout) = (template.domain(), template.layout());
         let longest = Msm::OF_WITNESS.iter().map(|msm| msm.len(template, basis)).fold(domain, usize::max);
@@ -142,10 +142,10 @@ impl Division {
 
     pub fn areas(&self, gpu: &Gpu, mut share: Buffer, streams: bool) -> Areas {
         let stage = if streams { self.stage(share.bytes()) } else { 0 };
-        let (witness, scalars) = (share.cut(self.witness), share.cut(self.scalars));
-        let spare = share.part(0, self.domain * size_of::<Limbs>());
-        let stages = [share.cut(stage), share.cut(stage)];
-        Areas { witness, scalars, spare, buckets: Buckets::within(gpu, self.longest, share), stages }
+        let (witness, scalars) = (share.take_front(self.witness), share.take_front(self.scalars));
+        let second_vector = share.slice(0, self.domain * size_of::<Limbs>());
+        let stages = [share.take_front(stage), share.take_front(stage)];
+        Areas { witness, scalars, second_vector, buckets: Buckets::within(gpu, self.longest, share), stages }
     }
 
     fn with_arena(&self, arena: usize) -> usize {

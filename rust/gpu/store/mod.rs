@@ -9,8 +9,8 @@ use memmap2::MmapOptions;
 
 use super::bases::{Decoder, gather};
 use super::device::{Address, Buffer, Gpu};
-use super::ferry::Ferry;
 use super::pinned::HostBuffer;
+use super::uploader::Uploader;
 use crate::backend::Placement;
 use crate::failure::{Failure, Result};
 use crate::groth16::{BaseFile, Basis, Msm, PerMsm};
@@ -138,12 +138,12 @@ impl Store {
     }
 
     /// Every segment passes through the card once, which checks its points.
-    pub fn load_segment(&mut self, ferry: &mut Ferry, [stage, spare]: &[Buffer; 2]) -> Result<()> {
+    pub fn load_segment(&mut self, uploader: &mut Uploader, [stage, spare]: &[Buffer; 2]) -> Result<()> {
         let Some((segment, place)) = self.unloaded.pop_front() else { return Ok(()) };
         if let Some(place) = place {
             self.pin(&segment, place)?;
         }
-        self.send_more(&mut Arrival::of(&segment), stage, ferry)?;
+        self.send_more(&mut Arrival::of(&segment), stage, uploader)?;
         self.gpu.driver.await_uploads()?;
 
         let (msm, points, stored) = (segment.msm, &segment.points, &self.vectors[segment.msm]);
@@ -161,7 +161,7 @@ impl Store {
             let within: Vec<u32> = indices[from..to].iter().map(|i| i - points.start as u32).collect();
             spare.upload(0, &within)?;
             let (bytes, count) = (msm.point_bytes(), within.len());
-            gather(&self.gpu, decoded, bytes, spare, &gathered.part(from * bytes, count * bytes))?;
+            gather(&self.gpu, decoded, bytes, spare, &gathered.slice(from * bytes, count * bytes))?;
         }
         self.gpu.driver.synchronize()
     }
@@ -230,7 +230,7 @@ impl Store {
         &self,
         (piece, next): (&Piece, Option<&Piece>),
         (stages, staged): (&[Buffer; 2], &mut Staged),
-        ferry: &mut Ferry,
+        uploader: &mut Uploader,
     ) -> Result<Option<Address>> {
         let stage_of = |piece: &Piece, vacant: usize, staged: &Staged| {
             staged.iter().position(|held| held.as_ref().is_some_and(|held| held.piece == *piece)).unwrap_or(vacant)
@@ -240,7 +240,7 @@ impl Store {
         } else {
             let stage = stage_of(piece, 0, staged);
             let arrival = Arrival::at(&mut staged[stage], piece);
-            self.send_more(arrival, &stages[stage], ferry)?;
+            self.send_more(arrival, &stages[stage], uploader)?;
             if arrival.next < piece.points.end {
                 return Ok(None);
             }
@@ -252,13 +252,13 @@ impl Store {
         };
         if let Some(next) = next {
             let stage = stage_of(next, vacant, staged);
-            self.send_more(Arrival::at(&mut staged[stage], next), &stages[stage], ferry)?;
+            self.send_more(Arrival::at(&mut staged[stage], next), &stages[stage], uploader)?;
         }
         Ok(Some(address))
     }
 
     /// Sends pinned segments, which are still on their way when this returns, and one from the file at most.
-    fn send_more(&self, Arrival { piece, next, .. }: &mut Arrival, to: &Buffer, ferry: &mut Ferry) -> Result<()> {
+    fn send_more(&self, Arrival { piece, next, .. }: &mut Arrival, to: &Buffer, uploader: &mut Uploader) -> Result<()> {
         let (msm, bytes) = (piece.msm, piece.msm.point_bytes());
         for part in cut(msm, *next..piece.points.end, 0, self.segment_bytes) {
             let (first, offset) = (part.points.start, (part.points.start - piece.points.start) * bytes);
@@ -266,9 +266,9 @@ impl Store {
             *next = part.points.end;
             let Some(segment) = self.vectors[msm].pinned.get(&(first - skipped / bytes)) else {
                 let read = |at: usize, out: &mut [u8]| self.file.read(msm, first + at / bytes, out);
-                return ferry.carry(&to.part(offset, part.bytes()), read);
+                return uploader.upload(&to.slice(offset, part.bytes()), read);
             };
-            segment.send(skipped..skipped + part.bytes(), to, offset)?;
+            segment.upload_async(skipped..skipped + part.bytes(), to, offset)?;
         }
         Ok(())
     }
