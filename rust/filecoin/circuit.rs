@@ -5,9 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{porep, post, snap};
 use crate::failure::{Failure, Result};
-use crate::r1cs::{Blocks, Stride, Template, record};
 
 /// The order is part of the native protocol: only append.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -77,15 +75,6 @@ impl CircuitId {
         Kind::ALL.into_iter().flat_map(|kind| SectorSize::ALL.map(|size| Self { kind, size }))
     }
 
-    /// Upstream's name for the circuit, which its files carry.
-    pub(super) fn identifier(self) -> String {
-        match self.kind {
-            Kind::PoRep => porep::identifier(self.size),
-            Kind::Snap => snap::identifier(self.size),
-            Kind::WindowPoSt | Kind::WinningPoSt => post::identifier(self),
-        }
-    }
-
     /// Whether its domain is the largest, of 2^27 rows.
     pub fn is_large(self) -> bool {
         match self.kind {
@@ -102,25 +91,6 @@ impl CircuitId {
             Kind::PoRep | Kind::Snap => 1 << 30,
             Kind::WindowPoSt => 256 << 20,
             Kind::WinningPoSt => 48 << 20,
-        }
-    }
-
-    /// Records upstream's circuit, up to its second block.
-    pub fn template(self) -> Result<Template> {
-        let (size, stride) = (self.size, Stride::even(0));
-        match self.kind {
-            Kind::PoRep => record(
-                porep::blank_circuit(size),
-                Blocks { prefix: "challenge_", depth: 0, count: porep::challenges(size), stride },
-            ),
-            Kind::Snap => {
-                let (count, stride) = (snap::challenges(size), snap::stride(size));
-                record(snap::blank_circuit(size), Blocks { prefix: "get_challenge_high_bits", depth: 0, count, stride })
-            }
-            Kind::WindowPoSt | Kind::WinningPoSt => record(
-                post::blank_circuit(self),
-                Blocks { prefix: "sector_", depth: 1, count: post::sectors(self), stride },
-            ),
         }
     }
 }

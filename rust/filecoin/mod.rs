@@ -3,10 +3,12 @@
 mod aggregation;
 mod circuit;
 mod digest_cache;
+mod dispatch;
 mod gadgets;
 mod merkle;
 mod param_cache;
 mod parse;
+mod partition;
 mod porep;
 mod post;
 pub mod preparation;

@@ -12,8 +12,8 @@ use storage_proofs_post::fallback::{FallbackPoStCompound as Compound, PublicInpu
 use super::gadgets::{path, poseidon, public};
 use super::merkle::{Node, Opening, Tree};
 use super::parse::{field_element, parse_bincode};
+use super::partition::Partition;
 use super::proof_type::{self, POST};
-use super::statement::Partition;
 use super::upstream::{UpstreamCircuit, bad_input, convert, with_shape};
 use super::{CircuitId, Kind, Request, SectorSize, Statement};
 use crate::failure::{Failure, Result};

@@ -13,8 +13,8 @@ use storage_proofs_update::{
 use super::gadgets::{path, poseidon, public, sha256, unpack};
 use super::merkle::{Node, Opening, Tree, position_in};
 use super::parse::{field_element, parse_bincode};
+use super::partition::Partition;
 use super::proof_type::UPDATE;
-use super::statement::Partition;
 use super::upstream::{UpstreamCircuit, bad_input, convert, with_shape};
 use super::{Request, SectorSize, Statement};
 use crate::failure::Result;

@@ -2,31 +2,13 @@
 
 use rayon::prelude::*;
 
+use super::CircuitId;
+use super::partition::Partition;
 use super::upstream::UpstreamCircuit;
-use super::{CircuitId, Kind, Request, porep, post, snap};
 use crate::failure::{Cause, Failure, Result, contain};
 use crate::r1cs::{Fr, Layout, Witness, Writer};
 
 const EXPLAINED_FAULTS: usize = 8;
-
-/// What a kind of proof must say: how a partition's witness follows from its vanilla proofs.
-/// Writing a subcircuit checks all that its rows would, so a witness that gets made is sound.
-pub(super) trait Partition: Send + Sync {
-    fn blocks(&self) -> usize;
-
-    fn write_preamble(&self, out: &mut Writer) -> Result<()>;
-
-    /// How an error names a block. Neighbours may share a name.
-    fn block_name(&self, block: usize) -> String {
-        format!("challenge {block}")
-    }
-
-    /// `inputs` are the partition's public inputs.
-    fn write_block(&self, block: usize, inputs: &[Fr], out: &mut Writer) -> Result<()>;
-
-    /// The same partition as upstream would prove it.
-    fn upstream_circuit(&self) -> Result<UpstreamCircuit>;
-}
 
 pub struct Statement {
     pub circuit: CircuitId,
@@ -37,16 +19,6 @@ pub struct Statement {
 }
 
 impl Statement {
-    /// Bad input is refused by a check, so a panic here or in a witness is a bug. It is an internal
-    /// error, on which a caller may fall back to another prover.
-    pub fn read(request: &Request) -> Result<Self> {
-        contain(Cause::Internal, || match request.kind {
-            Kind::PoRep => porep::read(request),
-            Kind::Snap => snap::read(request),
-            Kind::WindowPoSt | Kind::WinningPoSt => post::read(request),
-        })
-    }
-
     pub fn partitions(&self) -> usize {
         self.partitions.len()
     }

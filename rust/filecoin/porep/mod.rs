@@ -14,9 +14,9 @@ use storage_proofs_porep::stacked::{
 use self::vanilla::{Envelope, Phase1};
 use self::witness::PoRepPartition;
 use super::merkle::Node;
+use super::partition::Partition;
 use super::proof_type::{self, SEAL};
 use super::request::check_size;
-use super::statement::Partition;
 use super::upstream::{Shape, UpstreamCircuit, bad_input, with_shape};
 use super::{Kind, Request, SectorSize, Statement};
 use crate::failure::Result;

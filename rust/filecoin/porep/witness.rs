@@ -11,8 +11,8 @@ use crate::filecoin::SectorSize;
 use crate::filecoin::gadgets::sha256::{self, Word};
 use crate::filecoin::gadgets::{path, poseidon, public, unpack};
 use crate::filecoin::merkle::Tree;
+use crate::filecoin::partition::Partition;
 use crate::filecoin::proof_type::SEAL;
-use crate::filecoin::statement::Partition;
 use crate::filecoin::upstream::{UpstreamCircuit, bad_input, convert, with_shape};
 use crate::r1cs::{Fr, Writer};
 

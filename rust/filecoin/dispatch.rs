@@ -1,0 +1,48 @@
+//! Passes a request or a circuit to the module of its kind. Those modules build on `Statement` and
+//! `CircuitId`, so the methods that call them are here, above both.
+
+use super::{CircuitId, Kind, Request, Statement, porep, post, snap};
+use crate::failure::{Cause, Result, contain};
+use crate::r1cs::{Blocks, Stride, Template, record};
+
+impl Statement {
+    /// Bad input is refused by a check, so a panic here or in a witness is a bug. It is an internal
+    /// error, on which a caller may fall back to another prover.
+    pub fn read(request: &Request) -> Result<Self> {
+        contain(Cause::Internal, || match request.kind {
+            Kind::PoRep => porep::read(request),
+            Kind::Snap => snap::read(request),
+            Kind::WindowPoSt | Kind::WinningPoSt => post::read(request),
+        })
+    }
+}
+
+impl CircuitId {
+    /// Upstream's name for the circuit, which its files carry.
+    pub(super) fn identifier(self) -> String {
+        match self.kind {
+            Kind::PoRep => porep::identifier(self.size),
+            Kind::Snap => snap::identifier(self.size),
+            Kind::WindowPoSt | Kind::WinningPoSt => post::identifier(self),
+        }
+    }
+
+    /// Records upstream's circuit, up to its second block.
+    pub fn template(self) -> Result<Template> {
+        let (size, stride) = (self.size, Stride::even(0));
+        match self.kind {
+            Kind::PoRep => record(
+                porep::blank_circuit(size),
+                Blocks { prefix: "challenge_", depth: 0, count: porep::challenges(size), stride },
+            ),
+            Kind::Snap => {
+                let (count, stride) = (snap::challenges(size), snap::stride(size));
+                record(snap::blank_circuit(size), Blocks { prefix: "get_challenge_high_bits", depth: 0, count, stride })
+            }
+            Kind::WindowPoSt | Kind::WinningPoSt => record(
+                post::blank_circuit(self),
+                Blocks { prefix: "sector_", depth: 1, count: post::sectors(self), stride },
+            ),
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! What each kind of proof implements, so that a `Statement` can make its witnesses.
+
+use super::upstream::UpstreamCircuit;
+use crate::failure::Result;
+use crate::r1cs::{Fr, Writer};
+
+/// What a kind of proof must say: how a partition's witness follows from its vanilla proofs.
+/// Writing a subcircuit checks all that its rows would, so a witness that gets made is sound.
+pub(super) trait Partition: Send + Sync {
+    fn blocks(&self) -> usize;
+
+    fn write_preamble(&self, out: &mut Writer) -> Result<()>;
+
+    /// How an error names a block. Neighbours may share a name.
+    fn block_name(&self, block: usize) -> String {
+        format!("challenge {block}")
+    }
+
+    /// `inputs` are the partition's public inputs.
+    fn write_block(&self, block: usize, inputs: &[Fr], out: &mut Writer) -> Result<()>;
+
+    /// The same partition as upstream would prove it.
+    fn upstream_circuit(&self) -> Result<UpstreamCircuit>;
+}
