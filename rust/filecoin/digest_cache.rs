@@ -12,6 +12,10 @@ pub(super) fn digest(bytes: &[u8]) -> String {
     shortened(blake2b_simd::blake2b(bytes))
 }
 
+pub(super) fn digest_bytes(digest: &str) -> [u8; 16] {
+    hex::FromHex::from_hex(digest).expect("a digest is 32 hexadecimal digits")
+}
+
 fn shortened(hash: blake2b_simd::Hash) -> String {
     hash.to_hex()[..32].into()
 }

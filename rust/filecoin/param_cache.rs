@@ -9,7 +9,7 @@ use storage_proofs_core::parameter_cache::{
 
 use super::digest_cache::{digest, stamp};
 use super::{Aggregator, CircuitId};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::groth16::{BaseFile, Basis, Key, Source, leading_key, prepared};
 use crate::r1cs::Template;
 
@@ -234,6 +234,10 @@ impl ParamCache {
         );
         Ok(digest == mainnet)
     }
+}
+
+pub(super) fn unwritable(path: &Path) -> impl Fn(std::io::Error) -> Failure + '_ {
+    move |error| failure!(Parameters, "cannot write to {}: {error}", path.display())
 }
 
 #[cfg(test)]

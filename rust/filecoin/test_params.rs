@@ -10,9 +10,8 @@ use blstrs::Bls12;
 use rand::SeedableRng;
 use tempfile::NamedTempFile;
 
-use super::digest_cache::digest;
-use super::param_cache::INNER_PRODUCT_SRS;
-use super::preparation::{digest_bytes, unwritable};
+use super::digest_cache::{digest, digest_bytes};
+use super::param_cache::{INNER_PRODUCT_SRS, unwritable};
 use super::{CircuitId, Kind, ParamCache};
 use crate::failure::Result;
 use crate::groth16::Basis;

@@ -1,41 +1,19 @@
-//! Manages the draft and scratch files of a [`Preparation`], and advises users on preparing.
+//! Runs a [`Preparation`]: checks its inputs and its disk space, and puts the finished file in place.
 
 use std::fs::{self, File};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 
-use super::{CircuitId, DigestCache, Kind, ParamCache, Parameters};
-use crate::failure::{Failure, Result};
+use super::work_file::WorkFile;
+use crate::failure::Result;
+use crate::filecoin::digest_cache::digest_bytes;
+use crate::filecoin::param_cache::unwritable;
+use crate::filecoin::{CircuitId, DigestCache, ParamCache, Parameters};
 use crate::groth16::prepare::{PointArithmetic, Preparation, Scratch, chunk_len, needs_scratch_vectors};
 use crate::groth16::prepared::{Draft, Origin, file_bytes};
 use crate::groth16::{BaseFile, Basis, Msm};
-
-/// What preparing a circuit would gain and cost, as a sentence. PoRep's gain is measured in
-/// docs/performance.md. Snap's gain and the time to prepare are estimates.
-pub fn advice(circuit: CircuitId) -> String {
-    let (share, gib) = match circuit.kind {
-        Kind::PoRep | Kind::Snap if !circuit.is_large() => return "preparing a circuit this small gains little".into(),
-        Kind::PoRep => (25, 41),
-        Kind::Snap => (45, 26),
-        Kind::WindowPoSt | Kind::WinningPoSt => return "preparing gains little for a PoSt".into(),
-    };
-    format!(
-        "`outrigger params prepare --circuit {circuit}` would cut a proof's time by about {share}%, \
-         for {gib} GiB of disk and, once, about a quarter of an hour of an H100"
-    )
-}
-
-/// What to do about a prepared file that cannot be used.
-pub fn cure(cache: &ParamCache, circuit: CircuitId) -> String {
-    match File::open(cache.prepared_path(circuit)) {
-        Err(_) => "let the daemon's user read the prepared file, and enter each folder above it".into(),
-        Ok(_) => {
-            format!("copy the prepared file again, or delete it and run `outrigger params prepare --circuit {circuit}`")
-        }
-    }
-}
 
 /// Where a run keeps the file that it is making.
 pub fn draft_path(cache: &ParamCache, circuit: CircuitId) -> PathBuf {
@@ -68,63 +46,6 @@ impl Sizes {
             [self.whole.max(self.whole - self.copied + self.scratch).saturating_sub(draft_taken + scratch_taken), 0]
         } else {
             [self.whole.saturating_sub(draft_taken), self.scratch.saturating_sub(scratch_taken)]
-        }
-    }
-}
-
-/// A file that a run leaves behind if it is stopped, for the next to go on with.
-struct WorkFile {
-    path: PathBuf,
-    file: File,
-}
-
-impl WorkFile {
-    fn open(path: PathBuf) -> Result<Self> {
-        let file =
-            File::options().read(true).write(true).create(true).truncate(false).open(&path).map_err(|error| {
-                failure!(Parameters, "cannot write to {}: {error}; use sudo, or another folder", path.display())
-            })?;
-        match file.try_lock() {
-            Err(fs::TryLockError::WouldBlock) => {
-                Err(failure!(Busy, "another run is preparing this circuit: it holds {}", path.display()))
-            }
-            Err(fs::TryLockError::Error(error)) => Err(unwritable(&path)(error)),
-            Ok(()) => Ok(Self { path, file }),
-        }
-    }
-
-    /// Its file system, and the bytes that are free there.
-    fn room(&self) -> Result<(u64, u64)> {
-        let metadata = self.file.metadata().map_err(unwritable(&self.path))?;
-        let disk = nix::sys::statvfs::fstatvfs(&self.file).map_err(|error| unwritable(&self.path)(error.into()))?;
-        Ok((metadata.dev(), disk.blocks_available() * disk.fragment_size()))
-    }
-
-    fn require_room(&self, needed: u64, free: u64, advice: &str) -> Result<()> {
-        let folder = self.path.parent().expect("it was joined to a folder").display();
-        let (needed_size, free_size) = (ByteSize(needed), ByteSize(free));
-        require!(
-            needed <= free,
-            Parameters,
-            "preparing needs {needed_size} more in {folder}, which has {free_size} free: {advice}"
-        );
-        Ok(())
-    }
-
-    fn taken_bytes(&self) -> u64 {
-        self.file.metadata().map_or(0, |metadata| metadata.blocks() * 512)
-    }
-
-    fn len(&self) -> u64 {
-        self.file.metadata().map_or(0, |metadata| metadata.len())
-    }
-}
-
-impl Drop for WorkFile {
-    /// A run that never began leaves nothing behind.
-    fn drop(&mut self) {
-        if self.len() == 0 {
-            let _ = fs::remove_file(&self.path);
         }
     }
 }
@@ -214,14 +135,6 @@ impl<'a> Run<'a> {
         fs::rename(&self.draft.path, &path).and_then(|()| File::open(folder)?.sync_all()).map_err(unwritable(&path))?;
         fs::remove_file(&self.scratch.path).map_err(unwritable(&self.scratch.path))
     }
-}
-
-pub(super) fn digest_bytes(digest: &str) -> [u8; 16] {
-    hex::FromHex::from_hex(digest).expect("a digest is 32 hexadecimal digits")
-}
-
-pub(super) fn unwritable(path: &Path) -> impl Fn(std::io::Error) -> Failure + '_ {
-    move |error| failure!(Parameters, "cannot write to {}: {error}", path.display())
 }
 
 #[cfg(test)]
