@@ -1,24 +1,20 @@
 //! A file that has the bases of a circuit's four MSMs: upstream's `.params`, or a prepared file.
 
-use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::FileExt;
 
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 
-use super::prepared::{SEGMENT_BYTES, checksum};
-use super::{Basis, Encoding, Msm, PerMsm, Point, params, prepared};
+use super::named_file::NamedFile;
+use super::{Basis, Encoding, Msm, PerMsm, Point};
 use crate::failure::{Failure, Result};
-use crate::files::read_in_parallel;
 use crate::r1cs::Template;
 
-/// Where a circuit's bases come from. The basis tells the file's format.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Source {
-    pub basis: Basis,
-    pub path: PathBuf,
+/// Whole pages, and whole points of either group.
+pub const SEGMENT_BYTES: usize = 3 << 19;
+
+pub(super) fn checksum(bytes: &[u8]) -> u64 {
+    twox_hash::XxHash3_64::oneshot(bytes)
 }
 
 impl Basis {
@@ -27,42 +23,6 @@ impl Basis {
             Self::Coefficient => Encoding::Standard,
             Self::Evaluation => Encoding::Montgomery,
         }
-    }
-}
-
-/// An open file, whose errors name it.
-pub(super) struct NamedFile {
-    pub path: PathBuf,
-    pub file: File,
-    pub size: u64,
-    inode: u64,
-}
-
-impl NamedFile {
-    pub fn open(path: &Path) -> Result<Self> {
-        let opened = File::open(path).and_then(|file| {
-            let metadata = file.metadata()?;
-            Ok(Self { path: path.into(), file, size: metadata.len(), inode: metadata.ino() })
-        });
-        opened.map_err(|error| failure!(Parameters, "cannot open {}: {error}", path.display()))
-    }
-
-    pub fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        read_in_parallel(&self.file, offset, out).map_err(|error| self.unreadable(error))
-    }
-
-    pub fn require_length(&self, vector: &str, stated: usize, needed: usize) -> Result<()> {
-        let path = self.path.display();
-        require!(
-            stated == needed,
-            Parameters,
-            "{path} is not for this circuit: its {vector} vector has {stated} points, not {needed}"
-        );
-        Ok(())
-    }
-
-    fn unreadable(&self, error: std::io::Error) -> Failure {
-        failure!(Parameters, "cannot read {}: {error}", self.path.display())
     }
 }
 
@@ -77,14 +37,6 @@ pub struct BaseFile {
 }
 
 impl BaseFile {
-    /// Fails unless the file's lengths fit the circuit.
-    pub fn open(source: &Source, template: &Template) -> Result<Self> {
-        match source.basis {
-            Basis::Coefficient => params::open(&source.path, template),
-            Basis::Evaluation => prepared::open(&source.path).and_then(|(file, _)| file.checked_against(template)),
-        }
-    }
-
     pub fn checked_against(self, template: &Template) -> Result<Self> {
         for msm in Msm::ALL {
             self.file.require_length(msm.bases_name(self.basis), self.len(msm), msm.len(template, self.basis))?;

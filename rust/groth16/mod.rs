@@ -47,17 +47,19 @@
 mod base_file;
 mod domain;
 mod msm;
+mod named_file;
 mod params;
 mod point;
 pub mod prepare;
 pub mod prepared;
 mod proof;
 pub mod setup;
+mod source;
 mod task;
 #[cfg(test)]
 pub mod test_file;
 
-pub use base_file::{BaseFile, Source};
+pub use base_file::BaseFile;
 pub use domain::Domain;
 pub use msm::{Basis, Msm, PerMsm, Sums};
 #[cfg(test)]
@@ -65,6 +67,7 @@ pub use params::Vector;
 pub use params::leading_key;
 pub use point::{Encoding, Point, RawG1, from_raw, to_raw};
 pub use proof::{Key, PROOF_BYTES};
+pub use source::Source;
 pub use task::{MAX_BATCH, Task, Work};
 
 use ff::{Field, PrimeField};

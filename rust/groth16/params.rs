@@ -4,7 +4,7 @@ use std::path::Path;
 
 use blstrs::{G1Projective, G2Projective};
 
-use super::base_file::NamedFile;
+use super::named_file::NamedFile;
 use super::{BaseFile, Basis, Msm, PerMsm, Point};
 use crate::failure::Result;
 use crate::r1cs::Template;

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::base_file::NamedFile;
+use super::base_file::{SEGMENT_BYTES, checksum};
+use super::named_file::NamedFile;
 use super::{BaseFile, Basis, Msm, PerMsm};
 use crate::failure::{Failure, Result};
 use crate::files::read_in_parallel;
@@ -20,12 +21,6 @@ const VERSION: u32 = 1;
 const HEADER_BYTES: usize = 68;
 /// What direct reads from a disk need.
 const ALIGNMENT: u64 = 4096;
-/// Whole pages, and whole points of either group.
-pub const SEGMENT_BYTES: usize = 3 << 19;
-
-pub(super) fn checksum(bytes: &[u8]) -> u64 {
-    twox_hash::XxHash3_64::oneshot(bytes)
-}
 
 /// The digests of the files that a prepared file belongs to, in upstream's form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

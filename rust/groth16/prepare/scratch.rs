@@ -12,7 +12,8 @@ use super::steps::Chunk;
 use crate::failure::{Failure, Result};
 use crate::files::read_in_parallel;
 use crate::groth16::RawG1;
-use crate::groth16::prepared::{Origin, checksum};
+use crate::groth16::base_file::checksum;
+use crate::groth16::prepared::Origin;
 use crate::r1cs::Template;
 
 const VERSION: u32 = 1;

@@ -4,7 +4,7 @@ use tempfile::NamedTempFile;
 
 use super::*;
 use crate::cpu::{CpuArithmetic, CpuMultiples};
-use crate::groth16::prepared::SEGMENT_BYTES;
+use crate::groth16::base_file::SEGMENT_BYTES;
 use crate::groth16::test_file::{ORIGIN, TestFile};
 use crate::groth16::{from_raw, to_raw};
 use crate::r1cs::toy::Toy;
