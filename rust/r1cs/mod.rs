@@ -6,6 +6,7 @@ mod gadget_witness;
 mod query;
 mod record;
 mod slot;
+mod subcircuit;
 mod template;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod toy;
@@ -17,7 +18,8 @@ pub use gadget_witness::witness_from_gadgets;
 pub use query::Query;
 pub use record::{Blocks, Stride, record};
 pub use slot::{Place, Slot};
-pub use template::{Matrix, Region, Section, Template};
+pub use subcircuit::{Matrix, Region, Section};
+pub use template::Template;
 pub use witness::{Layout, Witness, Writer};
 
 pub type Fr = blstrs::Scalar;

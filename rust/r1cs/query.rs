@@ -3,8 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::template::Subcircuit;
-use super::{Place, Slot, Template};
+use super::subcircuit::{Region, Subcircuit};
+use super::{Place, Slot};
 
 /// The variables of `head`, then those of `body` once for each block.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -19,8 +19,7 @@ pub struct Query {
 
 impl Query {
     /// The queries of `l`, `a` and `b`.
-    pub(super) fn of(template: &Template) -> [Self; 3] {
-        let (preamble, blocks) = (template.preamble().subcircuit, template.blocks());
+    pub(super) fn of(preamble: &Subcircuit, blocks: Region) -> [Self; 3] {
         let shape = Self {
             blocks: blocks.repeats,
             bits_per_block: blocks.subcircuit.extent.padded_bits(),

@@ -6,7 +6,7 @@ use bellperson::{Circuit, ConstraintSystem, Index, LinearCombination, SynthesisE
 use ff::Field;
 use rustc_hash::FxHashMap;
 
-use super::template::{Subcircuit, Term};
+use super::subcircuit::{Subcircuit, Term};
 use super::{Fr, Limbs, Place, Slot, Template, to_limbs};
 use crate::failure::Result;
 
