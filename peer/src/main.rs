@@ -42,7 +42,8 @@ fn main() -> anyhow::Result<()> {
         "--partitions must be at most --proofs: the peer proves one partition a request"
     );
     let outrigger = Outrigger::new(options.outrigger, options.circuit, options.param_cache)?;
-    let (seed, on_gpu) = (rand::random::<u16>().into(), cfg!(feature = "cuda"));
+    let seed = rand::random::<u16>().into();
+    let on_gpu = cfg!(feature = "cuda");
 
     let ours = outrigger.bench(if on_gpu { "cuda" } else { "cpu" }, seed, options.proofs)?;
     println!("Outrigger: {:#}", ours.whole);

@@ -30,7 +30,8 @@ impl log::Log for Stopwatch {
     }
 
     fn log(&self, record: &log::Record) {
-        let (line, mut began) = (record.args().to_string(), self.began.lock().expect("holders do not panic"));
+        let line = record.args().to_string();
+        let mut began = self.began.lock().expect("holders do not panic");
         if line.starts_with("starting proof timer") {
             *began = Some(Instant::now());
         } else if line.starts_with("prover time") {

@@ -49,7 +49,8 @@ fn prove_shaped<Tree: 'static + MerkleTreeTrait<Hasher = DefaultTreeHasher>>(
 ) -> anyhow::Result<Vec<Timing>> {
     let name = outputs[0].registered_proof.circuit_identifier()?;
     let key = VerifyingKey::<Bls12>::read(BufReader::new(File::open(param_cache.join(verifying_key_id(&name)))?))?;
-    let (key, params) = (groth16::prepare_verifying_key(&key), load(&param_cache.join(parameter_id(&name)))?);
+    let key = groth16::prepare_verifying_key(&key);
+    let params = load(&param_cache.join(parameter_id(&name)))?;
     STOPWATCH.start()?;
 
     let prove = |index: usize, output, hold: Hold| {
@@ -61,11 +62,13 @@ fn prove_shaped<Tree: 'static + MerkleTreeTrait<Hasher = DefaultTreeHasher>>(
     // Minutes of synthesis run side by side, and then wait, so that nothing runs beside a timed stage.
     // On the CPU that would starve the pool that proving needs, and synthesis is short.
     let side_by_side = if cfg!(feature = "cuda") { outputs.len() } else { 1 };
-    let (mut outputs, mut timings) = (outputs.into_iter().enumerate().peekable(), Vec::new());
+    let mut outputs = outputs.into_iter().enumerate().peekable();
+    let mut timings = Vec::new();
     while outputs.peek().is_some() {
         std::thread::scope(|scope| {
             let start = |(index, output)| {
-                let ((synthesized, synthesis), (release, released)) = (mpsc::channel(), mpsc::channel());
+                let (synthesized, synthesis) = mpsc::channel();
+                let (release, released) = mpsc::channel();
                 let prove = &prove;
                 (synthesis, release, scope.spawn(move || prove(index, output, Hold { synthesized, released })))
             };

@@ -82,7 +82,8 @@ pub fn bellpersons_proof(circuit: impl Circuit<Fr> + Send, params: &Parameters<B
 /// `file` is `params`, or was prepared from it.
 fn toy_proofs_equal_bellpersons(backend: &dyn Backend, toys: &[Toy], params: &TestFile, file: &TestFile) {
     let bytes = params.bytes();
-    let (params, key) = (Parameters::<Bls12>::read(&bytes[..], true).unwrap(), Key::parse(&bytes).unwrap());
+    let params = Parameters::<Bls12>::read(&bytes[..], true).unwrap();
+    let key = Key::parse(&bytes).unwrap();
     let template = Arc::new(toys[0].template());
     let witnesses: Vec<_> =
         toys.iter().map(|toy| Arc::new(witness_from_gadgets(toy.clone(), &template).unwrap())).collect();
@@ -137,7 +138,9 @@ pub fn point_steps_are_right(arithmetic: &dyn PointArithmetic) {
         arithmetic.transform(&mut transformed, &[step]).unwrap();
         assert_eq!(transformed.iter().zip(points(expected)).position(|(got, expected)| *got != expected), None);
     };
-    let (some, other, z_squared) = (Fr::random(rng(1)), Fr::random(rng(2)), Fr::from(0xd201000000010000).square());
+    let some = Fr::random(rng(1));
+    let other = Fr::random(rng(2));
+    let z_squared = Fr::from(0xd201000000010000).square();
     let near_halves = (0..17).map(Fr::from).flat_map(|k| [k, z_squared - k, z_squared * k, (z_squared + Fr::ONE) * k]);
     let scalars: Vec<Fr> =
         edge_scalars().into_iter().chain(near_halves).chain([root_of_unity(4), some, other]).collect();
@@ -189,7 +192,8 @@ pub fn damaged_files_are_named(backend: &dyn Backend, multiples: &dyn Multiples)
     assert!(load_error(&prepared, &prepared.bytes()).unwrap().contains("point 7 of its g vector"));
 
     let params = TestFile::from_trapdoor(&template, Basis::Coefficient, multiples);
-    let (intact, params_error) = (params.bytes(), |bytes: &[u8]| load_error(&params, bytes));
+    let intact = params.bytes();
+    let params_error = |bytes: &[u8]| load_error(&params, bytes);
     let flipped = |vector: Vector, offset: i64| {
         let mut bytes = intact.clone();
         bytes[(vector.offset(&template) as i64 + offset) as usize] ^= 1;

@@ -89,7 +89,8 @@ impl<F: Field, ToPoint: Fn(F, F) -> G1Affine> Buckets<F, ToPoint> {
     fn add(&mut self, bucket: usize, x: F, y: F, is_negative: bool) {
         match self.states[bucket] {
             State::Empty => {
-                (self.states[bucket], self.sums[bucket]) = (State::Idle, (x, if is_negative { -y } else { y }))
+                self.states[bucket] = State::Idle;
+                self.sums[bucket] = (x, if is_negative { -y } else { y });
             }
             State::InBatch => self.overflow[bucket] += (self.to_point)(x, if is_negative { -y } else { y }),
             State::Idle => {

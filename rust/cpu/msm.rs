@@ -25,7 +25,8 @@ pub trait Blst: Point {
 macro_rules! blst_sums {
     ($raw:ty) => {
         fn sum_of(points: impl IndexedParallelIterator<Item = Self::Affine>) -> Self {
-            let (points, mut sum): (Vec<$raw>, _) = (points.map(|point| *point.as_ref()).collect(), Self::identity());
+            let points: Vec<$raw> = points.map(|point| *point.as_ref()).collect();
+            let mut sum = Self::identity();
             if !points.is_empty() {
                 *sum.as_mut() = points.add();
             }
@@ -33,8 +34,8 @@ macro_rules! blst_sums {
         }
 
         fn blst_msm(points: &[Self::Affine], scalars: &[[u8; 32]]) -> Self {
-            let (points, mut sum): (Vec<$raw>, _) =
-                (points.iter().map(|point| *point.as_ref()).collect(), Self::identity());
+            let points: Vec<$raw> = points.iter().map(|point| *point.as_ref()).collect();
+            let mut sum = Self::identity();
             if !points.is_empty() {
                 *sum.as_mut() = points.mult(scalars.as_flattened(), 255);
             }

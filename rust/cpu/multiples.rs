@@ -47,7 +47,8 @@ fn multiply<F: Field>(scalars: &[Fr], width: u32, table: impl Fn(usize) -> (F, F
     let scalars: Vec<[u32; 8]> = scalars.iter().map(|scalar| bytemuck::cast(scalar.to_bytes_le())).collect();
     let mut sums = vec![(F::ZERO, F::ZERO); scalars.len()];
     let mut started = vec![false; scalars.len()];
-    let (mut addends, mut denominators) = (Vec::new(), Vec::new());
+    let mut addends = Vec::new();
+    let mut denominators = Vec::new();
     for bit in (0..256).step_by(width as usize) {
         addends.clear();
         for (i, limbs) in scalars.iter().enumerate() {

@@ -26,7 +26,9 @@ pub fn scalars(template: &Template, basis: Basis, witness: &Witness) -> Vec<Fr> 
 
 /// a * D(b) + b * D(a)
 fn values(a: &[Fr], b: &[Fr]) -> Vec<Fr> {
-    let (domain, mut d_a, mut d_b) = (Domain::new(a.len()), a.to_vec(), b.to_vec());
+    let domain = Domain::new(a.len());
+    let mut d_a = a.to_vec();
+    let mut d_b = b.to_vec();
     domain.differentiate(&mut d_a);
     domain.differentiate(&mut d_b);
     d_a.par_iter_mut().enumerate().for_each(|(row, value)| *value = a[row] * d_b[row] + b[row] * *value);
@@ -38,7 +40,8 @@ fn values(a: &[Fr], b: &[Fr]) -> Vec<Fr> {
 /// Z is constant on the coset, so the quotient is the interpolation of a * b there, less c, over
 /// that constant: c itself never has to be evaluated on the coset.
 fn coefficients(mut a: Vec<Fr>, mut b: Vec<Fr>) -> Vec<Fr> {
-    let (size, domain) = (a.len(), Domain::new(a.len()));
+    let size = a.len();
+    let domain = Domain::new(a.len());
     let mut c: Vec<Fr> = a.par_iter().zip(&b).map(|(a, b)| a * b).collect();
     domain.interpolate(&mut c);
     for values in [&mut a, &mut b] {

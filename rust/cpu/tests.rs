@@ -31,7 +31,8 @@ fn transforms_are_right() {
     for bits in 0..=15 {
         let (coefficients, expected) = conformance::polynomial_and_values(1 << bits, COSET);
         let reversed: Vec<Fr> = (0..1 << bits).map(|index| coefficients[bit_reversed(index, bits)]).collect();
-        let (domain, mut values) = (Domain::new(1 << bits), reversed.clone());
+        let domain = Domain::new(1 << bits);
+        let mut values = reversed.clone();
         domain.shift(&mut values, COSET);
         domain.evaluate(&mut values);
         assert!(expected.iter().all(|&(index, value)| values[index] == value), "2^{bits} values");

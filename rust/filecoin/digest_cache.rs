@@ -33,13 +33,15 @@ impl DigestCache {
     }
 
     pub fn remembered(&self, path: &Path) -> Option<String> {
-        let (saved, file) = (fs::read_to_string(self.entry_path(path)?).ok()?, path.metadata().ok()?);
+        let saved = fs::read_to_string(self.entry_path(path)?).ok()?;
+        let file = path.metadata().ok()?;
         saved.rsplit(' ').nth(1).filter(|found| entry(&file, found) == saved).map(Into::into)
     }
 
     /// A disk can spoil a file without any write, which only this finds.
     pub fn fresh_digest_of(&self, path: &Path, progress: impl Fn(usize)) -> io::Result<String> {
-        let (mut file, mut hasher) = (File::open(path)?, blake2b_simd::State::new());
+        let mut file = File::open(path)?;
+        let mut hasher = blake2b_simd::State::new();
         let before = file.metadata()?;
         while let bytes @ 1.. =
             io::copy(&mut BufReader::with_capacity(1 << 20, (&mut file).take(1 << 26)), &mut hasher)?
@@ -84,7 +86,8 @@ mod tests {
     #[test]
     fn an_entry_is_trusted_only_if_it_is_whole_and_of_this_version() {
         let folder = tempfile::tempdir().unwrap();
-        let (path, cache) = (folder.path().join("file"), DigestCache { folder: Some(folder.path().join("notes")) });
+        let path = folder.path().join("file");
+        let cache = DigestCache { folder: Some(folder.path().join("notes")) };
         fs::write(&path, "abc").unwrap();
         assert_eq!(cache.digest_of(&path, |_| ()).unwrap(), digest(b"abc"));
         let entry_path = fs::read_dir(folder.path().join("notes")).unwrap().next().unwrap().unwrap().path();

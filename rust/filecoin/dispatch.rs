@@ -29,14 +29,16 @@ impl CircuitId {
 
     /// Records upstream's circuit, up to its second block.
     pub fn template(self) -> Result<Template> {
-        let (size, stride) = (self.size, Stride::even(0));
+        let size = self.size;
+        let stride = Stride::even(0);
         match self.kind {
             Kind::PoRep => record(
                 porep::blank_circuit(size),
                 Blocks { prefix: "challenge_", depth: 0, count: porep::challenges(size), stride },
             ),
             Kind::Snap => {
-                let (count, stride) = (snap::challenges(size), snap::stride(size));
+                let count = snap::challenges(size);
+                let stride = snap::stride(size);
                 record(snap::blank_circuit(size), Blocks { prefix: "get_challenge_high_bits", depth: 0, count, stride })
             }
             Kind::WindowPoSt | Kind::WinningPoSt => record(

@@ -78,9 +78,11 @@ impl Opening {
     pub fn position(&self, tree: Tree) -> Result<u64> {
         let (levels, needed) = (self.levels.len(), tree.level_bits().count());
         require!(levels == needed, Input, "the path has {levels} levels, not {needed}");
-        let (mut position, mut below) = (0, 0);
+        let mut position = 0;
+        let mut below = 0;
         for (height, (level, bits)) in self.levels.iter().zip(tree.level_bits()).enumerate() {
-            let (siblings, arity) = (level.siblings.len(), 1 << bits);
+            let siblings = level.siblings.len();
+            let arity = 1 << bits;
             require!(
                 siblings + 1 == arity,
                 Input,
@@ -133,7 +135,8 @@ impl From<Stored> for Opening {
 impl From<Opening> for Stored {
     fn from(Opening { root, leaf, mut levels, tiers }: Opening) -> Self {
         let mut upper = levels.split_off(levels.len().saturating_sub(tiers)).into_iter();
-        let (base_proof, mut next) = (Path { path: levels }, || Path { path: upper.next().into_iter().collect() });
+        let base_proof = Path { path: levels };
+        let mut next = || Path { path: upper.next().into_iter().collect() };
         let data = match tiers {
             0 => Tiered::Single { root, leaf, path: base_proof },
             1 => Tiered::Sub { base_proof, sub_proof: next(), root, leaf },

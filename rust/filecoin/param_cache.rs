@@ -64,7 +64,8 @@ pub struct MainnetFile {
 impl MainnetFile {
     /// Judges the digest that the file was found to have.
     pub fn judge(&self, found: std::io::Result<String>) -> Result<()> {
-        let (path, expected) = (self.path.display(), &self.digest);
+        let path = self.path.display();
+        let expected = &self.digest;
         let found = found.map_err(|error| failure!(Parameters, "cannot read {path}: {error}"))?;
         require!(
             found == *expected,
@@ -151,7 +152,8 @@ impl ParamCache {
     /// What can be said without the seconds that a template takes: that the key is usable, and one of
     /// the two files of bases. It gives what `read_key` does.
     pub fn check(&self, id: CircuitId) -> Result<(Vec<u8>, bool)> {
-        let (key, path) = (self.read_key(id)?, self.params_path(id));
+        let key = self.read_key(id)?;
+        let path = self.params_path(id);
         match std::fs::File::open(&path) {
             Ok(_) => Ok(key),
             Err(_) if self.prepared_stamp(id).is_some() => self.open_prepared(id).map(|_| key),
@@ -193,8 +195,10 @@ impl ParamCache {
 
     fn open_prepared_for(&self, id: CircuitId, key_digest: &str) -> Result<BaseFile> {
         let path = self.prepared_path(id);
-        let ((file, origin), path) = (prepared::open(&path)?, path.display());
-        let (key, params) = (hex::encode(origin.key), hex::encode(origin.params));
+        let (file, origin) = prepared::open(&path)?;
+        let path = path.display();
+        let key = hex::encode(origin.key);
+        let params = hex::encode(origin.params);
         require!(
             key == key_digest,
             Parameters,

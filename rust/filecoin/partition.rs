@@ -22,3 +22,9 @@ pub(super) trait Partition: Send + Sync {
     /// The same partition as upstream would prove it.
     fn upstream_circuit(&self) -> Result<UpstreamCircuit>;
 }
+
+pub(super) struct PartitionWithInputs {
+    pub partition: Box<dyn Partition>,
+    /// As upstream derives them, without the constant ONE.
+    pub public_inputs: Vec<Fr>,
+}

@@ -12,8 +12,9 @@ use storage_proofs_post::fallback::{FallbackPoStCompound as Compound, PublicInpu
 use super::gadgets::{path, poseidon, public};
 use super::merkle::{Node, Opening, Tree};
 use super::parse::{field_element, parse_bincode};
-use super::partition::Partition;
+use super::partition::{Partition, PartitionWithInputs};
 use super::proof_type::{self, POST};
+use super::request::ProofType;
 use super::upstream::{UpstreamCircuit, bad_input, convert, with_shape};
 use super::{CircuitId, Kind, Request, SectorSize, Statement};
 use crate::failure::{Failure, Result};
@@ -76,8 +77,9 @@ pub struct PublicData {
 impl PublicData {
     /// `sectors` are numbers with their comm_r, in ascending order.
     pub fn new(request: &Request, sectors: &[(u64, Node)]) -> Result<Self> {
-        let (number, circuit) = request.proof_type()?;
-        let (params, is_winning) = (public_params(number, request.kind), request.kind == Kind::WinningPoSt);
+        let ProofType { number, circuit } = request.proof_type()?;
+        let params = public_params(number, request.kind);
+        let is_winning = request.kind == Kind::WinningPoSt;
         let is_legacy = !is_winning && params.api_version != ApiVersion::V1_2_0;
         let index = if is_legacy { request.partition_index } else { 0 };
         require!(
@@ -113,10 +115,17 @@ impl PublicData {
     }
 }
 
-/// The request's sectors in the verifier's order, each with its proof or with what is wrong with it.
-pub fn parse_sectors(request: &Request) -> Result<Vec<(u64, Result<Vanilla>)>> {
-    let (number, _) = request.proof_type()?;
-    let (config, count) = (POST[number].as_v1_config(), request.vanilla_proofs.len());
+pub struct Sector {
+    pub number: u64,
+    /// Its proof, or what is wrong with the proof.
+    pub vanilla: Result<Vanilla>,
+}
+
+/// The request's sectors, in the verifier's order.
+pub fn parse_sectors(request: &Request) -> Result<Vec<Sector>> {
+    let number = request.proof_type()?.number;
+    let config = POST[number].as_v1_config();
+    let count = request.vanilla_proofs.len();
     require!(count > 0, Input, "there are no vanilla proofs");
     require!(
         count <= config.sector_count,
@@ -128,7 +137,7 @@ pub fn parse_sectors(request: &Request) -> Result<Vec<(u64, Result<Vanilla>)>> {
     let parse = |(index, bytes): (usize, &serde_bytes::ByteBuf)| {
         let Some(&sector) = bytes.first_chunk() else {
             let error = failure!(Input, "vanilla proof {index} has only {} bytes", bytes.len());
-            return (UNKNOWN_SECTOR, Err(error));
+            return Sector { number: UNKNOWN_SECTOR, vanilla: Err(error) };
         };
         let sector = u64::from_le_bytes(sector);
         let vanilla = parse_bincode::<Vanilla>(bytes).and_then(|vanilla| {
@@ -142,57 +151,48 @@ pub fn parse_sectors(request: &Request) -> Result<Vec<(u64, Result<Vanilla>)>> {
             require!(paths == config.challenge_count, Input, "there are {paths} paths, not {}", config.challenge_count);
             Ok(vanilla)
         });
-        (sector, vanilla)
+        Sector { number: sector, vanilla }
     };
     let mut sectors: Vec<_> = request.vanilla_proofs.par_iter().enumerate().map(parse).collect();
-    sectors.sort_by_key(|&(sector, _)| sector);
+    sectors.sort_by_key(|sector| sector.number);
     for index in 1..sectors.len() {
-        if sectors[index - 1].0 == sectors[index].0 && sectors[index].1.is_ok() {
-            sectors[index].1 = Err(failure!(Input, "it is given more than once"));
+        if sectors[index - 1].number == sectors[index].number && sectors[index].vanilla.is_ok() {
+            sectors[index].vanilla = Err(failure!(Input, "it is given more than once"));
         }
     }
     Ok(sectors)
 }
 
 pub fn read(request: &Request) -> Result<Statement> {
-    let ((_, circuit), sectors) = (request.proof_type()?, parse_sectors(request)?);
+    let circuit = request.proof_type()?.circuit;
+    let sectors = parse_sectors(request)?;
     // A sector that cannot be read fails with its block, so that one error names all the bad ones.
-    let comm_r = |vanilla: &Result<Vanilla>| vanilla.as_ref().map_or(Node::default(), |vanilla| vanilla.comm_r);
-    let public_data = PublicData::new(
-        request,
-        &sectors.iter().map(|(sector, vanilla)| (*sector, comm_r(vanilla))).collect::<Vec<_>>(),
-    )?;
-    let public = public_data.public_inputs()?;
-    Ok(Statement {
-        circuit,
-        partitions: vec![(Box::new(PoStPartition { kind: request.kind, public_data, sectors }), public)],
-        transcript: None,
-    })
+    let comm_r = |sector: &Sector| sector.vanilla.as_ref().map_or(Node::default(), |vanilla| vanilla.comm_r);
+    let commitments: Vec<_> = sectors.iter().map(|sector| (sector.number, comm_r(sector))).collect();
+    let public_data = PublicData::new(request, &commitments)?;
+    let public_inputs = public_data.public_inputs()?;
+    let partition = Box::new(PoStPartition { kind: request.kind, public_data, sectors });
+    Ok(Statement { circuit, partitions: vec![PartitionWithInputs { partition, public_inputs }], transcript: None })
 }
 
 struct PoStPartition {
     kind: Kind,
     public_data: PublicData,
-    sectors: Vec<(u64, Result<Vanilla>)>,
+    sectors: Vec<Sector>,
 }
 
 impl PoStPartition {
     /// A short partition repeats its last sector.
-    fn sector(&self, block: usize) -> &(u64, Result<Vanilla>) {
+    fn sector(&self, block: usize) -> &Sector {
         &self.sectors[block.min(self.sectors.len() - 1)]
     }
 
     fn proof(&self, block: usize) -> Result<(&SectorProof, &[Opening])> {
-        let proof = &self.sector(block).1.as_ref().map_err(Failure::clone)?.proofs[0];
+        let proof = &self.sector(block).vanilla.as_ref().map_err(Failure::clone)?.proofs[0];
         Ok((proof, if self.kind == Kind::WinningPoSt { &proof.openings[block..=block] } else { &proof.openings }))
     }
 
-    fn write_sector(
-        &self,
-        (proof, openings): (&SectorProof, &[Opening]),
-        inputs: &[Fr],
-        out: &mut Writer,
-    ) -> Result<()> {
+    fn write_sector(&self, proof: &SectorProof, openings: &[Opening], inputs: &[Fr], out: &mut Writer) -> Result<()> {
         let comm_r = inputs[0];
         out.wide(proof.comm_r_last.0);
         out.wide(proof.comm_c.0);
@@ -219,7 +219,7 @@ impl Partition for PoStPartition {
     }
 
     fn block_name(&self, block: usize) -> String {
-        match self.sector(block).0 {
+        match self.sector(block).number {
             UNKNOWN_SECTOR => "an unknown sector".into(),
             sector => format!("sector {sector}"),
         }
@@ -227,12 +227,14 @@ impl Partition for PoStPartition {
 
     fn write_block(&self, block: usize, inputs: &[Fr], out: &mut Writer) -> Result<()> {
         let inputs = &inputs[block * (1 + self.public_data.challenges_per_block())..];
-        self.write_sector(self.proof(block)?, inputs, out)
+        let (proof, openings) = self.proof(block)?;
+        self.write_sector(proof, openings, inputs, out)
     }
 
     fn upstream_circuit(&self) -> Result<UpstreamCircuit> {
         let block = |block| self.proof(block).map(|(proof, openings)| (openings, proof.comm_c, proof.comm_r_last));
-        let (blocks, public_data) = ((0..self.blocks()).map(block).collect::<Result<Vec<_>>>()?, &self.public_data);
+        let blocks = (0..self.blocks()).map(block).collect::<Result<Vec<_>>>()?;
+        let public_data = &self.public_data;
         with_shape!(public_data.size, |T| Compound::<T>::circuit(
             &public_data.inputs,
             Default::default(),

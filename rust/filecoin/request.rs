@@ -30,6 +30,12 @@ pub struct Request {
     pub comm_d_new: ByteBuf,
 }
 
+/// A registered proof number, and the circuit that it stands for.
+pub(super) struct ProofType {
+    pub number: usize,
+    pub circuit: CircuitId,
+}
+
 impl Request {
     pub fn bytes(&self) -> usize {
         let others = [&self.randomness, &self.comm_r_old, &self.comm_r_new, &self.comm_d_new];
@@ -38,7 +44,8 @@ impl Request {
 
     /// The miner's number in unsigned LEB128, filled up with zeros.
     pub fn prover_id(&self) -> [u8; 32] {
-        let (mut id, mut rest) = ([0; 32], self.miner);
+        let mut id = [0; 32];
+        let mut rest = self.miner;
         for byte in id.iter_mut().take(10) {
             *byte = rest as u8 & 0x7f | u8::from(rest > 0x7f) << 7;
             rest >>= 7;
@@ -47,11 +54,11 @@ impl Request {
     }
 
     /// The proof number and its circuit, for the kinds that have no other source.
-    pub(super) fn proof_type(&self) -> Result<(usize, CircuitId)> {
+    pub(super) fn proof_type(&self) -> Result<ProofType> {
         let number = self.registered_proof.ok_or_else(|| failure!(Input, "registered_proof is missing"))?;
         let circuit = proof_type::circuit(self.kind, number)?;
         check_size("sector_size", self.sector_size, circuit)?;
-        Ok((number as usize, circuit))
+        Ok(ProofType { number: number as usize, circuit })
     }
 }
 

@@ -13,7 +13,7 @@ use storage_proofs_update::{
 use super::gadgets::{path, poseidon, public, sha256, unpack};
 use super::merkle::{Node, Opening, Tree, position_in};
 use super::parse::{field_element, parse_bincode};
-use super::partition::Partition;
+use super::partition::{Partition, PartitionWithInputs};
 use super::proof_type::UPDATE;
 use super::upstream::{UpstreamCircuit, bad_input, convert, with_shape};
 use super::{Request, SectorSize, Statement};
@@ -68,8 +68,9 @@ pub fn blank_circuit(size: SectorSize) -> UpstreamCircuit {
 }
 
 pub fn read(request: &Request) -> Result<Statement> {
-    let (_, circuit) = request.proof_type()?;
-    let (size, count) = (circuit.size, request.vanilla_proofs.len());
+    let circuit = request.proof_type()?.circuit;
+    let size = circuit.size;
+    let count = request.vanilla_proofs.len();
     let params = public_params(size);
     require!(
         count == params.partition_count,
@@ -99,7 +100,7 @@ pub fn read(request: &Request) -> Result<Statement> {
             vanilla: parse_bincode(&request.vanilla_proofs[k])?,
         };
         partition.check_shape()?;
-        Ok((Box::new(partition) as Box<dyn Partition>, public))
+        Ok(PartitionWithInputs { partition: Box::new(partition), public_inputs: public })
     };
     let partitions = (0..count)
         .map(|k| partition(k).map_err(|error: crate::failure::Failure| error.within(format_args!("partition {k}"))));
@@ -119,7 +120,8 @@ struct SnapPartition {
 
 impl SnapPartition {
     fn check_shape(&self) -> Result<()> {
-        let (Vanilla { apex_leafs, challenges, .. }, params) = (&self.vanilla, &self.params);
+        let Vanilla { apex_leafs, challenges, .. } = &self.vanilla;
+        let params = &self.params;
         require!(
             apex_leafs.len() == params.apex_leaf_count,
             Input,
@@ -173,8 +175,8 @@ impl SnapPartition {
         node: u64,
         out: &mut Writer,
     ) -> Result<()> {
-        let (choices, top_bits) =
-            (hs(self.params.sector_nodes), |count: usize| Fr::from(node >> (self.params.challenge_bit_len - count)));
+        let choices = hs(self.params.sector_nodes);
+        let top_bits = |count: usize| Fr::from(node >> (self.params.challenge_bit_len - count));
         let chosen = choices.iter().position(|&h| h == self.inputs.h);
         for (choice, h) in choices.into_iter().enumerate() {
             out.wide(top_bits(h));
@@ -214,7 +216,8 @@ impl Partition for SnapPartition {
     }
 
     fn write_preamble(&self, out: &mut Writer) -> Result<()> {
-        let (k, comm_c) = (self.inputs.k as u64, self.vanilla.comm_c.0);
+        let k = self.inputs.k as u64;
+        let comm_c = self.vanilla.comm_c.0;
         let [comm_r_old, comm_d_new, comm_r_new]: [Fr; 3] =
             [self.inputs.comm_r_old.into(), self.inputs.comm_d_new.into(), self.inputs.comm_r_new.into()];
         public(out, self.selector);

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::CircuitId;
-use super::partition::Partition;
+use super::partition::PartitionWithInputs;
 use super::upstream::UpstreamCircuit;
 use crate::failure::{Cause, Failure, Result, contain};
 use crate::r1cs::{Fr, Layout, Witness, Writer};
@@ -12,8 +12,7 @@ const EXPLAINED_FAULTS: usize = 8;
 
 pub struct Statement {
     pub circuit: CircuitId,
-    /// Each with its public inputs as upstream derives them, less ONE.
-    pub(super) partitions: Vec<(Box<dyn Partition>, Vec<Fr>)>,
+    pub(super) partitions: Vec<PartitionWithInputs>,
     /// Set if the partitions' proofs are to be aggregated: what the aggregate is bound to.
     pub transcript: Option<[u8; 32]>,
 }
@@ -24,11 +23,11 @@ impl Statement {
     }
 
     pub fn public_inputs(&self, partition: usize) -> &[Fr] {
-        &self.partitions[partition].1
+        &self.partitions[partition].public_inputs
     }
 
     pub fn upstream_circuit(&self, partition: usize) -> Result<UpstreamCircuit> {
-        contain(Cause::Internal, || self.partitions[partition].0.upstream_circuit())
+        contain(Cause::Internal, || self.partitions[partition].partition.upstream_circuit())
     }
 
     /// Works on all the threads of the current pool, and stops soon after `is_cancelled` holds.
@@ -45,45 +44,60 @@ impl Statement {
     pub fn check(&self, is_cancelled: &(dyn Fn() -> bool + Sync)) -> Result<()> {
         let check = |partition: usize| {
             let mut writers: Vec<Writer> =
-                (0..=self.partitions[partition].0.blocks()).map(|_| Writer::default()).collect();
+                (0..=self.partitions[partition].partition.blocks()).map(|_| Writer::default()).collect();
             self.write(partition, &mut writers, is_cancelled).err()
         };
         (0..self.partitions()).into_par_iter().find_map_first(check).map_or(Ok(()), Err)
     }
 
-    /// A failure names every bad subcircuit of the partition.
+    /// Writes the preamble and the blocks in parallel. A failure names every one of them that is bad.
     fn write(&self, index: usize, writers: &mut [Writer], is_cancelled: &(dyn Fn() -> bool + Sync)) -> Result<()> {
-        let (partition, inputs) = &self.partitions[index];
-        let fault = |(subcircuit, out): (usize, &mut Writer)| {
-            let block = subcircuit.checked_sub(1);
+        let PartitionWithInputs { partition, public_inputs } = &self.partitions[index];
+        let write = |(position, out): (usize, &mut Writer)| {
+            // The first writer is the preamble's.
+            let block = position.checked_sub(1);
             let written = contain(Cause::Internal, || match block {
                 _ if is_cancelled() => Ok(()),
                 None => partition.write_preamble(out),
-                Some(block) => partition.write_block(block, inputs, out),
+                Some(block) => partition.write_block(block, public_inputs, out),
             });
-            written.err().map(|error| (block.map(|block| partition.block_name(block)), error))
+            written.err().map(|error| Fault { block_name: block.map(|block| partition.block_name(block)), error })
         };
-        let mut faults: Vec<(Option<String>, Failure)> = writers.par_iter_mut().enumerate().filter_map(fault).collect();
+        let faults: Vec<Fault> = writers.par_iter_mut().enumerate().filter_map(write).collect();
         require!(!is_cancelled(), Cancelled, "while making its witness");
-        if let Some((block_name, bug)) = faults.iter().find(|(_, error)| error.cause == Cause::Internal) {
-            return Err(block_name.iter().fold(bug.clone(), Failure::within).within(format_args!("partition {index}")));
+        if faults.is_empty() {
+            return Ok(());
         }
-        // Each place is named once, and only the first few get their reason.
-        faults.dedup_by(|(block_name, _), (earlier, _)| block_name == earlier);
-        let others: Vec<String> =
-            faults.iter().skip(EXPLAINED_FAULTS).filter_map(|(block_name, _)| block_name.clone()).collect();
-        let explain = |(block_name, error): (Option<String>, Failure)| {
-            block_name.into_iter().fold(error, Failure::within).message
-        };
-        let mut faults: Vec<String> = faults.into_iter().take(EXPLAINED_FAULTS).map(explain).collect();
-        faults.extend((!others.is_empty()).then(|| format!("also bad: {}", others.join(", "))));
-        let failure = Failure::new(Cause::Input, faults.join("; "));
-        match (faults.len(), self.partitions()) {
-            (0, _) => Ok(()),
-            (_, 1) => Err(failure),
-            _ => Err(failure.within(format_args!("partition {index}"))),
+        if let Some(bug) = faults.iter().find(|fault| fault.error.cause == Cause::Internal) {
+            return Err(bug.failure().within(format_args!("partition {index}")));
         }
+        let failure = Failure::new(Cause::Input, describe(faults));
+        Err(if self.partitions() == 1 { failure } else { failure.within(format_args!("partition {index}")) })
     }
+}
+
+/// Why a block or the preamble could not be written.
+struct Fault {
+    /// The preamble has no name.
+    block_name: Option<String>,
+    error: Failure,
+}
+
+impl Fault {
+    fn failure(&self) -> Failure {
+        self.block_name.iter().fold(self.error.clone(), Failure::within)
+    }
+}
+
+/// Gives each block's name once, and the reason for only the first few.
+fn describe(mut faults: Vec<Fault>) -> String {
+    faults.dedup_by(|fault, earlier| fault.block_name == earlier.block_name);
+    let mut parts: Vec<String> = faults.iter().take(EXPLAINED_FAULTS).map(|fault| fault.failure().message).collect();
+    let others: Vec<String> = faults.into_iter().skip(EXPLAINED_FAULTS).filter_map(|fault| fault.block_name).collect();
+    if !others.is_empty() {
+        parts.push(format!("also bad: {}", others.join(", ")));
+    }
+    parts.join("; ")
 }
 
 #[cfg(test)]
@@ -99,6 +113,7 @@ impl Statement {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::filecoin::partition::Partition;
 
     /// Its first block is bad, and its second has a bug.
     struct Buggy;
@@ -124,7 +139,7 @@ mod tests {
 
     #[test]
     fn a_panic_in_a_witness_is_an_internal_error_even_beside_bad_input() {
-        let partitions = vec![(Box::new(Buggy) as _, Vec::new())];
+        let partitions = vec![PartitionWithInputs { partition: Box::new(Buggy), public_inputs: Vec::new() }];
         let statement = Statement { circuit: "porep-2k".parse().unwrap(), partitions, transcript: None };
         assert_eq!(statement.check(&|| false), Err(failure!(Internal, "partition 0: challenge 1: panicked: a bug")));
     }

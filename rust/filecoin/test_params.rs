@@ -74,7 +74,8 @@ pub fn write(
             .map_err(unwritable(path))?;
         file.persist_noclobber(path).map(drop).map_err(|error| unwritable(path)(error.error))
     };
-    let (cache, bases) = (ParamCache::with_any_keys(folder), draft()?);
+    let cache = ParamCache::with_any_keys(folder);
+    let bases = draft()?;
     let key = match basis {
         Basis::Coefficient => setup::write(template, multiples, Output::Params(bases.as_file()), progress)?,
         Basis::Evaluation => {
@@ -96,7 +97,8 @@ pub fn write(
 }
 
 pub fn inner_product_srs(proofs: usize) -> Vec<u8> {
-    let (mut rng, mut bytes) = (rand_chacha::ChaCha20Rng::from_seed(*b"outrigger insecure inner product"), Vec::new());
+    let mut rng = rand_chacha::ChaCha20Rng::from_seed(*b"outrigger insecure inner product");
+    let mut bytes = Vec::new();
     setup_fake_srs::<Bls12, _>(&mut rng, proofs).write(&mut bytes).expect("memory takes every write");
     bytes
 }

@@ -36,8 +36,8 @@ fn assert_refused(request: &Request, words: &str) {
 }
 
 fn assert_equals_upstream(sample: Sample) {
-    let (statement, template) =
-        (Statement::read(&sample.request().unwrap()).unwrap(), sample.circuit.template().unwrap());
+    let statement = Statement::read(&sample.request().unwrap()).unwrap();
+    let template = sample.circuit.template().unwrap();
     let last = statement.partitions() - 1;
     let witness = statement.witness(last, template.layout(), &|| false).unwrap();
     assert_eq!(
@@ -223,7 +223,8 @@ fn a_bad_snap_is_refused_with_its_cause() {
     let valid = sample("snap-8m", 1).request().unwrap();
     check(&Request { sector_size: 0, ..valid.clone() }).unwrap();
     let edited = |edit: fn(&mut snap::Vanilla)| {
-        let (mut request, mut vanilla) = (valid.clone(), bincode::deserialize(&valid.vanilla_proofs[2]).unwrap());
+        let mut request = valid.clone();
+        let mut vanilla = bincode::deserialize(&valid.vanilla_proofs[2]).unwrap();
         edit(&mut vanilla);
         request.vanilla_proofs[2] = bincode::serialize(&vanilla).unwrap().into();
         request
@@ -315,7 +316,8 @@ fn assert_proofs_equal_bellpersons(circuit: &str, backends: &[&dyn Backend], pre
         files.push(files[0].prepared(&template, &GpuArithmetic::new(gpu, template.domain()).unwrap()));
     }
     for (&backend, file) in backends.iter().flat_map(|backend| files.iter().map(move |file| (backend, file))) {
-        let (key, sums) = (Key::parse(&key).unwrap(), conformance::sums(backend, &template, &file.source, &witness));
+        let key = Key::parse(&key).unwrap();
+        let sums = conformance::sums(backend, &template, &file.source, &witness);
         assert_eq!(
             key.assemble_unblinded(&sums[0]),
             expected,

@@ -39,12 +39,12 @@ pub fn upstream_accepts(request: &Request, proof: &[u8]) -> Result<bool> {
             Kind::Snap => {
                 let (old, new) = (bytes("comm_r_old", &request.comm_r_old)?, bytes("comm_r_new", &request.comm_r_new)?);
                 let data = bytes("comm_d_new", &request.comm_d_new)?;
-                update::verify_empty_sector_update_proof(UPDATE[request.proof_type()?.0], proof, old, new, data)
+                update::verify_empty_sector_update_proof(UPDATE[request.proof_type()?.number], proof, old, new, data)
             }
             Kind::WindowPoSt | Kind::WinningPoSt => {
-                let (proof_type, randomness) =
-                    (POST[request.proof_type()?.0], bytes("randomness", &request.randomness)?);
-                let replica = |(sector, vanilla): (u64, Result<post::Vanilla>)| {
+                let proof_type = POST[request.proof_type()?.number];
+                let randomness = bytes("randomness", &request.randomness)?;
+                let replica = |post::Sector { number: sector, vanilla }| {
                     let vanilla = vanilla.map_err(|error| error.within(format_args!("sector {sector}")))?;
                     Ok((SectorId::from(sector), PublicReplicaInfo::new(proof_type, vanilla.comm_r.into())))
                 };

@@ -41,7 +41,8 @@ impl GpuArithmetic {
             arranged: gpu.allocate(scalars::bytes(chunk_len))?,
             buckets: Buckets::new(gpu, chunk_len)?,
         };
-        let (arithmetic, mut points) = (Self { gpu: gpu.clone(), memory: Mutex::new(memory) }, [RawG1::default(); 2]);
+        let arithmetic = Self { gpu: gpu.clone(), memory: Mutex::new(memory) };
+        let mut points = [RawG1::default(); 2];
         arithmetic.transform(&mut points, &[Step::scale(vec![Fr::ONE]), Step::Butterflies { gap: 1 }])?;
         arithmetic.msm(&points, &[Fr::ONE; 2]).map(|_| arithmetic)
     }
@@ -55,7 +56,9 @@ impl PointArithmetic for GpuArithmetic {
             Step::Butterflies { .. } => Vec::new(),
         };
         let limbs: Vec<Vec<Limbs>> = steps.iter().map(limbs_of).collect();
-        let (gpu, count, memory) = (&self.gpu, points.len(), self.memory.lock().expect("holders do not panic"));
+        let gpu = &self.gpu;
+        let count = points.len();
+        let memory = self.memory.lock().expect("holders do not panic");
         memory.points.upload(0, points)?;
         for (step, limbs) in steps.iter().zip(&limbs) {
             match *step {

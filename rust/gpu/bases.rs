@@ -57,7 +57,8 @@ impl Decoder {
 
 /// `encoded` gives up to [`CHUNK`] of the `len` points, in the standard encoding.
 pub fn load<P: Point>(gpu: &Gpu, len: usize, encoded: impl Fn(Range<usize>) -> Result<Vec<u8>>) -> Result<Buffer> {
-    let (bases, decoder) = (gpu.allocate(len * P::BYTES)?, Decoder::new(gpu, Encoding::Standard)?);
+    let bases = gpu.allocate(len * P::BYTES)?;
+    let decoder = Decoder::new(gpu, Encoding::Standard)?;
     for points in (0..len).step_by(CHUNK).map(|first| first..len.min(first + CHUNK)) {
         let chunk = bases.slice(points.start * P::BYTES, points.len() * P::BYTES);
         chunk.upload(0, &encoded(points.clone())?)?;

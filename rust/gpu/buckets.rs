@@ -67,13 +67,21 @@ pub struct Buckets {
     counters: Buffer,
 }
 
-/// The sorter's keys, the G1 buckets, and the bytes of the buckets, the spills and the counters.
-fn sizes(longest: usize) -> (usize, usize, [usize; 3]) {
-    // Short vectors sort several windows at once, to fill the card.
-    let keys = longest.max((longest * 32).min(1 << 25));
-    let g1_buckets = (longest.next_power_of_two() / 64).clamp(2 << MAX_BATCH, MAX_BUCKETS);
-    let threads = keys.div_ceil(MIN_SHARE).next_multiple_of(THREADS).min(MAX_SHARES);
-    (keys, g1_buckets, [g1_buckets / 2 * LARGEST_BUCKET, threads * LARGEST_BUCKET, COUNTER_BYTES])
+struct Sizes {
+    keys: usize,
+    g1_buckets: usize,
+    bucket_bytes: usize,
+    spill_bytes: usize,
+}
+
+impl Sizes {
+    fn new(longest: usize) -> Self {
+        // Short vectors sort several windows at once, to fill the card.
+        let keys = longest.max((longest * 32).min(1 << 25));
+        let g1_buckets = (longest.next_power_of_two() / 64).clamp(2 << MAX_BATCH, MAX_BUCKETS);
+        let threads = keys.div_ceil(MIN_SHARE).next_multiple_of(THREADS).min(MAX_SHARES);
+        Self { keys, g1_buckets, bucket_bytes: g1_buckets / 2 * LARGEST_BUCKET, spill_bytes: threads * LARGEST_BUCKET }
+    }
 }
 
 /// `longest` is the most bases that are added at once.
@@ -87,9 +95,9 @@ impl Buckets {
     }
 
     fn bytes(longest: usize, scratch: usize) -> usize {
-        let (keys, g1_buckets, own_bytes) = sizes(longest);
-        let (sorters, borrowed) = Sorter::bytes(keys, g1_buckets);
-        (own_bytes.iter().sum::<usize>() + sorters + borrowed.max(scratch)).next_multiple_of(ALIGNMENT)
+        let Sizes { keys, g1_buckets, bucket_bytes, spill_bytes } = Sizes::new(longest);
+        let sorter_bytes = Sorter::own_bytes(keys, g1_buckets) + Sorter::borrowed_bytes(keys).max(scratch);
+        (bucket_bytes + spill_bytes + COUNTER_BYTES + sorter_bytes).next_multiple_of(ALIGNMENT)
     }
 
     pub fn new(gpu: &Gpu, longest: usize) -> Result<Self> {
@@ -97,8 +105,10 @@ impl Buckets {
     }
 
     pub fn within(gpu: &Gpu, longest: usize, mut memory: Buffer) -> Self {
-        let (keys, g1_buckets, own_bytes) = sizes(longest);
-        let [buckets, spills, counters] = own_bytes.map(|bytes| memory.take_front(bytes));
+        let Sizes { keys, g1_buckets, bucket_bytes, spill_bytes } = Sizes::new(longest);
+        let buckets = memory.take_front(bucket_bytes);
+        let spills = memory.take_front(spill_bytes);
+        let counters = memory.take_front(COUNTER_BYTES);
         let sorter = Sorter::within(gpu, keys, g1_buckets, &mut memory);
         let scratch = memory.slice(0, memory.bytes().min(SCRATCH_PER_BASE * longest));
         Self { gpu: gpu.clone(), sorter, scratch, buckets, spills, counters }
@@ -111,7 +121,8 @@ impl Buckets {
     /// Sums `count` bases into the buckets that the sorter's keys name.
     pub fn fill<P: Point>(&self, shape: Shape, bases: Address, count: usize) -> Result<()> {
         let Sorter { entries, offsets, .. } = &self.sorter;
-        let (buckets, most_entries) = (shape.buckets(), count * shape.sets);
+        let buckets = shape.buckets();
+        let most_entries = count * shape.sets;
         self.buckets.zero(0, buckets * 2 * P::BYTES)?;
         self.counters.zero(0, COUNTER_BYTES)?;
         self.sorter.sort(count, shape.sets, buckets)?;
@@ -119,12 +130,14 @@ impl Buckets {
             Some(shares) => shares,
             None => {
                 let shares = most_entries.div_ceil(MIN_SHARE).min(self.gpu.driver.limits().threads_to_fill);
-                let (kernel, grid) = (format!("accumulate_{}", P::GROUP), Grid::covering(shares, THREADS));
+                let kernel = format!("accumulate_{}", P::GROUP);
+                let grid = Grid::covering(shares, THREADS);
                 launch!(self.gpu, &kernel, grid, bases, entries, offsets, buckets, &self.buckets, &self.spills)?;
                 shares.next_multiple_of(THREADS)
             }
         };
-        let (merge, grid) = (format!("merge_spills_{}", P::GROUP), Grid::covering(shares, THREADS));
+        let merge = format!("merge_spills_{}", P::GROUP);
+        let grid = Grid::covering(shares, THREADS);
         let strides = std::iter::successors(Some(1), |stride| Some(stride * MERGE_FAN_IN));
         for stride in strides.take_while(|&stride: &usize| stride < shares) {
             launch!(self.gpu, &merge, grid, offsets, buckets, stride, &self.buckets, &self.spills, &self.counters)?;
@@ -137,7 +150,8 @@ impl Buckets {
         if !self.gpu.driver.limits().has_hbm || most_entries < MIN_PAIRED_BUCKET * buckets {
             return Ok(None);
         }
-        let (kernel, coordinate_bytes) = (format!("accumulate_pairs_{}", P::GROUP), P::BYTES / 2);
+        let kernel = format!("accumulate_pairs_{}", P::GROUP);
+        let coordinate_bytes = P::BYTES / 2;
         let part_count = self.gpu.driver.resident_blocks(&kernel, THREADS)?;
         // A slot has three coordinates, and serves two entries.
         let threads = part_count * THREADS;
@@ -150,7 +164,8 @@ impl Buckets {
             return Ok(None);
         }
         let Self { gpu, sorter: Sorter { entries, offsets, .. }, buckets: sums, spills, scratch, .. } = self;
-        let (grid, scratch_pool) = (Grid::covering(shares, THREADS), self.counters.at(size_of::<u32>()));
+        let grid = Grid::covering(shares, THREADS);
+        let scratch_pool = self.counters.at(size_of::<u32>());
         launch!(
             gpu,
             &kernel,

@@ -278,7 +278,9 @@ impl Driver for Cuda {
     }
 
     fn time(&self, work: &dyn Fn() -> Result<()>) -> Result<Duration> {
-        let (began, (), ended) = (self.record_event()?, work()?, self.record_event()?);
+        let began = self.record_event()?;
+        work()?;
+        let ended = self.record_event()?;
         self.call("timing", || began.elapsed_ms(&ended)).map(|ms| Duration::from_secs_f32(ms / 1e3))
     }
 }

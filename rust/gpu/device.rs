@@ -170,7 +170,8 @@ impl Buffer {
 
     /// Takes this many bytes off its front, and any more that keep the rest aligned.
     pub fn take_front(&mut self, bytes: usize) -> Self {
-        let (front, taken) = (self.slice(0, bytes), bytes.next_multiple_of(ALIGNMENT));
+        let front = self.slice(0, bytes);
+        let taken = bytes.next_multiple_of(ALIGNMENT);
         *self = self.slice(taken, self.bytes.saturating_sub(taken));
         front
     }

@@ -32,8 +32,12 @@ impl Gpu {
 
     /// With this much memory, on a host that lets it pin this many times.
     pub fn emulated_with(total_bytes: usize, pins: usize) -> Self {
-        let (allocations, pending_uploads) = Default::default();
-        Self::new(Emulator { total_bytes, pins_left: pins.into(), allocations, pending_uploads })
+        Self::new(Emulator {
+            total_bytes,
+            pins_left: pins.into(),
+            allocations: Mutex::default(),
+            pending_uploads: Mutex::default(),
+        })
     }
 }
 
@@ -45,8 +49,14 @@ struct Emulator {
     total_bytes: usize,
     pins_left: AtomicUsize,
     allocations: Mutex<BTreeMap<Address, Vec<u128>>>,
-    /// Each upload's place, source and length. Its place holds poison until it is awaited.
-    pending_uploads: Mutex<Vec<(Address, usize, usize)>>,
+    pending_uploads: Mutex<Vec<PendingUpload>>,
+}
+
+/// An asynchronous upload. Its destination holds poison until the upload is awaited.
+struct PendingUpload {
+    destination: Address,
+    source: usize,
+    len: usize,
 }
 
 impl Emulator {
@@ -104,14 +114,16 @@ impl Driver for Emulator {
     }
 
     unsafe fn upload_async(&self, address: Address, bytes: &[u8]) -> Result<()> {
-        self.pending_uploads.lock().unwrap().push((address, bytes.as_ptr() as usize, bytes.len()));
+        let upload = PendingUpload { destination: address, source: bytes.as_ptr() as usize, len: bytes.len() };
+        self.pending_uploads.lock().unwrap().push(upload);
         self.with_bytes(address, bytes.len(), |memory| memory.fill(POISON as u8))
     }
 
     fn await_uploads(&self) -> Result<()> {
-        std::mem::take(&mut *self.pending_uploads.lock().unwrap()).into_iter().try_for_each(|(address, source, len)| {
+        let pending = std::mem::take(&mut *self.pending_uploads.lock().unwrap());
+        pending.into_iter().try_for_each(|PendingUpload { destination, source, len }| {
             // SAFETY: whoever began the upload keeps its bytes mapped until now.
-            self.upload(address, unsafe { std::slice::from_raw_parts(source as *const u8, len) })
+            self.upload(destination, unsafe { std::slice::from_raw_parts(source as *const u8, len) })
         })
     }
 

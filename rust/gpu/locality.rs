@@ -6,7 +6,8 @@ use nix::unistd::Pid;
 
 /// For the calling thread and those that it starts. Without a CPU on that node, nothing changes.
 pub fn stay_near(pci_address: &str) {
-    let (list, ourselves) = (format!("/sys/bus/pci/devices/{pci_address}/local_cpulist"), Pid::from_raw(0));
+    let list = format!("/sys/bus/pci/devices/{pci_address}/local_cpulist");
+    let ourselves = Pid::from_raw(0);
     let allowed = sched_getaffinity(ourselves).ok();
     let near = std::fs::read_to_string(list).ok().zip(allowed).and_then(|(list, allowed)| among(&list, &allowed));
     if let Some(Err(error)) = near.map(|near| sched_setaffinity(ourselves, &near)) {

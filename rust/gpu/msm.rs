@@ -52,7 +52,8 @@ impl Buckets {
             |&windows: &u32| widths(windows).map(|width| ADD_COST * count + (FOLD_COST << (width - 1))).sum::<usize>();
         let windows = (8..=BITS.div_ceil(2)).filter(fits).min_by_key(cost).expect("two-bit windows always fit");
 
-        let (mut plan, mut first_bit) = (Vec::<Windows>::new(), 0);
+        let mut plan = Vec::<Windows>::new();
+        let mut first_bit = 0;
         for width in widths(windows) {
             let has_room =
                 |sets: usize| sets * count <= self.sorter.capacity() && sets << (width - 1) <= self.capacity::<P>();
@@ -84,7 +85,8 @@ impl Buckets {
         terms: &Range<usize>,
     ) -> Result<()> {
         let Windows { first_bit, width, count: sets } = windows;
-        let (grid, keys) = (Grid::covering(terms.len(), 256), &self.sorter.keys);
+        let grid = Grid::covering(terms.len(), 256);
+        let keys = &self.sorter.keys;
         launch!(self.gpu, "digit_keys", grid, scalars, terms.start, terms.len(), first_bit, width, sets, keys)?;
         self.fill::<P>(windows.shape(), bases, terms.len())
     }

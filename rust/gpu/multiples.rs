@@ -18,8 +18,12 @@ pub struct GpuMultiples {
     width: u32,
     g1_table: Buffer,
     g2_table: Buffer,
-    /// For the scalars and for the points.
-    scratch: Mutex<[Buffer; 2]>,
+    memory: Mutex<Memory>,
+}
+
+struct Memory {
+    input: Buffer,
+    output: Buffer,
 }
 
 impl GpuMultiples {
@@ -29,10 +33,10 @@ impl GpuMultiples {
             width,
             g1_table: bases::upload::<G1Projective>(gpu, &window_table::<G1Projective>(width))?,
             g2_table: bases::upload::<G2Projective>(gpu, &window_table::<G2Projective>(width))?,
-            scratch: Mutex::new([
-                gpu.allocate(CHUNK * size_of::<Limbs>())?,
-                gpu.allocate(CHUNK * G2Projective::BYTES)?,
-            ]),
+            memory: Mutex::new(Memory {
+                input: gpu.allocate(CHUNK * size_of::<Limbs>())?,
+                output: gpu.allocate(CHUNK * G2Projective::BYTES)?,
+            }),
         })
     }
 
@@ -40,10 +44,11 @@ impl GpuMultiples {
         let limbs: Vec<Limbs> = scalars.iter().copied().map(to_limbs).collect();
         // Touched before the lock is taken, so that the card does not wait for page faults.
         let mut points = vec![1; limbs.len() * P::BYTES];
-        let [input, output] = &*self.scratch.lock().expect("holders do not panic");
+        let Memory { input, output } = &*self.memory.lock().expect("holders do not panic");
         input.upload(0, &limbs)?;
         let grid = Grid::covering(limbs.len().div_ceil(POINTS_PER_THREAD), 128);
-        let (kernel, is_standard) = (format!("multiples_{}", P::GROUP), encoding == Encoding::Standard);
+        let kernel = format!("multiples_{}", P::GROUP);
+        let is_standard = encoding == Encoding::Standard;
         launch!(self.gpu, &kernel, grid, table, self.width, input, limbs.len(), is_standard, output)?;
         self.gpu.driver.download(output.at(0), &mut points)?;
         Ok(points)

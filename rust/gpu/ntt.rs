@@ -19,19 +19,28 @@ const TWIDDLE_PIECES: usize = 4;
 /// Wider passes take their factors from two tables, so that every table stays in the cache.
 const MAX_TABLE_COLUMN_BITS: u32 = 9;
 
-/// For each pass: its stages, and the bits of its stride and of its low table's columns.
-fn shapes(size: usize) -> impl Iterator<Item = (u32, u32, u32)> {
+#[derive(Clone, Copy)]
+struct PassShape {
+    stages: u32,
+    /// The elements of one small transform lie `2^stride_bits` apart, so there are that many columns.
+    stride_bits: u32,
+    /// How many bits of a column's number index the low table. The other bits index the high table.
+    low_bits: u32,
+}
+
+fn shapes(size: usize) -> impl Iterator<Item = PassShape> {
     let mut left = size.ilog2();
     std::iter::from_fn(move || {
         let stages = left.checked_div(left.div_ceil(MAX_STAGES))?;
         left -= stages;
-        Some((stages, left, if left > MAX_TABLE_COLUMN_BITS { left / 2 } else { left }))
+        let low_bits = if left > MAX_TABLE_COLUMN_BITS { left / 2 } else { left };
+        Some(PassShape { stages, stride_bits: left, low_bits })
     })
 }
 
 /// No plan's tables take more.
 pub fn table_bytes(size: usize) -> usize {
-    let of_pass = |(stages, stride_bits, low_bits): (u32, u32, u32)| {
+    let of_pass = |PassShape { stages, stride_bits, low_bits }| {
         ((1usize << low_bits) + (1 << (stride_bits - low_bits))) << stages
     };
     (shapes(size).map(of_pass).sum::<usize>() + (TWIDDLE_PIECES << MAX_STAGES)) * size_of::<Limbs>()
@@ -55,9 +64,7 @@ fn root_table(root_of: impl Fn(usize) -> Fr) -> Vec<[u8; 16]> {
 }
 
 struct Pass {
-    stages: u32,
-    stride_bits: u32,
-    low_bits: u32,
+    shape: PassShape,
     low: Option<Buffer>,
     high: Option<Buffer>,
 }
@@ -74,7 +81,8 @@ impl Plan {
     fn new(gpu: &Gpu, size: usize, root_of: impl Fn(usize) -> Fr, mut constant: Fr, mut shift: Fr) -> Result<Self> {
         require!(size >= ELEMENTS_PER_THREAD, Internal, "the GPU cannot transform only {size} points");
         let mut passes = Vec::new();
-        for (stages, stride_bits, low_bits) in shapes(size) {
+        for shape in shapes(size) {
+            let PassShape { stages, stride_bits, low_bits } = shape;
             let root = root_of(1 << (stages + stride_bits));
             let table = |column_bits: u32, root: Fr, constant: Fr, shift: Fr| {
                 let row = |index| {
@@ -87,8 +95,9 @@ impl Plan {
             let low = scales.then(|| table(low_bits, root, constant, shift)).transpose()?;
             let high_table = || table(stride_bits - low_bits, root.pow_vartime([1 << low_bits]), Fr::ONE, Fr::ONE);
             let high = (low_bits < stride_bits).then(high_table).transpose()?;
-            passes.push(Pass { stages, stride_bits, low_bits, low, high });
-            (constant, shift) = (Fr::ONE, shift.pow_vartime([1 << stages]));
+            passes.push(Pass { shape, low, high });
+            constant = Fr::ONE;
+            shift = shift.pow_vartime([1 << stages]);
         }
         Ok(Self { gpu: gpu.clone(), size_bits: size.ilog2(), roots: gpu.copy_of(&root_table(root_of))?, passes })
     }
@@ -96,9 +105,13 @@ impl Plan {
     /// `more` are the kernel's arguments after those that both directions take.
     fn launch(&self, kernel: &str, pass: &Pass, data: &Buffer, more: &[u64]) -> Result<()> {
         let grid = Grid::covering((1 << self.size_bits) / ELEMENTS_PER_THREAD, THREADS);
-        let sizes = [self.size_bits, pass.stages, pass.stride_bits].map(Argument::word);
+        let sizes = [self.size_bits, pass.shape.stages, pass.shape.stride_bits].map(Argument::word);
         let tables = [Some(&self.roots), pass.low.as_ref(), pass.high.as_ref()].map(Argument::word);
-        self.gpu.launch(kernel, grid, &[&[data.word()], &sizes[..], &tables, &[pass.low_bits.word()], more].concat())
+        self.gpu.launch(
+            kernel,
+            grid,
+            &[&[data.word()], &sizes[..], &tables, &[pass.shape.low_bits.word()], more].concat(),
+        )
     }
 }
 
@@ -116,7 +129,7 @@ impl Interpolation {
     /// `minuend`, the result is subtracted from that, and `data` is left in no useful state.
     pub fn run(&self, data: &Buffer, factor: Option<&Buffer>, minuend: Option<&Buffer>) -> Result<()> {
         for (index, pass) in self.0.passes.iter().enumerate() {
-            let more = [factor.filter(|_| index == 0), minuend.filter(|_| pass.stride_bits == 0)];
+            let more = [factor.filter(|_| index == 0), minuend.filter(|_| pass.shape.stride_bits == 0)];
             self.0.launch("ntt_in_frequency", pass, data, &more.map(Argument::word))?;
         }
         Ok(())

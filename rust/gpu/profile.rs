@@ -48,7 +48,9 @@ impl Data {
 
     /// `gpu` may have other kernels than the one that made the data, but must be the same card.
     pub fn measure(&self, gpu: &Gpu) -> Result<Vec<Measurement>> {
-        let (size, bases, scalars) = (self.size, self.bases.at(0), &self.scalars);
+        let size = self.size;
+        let bases = self.bases.at(0);
+        let scalars = &self.scalars;
         let msm = time(gpu, "MSM", |gpu| {
             let buckets = Buckets::new(gpu, size)?;
             Ok(move || {
@@ -79,7 +81,8 @@ fn time<Run: Fn() -> Result<()>>(
     name: &'static str,
     prepare: impl Fn(&Gpu) -> Result<Run>,
 ) -> Result<Measurement> {
-    let (run, mut time) = (prepare(gpu)?, Duration::MAX);
+    let run = prepare(gpu)?;
+    let mut time = Duration::MAX;
     for _ in 0..3 {
         let began = Instant::now();
         run().and_then(|()| gpu.driver.synchronize())?;

@@ -53,8 +53,8 @@ impl DeviceQuery {
 
     /// Writes the wide MSM's scalars.
     pub fn wide_scalars(&self, witness: &Buffer, scalars: &Buffer) -> Result<()> {
-        let (query, bitmap) =
-            (self.wide_variables.as_ref().unwrap_or(&self.all_variables), witness.at(self.layout.wide_bytes()));
+        let query = self.wide_variables.as_ref().unwrap_or(&self.all_variables);
+        let bitmap = witness.at(self.layout.wide_bytes());
         launch!(
             self.gpu,
             "wide_scalars",
@@ -77,7 +77,8 @@ impl DeviceQuery {
         bases: Address,
         bitmaps: &Buffer,
     ) -> Result<()> {
-        let (grid, keys) = (Grid::covering(points.len(), 256), &buckets.sorter.keys);
+        let grid = Grid::covering(points.len(), 256);
+        let keys = &buckets.sorter.keys;
         let words = self.layout.bitmap_bytes() / 4;
         launch!(
             self.gpu,

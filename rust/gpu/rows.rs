@@ -43,7 +43,8 @@ struct ResidentRegion {
 
 impl ResidentRegion {
     fn new(gpu: &Gpu, region: Region, matrix: &Matrix) -> Result<Self> {
-        let (rows, extent) = (region.subcircuit.rows(), region.subcircuit.extent);
+        let rows = region.subcircuit.rows();
+        let extent = region.subcircuit.extent;
         let is_long = |&row: &u32| matrix.row(row as usize).len() > LONG_ROW_TERMS;
         let long_rows: Vec<u32> = (0..rows as u32).filter(is_long).collect();
         let arrays = [
@@ -119,7 +120,8 @@ impl Rows {
             RowUse::BeginScalar(scalars) => (2, Some(scalars)),
             RowUse::FinishScalar(scalars) => (3, Some(scalars)),
         };
-        let (coefficients, bitmap) = (&self.coefficients, witness.at(self.layout.wide_bytes()));
+        let coefficients = &self.coefficients;
+        let bitmap = witness.at(self.layout.wide_bytes());
         for region in &self.regions {
             for (kernel, threads) in [("short_rows", region.rows), ("long_rows", region.long_rows * ROW_LANES)] {
                 let grid = Grid::covering(threads, THREADS).rows(region.repeats);

@@ -29,7 +29,8 @@ impl Gpu {
         let scalars: Vec<Fr> = powers(Fr::ONE, inverse(COSET)).take(MSM_SIZE).collect();
         let expected = P::generator() * scalars.iter().zip(1..).map(|(scalar, i)| scalar * Fr::from(i)).sum::<Fr>();
 
-        let (bases, buckets) = (bases::upload::<P>(self, &points)?, Buckets::new(self, MSM_SIZE)?);
+        let bases = bases::upload::<P>(self, &points)?;
+        let buckets = Buckets::new(self, MSM_SIZE)?;
         let scalars = scalars::upload(self, &scalars)?;
         Ok(buckets.msm::<P>(bases.at(0), &scalars, MSM_SIZE)? == expected)
     }

@@ -27,9 +27,14 @@ pub struct Sorter {
 }
 
 impl Sorter {
-    /// What `within` takes from `memory`, and what it borrows from the rest.
-    pub fn bytes(keys: usize, buckets: usize) -> (usize, usize) {
-        (4 * keys + 4 * (buckets + 1) + (8 << LEVEL_BITS) + 5 * ALIGNMENT, 12 * keys + 2 * ALIGNMENT)
+    /// The bytes that [`Self::within`] takes from `memory` for good.
+    pub fn own_bytes(keys: usize, buckets: usize) -> usize {
+        4 * keys + 4 * (buckets + 1) + (8 << LEVEL_BITS) + 5 * ALIGNMENT
+    }
+
+    /// The bytes that must remain in `memory`, and that only a sort in progress uses.
+    pub fn borrowed_bytes(keys: usize) -> usize {
+        12 * keys + 2 * ALIGNMENT
     }
 
     /// Others may use the rest of `memory` from the end of a sort until the next keys are written.

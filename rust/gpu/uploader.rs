@@ -30,7 +30,8 @@ impl Uploader {
     /// Fills `to`, after the kernels launched so far. `read` gives its bytes from an offset on.
     pub fn upload(&mut self, to: &Buffer, read: impl Fn(usize, &mut [u8]) -> Result<()>) -> Result<()> {
         let begun = (0..to.bytes()).step_by(CHUNK_BYTES).enumerate().try_for_each(|(chunk, offset)| {
-            let (buffer, bytes) = (&mut self.buffers[chunk % 2], CHUNK_BYTES.min(to.bytes() - offset));
+            let buffer = &mut self.buffers[chunk % 2];
+            let bytes = CHUNK_BYTES.min(to.bytes() - offset);
             read(offset, &mut buffer.bytes_mut()[..bytes])?;
             self.gpu.driver.await_uploads()?;
             buffer.upload_async(0..bytes, to, offset)

@@ -95,7 +95,8 @@ impl BaseFile {
     fn read_segment(&self, msm: Msm, index: usize, expected: u64, out: &mut [u8]) -> Result<()> {
         let offset = self.offsets[msm] + (index * SEGMENT_BYTES) as u64;
         self.file.file.read_exact_at(out, offset).map_err(|error| self.file.unreadable(error))?;
-        let (path, name) = (self.file.path.display(), msm.bases_name(self.basis));
+        let path = self.file.path.display();
+        let name = msm.bases_name(self.basis);
         require!(
             checksum(out) == expected,
             Parameters,
@@ -132,7 +133,8 @@ impl BaseFile {
     }
 
     fn bad_point(&self, msm: Msm, index: usize) -> Failure {
-        let (path, name) = (self.file.path.display(), msm.bases_name(self.basis));
+        let path = self.file.path.display();
+        let name = msm.bases_name(self.basis);
         failure!(Parameters, "{path} is damaged: point {index} of its {name} vector is not on the curve")
     }
 }

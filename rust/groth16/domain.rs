@@ -19,7 +19,8 @@ pub struct Domain {
 
 impl Domain {
     pub fn new(size: usize) -> Self {
-        let (root, twiddles) = (root_of_unity(size), size.div_ceil(2));
+        let root = root_of_unity(size);
+        let twiddles = size.div_ceil(2);
         Self {
             size,
             forward: ReversedPowers::new(root, twiddles),

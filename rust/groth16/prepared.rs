@@ -80,7 +80,8 @@ pub fn file_bytes(template: &Template) -> u64 {
 
 /// Checks the header and the file's size. The segments are checked as they are read.
 pub fn open(path: &Path) -> Result<(BaseFile, Origin)> {
-    let (file, name) = (NamedFile::open(path)?, path.display());
+    let file = NamedFile::open(path)?;
+    let name = path.display();
     require!(file.size >= HEADER_BYTES as u64, Parameters, "{name} is truncated: it has only {} bytes", file.size);
     let mut header = [0; HEADER_BYTES];
     file.read_at(0, &mut header)?;

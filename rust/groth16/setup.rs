@@ -115,14 +115,14 @@ pub fn write(
     let own_inputs = template.preamble().subcircuit.inputs.iter().map(|&slot| *preamble.get(slot));
     let mut inputs: Vec<Column> = own_inputs.chain(block_inputs.into_iter().flatten().flatten()).collect();
     let closing = setup.lagrange(template.closing().first_row, inputs.len());
-    inputs.iter_mut().zip(closing).for_each(|(column, weight)| column[0] += weight);
+    inputs.iter_mut().zip(closing).for_each(|(column, weight)| column.at_tau[0] += weight);
 
     let by_slot: rustc_hash::FxHashMap<Slot, Column> = slots.into_iter().zip(inputs.iter().copied()).collect();
     for &vector in witness_vectors(setup.basis()) {
         setup.write_columns(vector, 0, &vector.msm().query(template, setup.basis()).head, |slot| {
             match by_slot.get(&slot) {
-                // An input has no point in l, so its point in l' is only what is folded in.
-                Some(&[.., l_offsets]) if vector == Vector::L => [Fr::ZERO, Fr::ZERO, Fr::ZERO, l_offsets],
+                // An input has no point in l, so its point in l' is the offset alone.
+                Some(&Column { l_offset, .. }) if vector == Vector::L => Column { l_offset, ..Column::default() },
                 input => *input.unwrap_or_else(|| preamble.get(slot)),
             }
         })?;
@@ -141,11 +141,26 @@ fn write_at(file: &File, offset: u64, bytes: &[u8]) -> Result<()> {
     file.write_all_at(bytes, offset).map_err(|error| failure!(Parameters, "cannot write the parameters: {error}"))
 }
 
-/// A variable's polynomials in A, B and C at tau, and then the logarithm of its l' - l.
-type Column = [Fr; 4];
+/// The logarithms from which one variable's bases are made.
+#[derive(Clone, Copy, Default)]
+struct Column {
+    /// The variable's polynomials in A, B and C, evaluated at tau.
+    at_tau: [Fr; 3],
+    /// The logarithm of l' - l. It stays zero for a `.params` file.
+    l_offset: Fr,
+}
 
-fn combined(column: &Column) -> Fr {
-    TRAPDOOR.beta * column[0] + TRAPDOOR.alpha * column[1] + column[2]
+impl Column {
+    /// beta * u(tau) + alpha * v(tau) + w(tau), in the letters of Groth's paper.
+    fn combined(&self) -> Fr {
+        let [u, v, w] = self.at_tau;
+        TRAPDOOR.beta * u + TRAPDOOR.alpha * v + w
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.at_tau.iter_mut().zip(&other.at_tau).for_each(|(sum, part)| *sum += part);
+        self.l_offset += other.l_offset;
+    }
 }
 
 /// What one section's rows give to each variable that they read.
@@ -203,22 +218,24 @@ impl Setup<'_> {
         let extent = section.subcircuit.extent;
         let first_outside = extent.bits + extent.wide;
         let mut columns = Columns {
-            all: vec![[Fr::ZERO; 4]; first_outside + section.outside.len()],
+            all: vec![Column::default(); first_outside + section.outside.len()],
             first_wide: extent.bits,
             first_outside,
         };
         for (row, weight) in self.lagrange(section.first_row, section.subcircuit.rows()).into_iter().enumerate() {
             for (which, matrix) in section.subcircuit.matrices.iter().enumerate() {
-                let l_offsets = self
+                let l_offset = self
                     .l_offsets
                     .as_ref()
                     .zip(which.checked_sub(1))
                     .map(|(l_offsets, i)| l_offsets[i][section.first_row + row]);
                 for term in matrix.row(row) {
-                    let (index, coefficient) =
-                        (columns.index(term.slot), &self.template.coefficients[term.coefficient as usize]);
-                    columns.all[index][which] += weight * coefficient;
-                    l_offsets.inspect(|l_offsets| columns.all[index][3] += l_offsets * coefficient);
+                    let index = columns.index(term.slot);
+                    let coefficient = &self.template.coefficients[term.coefficient as usize];
+                    columns.all[index].at_tau[which] += weight * coefficient;
+                    if let Some(l_offset) = l_offset {
+                        columns.all[index].l_offset += l_offset * coefficient;
+                    }
                 }
             }
         }
@@ -241,7 +258,7 @@ impl Setup<'_> {
         let mut preamble = preamble.lock().expect("a panic would have ended the set-up");
         for (&slot, part) in section.outside.iter().zip(&columns.all[columns.first_outside..]) {
             let index = preamble.index(slot);
-            preamble.all[index].iter_mut().zip(part).for_each(|(sum, part)| *sum += part);
+            preamble.all[index].add(part);
         }
         Ok(section.subcircuit.inputs.iter().map(|&slot| *columns.get(slot)).collect())
     }
@@ -254,11 +271,11 @@ impl Setup<'_> {
         column: impl Fn(Slot) -> Column,
     ) -> Result<()> {
         let scalar = |&slot: &Slot| match vector {
-            Vector::A => column(slot)[0],
-            Vector::BG1 | Vector::BG2 => column(slot)[1],
+            Vector::A => column(slot).at_tau[0],
+            Vector::BG1 | Vector::BG2 => column(slot).at_tau[1],
             Vector::L | Vector::H => {
                 let column = column(slot);
-                combined(&column) * self.delta_inverse + column[3]
+                column.combined() * self.delta_inverse + column.l_offset
             }
         };
         for (index, chunk) in slots.chunks(CHUNK).enumerate() {
@@ -301,7 +318,7 @@ impl Setup<'_> {
         let Trapdoor { alpha, beta, gamma, delta, .. } = *TRAPDOOR;
         let gamma_inverse = inverse(gamma);
         let ic = self.multiples.g1(
-            &inputs.iter().map(|column| combined(column) * gamma_inverse).collect::<Vec<_>>(),
+            &inputs.iter().map(|column| column.combined() * gamma_inverse).collect::<Vec<_>>(),
             Encoding::Standard,
         )?;
         let count = (inputs.len() as u32).to_be_bytes();

@@ -66,7 +66,8 @@ impl TestFile {
         template: &Template,
         arithmetic: &dyn PointArithmetic,
     ) -> Result<()> {
-        let (params, draft) = (&BaseFile::open(&self.source, template)?, &prepared.draft(template));
+        let params = &BaseFile::open(&self.source, template)?;
+        let draft = &prepared.draft(template);
         let scratch = &Scratch::new(scratch.as_file(), scratch.path(), ORIGIN, template, template.domain() / 8);
         Preparation { template, params, origin: ORIGIN, draft, scratch, arithmetic, progress: &|_, _| () }.run()
     }

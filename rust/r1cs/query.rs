@@ -78,7 +78,8 @@ impl Query {
     pub fn wide_indices(&self) -> Vec<u32> {
         let wide =
             |slots: &[Slot]| (0..slots.len() as u32).filter(|&i| slots[i as usize].is_wide()).collect::<Vec<_>>();
-        let (mut indices, body) = (wide(&self.head), wide(&self.body));
+        let mut indices = wide(&self.head);
+        let body = wide(&self.body);
         for block in 0..self.blocks {
             let first = (self.head.len() + block * self.body.len()) as u32;
             indices.extend(body.iter().map(|i| first + i));

@@ -175,7 +175,8 @@ impl Recorder {
                 tables.concat()
             }
         };
-        let (preamble, block) = (self.preamble.unwrap_or_default(), self.first_block.unwrap_or_default());
+        let preamble = self.preamble.unwrap_or_default();
+        let block = self.first_block.unwrap_or_default();
         Ok(Template::new(self.coefficients, preamble, block, count, outside))
     }
 }

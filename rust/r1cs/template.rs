@@ -32,8 +32,18 @@ impl Template {
         blocks: usize,
         outside: Vec<Slot>,
     ) -> Self {
-        let (l, a, b, all, closing) = Default::default();
-        let mut template = Self { coefficients, preamble, block, blocks, outside, closing, l, a, b, all };
+        let mut template = Self {
+            coefficients,
+            preamble,
+            block,
+            blocks,
+            outside,
+            closing: Subcircuit::default(),
+            l: Query::default(),
+            a: Query::default(),
+            b: Query::default(),
+            all: Query::default(),
+        };
         for slot in template.inputs() {
             template.closing.matrices[0].terms.push(Term { slot, coefficient: 0 });
             template.closing.matrices.iter_mut().for_each(Matrix::end_row);
@@ -135,7 +145,8 @@ impl Template {
 
     /// A region's A without the 1 of each bit check.
     pub fn shifted_a(&self, region: Region) -> Matrix {
-        let (section, mut shifted) = (region.section(0), Matrix::default());
+        let section = region.section(0);
+        let mut shifted = Matrix::default();
         for row in 0..region.subcircuit.rows() {
             let skipped = usize::from(self.is_bit_check(&section, row));
             shifted.terms.extend(&region.subcircuit.matrices[0].row(row)[skipped..]);

@@ -51,13 +51,15 @@ struct Poseidon {
 
 impl Poseidon {
     fn new<A: Arity<Fr>>(constants: &PoseidonConstants<Fr, A>) -> Self {
-        let (width, half) = (constants.width(), constants.half_full_rounds);
+        let width = constants.width();
+        let half = constants.half_full_rounds;
         let mut keys = constants.compressed_round_constants.iter().copied().chain(std::iter::repeat(Fr::ZERO));
         let mut take = |count| keys.by_ref().take(count).collect();
         let dense = |matrix: &[Vec<Fr>], outputs| {
             Mix::Dense((0..outputs).map(|j| matrix.iter().map(|row| row[j]).collect()).collect())
         };
-        let (first_keys, count) = (take(width), constants.full_rounds + constants.partial_rounds);
+        let first_keys = take(width);
+        let count = constants.full_rounds + constants.partial_rounds;
         let round = |round: usize| match round
             .checked_sub(half)
             .and_then(|partial| constants.sparse_matrixes.get(partial))

@@ -10,15 +10,18 @@ const ROUND_KEYS: [u32; 64] = fractions_of_roots(3);
 
 /// The first 32 fractional bits of the `degree`-th roots of the first primes (FIPS 180-4).
 const fn fractions_of_roots<const N: usize>(degree: u32) -> [u32; N] {
-    let (mut fractions, mut found, mut prime) = ([0; N], 0, 1u128);
+    let mut fractions = [0; N];
+    let mut found = 0;
+    let mut prime = 1u128;
     while found < N {
         prime += 1;
         let mut divisor = 2;
-        while prime % divisor != 0 {
+        while !prime.is_multiple_of(divisor) {
             divisor += 1;
         }
         if divisor == prime {
-            let (mut root, mut bit) = (0u128, 1 << 36);
+            let mut root = 0u128;
+            let mut bit = 1 << 36;
             while bit > 0 {
                 if (root | bit).pow(degree) <= prime << (32 * degree) {
                     root |= bit;
@@ -158,7 +161,8 @@ fn choose(out: &mut Writer, a: Word, b: Word, c: Word) -> Word {
 
 /// Where no operand is a constant, the gadget allocates the majority and then `b & c`.
 fn majority(out: &mut Writer, a: Word, b: Word, c: Word) -> Word {
-    let (both, general) = (b.value() & c.value(), a.live & b.live & c.live);
+    let both = b.value() & c.value();
+    let general = a.live & b.live & c.live;
     let mut result = Outcome::fresh(a.value() & (b.value() | c.value()) | both);
     if general != !0 {
         result = result
@@ -237,12 +241,14 @@ fn compress(out: &mut Writer, state: [Word; 8], block: &[Word]) -> [Word; 8] {
         if i > 0 {
             e = next_e.finish(out);
         }
-        let (s1, chosen) = (sigma(out, e, 6, 11, e.rotated(25)), choose(out, e, f, g));
+        let s1 = sigma(out, e, 6, 11, e.rotated(25));
+        let chosen = choose(out, e, f, g);
         let shared = Sum::default().plus(&[h, s1, chosen, Word::constant(ROUND_KEYS[i]), w[i]]);
         if i > 0 {
             a = next_a.finish(out);
         }
-        let (s0, most) = (sigma(out, a, 2, 13, a.rotated(22)), majority(out, a, b, c));
+        let s0 = sigma(out, a, 2, 13, a.rotated(22));
+        let most = majority(out, a, b, c);
         (next_a, next_e) = (shared.plus(&[s0, most]), shared.plus(&[d]));
         (h, g, f, d, c, b) = (g, f, e, c, b, a);
     }

@@ -14,7 +14,7 @@ use storage_proofs_porep::stacked::{
 use self::vanilla::{Envelope, Phase1};
 use self::witness::PoRepPartition;
 use super::merkle::Node;
-use super::partition::Partition;
+use super::partition::PartitionWithInputs;
 use super::proof_type::{self, SEAL};
 use super::request::check_size;
 use super::upstream::{Shape, UpstreamCircuit, bad_input, with_shape};
@@ -48,7 +48,8 @@ pub fn blank_circuit(size: SectorSize) -> UpstreamCircuit {
 }
 
 pub fn replica_id(request: &Request, proof: RegisteredSealProof, ticket: &[u8; 32], comm_d: Node) -> Node {
-    let (comm_d, porep_id) = (<[u8; 32]>::from(comm_d), proof.as_v1_config().porep_id);
+    let comm_d = <[u8; 32]>::from(comm_d);
+    let porep_id = proof.as_v1_config().porep_id;
     Node(
         generate_replica_id::<DefaultTreeHasher, _>(&request.prover_id(), request.sector, ticket, comm_d, &porep_id)
             .into(),
@@ -76,7 +77,8 @@ pub fn parse_phase1(request: &Request) -> Result<(SectorSize, Phase1)> {
     let sealed_under =
         candidates.find(|&proof| replica_id(request, proof, &phase1.ticket, phase1.comm_d) == phase1.replica_id);
     phase1.registered_proof = sealed_under.ok_or_else(|| {
-        let (Request { miner, sector, .. }, proof) = (request, phase1.registered_proof);
+        let Request { miner, sector, .. } = request;
+        let proof = phase1.registered_proof;
         failure!(
             Input,
             "replica_id is not that of miner {miner}, sector {sector} and {proof:?} with this ticket and comm_d"
@@ -94,7 +96,8 @@ pub fn read(request: &Request) -> Result<Statement> {
         tau: Some(Tau { comm_d: comm_d.0.into(), comm_r: comm_r.0.into() }),
         k: None,
     };
-    let (vanilla, needed) = (vanilla_proofs.into_partitions(), usize::from(proof.partitions()));
+    let vanilla = vanilla_proofs.into_partitions();
+    let needed = usize::from(proof.partitions());
     require!(
         vanilla.len() == needed,
         Input,
@@ -110,17 +113,15 @@ pub fn read(request: &Request) -> Result<Statement> {
             "partition {index} has {} challenges, not {needed}",
             challenges.len()
         );
-        let (public, layers) = with_shape!(size, |T| {
+        let (public_inputs, layers) = with_shape!(size, |T| {
             let params = public_params::<T>(proof);
             (
                 Compound::<T>::generate_public_inputs(&inputs, &params, Some(index)).map_err(bad_input)?,
                 params.num_layers,
             )
         });
-        Ok((
-            Box::new(PoRepPartition { size, layers, inputs: inputs.clone(), challenges }) as Box<dyn Partition>,
-            public,
-        ))
+        let partition = Box::new(PoRepPartition { size, layers, inputs: inputs.clone(), challenges });
+        Ok(PartitionWithInputs { partition, public_inputs })
     };
     Ok(Statement {
         circuit: super::CircuitId { kind: Kind::PoRep, size },

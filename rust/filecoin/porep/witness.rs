@@ -37,10 +37,14 @@ impl PoRepPartition {
     }
 
     fn write_challenge(&self, challenge: &Challenge, shared: &[Fr], nodes: &[Fr], out: &mut Writer) -> Result<()> {
-        let (replica_id, comm_d, (comm_c, comm_r_last)) = (shared[0], shared[1], self.roots());
-        let (data, replica, columns) =
-            (Tree::Data(self.size), Tree::Replica(self.size), &challenge.replica_column_proofs);
-        let (node, data_leaf) = (nodes[0], challenge.comm_d_proofs.leaf.0);
+        let replica_id = shared[0];
+        let comm_d = shared[1];
+        let (comm_c, comm_r_last) = self.roots();
+        let data = Tree::Data(self.size);
+        let replica = Tree::Replica(self.size);
+        let columns = &challenge.replica_column_proofs;
+        let node = nodes[0];
+        let data_leaf = challenge.comm_d_proofs.leaf.0;
         out.wide(data_leaf);
         path::open(out, data, &challenge.comm_d_proofs, data_leaf, node, comm_d)
             .map_err(|error| error.within("comm_d_proofs"))?;
@@ -111,7 +115,8 @@ impl Partition for PoRepPartition {
     }
 
     fn write_preamble(&self, out: &mut Writer) -> Result<()> {
-        let (tau, (comm_c, comm_r_last)) = (self.inputs.tau.as_ref().expect("read sets it"), self.roots());
+        let tau = self.inputs.tau.as_ref().expect("read sets it");
+        let (comm_c, comm_r_last) = self.roots();
         public(out, self.inputs.replica_id.into());
         unpack(out, self.inputs.replica_id.into());
         public(out, tau.comm_d.into());

@@ -11,7 +11,7 @@ use crate::failure::Result;
 use crate::filecoin::digest_cache::digest_bytes;
 use crate::filecoin::param_cache::unwritable;
 use crate::filecoin::{CircuitId, DigestCache, ParamCache, Parameters};
-use crate::groth16::prepare::{PointArithmetic, Preparation, Scratch, chunk_len, needs_scratch_vectors};
+use crate::groth16::prepare::{PointArithmetic, Position, Preparation, Scratch, chunk_len, needs_scratch_vectors};
 use crate::groth16::prepared::{Draft, Origin, file_bytes};
 use crate::groth16::{BaseFile, Basis, Msm};
 
@@ -87,15 +87,17 @@ impl<'a> Run<'a> {
                 0
             },
         };
-        let ((disk, free), (scratch_disk, scratch_free)) = (self.draft.room()?, self.scratch.room()?);
+        let draft_disk = self.draft.disk()?;
+        let scratch_disk = self.scratch.disk()?;
+        let share_a_disk = draft_disk.id == scratch_disk.id;
         let [for_draft, for_scratch] =
-            sizes.still_needed(self.draft.taken_bytes(), self.scratch.taken_bytes(), disk == scratch_disk);
+            sizes.still_needed(self.draft.taken_bytes(), self.scratch.taken_bytes(), share_a_disk);
         let mut advice = "srs.prepared_dir can name another disk".to_owned();
-        if disk == scratch_disk && sizes.scratch > 0 {
+        if share_a_disk && sizes.scratch > 0 {
             advice += &format!(", and so can --scratch, which leaves {} for this one", ByteSize(sizes.whole));
         }
-        self.draft.require_room(for_draft, free, &advice)?;
-        self.scratch.require_room(for_scratch, scratch_free, "--scratch can name another disk")
+        self.draft.require_room(for_draft, draft_disk.free_bytes, &advice)?;
+        self.scratch.require_room(for_scratch, scratch_disk.free_bytes, "--scratch can name another disk")
     }
 
     /// The `.params` file's digest, which must be mainnet's unless test parameters are allowed.
@@ -117,11 +119,12 @@ impl<'a> Run<'a> {
         arithmetic: &dyn PointArithmetic,
         progress: &(dyn Fn(&str, f64) + Sync),
     ) -> Result<()> {
-        let (template, path) = (&*self.parameters.template, self.cache.prepared_path(self.circuit));
+        let template = &*self.parameters.template;
+        let path = self.cache.prepared_path(self.circuit);
         let scratch = Scratch::new(&self.scratch.file, &self.scratch.path, origin, template, chunk_len(template));
-        if self.draft.len() != file_bytes(template) || scratch.position() == (0, 0) {
+        if self.draft.len() != file_bytes(template) || scratch.position() == Position::START {
             // What an earlier run left in the draft would take the room that the scratch file needs.
-            scratch.record(0, 0)?;
+            scratch.record(Position::START)?;
             self.draft.file.set_len(0).map_err(unwritable(&self.draft.path))?;
             self.require_room()?;
         }
@@ -143,8 +146,8 @@ mod tests {
 
     #[test]
     fn the_room_still_needed_counts_what_an_earlier_run_has_taken() {
-        let (fresh, near_the_end) =
-            (Sizes { whole: 41, copied: 17, scratch: 36 }, Sizes { whole: 41, copied: 17, scratch: 0 });
+        let fresh = Sizes { whole: 41, copied: 17, scratch: 36 };
+        let near_the_end = Sizes { whole: 41, copied: 17, scratch: 0 };
         assert_eq!([fresh.still_needed(0, 0, true), fresh.still_needed(0, 0, false)], [[60, 0], [41, 36]]);
         assert_eq!([fresh.still_needed(12, 24, true), fresh.still_needed(12, 24, false)], [[24, 0], [29, 12]]);
         assert_eq!(

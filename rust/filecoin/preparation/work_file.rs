@@ -15,6 +15,12 @@ pub struct WorkFile {
     pub file: File,
 }
 
+/// The file system that a file is on.
+pub struct Disk {
+    pub id: u64,
+    pub free_bytes: u64,
+}
+
 impl WorkFile {
     pub fn open(path: PathBuf) -> Result<Self> {
         let file =
@@ -30,11 +36,10 @@ impl WorkFile {
         }
     }
 
-    /// Its file system, and the bytes that are free there.
-    pub fn room(&self) -> Result<(u64, u64)> {
+    pub fn disk(&self) -> Result<Disk> {
         let metadata = self.file.metadata().map_err(unwritable(&self.path))?;
         let disk = nix::sys::statvfs::fstatvfs(&self.file).map_err(|error| unwritable(&self.path)(error.into()))?;
-        Ok((metadata.dev(), disk.blocks_available() * disk.fragment_size()))
+        Ok(Disk { id: metadata.dev(), free_bytes: disk.blocks_available() * disk.fragment_size() })
     }
 
     pub fn require_room(&self, needed: u64, free: u64, advice: &str) -> Result<()> {

@@ -23,9 +23,12 @@ use crate::filecoin::{Request, SectorSize};
 use crate::r1cs::Fr;
 
 pub fn fabricate(request: Request, proof: RegisteredSealProof, size: SectorSize, rng: &mut ChaCha8Rng) -> Request {
-    let (pattern, data): (_, [Fr; POOL]) = (Pattern::random(size, rng), std::array::from_fn(|_| random_data(rng)));
+    let pattern = Pattern::random(size, rng);
+    let data: [Fr; POOL] = std::array::from_fn(|_| random_data(rng));
     let mut tree_d = PooledTree::new(Tree::Data(size), &pattern, size.node_bits(), |member, _| data[member]);
-    let (comm_d, ticket, seed) = (tree_d.root(), rng.r#gen(), rng.r#gen());
+    let comm_d = tree_d.root();
+    let ticket = rng.r#gen();
+    let seed = rng.r#gen();
     let replica_id = replica_id(&request, proof, &ticket, comm_d);
     let (partitions, labels) = label_challenges(proof, size, replica_id, seed, rng);
 
@@ -50,8 +53,8 @@ pub fn fabricate(request: Request, proof: RegisteredSealProof, size: SectorSize,
             ColumnProof { column, inclusion_proof: tree_c.open(node) }
         };
         let (drg, expander) = labels.parents[&node].split_at(BASE_DEGREE);
-        let (drg_parents, exp_parents) =
-            (drg.iter().map(&mut column).collect(), expander.iter().map(&mut column).collect());
+        let drg_parents = drg.iter().map(&mut column).collect();
+        let exp_parents = expander.iter().map(&mut column).collect();
         Challenge {
             comm_d_proofs: tree_d.open(node),
             comm_r_last_proof: tree_r.open(node),
@@ -116,8 +119,8 @@ fn label_challenges(
     let columns = nodes.into_iter().map(|node| (node, (0..layers).map(|_| Node(random_data(rng))).collect())).collect();
 
     // One challenged node can be another's parent, so they are labelled in sealing order.
-    let (challenged, mut labels): (Vec<u64>, _) =
-        (parents.keys().copied().collect(), Labels { layers, parents, columns });
+    let challenged: Vec<u64> = parents.keys().copied().collect();
+    let mut labels = Labels { layers, parents, columns };
     for (layer, &node) in (0..layers).flat_map(|layer| challenged.iter().map(move |node| (layer, node))) {
         let Labeling { parents, layer_index, .. } = labels.labeling(node, layer);
         let mut message =

@@ -26,7 +26,8 @@ struct Sector {
 
 impl Sector {
     fn seal(request: &Request, number: u64, proof: RegisteredSealProof, rng: &mut ChaCha8Rng) -> anyhow::Result<Self> {
-        let (folder, ticket) = (tempfile::tempdir()?, rng.r#gen());
+        let folder = tempfile::tempdir()?;
+        let ticket = rng.r#gen();
         let [data, replica, cache] = ["data", "replica", "cache"].map(|name| folder.path().join(name));
         let pieces = [stage_data(proof, &data, rng)?];
         File::create(&replica)?;
@@ -70,8 +71,9 @@ fn current(size: SectorSize) -> RegisteredSealProof {
 pub fn porep(request: Request, proof: RegisteredSealProof, rng: &mut ChaCha8Rng) -> Result<Request> {
     let phase1 = by_upstream(|| {
         let sector = Sector::seal(&request, request.sector, proof, rng)?;
-        let ([cache, replica], prover, number) =
-            (sector.paths(["cache", "replica"]), request.prover_id(), request.sector.into());
+        let [cache, replica] = sector.paths(["cache", "replica"]);
+        let prover = request.prover_id();
+        let number = request.sector.into();
         if proof.feature_enabled(ApiFeature::SyntheticPoRep) {
             seal::generate_synth_proofs(
                 &cache,
@@ -99,7 +101,8 @@ pub fn porep(request: Request, proof: RegisteredSealProof, rng: &mut ChaCha8Rng)
 
 pub fn snap(request: Request, size: SectorSize, rng: &mut ChaCha8Rng) -> Result<Request> {
     by_upstream(|| {
-        let (sector, proof) = (Sector::seal(&request, request.sector, current(size), rng)?, UPDATE[size as usize]);
+        let sector = Sector::seal(&request, request.sector, current(size), rng)?;
+        let proof = UPDATE[size as usize];
         let [key, key_cache, data, replica, cache] =
             sector.paths(["replica", "cache", "new-data", "new-replica", "new-cache"]);
         let pieces = [stage_data(current(size), &data, rng)?];
@@ -130,7 +133,7 @@ pub fn snap(request: Request, size: SectorSize, rng: &mut ChaCha8Rng) -> Result<
 
 /// One sector's vanilla proof for these challenged nodes.
 pub fn post(request: &Request, size: SectorSize, number: u64, nodes: &[u64], rng: &mut ChaCha8Rng) -> Result<ByteBuf> {
-    let proof = POST[request.proof_type()?.0];
+    let proof = POST[request.proof_type()?.number];
     by_upstream(|| {
         let sector = Sector::seal(request, number, current(size), rng)?;
         let [cache, replica] = sector.paths(["cache", "replica"]);

@@ -12,7 +12,9 @@ use crate::filecoin::{Request, SectorSize};
 use crate::r1cs::Fr;
 
 pub fn fabricate(request: Request, size: SectorSize, rng: &mut ChaCha8Rng) -> Request {
-    let (params, pattern, comm_c) = (public_params(size), Pattern::random(size, rng), Node(Fr::random(&mut *rng)));
+    let params = public_params(size);
+    let pattern = Pattern::random(size, rng);
+    let comm_c = Node(Fr::random(&mut *rng));
     let [old, data]: [[Fr; POOL]; 2] = std::array::from_fn(|_| std::array::from_fn(|_| random_data(rng)));
     let mut r_old = PooledTree::new(Tree::Replica(size), &pattern, size.node_bits(), |member, _| old[member]);
     let mut d_new = PooledTree::new(Tree::Data(size), &pattern, size.node_bits(), |member, _| data[member]);

@@ -44,7 +44,8 @@ pub trait Openable {
     }
 
     fn open(&mut self, position: u64) -> Opening {
-        let (mut levels, mut span) = (Vec::new(), 0);
+        let mut levels = Vec::new();
+        let mut span = 0;
         for bits in self.tree().level_bits() {
             let own = position >> span;
             let children = (own >> bits << bits..).take(1 << bits);
@@ -66,7 +67,8 @@ pub struct SparseTree {
 
 impl SparseTree {
     pub fn new(tree: Tree, mut row: BTreeMap<u64, Fr>, rng: &mut ChaCha8Rng) -> Self {
-        let (mut nodes, mut span) = (HashMap::new(), 0);
+        let mut nodes = HashMap::new();
+        let mut span = 0;
         for bits in tree.level_bits() {
             let mut children_by_parent = BTreeMap::<u64, Vec<Fr>>::new();
             for (index, node) in row {

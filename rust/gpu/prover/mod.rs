@@ -77,8 +77,9 @@ impl GpuProver {
         (placement, host_copy): (&Placement, Option<File>),
     ) -> Result<Self> {
         let basis = file.basis();
-        let (workspace_layout, layout, bytes) =
-            (WorkspaceLayout::of(template, basis), template.layout(), placement.workspace as usize);
+        let workspace_layout = WorkspaceLayout::of(template, basis);
+        let layout = template.layout();
+        let bytes = placement.workspace as usize;
         let share = Share { workspace: workspace.clone(), number: workspace.borrow_mut().join(bytes), bytes };
         workspace.borrow_mut().use_for(share.number)?;
         let pairing =
@@ -141,7 +142,8 @@ impl GpuProver {
 
     /// Makes one move toward the scalars that `term` needs. False once they are there.
     fn advance_scalars(&self, term: &Term, workspace: &mut Workspace, areas: &Areas) -> Result<bool> {
-        let (Workspace { contents, uploader, .. }, witnesses) = (workspace, &self.run.witnesses);
+        let Workspace { contents, uploader, .. } = workspace;
+        let witnesses = &self.run.witnesses;
         let wanted = match (term.summation, term.piece.msm) {
             (Summation::Bits(_), _) => Scalars::Bitmaps(witnesses.iter().map(|witness| witness.id()).collect()),
             (_, Msm::H) => Scalars::Quotient(Quotient::STEPS),
@@ -150,7 +152,8 @@ impl GpuProver {
         if contents.scalars.as_ref() == Some(&wanted) {
             return Ok(false);
         }
-        let (witness, bitmap_bytes) = (&witnesses[0], self.layout.bitmap_bytes());
+        let witness = &witnesses[0];
+        let bitmap_bytes = self.layout.bitmap_bytes();
         let arrived = contents.witness.filter(|&(id, _)| id == witness.id()).map_or(0, |(_, bytes)| bytes);
         contents.scalars = match (wanted, contents.scalars.take()) {
             (wanted @ Scalars::Bitmaps(_), _) => {
@@ -203,7 +206,8 @@ impl GpuProver {
 
 impl Prover for GpuProver {
     fn load_more(&mut self) -> Result<Option<u64>> {
-        let (began, workspace) = (Instant::now(), &mut *self.share.workspace.borrow_mut());
+        let began = Instant::now();
+        let workspace = &mut *self.share.workspace.borrow_mut();
         let areas = self.workspace_layout.areas(&self.gpu, workspace.use_for(self.share.number)?, true);
         loop {
             self.store.load_segment(&mut workspace.uploader, &areas.stages)?;
@@ -239,7 +243,8 @@ impl Prover for GpuProver {
 
     /// A step that is not the last returns while the card is still at its last move.
     fn step(&mut self) -> Result<Option<Vec<Sums>>> {
-        let (began, workspace) = (Instant::now(), self.share.workspace.clone());
+        let began = Instant::now();
+        let workspace = self.share.workspace.clone();
         let workspace = &mut *workspace.borrow_mut();
         let areas = self.workspace_layout.areas(&self.gpu, workspace.use_for(self.share.number)?, self.run.streams);
         while let Some(term) = self.run.terms.front().cloned() {

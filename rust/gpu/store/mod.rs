@@ -98,7 +98,9 @@ impl Store {
         segment_bytes: usize,
         wide: impl Fn(Msm) -> Option<Vec<u32>>,
     ) -> Result<Self> {
-        let (mut resident_lens, mut unloaded, mut end) = (PerMsm::default(), VecDeque::new(), 0);
+        let mut resident_lens = PerMsm::default();
+        let mut unloaded = VecDeque::new();
+        let mut end = 0;
         for (index, segment) in segments(template, file.basis(), segment_bytes).enumerate() {
             let start = end;
             end += segment.bytes() as u64;
@@ -146,7 +148,9 @@ impl Store {
         self.send_more(&mut Arrival::of(&segment), stage, uploader)?;
         self.gpu.driver.await_uploads()?;
 
-        let (msm, points, stored) = (segment.msm, &segment.points, &self.vectors[segment.msm]);
+        let msm = segment.msm;
+        let points = &segment.points;
+        let stored = &self.vectors[segment.msm];
         let reversed = self.reversed_bits.filter(|_| msm == Msm::H).map(|bits| (points.start, bits));
         let decoded = match (self.is_resident(&segment), reversed) {
             (true, Some(_)) => stored.resident.at(0),
@@ -160,7 +164,8 @@ impl Store {
             let [from, to] = [points.start, points.end].map(|end| indices.partition_point(|&i| (i as usize) < end));
             let within: Vec<u32> = indices[from..to].iter().map(|i| i - points.start as u32).collect();
             spare.upload(0, &within)?;
-            let (bytes, count) = (msm.point_bytes(), within.len());
+            let bytes = msm.point_bytes();
+            let count = within.len();
             gather(&self.gpu, decoded, bytes, spare, &gathered.slice(from * bytes, count * bytes))?;
         }
         self.gpu.driver.synchronize()
@@ -259,9 +264,11 @@ impl Store {
 
     /// Sends pinned segments, which are still on their way when this returns, and one from the file at most.
     fn send_more(&self, Arrival { piece, next, .. }: &mut Arrival, to: &Buffer, uploader: &mut Uploader) -> Result<()> {
-        let (msm, bytes) = (piece.msm, piece.msm.point_bytes());
+        let msm = piece.msm;
+        let bytes = piece.msm.point_bytes();
         for part in cut(msm, *next..piece.points.end, 0, self.segment_bytes) {
-            let (first, offset) = (part.points.start, (part.points.start - piece.points.start) * bytes);
+            let first = part.points.start;
+            let offset = (part.points.start - piece.points.start) * bytes;
             let skipped = first * bytes % self.segment_bytes;
             *next = part.points.end;
             let Some(segment) = self.vectors[msm].pinned.get(&(first - skipped / bytes)) else {

@@ -73,7 +73,8 @@ fn transforms_are_right(gpu: &Gpu, max_bits: u32) {
 
         // Values times x have the coefficients moved up by one.
         let x = on_card(&powers(Fr::ONE, crate::groth16::root_of_unity(size)).take(size).collect::<Vec<_>>());
-        let (constant, minuend) = (inverse(Fr::from(5)), on_card(&reversed(&coefficients)));
+        let constant = inverse(Fr::from(5));
+        let minuend = on_card(&reversed(&coefficients));
         Interpolation::new(gpu, size, constant, COSET).unwrap().run(&data, Some(&x), Some(&minuend)).unwrap();
         let scaled = powers(constant, COSET).take(size).enumerate();
         let expected: Vec<Fr> =

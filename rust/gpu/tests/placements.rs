@@ -44,10 +44,13 @@ impl Case {
 }
 
 pub fn all_agree(gpu: &Gpu) {
-    let (card, prepared) = (Card::new(gpu).unwrap(), Case::new(2, 8, Basis::Evaluation));
-    let (sparse, dense) = (Case::new(3, 8, Basis::Coefficient), Case::new(1, 900, Basis::Coefficient));
+    let card = Card::new(gpu).unwrap();
+    let prepared = Case::new(2, 8, Basis::Evaluation);
+    let sparse = Case::new(3, 8, Basis::Coefficient);
+    let dense = Case::new(1, 900, Basis::Coefficient);
     for case in [&sparse, &dense, &prepared] {
-        let (Needs { h, segments, streaming_workspace, .. }, bases) = (&case.needs, case.needs.bases());
+        let Needs { h, segments, streaming_workspace, .. } = &case.needs;
+        let bases = case.needs.bases();
         assert_eq!(case.check(&card, &case.least(), || ()), bases);
         // Part of h is resident, part is pinned, and the rest is in the file.
         let mixed = Placement { workspace: *streaming_workspace, resident: segments[0], pinned: 0..3 * segments[0] };
@@ -57,7 +60,8 @@ pub fn all_agree(gpu: &Gpu) {
 
     // Another circuit takes the workspace now and then, and a larger one comes and goes.
     let mut other = conformance::load(&card, &dense.template, &dense.file.source).unwrap();
-    let (task, mut steps) = (Task::plan(&dense.template, Basis::Coefficient, &dense.witnesses).remove(0).1, 0);
+    let task = Task::plan(&dense.template, Basis::Coefficient, &dense.witnesses).remove(0).1;
+    let mut steps = 0;
     let h_and_some = |case: &Case| Placement { resident: case.needs.h + case.needs.segments[0], ..case.least() };
     for (case, placement) in
         [(&sparse, sparse.least()), (&sparse, h_and_some(&sparse)), (&prepared, h_and_some(&prepared))]
@@ -89,7 +93,8 @@ fn the_sums_are_right_when_pinning_is_refused() {
 fn the_least_room_is_enough_and_a_failed_load_gives_all_back() {
     let case = Case::new(1, 8, Basis::Coefficient);
     let gpu = Gpu::emulated_with((case.needs.tables + case.needs.least_workspace) as usize, usize::MAX);
-    let (card, too_large) = (Card::new(&gpu).unwrap(), Placement { workspace: 128 << 20, ..case.least() });
+    let card = Card::new(&gpu).unwrap();
+    let too_large = Placement { workspace: 128 << 20, ..case.least() };
     assert_eq!(card.load(&case.template, &case.file.source, &too_large, None).err().unwrap().cause, Cause::Memory);
     case.check(&card, &case.least(), || ());
     let report = card.report().unwrap();

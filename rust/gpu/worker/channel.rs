@@ -73,7 +73,8 @@ pub fn send(socket: &UnixStream, message: &impl Serialize, files: &[BorrowedFd])
 
 pub fn receive<T: DeserializeOwned>(socket: &UnixStream) -> io::Result<(T, Vec<File>)> {
     let fds = retrying(|| {
-        let (mut byte, mut controls) = ([0], nix::cmsg_space!([RawFd; MAX_BATCH]));
+        let mut byte = [0];
+        let mut controls = nix::cmsg_space!([RawFd; MAX_BATCH]);
         let mut buffers = [IoSliceMut::new(&mut byte)];
         let received =
             recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut controls), MsgFlags::MSG_CMSG_CLOEXEC)?;

@@ -138,7 +138,8 @@ impl Connection {
     }
 
     fn exit_within(&self, timeout: Duration) -> Option<process::ExitStatus> {
-        let (began, mut child) = (Instant::now(), self.child.borrow_mut());
+        let began = Instant::now();
+        let mut child = self.child.borrow_mut();
         loop {
             let exit = child.as_mut()?.try_wait().ok()?;
             if exit.is_some() || began.elapsed() > timeout {

@@ -33,7 +33,8 @@ pub struct Areas {
 
 impl WorkspaceLayout {
     pub fn of(template: &Template, basis: Basis) -> Self {
-        let (domain, layout) = (template.domain(), template.layout());
+        let domain = template.domain();
+        let layout = template.layout();
         let longest = Msm::OF_WITNESS.iter().map(|msm| msm.len(template, basis)).fold(domain, usize::max);
         let scalars = crate::gpu::scalars::bytes(longest).max(MAX_BATCH * layout.bitmap_bytes());
         Self {
@@ -65,7 +66,8 @@ impl WorkspaceLayout {
 
     pub fn areas(&self, gpu: &Gpu, mut share: Buffer, streams: bool) -> Areas {
         let stage = if streams { self.stage(share.bytes()) } else { 0 };
-        let (witness, scalars) = (share.take_front(self.witness), share.take_front(self.scalars));
+        let witness = share.take_front(self.witness);
+        let scalars = share.take_front(self.scalars);
         let second_vector = share.slice(0, self.domain * size_of::<Limbs>());
         let stages = [share.take_front(stage), share.take_front(stage)];
         Areas { witness, scalars, second_vector, buckets: Buckets::within(gpu, self.longest, share), stages }

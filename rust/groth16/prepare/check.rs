@@ -42,8 +42,10 @@ impl Preparation<'_> {
         self.compare::<G2Projective>(prepared, Msm::B)?;
         self.report(Phase::Check, 0.15);
 
-        let (template, domain, x, w) =
-            (self.template, Domain::new(self.template.domain()), Random::new(), Random::new());
+        let template = self.template;
+        let domain = Domain::new(self.template.domain());
+        let x = Random::new();
+        let w = Random::new();
         let times_w = |matrix: usize, section: &Section, row: usize| -> Fr {
             let terms = section.subcircuit.matrices[matrix].row(row).iter();
             terms.map(|term| w.at(section.resolve(term.slot)) * template.coefficients[term.coefficient as usize]).sum()
@@ -99,7 +101,8 @@ impl Preparation<'_> {
                 (self.points::<P>(prepared, msm, points.clone())?, self.params.points::<P>(msm, points.clone())?);
             match ours.par_iter().zip(&theirs).position_first(|(ours, theirs)| ours != theirs) {
                 Some(i) => {
-                    let (index, name) = (points.start + i, msm.bases_name(prepared.basis()));
+                    let index = points.start + i;
+                    let name = msm.bases_name(prepared.basis());
                     Err(self.discard_progress(failure!(
                         Parameters,
                         "point {index} of {name} differs from the .params file's"

@@ -32,7 +32,8 @@ struct Term {
 
 impl Columns {
     fn of(region: Region) -> Self {
-        let (subcircuit, own) = (region.subcircuit, region.subcircuit.inputs.len() + region.subcircuit.aux.len());
+        let subcircuit = region.subcircuit;
+        let own = region.subcircuit.inputs.len() + region.subcircuit.aux.len();
         let index = |slot: Slot| match slot.place() {
             Place::Bit(index) => index,
             Place::Wide(index) => subcircuit.extent.bits + index,
@@ -61,7 +62,8 @@ impl Columns {
     /// Cuts some columns into runs of at most `most` columns and terms, or of one longer column.
     fn cut(&self, mut columns: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
         std::iter::from_fn(move || {
-            let (first, ends) = (columns.start, self.starts.get(columns.start + 1..=columns.end)?);
+            let first = columns.start;
+            let ends = self.starts.get(columns.start + 1..=columns.end)?;
             columns.start += ends.partition_point(|&end| end - self.starts[first] <= most).clamp(1, most);
             (first < columns.end).then_some(first..columns.start)
         })
@@ -70,7 +72,8 @@ impl Columns {
 
 impl Preparation<'_> {
     pub(super) fn combine_l(&self) -> Result<()> {
-        let (preamble, blocks) = (self.template.preamble(), self.template.blocks());
+        let preamble = self.template.preamble();
+        let blocks = self.template.blocks();
         // What the blocks give to the preamble's variables, which therefore come last.
         let mut from_blocks = FxHashMap::<Slot, G1Projective>::default();
         let columns = Columns::of(blocks);
@@ -78,14 +81,14 @@ impl Preparation<'_> {
             let first_input = preamble.subcircuit.inputs.len() + block * blocks.subcircuit.inputs.len();
             let first_aux = preamble.subcircuit.aux.len() + block * blocks.subcircuit.aux.len();
             let outside =
-                self.combine_section(blocks, block, &columns, [first_input, first_aux], &FxHashMap::default())?;
+                self.combine_section(blocks, block, &columns, first_input, first_aux, &FxHashMap::default())?;
             for (&slot, sum) in blocks.section(block).outside.iter().zip(outside) {
                 *from_blocks.entry(slot).or_insert_with(G1Projective::identity) += sum;
             }
             self.report(Phase::CombineL, (block + 1) as f64 / (blocks.repeats + 1) as f64);
         }
         drop(columns);
-        self.combine_section(preamble, 0, &Columns::of(preamble), [0, 0], &from_blocks).map(drop)
+        self.combine_section(preamble, 0, &Columns::of(preamble), 0, 0, &from_blocks).map(drop)
     }
 
     /// Writes l' for a section's own variables, whose first input and first aux variable have the
@@ -95,18 +98,20 @@ impl Preparation<'_> {
         region: Region,
         repeat: usize,
         columns: &Columns,
-        firsts: [usize; 2],
+        first_input: usize,
+        first_aux: usize,
         from_others: &FxHashMap<Slot, G1Projective>,
     ) -> Result<Vec<G1Projective>> {
-        let (subcircuit, first_row, most) =
-            (region.subcircuit, region.section(repeat).first_row, self.scratch.chunk_len());
+        let subcircuit = region.subcircuit;
+        let first_row = region.section(repeat).first_row;
+        let most = self.scratch.chunk_len();
         let mut rows = vec![RawG1::default(); 2 * subcircuit.rows()];
         let (for_b, for_c) = rows.split_at_mut(subcircuit.rows());
         self.scratch.read_range(Area::Outer, first_row, for_b)?;
         self.scratch.read_range(Area::ForC, first_row, for_c)?;
         for_c.par_iter_mut().for_each(|point| *point = to_raw(&-from_raw(*point)));
 
-        let ([first_input, first_aux], inputs) = (firsts, subcircuit.inputs.len());
+        let inputs = subcircuit.inputs.len();
         let own = inputs + subcircuit.aux.len();
         for range in columns.cut(0..inputs, most).chain(columns.cut(inputs..own, most)) {
             let mut sums = self.sum_columns(columns, range.clone(), &rows)?;
@@ -134,7 +139,8 @@ impl Preparation<'_> {
     fn sum_columns(&self, columns: &Columns, range: Range<usize>, rows: &[RawG1]) -> Result<Vec<G1Projective>> {
         let first = columns.starts[range.start];
         let terms = &columns.terms[first..columns.starts[range.end]];
-        let (coefficient, minus_one) = (|term: Term| self.template.coefficients[term.coefficient as usize], -Fr::ONE);
+        let coefficient = |term: Term| self.template.coefficients[term.coefficient as usize];
+        let minus_one = -Fr::ONE;
         let signed = |&term: &Term| {
             let point = rows[term.row as usize];
             if coefficient(term) == minus_one { to_raw(&-from_raw(point)) } else { point }

@@ -18,7 +18,8 @@ pub struct Logarithms {
 impl Logarithms {
     pub fn of(template: &Template, h: Vec<Fr>) -> Self {
         let size = template.domain();
-        let (domain, transposed) = (Domain::new(size), Domain::new(size).inverted());
+        let domain = Domain::new(size);
+        let transposed = Domain::new(size).inverted();
         // The iNTT is an evaluation by the inverse root, over n.
         let size_inverse = inverse(Fr::from(size as u64));
         let scaled = |index| h.get(bit_reversed(index, size.ilog2())).map_or(Fr::ZERO, |h| h * size_inverse);

@@ -23,7 +23,7 @@ use ff::Field;
 use rayon::prelude::*;
 
 pub(super) use self::logarithms::Logarithms;
-pub use self::scratch::Scratch;
+pub use self::scratch::{Position, Scratch};
 pub use self::steps::Step;
 use super::prepared::{Draft, Origin};
 use super::{BaseFile, Basis, Domain, Msm, Point, RawG1, Source};
@@ -92,7 +92,7 @@ impl Preparation<'_> {
     /// Goes on from where the scratch file says that an earlier run stopped. On success the draft is
     /// a whole prepared file, which has been read back from the disk and checked.
     pub fn run(&self) -> Result<()> {
-        let (first_phase, first_chunk) = self.scratch.position();
+        let Position { phase: first_phase, chunk: first_chunk } = self.scratch.position();
         for (index, &(phase, ..)) in PHASES.iter().enumerate().skip(first_phase) {
             self.run_phase(phase, if index == first_phase { first_chunk } else { 0 })?;
             if phase != Phase::Check {
@@ -144,7 +144,7 @@ impl Preparation<'_> {
     /// For an error that shows the draft to be wrong. That could stem from any stage.
     fn discard_progress(&self, error: Failure) -> Failure {
         self.scratch
-            .record(0, 0)
+            .record(Position::START)
             .err()
             .unwrap_or_else(|| error.within("the check failed, so the next run starts afresh"))
     }
@@ -152,7 +152,7 @@ impl Preparation<'_> {
     /// Notes, once all that was written is safe, where a later run is to go on.
     fn record(&self, phase: usize, chunk: usize) -> Result<()> {
         self.draft.sync()?;
-        self.scratch.record(phase, chunk)
+        self.scratch.record(Position { phase, chunk })
     }
 
     fn report(&self, phase: Phase, share_of_phase: f64) {

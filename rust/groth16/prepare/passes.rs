@@ -30,7 +30,8 @@ fn forward(chunk: Chunk) -> Vec<Step> {
 impl Preparation<'_> {
     /// Does `work` for each chunk from `first` on, and records how many are done without a gap.
     pub(super) fn pass(&self, phase: Phase, first: usize, work: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
-        let (chunks, next) = (self.scratch.chunks(), AtomicUsize::new(first));
+        let chunks = self.scratch.chunks();
+        let next = AtomicUsize::new(first);
         let undone = Mutex::new(BTreeSet::from_iter(first..=chunks));
         let finish = |chunk: usize| {
             let mut undone = undone.lock().expect("holders do not panic");
@@ -52,7 +53,8 @@ impl Preparation<'_> {
 
     /// Half of h's bit reversal: h_k goes to the inner chunk that the low bits of k name.
     pub(super) fn deinterleave(&self, index: usize) -> Result<()> {
-        let (chunk, chunks) = (self.outer(index), self.scratch.chunks());
+        let chunk = self.outer(index);
+        let chunks = self.scratch.chunks();
         let first = index * chunk.len;
         let h = self.params.points::<G1Projective>(Msm::H, first..self.params.len(Msm::H).min(first + chunk.len))?;
         let width = chunk.len / chunks;
@@ -137,7 +139,8 @@ impl Preparation<'_> {
 
     /// Each strip's first row and its points, but for the domain's padding, where g has none.
     fn rows_of<'p>(&self, chunk: Chunk, points: &'p mut [RawG1]) -> impl Iterator<Item = (usize, &'p mut [RawG1])> {
-        let (rows, strips) = (self.template.rows(), chunk.strips().zip(points.chunks_mut(chunk.strip_len())));
+        let rows = self.template.rows();
+        let strips = chunk.strips().zip(points.chunks_mut(chunk.strip_len()));
         strips.map(move |(strip, points)| (strip.start, &mut points[..strip.end.min(rows).saturating_sub(strip.start)]))
     }
 

@@ -30,13 +30,24 @@ pub(super) enum Area {
     ForC,
 }
 
+/// Where a preparation is to go on: the first phase that is not done, and its first chunk that is not done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub phase: usize,
+    pub chunk: usize,
+}
+
+impl Position {
+    pub const START: Self = Self { phase: 0, chunk: 0 };
+}
+
 #[derive(Serialize, Deserialize)]
 struct Journal {
     version: u32,
     origin: Origin,
     chunk_len: usize,
-    /// The first stage that is not done, and its first such chunk.
-    position: (usize, usize),
+
+    position: Position,
 }
 
 pub struct Scratch<'a> {
@@ -55,7 +66,7 @@ impl<'a> Scratch<'a> {
 
     /// The stage that a scratch file's page names, whichever preparation it is of.
     pub fn stated_phase(file: &File) -> usize {
-        Self::read_page(file).map_or(0, |(journal, _)| journal.position.0)
+        Self::read_page(file).map_or(0, |(journal, _)| journal.position.phase)
     }
 
     fn read_page(file: &File) -> Option<(Journal, [u8; PAGE_BYTES])> {
@@ -84,18 +95,18 @@ impl<'a> Scratch<'a> {
     }
 
     /// The stage and the chunk to go on from.
-    pub fn position(&self) -> (usize, usize) {
+    pub fn position(&self) -> Position {
         let ours = Self::read_page(self.file).filter(|(journal, page)| self.page(journal.position) == page);
-        ours.map_or((0, 0), |(journal, _)| journal.position)
+        ours.map_or(Position::START, |(journal, _)| journal.position)
     }
 
     /// The vectors reach the disk before the page that vouches for them.
-    pub fn record(&self, phase: usize, chunk: usize) -> Result<()> {
-        let written = self.file.sync_data().and_then(|()| self.file.write_all_at(&self.page((phase, chunk)), 0));
+    pub fn record(&self, position: Position) -> Result<()> {
+        let written = self.file.sync_data().and_then(|()| self.file.write_all_at(&self.page(position), 0));
         written.and_then(|()| self.file.sync_data()).map_err(|error| self.failed(error))
     }
 
-    fn page(&self, position: (usize, usize)) -> Vec<u8> {
+    fn page(&self, position: Position) -> Vec<u8> {
         let journal = Journal { version: VERSION, origin: self.origin, chunk_len: self.chunk_len, position };
         let mut page = bincode::serialize(&journal).expect("it is plain data");
         page.extend(checksum(&page).to_le_bytes());

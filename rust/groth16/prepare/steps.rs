@@ -68,16 +68,18 @@ impl Chunk {
     /// Stages go in pairs (radix 4). That turns a quarter of the multiplications into ones by the
     /// fourth root of unity, which is the cube of the curve's 64-bit parameter and so is cheap.
     pub fn decimation_in_time(self, root_of: impl Fn(usize) -> Fr, factor: Fr) -> Vec<Step> {
-        let (mut steps, mut gap) = (Vec::new(), self.width);
+        let mut steps = Vec::new();
+        let mut gap = self.width;
         while gap < self.len {
             let is_single = (self.len / gap).ilog2() % 2 == 1;
             let exponents: &[u64] = if is_single { &[0, 1] } else { &[0, 2, 1, 3] };
-            let (next_gap, vector_gap) = (gap * exponents.len(), self.vector_index(gap) - self.first);
+            let next_gap = gap * exponents.len();
+            let vector_gap = self.vector_index(gap) - self.first;
             let root = root_of(vector_gap * exponents.len());
             let factor = if next_gap == self.len { factor } else { Fr::ONE };
 
-            let (mut twiddles, per_thread) =
-                (vec![Fr::ZERO; next_gap], gap.min(self.strip_len()).min(TWIDDLES_PER_THREAD));
+            let mut twiddles = vec![Fr::ZERO; next_gap];
+            let per_thread = gap.min(self.strip_len()).min(TWIDDLES_PER_THREAD);
             twiddles.par_chunks_mut(per_thread).enumerate().for_each(|(index, twiddles)| {
                 let ratio = root.pow_vartime([exponents[index * per_thread / gap]]);
                 let first =

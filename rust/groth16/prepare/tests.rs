@@ -14,12 +14,21 @@ fn from_trapdoor(template: &Template) -> [TestFile; 2] {
 }
 
 /// The CPU's arithmetic, with a chance to interfere after each transform. It hears that one's number.
-struct Intercepted<F>(AtomicUsize, F);
+struct Intercepted<F> {
+    transforms: AtomicUsize,
+    hook: F,
+}
+
+impl<F> Intercepted<F> {
+    fn new(hook: F) -> Self {
+        Self { transforms: AtomicUsize::new(0), hook }
+    }
+}
 
 impl<F: Fn(usize, &mut [RawG1]) -> Result<()> + Sync> PointArithmetic for Intercepted<F> {
     fn transform(&self, points: &mut [RawG1], steps: &[Step]) -> Result<()> {
         CpuArithmetic.transform(points, steps)?;
-        self.1(self.0.fetch_add(1, Relaxed), points)
+        (self.hook)(self.transforms.fetch_add(1, Relaxed), points)
     }
 
     fn msm(&self, points: &[RawG1], scalars: &[Fr]) -> Result<G1Projective> {
@@ -42,12 +51,14 @@ impl PointArithmetic for Broken {
 #[test]
 fn a_run_that_is_stopped_again_and_again_ends_with_the_trapdoors_bytes() {
     let template = Toy { stride: 1, ..Toy::new(1, 2) }.template();
-    let ([params, expected], prepared) = (from_trapdoor(&template), TestFile::empty(Basis::Evaluation));
+    let [params, expected] = from_trapdoor(&template);
+    let prepared = TestFile::empty(Basis::Evaluation);
     assert!(is_shifted(&template).iter().filter(|&&is_one| is_one).count() > 500);
-    let (scratch, mut runs) = (NamedTempFile::new().unwrap(), 0);
+    let scratch = NamedTempFile::new().unwrap();
+    let mut runs = 0;
     // The whole takes 86 transforms, so three runs of 26 cannot finish it. The longest stage takes 24.
     let stop = |count: usize, _: &mut [RawG1]| if count < 26 { Ok(()) } else { Err(failure!(Device, "stopped")) };
-    while let Err(error) = params.prepare_into(&prepared, &scratch, &template, &Intercepted(0.into(), stop)) {
+    while let Err(error) = params.prepare_into(&prepared, &scratch, &template, &Intercepted::new(stop)) {
         runs += 1;
         assert!(error.message == "stopped" && runs < 9, "{error}");
     }
@@ -58,51 +69,55 @@ fn a_run_that_is_stopped_again_and_again_ends_with_the_trapdoors_bytes() {
 #[test]
 fn a_wrong_point_fails_the_check_and_the_next_run_starts_afresh() {
     let template = Toy::new(1, 1).template();
-    let ([params, expected], prepared) = (from_trapdoor(&template), TestFile::empty(Basis::Evaluation));
+    let [params, expected] = from_trapdoor(&template);
+    let prepared = TestFile::empty(Basis::Evaluation);
     let scratch = NamedTempFile::new().unwrap();
     let negate_one = |count: usize, points: &mut [RawG1]| {
         points[3] = if count == 1 { to_raw(&-from_raw(points[3])) } else { points[3] };
         Ok(())
     };
-    let error = params.prepare_into(&prepared, &scratch, &template, &Intercepted(0.into(), negate_one)).unwrap_err();
+    let error = params.prepare_into(&prepared, &scratch, &template, &Intercepted::new(negate_one)).unwrap_err();
     assert!(error.message.contains("g or l' is wrong"), "{error}");
     params.prepare_into(&prepared, &scratch, &template, &CpuArithmetic).unwrap();
     assert!(prepared.bytes() == expected.bytes());
 
     // A card that fails during the check costs only the check.
+    let at_the_check = Position { phase: Phase::Check as usize, chunk: 0 };
     let journal = Scratch::new(scratch.as_file(), scratch.path(), ORIGIN, &template, template.domain() / 8);
     assert_eq!(params.prepare_into(&prepared, &scratch, &template, &Broken).unwrap_err().message, "broken");
-    assert_eq!(journal.position(), (Phase::Check as usize, 0));
+    assert_eq!(journal.position(), at_the_check);
 
     // Only the check is left to do, and it finds a wrong point in each vector.
     for (msm, words) in
         [(Msm::H, "g or l'"), (Msm::L, "g or l'"), (Msm::A, "point 0 of a"), (Msm::B, "point 0 of b_g2")]
     {
         std::fs::write(&prepared.file, expected.bytes()).unwrap();
-        let (draft, mut second) = (prepared.draft(&template), vec![0; msm.point_bytes()]);
+        let draft = prepared.draft(&template);
+        let mut second = vec![0; msm.point_bytes()];
         draft
             .read(msm, 1, &mut second)
             .and_then(|()| draft.write(msm, 0, &second))
             .and_then(|()| draft.seal(ORIGIN))
             .unwrap();
-        journal.record(Phase::Check as usize, 0).unwrap();
+        journal.record(at_the_check).unwrap();
         let error = params.prepare_into(&prepared, &scratch, &template, &CpuArithmetic).unwrap_err();
-        assert!(error.message.contains(words) && journal.position() == (0, 0), "{error}");
+        assert!(error.message.contains(words) && journal.position() == Position::START, "{error}");
     }
 }
 
 #[test]
 fn a_journal_is_trusted_only_if_it_is_whole_and_of_this_preparation() {
-    let (template, file) = (Toy::new(1, 1).template(), NamedTempFile::new().unwrap());
+    let template = Toy::new(1, 1).template();
+    let file = NamedTempFile::new().unwrap();
     let scratch = |origin, chunk_len| Scratch::new(file.as_file(), file.path(), origin, &template, chunk_len);
-    scratch(ORIGIN, 64).record(3, 5).unwrap();
-    assert_eq!(scratch(ORIGIN, 64).position(), (3, 5));
-    assert_eq!(scratch(ORIGIN, 128).position(), (0, 0));
-    assert_eq!(scratch(Origin { params: [3; 16], ..ORIGIN }, 64).position(), (0, 0));
+    scratch(ORIGIN, 64).record(Position { phase: 3, chunk: 5 }).unwrap();
+    assert_eq!(scratch(ORIGIN, 64).position(), Position { phase: 3, chunk: 5 });
+    assert_eq!(scratch(ORIGIN, 128).position(), Position::START);
+    assert_eq!(scratch(Origin { params: [3; 16], ..ORIGIN }, 64).position(), Position::START);
     let intact = std::fs::read(&file).unwrap();
     for index in 0..68 {
         std::fs::write(&file, [&intact[..index], &[intact[index] ^ 1], &intact[index + 1..]].concat()).unwrap();
-        assert_eq!(scratch(ORIGIN, 64).position(), (0, 0), "{index}");
+        assert_eq!(scratch(ORIGIN, 64).position(), Position::START, "{index}");
     }
 }
 
@@ -115,7 +130,8 @@ fn version_1_has_the_bytes_that_it_was_released_with() {
     assert_eq!(&blake2b_simd::blake2b(&file.bytes()).to_hex()[..32], "425258b9324e9c33a040842282b84b25");
 
     // Reads may begin and end anywhere in a segment.
-    let (opened, mut whole) = (BaseFile::open(&file.source, &template).unwrap(), vec![0; SEGMENT_BYTES + 960]);
+    let opened = BaseFile::open(&file.source, &template).unwrap();
+    let mut whole = vec![0; SEGMENT_BYTES + 960];
     opened.read(Msm::H, 0, &mut whole).unwrap();
     assert!(whole == file.bytes()[4096..][..whole.len()]);
     let mut across = vec![0; 96 * 7];
@@ -127,7 +143,8 @@ fn version_1_has_the_bytes_that_it_was_released_with() {
 fn a_damaged_segment_never_reaches_shared_memory() {
     let template = Toy::new(1, 1).template();
     let file = TestFile::from_trapdoor(&template, Basis::Evaluation, &CpuMultiples::new(8));
-    let (opened, mut shared) = (BaseFile::open(&file.source, &template).unwrap(), vec![7; 96 * template.rows()]);
+    let opened = BaseFile::open(&file.source, &template).unwrap();
+    let mut shared = vec![7; 96 * template.rows()];
     file.draft(&template).write(Msm::H, 3, &[1; 96]).unwrap();
     assert!(opened.read_into_shared(Msm::H, 0, &mut shared).is_err() && shared.iter().all(|&byte| byte == 7));
 }
