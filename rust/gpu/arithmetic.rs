@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use super::buckets::Buckets;
 use super::device::{Buffer, Gpu, Grid, launch};
+use super::order::Order;
 use super::scalars;
 use crate::failure::Result;
 use crate::groth16::RawG1;
@@ -80,7 +81,7 @@ impl PointArithmetic for GpuArithmetic {
         let memory = self.memory.lock().expect("holders do not panic");
         memory.points.upload(0, points)?;
         memory.scalars.upload(0, &canonical)?;
-        scalars::arrange(&self.gpu, &memory.scalars, canonical.len(), None, &memory.arranged)?;
+        scalars::arrange(&self.gpu, &memory.scalars, canonical.len(), Order::Natural, &memory.arranged)?;
         memory.buckets.msm(memory.points.at(0), &memory.arranged, points.len())
     }
 }

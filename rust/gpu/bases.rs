@@ -3,9 +3,25 @@
 use std::ops::Range;
 
 use super::device::{Address, Buffer, Gpu, Grid, launch};
+use super::order::Order;
 use crate::failure::Result;
 use crate::groth16::setup::CHUNK;
 use crate::groth16::{Encoding, Msm, Point};
+
+/// Where decoded points go: point i becomes element `first_index + i` of a vector in this order.
+#[derive(Clone, Copy)]
+pub struct Destination {
+    pub address: Address,
+    /// It must be zero in natural order, where the address alone gives the position.
+    pub first_index: usize,
+    pub order: Order,
+}
+
+impl Destination {
+    pub fn natural(address: Address) -> Self {
+        Self { address, first_index: 0, order: Order::Natural }
+    }
+}
 
 pub struct Decoder {
     gpu: Gpu,
@@ -18,24 +34,17 @@ impl Decoder {
         Ok(Self { gpu: gpu.clone(), encoding, first_bad: gpu.copy_of(&[u32::MAX])? })
     }
 
-    /// Decodes into `to`, and gives the first point that is off the curve. `reversed` is the first
-    /// point's index and the bits of an index, to put each point in its bit-reversed place.
-    pub fn check(
-        &self,
-        point_bytes: usize,
-        raw: &Buffer,
-        count: usize,
-        reversed: Option<(usize, u32)>,
-        to: Address,
-    ) -> Result<Option<usize>> {
-        self.decode(point_bytes, raw, count, reversed.unwrap_or_default(), to, Some(&self.first_bad))?;
-        Ok(Some(self.first_bad.download::<u32>(1)?[0]).filter(|&index| index != u32::MAX).map(|index| index as usize))
+    /// Decodes `count` points, and returns the index of the first one that is off the curve. It waits for the card.
+    pub fn check(&self, point_bytes: usize, raw: &Buffer, count: usize, to: Destination) -> Result<Option<usize>> {
+        self.decode(point_bytes, raw, count, to, Some(&self.first_bad))?;
+        let first_bad = self.first_bad.download::<u32>(1)?[0];
+        Ok((first_bad != u32::MAX).then_some(first_bad as usize))
     }
 
     /// For points that have been checked before.
     pub fn in_place(&self, point_bytes: usize, raw: &Buffer, count: usize) -> Result<()> {
         match self.encoding {
-            Encoding::Standard => self.decode(point_bytes, raw, count, (0, 0), raw.at(0), None),
+            Encoding::Standard => self.decode(point_bytes, raw, count, Destination::natural(raw.at(0)), None),
             Encoding::Montgomery => Ok(()),
         }
     }
@@ -45,13 +54,13 @@ impl Decoder {
         point_bytes: usize,
         raw: &Buffer,
         count: usize,
-        (first, bits): (usize, u32),
-        to: Address,
+        to: Destination,
         first_bad: Option<&Buffer>,
     ) -> Result<()> {
         let kernel = if point_bytes == Msm::B.point_bytes() { "decode_g2" } else { "decode_g1" };
         let is_standard = self.encoding == Encoding::Standard;
-        launch!(self.gpu, kernel, Grid::covering(count, 128), raw, count, is_standard, first, bits, to, first_bad)
+        let grid = Grid::covering(count, 128);
+        launch!(self.gpu, kernel, grid, raw, count, is_standard, to.first_index, to.order, to.address, first_bad)
     }
 }
 
@@ -62,7 +71,7 @@ pub fn load<P: Point>(gpu: &Gpu, len: usize, encoded: impl Fn(Range<usize>) -> R
     for points in (0..len).step_by(CHUNK).map(|first| first..len.min(first + CHUNK)) {
         let chunk = bases.slice(points.start * P::BYTES, points.len() * P::BYTES);
         chunk.upload(0, &encoded(points.clone())?)?;
-        if let Some(index) = decoder.check(P::BYTES, &chunk, points.len(), None, chunk.at(0))? {
+        if let Some(index) = decoder.check(P::BYTES, &chunk, points.len(), Destination::natural(chunk.at(0)))? {
             return Err(failure!(Device, "the card takes point {} to be off the curve", points.start + index));
         }
     }

@@ -37,10 +37,12 @@ pub fn needs(template: &Template, basis: Basis) -> Needs {
     let queries = Msm::OF_WITNESS.map(|msm| DeviceQuery::bytes(msm.query(template, basis), msm.point_bytes()));
     Needs {
         tables: (Quotient::bytes(template) + queries.iter().sum::<usize>() + TaskSums::BYTES + ROUNDING_BYTES) as u64,
-        least_workspace: workspace_layout.least() as u64,
-        best_workspace: workspace_layout.best() as u64,
-        streaming_workspace: workspace_layout.streaming() as u64,
-        segments: segments(template, basis, workspace_layout.segment).map(|segment| segment.bytes() as u64).collect(),
+        least_workspace: workspace_layout.least_bytes() as u64,
+        best_workspace: workspace_layout.best_bytes() as u64,
+        streaming_workspace: workspace_layout.best_streaming_bytes() as u64,
+        segments: segments(template, basis, workspace_layout.segment_bytes)
+            .map(|segment| segment.bytes() as u64)
+            .collect(),
         h: (Msm::H.len(template, basis) * Msm::H.point_bytes()) as u64,
     }
 }
@@ -62,6 +64,6 @@ impl Backend for Card {
         host_copy: Option<File>,
     ) -> Result<Box<dyn Prover>> {
         let file = BaseFile::open(source, template)?;
-        Ok(Box::new(GpuProver::new(&self.gpu, &self.workspace, (template, file), (placement, host_copy))?))
+        Ok(Box::new(GpuProver::new(&self.gpu, &self.workspace, template, file, placement, host_copy)?))
     }
 }

@@ -13,6 +13,7 @@ mod locality;
 mod msm;
 mod multiples;
 mod ntt;
+mod order;
 mod pinned;
 #[cfg(feature = "planted-faults")]
 mod planted;

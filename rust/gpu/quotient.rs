@@ -12,6 +12,7 @@ use ff::Field;
 
 use super::device::{Buffer, Gpu};
 use super::ntt::{self, Interpolation, RoundTrip};
+use super::order::Order;
 use super::rows::{RowUse, Rows};
 use super::scalars;
 use crate::failure::Result;
@@ -32,8 +33,8 @@ enum Transforms {
         onto_coset: RoundTrip,
         from_coset: Interpolation,
         from_domain: Interpolation,
-        /// Set if the coefficients must leave their bit-reversed order for the file's.
-        reversed_bits: Option<u32>,
+        /// The order of the coefficients relative to the bases. It is natural if both are bit-reversed.
+        relative_order: Order,
     },
     Evaluation {
         derivative: RoundTrip,
@@ -41,14 +42,15 @@ enum Transforms {
 }
 
 impl Quotient {
-    pub const STEPS: usize = 3;
+    /// The computation is cut into this many parts, between which a task can be interrupted.
+    pub const PARTS: usize = 3;
 
     pub fn bytes(template: &Template) -> usize {
         Rows::bytes(template, 0) + Rows::bytes(template, 1) + 4 * ntt::table_bytes(template.domain())
     }
 
-    /// `h_is_reversed` says that the bases lie in bit-reversed order.
-    pub fn new(gpu: &Gpu, template: &Template, basis: Basis, h_is_reversed: bool) -> Result<Self> {
+    /// The scalars will be in `h_order`, the order of their bases.
+    pub fn new(gpu: &Gpu, template: &Template, basis: Basis, h_order: Order) -> Result<Self> {
         let size = template.domain();
         // The element whose limbs read 1 takes a product out of Montgomery form.
         let to_canonical = from_limbs([1, 0, 0, 0]);
@@ -58,7 +60,10 @@ impl Quotient {
                 onto_coset: RoundTrip::onto_coset(gpu, size, COSET)?,
                 from_coset: Interpolation::new(gpu, size, scale, inverse(COSET))?,
                 from_domain: Interpolation::new(gpu, size, scale, Fr::ONE)?,
-                reversed_bits: (!h_is_reversed).then(|| size.ilog2()),
+                relative_order: match h_order {
+                    Order::Natural => Order::BitReversed { bits: size.ilog2() },
+                    Order::BitReversed { .. } => Order::Natural,
+                },
             },
             Basis::Evaluation => Transforms::Evaluation { derivative: RoundTrip::derivative(gpu, size, to_canonical)? },
         };
@@ -75,11 +80,12 @@ impl Quotient {
         self.len
     }
 
-    /// After the last step `scalars` are ready. Until then both they and `second_vector` are in use.
-    pub fn step(&self, step: usize, witness: &Buffer, scalars: &Buffer, second_vector: &Buffer) -> Result<()> {
+    /// The parts must run in order, and `scalars` is ready after the last. Until then both buffers hold
+    /// intermediate vectors.
+    pub fn run_part(&self, part: usize, witness: &Buffer, scalars: &Buffer, second_vector: &Buffer) -> Result<()> {
         let Self { a, b, .. } = self;
         match &self.transforms {
-            Transforms::Coefficient { onto_coset, from_coset, from_domain, reversed_bits } => match step {
+            Transforms::Coefficient { onto_coset, from_coset, from_domain, relative_order } => match part {
                 0 => a.evaluate(witness, scalars, RowUse::Store).and_then(|()| onto_coset.run(scalars)),
                 1 => b.evaluate(witness, second_vector, RowUse::Store).and_then(|()| onto_coset.run(second_vector)),
                 _ => {
@@ -87,10 +93,10 @@ impl Quotient {
                     a.evaluate(witness, scalars, RowUse::Store)?;
                     b.evaluate(witness, scalars, RowUse::Multiply)?;
                     from_domain.run(scalars, None, Some(second_vector))?;
-                    scalars::arrange(&self.gpu, second_vector, self.len, *reversed_bits, scalars)
+                    scalars::arrange(&self.gpu, second_vector, self.len, *relative_order, scalars)
                 }
             },
-            Transforms::Evaluation { derivative } => match step {
+            Transforms::Evaluation { derivative } => match part {
                 0 => a.evaluate(witness, second_vector, RowUse::Store).and_then(|()| derivative.run(second_vector)),
                 1 => b
                     .evaluate(witness, second_vector, RowUse::BeginScalar(scalars))

@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 
 use super::device::{Buffer, Gpu, Grid, launch};
+use super::order::Order;
 use crate::failure::Result;
 use crate::r1cs::{Fr, Limbs};
 
@@ -13,13 +14,13 @@ pub fn bytes(count: usize) -> usize {
     count.next_multiple_of(GROUP) * size_of::<Limbs>()
 }
 
-/// From `count` plain integers. With `reversed_bits`, those lie in bit-reversed order.
-pub fn arrange(gpu: &Gpu, values: &Buffer, count: usize, reversed_bits: Option<u32>, scalars: &Buffer) -> Result<()> {
-    launch!(gpu, "arrange_scalars", Grid::covering(count, GROUP), values, count, reversed_bits.unwrap_or(0), scalars)
+/// Stores `count` canonical values, which lie in `order`, as scalars in natural order.
+pub fn arrange(gpu: &Gpu, values: &Buffer, count: usize, order: Order, scalars: &Buffer) -> Result<()> {
+    launch!(gpu, "arrange_scalars", Grid::covering(count, GROUP), values, count, order, scalars)
 }
 
 pub fn upload(gpu: &Gpu, values: &[Fr]) -> Result<Buffer> {
     let canonical = gpu.copy_of(&values.par_iter().map(Fr::to_bytes_le).collect::<Vec<_>>())?;
     let scalars = gpu.allocate(bytes(values.len()))?;
-    arrange(gpu, &canonical, values.len(), None, &scalars).map(|()| scalars)
+    arrange(gpu, &canonical, values.len(), Order::Natural, &scalars).map(|()| scalars)
 }

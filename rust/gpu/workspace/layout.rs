@@ -1,34 +1,48 @@
-//! How a circuit divides its part of the workspace.
+//! How a circuit divides its reservation of the workspace:
+//!
+//!     | witness | scalars | staging buffer | staging buffer | buckets |
+//!                         | the quotient's second vector |
+//!
+//! The second vector is no longer needed when the sums begin, so it overlaps what only the sums use.
 
 use crate::gpu::buckets::Buckets;
 use crate::gpu::device::{ALIGNMENT, Buffer, Gpu};
+use crate::gpu::scalars;
 use crate::groth16::{Basis, MAX_BATCH, Msm};
 use crate::r1cs::{Limbs, Template};
 
-/// The segments of one stage. Shorter stages make the MSM's windows narrower.
-const SHORT_STAGE: usize = 4;
-const LONG_STAGE: usize = 8;
+/// The two sizes of a staging buffer, in segments. Each streamed piece is an MSM of its own, and a longer MSM can
+/// use wider windows, so the large size is used wherever it fits.
+const SMALL_STAGING: usize = 4;
+const LARGE_STAGING: usize = 8;
 /// A multiple of both a page and a point.
-const SMALLEST_SEGMENT: usize = 12 << 10;
+const MIN_SEGMENT_BYTES: usize = 12 << 10;
 
-/// How one circuit divides its share: the witness, the scalars, and an arena for the rest.
 #[derive(Clone, Copy)]
 pub struct WorkspaceLayout {
-    witness: usize,
-    scalars: usize,
+    witness_bytes: usize,
+    scalar_bytes: usize,
     domain: usize,
+    /// The most terms that any of the circuit's MSMs can have.
     longest: usize,
-    pub segment: usize,
+    pub segment_bytes: usize,
 }
 
-/// The last three overlap: the quotient's second vector is dead once the sums begin.
+/// Whether the workspace needs staging buffers.
+#[derive(Clone, Copy, Default)]
+pub enum Mode {
+    /// All bases are on the card. The staging buffers are empty, and the buckets get their room.
+    #[default]
+    Resident,
+    Streaming,
+}
+
 pub struct Areas {
     pub witness: Buffer,
     pub scalars: Buffer,
     pub second_vector: Buffer,
     pub buckets: Buckets,
-    /// Where streamed bases land. They are empty for a task that streams none.
-    pub stages: [Buffer; 2],
+    pub staging: [Buffer; 2],
 }
 
 impl WorkspaceLayout {
@@ -36,44 +50,55 @@ impl WorkspaceLayout {
         let domain = template.domain();
         let layout = template.layout();
         let longest = Msm::OF_WITNESS.iter().map(|msm| msm.len(template, basis)).fold(domain, usize::max);
-        let scalars = crate::gpu::scalars::bytes(longest).max(MAX_BATCH * layout.bitmap_bytes());
+        let scalar_bytes = scalars::bytes(longest).max(MAX_BATCH * layout.bitmap_bytes());
         Self {
-            witness: layout.bytes().next_multiple_of(ALIGNMENT),
-            scalars: scalars.next_multiple_of(ALIGNMENT),
+            witness_bytes: layout.bytes().next_multiple_of(ALIGNMENT),
+            scalar_bytes: scalar_bytes.next_multiple_of(ALIGNMENT),
             domain,
             longest,
-            segment: (domain * Msm::H.point_bytes() / 64).max(SMALLEST_SEGMENT),
+            segment_bytes: (domain * Msm::H.point_bytes() / 64).max(MIN_SEGMENT_BYTES),
         }
     }
 
-    pub fn least(&self) -> usize {
-        self.with_arena(Buckets::least_bytes(self.longest) + 2 * SHORT_STAGE * self.segment)
+    /// The smallest reservation in which the circuit can be proved.
+    pub fn least_bytes(&self) -> usize {
+        self.total_bytes(Buckets::least_bytes(self.longest), SMALL_STAGING)
     }
 
-    pub fn best(&self) -> usize {
-        self.with_arena(Buckets::best_bytes(self.longest)).max(self.least())
+    /// The size beyond which a larger reservation is no faster, if `h` is resident.
+    pub fn best_bytes(&self) -> usize {
+        self.total_bytes(Buckets::best_bytes(self.longest), 0).max(self.least_bytes())
     }
 
-    pub fn streaming(&self) -> usize {
-        self.with_arena(Buckets::best_bytes(self.longest) + 2 * LONG_STAGE * self.segment)
+    /// The size beyond which a larger reservation is no faster, if `h` is streamed.
+    pub fn best_streaming_bytes(&self) -> usize {
+        self.total_bytes(Buckets::best_bytes(self.longest), LARGE_STAGING)
     }
 
-    /// The bytes of each stage, in a share of this size.
-    pub fn stage(&self, share: usize) -> usize {
-        let for_long = self.with_arena(Buckets::least_bytes(self.longest) + 2 * LONG_STAGE * self.segment);
-        self.segment * if share >= for_long { LONG_STAGE } else { SHORT_STAGE }
+    /// The size of each staging buffer in a reservation of `reserved_bytes`.
+    pub fn staging_bytes(&self, reserved_bytes: usize) -> usize {
+        let large_fits = reserved_bytes >= self.total_bytes(Buckets::least_bytes(self.longest), LARGE_STAGING);
+        self.segment_bytes * if large_fits { LARGE_STAGING } else { SMALL_STAGING }
     }
 
-    pub fn areas(&self, gpu: &Gpu, mut share: Buffer, streams: bool) -> Areas {
-        let stage = if streams { self.stage(share.bytes()) } else { 0 };
-        let witness = share.take_front(self.witness);
-        let scalars = share.take_front(self.scalars);
-        let second_vector = share.slice(0, self.domain * size_of::<Limbs>());
-        let stages = [share.take_front(stage), share.take_front(stage)];
-        Areas { witness, scalars, second_vector, buckets: Buckets::within(gpu, self.longest, share), stages }
+    pub fn areas(&self, gpu: &Gpu, mut memory: Buffer, mode: Mode) -> Areas {
+        let staging_bytes = match mode {
+            Mode::Resident => 0,
+            Mode::Streaming => self.staging_bytes(memory.bytes()),
+        };
+        let witness = memory.take_front(self.witness_bytes);
+        let scalars = memory.take_front(self.scalar_bytes);
+        let second_vector = memory.slice(0, self.second_vector_bytes());
+        let staging = [memory.take_front(staging_bytes), memory.take_front(staging_bytes)];
+        Areas { witness, scalars, second_vector, buckets: Buckets::within(gpu, self.longest, memory), staging }
     }
 
-    fn with_arena(&self, arena: usize) -> usize {
-        self.witness + self.scalars + arena.max(self.domain * size_of::<Limbs>())
+    fn second_vector_bytes(&self) -> usize {
+        self.domain * size_of::<Limbs>()
+    }
+
+    fn total_bytes(&self, bucket_bytes: usize, staging_segments: usize) -> usize {
+        let for_sums = bucket_bytes + 2 * staging_segments * self.segment_bytes;
+        self.witness_bytes + self.scalar_bytes + for_sums.max(self.second_vector_bytes())
     }
 }
