@@ -23,7 +23,7 @@ pub fn parse_phase1(request: &[u8]) -> anyhow::Result<SealCommitPhase1Output> {
     Ok(serde_json::from_slice(&STANDARD.decode(serde_json::from_slice::<Envelope>(request)?.phase1)?)?)
 }
 
-/// Partition `index`, counted round and round.
+/// The partition whose number is `index` modulo the number of partitions.
 pub fn pick<Tree: 'static + MerkleTreeTrait<Hasher = DefaultTreeHasher>>(
     phase1: SealCommitPhase1Output,
     index: usize,

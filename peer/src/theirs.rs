@@ -59,8 +59,9 @@ fn prove_shaped<Tree: 'static + MerkleTreeTrait<Hasher = DefaultTreeHasher>>(
         ensure!(groth16::verify_proof(&key, &proof, &inputs)?, "bellperson's proof {index} does not verify");
         STOPWATCH.take()
     };
-    // Minutes of synthesis run side by side, and then wait, so that nothing runs beside a timed stage.
-    // On the CPU that would starve the pool that proving needs, and synthesis is short.
+    // Synthesis takes minutes, so the partitions are synthesised in parallel. Each then waits for its turn, so that
+    // nothing else runs while its proving is timed. Without a GPU the waiting threads would starve the pool that
+    // proving needs, so there the partitions go one at a time; their synthesis is short.
     let side_by_side = if cfg!(feature = "cuda") { outputs.len() } else { 1 };
     let mut outputs = outputs.into_iter().enumerate().peekable();
     let mut timings = Vec::new();

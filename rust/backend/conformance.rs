@@ -36,7 +36,7 @@ pub fn load_as(
     }
 }
 
-/// With all the room that it wants.
+/// Loads the circuit with all of its bases resident.
 pub fn load(backend: &dyn Backend, template: &Arc<Template>, source: &Source) -> Result<Box<dyn Prover>> {
     Ok(load_as(backend, template, source, &backend.needs(template, source.basis).place(u64::MAX >> 1, 0).unwrap())?.0)
 }
@@ -72,7 +72,7 @@ pub fn run(
     sums
 }
 
-/// For r = s = 0.
+/// bellperson's proof without blinding (r = s = 0).
 pub fn bellpersons_proof(circuit: impl Circuit<Fr> + Send, params: &Parameters<Bls12>) -> [u8; PROOF_BYTES] {
     let mut bytes = [0; PROOF_BYTES];
     create_proof(circuit, params, Fr::ZERO, Fr::ZERO).unwrap().write(&mut bytes[..]).unwrap();
@@ -128,7 +128,8 @@ pub fn multiples_are_right(multiples: &dyn Multiples) {
     }
 }
 
-/// Both steps, with infinity, equal and opposite points, and scalars around the edges of their halves.
+/// Checks both kinds of `Step` with infinity, equal and opposite points, and scalars whose GLV halves are edge
+/// cases.
 pub fn point_steps_are_right(arithmetic: &dyn PointArithmetic) {
     let check = |logarithms: &[Fr], step: Step, expected: &[Fr]| {
         let points = |logarithms: &[Fr]| -> Vec<RawG1> {
@@ -186,7 +187,7 @@ pub fn damaged_files_are_named(backend: &dyn Backend, multiples: &dyn Multiples)
     ] {
         assert!(load_error(&prepared, bytes).unwrap().contains(words), "{words}");
     }
-    // Its checksums hold, but a point is off the curve.
+    // A file whose checksums are right, but which has a point off the curve.
     std::fs::write(&prepared.file, with_flip(4096 + 96 * 7)).unwrap();
     prepared.draft(&template).seal(ORIGIN).unwrap();
     assert!(load_error(&prepared, &prepared.bytes()).unwrap().contains("point 7 of its g vector"));
@@ -215,7 +216,7 @@ fn edge_scalars() -> Vec<Fr> {
     [Fr::ZERO, Fr::ONE, -Fr::ONE].into_iter().chain(runs).collect()
 }
 
-/// `msm` against one multiplication for each point. `size` is that of the larger cases.
+/// Checks `msm` on edge cases and on random terms. `size` is the number of terms in the larger cases.
 pub fn msm_is_right<P: Point>(size: usize, msm: impl Fn(&[P::Affine], &[Fr]) -> P) {
     // Points are known by their logarithms, so the expected sum is one multiplication.
     let check = |case: &str, logarithms: &[Fr], points: &[P::Affine], scalars: &[Fr]| {
@@ -254,7 +255,7 @@ pub fn msm_is_right<P: Point>(size: usize, msm: impl Fn(&[P::Affine], &[Fr]) -> 
 
 /// `msm` against the EIP-2537 vectors for its group.
 pub fn msm_passes_eip_2537<P: Point>(msm: impl Fn(&[P::Affine], &[Fr]) -> P) {
-    // There a field element is padded to 64 bytes, c0 comes before c1, and zeros are infinity.
+    // In EIP-2537 a field element is padded to 64 bytes, c0 comes before c1, and all zeros are infinity.
     let point = |bytes: &[u8]| {
         let coordinates = bytes.chunks(bytes.len() / 2);
         let mut plain: Vec<u8> =
@@ -290,8 +291,8 @@ pub fn msm_passes_eip_2537<P: Point>(msm: impl Fn(&[P::Affine], &[Fr]) -> P) {
     }
 }
 
-/// Coefficients that include 0 and r - 1, and their values at some of the domain's points times
-/// `shift`, by Horner's rule: at all of them for a small domain.
+/// A polynomial whose coefficients include 0 and r - 1, and its values by Horner's rule at `shift` times some of
+/// the domain's points. A small domain has all of its points evaluated.
 pub fn polynomial_and_values(size: usize, shift: Fr) -> (Vec<Fr>, Vec<(usize, Fr)>) {
     let mut rng = rng(size as u64);
     let coefficients: Vec<Fr> = (0..size)

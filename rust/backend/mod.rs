@@ -18,9 +18,9 @@ use crate::r1cs::Template;
 pub struct DeviceReport {
     pub name: String,
     pub memory: DeviceMemory,
-    /// All that it has been sent since it was opened.
+    /// The bytes of bases and witnesses that have been uploaded since the device was opened.
     pub uploaded_bytes: u64,
-    /// Set if the device runs in a process of its own.
+    /// The process id, if the device runs in a process of its own.
     pub process: Option<u32>,
 }
 
@@ -40,8 +40,8 @@ pub trait Backend {
 
     fn needs(&self, template: &Template, basis: Basis) -> Needs;
 
-    /// Takes all the memory that the circuit's tasks will need. `host_copy` is an anonymous file
-    /// for the placement's pinned bases, which other devices may share.
+    /// Allocates all the memory that the circuit's tasks will need. `host_copy` is an anonymous file for the
+    /// placement's pinned bases, which other devices may share.
     fn load(
         &self,
         template: &Arc<Template>,
@@ -51,18 +51,19 @@ pub trait Backend {
     ) -> Result<Box<dyn Prover>>;
 }
 
-/// A circuit that is on one device until this is dropped. It has one task in hand. Between the
-/// steps of that task, or of its loading, other circuits may use the device.
+/// A circuit that stays on one device until this is dropped. It runs one task at a time. Other circuits may use the
+/// device between any two steps of a task or of loading.
 pub trait Prover {
-    /// The last step of loading gives the bytes that were pinned. No task may start before it.
+    /// Runs one step of loading. The last step returns the number of bytes that were pinned, and no task may start
+    /// before it.
     fn load_more(&mut self) -> Result<Option<u64>>;
 
-    /// Replaces the task in hand.
+    /// Makes this the current task, and abandons any unfinished one.
     fn start(&mut self, task: Task) -> Result<()>;
 
-    /// The last step gives the task's sums, one for each witness.
+    /// Runs one step of the current task. The last step returns the task's sums, one for each witness.
     fn step(&mut self) -> Result<Option<Vec<Sums>>>;
 
-    /// Lets go of the task in hand, and of its witnesses.
+    /// Abandons the current task, and releases its witnesses.
     fn stop(&mut self);
 }

@@ -1,4 +1,4 @@
-//! What a circuit asks of a device's memory, and the share that it gets. All sizes are in bytes.
+//! How much of a device's memory a circuit needs, and how much it gets. All sizes are in bytes.
 
 use std::ops::Range;
 
@@ -7,24 +7,27 @@ use serde::{Deserialize, Serialize};
 /// A device has one workspace, which its circuits use in turn.
 #[derive(Clone, Debug, Default)]
 pub struct Needs {
-    /// The circuit's own, which cannot be streamed.
+    /// The circuit's matrices and other tables, which cannot be streamed.
     pub tables: u64,
     pub least_workspace: u64,
-    /// Where more stops helping, if `h` is resident and if it is not.
+    /// The size beyond which a larger workspace is no faster, if `h` is resident.
     pub best_workspace: u64,
+    /// The same size if `h` is streamed.
     pub streaming_workspace: u64,
     /// The bases in the file's order, cut into the units that are resident or streamed whole.
     pub segments: Vec<u64>,
-    /// The bases start with `h`, which every partition reads. The rest are read once a batch.
+    /// The size of the `h` vector, which comes first among the bases. It gains most from being resident, since it
+    /// is read for every partition and the other bases only once a batch.
     pub h: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
     pub workspace: u64,
-    /// This much of the bases stays on the device, from their start.
+    /// The first `resident` bytes of the bases stay on the device.
     pub resident: u64,
-    /// Of the rest, these may be kept in the host's copy. The others are read from the file each time.
+    /// Bases in this range that are not resident may be pinned in the host's copy. All others are read from the
+    /// file each time.
     pub pinned: Range<u64>,
 }
 
@@ -33,7 +36,8 @@ impl Needs {
         self.segments.iter().sum()
     }
 
-    /// The best use of `room`, if it is enough. Other circuits keep the workspace at `floor` or more.
+    /// Divides `room` between the workspace and resident bases, or returns `None` if the circuit does not fit.
+    /// `floor` is the size of workspace that the device's other circuits have reserved.
     pub fn place(&self, room: u64, floor: u64) -> Option<Placement> {
         let least = self.least_workspace.max(floor);
         let spare = room.checked_sub(self.tables + least)?;
@@ -45,7 +49,8 @@ impl Needs {
             Some(*end)
         });
         let resident = ends.take_while(|end| self.tables + workspace + end <= room).last().unwrap_or(0);
-        // It claims no more than it can use, or it would keep another circuit's workspace after that has left.
+        // Reserve no more than this circuit can use. Otherwise the workspace could not shrink when the circuit that
+        // set `floor` is unloaded.
         Some(Placement { workspace: workspace.min(self.streaming_workspace), resident, pinned: 0..0 })
     }
 }

@@ -1,5 +1,5 @@
-//! The bucket method for G1 with batched affine additions: 6 multiplications each, where blst's
-//! take 10.
+//! Pippenger's bucket method for G1. Affine additions share one inversion (Montgomery's batch inversion), and so
+//! take 6 multiplications each, where blst's take 10.
 
 use blstrs::{G1Affine, G1Projective};
 use ff::Field;
@@ -7,7 +7,7 @@ use group::Group;
 use group::prime::PrimeCurveAffine;
 use rayon::prelude::*;
 
-/// Fewer terms have too few buckets to fill a batch with distinct ones.
+/// A shorter MSM has too few buckets to fill a batch, whose additions must all go to different buckets.
 pub const MIN_TERMS: usize = 1 << 12;
 
 /// A scalar's 255 bits, and the carry out of the top window.
@@ -25,7 +25,7 @@ pub fn msm(points: &[G1Affine], scalars: &[[u8; 32]]) -> G1Projective {
     let cost = |&width: &usize| BITS.div_ceil(width) * (ADD_COST * points.len() + (FOLD_COST << (width - 1)));
     let width = (8..=20).min_by_key(cost).expect("there are widths");
     let window = |window: usize| {
-        // blstrs gives its base field no name, so `Buckets` learns it from these.
+        // blstrs does not export its base field's type, so `Buckets` infers the type from this closure.
         let mut buckets = Buckets::new(1 << (width - 1), |x, y| G1Affine::from_raw_unchecked(x, y, false));
         for (point, scalar) in points.iter().zip(scalars) {
             let digit = signed_digit(scalar, window * width, width);
@@ -39,7 +39,8 @@ pub fn msm(points: &[G1Affine], scalars: &[[u8; 32]]) -> G1Projective {
     sums.iter().rev().fold(G1Projective::identity(), |sum, part| (0..width).fold(sum, |sum, _| sum.double()) + part)
 }
 
-/// A window gives its top bit to the next one, so no carry runs along the scalar.
+/// Booth recoding: a window's top bit counts as negative and is added to the next window, so each digit can be read
+/// alone, with no carry.
 fn signed_digit(scalar: &[u8; 32], first_bit: usize, width: usize) -> i32 {
     let below = first_bit.saturating_sub(1);
     let word = scalar[below / 8..].iter().take(4).rev().fold(0, |word, &byte| word << 8 | u32::from(byte));
@@ -58,7 +59,7 @@ struct Buckets<F, ToPoint> {
     to_point: ToPoint,
     states: Vec<State>,
     sums: Vec<(F, F)>,
-    /// Takes what a batch cannot, such as a second point for one bucket.
+    /// For each bucket, the sum of the points that a batch could not take, such as a second point for that bucket.
     overflow: Vec<G1Projective>,
     batch: Vec<Addition<F>>,
     batch_size: usize,
@@ -69,7 +70,7 @@ struct Addition<F> {
     x: F,
     y: F,
     is_negative: bool,
-    /// The denominator of its slope, and the product of those before it.
+    /// The denominator of the addition's slope, and the product of the batch's earlier denominators.
     dx: F,
     product_before: F,
 }
@@ -103,9 +104,10 @@ impl<F: Field, ToPoint: Fn(F, F) -> G1Affine> Buckets<F, ToPoint> {
         }
     }
 
-    /// It computes in place, since blst works through pointers and every other operator copies.
+    /// The arithmetic uses assigning operators, because blst works through pointers and the other operators copy.
     fn finish_batch(&mut self) {
-        // A loop that only copies waits for many buckets at once.
+        // This loop only copies the buckets' sums, so that the cache misses for many buckets overlap. The copies
+        // are held in the two fields that the next loop computes.
         for addition in &mut self.batch {
             (addition.dx, addition.product_before) = self.sums[addition.bucket];
             self.states[addition.bucket] = State::Idle;
@@ -138,14 +140,15 @@ impl<F: Field, ToPoint: Fn(F, F) -> G1Affine> Buckets<F, ToPoint> {
         self.batch.clear();
     }
 
-    /// For a batch in which some point has its bucket's own x, and so no slope.
+    /// For a batch in which some point has the same x as its bucket's sum, so that the chord formula does not
+    /// apply.
     fn add_batch_to_overflow(&mut self) {
         for Addition { bucket, x, y, is_negative, .. } in self.batch.drain(..) {
             self.overflow[bucket] += (self.to_point)(x, if is_negative { -y } else { y });
         }
     }
 
-    /// Bucket i counts i + 1 times.
+    /// The sum of (i + 1) * bucket i, by a running sum from the top.
     fn weighted_sum(mut self) -> G1Projective {
         self.finish_batch();
         let (mut running, mut total) = (G1Projective::identity(), G1Projective::identity());

@@ -1,4 +1,4 @@
-//! A preparation's arithmetic in G1, by blst. It suits only the smallest circuits.
+//! The arithmetic in G1 for preparing parameters, by blst. It is fast enough only for the smallest circuits.
 
 use blstrs::{G1Affine, G1Projective};
 use ff::Field;

@@ -35,7 +35,8 @@ impl Backend for CpuBackend {
         Ok(DeviceReport { name: format!("CPU, {} threads", rayon::current_num_threads()), ..DeviceReport::default() })
     }
 
-    /// It streams nothing. Its scratch is four vectors of the domain's size, and an MSM's terms.
+    /// All bases are kept in memory. The scratch memory is four vectors of the domain's size, and two more for an
+    /// MSM's terms.
     fn needs(&self, template: &Template, basis: Basis) -> Needs {
         let bases: usize = Msm::ALL.iter().map(|msm| msm.len(template, basis) * msm.point_bytes()).sum();
         Needs { tables: (bases + 6 * template.domain() * size_of::<Fr>()) as u64, ..Needs::default() }
@@ -73,7 +74,7 @@ struct CpuProver {
     task: ActiveTask,
 }
 
-/// The task in hand.
+/// The work that is left of a task, and its sums so far. The default has no work.
 #[derive(Default)]
 struct ActiveTask {
     witnesses: Vec<Arc<Witness>>,

@@ -41,8 +41,9 @@ impl Multiples for CpuMultiples {
     }
 }
 
-/// Infinity is (0, 0). The sum of a scalar's lower windows is a smaller multiple than the next
-/// entry, and together they stay below the group's order, so no two addends share an x.
+/// Fixed-base multiplication, with one batch inversion (Montgomery's) for each window. Infinity is (0, 0).
+/// The chord formula always applies: the sum of a scalar's lower windows is a smaller multiple of the generator
+/// than the next table entry, and together they stay below the group's order, so the two addends never share an x.
 fn multiply<F: Field>(scalars: &[Fr], width: u32, table: impl Fn(usize) -> (F, F)) -> Vec<(F, F)> {
     let scalars: Vec<[u32; 8]> = scalars.iter().map(|scalar| bytemuck::cast(scalar.to_bytes_le())).collect();
     let mut sums = vec![(F::ZERO, F::ZERO); scalars.len()];

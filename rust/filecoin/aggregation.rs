@@ -1,4 +1,4 @@
-//! SnarkPack, which folds a non-interactive PoRep's partitions into one proof. bellperson does the work.
+//! SnarkPack, which aggregates the proofs of a non-interactive PoRep's partitions into one, by bellperson.
 
 use bellperson::groth16::Proof;
 use bellperson::groth16::aggregate::{
@@ -63,7 +63,8 @@ impl Aggregator {
     }
 }
 
-/// The file cut down to `count` points of each of its four vectors: decoding all takes minutes.
+/// A copy of the SRS with only the first `count` points of each of its four vectors. Decoding the whole file would
+/// take minutes.
 fn first_powers(mut srs: &[u8], count: usize) -> Option<Vec<u8>> {
     let mut needed = Vec::new();
     for point_bytes in [48, 48, 96, 96] {

@@ -84,7 +84,7 @@ impl CircuitId {
         }
     }
 
-    /// More memory than `template` takes at its peak.
+    /// An upper bound on the memory that [`Self::template`] takes while it records the circuit.
     pub fn recording_bytes(self) -> u64 {
         match self.kind {
             Kind::PoRep | Kind::Snap if self.size >= SectorSize::GiB32 => 2 << 30,

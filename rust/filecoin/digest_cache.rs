@@ -22,12 +22,12 @@ fn shortened(hash: blake2b_simd::Hash) -> String {
 
 #[derive(Clone, Debug, Default)]
 pub struct DigestCache {
-    /// Without one, nothing is remembered.
+    /// Where digests are saved. If this is `None`, none is.
     pub folder: Option<PathBuf>,
 }
 
 impl DigestCache {
-    /// `progress` hears of the bytes read, if the digest is not remembered.
+    /// The remembered digest, or else a fresh one. `progress` is called with the size of each read.
     pub fn digest_of(&self, path: &Path, progress: impl Fn(usize)) -> io::Result<String> {
         self.remembered(path).map_or_else(|| self.fresh_digest_of(path, progress), Ok)
     }
@@ -38,7 +38,7 @@ impl DigestCache {
         saved.rsplit(' ').nth(1).filter(|found| entry(&file, found) == saved).map(Into::into)
     }
 
-    /// A disk can spoil a file without any write, which only this finds.
+    /// Reads the file even if its digest is remembered, which finds damage that a disk has done without any write.
     pub fn fresh_digest_of(&self, path: &Path, progress: impl Fn(usize)) -> io::Result<String> {
         let mut file = File::open(path)?;
         let mut hasher = blake2b_simd::State::new();
@@ -66,7 +66,7 @@ fn entry(file: &Metadata, found: &str) -> String {
     format!("{fields} {}\n", digest(fields.as_bytes()))
 }
 
-/// No write leaves a file's change time as it was.
+/// Identifies one version of a file. Every write changes the file's ctime, and so its stamp.
 pub(super) fn stamp(file: &Metadata) -> String {
     format!("{VERSION} {} {} {}.{}", file.ino(), file.len(), file.ctime(), file.ctime_nsec())
 }

@@ -47,7 +47,8 @@ impl Tree {
         (0..size.node_bits()).step_by(most as usize).map(move |below| most.min(size.node_bits() - below))
     }
 
-    /// How many of the top levels upstream keeps apart from the base trees.
+    /// How many levels lie above the base trees. Upstream's proofs store those levels separately, as the sub and
+    /// top proofs.
     pub fn tiers(self) -> usize {
         match self {
             Self::Replica(SectorSize::GiB32) => 1,

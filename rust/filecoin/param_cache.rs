@@ -24,7 +24,7 @@ pub struct ParamCache {
     pub allow_test_params: bool,
 }
 
-/// All that the host keeps of a circuit. The bases are the devices' to hold.
+/// All that the daemon keeps of a circuit in memory. The bases are held by the devices.
 pub struct Parameters {
     pub template: Arc<Template>,
     pub key: Key,
@@ -46,7 +46,7 @@ impl UsableFile {
     }
 }
 
-/// Tells a circuit's files apart, also one that has been renamed into another's place.
+/// Identifies a file of bases. A new file that is renamed to an old one's path has another id.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct FileId {
     pub basis: Basis,
@@ -62,7 +62,7 @@ pub struct MainnetFile {
 }
 
 impl MainnetFile {
-    /// Judges the digest that the file was found to have.
+    /// Fails unless `found`, the digest that was computed from the file, is mainnet's.
     pub fn judge(&self, found: std::io::Result<String>) -> Result<()> {
         let path = self.path.display();
         let expected = &self.digest;
@@ -102,7 +102,8 @@ impl ParamCache {
         Source { basis, path }
     }
 
-    /// `None` only if there is no prepared file. One that cannot be reached has a stamp, so that it is tried and named.
+    /// Returns `None` only if there is no prepared file. A file that cannot be reached has the error as its stamp,
+    /// so that the caller tries to open it and reports why that fails.
     pub fn prepared_stamp(&self, circuit: CircuitId) -> Option<Stamp> {
         match self.prepared_path(circuit).metadata() {
             Ok(metadata) => Some(stamp(&metadata)),
@@ -110,7 +111,7 @@ impl ParamCache {
         }
     }
 
-    /// `srs.prepared_dir`, with the reason, if it is set and cannot be looked into.
+    /// An error message if `srs.prepared_dir` is set and that folder cannot be entered.
     pub fn unreachable_prepared_folder(&self) -> Option<String> {
         let folder = self.prepared_folder.as_ref()?;
         folder
@@ -129,7 +130,7 @@ impl ParamCache {
         CircuitId::all().filter(|&circuit| self.has(circuit))
     }
 
-    /// What the `.params` file must be, if there is one and the key beside it is mainnet's.
+    /// The path and the expected digest of the `.params` file, if it exists and the key beside it is mainnet's.
     pub fn mainnet_file(&self, circuit: CircuitId) -> Result<Option<MainnetFile>> {
         let (_, is_mainnet) = self.read_key(circuit)?;
         let identifier = circuit.identifier();
@@ -149,8 +150,8 @@ impl ParamCache {
         Ok((bytes, is_mainnet))
     }
 
-    /// What can be said without the seconds that a template takes: that the key is usable, and one of
-    /// the two files of bases. It gives what `read_key` does.
+    /// The checks that need no template, which takes seconds to record: the key must be usable, and so must one of
+    /// the two files of bases. Returns the same as [`Self::read_key`].
     pub fn check(&self, id: CircuitId) -> Result<(Vec<u8>, bool)> {
         let key = self.read_key(id)?;
         let path = self.params_path(id);
@@ -188,7 +189,7 @@ impl ParamCache {
         Ok(UsableFile { source, bytes: file.bytes(), inode: file.inode() })
     }
 
-    /// The prepared file, if its header is sound and it was made from the files that it must be.
+    /// Opens the prepared file, if its header is valid and it was made from the expected key and `.params` file.
     pub fn open_prepared(&self, id: CircuitId) -> Result<BaseFile> {
         self.open_prepared_for(id, &digest(&self.read_key(id)?.0))
     }
@@ -227,7 +228,7 @@ impl ParamCache {
         Aggregator::new(&bytes, proofs).map_err(|error| error.within(path.display()))
     }
 
-    /// Whether a file is mainnet's. It is an error if it is not and must be.
+    /// Whether a file has mainnet's digest. Another digest is an error unless test parameters are allowed.
     fn check_digest(&self, path: &Path, bytes: &[u8], mainnet: &str) -> Result<bool> {
         let digest = digest(bytes);
         require!(

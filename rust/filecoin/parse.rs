@@ -10,7 +10,7 @@ pub(super) fn field_element(name: &str, bytes: &[u8]) -> Result<Node> {
     Node::try_from(bytes).map_err(|error| failure!(Input, "{name}: {error}"))
 }
 
-/// A parser's complaint, which may quote a great deal of the input.
+/// Cuts the middle out of a parser's error message, which may quote a great deal of the input.
 pub(super) fn shortened(error: impl ToString) -> String {
     let text = error.to_string();
     match (text.char_indices().nth(200), text.char_indices().nth_back(100)) {

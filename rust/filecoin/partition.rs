@@ -4,14 +4,14 @@ use super::upstream::UpstreamCircuit;
 use crate::failure::Result;
 use crate::r1cs::{Fr, Writer};
 
-/// What a kind of proof must say: how a partition's witness follows from its vanilla proofs.
-/// Writing a subcircuit checks all that its rows would, so a witness that gets made is sound.
+/// How a partition's witness follows from its vanilla proofs. Writing the preamble or a block checks everything
+/// that its rows would enforce, so a witness that is written without an error satisfies the circuit.
 pub(super) trait Partition: Send + Sync {
     fn blocks(&self) -> usize;
 
     fn write_preamble(&self, out: &mut Writer) -> Result<()>;
 
-    /// How an error names a block. Neighbours may share a name.
+    /// What an error message calls a block. Consecutive blocks may have the same name.
     fn block_name(&self, block: usize) -> String {
         format!("challenge {block}")
     }

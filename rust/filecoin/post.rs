@@ -1,5 +1,5 @@
 //! Proofs of spacetime. A WindowPoSt partition has one block for each sector; a WinningPoSt is
-//! the same circuit with its one sector standing 66 times, for one challenge each.
+//! the same circuit with its one sector repeated 66 times, for one challenge each.
 
 use filecoin_proofs::constants::DefaultTreeDomain;
 use filecoin_proofs::parameters::{window_post_public_params, winning_post_public_params};
@@ -23,7 +23,7 @@ use crate::r1cs::{Fr, Writer};
 /// Upstream derives a legacy partition's challenges only from a list of all the sectors before it.
 const MAX_LEGACY_PARTITION: u32 = 999;
 
-/// For a vanilla proof that is too short to name one.
+/// The sector number of a vanilla proof that is too short to contain one.
 const UNKNOWN_SECTOR: u64 = u64::MAX;
 
 /// Upstream's `FallbackPoStSectorProof`.
@@ -54,12 +54,12 @@ pub fn identifier(circuit: CircuitId) -> String {
     POST[proof_type::current_number(circuit)].circuit_identifier().expect("registered proofs have parameters")
 }
 
-/// The circuit's blocks.
+/// The number of sectors in a partition, and so of the circuit's blocks.
 pub fn sectors(circuit: CircuitId) -> usize {
     public_params(proof_type::current_number(circuit), circuit.kind).sector_count
 }
 
-/// Of only the two sectors that are recorded.
+/// Upstream's circuit without values, and with only the two sectors that a template records.
 pub fn blank_circuit(circuit: CircuitId) -> UpstreamCircuit {
     let params = PublicParams { sector_count: 2, ..public_params(proof_type::current_number(circuit), circuit.kind) };
     with_shape!(circuit.size, |T| Compound::<T>::blank_circuit(&params).into())
@@ -70,7 +70,7 @@ pub struct PublicData {
     size: SectorSize,
     params: PublicParams,
     inputs: PublicInputs<DefaultTreeDomain>,
-    /// The partition's index, where it bears on the challenges.
+    /// The partition's index for a legacy WindowPoSt, whose challenges depend on it. Otherwise zero.
     index: usize,
 }
 
@@ -166,7 +166,8 @@ pub fn parse_sectors(request: &Request) -> Result<Vec<Sector>> {
 pub fn read(request: &Request) -> Result<Statement> {
     let circuit = request.proof_type()?.circuit;
     let sectors = parse_sectors(request)?;
-    // A sector that cannot be read fails with its block, so that one error names all the bad ones.
+    // A sector that cannot be parsed fails only when its block is written, so that one error names all the bad
+    // sectors.
     let comm_r = |sector: &Sector| sector.vanilla.as_ref().map_or(Node::default(), |vanilla| vanilla.comm_r);
     let commitments: Vec<_> = sectors.iter().map(|sector| (sector.number, comm_r(sector))).collect();
     let public_data = PublicData::new(request, &commitments)?;

@@ -1,4 +1,4 @@
-//! Filecoin's registered proof numbers. Each kind counts in runs of the five sector sizes.
+//! Filecoin's registered proof numbers. They come in groups of five, one for each sector size.
 
 use filecoin_proofs_api::RegisteredPoStProof as PoSt;
 use filecoin_proofs_api::RegisteredSealProof as Seal;

@@ -7,7 +7,8 @@ use serde_bytes::ByteBuf;
 use super::{CircuitId, Kind, proof_type};
 use crate::failure::Result;
 
-/// More than a WindowPoSt partition has sectors. An empty one takes 24 times its size in memory.
+/// This is more than a WindowPoSt partition has sectors. The count needs a limit of its own, because an empty proof
+/// takes one byte in a message and 24 in memory.
 pub const MAX_VANILLA_PROOFS: usize = 10_000;
 
 /// A field that a kind does not use is ignored. The layout is part of the native protocol.
@@ -53,7 +54,7 @@ impl Request {
         id
     }
 
-    /// The proof number and its circuit, for the kinds that have no other source.
+    /// For a Snap or a PoSt. A PoRep's type is in its vanilla proof.
     pub(super) fn proof_type(&self) -> Result<ProofType> {
         let number = self.registered_proof.ok_or_else(|| failure!(Input, "registered_proof is missing"))?;
         let circuit = proof_type::circuit(self.kind, number)?;

@@ -45,7 +45,8 @@ pub fn key_bits(size: SectorSize) -> usize {
     SectorUpdateConfig::from_porep_config(&UPDATE[size as usize].as_v1_config()).h
 }
 
-/// `RegisteredUpdateProof::circuit_identifier` would give the PoRep's.
+/// This does not use `RegisteredUpdateProof::circuit_identifier`, which returns the identifier of the PoRep
+/// circuit.
 pub fn identifier(size: SectorSize) -> String {
     with_shape!(size, |T| <Compound<T> as CacheableParameters<EmptySectorUpdateCircuit<T>, _>>::cache_identifier(
         &public_params(size)
@@ -56,7 +57,8 @@ pub fn challenges(size: SectorSize) -> usize {
     public_params(size).challenge_count
 }
 
-/// Each challenge has some bits of a digest, and those that a digest has left over are skipped.
+/// Each challenge reads its position from the next bits of a digest. When too few bits of a digest are left, they
+/// are skipped, and the next digest begins.
 pub fn stride(size: SectorSize) -> Stride {
     let params = public_params(size);
     let bits = params.challenge_bit_len - params.partition_bit_len;

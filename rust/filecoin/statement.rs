@@ -1,4 +1,4 @@
-//! A request, read and ready to prove. Every kind of proof takes this one route.
+//! A request of any kind that has been parsed, and from which witnesses can be made.
 
 use rayon::prelude::*;
 
@@ -13,7 +13,8 @@ const EXPLAINED_FAULTS: usize = 8;
 pub struct Statement {
     pub circuit: CircuitId,
     pub(super) partitions: Vec<PartitionWithInputs>,
-    /// Set if the partitions' proofs are to be aggregated: what the aggregate is bound to.
+    /// If the partitions' proofs are to be aggregated, the bytes that SnarkPack includes in its Fiat-Shamir
+    /// transcript.
     pub transcript: Option<[u8; 32]>,
 }
 
@@ -40,7 +41,7 @@ impl Statement {
         Witness::build(layout, |writers| self.write(partition, writers, is_cancelled))
     }
 
-    /// Finds the faults that making the witnesses would, without their memory.
+    /// Finds the errors that making the witnesses would find, but allocates no witness.
     pub fn check(&self, is_cancelled: &(dyn Fn() -> bool + Sync)) -> Result<()> {
         let check = |partition: usize| {
             let mut writers: Vec<Writer> =

@@ -25,8 +25,9 @@ const AGGREGATED_PROOFS: usize = 128;
 /// A run locks its drafts, so an unlocked one was left by a run that was stopped.
 const DRAFT_PREFIX: &str = "outrigger-unfinished-";
 
-/// Clears away abandoned drafts. Fails if the folder has this circuit's file of this basis, or Filecoin parameters that are not ours.
-/// Real ones are not told by their digest, which a download in progress does not have yet.
+/// Deletes abandoned drafts. Fails if the folder already has this circuit's file of this basis, or has any Filecoin
+/// parameters that are not test parameters. Those are recognised by their first bytes and not by mainnet's digests,
+/// which a download in progress would not match yet.
 pub fn check_destination(folder: &Path, circuit: CircuitId, basis: Basis) -> Result<()> {
     fs::create_dir_all(folder).map_err(unwritable(folder))?;
     for entry in fs::read_dir(folder).map_err(unwritable(folder))? {

@@ -12,7 +12,7 @@ use super::upstream::bad_input;
 use super::{CircuitId, Kind, ParamCache, Request, porep, post};
 use crate::failure::{Cause, Result, contain};
 
-/// Upstream's own complaint about a missing key does not name the file.
+/// Upstream's own error about a missing key does not name the file.
 pub fn require_key(folder: &Path, circuit: CircuitId) -> Result<()> {
     ParamCache::with_any_keys(folder).read_key(circuit).map(drop)
 }

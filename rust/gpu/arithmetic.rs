@@ -1,4 +1,4 @@
-//! A preparation's arithmetic in G1, with `cuda/transform.cuh`.
+//! The arithmetic in G1 for preparing parameters, with `cuda/transform.cuh`.
 
 use std::sync::Mutex;
 
@@ -24,17 +24,18 @@ pub struct GpuArithmetic {
 
 struct Memory {
     points: Buffer,
-    /// As they arrive, and as an MSM wants them.
+    /// The scalars as they are uploaded.
     scalars: Buffer,
+    /// The same scalars in the layout that an MSM reads.
     arranged: Buffer,
     buckets: Buckets,
 }
 
 impl GpuArithmetic {
-    /// More than it takes of a card for the longest chunk, with CUDA's own share.
+    /// An upper bound on the card's memory that this needs for the longest chunk, CUDA's own included.
     pub const MOST_BYTES: u64 = 3 << 30;
 
-    /// It runs each kernel once, so that a lack of memory shows at once.
+    /// Runs each kernel once, so that a lack of memory is reported before any work is done.
     pub fn new(gpu: &Gpu, chunk_len: usize) -> Result<Self> {
         let memory = Memory {
             points: gpu.allocate(2 * chunk_len * size_of::<RawG1>())?,
@@ -51,7 +52,7 @@ impl GpuArithmetic {
 
 impl PointArithmetic for GpuArithmetic {
     fn transform(&self, points: &mut [RawG1], steps: &[Step]) -> Result<()> {
-        // Made before the lock is taken, so that the card does not wait for them.
+        // The scalars are converted before the lock is taken, so that another thread can use the card meanwhile.
         let limbs_of = |step: &Step| match step {
             Step::Scale { scalars, .. } => scalars.par_iter().copied().map(to_limbs).collect(),
             Step::Butterflies { .. } => Vec::new(),

@@ -41,7 +41,7 @@ impl Decoder {
         Ok((first_bad != u32::MAX).then_some(first_bad as usize))
     }
 
-    /// For points that have been checked before.
+    /// Decodes without checking, for points that were checked when the circuit was loaded.
     pub fn in_place(&self, point_bytes: usize, raw: &Buffer, count: usize) -> Result<()> {
         match self.encoding {
             Encoding::Standard => self.decode(point_bytes, raw, count, Destination::natural(raw.at(0)), None),
@@ -64,7 +64,8 @@ impl Decoder {
     }
 }
 
-/// `encoded` gives up to [`CHUNK`] of the `len` points, in the standard encoding.
+/// Uploads, decodes and checks `len` points. `encoded` returns a range of at most [`CHUNK`] of them, in the
+/// standard encoding.
 pub fn load<P: Point>(gpu: &Gpu, len: usize, encoded: impl Fn(Range<usize>) -> Result<Vec<u8>>) -> Result<Buffer> {
     let bases = gpu.allocate(len * P::BYTES)?;
     let decoder = Decoder::new(gpu, Encoding::Standard)?;

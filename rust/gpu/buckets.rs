@@ -1,4 +1,5 @@
-//! The bucket method, with `cuda/buckets.cuh`: sum the bases into buckets, then fold those.
+//! Pippenger's bucket method, with `cuda/buckets.cuh`: add the bases into buckets, then fold (reduce) the buckets.
+//! That header explains entries, shares and spills.
 
 use std::ops::RangeInclusive;
 
@@ -8,21 +9,21 @@ use crate::failure::Result;
 use crate::groth16::{MAX_BATCH, Point};
 
 const THREADS: usize = 128;
-/// The most shares that the entries are cut into. Each has a spill.
+/// The most shares that the entries are cut into. Each share is one thread's, and needs room for a spill.
 pub const MAX_SHARES: usize = 1 << 19;
 const MERGE_FAN_IN: usize = 8;
 /// Shorter shares would spend more on merging than on adding.
 const MIN_SHARE: usize = 16;
-/// With batched affine additions, shorter shares would spend too much on inversions. The kernel
-/// takes no longer ones.
+/// The length of a share for batched affine additions. Shorter shares would spend too much on inversions, and the
+/// kernel cannot take longer ones.
 const PAIRED_SHARE: RangeInclusive<usize> = 192..=768;
-/// The shares that each resident thread does in turn, if there are enough entries.
+/// How many waves of blocks the batched affine kernel is launched with, if there are enough entries.
 const PAIRED_WAVES: usize = 4;
-/// Smaller buckets have too few pairs.
+/// With fewer entries than this in the average bucket, too few of them form pairs.
 const MIN_PAIRED_BUCKET: usize = 8;
-/// The `most_spills` of `cuda/buckets.cuh`, and then the `FreePlaces` of `cuda/pairs.cuh`.
+/// The `most_spills` of `cuda/buckets.cuh`, and then the `ScratchPool` of `cuda/pairs.cuh`.
 const COUNTER_BYTES: usize = (4 * (3 + MAX_SHARES / THREADS)).next_multiple_of(ALIGNMENT);
-/// More scratch than this, for each base of the longest vector, gains next to nothing.
+/// In bytes, for each base of the longest vector. More scratch memory gains almost nothing.
 const SCRATCH_PER_BASE: usize = 20;
 /// The size of a G2 bucket; a G1 bucket has half of it.
 const LARGEST_BUCKET: usize = 384;
@@ -49,7 +50,8 @@ impl Shape {
         self.sets * (self.bits as usize + 1) * 3 * P::BYTES / 2
     }
 
-    /// For each set: for each bit the sum of the buckets whose number has it, then the sum of all.
+    /// Parses a fold's result. Each set has a sum for each bit k, of the buckets whose number has bit k set, and
+    /// then the sum of all its buckets.
     pub fn read_result<P: Point>(self, result: &[FpLimbs]) -> Vec<Vec<P>> {
         let sums = result.chunks(3 * P::BYTES / 96).map(P::from_jacobian).collect::<Vec<P>>();
         sums.chunks(self.bits as usize + 1).take(self.sets).map(<[P]>::to_vec).collect()
@@ -60,7 +62,7 @@ impl Shape {
 pub struct Buckets {
     pub(super) gpu: Gpu,
     pub(super) sorter: Sorter,
-    /// For the pairs' sums. It lies over the sorter's input, which is dead by then.
+    /// The cells of `cuda/pairs.cuh`. They overlap the sorter's input, which is not needed once the sort is done.
     scratch: Buffer,
     buckets: Buffer,
     spills: Buffer,
@@ -145,7 +147,8 @@ impl Buckets {
         Ok(())
     }
 
-    /// Runs `cuda/pairs.cuh` and gives the number of its shares, unless batched affine additions would not pay.
+    /// Runs `cuda/pairs.cuh` and returns the number of shares. Returns `None`, and launches nothing, where batched
+    /// affine additions would be slower.
     fn add_in_pairs<P: Point>(&self, bases: Address, most_entries: usize, buckets: usize) -> Result<Option<usize>> {
         if !self.gpu.driver.limits().has_hbm || most_entries < MIN_PAIRED_BUCKET * buckets {
             return Ok(None);
@@ -153,7 +156,7 @@ impl Buckets {
         let kernel = format!("accumulate_pairs_{}", P::GROUP);
         let coordinate_bytes = P::BYTES / 2;
         let part_count = self.gpu.driver.resident_blocks(&kernel, THREADS)?;
-        // A slot has three coordinates, and serves two entries.
+        // A cell has three coordinates, and a thread needs one cell for every two entries.
         let threads = part_count * THREADS;
         let cells = (self.scratch.bytes() / (threads * 3 * coordinate_bytes)).clamp(1, PAIRED_SHARE.end() / 2);
         let wanted_waves = PAIRED_WAVES.min(most_entries / (threads * PAIRED_SHARE.start()));

@@ -31,7 +31,7 @@ impl Card {
     }
 }
 
-/// The same on every card.
+/// A circuit's needs are the same on every card, so the daemon can compute them without asking a worker.
 pub fn needs(template: &Template, basis: Basis) -> Needs {
     let workspace_layout = WorkspaceLayout::of(template, basis);
     let queries = Msm::OF_WITNESS.map(|msm| DeviceQuery::bytes(msm.query(template, basis), msm.point_bytes()));

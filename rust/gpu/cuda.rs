@@ -25,10 +25,10 @@ const KERNELS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernels.fatbin"
 /// More than any kernel takes.
 const MAX_ARGUMENTS: usize = 16;
 
-/// A whole number of waves whether a multiprocessor holds 256, 384 or 512 threads, and enough of
-/// them that little is lost in the last.
+/// This is a whole number of waves whether a multiprocessor holds 256, 384 or 512 threads, and enough waves that
+/// the idle time at the end of the last one matters little.
 const THREADS_PER_MULTIPROCESSOR: usize = 3072;
-/// Cards with GDDR memory have at most 512.
+/// A memory bus of this width means HBM. Cards with GDDR memory have at most 512 bits.
 const HBM_BUS_BITS: usize = 2048;
 
 /// The default stream, which keeps everything in order.
@@ -123,11 +123,11 @@ struct Cuda {
     limits: Limits,
     imitation: Option<Imitation>,
     multiprocessors: usize,
-    /// The handle of the stream for uploads. It goes with the context.
+    /// The handle of the stream for asynchronous uploads. It is destroyed with the context.
     upload_stream: usize,
-    /// Each with the shared memory that an imitation adds to its launches.
+    /// Each loaded kernel, with the bytes of shared memory that an [`Imitation`] adds to its launches.
     functions: Mutex<HashMap<String, (CudaFunction, u32)>>,
-    /// Where `throttle` was last called.
+    /// The event that the last call of `throttle` recorded.
     throttle_event: Mutex<Option<CudaEvent>>,
 }
 
@@ -136,13 +136,13 @@ impl Cuda {
         self.context.bind_to_thread().and_then(|()| call()).map_err(during(action))
     }
 
-    /// An event that comes once all that was launched so far is done.
+    /// An event that completes when all the work launched so far has.
     fn record_event(&self) -> Result<CudaEvent> {
         let flags = Some(CUevent_flags::CU_EVENT_BLOCKING_SYNC);
         self.call("running kernels", || self.context.default_stream().record_event(flags))
     }
 
-    /// With the dynamic shared memory that its launch must ask for.
+    /// A kernel's function, and the dynamic shared memory that its launch must ask for.
     fn function(&self, kernel: &str, shared_bytes: u32) -> Result<(CudaFunction, u32), DriverError> {
         let mut functions = self.functions.lock().expect("holders do not panic");
         if !functions.contains_key(kernel) {
@@ -162,7 +162,7 @@ impl Cuda {
 
 // The only host memory that the card is given is pinned bytes on their way to it, which the host never
 // reads. Kernels keep within their buffers, which the emulator and compute-sanitizer check. The safety
-// comments below rest on that. If one did stray, it would ruin a worker or a proof that is yet to be verified.
+// comments below rest on that. A stray access would harm only a worker, or a proof not yet verified.
 impl Driver for Cuda {
     fn report(&self) -> Result<DeviceReport> {
         self.call("asking about the card", || {
@@ -195,7 +195,7 @@ impl Driver for Cuda {
 
     fn free(&self, address: Address) {
         // SAFETY: an allocation frees its own address once, and the call waits for running kernels.
-        // It fails only in a ruined context, which the next step reports.
+        // It fails only in a context that has faulted, which the next step reports.
         let _ = self.call("freeing", || unsafe { result::free_sync(address) });
     }
 
@@ -235,7 +235,7 @@ impl Driver for Cuda {
     }
 
     fn unpin(&self, bytes: &mut [u8]) {
-        // SAFETY: the driver only looks the address up. It fails only in a ruined context.
+        // SAFETY: the driver only looks the address up. It fails only in a context that has faulted.
         let _ = self.call("unpinning", || unsafe { sys::cuMemHostUnregister(bytes.as_mut_ptr().cast()) }.result());
     }
 

@@ -10,10 +10,10 @@ use bytemuck::Pod;
 use crate::backend::DeviceReport;
 use crate::failure::Result;
 
-/// A place in device memory. Zero is null.
+/// An address in device memory. Zero is null.
 pub type Address = u64;
 
-/// Of an allocation, and of what is cut from one.
+/// The alignment of an allocation, and of every buffer that [`Buffer::take_front`] returns.
 pub const ALIGNMENT: usize = 256;
 
 /// Blocks along x and y, and the threads of each.
@@ -51,7 +51,8 @@ pub struct Limits {
     pub shared_bytes: usize,
 }
 
-/// Everything but `upload_async` runs in the order asked for. `download` and `synchronize` wait for it.
+/// Every operation but `upload_async` runs in the order of the calls. `download` and `synchronize` wait for all
+/// earlier kernels.
 pub trait Driver: Send + Sync {
     fn report(&self) -> Result<DeviceReport>;
     fn limits(&self) -> Limits;
@@ -74,7 +75,8 @@ pub trait Driver: Send + Sync {
     fn download(&self, address: Address, bytes: &mut [u8]) -> Result<()>;
     fn launch(&self, kernel: &str, grid: Grid, arguments: &[u64]) -> Result<()>;
     fn synchronize(&self) -> Result<()>;
-    /// Waits for all that was launched before the previous call, so the card is left with work to do.
+    /// Waits for the work that was launched before the previous call of this method. So the host never gets far
+    /// ahead of the card, and the card still has the latest work queued.
     fn throttle(&self) -> Result<()>;
     /// Waits for what `work` launches, and gives the card's own time for it.
     fn time(&self, work: &dyn Fn() -> Result<()>) -> Result<Duration>;
@@ -108,7 +110,7 @@ impl Gpu {
         Self { times: Some(Arc::default()), ..self }
     }
 
-    /// What was timed since the last call.
+    /// The kernels' times since the last call.
     pub(super) fn take_times(&self) -> KernelTimes {
         self.times
             .as_ref()
@@ -148,7 +150,7 @@ struct Allocation {
     driver: Arc<dyn Driver>,
 }
 
-/// Device memory. An allocation is freed with the last of its parts.
+/// A range of device memory. An allocation is freed when the last buffer within it is dropped.
 pub struct Buffer {
     address: Address,
     bytes: usize,
@@ -168,7 +170,7 @@ impl Buffer {
         Self { address: self.span(offset, bytes), bytes, allocation: self.allocation.clone() }
     }
 
-    /// Takes this many bytes off its front, and any more that keep the rest aligned.
+    /// Splits off and returns the first `bytes`. The rest then starts at the next aligned offset.
     pub fn take_front(&mut self, bytes: usize) -> Self {
         let front = self.slice(0, bytes);
         let taken = bytes.next_multiple_of(ALIGNMENT);

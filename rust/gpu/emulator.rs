@@ -30,7 +30,7 @@ impl Gpu {
         Self::emulated_with(usize::MAX >> 1, usize::MAX)
     }
 
-    /// With this much memory, on a host that lets it pin this many times.
+    /// A card with `total_bytes` of memory, on which only the first `pins` attempts to pin host memory succeed.
     pub fn emulated_with(total_bytes: usize, pins: usize) -> Self {
         Self::new(Emulator {
             total_bytes,

@@ -1,10 +1,10 @@
 //! A developer's switch that makes a data-centre card take the path of a consumer card: no batched
-//! affine additions, and less shared memory. Its memory and multipliers stay as fast as they are.
+//! affine additions, and less shared memory. It does not slow the card's memory or arithmetic.
 
 use crate::failure::Result;
 
 const VARIABLE: &str = "OUTRIGGER_IMITATE";
-/// What CUDA keeps of each block's shared memory.
+/// The shared memory that CUDA reserves for itself in each block.
 const RESERVED_BYTES: usize = 1 << 10;
 
 #[derive(Clone, Copy)]

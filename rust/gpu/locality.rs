@@ -4,7 +4,8 @@
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
-/// For the calling thread and those that it starts. Without a CPU on that node, nothing changes.
+/// Sets the CPU affinity of the calling thread, which later threads inherit. If the process may use no CPU of the
+/// card's node, nothing changes.
 pub fn stay_near(pci_address: &str) {
     let list = format!("/sys/bus/pci/devices/{pci_address}/local_cpulist");
     let ourselves = Pid::from_raw(0);
@@ -15,7 +16,7 @@ pub fn stay_near(pci_address: &str) {
     }
 }
 
-/// Those of a list like `0-7,16` that are allowed, if any.
+/// The allowed CPUs in a list like `0-7,16`, or `None` if there are none.
 fn among(list: &str, allowed: &CpuSet) -> Option<CpuSet> {
     let mut near = CpuSet::new();
     for range in list.trim().split(',') {

@@ -1,4 +1,4 @@
-//! Multi-scalar multiplication with signed windows, a few windows at a time.
+//! Multi-scalar multiplication by Pippenger's method with signed (Booth) digits, a few windows at a time.
 
 use std::ops::Range;
 
@@ -27,7 +27,7 @@ impl Windows {
         Shape { sets: self.count as usize, bits: self.width - 1 }
     }
 
-    /// What these windows give to the MSM, from the result of their fold.
+    /// These windows' part of the MSM, by Horner's rule from the result of their fold.
     pub fn sum<P: Point>(self, result: &[FpLimbs]) -> P {
         let mut sum = P::identity();
         for sums in self.shape().read_result::<P>(result).iter().rev() {
@@ -45,7 +45,8 @@ fn widths(windows: u32) -> impl Iterator<Item = u32> {
 }
 
 impl Buckets {
-    /// The cheapest windows that fit, for an MSM of `count` bases. Their sums add up to it.
+    /// The cheapest windows that fit in the buckets, for an MSM of `count` bases. The MSM is the sum of the groups'
+    /// parts.
     pub fn plan<P: Point>(&self, count: usize) -> Vec<Windows> {
         let fits = |&windows: &u32| widths(windows).all(|width| 1 << (width - 1) <= self.capacity::<P>());
         let cost =

@@ -1,8 +1,9 @@
-//! Plans a transform as a few passes of `cuda/ntt.cuh`, and makes their tables.
+//! Plans an NTT as a few passes of `cuda/ntt.cuh` (a mixed-radix Cooley-Tukey decomposition), and makes the tables
+//! of their twiddle factors.
 //!
-//! A pass splits transforms of size M into 2^stages transforms of size M / 2^stages. Output q of
-//! column c then needs the factor w^(c * q), where w is the M-th root. Any scaling of the final
-//! output i by `constant * shift^i` splits over the passes' q, and rides in the same tables.
+//! A pass splits transforms of size M into 2^stages transforms of size M / 2^stages. Output q of column c then
+//! needs the factor w^(c * q), where w is the M-th root of unity. A scaling of the final output i by `constant *
+//! shift^i` factors over the passes' q, so it is multiplied into the same tables and costs nothing.
 
 use ff::Field;
 use rayon::prelude::*;
@@ -38,7 +39,7 @@ fn shapes(size: usize) -> impl Iterator<Item = PassShape> {
     })
 }
 
-/// No plan's tables take more.
+/// An upper bound on the size of one plan's tables.
 pub fn table_bytes(size: usize) -> usize {
     let of_pass = |PassShape { stages, stride_bits, low_bits }| {
         ((1usize << low_bits) + (1 << (stride_bits - low_bits))) << stages
@@ -162,7 +163,7 @@ impl RoundTrip {
         Self::new(Interpolation::new(gpu, size, Fr::ONE, shift)?, false)
     }
 
-    /// D times `constant`: coefficient k is multiplied by `constant * k / size`.
+    /// The operator D of `groth16`, times `constant`: coefficient k is multiplied by `constant * k / size`.
     pub fn derivative(gpu: &Gpu, size: usize, constant: Fr) -> Result<Self> {
         // The kernel multiplies by k / 2^32.
         let constant = constant * Fr::from(1 << 32) * inverse(Fr::from(size as u64));

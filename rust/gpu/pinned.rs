@@ -14,7 +14,8 @@ pub struct HostBuffer {
 }
 
 impl HostBuffer {
-    /// It works unpinned too, but then the driver copies it once more and nothing overlaps.
+    /// The buffer starts unpinned. Uploads from it work, but the driver then copies each one through its own
+    /// memory, and they do not overlap with kernels.
     pub fn new(gpu: &Gpu, map: MmapMut) -> Self {
         Self { gpu: gpu.clone(), map, is_pinned: false }
     }
@@ -26,7 +27,7 @@ impl HostBuffer {
         Ok(())
     }
 
-    /// A copy that is still under way would carry a mixture of old and new bytes.
+    /// The caller must first await any upload from this buffer, or the card gets a mixture of old and new bytes.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         &mut self.map
     }
@@ -41,7 +42,7 @@ impl HostBuffer {
 
 impl Drop for HostBuffer {
     fn drop(&mut self) {
-        // It fails only in a ruined context, where no copy goes on.
+        // It fails only in a context that has faulted, where no copy goes on.
         let _ = self.gpu.driver.await_uploads();
         if self.is_pinned {
             self.gpu.driver.unpin(&mut self.map);

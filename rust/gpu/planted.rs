@@ -13,7 +13,7 @@ static CORRUPTS_NEXT_RESULT: AtomicBool = AtomicBool::new(false);
 
 pub fn trigger(gpu: &Gpu, resident: &Buffer) -> Result<()> {
     let Some(path) = std::env::var_os("OUTRIGGER_PLANTED_FAULT") else { return Ok(()) };
-    // Of several workers, the one that removes the file has it.
+    // If there are several workers, the fault happens in the one that removes the file.
     let Ok(name) = std::fs::read_to_string(&path).and_then(|name| std::fs::remove_file(&path).map(|()| name)) else {
         return Ok(());
     };

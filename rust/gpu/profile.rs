@@ -46,7 +46,7 @@ impl Data {
         Ok(Self { size, bases, scalars: scalars::upload(gpu, &scalars)?, expected, values })
     }
 
-    /// `gpu` may have other kernels than the one that made the data, but must be the same card.
+    /// `gpu` must be the card that holds the data, but may have another build of the kernels.
     pub fn measure(&self, gpu: &Gpu) -> Result<Vec<Measurement>> {
         let size = self.size;
         let bases = self.bases.at(0);

@@ -1,4 +1,4 @@
-//! The witness's side of a parameter vector: which variable each base pairs with.
+//! A `Query` on the card: the table from which kernels find each base's variable in the witness.
 
 use std::ops::Range;
 
@@ -8,8 +8,9 @@ use crate::failure::Result;
 use crate::groth16::Point;
 use crate::r1cs::{Layout, Query};
 
-/// The query of a vector's wide variables, if they are few enough to gather their bases. In a
-/// dense vector they are not, and its bits go through the wide MSM too, which saves a pass.
+/// The query of only the wide variables, if they are fewer than half of all. Such a vector is sparse: the bases of
+/// its wide variables are gathered, and its bits are added by a bit sum. In any other vector, which is dense, the
+/// bits go through the wide MSM too, so that its bases are read only once.
 fn sparse_part(query: &Query) -> Option<Query> {
     Some(query.wide_only()).filter(|wide| wide.len() < query.len() / 2)
 }
@@ -24,13 +25,14 @@ pub struct DeviceQuery {
     gpu: Gpu,
     layout: Layout,
     all_variables: Buffer,
+    /// Only a sparse vector has this table.
     wide_variables: Option<Buffer>,
-    /// The terms of the wide MSM.
+    /// The number of terms in the wide MSM.
     pub wide_len: usize,
 }
 
 impl DeviceQuery {
-    /// With the gathered bases.
+    /// The memory for the tables and for any gathered bases.
     pub fn bytes(query: &Query, point_bytes: usize) -> usize {
         let table_bytes = |query: &Query| 4 * (4 + query.head.len() + query.body.len());
         table_bytes(query) + sparse_part(query).map_or(0, |wide| table_bytes(&wide) + wide.len() * point_bytes)
@@ -67,8 +69,8 @@ impl DeviceQuery {
         )
     }
 
-    /// Sums each of `points`, which start at `bases`, into the bucket whose number has its variable's
-    /// bit in each of the bitmaps. The fold's sum for bit i is then the bit sum of bitmap i.
+    /// Adds each of `points`, which start at `bases`, into one bucket: bit i of the bucket's number is the value of
+    /// the point's variable in bitmap i. The fold's sum for bit i is then the bit sum of bitmap i.
     pub fn fill_by_bits<P: Point>(
         &self,
         buckets: &Buckets,

@@ -52,7 +52,7 @@ impl Quotient {
     /// The scalars will be in `h_order`, the order of their bases.
     pub fn new(gpu: &Gpu, template: &Template, basis: Basis, h_order: Order) -> Result<Self> {
         let size = template.domain();
-        // The element whose limbs read 1 takes a product out of Montgomery form.
+        // This is 1 / R. A product with it holds the canonical value, and not the Montgomery form, in its limbs.
         let to_canonical = from_limbs([1, 0, 0, 0]);
         let scale = inverse(vanishing_at(COSET, size)) * to_canonical;
         let transforms = match basis {
@@ -75,7 +75,7 @@ impl Quotient {
         Ok(Self { gpu: gpu.clone(), len: Msm::H.len(template, basis), a, b, transforms })
     }
 
-    /// The number of its scalars.
+    /// The number of scalars.
     pub fn len(&self) -> usize {
         self.len
     }

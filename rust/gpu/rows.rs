@@ -12,7 +12,7 @@ const THREADS: usize = 128;
 const LONG_ROW_TERMS: usize = 16;
 const ROW_LANES: usize = 16;
 
-/// What becomes of a row's value x, with v its place in a vector and s its scalar.
+/// What to do with a row's value x. v is the row's element of the vector, and s its element of the scalars.
 #[derive(Clone, Copy)]
 pub enum RowUse<'a> {
     /// v = x
@@ -87,17 +87,17 @@ pub struct Rows {
 }
 
 impl Rows {
-    /// For A (0) or B (1).
+    /// An upper bound on the memory for matrix A (0) or B (1).
     pub fn bytes(template: &Template, matrix: usize) -> usize {
         let of_region = |region: Region| {
             let matrix = &region.subcircuit.matrices[matrix];
-            // Each long row is listed, and has more than that many terms.
+            // The list of long rows takes 4 bytes for each, and each has more than `LONG_ROW_TERMS` terms.
             matrix.bytes() + size_of_val(region.outside) + 4 * matrix.terms.len() / LONG_ROW_TERMS
         };
         template.regions().map(of_region).iter().sum::<usize>() + size_of_val(&template.coefficients[..])
     }
 
-    /// `matrix` gives each region's part of it.
+    /// `matrix` returns the matrix of each region.
     pub fn new<'a>(gpu: &Gpu, template: &'a Template, matrix: impl Fn(Region<'a>) -> Cow<'a, Matrix>) -> Result<Self> {
         let coefficients: Vec<Limbs> = template.coefficients.iter().copied().map(to_limbs).collect();
         let regions = template.regions().into_iter().map(|region| ResidentRegion::new(gpu, region, &matrix(region)));

@@ -5,7 +5,8 @@ use crate::failure::Result;
 
 const THREADS: usize = 1024;
 const TILE_KEYS: usize = 24 * THREADS;
-/// The shared memory that each level's counters take, and that each of its staged items does.
+/// For each of the two levels, the shared memory that its counters take, and that each item takes as it passes
+/// through.
 const BINNING_COUNTER_BYTES: usize = 37 << 10;
 const BINNING_ITEM_BYTES: usize = 6;
 const SORTING_COUNTER_BYTES: usize = 21 << 10;

@@ -29,7 +29,7 @@ impl Summation {
         }
     }
 
-    /// One for each witness.
+    /// The sum for each witness, from the result of the fold.
     fn sums<P: Point>(self, result: &[FpLimbs]) -> Vec<P> {
         match self {
             Self::Windows(windows) => vec![windows.sum(result)],
@@ -48,12 +48,12 @@ struct Unread {
 pub struct TaskSums {
     results: Buffer,
     unread: Vec<Unread>,
-    /// Of the results that were read, for each witness.
+    /// For each witness, the sum of the results that have been downloaded.
     sums: Vec<Sums>,
 }
 
 impl TaskSums {
-    /// Tests fill it sooner.
+    /// The room for results on the card. It is small in tests, so that they fill it.
     pub const BYTES: usize = FOLD_RESULT_BYTES * if cfg!(test) { 1 } else { 8 };
 
     pub fn new(gpu: &Gpu) -> Result<Self> {
@@ -66,7 +66,7 @@ impl TaskSums {
         self.sums = vec![Sums::default(); witnesses];
     }
 
-    /// Folds the buckets, which were filled for this summation, and counts the result in.
+    /// Folds the buckets, which were filled for this summation. The result is added when it is downloaded.
     pub fn fold<P: Point>(&mut self, buckets: &Buckets, msm: Msm, summation: Summation) -> Result<()> {
         let bytes = summation.shape().result_bytes::<P>();
         if self.unread_bytes() + bytes > Self::BYTES {
@@ -77,7 +77,7 @@ impl TaskSums {
         buckets.fold::<P>(summation.shape(), &self.results.slice(start, bytes))
     }
 
-    /// Waits for the card.
+    /// Waits for the card, and returns the sums of each witness.
     pub fn finish(&mut self) -> Result<Vec<Sums>> {
         self.read().map(|()| std::mem::take(&mut self.sums))
     }

@@ -1,4 +1,5 @@
-//! Carries bytes from a file to the card. One of two buffers fills while the other crosses.
+//! Uploads bytes from a file to the card through two pinned buffers. The host reads into one while the other is
+//! copied to the card.
 
 use memmap2::MmapMut;
 
@@ -6,7 +7,7 @@ use super::device::{Buffer, Gpu};
 use super::pinned::HostBuffer;
 use crate::failure::Result;
 
-/// Whole points of either group. Tests make many trips with little data.
+/// A multiple of the size of a point of either group. It is small in tests, so that little data takes many chunks.
 const CHUNK_BYTES: usize = if cfg!(test) { 9 << 10 } else { 48 << 20 };
 
 pub struct Uploader {
@@ -27,7 +28,8 @@ impl Uploader {
         Ok(Self { gpu: gpu.clone(), buffers })
     }
 
-    /// Fills `to`, after the kernels launched so far. `read` gives its bytes from an offset on.
+    /// Fills `to`, after the kernels launched so far, and waits until that is done. `read(offset, out)` supplies
+    /// the bytes that belong at `offset`.
     pub fn upload(&mut self, to: &Buffer, read: impl Fn(usize, &mut [u8]) -> Result<()>) -> Result<()> {
         let begun = (0..to.bytes()).step_by(CHUNK_BYTES).enumerate().try_for_each(|(chunk, offset)| {
             let buffer = &mut self.buffers[chunk % 2];

@@ -10,7 +10,8 @@ use super::{Basis, Encoding, Msm, PerMsm, Point};
 use crate::failure::{Failure, Result};
 use crate::r1cs::Template;
 
-/// Whole pages, and whole points of either group.
+/// The bytes of a prepared file that one checksum covers. It is a multiple of a page, and of a point of either
+/// group.
 pub const SEGMENT_BYTES: usize = 3 << 19;
 
 pub(super) fn checksum(bytes: &[u8]) -> u64 {
@@ -56,7 +57,7 @@ impl BaseFile {
         self.lengths[msm]
     }
 
-    /// Up to the end of the last base.
+    /// The file's size up to the end of its last base.
     pub fn bytes(&self) -> u64 {
         self.offsets.b + (self.lengths.b * Msm::B.point_bytes()) as u64
     }
@@ -66,7 +67,8 @@ impl BaseFile {
         self.read_with(msm, first, out, false)
     }
 
-    /// For memory that others may be reading: no byte that fails its checksum gets there.
+    /// Like [`Self::read`], for memory that other processes may be reading: each segment is checked before any of
+    /// it is written to `out`.
     pub fn read_into_shared(&self, msm: Msm, first: usize, out: &mut [u8]) -> Result<()> {
         self.read_with(msm, first, out, true)
     }
@@ -105,7 +107,8 @@ impl BaseFile {
         Ok(())
     }
 
-    /// Reads every base, and so checks a prepared file's every checksum. `progress` hears of the bytes.
+    /// Reads every base, and so verifies every checksum of a prepared file. `progress` is called with the size of
+    /// each read.
     pub fn read_all(&self, progress: impl Fn(usize)) -> Result<()> {
         let mut buffer = vec![0; 64 * SEGMENT_BYTES];
         for msm in Msm::ALL {

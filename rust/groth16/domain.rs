@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::{bit_reversed, inverse, powers, root_of_unity};
 use crate::r1cs::Fr;
 
-/// Pieces of this size stay on one thread.
+/// A transform of up to this many elements runs on one thread.
 const SERIAL: usize = 1 << 12;
 
 pub struct Domain {
@@ -28,7 +28,7 @@ impl Domain {
         }
     }
 
-    /// The domain of the inverse root. Its `differentiate` is the transpose of this one's.
+    /// The domain that the inverse root generates. Its `differentiate` is the transpose of this domain's.
     pub fn inverted(self) -> Self {
         Self { size: self.size, forward: self.backward, backward: self.forward }
     }
@@ -88,14 +88,14 @@ impl ReversedPowers {
     }
 }
 
-/// The transform from natural to bit-reversed order. It splits a remainder modulo x^2m - t^2 into
-/// those modulo x^m - t and x^m + t, where t is the node's twiddle.
+/// The transform from natural to bit-reversed order, with Cooley-Tukey butterflies. It splits a remainder modulo
+/// x^2m - t^2 into the remainders modulo x^m - t and x^m + t, where t is the node's twiddle.
 fn split(twiddles: &ReversedPowers, values: &mut [Fr], node: usize) {
     if values.len() < 2 {
         return;
     }
     let twiddle = twiddles.at(node);
-    // In place, since blst works through pointers and every other operator copies.
+    // This uses assigning operators, because blst works through pointers and the other operators copy.
     butterflies(values, |low, high| {
         let mut product = std::mem::replace(high, *low);
         product *= &twiddle;
@@ -105,7 +105,8 @@ fn split(twiddles: &ReversedPowers, values: &mut [Fr], node: usize) {
     on_halves(values, |half, values| split(twiddles, values, 2 * node + half));
 }
 
-/// The transpose of `split`, and so the same transform from bit-reversed to natural order.
+/// The transpose of `split`, with Gentleman-Sande butterflies: the same transform, from bit-reversed to natural
+/// order.
 fn merge(twiddles: &ReversedPowers, values: &mut [Fr], node: usize) {
     if values.len() < 2 {
         return;

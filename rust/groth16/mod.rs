@@ -32,7 +32,7 @@
 //!
 //!     C = <a' * D(b) + b * D(a'), g> + <w, l'>
 //!
-//! That takes four NTTs for six, and a scalar is zero wherever a' = b = 0. The two forms of C are
+//! That takes four NTTs instead of six, and a scalar is zero wherever a' = b = 0. The two forms of C are
 //! equal only as wholes, so all of a partition's sums must use one [`Basis`].
 //!
 //! # The work

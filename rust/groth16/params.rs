@@ -22,7 +22,7 @@ pub enum Vector {
 impl Vector {
     pub const ALL: [Self; 5] = [Self::H, Self::L, Self::A, Self::BG1, Self::BG2];
 
-    /// The one that has an MSM's bases.
+    /// The vector that has an MSM's bases.
     pub fn of(msm: Msm) -> Self {
         PerMsm { h: Self::H, l: Self::L, a: Self::A, b: Self::BG2 }[msm]
     }

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use crate::r1cs::Fr;
 
-/// How a file holds an affine point. Both take the same room.
+/// How a file holds an affine point. Both encodings have the same size.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Encoding {
     /// Upstream's: big-endian and uncompressed, with a flag for infinity.
@@ -21,7 +21,7 @@ pub trait Point: PrimeCurve<Scalar = Fr> {
     /// The size of an affine point, in a file and on a device.
     const BYTES: usize;
 
-    /// It checks the curve but not the subgroup, as upstream does.
+    /// Like upstream, this checks that the point is on the curve, but not that it is in the subgroup.
     fn decode(bytes: &[u8], encoding: Encoding) -> Option<Self::Affine>;
 
     fn encode(point: &Self::Affine, encoding: Encoding) -> impl AsRef<[u8]>;
@@ -44,7 +44,7 @@ pub fn to_raw(point: &G1Affine) -> RawG1 {
     [point.as_ref().x.l, point.as_ref().y.l]
 }
 
-/// It checks nothing.
+/// This does not check that the point is on the curve.
 pub fn from_raw([x, y]: RawG1) -> G1Affine {
     let mut point = G1Affine::identity();
     (point.as_mut().x.l, point.as_mut().y.l) = (x, y);
@@ -113,7 +113,7 @@ impl Point for G2Projective {
     }
 }
 
-/// blst would read a point with the compression flag from half of its bytes.
+/// Refuses a point with the compression flag set, which blst would decode from only half of the bytes.
 fn uncompressed<const N: usize>(bytes: &[u8]) -> Option<&[u8; N]> {
     bytes.try_into().ok().filter(|bytes: &&[u8; N]| bytes[0] & 0x80 == 0)
 }

@@ -115,7 +115,7 @@ pub struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    /// What the file holds already is kept.
+    /// Sets the file to its final size, and keeps what an earlier run has written to it.
     pub fn new(file: &'a File, path: &Path, template: &Template) -> Result<Self> {
         let draft = Self { file, path: path.into(), layout: Layout::of(template) };
         file.set_len(draft.layout.bytes).map_err(|error| draft.failed(error)).map(|()| draft)
@@ -154,7 +154,7 @@ impl<'a> Draft<'a> {
         self.file.write_all_at(&head, 0).map_err(|error| self.failed(error))
     }
 
-    /// Empties the page cache of it, so that what is read next comes from the disk.
+    /// Syncs the file and drops it from the page cache, so that later reads come from the disk.
     pub fn flush_to_disk(&self) -> Result<()> {
         self.sync()?;
         let advice = nix::fcntl::PosixFadviseAdvice::POSIX_FADV_DONTNEED;

@@ -66,7 +66,8 @@ impl Key {
         Points { a: sums.a + self.key.alpha_g1, b: sums.b + self.key.beta_g2, c: sums.h + sums.l }
     }
 
-    /// Judges the very bytes that a caller gets. `inputs` leaves out ONE.
+    /// Verifies the proof in its compressed form, which is what a caller gets. `inputs` leaves out the constant
+    /// ONE.
     pub fn accepts(&self, proof: &[u8; PROOF_BYTES], inputs: &[Fr]) -> bool {
         Proof::<Bls12>::read(&proof[..])
             .is_ok_and(|proof| matches!(verify_proof(&self.prepared, &proof, inputs), Ok(true)))

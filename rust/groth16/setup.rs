@@ -18,8 +18,9 @@ use super::{Basis, Encoding, Msm, Point, inverse, powers, root_of_unity, vanishi
 use crate::failure::Result;
 use crate::r1cs::{Fr, Place, Section, Slot, Template};
 
-/// The points made in one call, and the blocks in hand at once. Both bound the memory.
+/// The most points that are made in one call.
 pub const CHUNK: usize = 1 << 20;
+/// The most blocks whose columns are in memory at once.
 const BLOCKS_AT_ONCE: usize = 6;
 
 /// Multiplies the groups' generators by up to [`CHUNK`] scalars.
@@ -67,7 +68,7 @@ pub fn test_file_prefix() -> [u8; 96] {
 #[derive(Clone, Copy)]
 pub enum Output<'a> {
     Params(&'a File),
-    /// The caller seals it.
+    /// The caller writes its header afterwards, with [`Draft::seal`].
     Prepared(&'a Draft<'a>),
 }
 
@@ -79,7 +80,7 @@ fn witness_vectors(basis: Basis) -> &'static [Vector] {
     }
 }
 
-/// The points of a circuit's file: what `progress` adds up to.
+/// The number of points in a circuit's file, which is what the calls of `progress` add up to.
 pub fn point_count(template: &Template, basis: Basis) -> usize {
     witness_vectors(basis).iter().chain(&[Vector::H]).map(|vector| vector.msm().len(template, basis)).sum()
 }

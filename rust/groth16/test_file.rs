@@ -13,7 +13,7 @@ use crate::r1cs::Template;
 
 pub const ORIGIN: Origin = Origin { key: [1; 16], params: [2; 16] };
 
-/// A file of bases, which goes when this is dropped.
+/// A file of bases, which is deleted when this is dropped.
 pub struct TestFile {
     pub file: NamedTempFile,
     pub source: Source,

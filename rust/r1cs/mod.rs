@@ -1,4 +1,5 @@
-//! Constraint systems stored once a block, and witnesses stored as bits.
+//! Constraint systems in which a repeated block is stored only once, and witnesses in which a boolean variable
+//! takes one bit. Any other variable is called wide, and takes a whole field element.
 
 mod audit;
 #[cfg(test)]

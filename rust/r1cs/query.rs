@@ -10,7 +10,7 @@ use super::{Place, Slot};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Query {
     pub head: Vec<Slot>,
-    /// As they lie in the first block.
+    /// The slots that these variables have in the first block.
     pub body: Vec<Slot>,
     pub blocks: usize,
     pub bits_per_block: usize,

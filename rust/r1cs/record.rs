@@ -16,17 +16,18 @@ const BIT_NAMES: [&str; 7] = ["boolean", "xor result", "and result", "and not re
 /// How a circuit repeats.
 #[derive(Clone, Copy)]
 pub struct Blocks {
-    /// A block starts with a namespace whose name starts so, and lasts until the next one.
+    /// A block starts at a namespace whose name has this prefix, and lasts until the next such namespace.
     pub prefix: &'static str,
-    /// How many namespaces lie around that one.
+    /// How many namespaces enclose such a namespace.
     pub depth: usize,
     /// The blocks of the whole circuit. Only two are recorded, and the rest are taken to be like them.
     pub count: usize,
     pub stride: Stride,
 }
 
-/// How the preamble's bits that each block has for itself move on: by `bits` from one block to the
-/// next, and by `group_bits` from one run of `group_len` blocks to the next.
+/// Where a block reads bits of the preamble that differ from block to block, this gives their offset from the first
+/// block's. It grows by `bits` from one block to the next within a group of `group_len` blocks, and by `group_bits`
+/// from one group to the next.
 #[derive(Clone, Copy)]
 pub struct Stride {
     pub bits: usize,

@@ -1,4 +1,4 @@
-//! Where a variable's value lies in a compact witness. The twin of `cuda/slots.cuh`.
+//! Where a variable's value lies in a compact witness. The encoding must match `cuda/slots.cuh`.
 
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};

@@ -14,7 +14,7 @@ pub struct Term {
     pub coefficient: u32,
 }
 
-/// Sparse rows: row i is `terms[starts[i]..starts[i + 1]]`.
+/// A matrix in compressed sparse row (CSR) form: row i is `terms[starts[i]..starts[i + 1]]`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Matrix {
     pub starts: Vec<u32>,
@@ -41,7 +41,8 @@ impl Matrix {
     }
 }
 
-/// A run of rows and the variables allocated among them. Slots count from its own start.
+/// Consecutive rows and the variables that are allocated among them: the preamble, the block, or the closing rows.
+/// Its slots are relative to its own first variable.
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Subcircuit {
     /// A, B and C.
@@ -58,7 +59,7 @@ impl Subcircuit {
     }
 }
 
-/// A subcircuit and all the places where it stands.
+/// A subcircuit with all of its repeats, which lie one after another in the whole circuit.
 #[derive(Clone, Copy)]
 pub struct Region<'a> {
     pub subcircuit: &'a Subcircuit,
@@ -66,7 +67,7 @@ pub struct Region<'a> {
     pub first_row: usize,
     pub first_bit: usize,
     pub first_wide: usize,
-    /// One table for each repeat, end to end.
+    /// The preamble's slots that the subcircuit reads: one table for each repeat, end to end.
     pub outside: &'a [Slot],
 }
 
@@ -91,7 +92,7 @@ impl<'a> Region<'a> {
     }
 }
 
-/// A subcircuit in one place.
+/// One repeat of a subcircuit.
 #[derive(Clone, Copy)]
 pub struct Section<'a> {
     pub subcircuit: &'a Subcircuit,

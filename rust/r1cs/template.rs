@@ -98,7 +98,7 @@ impl Template {
         self.rows().next_power_of_two()
     }
 
-    /// Its memory, but for some small tables.
+    /// The template's memory, leaving out some small tables.
     pub fn bytes(&self) -> usize {
         let of_subcircuit = |subcircuit: &Subcircuit| {
             subcircuit.matrices.iter().map(Matrix::bytes).sum::<usize>() + size_of_val(&subcircuit.aux[..])
@@ -125,7 +125,7 @@ impl Template {
         sum
     }
 
-    /// Calls `update` on all threads, with each of the circuit's rows and its place in `values`.
+    /// Calls `update` on all threads, with each of the circuit's rows and its element of `values`.
     pub fn update_rows<T: Send>(&self, values: &mut [T], update: impl Fn(&Section, usize, &mut T) + Sync) {
         for section in self.sections() {
             let rows = values[section.first_row..][..section.subcircuit.rows()].par_iter_mut();

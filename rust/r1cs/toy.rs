@@ -14,9 +14,9 @@ use super::{Blocks, Fr, Stride, Template, record};
 pub struct Toy {
     pub seed: u64,
     pub count: usize,
-    /// How far each block's view of the preamble's bits moves.
+    /// Each block reads the preamble's bits this many positions later than the block before.
     pub stride: usize,
-    /// Each makes a wide value.
+    /// The squarings in each block, each of which allocates a wide variable.
     pub squarings: usize,
     /// Whether the witness breaks a row.
     pub lies: bool,

@@ -13,7 +13,7 @@ use super::{Fr, Limbs, Place, Slot, from_limbs, to_limbs};
 use crate::failure::{Failure, Result};
 use crate::files;
 
-/// The variables of one subcircuit.
+/// How many bits and wide variables one subcircuit has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extent {
     pub bits: usize,
@@ -121,7 +121,8 @@ impl Witness {
         self.file.as_fd()
     }
 
-    /// Some of its bytes, without the cost of mapping their pages.
+    /// Reads some of the witness's bytes from its file, which avoids the page faults of reading them from the
+    /// mapping.
     pub fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         files::read_in_parallel(&self.file, offset as u64, out)
             .map_err(|error| failure!(Internal, "cannot read a witness: {error}"))
@@ -149,8 +150,8 @@ impl Witness {
     }
 }
 
-/// Takes a subcircuit's values in the order that its gadgets allocate them, inputs included.
-/// What does not fit is only counted, so the default writer serves for a dry run.
+/// Takes a subcircuit's values in the order that its gadgets allocate them, inputs included. Values beyond its
+/// capacity are counted and dropped, so the default writer, which has no capacity, serves for a dry run.
 #[derive(Default)]
 pub struct Writer<'a> {
     words: &'a mut [u64],

@@ -25,7 +25,8 @@ pub fn siblings(out: &mut Writer, levels: &[Level]) {
     levels.iter().flat_map(|level| &level.siblings).for_each(|sibling| out.wide(sibling.0));
 }
 
-/// The gadget whose siblings and position have their variables already. The shape must be checked.
+/// The gadget whose siblings and position are allocated already. Returns the root. The caller must have checked
+/// that `levels` has the tree's shape.
 pub fn hash_up_to_root(out: &mut Writer, tree: Tree, levels: &[Level], mut position: u64, leaf: Fr) -> Fr {
     levels.iter().fold(leaf, |node, level| {
         let arity = level.siblings.len() as u64 + 1;
@@ -50,8 +51,9 @@ fn parent(out: &mut Writer, tree: Tree, level: &Level, index: usize, node: Fr) -
     }
 }
 
-/// Each child is chosen in two or three steps, and every step is a variable. The first steps
-/// choose as if the index lay in the child's half, and the last looks at its top bit.
+/// Inserts `node` at `index` among its seven siblings. The gadget selects each child in two or three steps, and
+/// allocates a variable for each step. The first steps assume that the index lies in the same half as the child,
+/// and the last step uses the index's top bit.
 fn insert_among_seven(out: &mut Writer, index: usize, node: Fr, siblings: [Fr; 7]) -> [Fr; 8] {
     let child = |place: usize, index: usize| match place.cmp(&index) {
         std::cmp::Ordering::Less => siblings[place],

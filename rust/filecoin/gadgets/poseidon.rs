@@ -33,12 +33,12 @@ pub fn randomness(out: &mut Writer, key: Fr, value: Fr) -> Fr {
 enum Mix {
     /// For each output, its weights.
     Dense(Vec<Vec<Fr>>),
-    /// The first output's weights, and how much of the first element each other one gets.
+    /// The weights of the first output, and for each other output the weight of the first element.
     Sparse(Vec<Fr>, Vec<Fr>),
 }
 
 struct Round {
-    /// Added after the S-boxes: as many as the round has of those.
+    /// The round constants, which are added after the S-boxes. There is one for each S-box of the round.
     keys: Vec<Fr>,
     mix: Mix,
 }
@@ -66,7 +66,7 @@ impl Poseidon {
         {
             Some(sparse) => Round { keys: take(1), mix: Mix::Sparse(sparse.w_hat.clone(), sparse.v_rest.clone()) },
             None if round == half - 1 => Round { keys: take(width), mix: dense(&constants.pre_sparse_matrix, width) },
-            // The digest is element 1, so the last round needs no later ones.
+            // The digest is element 1 of the state, so the last round computes only elements 0 and 1.
             None => Round {
                 keys: take(width),
                 mix: dense(&constants.mds_matrices.m, if round + 1 == count { 2 } else { width }),

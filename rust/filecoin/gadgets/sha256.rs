@@ -40,7 +40,7 @@ const fn fractions_of_roots<const N: usize>(degree: u32) -> [u32; N] {
 pub struct Word {
     variables: u32,
     negated: u32,
-    /// Clear where the bit is a constant.
+    /// A mask of the bits that are variables and not constants.
     live: u32,
 }
 
@@ -77,7 +77,7 @@ impl Word {
         Self { negated: !self.negated, ..self }
     }
 
-    /// Where the bit is a constant with this value.
+    /// A mask of the bits that are constants with this value.
     fn is(self, value: bool) -> u32 {
         !self.live & if value { self.negated } else { !self.negated }
     }
@@ -144,7 +144,8 @@ fn or(a: Word, b: Word) -> Outcome {
     and(a.not(), b.not()).not()
 }
 
-/// Each later `unless` is an earlier special case of the gadget.
+/// SHA-256's Ch. The `unless` calls are the gadget's special cases for constant operands. The last call wins, so
+/// they are in the reverse of the order in which the gadget tests them.
 fn choose(out: &mut Writer, a: Word, b: Word, c: Word) -> Word {
     let mut result = Outcome::fresh(a.value() & b.value() | !a.value() & c.value());
     if a.live & b.live & c.live != !0 {
@@ -159,7 +160,7 @@ fn choose(out: &mut Writer, a: Word, b: Word, c: Word) -> Word {
     result.word
 }
 
-/// Where no operand is a constant, the gadget allocates the majority and then `b & c`.
+/// SHA-256's Maj. Where no operand is a constant, the gadget allocates the majority and then `b & c`.
 fn majority(out: &mut Writer, a: Word, b: Word, c: Word) -> Word {
     let both = b.value() & c.value();
     let general = a.live & b.live & c.live;

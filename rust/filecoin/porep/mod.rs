@@ -33,12 +33,12 @@ pub fn identifier(size: SectorSize) -> String {
     SEAL[size as usize].circuit_identifier().expect("registered proofs have parameters")
 }
 
-/// In each partition.
+/// The number of challenges in each partition.
 pub fn challenges(size: SectorSize) -> usize {
     with_shape!(size, |T| public_params::<T>(SEAL[size as usize]).challenges.num_challenges_per_partition())
 }
 
-/// Of only the two challenges that are recorded.
+/// Upstream's circuit without values, and with only the two challenges that a template records.
 pub fn blank_circuit(size: SectorSize) -> UpstreamCircuit {
     with_shape!(size, |T| {
         let mut params = public_params::<T>(SEAL[size as usize]);
@@ -70,8 +70,8 @@ pub fn parse_phase1(request: &Request) -> Result<(SectorSize, Phase1)> {
         require!(value != [0; 32], Input, "{name} is all zeros");
     }
 
-    // Some callers label every JSON alike, so the request's own number gets a turn. The replica
-    // id decides: it hashes the proof type with the miner and the sector.
+    // Some callers write the same proof type into every JSON, so the request's `registered_proof` is tried too. The
+    // right type is the one that gives the replica id, which hashes the type with the miner and the sector.
     let numbered = request.registered_proof.filter(|&number| proof_type::circuit(Kind::PoRep, number) == Ok(circuit));
     let mut candidates = std::iter::once(phase1.registered_proof).chain(numbered.map(|number| SEAL[number as usize]));
     let sealed_under =

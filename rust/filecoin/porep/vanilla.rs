@@ -107,7 +107,7 @@ pub struct ColumnProof {
 pub struct Column {
     pub index: u32,
     pub rows: Vec<Node>,
-    /// Upstream's marker, which it insists on reading.
+    /// Upstream's `PhantomData` field, which its parser requires.
     #[serde(default, rename = "_h")]
     pub marker: (),
 }

@@ -19,7 +19,8 @@ use crate::r1cs::{Fr, Writer};
 const PARENTS: usize = BASE_DEGREE + EXP_DEGREE;
 /// The replica id, comm_d and comm_r.
 const SHARED_INPUTS: usize = 3;
-/// The challenged node for tree D, its parents, and that node thrice more.
+/// The challenged node's position in tree D, the positions of its parents, and the node's position three more
+/// times.
 const INPUTS_PER_CHALLENGE: usize = PARENTS + 4;
 
 pub struct PoRepPartition {

@@ -20,7 +20,8 @@ pub fn draft_path(cache: &ParamCache, circuit: CircuitId) -> PathBuf {
     cache.prepared_path(circuit).with_extension("draft")
 }
 
-/// A preparation whose inputs are sound, and which has the room that it needs. It holds a lock on its draft.
+/// A preparation whose input files have been checked, and which has enough disk space. It holds a lock on its
+/// draft.
 pub struct Run<'a> {
     circuit: CircuitId,
     cache: &'a ParamCache,
@@ -30,17 +31,20 @@ pub struct Run<'a> {
     scratch: WorkFile,
 }
 
-/// In bytes: the prepared file, its `a` and `b_g2`, and the scratch file if its vectors are still needed.
+/// In bytes.
 #[derive(Clone, Copy)]
 struct Sizes {
+    /// The prepared file.
     whole: u64,
+    /// The prepared file's `a` and `b_g2`, which are copied last.
     copied: u64,
+    /// The scratch file, or zero if its vectors are no longer needed.
     scratch: u64,
 }
 
 impl Sizes {
-    /// The most that the draft's disk and the scratch file's must yet give, beyond what each file has
-    /// taken. The scratch vectors are gone before `a` and `b_g2` are written.
+    /// The free space that the draft's disk and the scratch file's disk still need, given the space that each file
+    /// has taken. The scratch vectors are deleted before `a` and `b_g2` are written.
     fn still_needed(self, draft_taken: u64, scratch_taken: u64, share_a_disk: bool) -> [u64; 2] {
         if share_a_disk {
             [self.whole.max(self.whole - self.copied + self.scratch).saturating_sub(draft_taken + scratch_taken), 0]
@@ -100,8 +104,8 @@ impl<'a> Run<'a> {
         self.scratch.require_room(for_scratch, scratch_disk.free_bytes, "--scratch can name another disk")
     }
 
-    /// The `.params` file's digest, which must be mainnet's unless test parameters are allowed.
-    /// `progress` hears of the bytes read, if the digest is not remembered.
+    /// The digests of the key and of the `.params` file. The latter must be mainnet's unless test parameters are
+    /// allowed. If it has to be computed, `progress` is called with the size of each read.
     pub fn origin(&self, digests: &DigestCache, progress: impl Fn(usize)) -> Result<Origin> {
         let path = self.cache.params_path(self.circuit);
         let found = digests.digest_of(&path, progress);
@@ -112,7 +116,7 @@ impl<'a> Run<'a> {
         Ok(Origin { key: digest_bytes(&self.parameters.key_digest), params: digest_bytes(&found) })
     }
 
-    /// The file gets its name only once it has passed its check.
+    /// Makes the draft, and renames it to the prepared file once it has passed its check.
     pub fn prepare(
         self,
         origin: Origin,
@@ -154,7 +158,7 @@ mod tests {
             [near_the_end.still_needed(24, 0, true), near_the_end.still_needed(24, 36, false)],
             [[17, 0], [17, 0]]
         );
-        // After a failed check, the whole draft gives way to the scratch file.
+        // After a failed check the draft is emptied, and the scratch file can use its space.
         assert_eq!(fresh.still_needed(41, 0, true), [19, 0]);
     }
 }

@@ -57,7 +57,8 @@ impl Sample {
             Input,
             "only a WindowPoSt has a number of sectors or a partition index"
         );
-        // These challenges hash comm_r, so the trees cannot be built around them.
+        // The challenges of a synthetic or non-interactive PoRep depend on comm_r, so the trees cannot be built
+        // after the challenges are known.
         let sealed = self.sealed || kind == Kind::PoRep && SEAL[number as usize].version() == ApiVersion::V1_2_0;
         require!(
             !sealed || size.can_be_sealed_quickly(),

@@ -1,5 +1,5 @@
-//! A made-up seal. With the seed fixed first, the challenges follow from the replica id alone:
-//! their parents get random labels, and their own labels are computed truly.
+//! A made-up seal. With the seed fixed first, the challenges follow from the replica id alone. The parents of the
+//! challenged nodes get random labels, and the challenged nodes' labels are computed from those.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -80,7 +80,7 @@ struct Labels {
     layers: usize,
     /// For each challenged node.
     parents: BTreeMap<u64, Vec<u64>>,
-    /// For those and for their parents.
+    /// For each challenged node and each of its parents.
     columns: BTreeMap<u64, Vec<Node>>,
 }
 

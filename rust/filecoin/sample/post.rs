@@ -1,4 +1,4 @@
-//! A PoSt over made-up or really sealed sectors. Its challenges depend only on their numbers.
+//! A PoSt over made-up or really sealed sectors. The challenges do not depend on the sectors' contents.
 
 use ff::Field;
 use rand::{Rng, SeedableRng};
@@ -47,7 +47,7 @@ pub fn make(
         let proof = SectorProof { openings: nodes.iter().map(|&node| tree.open(node)).collect(), comm_c, comm_r_last };
         Ok(to_bincode(&Vanilla { sector, comm_r: comm_r(comm_c, comm_r_last), proofs: vec![proof] }))
     };
-    // Upstream's sealing holds locks while it uses the pool, so it must not run inside it.
+    // Upstream's sealing holds locks while it uses rayon's pool, so it must not be called from that pool.
     let vanilla_proofs: Result<_> = if is_sealed {
         sectors.iter().zip(&challenges).map(vanilla).collect()
     } else {

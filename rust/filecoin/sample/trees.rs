@@ -59,7 +59,7 @@ pub trait Openable {
     }
 }
 
-/// Has the given leaves; every subtree without one of them is a random hash.
+/// A tree with a few given leaves. The root of every subtree that has none of them is a random value.
 pub struct SparseTree {
     tree: Tree,
     nodes: HashMap<(u32, u64), Fr>,
@@ -102,8 +102,9 @@ impl Openable for SparseTree {
 /// The distinct nodes in each row of a [`Pattern`].
 pub const POOL: usize = 5;
 
-/// A binary tree whose rows each draw on a small pool of nodes, with random children. Its root
-/// is known before any challenge, and unlike a periodic tree it shows swapped siblings.
+/// A binary tree in which each row has only [`POOL`] distinct nodes, whose children are chosen at random from the
+/// row below. So the root is cheap to compute before any challenge is known. Unlike in a periodic tree, a prover
+/// that swaps two siblings gets another root.
 pub struct Pattern(Vec<[[u8; 2]; POOL]>);
 
 impl Pattern {

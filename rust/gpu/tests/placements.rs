@@ -1,4 +1,4 @@
-//! Wherever the bases are, and whoever cuts in, the sums are the CPU's.
+//! The sums equal the CPU's for every placement of the bases, and when other circuits interrupt a task.
 
 use std::sync::Arc;
 
@@ -34,7 +34,7 @@ impl Case {
         Placement { pinned: 0..u64::MAX, ..least }
     }
 
-    /// The bytes that were pinned.
+    /// Loads and runs the case, checks its sums, and returns the bytes that were pinned.
     fn check(&self, card: &Card, placement: &Placement, between: impl FnMut()) -> u64 {
         let (mut prover, pinned) = conformance::load_as(card, &self.template, &self.file.source, placement).unwrap();
         let sums = conformance::run(prover.as_mut(), &self.template, self.file.source.basis, &self.witnesses, between);

@@ -16,18 +16,19 @@ use crate::backend::Placement;
 use crate::groth16::{Encoding, MAX_BATCH, Point, Source, Sums, Work};
 use crate::r1cs::{Layout, Template};
 
-/// Each gets a `Result` of the type named. `circuit` is a number that `Load` gave.
+/// The reply to each command is a `Result` of the type that its comment gives. `circuit` is the number that `Load`
+/// returned.
 #[derive(Serialize, Deserialize)]
 pub enum Command {
     /// `DeviceReport`
     Report,
-    /// `u64`. The host's copy, if any, travels with it.
+    /// `u64`. The host's copy, if any, is sent with the command.
     Load { template: Arc<Template>, source: Source, placement: Placement },
     /// `Option<u64>`
     LoadMore { circuit: u64 },
     /// `()`
     Unload { circuit: u64 },
-    /// `()`. The witnesses' files travel with it.
+    /// `()`. The witnesses' files are sent with the command.
     Start { circuit: u64, work: Work, witnesses: Vec<(u64, Layout)> },
     /// `Option<Vec<EncodedSums>>`
     Step { circuit: u64 },
@@ -45,8 +46,8 @@ impl EncodedSums {
         Self(g1.chain(sums.b.to_affine().to_uncompressed()).collect())
     }
 
-    /// Any with a point off the curve become one and the same wrong answer. Verification catches it
-    /// like any other, and a card that errs in the same way twice is seen to.
+    /// Sums with a point off the curve are all replaced by one fixed wrong value. Verification then fails as it
+    /// does for any wrong sums, and the engine sees equal results if the card makes the same error twice.
     pub fn sums(&self) -> Sums {
         self.on_curve().unwrap_or_else(|| Sums::of_g2(G2Projective::generator()))
     }

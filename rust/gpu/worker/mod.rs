@@ -1,5 +1,5 @@
-//! Each card runs in a process of its own, because a CUDA fault ruins the process that meets
-//! it. The daemon drives it with messages over a socket, and never opens CUDA itself.
+//! Each card runs in a process of its own, because after a CUDA fault a process cannot use the card again. The
+//! daemon drives the worker with messages over a socket, and never opens CUDA itself.
 
 mod channel;
 mod proxy;

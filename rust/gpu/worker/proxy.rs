@@ -21,7 +21,8 @@ use crate::r1cs::Template;
 /// A killed worker takes a while to give back its memory.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The silences that mean that a worker hangs.
+/// How long a worker may take to answer before it counts as hung: while it opens its card, and for any later
+/// command.
 #[derive(Clone, Copy)]
 pub struct Patience {
     pub opening: Duration,
@@ -110,7 +111,7 @@ impl Drop for RemoteProver {
 struct Connection {
     socket: UnixStream,
     child: RefCell<Option<Child>>,
-    /// Why it is of no more use.
+    /// The connection's first failure, which every later call returns.
     failure: OnceCell<Failure>,
 }
 

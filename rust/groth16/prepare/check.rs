@@ -18,7 +18,7 @@ use crate::failure::Result;
 use crate::groth16::{BaseFile, Basis, Domain, Msm, Point, RawG1, bit_reversed, to_raw};
 use crate::r1cs::{Fr, Section};
 
-/// Their places among a subcircuit's matrices.
+/// The indices of B and C among a subcircuit's matrices.
 const B: usize = 1;
 const C: usize = 2;
 
@@ -36,7 +36,7 @@ impl Random {
 }
 
 impl Preparation<'_> {
-    /// It holds one vector of scalars at a time.
+    /// Only one vector of scalars is in memory at a time.
     pub(super) fn check(&self, prepared: &BaseFile) -> Result<()> {
         self.compare::<G1Projective>(prepared, Msm::A)?;
         self.compare::<G2Projective>(prepared, Msm::B)?;
@@ -89,7 +89,8 @@ impl Preparation<'_> {
         Ok(())
     }
 
-    /// Trouble with the `.params` file, like trouble with the card, says nothing against the draft.
+    /// A failure to read the draft discards the run's progress. A failure to read the `.params` file does not,
+    /// since it is no sign that the draft is wrong.
     fn points<P: Point>(&self, file: &BaseFile, msm: Msm, points: Range<usize>) -> Result<Vec<P::Affine>> {
         file.points::<P>(msm, points)
             .map_err(|error| if file.basis() == Basis::Evaluation { self.discard_progress(error) } else { error })

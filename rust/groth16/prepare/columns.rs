@@ -59,7 +59,7 @@ impl Columns {
         Self { starts, terms: sorted }
     }
 
-    /// Cuts some columns into runs of at most `most` columns and terms, or of one longer column.
+    /// Cuts some columns into ranges of at most `most` columns and terms, or of one longer column.
     fn cut(&self, mut columns: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
         std::iter::from_fn(move || {
             let first = columns.start;
@@ -74,7 +74,8 @@ impl Preparation<'_> {
     pub(super) fn combine_l(&self) -> Result<()> {
         let preamble = self.template.preamble();
         let blocks = self.template.blocks();
-        // What the blocks give to the preamble's variables, which therefore come last.
+        // What the blocks' rows add to l' for the preamble's variables. The preamble is done last, once these sums
+        // are whole.
         let mut from_blocks = FxHashMap::<Slot, G1Projective>::default();
         let columns = Columns::of(blocks);
         for block in 0..blocks.repeats {
@@ -91,8 +92,8 @@ impl Preparation<'_> {
         self.combine_section(preamble, 0, &Columns::of(preamble), 0, 0, &from_blocks).map(drop)
     }
 
-    /// Writes l' for a section's own variables, whose first input and first aux variable have the
-    /// numbers `firsts`. It gives what the section's rows add for those outside it.
+    /// Writes l' for a section's own variables, whose numbers in the whole circuit start at `first_input` and
+    /// `first_aux`. Returns what the section's rows add to l' for each variable outside the section.
     fn combine_section(
         &self,
         region: Region,
@@ -166,8 +167,8 @@ impl Preparation<'_> {
     }
 }
 
-/// From Jacobian to affine coordinates, with one inversion for many points. Infinity's z stays zero,
-/// and so makes zeros.
+/// Converts Jacobian to affine coordinates by Montgomery's batch inversion. The inversion leaves the z of infinity
+/// zero, which gives all zeros: the encoding of infinity.
 fn normalised(points: &[G1Projective]) -> Vec<RawG1> {
     let mut affine = vec![RawG1::default(); points.len()];
     affine.par_chunks_mut(1024).zip(points.par_chunks(1024)).for_each(|(affine, points)| {

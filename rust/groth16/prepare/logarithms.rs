@@ -1,5 +1,5 @@
-//! The preparation of bases whose logarithms are known, as those of the test set-up are. It shares
-//! no transform with the preparation of points, and is that one's reference.
+//! Prepares bases whose discrete logarithms are known, as those of the test set-up are, by working on the
+//! logarithms. It shares no transform with the preparation of points, and so the tests use it as a reference.
 
 use ff::Field;
 use rayon::prelude::*;

@@ -30,12 +30,13 @@ use super::{BaseFile, Basis, Domain, Msm, Point, RawG1, Source};
 use crate::failure::{Failure, Result};
 use crate::r1cs::{Fr, Template};
 
-/// The arithmetic in G1 that a back end lends to a preparation. Several threads call it.
+/// The arithmetic in G1 that a back end provides for a preparation. Several threads call it at once.
 pub trait PointArithmetic: Sync {
-    /// On at most two chunks of points, with at most one chunk of scalars in a step.
+    /// Applies the steps in order. There are at most two chunks of points, and at most one chunk of scalars in a
+    /// step.
     fn transform(&self, points: &mut [RawG1], steps: &[Step]) -> Result<()>;
 
-    /// Of at most one chunk.
+    /// An MSM of at most one chunk of points.
     fn msm(&self, points: &[RawG1], scalars: &[Fr]) -> Result<G1Projective>;
 }
 
@@ -72,7 +73,7 @@ const PHASES: [(Phase, &str, u32); 10] = [
     (Phase::Check, "checking the file on the disk", 10),
 ];
 
-/// Whether a run that goes on from this stage still reads or writes the scratch file's vectors.
+/// Whether a run that goes on from this phase still reads or writes the scratch file's vectors.
 pub fn needs_scratch_vectors(phase: usize) -> bool {
     phase < Phase::Copy as usize
 }
@@ -84,7 +85,7 @@ pub struct Preparation<'a> {
     pub draft: &'a Draft<'a>,
     pub scratch: &'a Scratch<'a>,
     pub arithmetic: &'a dyn PointArithmetic,
-    /// Hears the stage's name, and the share of the whole that is done.
+    /// Called with the phase's name, and the fraction of the whole preparation that is done.
     pub progress: &'a (dyn Fn(&str, f64) + Sync),
 }
 
@@ -141,7 +142,7 @@ impl Preparation<'_> {
         })
     }
 
-    /// For an error that shows the draft to be wrong. That could stem from any stage.
+    /// For an error that shows the draft to be wrong. That could stem from any phase.
     fn discard_progress(&self, error: Failure) -> Failure {
         self.scratch
             .record(Position::START)
@@ -149,7 +150,7 @@ impl Preparation<'_> {
             .unwrap_or_else(|| error.within("the check failed, so the next run starts afresh"))
     }
 
-    /// Notes, once all that was written is safe, where a later run is to go on.
+    /// Syncs the draft, and then records where a later run is to go on.
     fn record(&self, phase: usize, chunk: usize) -> Result<()> {
         self.draft.sync()?;
         self.scratch.record(Position { phase, chunk })

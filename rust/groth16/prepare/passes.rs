@@ -15,7 +15,7 @@ use crate::failure::Result;
 use crate::groth16::{Msm, RawG1, bit_reversed, inverse, root_of_unity, to_raw};
 use crate::r1cs::Fr;
 
-/// The chunks in hand: one being read, one on the back end, and one being written.
+/// Three chunks are in progress at once: one being read, one on the back end, and one being written.
 const WORKERS: usize = 3;
 
 fn inverse_root(order: usize) -> Fr {
@@ -51,7 +51,8 @@ impl Preparation<'_> {
         })
     }
 
-    /// Half of h's bit reversal: h_k goes to the inner chunk that the low bits of k name.
+    /// The first half of the bit-reversal permutation of h: h_k goes to the inner chunk whose number is the low
+    /// bits of k, reversed.
     pub(super) fn deinterleave(&self, index: usize) -> Result<()> {
         let chunk = self.outer(index);
         let chunks = self.scratch.chunks();
@@ -64,7 +65,7 @@ impl Preparation<'_> {
         self.scratch.write(Area::Outer, chunk, &(0..chunk.len).into_par_iter().map(deinterleaved).collect::<Vec<_>>())
     }
 
-    /// The other half, within an inner chunk.
+    /// Reads an inner chunk of h, and does the second half of the permutation within it.
     fn reversed_h(&self, chunk: Chunk) -> Result<Vec<RawG1>> {
         let deinterleaved = self.scratch.read(Area::Outer, chunk)?;
         Ok((0..chunk.len).into_par_iter().map(|i| deinterleaved[bit_reversed(i, chunk.len.ilog2())]).collect())
@@ -118,8 +119,8 @@ impl Preparation<'_> {
         self.transform_into(Area::Outer, chunk, both, &[Step::Butterflies { gap: chunk.len }])
     }
 
-    /// The ramp of bit-reversed coefficients, and the inner stages of the iNTT after it. Each one's
-    /// 1 / n rides in the twiddles.
+    /// The ramp of bit-reversed coefficients, and the inner stages of the iNTT after it. The factor 1 / n of the
+    /// ramp and that of the iNTT are both multiplied into the twiddles.
     fn ramp_and_inverse(&self, chunk: Chunk) -> Vec<Step> {
         let k = |i: usize| Fr::from(bit_reversed(chunk.vector_index(i), self.template.domain().ilog2()) as u64);
         let ramp = Step::scale((0..chunk.len).into_par_iter().map(k).collect());

@@ -59,12 +59,12 @@ pub struct Scratch<'a> {
 }
 
 impl<'a> Scratch<'a> {
-    /// The most that it takes of a disk.
+    /// The scratch file's largest size.
     pub fn bytes(template: &Template) -> u64 {
         (PAGE_BYTES + 3 * template.domain() * size_of::<RawG1>()) as u64
     }
 
-    /// The stage that a scratch file's page names, whichever preparation it is of.
+    /// The phase that a scratch file's page records, even if the file is from another preparation.
     pub fn stated_phase(file: &File) -> usize {
         Self::read_page(file).map_or(0, |(journal, _)| journal.position.phase)
     }
@@ -84,7 +84,7 @@ impl<'a> Scratch<'a> {
         self.chunk_len
     }
 
-    /// Those of one pass.
+    /// The number of chunks in one pass.
     pub(super) fn chunks(&self) -> usize {
         self.domain / self.chunk_len
     }
@@ -94,13 +94,13 @@ impl<'a> Scratch<'a> {
         (0..len).step_by(self.chunk_len).map(move |first| first..len.min(first + self.chunk_len))
     }
 
-    /// The stage and the chunk to go on from.
+    /// Where to go on from: the start, unless the page is intact and belongs to this preparation.
     pub fn position(&self) -> Position {
         let ours = Self::read_page(self.file).filter(|(journal, page)| self.page(journal.position) == page);
         ours.map_or(Position::START, |(journal, _)| journal.position)
     }
 
-    /// The vectors reach the disk before the page that vouches for them.
+    /// Syncs the vectors before it writes the page, so that the page never claims work that is not on the disk.
     pub fn record(&self, position: Position) -> Result<()> {
         let written = self.file.sync_data().and_then(|()| self.file.write_all_at(&self.page(position), 0));
         written.and_then(|()| self.file.sync_data()).map_err(|error| self.failed(error))
@@ -114,7 +114,7 @@ impl<'a> Scratch<'a> {
         page
     }
 
-    /// Gives their room back to the disk.
+    /// Truncates the file to its first page.
     pub(super) fn release_vectors(&self) -> Result<()> {
         self.file.set_len(PAGE_BYTES as u64).map_err(|error| self.failed(error))
     }

@@ -12,14 +12,15 @@ use crate::r1cs::Fr;
 const TWIDDLES_PER_THREAD: usize = 1 << 12;
 
 pub enum Step {
-    /// Multiplies point i by `scalars[i / repeat % scalars.len()]`. The points are whole periods of that.
+    /// Multiplies point i by `scalars[i / repeat % scalars.len()]`. The number of points must be a multiple of
+    /// `repeat * scalars.len()`.
     Scale { scalars: Vec<Fr>, repeat: usize },
     /// Replaces each two points `gap` apart with their sum and their difference.
     Butterflies { gap: usize },
 }
 
 impl Step {
-    /// One scalar for each point of a period.
+    /// Multiplies point i by `scalars[i % scalars.len()]`.
     pub fn scale(scalars: Vec<Fr>) -> Self {
         Self::Scale { scalars, repeat: 1 }
     }
@@ -40,7 +41,7 @@ impl Chunk {
         Self { first: index * len, len, width: 1, stride: 1 }
     }
 
-    /// The same few places of each of the `chunks` inner chunks, which the other stages combine.
+    /// The same few positions of each of the `chunks` inner chunks, which the other stages combine.
     pub fn outer(index: usize, len: usize, chunks: usize) -> Self {
         Self { first: index * (len / chunks), len, width: len / chunks, stride: len }
     }

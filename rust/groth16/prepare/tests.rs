@@ -13,7 +13,8 @@ fn from_trapdoor(template: &Template) -> [TestFile; 2] {
     [Basis::Coefficient, Basis::Evaluation].map(|basis| TestFile::from_trapdoor(template, basis, &CpuMultiples::new(8)))
 }
 
-/// The CPU's arithmetic, with a chance to interfere after each transform. It hears that one's number.
+/// The CPU's arithmetic, with a hook that is called after each transform, with the transform's number and its
+/// result.
 struct Intercepted<F> {
     transforms: AtomicUsize,
     hook: F,
@@ -56,7 +57,7 @@ fn a_run_that_is_stopped_again_and_again_ends_with_the_trapdoors_bytes() {
     assert!(is_shifted(&template).iter().filter(|&&is_one| is_one).count() > 500);
     let scratch = NamedTempFile::new().unwrap();
     let mut runs = 0;
-    // The whole takes 86 transforms, so three runs of 26 cannot finish it. The longest stage takes 24.
+    // The whole takes 86 transforms, so three runs of 26 cannot finish it. The longest phase takes 24.
     let stop = |count: usize, _: &mut [RawG1]| if count < 26 { Ok(()) } else { Err(failure!(Device, "stopped")) };
     while let Err(error) = params.prepare_into(&prepared, &scratch, &template, &Intercepted::new(stop)) {
         runs += 1;
