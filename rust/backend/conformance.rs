@@ -22,6 +22,9 @@ use crate::r1cs::toy::Toy;
 use crate::r1cs::{Fr, Template, Witness, witness_from_gadgets};
 use crate::testing::rng;
 
+/// Far more steps than any load or task of a test takes.
+const MAX_STEPS: usize = 100_000;
+
 pub fn load_as(
     backend: &dyn Backend,
     template: &Arc<Template>,
@@ -29,11 +32,12 @@ pub fn load_as(
     placement: &Placement,
 ) -> Result<(Box<dyn Prover>, u64)> {
     let mut prover = backend.load(template, source, placement, Some(crate::files::anonymous("copy").unwrap()))?;
-    loop {
+    for _ in 0..MAX_STEPS {
         if let Some(pinned) = prover.load_more()? {
             return Ok((prover, pinned));
         }
     }
+    panic!("the load has not ended after {MAX_STEPS} steps")
 }
 
 /// Loads the circuit with all of its bases resident.
@@ -61,12 +65,14 @@ pub fn run(
             prover.step().unwrap();
             prover.start(task).unwrap();
         }
-        let parts = loop {
-            match prover.step().unwrap() {
-                Some(parts) => break parts,
-                None => between(),
+        let step = |_| {
+            let parts = prover.step().unwrap();
+            if parts.is_none() {
+                between();
             }
+            parts
         };
+        let parts = (0..MAX_STEPS).find_map(step).expect("the task has not ended after MAX_STEPS steps");
         sums[first..].iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
     }
     sums

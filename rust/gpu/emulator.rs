@@ -19,8 +19,8 @@ static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
     let flags =
         ["-std=c++17", "-O2", "-fno-strict-aliasing", "-shared", "-fPIC", "-Wall", "-Werror", "-Wno-unknown-pragmas"];
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/cuda/emulator/emulator.cpp");
-    let built = Command::new("c++").args(flags).arg(source).arg("-o").arg(&library).status();
-    assert!(built.expect("the kernel tests need a C++ compiler").success());
+    let built = Command::new("timeout").args(["600", "c++"]).args(flags).arg(source).arg("-o").arg(&library).status();
+    assert!(built.unwrap().success(), "the emulator was not built: the kernel tests need a C++ compiler");
     // SAFETY: the library's initialisers only fill its table of kernels.
     unsafe { Library::new(library) }.unwrap()
 });

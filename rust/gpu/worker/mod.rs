@@ -11,7 +11,7 @@ pub use server::serve;
 #[cfg(test)]
 mod tests {
     use std::os::unix::net::UnixStream;
-
+    use std::sync::mpsc;
     use std::time::Duration;
 
     use super::*;
@@ -24,9 +24,13 @@ mod tests {
     #[test]
     fn a_back_end_behind_a_socket_gives_bellpersons_proofs() {
         let (ours, theirs) = UnixStream::pair().unwrap();
-        let server = std::thread::spawn(|| serve(theirs, Ok(CpuBackend)));
+        let (report_end, ended) = mpsc::channel();
+        std::thread::spawn(move || {
+            serve(theirs, Ok(CpuBackend));
+            report_end.send(())
+        });
         conformance::proofs_equal_bellpersons(&Worker::over(ours, None, PATIENCE).unwrap());
-        server.join().unwrap();
+        ended.recv_timeout(PATIENCE.step).expect("the server ends when the daemon hangs up");
     }
 
     #[test]
