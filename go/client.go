@@ -14,21 +14,21 @@ import (
 // maxSends is how often a request goes to the daemon. It may be what kills it.
 const maxSends = 2
 
-// winningPatience is how long a WinningPoSt that can fall back waits for a daemon that may be
+// winningTimeout is how long a WinningPoSt that can fall back waits for a daemon that may be
 // frozen. Tests change it.
-var winningPatience = 5 * time.Second
+var winningTimeout = 5 * time.Second
 
 // Client makes proofs. It is safe for concurrent use.
 type Client struct {
 	config Config
-	// link is nil if there is no Address.
-	link     *link
-	fallback *fallback
+	// connector is nil if there is no Address.
+	connector *connector
+	fallback  *fallback
 }
 
 // New checks the configuration and starts to connect. The daemon need not be up.
 func New(config Config) (*Client, error) {
-	config, err := config.settled()
+	config, err := config.withDefaults()
 	if err != nil {
 		return nil, fmt.Errorf("outrigger: %w", err)
 	}
@@ -43,15 +43,15 @@ func New(config Config) (*Client, error) {
 				return nil, fmt.Errorf("outrigger: TLSFolder: %w", err)
 			}
 		}
-		client.link = startLink(address, config.Logger)
+		client.connector = startConnector(address, config.Logger)
 	}
 	return client, nil
 }
 
 // Close hangs up, which cancels this client's jobs at the daemon. Local proofs go on.
 func (c *Client) Close() error {
-	if c.link != nil {
-		c.link.close()
+	if c.connector != nil {
+		c.connector.close()
 	}
 	return nil
 }
@@ -77,7 +77,7 @@ func (c *Client) WinningPoSt(ctx context.Context, request WinningPoSt) (Proof, e
 }
 
 func (c *Client) prove(ctx context.Context, job job) (Proof, error) {
-	if c.link == nil {
+	if c.connector == nil {
 		return proveLocally(ctx, c.config.Local, job)
 	}
 	for sendsLeft := maxSends; ; {
@@ -87,7 +87,7 @@ func (c *Client) prove(ctx context.Context, job job) (Proof, error) {
 			return proof, nil
 		case ctx.Err() != nil:
 			return Proof{}, ctx.Err()
-		case !c.fallback.covers(job.kind, err):
+		case !c.fallback.appliesTo(job.kind, err):
 			return Proof{}, err
 		}
 		// The queue for Local is slow, so a job in it returns to a daemon that has restarted.
@@ -101,13 +101,13 @@ func (c *Client) prove(ctx context.Context, job job) (Proof, error) {
 	}
 }
 
-// proveAtDaemon also gives the link's state in which it ended.
-func (c *Client) proveAtDaemon(ctx context.Context, job job, sendsLeft *int) (proof Proof, state *linkState, err error) {
+// proveAtDaemon also gives the connector's state in which it ended.
+func (c *Client) proveAtDaemon(ctx context.Context, job job, sendsLeft *int) (proof Proof, state *connectionState, err error) {
 	grace, limit, limitName := c.config.Grace, c.config.ProveTimeout, "the ProveTimeout"
 	if job.kind == KindWinningPoSt {
 		grace = 0
-		if c.config.Fallback && (limit == 0 || limit > winningPatience) {
-			limit, limitName = winningPatience, "a WinningPoSt's limit"
+		if c.config.Fallback && (limit == 0 || limit > winningTimeout) {
+			limit, limitName = winningTimeout, "a WinningPoSt's limit"
 		}
 	}
 	if limit > 0 {
@@ -121,7 +121,7 @@ func (c *Client) proveAtDaemon(ctx context.Context, job job, sendsLeft *int) (pr
 		}()
 	}
 	for {
-		if state, err = c.link.await(ctx, grace); err != nil {
+		if state, err = c.connector.await(ctx, grace); err != nil {
 			return Proof{}, state, err
 		}
 		*sendsLeft--
@@ -131,7 +131,7 @@ func (c *Client) proveAtDaemon(ctx context.Context, job job, sendsLeft *int) (pr
 	}
 }
 
-func (c *Client) send(ctx context.Context, state *linkState, job job) (Proof, error) {
+func (c *Client) send(ctx context.Context, state *connectionState, job job) (Proof, error) {
 	call := job.call()
 	// Sending it would only hold up the other calls.
 	if call.Size() > state.maxRequestBytes {
@@ -139,18 +139,18 @@ func (c *Client) send(ctx context.Context, state *linkState, job job) (Proof, er
 			ErrBadInput, call.Size(), state.maxRequestBytes)
 	}
 	if job.kind.isSealing() {
-		c.link.sealingCalls.Add(1)
-		defer c.link.sealingCalls.Add(-1)
+		c.connector.sealingCalls.Add(1)
+		defer c.connector.sealingCalls.Add(-1)
 	}
 	answer, err := state.conn.Call(ctx, call, !job.kind.isSealing())
 	if err != nil {
-		return Proof{}, cmp.Or(ctx.Err(), c.link.lost(err))
+		return Proof{}, cmp.Or(ctx.Err(), c.connector.lostError(err))
 	}
 	if answer.Failure != nil {
-		return Proof{}, c.heed(ctx, state, job, answer.Failure)
+		return Proof{}, c.handleFailure(ctx, state, job, answer.Failure)
 	}
 	if job.kind.isSealing() {
-		c.link.sealingFailedAt.Store(nil)
+		c.connector.sealingFailedAt.Store(nil)
 	}
 	proof := Proof{Bytes: answer.Proof.Bytes, JobID: answer.Proof.JobID, Stages: map[string]time.Duration{}}
 	for stage, micros := range answer.Proof.Micros {
@@ -159,22 +159,22 @@ func (c *Client) send(ctx context.Context, state *linkState, job job) (Proof, er
 	return proof, nil
 }
 
-// heed draws the consequences of a failure, and gives its error.
-func (c *Client) heed(ctx context.Context, state *linkState, job job, failure *wire.Failure) error {
+// handleFailure draws the consequences of a failure, and gives its error.
+func (c *Client) handleFailure(ctx context.Context, state *connectionState, job job, failure *wire.Failure) error {
 	switch failure.Cause {
 	case wire.CauseBusy:
-		c.link.hurry()
+		c.connector.wakeUp()
 	case wire.CauseStopping:
 		// The grace for a restart begins once the old daemon has gone.
 		select {
 		case <-state.conn.Done():
-			return c.link.lost(state.conn.Err())
+			return c.connector.lostError(state.conn.Err())
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	case wire.CauseParameters, wire.CauseDevice, wire.CauseMemory:
 		if now := time.Now(); job.kind.isSealing() {
-			c.link.sealingFailedAt.Store(&now)
+			c.connector.sealingFailedAt.Store(&now)
 		}
 	}
 	return errorOf(failure)

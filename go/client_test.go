@@ -13,15 +13,15 @@ import (
 
 func TestBothPoStsVerifyAndAreCounted(t *testing.T) {
 	client := newClient(t, Config{Address: runningDaemon(t, "", "wpost-2k", "winning-2k").address()})
-	winning, judge := sample[WinningPoSt](t, "winning-2k", 1)
-	judge(client.WinningPoSt(t.Context(), winning))
+	winning, verify := sample[WinningPoSt](t, "winning-2k", 1)
+	verify(client.WinningPoSt(t.Context(), winning))
 
-	window, judge := sample[WindowPoSt](t, "wpost-2k", 1)
+	window, verify := sample[WindowPoSt](t, "wpost-2k", 1)
 	window.Label = "not UTF-8: \xff\n" + strings.Repeat("é", 5000)
 	ctx, cancel := context.WithTimeout(t.Context(), 100*365*24*time.Hour)
 	defer cancel()
 	proof, err := client.WindowPoSt(ctx, window)
-	judge(proof, err)
+	verify(proof, err)
 	if proof.Local || proof.JobID == "" || proof.Stages["device"] <= 0 || proof.Stages["total"] < proof.Stages["device"] {
 		t.Errorf("the proof's record is %+v", proof)
 	}
@@ -34,32 +34,32 @@ func TestBothPoStsVerifyAndAreCounted(t *testing.T) {
 
 func TestAPoRepOf60MBVerifies(t *testing.T) {
 	client := newClient(t, Config{Address: runningDaemon(t, "", "porep-2k").address()})
-	request, judge := sample[PoRep](t, "porep-2k", 7)
+	request, verify := sample[PoRep](t, "porep-2k", 7)
 	request.Phase1Out = append(bytes.Repeat([]byte(" "), 45e6), request.Phase1Out...)
 	if size := request.job().call().Size(); size < 60e6 {
 		t.Fatalf("the request has only %d bytes", size)
 	}
-	judge(client.PoRep(t.Context(), request))
+	verify(client.PoRep(t.Context(), request))
 }
 
 func TestEachOf64CallersGetsItsOwnProofOverOneConnection(t *testing.T) {
-	var book logBook
-	client := newClient(t, Config{Address: runningDaemon(t, "", "wpost-2k").address(), Logger: book.logger()})
+	var logs logBuffer
+	client := newClient(t, Config{Address: runningDaemon(t, "", "wpost-2k").address(), Logger: logs.logger()})
 	var (
-		requests [64]WindowPoSt
-		judges   [64]func(Proof, error)
-		outcomes [64]func() (Proof, error)
+		requests  [64]WindowPoSt
+		verifiers [64]func(Proof, error)
+		outcomes  [64]func() (Proof, error)
 	)
 	for seed := range requests {
-		requests[seed], judges[seed] = sample[WindowPoSt](t, "wpost-2k", seed)
+		requests[seed], verifiers[seed] = sample[WindowPoSt](t, "wpost-2k", seed)
 	}
 	for seed, request := range requests {
-		outcomes[seed] = later(t.Context(), client.WindowPoSt, request)
+		outcomes[seed] = startCall(t.Context(), client.WindowPoSt, request)
 	}
-	for seed, judge := range judges {
-		judge(outcomes[seed]())
+	for seed, verify := range verifiers {
+		verify(outcomes[seed]())
 	}
-	if connections := book.count("connected to"); connections != 1 {
+	if connections := logs.count("connected to"); connections != 1 {
 		t.Errorf("there were %d connections", connections)
 	}
 }
@@ -74,7 +74,7 @@ func TestACallerThatGivesUpStopsItsJobAndNeverFallsBack(t *testing.T) {
 	}
 
 	ctx, cancel := context.WithCancel(t.Context())
-	outcome := later(ctx, client.Snap, request)
+	outcome := startCall(ctx, client.Snap, request)
 	awaitPhase(t, client, "proving")
 	cancel()
 	wantError(t, context.Canceled, "")(outcome())
@@ -86,7 +86,7 @@ func TestACallerThatGivesUpStopsItsJobAndNeverFallsBack(t *testing.T) {
 	cancelled(2)
 
 	closing := newClient(t, Config{Address: address, Local: fakeLocal{}, Fallback: true})
-	outcome = later(t.Context(), closing.Snap, request)
+	outcome = startCall(t.Context(), closing.Snap, request)
 	awaitPhase(t, client, "proving")
 	check(t, closing.Close())
 	wantError(t, net.ErrClosed, "")(outcome())
@@ -95,20 +95,20 @@ func TestACallerThatGivesUpStopsItsJobAndNeverFallsBack(t *testing.T) {
 }
 
 func TestBadInputIsNamedNeverFallsBackAndCostsNoOtherCall(t *testing.T) {
-	var book logBook
+	var logs logBuffer
 	address := runningDaemon(t, `daemon.max_request_size = "1MiB"`, "wpost-2k").address()
-	client := newClient(t, Config{Address: address, Local: fakeLocal{}, Fallback: true, Logger: book.logger()})
-	request, judge := sample[WindowPoSt](t, "wpost-2k", 1)
-	outcome := later(t.Context(), client.WindowPoSt, request)
+	client := newClient(t, Config{Address: address, Local: fakeLocal{}, Fallback: true, Logger: logs.logger()})
+	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
+	outcome := startCall(t.Context(), client.WindowPoSt, request)
 
 	wantError(t, ErrBadInput, "daemon.max_request_size")(client.PoRep(t.Context(), PoRep{Phase1Out: make([]byte, 1<<20)}))
 	wantError(t, ErrBadInput, "Phase1Out is cut short")(client.PoRep(t.Context(), PoRep{Phase1Out: []byte("{")}))
 	wantError(t, ErrBadInput, "")(client.Snap(t.Context(), Snap{RegisteredProof: -1}))
 	request.Randomness = request.Randomness[1:]
 	wantError(t, ErrBadInput, "randomness has 31 bytes")(client.WindowPoSt(t.Context(), request))
-	judge(outcome())
-	if book.count("connected to") != 1 || book.count("falling back") != 0 {
-		t.Errorf("the log is %s", &book.text)
+	verify(outcome())
+	if logs.count("connected to") != 1 || logs.count("falling back") != 0 {
+		t.Errorf("the log is %s", &logs.text)
 	}
 }
 
@@ -117,7 +117,7 @@ func TestAFullDaemonStopsSealingClaimsButNotPoSt(t *testing.T) {
 	client := newClient(t, Config{Address: address, Local: fakeLocal{}, Fallback: true, MaxPending: 10})
 	neighbour := newClient(t, Config{Address: address, MaxPending: 1})
 	snap, _ := sample[Snap](t, "snap-2k", 1)
-	window, judge := sample[WindowPoSt](t, "wpost-2k", 1)
+	window, verify := sample[WindowPoSt](t, "wpost-2k", 1)
 	rooms := func(withNoClaim, withOne int) {
 		t.Helper()
 		eventually(t, "the room is as expected", func() bool { return client.SealingRoom(0) == withNoClaim && client.SealingRoom(1) == withOne })
@@ -128,23 +128,23 @@ func TestAFullDaemonStopsSealingClaimsButNotPoSt(t *testing.T) {
 	// The client's own job is in its claims already, and only the neighbour's comes on top.
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	later(ctx, client.Snap, snap)
-	later(ctx, neighbour.Snap, snap)
+	startCall(ctx, client.Snap, snap)
+	startCall(ctx, neighbour.Snap, snap)
 	eventually(t, "both are admitted", func() bool { return len(status(t, client).Jobs) == 2 })
 	rooms(1, 0)
 	if capacity, err := client.Capacity(t.Context()); capacity != (Capacity{Sealing: 0, PoSt: 2}) {
 		t.Errorf("the capacity is %+v, %v", capacity, err)
 	}
 	wantError(t, ErrBusy, "daemon.max_jobs")(client.Snap(t.Context(), snap))
-	judge(client.WindowPoSt(t.Context(), window))
+	verify(client.WindowPoSt(t.Context(), window))
 
 	cancel()
 	rooms(2, 1)
 }
 
-func TestAStrangerAtTheAddressIsNamed(t *testing.T) {
-	for _, stranger := range []struct {
-		says  string
+func TestAnotherServerAtTheAddressIsNamed(t *testing.T) {
+	for _, server := range []struct {
+		reply string
 		want  error
 		words string
 	}{
@@ -158,13 +158,13 @@ func TestAStrangerAtTheAddressIsNamed(t *testing.T) {
 		go func() {
 			for socket, err := listener.Accept(); err == nil; socket, err = listener.Accept() {
 				socket.Read(make([]byte, 1))
-				io.WriteString(socket, stranger.says)
+				io.WriteString(socket, server.reply)
 				io.Copy(io.Discard, socket)
 				socket.Close()
 			}
 		}()
 		config := Config{Address: listener.Addr().String(), Grace: -1, Local: fakeLocal{}}
-		wantError(t, stranger.want, stranger.words)(newClient(t, config).Snap(t.Context(), Snap{}))
+		wantError(t, server.want, server.words)(newClient(t, config).Snap(t.Context(), Snap{}))
 		config.Fallback = true
 		wantLocal(t, "snap")(newClient(t, config).Snap(t.Context(), Snap{Label: "snap"}))
 	}

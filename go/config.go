@@ -65,8 +65,8 @@ type Local interface {
 	WinningPoSt(context.Context, WinningPoSt) ([]byte, error)
 }
 
-// settled checks the configuration and replaces its stand-in values with what they mean.
-func (c Config) settled() (Config, error) {
+// withDefaults checks the configuration and replaces its stand-in values with what they mean.
+func (c Config) withDefaults() (Config, error) {
 	c.Address = strings.TrimSpace(c.Address)
 	switch {
 	case c.Address == "" && c.Local == nil:

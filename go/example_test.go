@@ -48,7 +48,7 @@ func Example_errors() {
 	case errors.Is(err, outrigger.ErrBadInput):
 		fmt.Println("make the vanilla proof again")
 	case errors.Is(err, outrigger.ErrUnavailable), errors.Is(err, outrigger.ErrBusy):
-		fmt.Println("try later")
+		fmt.Println("try startCall")
 	}
 	// Output: make the vanilla proof again
 }

@@ -17,7 +17,7 @@ var errDaemonIsBack = errors.New("the daemon is back")
 type fallback struct {
 	config       Config
 	sealingSlots chan struct{}
-	winning      *rightOfWay
+	preemptor    *preemptor
 
 	mu     sync.Mutex
 	counts map[Kind]uint64
@@ -27,7 +27,7 @@ func newFallback(config Config) *fallback {
 	return &fallback{
 		config:       config,
 		sealingSlots: make(chan struct{}, config.MaxFallbacks),
-		winning:      newRightOfWay(),
+		preemptor:    newPreemptor(),
 		counts:       map[Kind]uint64{KindPoRep: 0, KindSnap: 0, KindWindowPoSt: 0, KindWinningPoSt: 0},
 	}
 }
@@ -39,7 +39,7 @@ func (c *Client) Fallbacks() map[Kind]uint64 {
 	return maps.Clone(c.fallback.counts)
 }
 
-func (f *fallback) covers(kind Kind, err error) bool {
+func (f *fallback) appliesTo(kind Kind, err error) bool {
 	switch {
 	case !f.config.Fallback, errors.Is(err, ErrBadInput), errors.Is(err, errCancelledAtDaemon), err == errClosed:
 		return false
@@ -50,8 +50,8 @@ func (f *fallback) covers(kind Kind, err error) bool {
 	}
 }
 
-// sealingShare is how many sealing jobs Local can take on now.
-func (f *fallback) sealingShare() int {
+// sealingLimit is how many sealing jobs Local can take on now.
+func (f *fallback) sealingLimit() int {
 	if f.config.Fallback {
 		if isReady, err := f.config.Local.Ready(); isReady && err == nil {
 			return f.config.MaxFallbacks
@@ -62,7 +62,7 @@ func (f *fallback) sealingShare() int {
 
 // prove gives errDaemonIsBack if that happens before Local has begun.
 func (f *fallback) prove(ctx context.Context, job job, reason error, daemonIsBack <-chan struct{}) (Proof, error) {
-	proof, err := f.proveInTurn(ctx, job, reason, daemonIsBack)
+	proof, err := f.waitAndProve(ctx, job, reason, daemonIsBack)
 	switch {
 	case err == nil || err == errDaemonIsBack:
 		return proof, err
@@ -73,7 +73,7 @@ func (f *fallback) prove(ctx context.Context, job job, reason error, daemonIsBac
 	}
 }
 
-func (f *fallback) proveInTurn(ctx context.Context, job job, reason error, daemonIsBack <-chan struct{}) (Proof, error) {
+func (f *fallback) waitAndProve(ctx context.Context, job job, reason error, daemonIsBack <-chan struct{}) (Proof, error) {
 	// Curio's logger prints an error value as {}, so reasons go as text.
 	log := f.config.Logger.With("kind", job.kind, "label", job.label)
 	noteWait := sync.OnceFunc(func() { log.Warn("a fallback is waiting for the parameter files", "reason", reason.Error()) })
@@ -95,7 +95,7 @@ func (f *fallback) proveInTurn(ctx context.Context, job job, reason error, daemo
 
 	work := func(ctx context.Context) (Proof, error) { return proveLocally(ctx, f.config.Local, job) }
 	if job.kind == KindWinningPoSt {
-		defer f.winning.take()()
+		defer f.preemptor.preempt()()
 	} else if job.kind.isSealing() {
 		select {
 		case f.sealingSlots <- struct{}{}:
@@ -105,7 +105,7 @@ func (f *fallback) proveInTurn(ctx context.Context, job job, reason error, daemo
 		case <-ctx.Done():
 			return Proof{}, ctx.Err()
 		}
-		work = f.winning.yielding(work)
+		work = f.preemptor.preemptible(work)
 	}
 
 	f.mu.Lock()

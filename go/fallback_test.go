@@ -11,8 +11,8 @@ import (
 
 // heldLocal reports each start and each interruption. It holds sealing work until it is let go.
 type heldLocal struct {
-	events chan string
-	letGo  chan struct{}
+	events  chan string
+	release chan struct{}
 }
 
 func newHeldLocal() heldLocal { return heldLocal{make(chan string, 100), make(chan struct{})} }
@@ -23,7 +23,7 @@ func (h heldLocal) work(ctx context.Context, label string) error {
 		return nil
 	}
 	select {
-	case <-h.letGo:
+	case <-h.release:
 		return nil
 	case <-ctx.Done():
 		h.events <- "stopped " + label
@@ -58,11 +58,11 @@ func withoutDaemon(t *testing.T, local Local) Config {
 func TestWithNoAddressEverythingGoesStraightToLocal(t *testing.T) {
 	held, failure := newHeldLocal(), errors.New("as Local says it")
 	client := newClient(t, Config{Local: fakeLocal{ready: func() (bool, error) { return false, nil }, work: held.work}})
-	first, second := later(t.Context(), client.PoRep, PoRep{Label: "held"}), later(t.Context(), client.Snap, Snap{Label: "held"})
+	first, second := startCall(t.Context(), client.PoRep, PoRep{Label: "held"}), startCall(t.Context(), client.Snap, Snap{Label: "held"})
 	held.expect(t, "held", "held")
 	wantLocal(t, "block")(client.WinningPoSt(t.Context(), WinningPoSt{Label: "block"}))
 	held.expect(t, "block")
-	close(held.letGo)
+	close(held.release)
 	wantLocal(t, "held")(first())
 	wantLocal(t, "held")(second())
 	if _, err := client.Status(t.Context()); !errors.Is(err, ErrUnavailable) || client.Fallbacks()[KindPoRep] != 0 || client.SealingRoom(1000) == 0 {
@@ -81,9 +81,9 @@ func TestSealingFallbacksHaveALimitThatAPoStDoesNotWaitBehind(t *testing.T) {
 		config.MaxFallbacks = limit
 		client := newClient(t, config)
 		outcomes := []func() (Proof, error){
-			later(t.Context(), client.PoRep, PoRep{Label: "held"}),
-			later(t.Context(), client.Snap, Snap{Label: "held"}),
-			later(t.Context(), client.Snap, Snap{Label: "held"}),
+			startCall(t.Context(), client.PoRep, PoRep{Label: "held"}),
+			startCall(t.Context(), client.Snap, Snap{Label: "held"}),
+			startCall(t.Context(), client.Snap, Snap{Label: "held"}),
 		}
 		held.expect(t, []string{"held", "held"}[:max(limit, 1)]...)
 		wantLocal(t, "window")(client.WindowPoSt(t.Context(), WindowPoSt{Label: "window"}))
@@ -92,7 +92,7 @@ func TestSealingFallbacksHaveALimitThatAPoStDoesNotWaitBehind(t *testing.T) {
 		wantError(t, context.DeadlineExceeded, "")(client.Snap(ctx, Snap{Label: "impatient"}))
 		cancel()
 		held.expect(t, "window")
-		close(held.letGo)
+		close(held.release)
 		for _, outcome := range outcomes {
 			wantLocal(t, "held")(outcome())
 		}
@@ -116,14 +116,14 @@ func TestBelowZeroOnlyPoStsFallBack(t *testing.T) {
 func TestAWinningPoStInterruptsLocalSealingWhichStartsAgain(t *testing.T) {
 	held := newHeldLocal()
 	client := newClient(t, withoutDaemon(t, fakeLocal{work: held.work}))
-	sealing := later(t.Context(), client.PoRep, PoRep{Label: "held seal"})
+	sealing := startCall(t.Context(), client.PoRep, PoRep{Label: "held seal"})
 	held.expect(t, "held seal")
-	winning := later(t.Context(), client.WinningPoSt, WinningPoSt{Label: "held block"})
+	winning := startCall(t.Context(), client.WinningPoSt, WinningPoSt{Label: "held block"})
 	held.expect(t, "stopped held seal", "held block")
-	held.letGo <- struct{}{}
+	held.release <- struct{}{}
 	wantLocal(t, "held block")(winning())
 	held.expect(t, "held seal")
-	held.letGo <- struct{}{}
+	held.release <- struct{}{}
 	wantLocal(t, "held seal")(sealing())
 }
 
@@ -131,7 +131,7 @@ func TestAFallbackWaitsForItsParameters(t *testing.T) {
 	var isReady atomic.Bool
 	held := newHeldLocal()
 	client := newClient(t, withoutDaemon(t, fakeLocal{ready: func() (bool, error) { return isReady.Load(), nil }, work: held.work}))
-	outcome := later(t.Context(), client.Snap, Snap{Label: "snap"})
+	outcome := startCall(t.Context(), client.Snap, Snap{Label: "snap"})
 	held.expect(t)
 	if room := client.SealingRoom(0); room != 0 {
 		t.Errorf("there is room for %d", room)
@@ -155,9 +155,9 @@ func TestAFailedFallbackGivesBothErrors(t *testing.T) {
 func TestAJobThatQueuesForLocalReturnsWithTheDaemon(t *testing.T) {
 	held, d := newHeldLocal(), absentDaemon(t)
 	client := newClient(t, Config{Address: d.address(), Local: fakeLocal{work: held.work}, Fallback: true, Grace: -1})
-	later(t.Context(), client.Snap, Snap{Label: "held"})
+	startCall(t.Context(), client.Snap, Snap{Label: "held"})
 	held.expect(t, "held")
-	queued := later(t.Context(), client.Snap, Snap{Label: "queued"})
+	queued := startCall(t.Context(), client.Snap, Snap{Label: "queued"})
 	held.expect(t)
 	check(t, d.start())
 	// Only the daemon can tell that the request is empty.

@@ -11,22 +11,22 @@ import (
 )
 
 func TestADaemonKilledMidProofWithTheFallbackOnAndOff(t *testing.T) {
-	var book logBook
+	var logs logBuffer
 	d := runningDaemon(t, "", "snap-2k")
 	config := Config{Address: d.address(), Local: fakeLocal{}, Grace: 200 * time.Millisecond}
 	off := newClient(t, config)
-	config.Fallback, config.Logger = true, book.logger()
+	config.Fallback, config.Logger = true, logs.logger()
 	on := newClient(t, config)
 	request, _ := sample[Snap](t, "snap-2k", 1)
 
-	failing, saved := later(t.Context(), off.Snap, request), later(t.Context(), on.Snap, request)
+	failing, saved := startCall(t.Context(), off.Snap, request), startCall(t.Context(), on.Snap, request)
 	eventually(t, "both are admitted", func() bool { return len(status(t, off).Jobs) == 2 })
 	awaitPhase(t, off, "proving")
 	d.kill()
 	wantError(t, ErrUnavailable, d.address())(failing())
 	wantLocal(t, "snap-2k")(saved())
-	if on.Fallbacks()[KindSnap] != 1 || off.Fallbacks()[KindSnap] != 0 || book.count("falling back to the local prover\" kind=snap label=snap-2k") != 1 {
-		t.Errorf("the counts are %v and %v, and the log is %s", on.Fallbacks(), off.Fallbacks(), &book.text)
+	if on.Fallbacks()[KindSnap] != 1 || off.Fallbacks()[KindSnap] != 0 || logs.count("falling back to the local prover\" kind=snap label=snap-2k") != 1 {
+		t.Errorf("the counts are %v and %v, and the log is %s", on.Fallbacks(), off.Fallbacks(), &logs.text)
 	}
 	if off.SealingRoom(0) != 0 || on.SealingRoom(0) != 1 || on.SealingRoom(1) != 0 {
 		t.Errorf("the rooms are %d without a fallback and %d with one", off.SealingRoom(0), on.SealingRoom(0))
@@ -37,16 +37,16 @@ func TestADaemonKilledMidProofWithTheFallbackOnAndOff(t *testing.T) {
 	eventually(t, "claims resume", func() bool { return off.SealingRoom(0) == 128 })
 }
 
-func TestARestartIsRiddenOutButNotByAWinningPoSt(t *testing.T) {
+func TestEveryCallButAWinningPoStWaitsForARestart(t *testing.T) {
 	d := runningDaemon(t, "", "snap-2k")
 	client := newClient(t, Config{Address: d.address(), Local: fakeLocal{}, Fallback: true, Grace: time.Hour})
-	request, judge := sample[Snap](t, "snap-2k", 2)
-	outcome := later(t.Context(), client.Snap, request)
+	request, verify := sample[Snap](t, "snap-2k", 2)
+	outcome := startCall(t.Context(), client.Snap, request)
 	awaitPhase(t, client, "loading")
 	d.kill()
 	wantLocal(t, "block")(client.WinningPoSt(t.Context(), WinningPoSt{Label: "block"}))
 	check(t, d.start())
-	judge(outcome())
+	verify(outcome())
 }
 
 func TestARequestThatTwiceLosesTheDaemonIsNotSentAgain(t *testing.T) {
@@ -54,7 +54,7 @@ func TestARequestThatTwiceLosesTheDaemonIsNotSentAgain(t *testing.T) {
 	client := newClient(t, Config{Address: d.address(), Grace: time.Hour})
 	watcher := newClient(t, Config{Address: d.address()})
 	request, _ := sample[Snap](t, "snap-2k", 3)
-	outcome := later(t.Context(), client.Snap, request)
+	outcome := startCall(t.Context(), client.Snap, request)
 	for range maxSends {
 		eventually(t, "the job is there", func() bool {
 			status, _ := watcher.Status(t.Context())
@@ -74,8 +74,8 @@ func (d *daemon) freeze(t *testing.T) {
 
 func TestAFrozenDaemonCountsAsLost(t *testing.T) {
 	d := runningDaemon(t, "")
-	defer func(limit time.Duration) { silenceLimit = limit }(silenceLimit)
-	silenceLimit = time.Second
+	defer func(limit time.Duration) { responseTimeout = limit }(responseTimeout)
+	responseTimeout = time.Second
 	client := newClient(t, Config{Address: d.address(), Grace: -1})
 	eventually(t, "it connects", func() bool { return client.SealingRoom(0) > 0 })
 	d.freeze(t)
@@ -83,16 +83,16 @@ func TestAFrozenDaemonCountsAsLost(t *testing.T) {
 }
 
 func TestAWinningPoStDoesNotWaitForAFrozenDaemonToCountAsLost(t *testing.T) {
-	var book logBook
+	var logs logBuffer
 	d := runningDaemon(t, "")
-	defer func(limit time.Duration) { winningPatience = limit }(winningPatience)
-	winningPatience = 200 * time.Millisecond
-	client := newClient(t, Config{Address: d.address(), Local: fakeLocal{}, Fallback: true, Logger: book.logger()})
+	defer func(limit time.Duration) { winningTimeout = limit }(winningTimeout)
+	winningTimeout = 200 * time.Millisecond
+	client := newClient(t, Config{Address: d.address(), Local: fakeLocal{}, Fallback: true, Logger: logs.logger()})
 	status(t, client)
 	d.freeze(t)
 	wantLocal(t, "block")(client.WinningPoSt(t.Context(), WinningPoSt{Label: "block"}))
-	if book.count("a WinningPoSt's limit") != 1 {
-		t.Errorf("the log is %s", &book.text)
+	if logs.count("a WinningPoSt's limit") != 1 {
+		t.Errorf("the log is %s", &logs.text)
 	}
 }
 
@@ -101,12 +101,12 @@ func TestSealingWaitsOutADrainForTheNextDaemon(t *testing.T) {
 	client := newClient(t, Config{Address: d.address(), Grace: time.Hour})
 	request, _ := sample[Snap](t, "snap-2k", 1)
 	ctx, cancel := context.WithCancel(t.Context())
-	later(ctx, client.Snap, request)
+	startCall(ctx, client.Snap, request)
 	awaitPhase(t, client, "loading")
 	check(t, d.process.Process.Signal(syscall.SIGTERM))
 	eventually(t, "claims stop", func() bool { return client.SealingRoom(0) == 0 })
-	refused := later(t.Context(), client.Snap, Snap{})
-	eventually(t, "it is sent", func() bool { return client.link.sealingCalls.Load() == 2 })
+	refused := startCall(t.Context(), client.Snap, Snap{})
+	eventually(t, "it is sent", func() bool { return client.connector.sealingCalls.Load() == 2 })
 	cancel()
 	check(t, d.process.Wait())
 	check(t, d.start())
@@ -121,13 +121,13 @@ func TestADaemonThatFailsSealingIsOfferedNoMoreUntilItRestarts(t *testing.T) {
 	client := newClient(t, Config{Address: d.address(), Local: fakeLocal{work: held.work}, Fallback: true})
 	request, _ := sample[Snap](t, "snap-2k", 1)
 	request.Label = "held"
-	later(t.Context(), client.Snap, request)
+	startCall(t.Context(), client.Snap, request)
 	held.expect(t, "held")
 	if room := client.SealingRoom(0); room != 1 {
 		t.Errorf("there is room for %d", room)
 	}
 
-	later(t.Context(), client.Snap, request)
+	startCall(t.Context(), client.Snap, request)
 	eventually(t, "the second fails too", func() bool { return status(t, client).Totals[KindSnap].Failed == 2 })
 	d.kill()
 	check(t, d.start())

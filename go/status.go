@@ -78,10 +78,10 @@ func (s Status) canSeal() bool {
 
 // Status asks the daemon. It does not wait out [Config.Grace].
 func (c *Client) Status(ctx context.Context) (Status, error) {
-	if c.link == nil {
+	if c.connector == nil {
 		return Status{}, fmt.Errorf("%w: the client has no Address", ErrUnavailable)
 	}
-	return c.link.status(ctx)
+	return c.connector.status(ctx)
 }
 
 // Capacity asks the daemon. It does not wait out [Config.Grace].
@@ -100,11 +100,11 @@ func (c *Client) Capacity(ctx context.Context) (Capacity, error) {
 // job through its own fault.
 func (c *Client) SealingRoom(claimed int) int {
 	limit := math.MaxInt32
-	if c.link != nil {
-		if state := c.link.current(); c.link.canSeal(state) {
-			limit = state.sealingShare
+	if c.connector != nil {
+		if state := c.connector.current(); c.connector.canSeal(state) {
+			limit = state.sealingLimit
 		} else {
-			limit = c.fallback.sealingShare()
+			limit = c.fallback.sealingLimit()
 		}
 	}
 	if c.config.MaxPending > 0 {

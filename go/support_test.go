@@ -191,8 +191,8 @@ func sample[Request any](t *testing.T, circuit string, seed int) (Request, func(
 	}
 }
 
-// later starts a call, and gives the function that waits for it.
-func later[Request any](ctx context.Context, call func(context.Context, Request) (Proof, error), request Request) func() (Proof, error) {
+// startCall starts a call, and gives the function that waits for it.
+func startCall[Request any](ctx context.Context, call func(context.Context, Request) (Proof, error), request Request) func() (Proof, error) {
 	outcome := sync.OnceValues(func() (Proof, error) { return call(ctx, request) })
 	go outcome()
 	return outcome
@@ -247,20 +247,20 @@ func (f fakeLocal) WinningPoSt(ctx context.Context, r WinningPoSt) ([]byte, erro
 	return f.prove(ctx, r.Label)
 }
 
-type logBook struct {
+type logBuffer struct {
 	mu   sync.Mutex
 	text bytes.Buffer
 }
 
-func (b *logBook) Write(line []byte) (int, error) {
+func (b *logBuffer) Write(line []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.text.Write(line)
 }
 
-func (b *logBook) logger() *slog.Logger { return slog.New(slog.NewTextHandler(b, nil)) }
+func (b *logBuffer) logger() *slog.Logger { return slog.New(slog.NewTextHandler(b, nil)) }
 
-func (b *logBook) count(words string) int {
+func (b *logBuffer) count(words string) int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return strings.Count(b.text.String(), words)

@@ -23,8 +23,8 @@ func TestMutualTLSLetsOnlyItsOwnClientIn(t *testing.T) {
 	d.listen, d.config = "127.0.0.1:0", fmt.Sprintf("daemon.tls = %q", daemons)
 	check(t, d.start())
 
-	request, judge := sample[WindowPoSt](t, "wpost-2k", 1)
-	judge(newClient(t, Config{Address: d.address(), TLSFolder: ours}).WindowPoSt(t.Context(), request))
+	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
+	verify(newClient(t, Config{Address: d.address(), TLSFolder: ours}).WindowPoSt(t.Context(), request))
 	for folder, words := range map[string]string{"": "wants TLS", strangers: "unknown authority"} {
 		client := newClient(t, Config{Address: d.address(), TLSFolder: folder, Grace: -1})
 		wantError(t, ErrUnavailable, words)(client.WindowPoSt(t.Context(), request))

@@ -20,8 +20,8 @@ const writeChunkBytes = 256 << 10
 
 // Conn is a connection. Its first error ends it, and all its calls.
 type Conn struct {
-	socket   net.Conn
-	patience time.Duration
+	socket  net.Conn
+	timeout time.Duration
 	// The writer takes from urgent first, so a PoSt waits for one sealing request at most.
 	urgent, bulk chan func() net.Buffers
 	alive        context.Context
@@ -32,15 +32,15 @@ type Conn struct {
 	pending map[uint64]chan wire.Answer
 }
 
-// New takes over the socket. A daemon that accepts no bytes for as long as patience, or leaves
-// an Ask unanswered for that long, counts as lost.
-func New(socket net.Conn, patience time.Duration) *Conn {
+// New takes over the socket. A daemon that accepts no bytes for as long as timeout, or leaves
+// an Query unanswered for that long, counts as lost.
+func New(socket net.Conn, timeout time.Duration) *Conn {
 	c := &Conn{
-		socket:   socket,
-		patience: patience,
-		urgent:   make(chan func() net.Buffers),
-		bulk:     make(chan func() net.Buffers),
-		pending:  map[uint64]chan wire.Answer{},
+		socket:  socket,
+		timeout: timeout,
+		urgent:  make(chan func() net.Buffers),
+		bulk:    make(chan func() net.Buffers),
+		pending: map[uint64]chan wire.Answer{},
 	}
 	c.alive, c.end = context.WithCancelCause(context.Background())
 	go func() { c.Close(c.read()) }()
@@ -70,14 +70,14 @@ func (c *Conn) Call(ctx context.Context, call wire.Call, isUrgent bool) (wire.An
 	return c.exchange(ctx, call, queue, wire.MaxTimeLeft)
 }
 
-// Ask is an urgent Call of a method that a live daemon answers at once.
-func (c *Conn) Ask(ctx context.Context, call wire.Call) (wire.Answer, error) {
-	return c.exchange(ctx, call, c.urgent, c.patience)
+// Query is an urgent Call of a method that a live daemon answers at once.
+func (c *Conn) Query(ctx context.Context, call wire.Call) (wire.Answer, error) {
+	return c.exchange(ctx, call, c.urgent, c.timeout)
 }
 
-func (c *Conn) exchange(ctx context.Context, call wire.Call, queue chan<- func() net.Buffers, patience time.Duration) (wire.Answer, error) {
-	id, reply := c.expect()
-	defer c.forget(id)
+func (c *Conn) exchange(ctx context.Context, call wire.Call, queue chan<- func() net.Buffers, timeout time.Duration) (wire.Answer, error) {
+	id, reply := c.register()
+	defer c.unregister(id)
 	method := call.Method
 	err := c.send(ctx, queue, func() net.Buffers {
 		timeLeft := wire.MaxTimeLeft
@@ -97,8 +97,8 @@ func (c *Conn) exchange(ctx context.Context, call wire.Call, queue chan<- func()
 		// The writer may still be in the call's frame, and the caller does not wait for that.
 		go func() { _ = c.send(c.alive, c.urgent, func() net.Buffers { return net.Buffers{wire.Cancel(id)} }) }()
 		return answer, ctx.Err()
-	case <-time.After(patience):
-		c.Close(fmt.Errorf("it gave no answer for %v", patience))
+	case <-time.After(timeout):
+		c.Close(fmt.Errorf("it gave no answer for %v", timeout))
 		return answer, c.Err()
 	case <-c.Done():
 		// A daemon that stops hangs up right after its last answer.
@@ -129,7 +129,7 @@ func (c *Conn) send(ctx context.Context, queue chan<- func() net.Buffers, frame 
 	}
 }
 
-func (c *Conn) expect() (uint64, chan wire.Answer) {
+func (c *Conn) register() (uint64, chan wire.Answer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.lastID++
@@ -137,7 +137,7 @@ func (c *Conn) expect() (uint64, chan wire.Answer) {
 	return c.lastID, c.pending[c.lastID]
 }
 
-func (c *Conn) forget(id uint64) chan wire.Answer {
+func (c *Conn) unregister(id uint64) chan wire.Answer {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	defer delete(c.pending, id)
@@ -153,7 +153,7 @@ func (c *Conn) read() error {
 			return err
 		}
 		// An answer can cross its call's cancellation.
-		if reply := c.forget(answer.ID); reply != nil {
+		if reply := c.unregister(answer.ID); reply != nil {
 			reply <- answer
 		}
 	}
@@ -174,7 +174,7 @@ func (c *Conn) write() error {
 		}
 		for _, part := range frame() {
 			for chunk := range slices.Chunk(part, writeChunkBytes) {
-				if err := c.socket.SetWriteDeadline(time.Now().Add(c.patience)); err != nil {
+				if err := c.socket.SetWriteDeadline(time.Now().Add(c.timeout)); err != nil {
 					return err
 				}
 				if _, err := c.socket.Write(chunk); err != nil {

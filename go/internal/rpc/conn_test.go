@@ -14,9 +14,9 @@ import (
 )
 
 // A pipe has no buffer, so the writer stays within a frame until the test reads it.
-func piped(t *testing.T, patience time.Duration) (*Conn, func() []byte) {
+func piped(t *testing.T, timeout time.Duration) (*Conn, func() []byte) {
 	ours, theirs := net.Pipe()
-	conn := New(ours, patience)
+	conn := New(ours, timeout)
 	t.Cleanup(func() { conn.Close(net.ErrClosed) })
 	return conn, func() []byte {
 		var length uint32

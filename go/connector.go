@@ -21,23 +21,23 @@ const (
 	// The pause between attempts doubles from the first to the second. A call that waits keeps it short.
 	minPause, maxPause = 50 * time.Millisecond, 2 * time.Second
 	// How long a call with no grace left waits for one more attempt.
-	lastChance = time.Second
-	pollPeriod = time.Second
+	finalAttemptWait = time.Second
+	pollPeriod       = time.Second
 	// How long a daemon that has failed a sealing job is offered no more.
-	coolDown = time.Minute
+	sealingBackoff = time.Minute
 )
 
-// silenceLimit is how long a connected daemon may stay silent. Tests shorten it.
-var silenceLimit = 20 * time.Second
+// responseTimeout is how long a connected daemon may stay silent. Tests shorten it.
+var responseTimeout = 20 * time.Second
 
 var errClosed = fmt.Errorf("outrigger: the client is closed: %w", net.ErrClosed)
 
-// link keeps a connection to the daemon, and polls its status, which is also the heartbeat.
-type link struct {
-	address  address
-	patience time.Duration
-	log      *slog.Logger
-	state    atomic.Pointer[linkState]
+// connector keeps a connection to the daemon, and polls its status, which is also the heartbeat.
+type connector struct {
+	address address
+	timeout time.Duration
+	log     *slog.Logger
+	state   atomic.Pointer[connectionState]
 	// sealingCalls counts the daemon's sealing jobs that are ours.
 	sealingCalls atomic.Int32
 	// sealingFailedAt is set if the last of those failed, and the daemon was to blame.
@@ -47,13 +47,13 @@ type link struct {
 	stopped         chan struct{}
 }
 
-// linkState never changes: the link's goroutine replaces it.
-type linkState struct {
+// connectionState never changes: the connector's goroutine replaces it.
+type connectionState struct {
 	// While the daemon is up.
 	conn     *rpc.Conn
 	software string
-	// sealingShare is the daemon's limit less other callers' jobs.
-	sealingShare, maxRequestBytes int
+	// sealingLimit is the daemon's limit less other callers' jobs.
+	sealingLimit, maxRequestBytes int
 	canSeal                       bool
 
 	// While it is down. Before the first attempt has ended there is no error yet.
@@ -65,40 +65,40 @@ type linkState struct {
 	replaced, reconnected chan struct{}
 }
 
-func (s *linkState) isUp() bool { return s.conn != nil && s.conn.Err() == nil }
+func (s *connectionState) isUp() bool { return s.conn != nil && s.conn.Err() == nil }
 
-func startLink(address address, log *slog.Logger) *link {
+func startConnector(address address, log *slog.Logger) *connector {
 	ctx, stop := context.WithCancel(context.Background())
-	l := &link{
-		address: address, patience: silenceLimit, log: log.With("address", address.String()),
+	c := &connector{
+		address: address, timeout: responseTimeout, log: log.With("address", address.String()),
 		wake: make(chan struct{}, 1), stop: stop, stopped: make(chan struct{}),
 	}
-	l.state.Store(&linkState{lostAt: time.Now(), reconnected: make(chan struct{}), replaced: make(chan struct{})})
-	go l.run(ctx)
-	return l
+	c.state.Store(&connectionState{lostAt: time.Now(), reconnected: make(chan struct{}), replaced: make(chan struct{})})
+	go c.run(ctx)
+	return c
 }
 
-func (l *link) current() *linkState { return l.state.Load() }
+func (c *connector) current() *connectionState { return c.state.Load() }
 
-func (l *link) close() {
-	l.stop()
-	<-l.stopped
+func (c *connector) close() {
+	c.stop()
+	<-c.stopped
 }
 
-// hurry brings the next poll or attempt forward.
-func (l *link) hurry() {
+// wakeUp brings the next poll or attempt forward.
+func (c *connector) wakeUp() {
 	select {
-	case l.wake <- struct{}{}:
+	case c.wake <- struct{}{}:
 	default:
 	}
 }
 
 // await gives a state that is up, or the last one that it saw. It gives up once the daemon has been gone for longer than
 // grace, but not on old news: one more attempt must have failed.
-func (l *link) await(ctx context.Context, grace time.Duration) (*linkState, error) {
+func (c *connector) await(ctx context.Context, grace time.Duration) (*connectionState, error) {
 	began := time.Now()
-	for first := l.current(); ; {
-		state := l.current()
+	for first := c.current(); ; {
+		state := c.current()
 		var giveUp <-chan time.Time
 		switch graceLeft := time.Until(state.lostAt.Add(grace)); {
 		case state.isUp():
@@ -108,9 +108,9 @@ func (l *link) await(ctx context.Context, grace time.Duration) (*linkState, erro
 		case state.failedAttempts > first.failedAttempts && (graceLeft <= 0 || errors.Is(state.err, ErrVersion)):
 			return state, state.err
 		case state.err != nil:
-			giveUp = time.After(max(graceLeft, lastChance-time.Since(began)))
+			giveUp = time.After(max(graceLeft, finalAttemptWait-time.Since(began)))
 		}
-		l.hurry()
+		c.wakeUp()
 		select {
 		case <-state.replaced:
 		case <-giveUp:
@@ -121,63 +121,63 @@ func (l *link) await(ctx context.Context, grace time.Duration) (*linkState, erro
 	}
 }
 
-func (l *link) status(ctx context.Context) (Status, error) {
-	state, err := l.await(ctx, 0)
+func (c *connector) status(ctx context.Context) (Status, error) {
+	state, err := c.await(ctx, 0)
 	if err != nil {
 		return Status{}, err
 	}
-	status, err := askStatus(ctx, state.conn)
+	status, err := queryStatus(ctx, state.conn)
 	if err != nil {
-		return Status{}, cmp.Or(ctx.Err(), l.lost(err))
+		return Status{}, cmp.Or(ctx.Err(), c.lostError(err))
 	}
 	status.Software = state.software
 	return status, nil
 }
 
-// lost explains the error of a connection that was up. It keeps only its text, so that a socket's
+// lostError explains the error of a connection that was up. It keeps only its text, so that a socket's
 // error does not pass for one of the caller's.
-func (l *link) lost(err error) error {
+func (c *connector) lostError(err error) error {
 	if err == errClosed {
 		return err
 	}
-	return fmt.Errorf("%w: lost the daemon at %s: %v", ErrUnavailable, l.address, err)
+	return fmt.Errorf("%w: lost the daemon at %s: %v", ErrUnavailable, c.address, err)
 }
 
-func (l *link) run(ctx context.Context) {
-	defer close(l.stopped)
-	defer func() { l.publish(linkState{err: errClosed}) }()
+func (c *connector) run(ctx context.Context) {
+	defer close(c.stopped)
+	defer func() { c.publish(connectionState{err: errClosed}) }()
 	for pause := minPause; ; pause = min(2*pause, maxPause) {
-		err := l.connectAndWatch(ctx)
+		err := c.connectAndWatch(ctx)
 		if ctx.Err() != nil {
 			return
 		}
-		down := *l.current()
+		down := *c.current()
 		if down.conn != nil {
-			down, pause = linkState{lostAt: time.Now()}, minPause
+			down, pause = connectionState{lostAt: time.Now()}, minPause
 		} else {
 			down.failedAttempts++
 		}
 		if down.err == nil {
-			l.log.Warn("the Outrigger daemon is unavailable", "error", err.Error())
+			c.log.Warn("the Outrigger daemon is unavailable", "error", err.Error())
 		}
 		down.err = err
-		l.publish(down)
-		if !l.rest(ctx, pause/2+rand.N(pause/2), nil) {
+		c.publish(down)
+		if !c.sleep(ctx, pause/2+rand.N(pause/2), nil) {
 			return
 		}
 	}
 }
 
-// rest says whether the link is still wanted.
-func (l *link) rest(ctx context.Context, pause time.Duration, lost <-chan struct{}) bool {
+// sleep says whether the connector is still wanted.
+func (c *connector) sleep(ctx context.Context, pause time.Duration, lost <-chan struct{}) bool {
 	var wake chan struct{}
-	for rested, earliest := time.After(pause), time.After(minPause); ; {
+	for elapsed, earliest := time.After(pause), time.After(minPause); ; {
 		select {
 		case <-earliest:
-			wake = l.wake
+			wake = c.wake
 			continue
 		case <-wake:
-		case <-rested:
+		case <-elapsed:
 		case <-lost:
 		case <-ctx.Done():
 		}
@@ -185,15 +185,15 @@ func (l *link) rest(ctx context.Context, pause time.Duration, lost <-chan struct
 	}
 }
 
-func (l *link) publish(state linkState) {
-	old := l.current()
+func (c *connector) publish(state connectionState) {
+	old := c.current()
 	state.replaced, state.reconnected = make(chan struct{}), old.reconnected
 	isNew := state.conn != nil && state.conn != old.conn || state.err == errClosed
 	if isNew {
 		state.reconnected = make(chan struct{})
-		l.sealingFailedAt.Store(nil)
+		c.sealingFailedAt.Store(nil)
 	}
-	l.state.Store(&state)
+	c.state.Store(&state)
 	if isNew {
 		close(old.reconnected)
 	}
@@ -201,59 +201,59 @@ func (l *link) publish(state linkState) {
 }
 
 // canSeal says whether sealing work that is sent now is likely to be proved.
-func (l *link) canSeal(state *linkState) bool {
-	failedAt := l.sealingFailedAt.Load()
-	return state.isUp() && state.canSeal && (failedAt == nil || time.Since(*failedAt) > coolDown)
+func (c *connector) canSeal(state *connectionState) bool {
+	failedAt := c.sealingFailedAt.Load()
+	return state.isUp() && state.canSeal && (failedAt == nil || time.Since(*failedAt) > sealingBackoff)
 }
 
 // connectAndWatch returns when the attempt fails or its connection ends.
-func (l *link) connectAndWatch(ctx context.Context) error {
-	conn, daemon, err := l.connect(ctx)
+func (c *connector) connectAndWatch(ctx context.Context) error {
+	conn, daemon, err := c.connect(ctx)
 	if err != nil {
 		return err
 	}
 	for isNew := true; ; isNew = false {
-		ours := l.sealingCalls.Load()
-		status, err := askStatus(ctx, conn)
+		ours := c.sealingCalls.Load()
+		status, err := queryStatus(ctx, conn)
 		if err != nil {
 			if ctx.Err() != nil {
 				err = errClosed
 			}
 			conn.Close(err)
-			return l.lost(err)
+			return c.lostError(err)
 		}
 		if isNew {
-			l.log.Info("connected to the Outrigger daemon", "software", daemon.Software)
+			c.log.Info("connected to the Outrigger daemon", "software", daemon.Software)
 			if status.TestParamsAllowed {
-				l.log.Warn("the Outrigger daemon allows TEST PARAMETERS, whose proofs no network accepts")
+				c.log.Warn("the Outrigger daemon allows TEST PARAMETERS, whose proofs no network accepts")
 			}
 		}
 		// A call may have begun or ended meanwhile, and must not be taken for a stranger's.
-		share := min(status.capacity().Sealing+int(max(ours, l.sealingCalls.Load())), status.MaxJobs)
-		l.publish(linkState{
+		limit := min(status.capacity().Sealing+int(max(ours, c.sealingCalls.Load())), status.MaxJobs)
+		c.publish(connectionState{
 			conn: conn, software: daemon.Software,
-			sealingShare: share, maxRequestBytes: status.MaxRequestBytes, canSeal: status.canSeal(),
+			sealingLimit: limit, maxRequestBytes: status.MaxRequestBytes, canSeal: status.canSeal(),
 		})
-		l.rest(ctx, pollPeriod, conn.Done())
+		c.sleep(ctx, pollPeriod, conn.Done())
 	}
 }
 
-func (l *link) connect(ctx context.Context) (*rpc.Conn, wire.Version, error) {
+func (c *connector) connect(ctx context.Context) (*rpc.Conn, wire.Version, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	socket, err := l.address.dial(ctx)
+	socket, err := c.address.dial(ctx)
 	if err != nil {
-		return nil, wire.Version{}, fmt.Errorf("%w: no daemon answers at %s: %v", ErrUnavailable, l.address, err)
+		return nil, wire.Version{}, fmt.Errorf("%w: no daemon answers at %s: %v", ErrUnavailable, c.address, err)
 	}
-	conn := rpc.New(socket, l.patience)
-	answer, err := conn.Ask(ctx, wire.Hello(wire.Version{Protocol: wire.Protocol, Software: "outrigger-go"}))
+	conn := rpc.New(socket, c.timeout)
+	answer, err := conn.Query(ctx, wire.Hello(wire.Version{Protocol: wire.Protocol, Software: "outrigger-go"}))
 	switch daemon := answer.Version; {
 	case err != nil:
 		err = fmt.Errorf("%w: what listens at %s is stuck or full, refuses this user, wants TLS, or is not Outrigger (cuzk, perhaps): %v",
-			ErrUnavailable, l.address, err)
+			ErrUnavailable, c.address, err)
 	case daemon.Protocol < wire.Protocol:
 		err = fmt.Errorf("%w: the daemon at %s (%q) has protocol %d, and this client needs %d: upgrade the daemon",
-			ErrVersion, l.address, daemon.Software, daemon.Protocol, wire.Protocol)
+			ErrVersion, c.address, daemon.Software, daemon.Protocol, wire.Protocol)
 	default:
 		return conn, daemon, nil
 	}
@@ -261,8 +261,8 @@ func (l *link) connect(ctx context.Context) (*rpc.Conn, wire.Version, error) {
 	return nil, wire.Version{}, err
 }
 
-func askStatus(ctx context.Context, conn *rpc.Conn) (status Status, err error) {
-	answer, err := conn.Ask(ctx, wire.Status())
+func queryStatus(ctx context.Context, conn *rpc.Conn) (status Status, err error) {
+	answer, err := conn.Query(ctx, wire.Status())
 	if err != nil {
 		return status, err
 	}
