@@ -11,11 +11,12 @@ import (
 	"outrigger/internal/wire"
 )
 
-// maxSends is how often a request goes to the daemon. It may be what kills it.
+// maxSends is how many times one request is sent to the daemon. There is a limit because the request itself
+// may be what crashes the daemon.
 const maxSends = 2
 
-// winningTimeout is how long a WinningPoSt that can fall back waits for a daemon that may be
-// frozen. Tests change it.
+// winningTimeout is how long a WinningPoSt that can fall back waits for the daemon, which may be frozen. It
+// is a variable so that tests can shorten it.
 var winningTimeout = 5 * time.Second
 
 // Client makes proofs. It is safe for concurrent use.
@@ -48,7 +49,7 @@ func New(config Config) (*Client, error) {
 	return client, nil
 }
 
-// Close hangs up, which cancels this client's jobs at the daemon. Local proofs go on.
+// Close closes the connection, which cancels this client's jobs at the daemon. Local proofs go on.
 func (c *Client) Close() error {
 	if c.connector != nil {
 		c.connector.close()
@@ -90,7 +91,8 @@ func (c *Client) prove(ctx context.Context, job job) (Proof, error) {
 		case !c.fallback.appliesTo(job.kind, err):
 			return Proof{}, err
 		}
-		// The queue for Local is slow, so a job in it returns to a daemon that has restarted.
+		// Local proves slowly, so a job that is still waiting for it goes back to the daemon if the daemon
+		// restarts.
 		var daemonIsBack <-chan struct{}
 		if sendsLeft > 0 {
 			daemonIsBack = state.reconnected
@@ -101,7 +103,8 @@ func (c *Client) prove(ctx context.Context, job job) (Proof, error) {
 	}
 }
 
-// proveAtDaemon also gives the connector's state in which it ended.
+// proveAtDaemon sends the job, and sends it again if the connection is lost and sendsLeft allows. It also
+// returns the last state of the connection that it saw.
 func (c *Client) proveAtDaemon(ctx context.Context, job job, sendsLeft *int) (proof Proof, state *connectionState, err error) {
 	grace, limit, limitName := c.config.Grace, c.config.ProveTimeout, "the ProveTimeout"
 	if job.kind == KindWinningPoSt {
@@ -133,7 +136,7 @@ func (c *Client) proveAtDaemon(ctx context.Context, job job, sendsLeft *int) (pr
 
 func (c *Client) send(ctx context.Context, state *connectionState, job job) (Proof, error) {
 	call := job.call()
-	// Sending it would only hold up the other calls.
+	// The daemon would refuse a request of this size, and sending it would delay the other calls.
 	if call.Size() > state.maxRequestBytes {
 		return Proof{}, fmt.Errorf("%w: the request has %d bytes, and the daemon takes %d (daemon.max_request_size)",
 			ErrBadInput, call.Size(), state.maxRequestBytes)
@@ -159,13 +162,13 @@ func (c *Client) send(ctx context.Context, state *connectionState, job job) (Pro
 	return proof, nil
 }
 
-// handleFailure draws the consequences of a failure, and gives its error.
+// handleFailure updates what the client knows of the daemon, and returns the failure as an error.
 func (c *Client) handleFailure(ctx context.Context, state *connectionState, job job, failure *wire.Failure) error {
 	switch failure.Cause {
 	case wire.CauseBusy:
 		c.connector.wakeUp()
 	case wire.CauseStopping:
-		// The grace for a restart begins once the old daemon has gone.
+		// Wait until the old daemon has exited, so that the Grace for its restart is counted from then.
 		select {
 		case <-state.conn.Done():
 			return c.connector.lostError(state.conn.Err())

@@ -11,8 +11,8 @@ import (
 
 // Config sets up a [Client]. It needs an Address, a Local, or both.
 type Config struct {
-	// Address is the daemon's: unix://PATH or HOST:PORT. If it is empty, every call goes straight
-	// to Local, and of the settings below only MaxPending counts.
+	// Address is where the daemon listens: unix://PATH or HOST:PORT. If it is empty, every call goes straight
+	// to Local, and all the settings below but Local and MaxPending are ignored.
 	Address string
 
 	// TLSFolder has the ca.pem, cert.pem and key.pem for a daemon with mutual TLS. [New] reads
@@ -23,8 +23,8 @@ type Config struct {
 	Local Local
 
 	// Fallback has Local make a proof when the daemon is absent, dies, loses its devices, exceeds
-	// ProveTimeout or fails in another way of its own. Bad input and cancellation never fall
-	// back, and a full queue does only for a PoSt.
+	// ProveTimeout or fails for another reason that is not the request's fault. Bad input and cancellation
+	// never fall back. When the daemon's queue is full, only a PoSt falls back.
 	Fallback bool
 
 	// MaxFallbacks limits the PoReps and Snaps that Local makes at once, since each can take
@@ -34,8 +34,8 @@ type Config struct {
 	// MaxPending caps [Client.SealingRoom]. Zero or less leaves it to the daemon's own limit.
 	MaxPending int
 
-	// ProveTimeout is how long the daemon may take over a proof, queueing included. After it the
-	// error is [context.DeadlineExceeded]. It does not bind Local. Zero means no limit.
+	// ProveTimeout is how long the daemon may take over a proof, queueing included. A call that exceeds it
+	// fails with [context.DeadlineExceeded]. It does not apply to Local. Zero means no limit.
 	ProveTimeout time.Duration
 
 	// Grace is how long calls wait for the daemon, counted from when it was lost or from [New].
@@ -49,14 +49,12 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Local is the caller's own prover: in Curio, ffiselect. Its methods are called concurrently.
-// They return the bytes that go on chain, which the Client does not verify.
-//
-// They should stop when their context ends. A WinningPoSt that falls back cancels the PoReps and
-// Snaps that did, to have their GPU and memory, and those start again after it.
+// The methods should stop when their context ends. A WinningPoSt that falls back needs the GPU and the
+// memory, so it cancels the PoReps and Snaps that have fallen back. They are started again when the
+// WinningPoSt is done.
 type Local interface {
-	// Ready says, without blocking, whether the parameter files are there. A fallback waits
-	// until they are, or fails with the error.
+	// Ready says, without blocking, whether the parameter files are present. A fallback waits until Ready
+	// returns true, and fails if Ready returns an error.
 	Ready() (bool, error)
 
 	PoRep(context.Context, PoRep) ([]byte, error)
@@ -65,7 +63,8 @@ type Local interface {
 	WinningPoSt(context.Context, WinningPoSt) ([]byte, error)
 }
 
-// withDefaults checks the configuration and replaces its stand-in values with what they mean.
+// withDefaults checks the configuration, and replaces zero and negative values with the values that they
+// stand for.
 func (c Config) withDefaults() (Config, error) {
 	c.Address = strings.TrimSpace(c.Address)
 	switch {

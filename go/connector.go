@@ -18,50 +18,54 @@ import (
 
 const (
 	connectTimeout = 5 * time.Second
-	// The pause between attempts doubles from the first to the second. A call that waits keeps it short.
+	// The pause between attempts to connect doubles from minPause to maxPause. While a call is waiting for
+	// the daemon, the pause ends after minPause.
 	minPause, maxPause = 50 * time.Millisecond, 2 * time.Second
 	// How long a call with no grace left waits for one more attempt.
 	finalAttemptWait = time.Second
 	pollPeriod       = time.Second
-	// How long a daemon that has failed a sealing job is offered no more.
+	// How long SealingRoom treats the daemon as unable to seal after it has failed a sealing job.
 	sealingBackoff = time.Minute
 )
 
-// responseTimeout is how long a connected daemon may stay silent. Tests shorten it.
+// responseTimeout is how long a connected daemon may leave a query unanswered, or accept no bytes. It is a
+// variable so that tests can shorten it.
 var responseTimeout = 20 * time.Second
 
 var errClosed = fmt.Errorf("outrigger: the client is closed: %w", net.ErrClosed)
 
-// connector keeps a connection to the daemon, and polls its status, which is also the heartbeat.
+// connector keeps a connection to the daemon open, and polls the daemon's status. The poll is also how it
+// notices a daemon that has frozen.
 type connector struct {
 	address address
 	timeout time.Duration
 	log     *slog.Logger
 	state   atomic.Pointer[connectionState]
-	// sealingCalls counts the daemon's sealing jobs that are ours.
+	// sealingCalls counts this client's PoReps and Snaps that are at the daemon.
 	sealingCalls atomic.Int32
-	// sealingFailedAt is set if the last of those failed, and the daemon was to blame.
+	// sealingFailedAt is set if the latest of those calls failed through the daemon's fault.
 	sealingFailedAt atomic.Pointer[time.Time]
 	wake            chan struct{}
 	stop            context.CancelFunc
 	stopped         chan struct{}
 }
 
-// connectionState never changes: the connector's goroutine replaces it.
+// connectionState is an immutable snapshot. The connector's goroutine publishes a new one for each change.
 type connectionState struct {
-	// While the daemon is up.
+	// These are set while the daemon is connected.
 	conn     *rpc.Conn
 	software string
-	// sealingLimit is the daemon's limit less other callers' jobs.
+	// sealingLimit is the daemon's limit on sealing jobs, minus the jobs of other callers.
 	sealingLimit, maxRequestBytes int
 	canSeal                       bool
 
-	// While it is down. Before the first attempt has ended there is no error yet.
+	// These are set while the daemon is not connected. err is nil until the first attempt has failed.
 	err            error
 	lostAt         time.Time
 	failedAttempts int
 
-	// Closed by the next state, and by the next connection or the client's end.
+	// replaced is closed when the next state is published. reconnected is closed when a new connection is
+	// made, or the client is closed.
 	replaced, reconnected chan struct{}
 }
 
@@ -85,7 +89,7 @@ func (c *connector) close() {
 	<-c.stopped
 }
 
-// wakeUp brings the next poll or attempt forward.
+// wakeUp brings the next poll, or the next attempt to connect, forward.
 func (c *connector) wakeUp() {
 	select {
 	case c.wake <- struct{}{}:
@@ -93,8 +97,9 @@ func (c *connector) wakeUp() {
 	}
 }
 
-// await gives a state that is up, or the last one that it saw. It gives up once the daemon has been gone for longer than
-// grace, but not on old news: one more attempt must have failed.
+// await waits until the daemon is connected, and returns that state. With an error it returns the last state
+// that it saw. It gives up once the daemon has been gone for longer than grace, but first waits up to
+// finalAttemptWait for one more attempt, since the daemon may have returned after the last one.
 func (c *connector) await(ctx context.Context, grace time.Duration) (*connectionState, error) {
 	began := time.Now()
 	for first := c.current(); ; {
@@ -134,8 +139,8 @@ func (c *connector) status(ctx context.Context) (Status, error) {
 	return status, nil
 }
 
-// lostError explains the error of a connection that was up. It keeps only its text, so that a socket's
-// error does not pass for one of the caller's.
+// lostError wraps the error of an established connection in ErrUnavailable. It keeps only the error's text,
+// so that errors.Is cannot mistake a socket's timeout for the caller's own deadline.
 func (c *connector) lostError(err error) error {
 	if err == errClosed {
 		return err
@@ -168,7 +173,8 @@ func (c *connector) run(ctx context.Context) {
 	}
 }
 
-// sleep says whether the connector is still wanted.
+// sleep waits for pause, or until lost is closed. After minPause, wakeUp ends the wait too. It returns false
+// if the client has been closed.
 func (c *connector) sleep(ctx context.Context, pause time.Duration, lost <-chan struct{}) bool {
 	var wake chan struct{}
 	for elapsed, earliest := time.After(pause), time.After(minPause); ; {
@@ -228,7 +234,8 @@ func (c *connector) connectAndWatch(ctx context.Context) error {
 				c.log.Warn("the Outrigger daemon allows TEST PARAMETERS, whose proofs no network accepts")
 			}
 		}
-		// A call may have begun or ended meanwhile, and must not be taken for a stranger's.
+		// One of our calls may have begun or ended during the query, and must not be counted as another
+		// caller's job.
 		limit := min(status.capacity().Sealing+int(max(ours, c.sealingCalls.Load())), status.MaxJobs)
 		c.publish(connectionState{
 			conn: conn, software: daemon.Software,

@@ -18,7 +18,8 @@ var (
 	// ErrBadInput says that the request is malformed, inconsistent or too large. Sending it again
 	// will not help.
 	ErrBadInput = errors.New("outrigger: bad input")
-	// ErrDevice says that the daemon's GPUs failed at every attempt, or are all benched.
+	// ErrDevice says that the daemon's GPUs failed at every attempt, or have all been taken out of service
+	// (see [Device.Benched]).
 	ErrDevice = errors.New("outrigger: device fault")
 	// ErrVersion says that the daemon is too old for this package.
 	ErrVersion = errors.New("outrigger: version mismatch")

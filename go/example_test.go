@@ -85,6 +85,6 @@ func ExampleClient_SealingRoom() {
 	if _, err := client.Status(context.Background()); err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println("with 7 in hand, claim", client.SealingRoom(7))
-	// Output: with 7 in hand, claim 3
+	fmt.Println("with 7 claimed, there is room for", client.SealingRoom(7))
+	// Output: with 7 claimed, there is room for 3
 }

@@ -13,7 +13,7 @@ const readinessPeriod = 250 * time.Millisecond
 
 var errDaemonIsBack = errors.New("the daemon is back")
 
-// fallback decides which of the daemon's failures Local makes good, and when.
+// fallback decides which of the daemon's failures are retried with Local, and when each may start.
 type fallback struct {
 	config       Config
 	sealingSlots chan struct{}
@@ -60,7 +60,8 @@ func (f *fallback) sealingLimit() int {
 	return 0
 }
 
-// prove gives errDaemonIsBack if that happens before Local has begun.
+// prove makes the proof with Local. It returns errDaemonIsBack if daemonIsBack is closed while the job is
+// still waiting to start.
 func (f *fallback) prove(ctx context.Context, job job, reason error, daemonIsBack <-chan struct{}) (Proof, error) {
 	proof, err := f.waitAndProve(ctx, job, reason, daemonIsBack)
 	switch {

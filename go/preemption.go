@@ -5,12 +5,14 @@ import (
 	"sync"
 )
 
-// preemptor lets a local WinningPoSt interrupt local sealing. ffiselect serves a GPU's callers in
-// order, and a block cannot wait out a C2.
+// preemptor lets a local WinningPoSt interrupt local sealing. Curio's prover, ffiselect, serves a GPU's
+// callers in order, and a block cannot wait for a PoRep to finish.
 type preemptor struct {
 	mu      sync.Mutex
+	// holders counts the WinningPoSts that are running.
 	holders int
-	// free is closed while there are no holders. nextTaken ends when there next are some.
+	// free is closed while no WinningPoSt runs. nextPreemption is cancelled when holders next rises from
+	// zero.
 	free           chan struct{}
 	nextPreemption context.Context
 	interrupt      context.CancelFunc
@@ -23,6 +25,7 @@ func newPreemptor() *preemptor {
 	return p
 }
 
+// preempt interrupts all preemptible work, and keeps it waiting until release is called.
 func (p *preemptor) preempt() (release func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -40,7 +43,8 @@ func (p *preemptor) preempt() (release func()) {
 	}
 }
 
-// preemptible makes work wait for the holders, stop for a new one, and start again after it.
+// preemptible wraps work so that it waits while a WinningPoSt runs, is cancelled when one begins, and is
+// started again afterwards.
 func (p *preemptor) preemptible(work func(context.Context) (Proof, error)) func(context.Context) (Proof, error) {
 	return func(ctx context.Context) (Proof, error) {
 		for {

@@ -15,7 +15,7 @@ type Status struct {
 	// TestParamsAllowed warns that the daemon may make proofs that no network accepts.
 	TestParamsAllowed bool `json:"test_params_allowed"`
 	MaxRequestBytes   int  `json:"max_request_bytes"`
-	// MaxJobs limits the sealing jobs and, apart from them, the PoSts.
+	// MaxJobs limits the number of sealing jobs, and separately the number of PoSts.
 	MaxJobs int      `json:"max_jobs"`
 	Devices []Device `json:"devices"`
 	// Jobs are every caller's unfinished ones, oldest first.
@@ -30,9 +30,9 @@ type Device struct {
 	Name       string `json:"name"`
 	TotalBytes uint64 `json:"total_bytes"`
 	FreeBytes  uint64 `json:"free_bytes"`
-	// Benched says that it takes no work, because it kept failing.
+	// Benched says that the daemon has taken the device out of service, because it kept failing.
 	Benched bool `json:"benched"`
-	// Kinds are those that it is set to take.
+	// Kinds are the kinds of proof that the device is configured to make.
 	Kinds []Kind `json:"kinds"`
 }
 
@@ -90,14 +90,16 @@ func (c *Client) Capacity(ctx context.Context) (Capacity, error) {
 	return status.capacity(), err
 }
 
-// SealingRoom says how many more PoReps and Snaps to take on, given that claimed of them are in
-// hand, sent or not. It never blocks: it goes by the daemon's state, which is polled once a second.
+// SealingRoom says how many more PoReps and Snaps to take on. claimed is the number that the caller has taken
+// on already, whether or not it has sent them. SealingRoom never blocks: it uses the daemon's status, which
+// is polled once a second.
 //
-// The answer is zero while the daemon is full, or cannot seal and there is no fallback that is
-// Ready. With one, [Config.MaxFallbacks] is then the limit, so that other machines get the work
-// that would only queue here. A daemon cannot seal while it is down or stopping, while all its
-// devices for sealing are benched or it has none, and for a minute after it has failed a sealing
-// job through its own fault.
+// The answer is zero while the daemon is full. It is also zero while the daemon cannot seal, unless there is
+// a fallback that is Ready. The limit is then [Config.MaxFallbacks], so that other machines get the work that
+// would only queue here.
+//
+// A daemon cannot seal while it is down or stopping, while it has no device for sealing that is in service,
+// and for a minute after it has failed a sealing job through its own fault.
 func (c *Client) SealingRoom(claimed int) int {
 	limit := math.MaxInt32
 	if c.connector != nil {

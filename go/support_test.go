@@ -79,7 +79,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(5 * time.Minute); !holds(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			t.Fatalf("it never came to pass that %s", what)
+			t.Fatalf("timed out waiting until %s", what)
 		}
 	}
 }
@@ -172,7 +172,7 @@ func awaitPhase(t *testing.T, client *Client, phase string) {
 	})
 }
 
-// sample makes a valid request, and a function that has Filecoin's verifier judge its proof.
+// sample makes a valid request, and a function that has Filecoin's verifier check its proof.
 func sample[Request any](t *testing.T, circuit string, seed int) (Request, func(Proof, error)) {
 	path := filepath.Join(t.TempDir(), "request.json")
 	_, err := command("dev", "request", "--circuit", circuit, "--seed", strconv.Itoa(seed), "--out", path)

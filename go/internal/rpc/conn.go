@@ -15,7 +15,8 @@ import (
 	"outrigger/internal/wire"
 )
 
-// A slow network must not pass for a dead one, so the write deadline is for this much.
+// The write deadline applies to each chunk of this size and not to a whole frame, so that a slow network is
+// not mistaken for a dead one.
 const writeChunkBytes = 256 << 10
 
 // Conn is a connection. Its first error ends it, and all its calls.
@@ -32,8 +33,8 @@ type Conn struct {
 	pending map[uint64]chan wire.Answer
 }
 
-// New takes over the socket. A daemon that accepts no bytes for as long as timeout, or leaves
-// an Query unanswered for that long, counts as lost.
+// New takes over the socket. The connection ends if the daemon accepts no bytes for as long as timeout, or
+// leaves a Query unanswered for that long.
 func New(socket net.Conn, timeout time.Duration) *Conn {
 	c := &Conn{
 		socket:  socket,
@@ -60,8 +61,8 @@ func (c *Conn) Done() <-chan struct{} { return c.alive.Done() }
 // Err is why the connection ended, or nil.
 func (c *Conn) Err() error { return context.Cause(c.alive) }
 
-// Call waits for an answer for as long as ctx lets it, and tells the daemon if it gives up.
-// Its error is that of ctx or of the connection.
+// Call waits for an answer until ctx ends, and then tells the daemon to cancel the call. Its error is that of
+// ctx or of the connection.
 func (c *Conn) Call(ctx context.Context, call wire.Call, isUrgent bool) (wire.Answer, error) {
 	queue := c.bulk
 	if isUrgent {
@@ -94,7 +95,7 @@ func (c *Conn) exchange(ctx context.Context, call wire.Call, queue chan<- func()
 	select {
 	case answer = <-reply:
 	case <-ctx.Done():
-		// The writer may still be in the call's frame, and the caller does not wait for that.
+		// The writer may still be sending this call's frame, and the caller must not wait for that.
 		go func() { _ = c.send(c.alive, c.urgent, func() net.Buffers { return net.Buffers{wire.Cancel(id)} }) }()
 		return answer, ctx.Err()
 	case <-time.After(timeout):
@@ -114,7 +115,8 @@ func (c *Conn) exchange(ctx context.Context, call wire.Call, queue chan<- func()
 	return answer, nil
 }
 
-// send hands a frame to the writer, which makes it at the last moment so that its deadline is fresh.
+// send queues a frame for the writer. The frame is built only when its turn comes, so that the time left that
+// it states is accurate.
 func (c *Conn) send(ctx context.Context, queue chan<- func() net.Buffers, frame func() net.Buffers) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -152,7 +154,7 @@ func (c *Conn) read() error {
 		} else if err != nil {
 			return err
 		}
-		// An answer can cross its call's cancellation.
+		// An answer may arrive after its call was cancelled, and then nobody waits for it.
 		if reply := c.unregister(answer.ID); reply != nil {
 			reply <- answer
 		}

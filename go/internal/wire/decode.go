@@ -11,7 +11,8 @@ import (
 // maxAnswerBytes is far above the largest answer, which is a full daemon's status.
 const maxAnswerBytes = 64 << 20
 
-// ReadAnswer reads one frame. It allocates for the bytes that come, never for those announced.
+// ReadAnswer reads one frame. It allocates memory as bytes arrive, and not for the length that the frame
+// claims.
 func ReadAnswer(from io.Reader) (Answer, error) {
 	var prefix [lengthBytes]byte
 	if _, err := io.ReadFull(from, prefix[:]); err != nil {
@@ -45,7 +46,7 @@ type decoder struct {
 func (d *decoder) answer() Answer {
 	answer := Answer{ID: d.uint()}
 	if d.isError() {
-		// tarpc's own refusal: the kind of I/O error, which says nothing, and a text.
+		// An error from tarpc itself: an I/O error kind, which is of no use here, and a message.
 		d.uint()
 		answer.Failure = &Failure{CauseInternal, string(d.bytes())}
 		return answer

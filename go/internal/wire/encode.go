@@ -17,7 +17,7 @@ const (
 	maxHeaderBytes = 48
 )
 
-// Call is a method with its encoded arguments. It shares no memory with them.
+// Call is a method with its encoded arguments. It shares no memory with the values that were encoded.
 type Call struct {
 	Method    Method
 	Arguments []byte

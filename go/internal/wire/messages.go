@@ -2,7 +2,7 @@
 // gives them.
 package wire
 
-// Protocol is the least that a daemon must speak.
+// Protocol is the lowest version of the protocol that this client can work with.
 const Protocol = 1
 
 // Method is a method's number.
