@@ -14,11 +14,11 @@ import (
 func TestBothPoStsVerifyAndAreCounted(t *testing.T) {
 	client := newClient(t, Config{Address: runningDaemon(t, "", "wpost-2k", "winning-2k").address()})
 	winning, verify := sample[WinningPoSt](t, "winning-2k", 1)
-	verify(client.WinningPoSt(t.Context(), winning))
+	verify(client.WinningPoSt(testContext(t), winning))
 
 	window, verify := sample[WindowPoSt](t, "wpost-2k", 1)
 	window.Label = "not UTF-8: \xff\n" + strings.Repeat("é", 5000)
-	ctx, cancel := context.WithTimeout(t.Context(), 100*365*24*time.Hour)
+	ctx, cancel := context.WithTimeout(testContext(t), 100*365*24*time.Hour)
 	defer cancel()
 	proof, err := client.WindowPoSt(ctx, window)
 	verify(proof, err)
@@ -39,7 +39,7 @@ func TestAPoRepOf60MBVerifies(t *testing.T) {
 	if size := request.job().call().Size(); size < 60e6 {
 		t.Fatalf("the request has only %d bytes", size)
 	}
-	verify(client.PoRep(t.Context(), request))
+	verify(client.PoRep(testContext(t), request))
 }
 
 func TestEachOf64CallersGetsItsOwnProofOverOneConnection(t *testing.T) {
@@ -54,7 +54,7 @@ func TestEachOf64CallersGetsItsOwnProofOverOneConnection(t *testing.T) {
 		requests[seed], verifiers[seed] = sample[WindowPoSt](t, "wpost-2k", seed)
 	}
 	for seed, request := range requests {
-		outcomes[seed] = startCall(t.Context(), client.WindowPoSt, request)
+		outcomes[seed] = startCall(testContext(t), client.WindowPoSt, request)
 	}
 	for seed, verify := range verifiers {
 		verify(outcomes[seed]())
@@ -65,7 +65,8 @@ func TestEachOf64CallersGetsItsOwnProofOverOneConnection(t *testing.T) {
 }
 
 func TestACallerThatGivesUpStopsItsJobAndNeverFallsBack(t *testing.T) {
-	address := runningDaemon(t, "", "snap-2k").address()
+	d, _ := daemonThatHoldsSnaps(t, "")
+	address := d.address()
 	client := newClient(t, Config{Address: address, Local: fakeLocal{}, Fallback: true})
 	request, _ := sample[Snap](t, "snap-2k", 1)
 	cancelled := func(count uint64) {
@@ -73,24 +74,24 @@ func TestACallerThatGivesUpStopsItsJobAndNeverFallsBack(t *testing.T) {
 		eventually(t, "the daemon cancels", func() bool { return status(t, client).Totals[KindSnap] == Totals{Cancelled: count} })
 	}
 
-	ctx, cancel := context.WithCancel(t.Context())
+	ctx, cancel := context.WithCancel(testContext(t))
 	outcome := startCall(ctx, client.Snap, request)
-	awaitPhase(t, client, "proving")
+	awaitPhase(t, client, "loading")
 	cancel()
 	wantError(t, context.Canceled, "")(outcome())
 	cancelled(1)
 
-	ctx, cancel = context.WithTimeout(t.Context(), time.Second)
+	ctx, cancel = context.WithTimeout(testContext(t), time.Second)
 	defer cancel()
 	wantError(t, context.DeadlineExceeded, "")(client.Snap(ctx, request))
 	cancelled(2)
 
 	closing := newClient(t, Config{Address: address, Local: fakeLocal{}, Fallback: true})
-	outcome = startCall(t.Context(), closing.Snap, request)
-	awaitPhase(t, client, "proving")
-	check(t, closing.Close())
+	outcome = startCall(testContext(t), closing.Snap, request)
+	awaitPhase(t, client, "loading")
+	check(t, withinLimit("the client is closed", closing.Close))
 	wantError(t, net.ErrClosed, "")(outcome())
-	wantError(t, net.ErrClosed, "")(closing.Snap(t.Context(), request))
+	wantError(t, net.ErrClosed, "")(closing.Snap(testContext(t), request))
 	cancelled(3)
 }
 
@@ -99,13 +100,13 @@ func TestBadInputIsNamedNeverFallsBackAndCostsNoOtherCall(t *testing.T) {
 	address := runningDaemon(t, `daemon.max_request_size = "1MiB"`, "wpost-2k").address()
 	client := newClient(t, Config{Address: address, Local: fakeLocal{}, Fallback: true, Logger: logs.logger()})
 	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
-	outcome := startCall(t.Context(), client.WindowPoSt, request)
+	outcome := startCall(testContext(t), client.WindowPoSt, request)
 
-	wantError(t, ErrBadInput, "daemon.max_request_size")(client.PoRep(t.Context(), PoRep{Phase1Out: make([]byte, 1<<20)}))
-	wantError(t, ErrBadInput, "Phase1Out is cut short")(client.PoRep(t.Context(), PoRep{Phase1Out: []byte("{")}))
-	wantError(t, ErrBadInput, "")(client.Snap(t.Context(), Snap{RegisteredProof: -1}))
+	wantError(t, ErrBadInput, "daemon.max_request_size")(client.PoRep(testContext(t), PoRep{Phase1Out: make([]byte, 1<<20)}))
+	wantError(t, ErrBadInput, "Phase1Out is cut short")(client.PoRep(testContext(t), PoRep{Phase1Out: []byte("{")}))
+	wantError(t, ErrBadInput, "")(client.Snap(testContext(t), Snap{RegisteredProof: -1}))
 	request.Randomness = request.Randomness[1:]
-	wantError(t, ErrBadInput, "randomness has 31 bytes")(client.WindowPoSt(t.Context(), request))
+	wantError(t, ErrBadInput, "randomness has 31 bytes")(client.WindowPoSt(testContext(t), request))
 	verify(outcome())
 	if logs.count("connected to") != 1 || logs.count("falling back") != 0 {
 		t.Errorf("the log is %s", &logs.text)
@@ -113,7 +114,8 @@ func TestBadInputIsNamedNeverFallsBackAndCostsNoOtherCall(t *testing.T) {
 }
 
 func TestAFullDaemonStopsSealingClaimsButNotPoSt(t *testing.T) {
-	address := runningDaemon(t, "daemon.max_jobs = 2", "snap-2k", "wpost-2k").address()
+	d, _ := daemonThatHoldsSnaps(t, "daemon.max_jobs = 2", "wpost-2k")
+	address := d.address()
 	client := newClient(t, Config{Address: address, Local: fakeLocal{}, Fallback: true, MaxPending: 10})
 	neighbour := newClient(t, Config{Address: address, MaxPending: 1})
 	snap, _ := sample[Snap](t, "snap-2k", 1)
@@ -126,17 +128,17 @@ func TestAFullDaemonStopsSealingClaimsButNotPoSt(t *testing.T) {
 	eventually(t, "MaxPending caps the room", func() bool { return neighbour.SealingRoom(0) == 1 })
 
 	// The client's own job is in its claims already, and only the neighbour's comes on top.
-	ctx, cancel := context.WithCancel(t.Context())
+	ctx, cancel := context.WithCancel(testContext(t))
 	defer cancel()
 	startCall(ctx, client.Snap, snap)
 	startCall(ctx, neighbour.Snap, snap)
 	eventually(t, "both are admitted", func() bool { return len(status(t, client).Jobs) == 2 })
 	rooms(1, 0)
-	if capacity, err := client.Capacity(t.Context()); capacity != (Capacity{Sealing: 0, PoSt: 2}) {
+	if capacity, err := client.Capacity(testContext(t)); capacity != (Capacity{Sealing: 0, PoSt: 2}) {
 		t.Errorf("the capacity is %+v, %v", capacity, err)
 	}
-	wantError(t, ErrBusy, "daemon.max_jobs")(client.Snap(t.Context(), snap))
-	verify(client.WindowPoSt(t.Context(), window))
+	wantError(t, ErrBusy, "daemon.max_jobs")(client.Snap(testContext(t), snap))
+	verify(client.WindowPoSt(testContext(t), window))
 
 	cancel()
 	rooms(2, 1)
@@ -157,6 +159,7 @@ func TestAnotherServerAtTheAddressIsNamed(t *testing.T) {
 		defer listener.Close()
 		go func() {
 			for socket, err := listener.Accept(); err == nil; socket, err = listener.Accept() {
+				socket.SetDeadline(time.Now().Add(waitLimit))
 				socket.Read(make([]byte, 1))
 				io.WriteString(socket, server.reply)
 				io.Copy(io.Discard, socket)
@@ -164,9 +167,9 @@ func TestAnotherServerAtTheAddressIsNamed(t *testing.T) {
 			}
 		}()
 		config := Config{Address: listener.Addr().String(), Grace: -1, Local: fakeLocal{}}
-		wantError(t, server.want, server.words)(newClient(t, config).Snap(t.Context(), Snap{}))
+		wantError(t, server.want, server.words)(newClient(t, config).Snap(testContext(t), Snap{}))
 		config.Fallback = true
-		wantLocal(t, "snap")(newClient(t, config).Snap(t.Context(), Snap{Label: "snap"}))
+		wantLocal(t, "snap")(newClient(t, config).Snap(testContext(t), Snap{Label: "snap"}))
 	}
 }
 

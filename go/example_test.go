@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"time"
 
 	"outrigger"
 )
@@ -19,6 +20,8 @@ func Example() {
 		log.Fatal(err)
 	}
 	defer client.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
+	defer cancel()
 
 	text, err := os.ReadFile(os.Getenv("REQUEST"))
 	if err != nil {
@@ -28,7 +31,7 @@ func Example() {
 	if err := json.Unmarshal(text, &request); err != nil {
 		log.Fatal(err)
 	}
-	proof, err := client.WindowPoSt(context.Background(), request)
+	proof, err := client.WindowPoSt(ctx, request)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -42,8 +45,10 @@ func Example_errors() {
 		log.Fatal(err)
 	}
 	defer client.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
+	defer cancel()
 
-	_, err = client.PoRep(context.Background(), outrigger.PoRep{Phase1Out: []byte("nonsense")})
+	_, err = client.PoRep(ctx, outrigger.PoRep{Phase1Out: []byte("nonsense")})
 	switch {
 	case errors.Is(err, outrigger.ErrBadInput):
 		fmt.Println("make the vanilla proof again")
@@ -68,8 +73,10 @@ func ExampleLocal() {
 		log.Fatal(err)
 	}
 	defer client.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
+	defer cancel()
 
-	proof, err := client.WinningPoSt(context.Background(), outrigger.WinningPoSt{Label: "epoch 42"})
+	proof, err := client.WinningPoSt(ctx, outrigger.WinningPoSt{Label: "epoch 42"})
 	fmt.Println(proof.Local, err, client.Fallbacks()[outrigger.KindWinningPoSt])
 	// Output: true <nil> 1
 }
@@ -80,9 +87,11 @@ func ExampleClient_SealingRoom() {
 		log.Fatal(err)
 	}
 	defer client.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
+	defer cancel()
 
 	// There is no room until the daemon has answered.
-	if _, err := client.Status(context.Background()); err != nil {
+	if _, err := client.Status(ctx); err != nil {
 		log.Fatal(err)
 	}
 	fmt.Println("with 7 claimed, there is room for", client.SealingRoom(7))

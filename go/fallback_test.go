@@ -9,7 +9,8 @@ import (
 	"time"
 )
 
-// heldLocal reports each start and each interruption. It holds sealing work until it is let go.
+// heldLocal reports each start and each interruption as an event. Work whose label starts with "held" does
+// not finish until it is released.
 type heldLocal struct {
 	events  chan string
 	release chan struct{}
@@ -31,6 +32,15 @@ func (h heldLocal) work(ctx context.Context, label string) error {
 	}
 }
 
+func (h heldLocal) releaseOne(t *testing.T) {
+	t.Helper()
+	select {
+	case h.release <- struct{}{}:
+	case <-time.After(waitLimit):
+		t.Fatal("no work is held")
+	}
+}
+
 // expect takes these events in any order, and then sees that no other follows.
 func (h heldLocal) expect(t *testing.T, events ...string) {
 	t.Helper()
@@ -39,9 +49,13 @@ func (h heldLocal) expect(t *testing.T, events ...string) {
 		left[event]++
 	}
 	for range events {
-		event := <-h.events
-		if left[event]--; left[event] < 0 {
-			t.Fatalf("%q is not among %q", event, events)
+		select {
+		case event := <-h.events:
+			if left[event]--; left[event] < 0 {
+				t.Fatalf("%q is not among %q", event, events)
+			}
+		case <-time.After(waitLimit):
+			t.Fatalf("timed out waiting for %q", events)
 		}
 	}
 	select {
@@ -58,18 +72,18 @@ func withoutDaemon(t *testing.T, local Local) Config {
 func TestWithNoAddressEverythingGoesStraightToLocal(t *testing.T) {
 	held, failure := newHeldLocal(), errors.New("as Local says it")
 	client := newClient(t, Config{Local: fakeLocal{ready: func() (bool, error) { return false, nil }, work: held.work}})
-	first, second := startCall(t.Context(), client.PoRep, PoRep{Label: "held"}), startCall(t.Context(), client.Snap, Snap{Label: "held"})
+	first, second := startCall(testContext(t), client.PoRep, PoRep{Label: "held"}), startCall(testContext(t), client.Snap, Snap{Label: "held"})
 	held.expect(t, "held", "held")
-	wantLocal(t, "block")(client.WinningPoSt(t.Context(), WinningPoSt{Label: "block"}))
+	wantLocal(t, "block")(client.WinningPoSt(testContext(t), WinningPoSt{Label: "block"}))
 	held.expect(t, "block")
 	close(held.release)
 	wantLocal(t, "held")(first())
 	wantLocal(t, "held")(second())
-	if _, err := client.Status(t.Context()); !errors.Is(err, ErrUnavailable) || client.Fallbacks()[KindPoRep] != 0 || client.SealingRoom(1000) == 0 {
+	if _, err := client.Status(testContext(t)); !errors.Is(err, ErrUnavailable) || client.Fallbacks()[KindPoRep] != 0 || client.SealingRoom(1000) == 0 {
 		t.Errorf("the status gives %v, with %v fallbacks", err, client.Fallbacks())
 	}
 	failing := newClient(t, Config{Local: fakeLocal{work: func(context.Context, string) error { return failure }}})
-	if _, err := failing.WindowPoSt(t.Context(), WindowPoSt{}); err != failure {
+	if _, err := failing.WindowPoSt(testContext(t), WindowPoSt{}); err != failure {
 		t.Error(err)
 	}
 }
@@ -81,14 +95,14 @@ func TestSealingFallbacksHaveALimitThatAPoStDoesNotWaitBehind(t *testing.T) {
 		config.MaxFallbacks = limit
 		client := newClient(t, config)
 		outcomes := []func() (Proof, error){
-			startCall(t.Context(), client.PoRep, PoRep{Label: "held"}),
-			startCall(t.Context(), client.Snap, Snap{Label: "held"}),
-			startCall(t.Context(), client.Snap, Snap{Label: "held"}),
+			startCall(testContext(t), client.PoRep, PoRep{Label: "held"}),
+			startCall(testContext(t), client.Snap, Snap{Label: "held"}),
+			startCall(testContext(t), client.Snap, Snap{Label: "held"}),
 		}
 		held.expect(t, []string{"held", "held"}[:max(limit, 1)]...)
-		wantLocal(t, "window")(client.WindowPoSt(t.Context(), WindowPoSt{Label: "window"}))
+		wantLocal(t, "window")(client.WindowPoSt(testContext(t), WindowPoSt{Label: "window"}))
 
-		ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+		ctx, cancel := context.WithTimeout(testContext(t), 300*time.Millisecond)
 		wantError(t, context.DeadlineExceeded, "")(client.Snap(ctx, Snap{Label: "impatient"}))
 		cancel()
 		held.expect(t, "window")
@@ -106,8 +120,8 @@ func TestBelowZeroOnlyPoStsFallBack(t *testing.T) {
 	config := withoutDaemon(t, fakeLocal{})
 	config.MaxFallbacks = -1
 	client := newClient(t, config)
-	wantError(t, ErrUnavailable, "no daemon answers")(client.PoRep(t.Context(), PoRep{}))
-	wantLocal(t, "window")(client.WindowPoSt(t.Context(), WindowPoSt{Label: "window"}))
+	wantError(t, ErrUnavailable, "no daemon answers")(client.PoRep(testContext(t), PoRep{}))
+	wantLocal(t, "window")(client.WindowPoSt(testContext(t), WindowPoSt{Label: "window"}))
 	if room := client.SealingRoom(0); room != 0 {
 		t.Errorf("there is room for %d", room)
 	}
@@ -116,14 +130,14 @@ func TestBelowZeroOnlyPoStsFallBack(t *testing.T) {
 func TestAWinningPoStInterruptsLocalSealingWhichStartsAgain(t *testing.T) {
 	held := newHeldLocal()
 	client := newClient(t, withoutDaemon(t, fakeLocal{work: held.work}))
-	sealing := startCall(t.Context(), client.PoRep, PoRep{Label: "held seal"})
+	sealing := startCall(testContext(t), client.PoRep, PoRep{Label: "held seal"})
 	held.expect(t, "held seal")
-	winning := startCall(t.Context(), client.WinningPoSt, WinningPoSt{Label: "held block"})
+	winning := startCall(testContext(t), client.WinningPoSt, WinningPoSt{Label: "held block"})
 	held.expect(t, "stopped held seal", "held block")
-	held.release <- struct{}{}
+	held.releaseOne(t)
 	wantLocal(t, "held block")(winning())
 	held.expect(t, "held seal")
-	held.release <- struct{}{}
+	held.releaseOne(t)
 	wantLocal(t, "held seal")(sealing())
 }
 
@@ -131,7 +145,7 @@ func TestAFallbackWaitsForItsParameters(t *testing.T) {
 	var isReady atomic.Bool
 	held := newHeldLocal()
 	client := newClient(t, withoutDaemon(t, fakeLocal{ready: func() (bool, error) { return isReady.Load(), nil }, work: held.work}))
-	outcome := startCall(t.Context(), client.Snap, Snap{Label: "snap"})
+	outcome := startCall(testContext(t), client.Snap, Snap{Label: "snap"})
 	held.expect(t)
 	if room := client.SealingRoom(0); room != 0 {
 		t.Errorf("there is room for %d", room)
@@ -146,7 +160,7 @@ func TestAFailedFallbackGivesBothErrors(t *testing.T) {
 		{ready: func() (bool, error) { return false, failure }},
 		{work: func(context.Context, string) error { return failure }},
 	} {
-		proof, err := newClient(t, withoutDaemon(t, local)).Snap(t.Context(), Snap{})
+		proof, err := newClient(t, withoutDaemon(t, local)).Snap(testContext(t), Snap{})
 		wantError(t, failure, "the fallback failed too")(proof, err)
 		wantError(t, ErrUnavailable, "no daemon answers")(proof, err)
 	}
@@ -155,9 +169,9 @@ func TestAFailedFallbackGivesBothErrors(t *testing.T) {
 func TestAJobThatQueuesForLocalReturnsWithTheDaemon(t *testing.T) {
 	held, d := newHeldLocal(), absentDaemon(t)
 	client := newClient(t, Config{Address: d.address(), Local: fakeLocal{work: held.work}, Fallback: true, Grace: -1})
-	startCall(t.Context(), client.Snap, Snap{Label: "held"})
+	startCall(testContext(t), client.Snap, Snap{Label: "held"})
 	held.expect(t, "held")
-	queued := startCall(t.Context(), client.Snap, Snap{Label: "queued"})
+	queued := startCall(testContext(t), client.Snap, Snap{Label: "queued"})
 	held.expect(t)
 	check(t, d.start())
 	// Only the daemon can tell that the request is empty.

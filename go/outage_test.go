@@ -10,18 +10,17 @@ import (
 	"time"
 )
 
-func TestADaemonKilledMidProofWithTheFallbackOnAndOff(t *testing.T) {
+func TestADaemonKilledMidJobWithTheFallbackOnAndOff(t *testing.T) {
 	var logs logBuffer
-	d := runningDaemon(t, "", "snap-2k")
+	d, _ := daemonThatHoldsSnaps(t, "")
 	config := Config{Address: d.address(), Local: fakeLocal{}, Grace: 200 * time.Millisecond}
 	off := newClient(t, config)
 	config.Fallback, config.Logger = true, logs.logger()
 	on := newClient(t, config)
 	request, _ := sample[Snap](t, "snap-2k", 1)
 
-	failing, saved := startCall(t.Context(), off.Snap, request), startCall(t.Context(), on.Snap, request)
+	failing, saved := startCall(testContext(t), off.Snap, request), startCall(testContext(t), on.Snap, request)
 	eventually(t, "both are admitted", func() bool { return len(status(t, off).Jobs) == 2 })
-	awaitPhase(t, off, "proving")
 	d.kill()
 	wantError(t, ErrUnavailable, d.address())(failing())
 	wantLocal(t, "snap-2k")(saved())
@@ -38,26 +37,27 @@ func TestADaemonKilledMidProofWithTheFallbackOnAndOff(t *testing.T) {
 }
 
 func TestEveryCallButAWinningPoStWaitsForARestart(t *testing.T) {
-	d := runningDaemon(t, "", "snap-2k")
+	d, release := daemonThatHoldsSnaps(t, "")
 	client := newClient(t, Config{Address: d.address(), Local: fakeLocal{}, Fallback: true, Grace: time.Hour})
 	request, verify := sample[Snap](t, "snap-2k", 2)
-	outcome := startCall(t.Context(), client.Snap, request)
+	outcome := startCall(testContext(t), client.Snap, request)
 	awaitPhase(t, client, "loading")
 	d.kill()
-	wantLocal(t, "block")(client.WinningPoSt(t.Context(), WinningPoSt{Label: "block"}))
+	wantLocal(t, "block")(client.WinningPoSt(testContext(t), WinningPoSt{Label: "block"}))
+	release()
 	check(t, d.start())
 	verify(outcome())
 }
 
 func TestARequestThatTwiceLosesTheDaemonIsNotSentAgain(t *testing.T) {
-	d := runningDaemon(t, "", "snap-2k")
+	d, _ := daemonThatHoldsSnaps(t, "")
 	client := newClient(t, Config{Address: d.address(), Grace: time.Hour})
 	watcher := newClient(t, Config{Address: d.address()})
 	request, _ := sample[Snap](t, "snap-2k", 3)
-	outcome := startCall(t.Context(), client.Snap, request)
+	outcome := startCall(testContext(t), client.Snap, request)
 	for range maxSends {
 		eventually(t, "the job is there", func() bool {
-			status, _ := watcher.Status(t.Context())
+			status, _ := watcher.Status(testContext(t))
 			return len(status.Jobs) == 1
 		})
 		d.kill()
@@ -68,8 +68,11 @@ func TestARequestThatTwiceLosesTheDaemonIsNotSentAgain(t *testing.T) {
 
 func (d *daemon) freeze(t *testing.T) {
 	check(t, d.process.Process.Signal(syscall.SIGSTOP))
-	_, err := syscall.Wait4(d.process.Process.Pid, nil, syscall.WUNTRACED, nil)
-	check(t, err)
+	eventually(t, "the daemon is stopped", func() bool {
+		changed, err := syscall.Wait4(d.process.Process.Pid, nil, syscall.WUNTRACED|syscall.WNOHANG, nil)
+		check(t, err)
+		return changed != 0
+	})
 }
 
 func TestAFrozenDaemonCountsAsLost(t *testing.T) {
@@ -79,7 +82,7 @@ func TestAFrozenDaemonCountsAsLost(t *testing.T) {
 	client := newClient(t, Config{Address: d.address(), Grace: -1})
 	eventually(t, "it connects", func() bool { return client.SealingRoom(0) > 0 })
 	d.freeze(t)
-	wantError(t, ErrUnavailable, "")(client.WindowPoSt(t.Context(), WindowPoSt{}))
+	wantError(t, ErrUnavailable, "")(client.WindowPoSt(testContext(t), WindowPoSt{}))
 }
 
 func TestAWinningPoStDoesNotWaitForAFrozenDaemonToCountAsLost(t *testing.T) {
@@ -90,25 +93,26 @@ func TestAWinningPoStDoesNotWaitForAFrozenDaemonToCountAsLost(t *testing.T) {
 	client := newClient(t, Config{Address: d.address(), Local: fakeLocal{}, Fallback: true, Logger: logs.logger()})
 	status(t, client)
 	d.freeze(t)
-	wantLocal(t, "block")(client.WinningPoSt(t.Context(), WinningPoSt{Label: "block"}))
+	wantLocal(t, "block")(client.WinningPoSt(testContext(t), WinningPoSt{Label: "block"}))
 	if logs.count("a WinningPoSt's limit") != 1 {
 		t.Errorf("the log is %s", &logs.text)
 	}
 }
 
 func TestSealingWaitsOutADrainForTheNextDaemon(t *testing.T) {
-	d := runningDaemon(t, "", "snap-2k")
+	d, release := daemonThatHoldsSnaps(t, "")
 	client := newClient(t, Config{Address: d.address(), Grace: time.Hour})
 	request, _ := sample[Snap](t, "snap-2k", 1)
-	ctx, cancel := context.WithCancel(t.Context())
+	ctx, cancel := context.WithCancel(testContext(t))
 	startCall(ctx, client.Snap, request)
 	awaitPhase(t, client, "loading")
 	check(t, d.process.Process.Signal(syscall.SIGTERM))
 	eventually(t, "claims stop", func() bool { return client.SealingRoom(0) == 0 })
-	refused := startCall(t.Context(), client.Snap, Snap{})
+	refused := startCall(testContext(t), client.Snap, Snap{})
 	eventually(t, "it is sent", func() bool { return client.connector.sealingCalls.Load() == 2 })
 	cancel()
-	check(t, d.process.Wait())
+	release()
+	check(t, withinLimit("the daemon exits", d.process.Wait))
 	check(t, d.start())
 	// Only a daemon that has admitted it can tell that it is empty.
 	wantError(t, ErrBadInput, "")(refused())
@@ -121,35 +125,27 @@ func TestADaemonThatFailsSealingIsOfferedNoMoreUntilItRestarts(t *testing.T) {
 	client := newClient(t, Config{Address: d.address(), Local: fakeLocal{work: held.work}, Fallback: true})
 	request, _ := sample[Snap](t, "snap-2k", 1)
 	request.Label = "held"
-	startCall(t.Context(), client.Snap, request)
+	startCall(testContext(t), client.Snap, request)
 	held.expect(t, "held")
 	if room := client.SealingRoom(0); room != 1 {
 		t.Errorf("there is room for %d", room)
 	}
 
-	startCall(t.Context(), client.Snap, request)
+	startCall(testContext(t), client.Snap, request)
 	eventually(t, "the second fails too", func() bool { return status(t, client).Totals[KindSnap].Failed == 2 })
 	d.kill()
 	check(t, d.start())
 	eventually(t, "it leaves the queue for Local", func() bool {
-		status, _ := client.Status(t.Context())
+		status, _ := client.Status(testContext(t))
 		return status.Totals[KindSnap].Failed == 1
 	})
 }
 
 func TestTheDaemonsOwnFailuresFallBack(t *testing.T) {
 	// Two of h's points change places, so that no proof verifies.
-	d := absentDaemon(t, "wpost-2k", "snap-2k")
-	d.params = t.TempDir()
-	for _, pattern := range []string{"*fallback*0170db1f*", "*empty-sector-update*fb9e095b*"} {
-		files, _ := filepath.Glob(filepath.Join(params, pattern))
-		for _, file := range files {
-			whole, err := filepath.Abs(file)
-			check(t, err)
-			check(t, os.Symlink(whole, filepath.Join(d.params, filepath.Base(file))))
-		}
-	}
-	damaged, _ := filepath.Glob(filepath.Join(d.params, "*fallback*.params"))
+	d := absentDaemon(t, "wpost-2k")
+	d.params = linkParams(t, windowPoStFiles)
+	damaged, _ := filepath.Glob(filepath.Join(d.params, "*.params"))
 	contents, err := os.ReadFile(damaged[0])
 	check(t, err)
 	const h, point = 868 + 23*96 + 4, 96
@@ -160,16 +156,19 @@ func TestTheDaemonsOwnFailuresFallBack(t *testing.T) {
 
 	window, _ := sample[WindowPoSt](t, "wpost-2k", 1)
 	winning, _ := sample[WinningPoSt](t, "winning-2k", 1)
-	snap, _ := sample[Snap](t, "snap-2k", 1)
 	config := Config{Address: d.address(), Local: fakeLocal{}}
-	wantError(t, nil, ".params is damaged")(newClient(t, config).WindowPoSt(t.Context(), window))
-	wantError(t, nil, "bad parameters")(newClient(t, config).WinningPoSt(t.Context(), winning))
+	wantError(t, nil, ".params is damaged")(newClient(t, config).WindowPoSt(testContext(t), window))
+	wantError(t, nil, "bad parameters")(newClient(t, config).WinningPoSt(testContext(t), winning))
 	config.Fallback = true
-	wantLocal(t, "wpost-2k")(newClient(t, config).WindowPoSt(t.Context(), window))
-	wantLocal(t, "winning-2k")(newClient(t, config).WinningPoSt(t.Context(), winning))
+	wantLocal(t, "wpost-2k")(newClient(t, config).WindowPoSt(testContext(t), window))
+	wantLocal(t, "winning-2k")(newClient(t, config).WinningPoSt(testContext(t), winning))
+}
 
-	config.ProveTimeout = 200 * time.Millisecond
-	wantLocal(t, "snap-2k")(newClient(t, config).Snap(t.Context(), snap))
+func TestAProofThatOutlastsTheProveTimeoutFallsBackOrFails(t *testing.T) {
+	d, _ := daemonThatHoldsSnaps(t, "")
+	snap, _ := sample[Snap](t, "snap-2k", 1)
+	config := Config{Address: d.address(), Local: fakeLocal{}, Fallback: true, ProveTimeout: 200 * time.Millisecond}
+	wantLocal(t, "snap-2k")(newClient(t, config).Snap(testContext(t), snap))
 	config.Fallback = false
-	wantError(t, context.DeadlineExceeded, "ProveTimeout")(newClient(t, config).Snap(t.Context(), snap))
+	wantError(t, context.DeadlineExceeded, "ProveTimeout")(newClient(t, config).Snap(testContext(t), snap))
 }

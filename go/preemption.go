@@ -8,7 +8,7 @@ import (
 // preemptor lets a local WinningPoSt interrupt local sealing. Curio's prover, ffiselect, serves a GPU's
 // callers in order, and a block cannot wait for a PoRep to finish.
 type preemptor struct {
-	mu      sync.Mutex
+	mu sync.Mutex
 	// holders counts the WinningPoSts that are running.
 	holders int
 	// free is closed while no WinningPoSt runs. nextPreemption is cancelled when holders next rises from

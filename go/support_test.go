@@ -22,7 +22,11 @@ import (
 	"time"
 )
 
-const miner = 1000
+const (
+	miner = 1000
+	// waitLimit bounds every wait. It is far above what a proof takes on a busy machine.
+	waitLimit = 10 * time.Minute
+)
 
 var (
 	target    = cmp.Or(os.Getenv("CARGO_TARGET_DIR"), "../target")
@@ -54,7 +58,15 @@ func TestMain(m *testing.M) {
 }
 
 func command(args ...string) (string, error) {
-	output, err := exec.Command(daemonExe, args...).CombinedOutput()
+	return run(daemonExe, args...)
+}
+
+func run(program string, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), waitLimit)
+	defer cancel()
+	process := exec.CommandContext(ctx, program, args...)
+	process.WaitDelay = time.Second
+	output, err := process.CombinedOutput()
 	if err != nil {
 		err = fmt.Errorf("%v: %w: %s", args, err, output)
 	}
@@ -75,9 +87,33 @@ func check(t testing.TB, err error) {
 	}
 }
 
+// testContext ends with the test, or fails the test and ends after waitLimit. It has no deadline of its own,
+// which the client would pass on to the daemon.
+func testContext(t *testing.T) context.Context {
+	ctx, cancel := context.WithCancel(t.Context())
+	timer := time.AfterFunc(waitLimit, func() {
+		t.Errorf("the test has not ended after %v", waitLimit)
+		cancel()
+	})
+	t.Cleanup(func() { timer.Stop() })
+	return ctx
+}
+
+// withinLimit returns the error of work, or an error of its own if work takes longer than waitLimit.
+func withinLimit(what string, work func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- work() }()
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(waitLimit):
+		return fmt.Errorf("timed out waiting until %s", what)
+	}
+}
+
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(5 * time.Minute); !holds(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(waitLimit); !holds(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("timed out waiting until %s", what)
 		}
@@ -112,6 +148,50 @@ func runningDaemon(t *testing.T, config string, circuits ...string) *daemon {
 	return d
 }
 
+// daemonThatHoldsSnaps is a running daemon in which no Snap gets past the phase "loading", however fast the
+// prover is. The verifying key is a named pipe that nobody writes to, so reading it blocks. The .params file
+// is left out, so that the daemon does not read the key as it starts.
+//
+// The hold lasts across restarts. release puts the real files in place, and fails any Snap that is held.
+func daemonThatHoldsSnaps(t *testing.T, config string, circuits ...string) (d *daemon, release func()) {
+	d = absentDaemon(t, append(circuits, "snap-2k")...)
+	d.config = config
+	d.params = linkParams(t, "v28-*")
+	keys, _ := filepath.Glob(filepath.Join(d.params, snapFiles+".vk"))
+	if len(keys) != 1 {
+		t.Fatalf("the keys of snap-2k are %q", keys)
+	}
+	key := keys[0]
+	bases := strings.TrimSuffix(key, ".vk") + ".params"
+	check(t, errors.Join(os.Rename(key, key+".hidden"), os.Rename(bases, bases+".hidden")))
+	check(t, syscall.Mkfifo(key, 0o600))
+	check(t, d.start())
+	return d, func() {
+		// Opening a pipe for both reading and writing never blocks, and closing it ends the daemon's read.
+		pipe, err := os.OpenFile(key, os.O_RDWR, 0)
+		check(t, err)
+		check(t, errors.Join(os.Rename(key+".hidden", key), os.Rename(bases+".hidden", bases), pipe.Close()))
+	}
+}
+
+// The names of two circuits' files, without their extensions.
+const (
+	snapFiles       = "*empty-sector-update*fb9e095b*"
+	windowPoStFiles = "*fallback*0170db1f*"
+)
+
+// linkParams makes a folder with a symbolic link to each test parameter file that matches the pattern.
+func linkParams(t *testing.T, pattern string) string {
+	folder := t.TempDir()
+	files, _ := filepath.Glob(filepath.Join(params, pattern))
+	for _, file := range files {
+		absolute, err := filepath.Abs(file)
+		check(t, err)
+		check(t, os.Symlink(absolute, filepath.Join(folder, filepath.Base(file))))
+	}
+	return folder
+}
+
 func (d *daemon) address() string {
 	return cmp.Or(d.listen, "unix://"+filepath.Join(d.folder, "socket"))
 }
@@ -129,6 +209,9 @@ func (d *daemon) start() error {
 	if err = cmp.Or(err, d.process.Start()); err != nil {
 		return err
 	}
+	// Killing a daemon that stays silent ends the loop below.
+	process := d.process.Process
+	defer time.AfterFunc(waitLimit, func() { process.Kill() }).Stop()
 	var said []string
 	for lines := bufio.NewScanner(stderr); lines.Scan(); said = append(said, lines.Text()) {
 		if _, address, found := strings.Cut(lines.Text(), "listening on "); found {
@@ -145,7 +228,7 @@ func (d *daemon) start() error {
 func (d *daemon) kill() {
 	if d.process != nil {
 		d.process.Process.Kill()
-		d.process.Wait()
+		withinLimit("the daemon exits", d.process.Wait)
 		d.process = nil
 	}
 }
@@ -153,13 +236,13 @@ func (d *daemon) kill() {
 func newClient(t *testing.T, config Config) *Client {
 	client, err := New(config)
 	check(t, err)
-	t.Cleanup(func() { client.Close() })
+	t.Cleanup(func() { check(t, withinLimit("the client is closed", client.Close)) })
 	return client
 }
 
 func status(t *testing.T, client *Client) Status {
 	t.Helper()
-	status, err := client.Status(t.Context())
+	status, err := client.Status(testContext(t))
 	check(t, err)
 	return status
 }
@@ -193,9 +276,23 @@ func sample[Request any](t *testing.T, circuit string, seed int) (Request, func(
 
 // startCall starts a call, and gives the function that waits for it.
 func startCall[Request any](ctx context.Context, call func(context.Context, Request) (Proof, error), request Request) func() (Proof, error) {
-	outcome := sync.OnceValues(func() (Proof, error) { return call(ctx, request) })
-	go outcome()
-	return outcome
+	type result struct {
+		proof Proof
+		err   error
+	}
+	done := make(chan result, 1)
+	go func() {
+		proof, err := call(ctx, request)
+		done <- result{proof, err}
+	}()
+	return func() (Proof, error) {
+		select {
+		case result := <-done:
+			return result.proof, result.err
+		case <-time.After(waitLimit):
+			return Proof{}, errors.New("timed out waiting until the call returns")
+		}
+	}
 }
 
 func wantError(t *testing.T, want error, words string) func(Proof, error) {

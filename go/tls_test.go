@@ -2,7 +2,6 @@ package outrigger
 
 import (
 	"fmt"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -10,9 +9,8 @@ import (
 
 func certificates(t *testing.T) (daemon, client string) {
 	folder := t.TempDir()
-	if output, err := exec.Command("../contrib/make-certificates.sh", folder, "127.0.0.1").CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, output)
-	}
+	_, err := run("../contrib/make-certificates.sh", folder, "127.0.0.1")
+	check(t, err)
 	return filepath.Join(folder, "daemon"), filepath.Join(folder, "client")
 }
 
@@ -24,10 +22,10 @@ func TestMutualTLSLetsOnlyItsOwnClientIn(t *testing.T) {
 	check(t, d.start())
 
 	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
-	verify(newClient(t, Config{Address: d.address(), TLSFolder: ours}).WindowPoSt(t.Context(), request))
+	verify(newClient(t, Config{Address: d.address(), TLSFolder: ours}).WindowPoSt(testContext(t), request))
 	for folder, words := range map[string]string{"": "wants TLS", strangers: "unknown authority"} {
 		client := newClient(t, Config{Address: d.address(), TLSFolder: folder, Grace: -1})
-		wantError(t, ErrUnavailable, words)(client.WindowPoSt(t.Context(), request))
+		wantError(t, ErrUnavailable, words)(client.WindowPoSt(testContext(t), request))
 	}
 	if _, err := New(Config{Address: d.address(), TLSFolder: t.TempDir()}); err == nil || !strings.Contains(err.Error(), "ca.pem") {
 		t.Errorf("an empty folder gives %v", err)

@@ -13,12 +13,18 @@ import (
 	"outrigger/internal/wire"
 )
 
+// waitLimit bounds every wait.
+const waitLimit = time.Minute
+
 // A pipe has no buffer, so the writer stays within a frame until the test reads it.
 func piped(t *testing.T, timeout time.Duration) (*Conn, func() []byte) {
 	ours, theirs := net.Pipe()
 	conn := New(ours, timeout)
 	t.Cleanup(func() { conn.Close(net.ErrClosed) })
 	return conn, func() []byte {
+		if err := theirs.SetReadDeadline(time.Now().Add(waitLimit)); err != nil {
+			t.Fatal(err)
+		}
 		var length uint32
 		if err := binary.Read(theirs, binary.BigEndian, &length); err != nil {
 			t.Fatal(err)
@@ -68,7 +74,9 @@ func TestACallerLeavesMidFrameAndTheDaemonIsToldAfterIt(t *testing.T) {
 
 func TestADaemonThatTakesNoBytesIsLost(t *testing.T) {
 	conn, _ := piped(t, 50*time.Millisecond)
-	if _, err := conn.Call(t.Context(), marked('s'), false); !errors.Is(err, os.ErrDeadlineExceeded) || conn.Err() == nil {
+	ctx, cancel := context.WithTimeout(t.Context(), waitLimit)
+	defer cancel()
+	if _, err := conn.Call(ctx, marked('s'), false); !errors.Is(err, os.ErrDeadlineExceeded) || conn.Err() == nil {
 		t.Fatal(err)
 	}
 }
