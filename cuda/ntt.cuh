@@ -86,7 +86,8 @@ public:
     // Multiplies coefficient k, whose index is k with its bits reversed, by k / 2^32.
     INLINE void ramp() {
 #pragma unroll
-        for (u32 e = 0; e < 8; e++) elements[e] = times_word(elements[e], __brev(u32(address(e))) >> (32 - pass.size_bits));
+        for (u32 e = 0; e < 8; e++)
+            elements[e] = times_word(elements[e], __brev(u32(address(e))) >> (32 - pass.size_bits));
     }
 
     INLINE void scale() {

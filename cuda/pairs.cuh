@@ -159,7 +159,8 @@ public:
             add_chords(level, inverse_of(multiply_denominators(level)), exceptional);
 #pragma unroll 1
             for (u32 word = 0; word <= last_pair(level) / 32; word++)
-                for (u32 bits = exceptional[word]; bits; bits &= bits - 1) add_exceptional(pair_at(level, 32 * word + __ffs(bits) - 1));
+                for (u32 bits = exceptional[word]; bits; bits &= bits - 1)
+                    add_exceptional(pair_at(level, 32 * word + __ffs(bits) - 1));
         }
     }
 
@@ -216,8 +217,9 @@ struct ScratchPool {
 // A share has at most MAX_PAIRED_SHARE entries, and at most twice `cells`. A multiprocessor favours its oldest
 // warps, so several waves of short shares keep it busier than one wave of long shares.
 template <class F>
-INLINE void accumulate_pairs(const Affine<F>* bases, const u32* entries, const u32* __restrict__ offsets, u32 bucket_count,
-                             Xyzz<F>* buckets, Xyzz<F>* spills, F* scratch, u32 cells, u32 part_count, ScratchPool* pool) {
+INLINE void accumulate_pairs(const Affine<F>* bases, const u32* entries, const u32* __restrict__ offsets,
+                             u32 bucket_count, Xyzz<F>* buckets, Xyzz<F>* spills, F* scratch, u32 cells, u32 part_count,
+                             ScratchPool* pool) {
     u32 part = pool->acquire(part_count);
     Share share(offsets, bucket_count);
     if (share.begin < share.end) {
@@ -240,9 +242,9 @@ INLINE void accumulate_pairs(const Affine<F>* bases, const u32* entries, const u
 #define PAIR_KERNEL(group, F, blocks_per_multiprocessor)                                                           \
     KERNEL __launch_bounds__(BUCKET_THREADS, blocks_per_multiprocessor)                                            \
         accumulate_pairs_##group(const Affine<F>* bases, const u32* entries, const u32* offsets, u32 bucket_count, \
-                                 Xyzz<F>* buckets, Xyzz<F>* spills, F* scratch, u32 cells, u32 part_count,             \
-                                 ScratchPool* pool) {                                                               \
-        accumulate_pairs(bases, entries, offsets, bucket_count, buckets, spills, scratch, cells, part_count, pool);    \
+                                 Xyzz<F>* buckets, Xyzz<F>* spills, F* scratch, u32 cells, u32 part_count,         \
+                                 ScratchPool* pool) {                                                              \
+        accumulate_pairs(bases, entries, offsets, bucket_count, buckets, spills, scratch, cells, part_count, pool);\
     }
 
 PAIR_KERNEL(g1, Fp, 3)

@@ -63,16 +63,18 @@ INLINE void use_row(const Region& region, u32 row, const Fr& x, u32 use, Fr* vec
     else vector[position] = use == MULTIPLY ? product : x;
 }
 
-KERNEL __launch_bounds__(ROW_THREADS) short_rows(const Region* __restrict__ descriptor, const Fr* coefficients, const u32* bits,
-                                                 const Fr* wide, u32 use, Fr* vector, u32* scalars) {
+KERNEL __launch_bounds__(ROW_THREADS)
+    short_rows(const Region* __restrict__ descriptor, const Fr* coefficients, const u32* bits, const Fr* wide, u32 use,
+               Fr* vector, u32* scalars) {
     const Region& region = *descriptor;
     u32 row = thread_index();
     if (row >= region.rows || region.starts[row + 1] - region.starts[row] > LONG_ROW_TERMS) return;
     use_row(region, row, row_sum(region, {coefficients, bits, wide}, row, 0, 1), use, vector, scalars);
 }
 
-KERNEL __launch_bounds__(ROW_THREADS) long_rows(const Region* __restrict__ descriptor, const Fr* coefficients, const u32* bits,
-                                                const Fr* wide, u32 use, Fr* vector, u32* scalars) {
+KERNEL __launch_bounds__(ROW_THREADS)
+    long_rows(const Region* __restrict__ descriptor, const Fr* coefficients, const u32* bits, const Fr* wide, u32 use,
+              Fr* vector, u32* scalars) {
     __shared__ Fr sums[ROW_THREADS];
     const Region& region = *descriptor;
     u32 thread = threadIdx.x, lane = thread % ROW_LANES, listed = thread_index() / ROW_LANES;

@@ -68,7 +68,8 @@ struct Tile {
     INLINE Tile(const u32* __restrict__ all, u32 count) {
         const u32* row = all + u64(blockIdx.y) * count + first();
 #pragma unroll
-        for (u32 k = 0; k < KEYS_PER_THREAD; k++) keys[k] = position(k) < count - first() ? row[position(k)] : NO_BUCKET;
+        for (u32 k = 0; k < KEYS_PER_THREAD; k++)
+            keys[k] = position(k) < count - first() ? row[position(k)] : NO_BUCKET;
     }
 };
 
@@ -128,7 +129,8 @@ KERNEL __launch_bounds__(SORT_THREADS)
 #pragma unroll
         for (u32 k = 0; k < KEYS_PER_THREAD; k++) {
             u32 i = (ranks[k / 2] >> k % 2 * 16 & 0xffff) - done;
-            if (tile.keys[k] != NO_BUCKET && i < capacity) staged_keys[i] = tile.keys[k], staged_positions[i] = uint16_t(Tile::position(k));
+            if (tile.keys[k] != NO_BUCKET && i < capacity)
+                staged_keys[i] = tile.keys[k], staged_positions[i] = uint16_t(Tile::position(k));
         }
         __syncthreads();
 #pragma unroll 2
@@ -161,5 +163,6 @@ KERNEL __launch_bounds__(SORT_THREADS)
         else entries[begin + rank] = item.x;
     });
     __syncthreads();
-    for (u32 rank = threadIdx.x; rank < min(count, capacity); rank += SORT_THREADS) entries[begin + rank] = staged[rank];
+    for (u32 rank = threadIdx.x; rank < min(count, capacity); rank += SORT_THREADS)
+        entries[begin + rank] = staged[rank];
 }

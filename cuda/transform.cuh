@@ -29,7 +29,8 @@ public:
         constexpr u128 Z_SQUARED = u128(0xac45a4010001a402) << 64 | 0x100000000, BIAS = ~u128(0) / 15 * 8;
         u128 low = 0, remainder = 0;
 #pragma unroll
-        for (int j = 3; j >= 0; j--) low = low << 32 | magnitude.limbs[j], remainder = remainder << 32 | magnitude.limbs[4 + j];
+        for (int j = 3; j >= 0; j--)
+            low = low << 32 | magnitude.limbs[j], remainder = remainder << 32 | magnitude.limbs[4 + j];
 #pragma unroll 1
         for (u32 bit = 0; bit < 128; bit++) {
             bool overflows = remainder >> 127;

@@ -49,9 +49,11 @@ public:
         Fr out;
         CarryChain merge, borrows;
 #pragma unroll
-        for (int j = 0; j < N; j++) out.limbs[j] = merge.add(accumulators[0][REDUCED_LIMBS + j], accumulators[1][REDUCED_LIMBS + j]);
+        for (int j = 0; j < N; j++)
+            out.limbs[j] = merge.add(accumulators[0][REDUCED_LIMBS + j], accumulators[1][REDUCED_LIMBS + j]);
 #pragma unroll
-        for (int j = 0; j < REDUCED_LIMBS; j++) out.limbs[N - REDUCED_LIMBS + j] = borrows.sub(out.limbs[N - REDUCED_LIMBS + j], accumulators[j & 1][j]);
+        for (int j = 0; j < REDUCED_LIMBS; j++)
+            out.limbs[N - REDUCED_LIMBS + j] = borrows.sub(out.limbs[N - REDUCED_LIMBS + j], accumulators[j & 1][j]);
         if (out.limbs[N - 1] >> 31) out.add_prime();
         return out;
     }

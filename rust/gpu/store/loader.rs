@@ -156,7 +156,8 @@ fn gather_from_segment(
     gather(&store.gpu, decoded, point_bytes, index_buffer, &to)
 }
 
-/// The card has found a point off the curve. The host decodes the same point, to tell a damaged file from a faulty card.
+/// The card has found a point off the curve. The host decodes the same point, to tell a damaged file from a faulty
+/// card.
 fn explain_bad_point(store: &Store, msm: Msm, index: usize) -> Failure {
     let read = match msm {
         Msm::B => store.file.points::<G2Projective>(msm, index..index + 1).map(drop),
