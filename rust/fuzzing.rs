@@ -106,7 +106,7 @@ fn parameter_seeds() -> Vec<Vec<u8>> {
     let prepared = with_file(&[], |file, path| {
         let draft = Draft::new(file, path, &TEMPLATE).expect("there is memory");
         write(Output::Prepared(&draft));
-        draft.seal(Origin { key: [0; 16], params: [0; 16] }).expect("there is memory");
+        draft.finish(Origin { key: [0; 16], params: [0; 16] }).expect("there is memory");
         std::fs::read(path)
     });
     let [params, prepared] = [params, prepared].map(|file| file.expect("it was just written"));

@@ -16,7 +16,8 @@ use crate::groth16::prepare::{PointArithmetic, Step};
 use crate::groth16::setup::Multiples;
 use crate::groth16::test_file::{ORIGIN, TestFile};
 use crate::groth16::{
-    Basis, Encoding, Key, PROOF_BYTES, Point, RawG1, Source, Sums, Task, Vector, powers, root_of_unity, to_raw,
+    Basis, Encoding, Key, PROOF_BYTES, PlannedTask, Point, RawG1, Source, Sums, Task, Vector, powers, root_of_unity,
+    to_raw,
 };
 use crate::r1cs::toy::Toy;
 use crate::r1cs::{Fr, Template, Witness, witness_from_gadgets};
@@ -58,7 +59,7 @@ pub fn run(
     mut between: impl FnMut(),
 ) -> Vec<Sums> {
     let mut sums = vec![Sums::default(); witnesses.len()];
-    for (first, task) in Task::plan(template, basis, witnesses) {
+    for PlannedTask { first_witness, task } in Task::plan(template, basis, witnesses) {
         // A task that was left half done must not disturb the next.
         prover.start(task.clone()).unwrap();
         if witnesses.len() > 1 {
@@ -73,7 +74,7 @@ pub fn run(
             parts
         };
         let parts = (0..MAX_STEPS).find_map(step).expect("the task has not ended after MAX_STEPS steps");
-        sums[first..].iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
+        sums[first_witness..].iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
     }
     sums
 }
@@ -195,7 +196,7 @@ pub fn damaged_files_are_named(backend: &dyn Backend, multiples: &dyn Multiples)
     }
     // A file whose checksums are right, but which has a point off the curve.
     std::fs::write(&prepared.file, with_flip(4096 + 96 * 7)).unwrap();
-    prepared.draft(&template).seal(ORIGIN).unwrap();
+    prepared.draft(&template).finish(ORIGIN).unwrap();
     assert!(load_error(&prepared, &prepared.bytes()).unwrap().contains("point 7 of its g vector"));
 
     let params = TestFile::from_trapdoor(&template, Basis::Coefficient, multiples);

@@ -65,7 +65,7 @@ impl Engine {
     }
 
     /// Why the daemon should not be given work, if there is a reason.
-    pub fn ailment(&self) -> Option<&'static str> {
+    pub fn unhealthy_reason(&self) -> Option<&'static str> {
         if self.jobs.is_draining() {
             Some("stopping")
         } else {

@@ -56,6 +56,12 @@ pub struct FileId {
 /// Changes whenever a file does.
 pub type Stamp = String;
 
+/// A circuit's `.vk` file.
+pub struct KeyFile {
+    pub bytes: Vec<u8>,
+    pub is_mainnet: bool,
+}
+
 pub struct MainnetFile {
     pub path: PathBuf,
     pub digest: String,
@@ -63,7 +69,7 @@ pub struct MainnetFile {
 
 impl MainnetFile {
     /// Fails unless `found`, the digest that was computed from the file, is mainnet's.
-    pub fn judge(&self, found: std::io::Result<String>) -> Result<()> {
+    pub fn check_digest(&self, found: std::io::Result<String>) -> Result<()> {
         let path = self.path.display();
         let expected = &self.digest;
         let found = found.map_err(|error| failure!(Parameters, "cannot read {path}: {error}"))?;
@@ -132,27 +138,26 @@ impl ParamCache {
 
     /// The path and the expected digest of the `.params` file, if it exists and the key beside it is mainnet's.
     pub fn mainnet_file(&self, circuit: CircuitId) -> Result<Option<MainnetFile>> {
-        let (_, is_mainnet) = self.read_key(circuit)?;
+        let is_mainnet = self.read_key(circuit)?.is_mainnet;
         let identifier = circuit.identifier();
         let listed = get_parameter_data(&identifier).filter(|_| is_mainnet && self.params_path(circuit).exists());
         Ok(listed.map(|listed| MainnetFile { path: self.params_path(circuit), digest: listed.digest.clone() }))
     }
 
-    /// The bytes of a circuit's verifying key, and whether they are mainnet's.
-    pub fn read_key(&self, circuit: CircuitId) -> Result<(Vec<u8>, bool)> {
+    pub fn read_key(&self, circuit: CircuitId) -> Result<KeyFile> {
         let path = self.key_path(circuit);
         let bytes = std::fs::read(&path).map_err(|error| {
             failure!(Parameters, "cannot read the verifying key of {circuit}, {}: {error}", path.display())
         })?;
         let identifier = circuit.identifier();
         let mainnet = get_verifying_key_data(&identifier).expect("upstream lists every circuit");
-        let is_mainnet = self.check_digest(&path, &bytes, &mainnet.digest)?;
-        Ok((bytes, is_mainnet))
+        let is_mainnet = self.accept(&path, &bytes, &mainnet.digest)?;
+        Ok(KeyFile { bytes, is_mainnet })
     }
 
     /// The checks that need no template, which takes seconds to record: the key must be usable, and so must one of
-    /// the two files of bases. Returns the same as [`Self::read_key`].
-    pub fn check(&self, id: CircuitId) -> Result<(Vec<u8>, bool)> {
+    /// the two files of bases.
+    pub fn check(&self, id: CircuitId) -> Result<KeyFile> {
         let key = self.read_key(id)?;
         let path = self.params_path(id);
         match std::fs::File::open(&path) {
@@ -168,7 +173,7 @@ impl ParamCache {
     }
 
     pub fn load(&self, id: CircuitId) -> Result<Parameters> {
-        let (key_bytes, is_mainnet) = self.check(id)?;
+        let KeyFile { bytes: key_bytes, is_mainnet } = self.check(id)?;
         let key = Key::parse(&key_bytes).map_err(|error| error.within(self.key_path(id).display()))?;
         Ok(Parameters { template: Arc::new(id.template()?), key, is_mainnet, key_digest: digest(&key_bytes) })
     }
@@ -191,7 +196,7 @@ impl ParamCache {
 
     /// Opens the prepared file, if its header is valid and it was made from the expected key and `.params` file.
     pub fn open_prepared(&self, id: CircuitId) -> Result<BaseFile> {
-        self.open_prepared_for(id, &digest(&self.read_key(id)?.0))
+        self.open_prepared_for(id, &digest(&self.read_key(id)?.bytes))
     }
 
     fn open_prepared_for(&self, id: CircuitId, key_digest: &str) -> Result<BaseFile> {
@@ -220,7 +225,7 @@ impl ParamCache {
         let path = self.folder.join(INNER_PRODUCT_SRS);
         let bytes = std::fs::read(&path)
             .map_err(|error| failure!(Parameters, "a non-interactive PoRep needs {}: {error}", path.display()))?;
-        self.check_digest(
+        self.accept(
             &path,
             &bytes,
             &get_srs_parameter_data_from_id(INNER_PRODUCT_SRS).expect("upstream lists it").digest,
@@ -229,7 +234,7 @@ impl ParamCache {
     }
 
     /// Whether a file has mainnet's digest. Another digest is an error unless test parameters are allowed.
-    fn check_digest(&self, path: &Path, bytes: &[u8], mainnet: &str) -> Result<bool> {
+    fn accept(&self, path: &Path, bytes: &[u8], mainnet: &str) -> Result<bool> {
         let digest = digest(bytes);
         require!(
             digest == mainnet || self.allow_test_params,
@@ -254,10 +259,10 @@ mod tests {
         let strict = ParamCache { allow_test_params: false, ..ParamCache::with_any_keys("") };
         // RFC 7693, appendix A.
         let of_abc = "ba80a53f981c4d0d6a2797b69f12f6e9";
-        assert_eq!(strict.check_digest(Path::new("key"), b"abc", of_abc), Ok(true));
-        assert!(strict.check_digest(Path::new("key"), b"abd", of_abc).unwrap_err().message.contains("not mainnet's"));
+        assert_eq!(strict.accept(Path::new("key"), b"abc", of_abc), Ok(true));
+        assert!(strict.accept(Path::new("key"), b"abd", of_abc).unwrap_err().message.contains("not mainnet's"));
         assert_eq!(
-            ParamCache { allow_test_params: true, ..strict }.check_digest(Path::new("key"), b"abd", of_abc),
+            ParamCache { allow_test_params: true, ..strict }.accept(Path::new("key"), b"abd", of_abc),
             Ok(false)
         );
     }

@@ -82,7 +82,7 @@ pub fn write(
         Basis::Evaluation => {
             let prepared = Draft::new(bases.as_file(), bases.path(), template)?;
             let key = setup::write(template, multiples, Output::Prepared(&prepared), progress)?;
-            prepared.seal(Origin { key: digest_bytes(&digest(&key)), params: [0; 16] }).map(|()| key)?
+            prepared.finish(Origin { key: digest_bytes(&digest(&key)), params: [0; 16] }).map(|()| key)?
         }
     };
     // Another run may have written these already, with the same bytes.

@@ -82,8 +82,14 @@ pub trait Driver: Send + Sync {
     fn time(&self, work: &dyn Fn() -> Result<()>) -> Result<Duration>;
 }
 
-/// For each kernel, its launches and their total time.
-pub type KernelTimes = BTreeMap<String, (u32, Duration)>;
+/// By the kernel's name.
+pub type KernelTimes = BTreeMap<String, KernelTime>;
+
+#[derive(Clone, Copy, Default)]
+pub struct KernelTime {
+    pub launches: u32,
+    pub total: Duration,
+}
 
 #[derive(Clone)]
 pub struct Gpu {
@@ -138,7 +144,7 @@ impl Gpu {
         };
         let time = self.driver.time(&|| self.driver.launch(kernel, grid, arguments))?;
         let mut times = times.lock().expect("holders do not panic");
-        let (launches, total) = times.entry(kernel.into()).or_default();
+        let KernelTime { launches, total } = times.entry(kernel.into()).or_default();
         *launches += 1;
         *total += time;
         Ok(())

@@ -6,7 +6,7 @@ use nix::unistd::Pid;
 
 /// Sets the CPU affinity of the calling thread, which later threads inherit. If the process may use no CPU of the
 /// card's node, nothing changes.
-pub fn stay_near(pci_address: &str) {
+pub fn bind_to_numa_node(pci_address: &str) {
     let list = format!("/sys/bus/pci/devices/{pci_address}/local_cpulist");
     let ourselves = Pid::from_raw(0);
     let allowed = sched_getaffinity(ourselves).ok();

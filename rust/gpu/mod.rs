@@ -37,5 +37,5 @@ pub use arithmetic::GpuArithmetic;
 pub use card::Card;
 pub use cuda::{Identity, cards};
 pub use device::Gpu;
-pub use locality::stay_near;
+pub use locality::bind_to_numa_node;
 pub use multiples::GpuMultiples;

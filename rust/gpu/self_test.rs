@@ -15,7 +15,7 @@ const MSM_SIZE: usize = 1 << 10;
 const TRANSFORM_BITS: u32 = 12;
 
 impl Gpu {
-    pub fn test_itself(&self) -> Result<()> {
+    pub fn self_test(&self) -> Result<()> {
         require!(self.msm_is_right::<G1Projective>()?, Device, "the card failed its known-answer test, in G1");
         require!(self.msm_is_right::<G2Projective>()?, Device, "the card failed its known-answer test, in G2");
         require!(self.transform_is_right()?, Device, "the card failed its known-answer test, in the NTT");

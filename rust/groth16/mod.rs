@@ -68,7 +68,7 @@ pub use params::leading_key;
 pub use point::{Encoding, Point, RawG1, from_raw, to_raw};
 pub use proof::{Key, PROOF_BYTES};
 pub use source::Source;
-pub use task::{MAX_BATCH, Task, Work};
+pub use task::{MAX_BATCH, PlannedTask, Task, Work};
 
 use ff::{Field, PrimeField};
 

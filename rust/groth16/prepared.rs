@@ -107,7 +107,7 @@ pub fn open(path: &Path) -> Result<(BaseFile, Origin)> {
     ))
 }
 
-/// A prepared file that is being written, in any order. It has no header until it is sealed.
+/// A prepared file that is being written, in any order. It has no header until it is finished.
 pub struct Draft<'a> {
     file: &'a File,
     path: PathBuf,
@@ -138,7 +138,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Writes the header and the checksums.
-    pub fn seal(&self, origin: Origin) -> Result<()> {
+    pub fn finish(&self, origin: Origin) -> Result<()> {
         let lengths = PerMsm::new(|msm| self.layout.lengths[msm] as u32);
         let mut head =
             bincode::serialize(&Header { magic: MAGIC, version: VERSION, lengths, origin }).expect("it is plain data");

@@ -40,20 +40,26 @@ pub struct Task {
     pub witnesses: Vec<Arc<Witness>>,
 }
 
+/// A task of a batch. Its witnesses are the batch's, from `first_witness` on.
+pub struct PlannedTask {
+    pub first_witness: usize,
+    pub task: Task,
+}
+
 impl Task {
-    /// All that a batch of partitions needs, each task with the index of its first witness.
-    pub fn plan(template: &Template, basis: Basis, witnesses: &[Arc<Witness>]) -> Vec<(usize, Self)> {
+    /// All the tasks that a batch of partitions needs.
+    pub fn plan(template: &Template, basis: Basis, witnesses: &[Arc<Witness>]) -> Vec<PlannedTask> {
         let mut tasks = Vec::new();
         for (index, witness) in witnesses.iter().enumerate() {
-            tasks.extend(
-                [Work::Quotient, Work::WideSums].map(|work| (index, Self { work, witnesses: vec![witness.clone()] })),
-            );
+            for work in [Work::Quotient, Work::WideSums] {
+                tasks.push(PlannedTask { first_witness: index, task: Self { work, witnesses: vec![witness.clone()] } });
+            }
         }
         for msm in Msm::OF_WITNESS {
             let len = msm.len(template, basis);
             for first in (0..len).step_by(BIT_SUM_BASES) {
                 let work = Work::BitSums { msm, bases: first..len.min(first + BIT_SUM_BASES) };
-                tasks.push((0, Self { work, witnesses: witnesses.to_vec() }));
+                tasks.push(PlannedTask { first_witness: 0, task: Self { work, witnesses: witnesses.to_vec() } });
             }
         }
         tasks

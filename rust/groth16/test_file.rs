@@ -39,7 +39,7 @@ impl TestFile {
         } else {
             let draft = written.draft(template);
             write(Output::Prepared(&draft));
-            draft.seal(ORIGIN).unwrap();
+            draft.finish(ORIGIN).unwrap();
         }
         written
     }

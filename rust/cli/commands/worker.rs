@@ -9,7 +9,7 @@ use nix::sys::signal::{SigSet, Signal};
 use crate::cli::terminal::logging::Logging;
 use crate::failure::Result;
 use crate::gpu::worker::serve;
-use crate::gpu::{Card, Gpu, cards, stay_near};
+use crate::gpu::{Card, Gpu, bind_to_numa_node, cards};
 
 #[derive(Args)]
 pub struct Options {
@@ -38,9 +38,9 @@ pub fn run(options: Options) -> anyhow::Result<()> {
 }
 
 fn open(ordinal: usize) -> Result<Card> {
-    cards()?.get(ordinal).inspect(|card| stay_near(&card.pci_address));
+    cards()?.get(ordinal).inspect(|card| bind_to_numa_node(&card.pci_address));
     let gpu = Gpu::open(ordinal)?;
-    gpu.test_itself()?;
+    gpu.self_test()?;
     let is_timed = tracing::enabled!(target: "outrigger::gpu", tracing::Level::TRACE);
     Card::new(&if is_timed { gpu.timed() } else { gpu })
 }

@@ -14,7 +14,7 @@ use crate::engine::DeviceSpec;
 use crate::failure::{Result, plain};
 use crate::filecoin::Kind;
 use crate::gpu::Identity;
-use crate::gpu::worker::{Patience, Worker};
+use crate::gpu::worker::{Timeouts, Worker};
 
 pub const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 /// The first time that a card is opened, CUDA may have to compile the kernels for it. Later openings use CUDA's cache.
@@ -35,7 +35,7 @@ pub fn configured(config: &Config, logging: &Logging) -> anyhow::Result<Vec<Devi
             command
                 .args([format!("--card={ordinal}"), format!("--log-level={}", logging.level)])
                 .args(logging.json.then_some("--json-log"));
-            let timeouts = Patience { opening: next_opening_time.replace(step.max(STEP_TIMEOUT)), step };
+            let timeouts = Timeouts { opening: next_opening_time.replace(step.max(STEP_TIMEOUT)), step };
             Ok(Box::new(Worker::spawn(command, timeouts)?) as _)
         });
         let vram_limit = vram_limit.into_iter().chain(config.vram_limit).min();

@@ -39,7 +39,7 @@ pub async fn report_status(engine: Arc<Engine>) {
     let ping_period = sd_notify::watchdog_enabled(false, &mut micros).then(|| Duration::from_micros(micros) / 2);
     let mut last_line = String::new();
     loop {
-        let line = summary(&engine.status(), engine.ailment());
+        let line = summary(&engine.status(), engine.unhealthy_reason());
         if line != last_line {
             notify(NotifyState::Status(&line));
             last_line = line;

@@ -22,12 +22,12 @@ impl DigestChecker {
         let results = checker.results.clone();
         std::thread::spawn(move || {
             for (circuit, file) in files {
-                let verdict = file.judge(cache.digest_of(&file.path, |_| ()));
-                match &verdict {
+                let result = file.check_digest(cache.digest_of(&file.path, |_| ()));
+                match &result {
                     Ok(()) => tracing::info!(%circuit, "the parameter file has mainnet's digest"),
                     Err(error) => tracing::error!(%circuit, "{}", error.message),
                 }
-                lock(&results).insert(circuit, Digest::of(&verdict));
+                lock(&results).insert(circuit, Digest::of(&result));
             }
         });
         checker
@@ -78,7 +78,7 @@ mod tests {
             ParamCache { allow_test_params: false, ..ParamCache::with_any_keys(folder.path()) },
             DigestCache { folder: Some(folder.path().join("cache")) },
         );
-        let verdict = |contents: &str| {
+        let result = |contents: &str| {
             let (path, draft) = (folder.path().join("params"), folder.path().join("draft"));
             std::fs::write(&draft, contents).and_then(|()| std::fs::rename(draft, &path)).unwrap();
             checker.compare(circuit, MainnetFile { path, digest: "ba80a53f981c4d0d6a2797b69f12f6e9".into() });
@@ -89,7 +89,7 @@ mod tests {
             (0..60_000).map(poll).find(|&digest| digest != Digest::Checking).expect("the check ends within a minute")
         };
         assert_eq!(
-            ["abc", "ab", "abd", "abc"].map(verdict),
+            ["abc", "ab", "abd", "abc"].map(result),
             [Digest::Mainnet, Digest::Wrong, Digest::Wrong, Digest::Mainnet]
         );
     }

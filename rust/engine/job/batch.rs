@@ -15,7 +15,7 @@ use crate::engine::report::stopwatch::Stage;
 use crate::engine::scheduler::{Assignment, DeviceLoad, Route, Slot, TaskOutput};
 use crate::failure::Result;
 use crate::filecoin::Statement;
-use crate::groth16::{PROOF_BYTES, Sums, Task, Work};
+use crate::groth16::{PROOF_BYTES, PlannedTask, Sums, Task, Work};
 use crate::r1cs::Witness;
 
 pub type PartitionProof = [u8; PROOF_BYTES];
@@ -105,12 +105,12 @@ impl Batch<'_> {
     async fn run_tasks(&self, partitions: &[usize], route: &Route, epoch: &Epoch) -> Result<Vec<PartitionSums>> {
         let witnesses: Vec<_> = partitions.iter().map(|&partition| self.witness(partition)).collect();
         let tasks = Task::plan(&self.circuit.parameters.template, epoch.basis(), &witnesses);
-        let assignments = tasks.iter().map(|(first, task)| Assignment {
+        let assignments = tasks.iter().map(|PlannedTask { first_witness, task }| Assignment {
             task: task.clone(),
             circuit: self.circuit.clone(),
             epoch: epoch.clone(),
             job: self.job.trace.clone(),
-            partition: partitions[*first],
+            partition: partitions[*first_witness],
             _memory: self.memory.clone(),
         });
         let replies = self.slot.submit(assignments.collect(), route).into_iter().enumerate();
@@ -120,14 +120,14 @@ impl Batch<'_> {
         let mut results: Vec<_> =
             partitions.iter().map(|&partition| PartitionSums { partition, contributions: Vec::new() }).collect();
         while let Some((index, reply)) = replies.next().await {
-            let (first, Task { work, .. }) = &tasks[index];
+            let PlannedTask { first_witness, task: Task { work, .. } } = &tasks[index];
             let TaskOutput { sums, made_by, busy } =
                 reply.map_err(|_| failure!(Internal, "the scheduler has dropped a task"))??;
-            for (result, sums) in results[*first..].iter_mut().zip(sums) {
+            for (result, sums) in results[*first_witness..].iter_mut().zip(sums) {
                 result.contributions.push(Contribution { work: work.clone(), made_by, sums });
             }
             if *work == Work::Quotient {
-                self.job.progress().partitions[partitions[*first]].device_seconds = Some(busy.as_secs_f64());
+                self.job.progress().partitions[partitions[*first_witness]].device_seconds = Some(busy.as_secs_f64());
             }
         }
         Ok(results)

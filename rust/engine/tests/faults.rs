@@ -7,7 +7,7 @@ use super::rig::Rig;
 use super::*;
 use crate::failure::Cause;
 use crate::filecoin::Kind::*;
-use crate::gpu::worker::{Patience, Worker, serve};
+use crate::gpu::worker::{Timeouts, Worker, serve};
 use crate::groth16::Basis;
 
 fn plant(card: &FakeCard, script: &[Behaviour]) {
@@ -36,8 +36,8 @@ async fn a_hung_worker_is_replaced_and_winning_post_is_warm_again() {
         let (ours, theirs) = UnixStream::pair().unwrap();
         let backend = behind_a_socket.open();
         std::thread::spawn(|| serve(theirs, backend));
-        let patience = Patience { opening: Duration::from_secs(60), step: Duration::from_secs(3) };
-        Ok(Box::new(Worker::over(ours, None, patience)?) as _)
+        let timeouts = Timeouts { opening: Duration::from_secs(60), step: Duration::from_secs(3) };
+        Ok(Box::new(Worker::over(ours, None, timeouts)?) as _)
     });
     let engine = start_with(settings(), vec![DeviceSpec { opener, ..spec(&card) }]);
     engine.preload(circuit(WinningPoSt)).await.unwrap();

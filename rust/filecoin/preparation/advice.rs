@@ -20,7 +20,7 @@ pub fn advice(circuit: CircuitId) -> String {
 }
 
 /// What to do about a prepared file that cannot be used.
-pub fn cure(cache: &ParamCache, circuit: CircuitId) -> String {
+pub fn remedy(cache: &ParamCache, circuit: CircuitId) -> String {
     match File::open(cache.prepared_path(circuit)) {
         Err(_) => "let the daemon's user read the prepared file, and enter each folder above it".into(),
         Ok(_) => {

@@ -4,5 +4,5 @@ mod advice;
 mod run;
 mod work_file;
 
-pub use advice::{advice, cure};
+pub use advice::{advice, remedy};
 pub use run::{Run, draft_path};

@@ -111,7 +111,7 @@ impl<'a> Run<'a> {
         let found = digests.digest_of(&path, progress);
         let found = found.map_err(|error| failure!(Parameters, "cannot read {}: {error}", path.display()))?;
         if let Some(mainnet) = self.cache.mainnet_file(self.circuit)?.filter(|_| !self.cache.allow_test_params) {
-            mainnet.judge(Ok(found.clone()))?;
+            mainnet.check_digest(Ok(found.clone()))?;
         }
         Ok(Origin { key: digest_bytes(&self.parameters.key_digest), params: digest_bytes(&found) })
     }

@@ -81,8 +81,8 @@ impl GpuProver {
     }
 
     fn log_kernel_times(&self) {
-        for (kernel, (launches, time)) in self.gpu.take_times() {
-            tracing::trace!(kernel, launches, ms = time.as_secs_f64() * 1e3, "kernel time");
+        for (kernel, time) in self.gpu.take_times() {
+            tracing::trace!(kernel, launches = time.launches, ms = time.total.as_secs_f64() * 1e3, "kernel time");
         }
     }
 }

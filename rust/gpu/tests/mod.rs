@@ -104,7 +104,7 @@ fn test_parameters_are_sound_and_damage_is_named(gpu: &Gpu, _: u32) {
 }
 
 fn the_known_answer_test_passes(gpu: &Gpu, _: u32) {
-    gpu.test_itself().unwrap();
+    gpu.self_test().unwrap();
 }
 
 fn every_placement_gives_the_same_sums(gpu: &Gpu, _: u32) {

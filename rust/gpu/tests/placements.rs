@@ -60,7 +60,7 @@ pub fn all_agree(gpu: &Gpu) {
 
     // Another circuit takes the workspace now and then, and a larger one comes and goes.
     let mut other = conformance::load(&card, &dense.template, &dense.file.source).unwrap();
-    let task = Task::plan(&dense.template, Basis::Coefficient, &dense.witnesses).remove(0).1;
+    let task = Task::plan(&dense.template, Basis::Coefficient, &dense.witnesses).remove(0).task;
     let mut steps = 0;
     let h_and_some = |case: &Case| Placement { resident: case.needs.h + case.needs.segments[0], ..case.least() };
     for (case, placement) in

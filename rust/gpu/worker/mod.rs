@@ -5,7 +5,7 @@ mod channel;
 mod proxy;
 mod server;
 
-pub use proxy::{Patience, Worker};
+pub use proxy::{Timeouts, Worker};
 pub use server::serve;
 
 #[cfg(test)]
@@ -19,7 +19,7 @@ mod tests {
     use crate::cpu::CpuBackend;
     use crate::failure::Cause;
 
-    const PATIENCE: Patience = Patience { opening: Duration::from_secs(60), step: Duration::from_secs(60) };
+    const TIMEOUTS: Timeouts = Timeouts { opening: Duration::from_secs(60), step: Duration::from_secs(60) };
 
     #[test]
     fn a_back_end_behind_a_socket_gives_bellpersons_proofs() {
@@ -29,20 +29,20 @@ mod tests {
             serve(theirs, Ok(CpuBackend));
             report_end.send(())
         });
-        conformance::proofs_equal_bellpersons(&Worker::over(ours, None, PATIENCE).unwrap());
-        ended.recv_timeout(PATIENCE.step).expect("the server ends when the daemon hangs up");
+        conformance::proofs_equal_bellpersons(&Worker::over(ours, None, TIMEOUTS).unwrap());
+        ended.recv_timeout(TIMEOUTS.step).expect("the server ends when the daemon hangs up");
     }
 
     #[test]
     fn a_card_that_cannot_be_opened_gives_its_reason() {
         let (ours, theirs) = UnixStream::pair().unwrap();
         std::thread::spawn(|| serve::<CpuBackend>(theirs, Err(failure!(Device, "no such card"))));
-        assert_eq!(Worker::over(ours, None, PATIENCE).err(), Some(failure!(Device, "no such card")));
+        assert_eq!(Worker::over(ours, None, TIMEOUTS).err(), Some(failure!(Device, "no such card")));
     }
 
     #[test]
     fn a_dead_worker_is_a_device_fault() {
-        let error = Worker::spawn(std::process::Command::new("false"), PATIENCE).err().unwrap();
+        let error = Worker::spawn(std::process::Command::new("false"), TIMEOUTS).err().unwrap();
         assert_eq!(error.cause, Cause::Device);
         assert!(error.message.contains("exit status: 1"), "{error}");
     }

@@ -24,7 +24,7 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a worker may take to answer before it counts as hung: while it opens its card, and for any later
 /// command.
 #[derive(Clone, Copy)]
-pub struct Patience {
+pub struct Timeouts {
     pub opening: Duration,
     pub step: Duration,
 }
@@ -34,21 +34,21 @@ pub struct Worker(Rc<Connection>);
 
 impl Worker {
     /// `command` must serve on its standard input, which is a socket.
-    pub fn spawn(mut command: process::Command, patience: Patience) -> Result<Self> {
+    pub fn spawn(mut command: process::Command, timeouts: Timeouts) -> Result<Self> {
         let cannot_start = |error| failure!(Device, "cannot start a worker process: {error}");
         let (ours, theirs) = UnixStream::pair().map_err(cannot_start)?;
         // Its own process group keeps a terminal's Ctrl-C for the daemon to handle.
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).process_group(0);
         let child = command.spawn().map_err(cannot_start)?;
         drop(command);
-        Self::over(ours, Some(child), patience)
+        Self::over(ours, Some(child), timeouts)
     }
 
-    pub fn over(socket: UnixStream, child: Option<Child>, patience: Patience) -> Result<Self> {
+    pub fn over(socket: UnixStream, child: Option<Child>, timeouts: Timeouts) -> Result<Self> {
         let worker = Self(Rc::new(Connection { socket, child: RefCell::new(child), failure: OnceCell::new() }));
-        worker.0.set_timeout(patience.opening)?;
+        worker.0.set_timeout(timeouts.opening)?;
         worker.report()?;
-        worker.0.set_timeout(patience.step).map(|()| worker)
+        worker.0.set_timeout(timeouts.step).map(|()| worker)
     }
 }
 

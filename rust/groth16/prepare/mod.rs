@@ -125,7 +125,7 @@ impl Preparation<'_> {
                 self.scratch.release_vectors()?;
                 self.copy::<G1Projective>(Msm::A)?;
                 self.copy::<G2Projective>(Msm::B)?;
-                self.draft.seal(self.origin)
+                self.draft.finish(self.origin)
             }
             Phase::Check => {
                 self.draft.flush_to_disk()?;

@@ -98,7 +98,7 @@ fn a_wrong_point_fails_the_check_and_the_next_run_starts_afresh() {
         draft
             .read(msm, 1, &mut second)
             .and_then(|()| draft.write(msm, 0, &second))
-            .and_then(|()| draft.seal(ORIGIN))
+            .and_then(|()| draft.finish(ORIGIN))
             .unwrap();
         journal.record(at_the_check).unwrap();
         let error = params.prepare_into(&prepared, &scratch, &template, &CpuArithmetic).unwrap_err();

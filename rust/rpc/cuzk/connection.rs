@@ -54,7 +54,7 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
     let service = service_fn(|request| answer(server.clone(), connection.clone(), routes.clone(), request));
 
     let report_health = async |last: Option<ServingStatus>| {
-        let current = server.engine.ailment().map_or(ServingStatus::Serving, |_| ServingStatus::NotServing);
+        let current = server.engine.unhealthy_reason().map_or(ServingStatus::Serving, |_| ServingStatus::NotServing);
         for name in ["", SERVICE_NAME].into_iter().filter(|_| last != Some(current)) {
             reporter.set_service_status(name, current).await;
         }

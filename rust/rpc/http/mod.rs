@@ -102,7 +102,7 @@ async fn scrape(State(server): ServerState) -> impl IntoResponse {
 }
 
 async fn health(State(server): ServerState) -> impl IntoResponse {
-    match server.engine.ailment() {
+    match server.engine.unhealthy_reason() {
         Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
         None => (StatusCode::OK, "ok\n".into()),
     }

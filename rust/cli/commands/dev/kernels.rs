@@ -28,8 +28,8 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     for (build, gpu) in builds {
         for profile::Measurement { name, time, kernels } in data.measure(&gpu)? {
             println!("{build}: {name} of 2^{} points: {time:.1?}", options.log_size);
-            kernels.iter().for_each(|(kernel, (launches, time))| {
-                println!("  {kernel:20}{:9.2} ms in {launches} launches", time.as_secs_f64() * 1e3)
+            kernels.iter().for_each(|(kernel, time)| {
+                println!("  {kernel:20}{:9.2} ms in {} launches", time.total.as_secs_f64() * 1e3, time.launches)
             });
         }
     }

@@ -87,7 +87,7 @@ fn check_preloads(findings: &mut Findings, config: &Config, params: &ParamCache)
 
 fn remembered_digest(params: &ParamCache, circuit: CircuitId) -> Option<Digest> {
     let file = params.mainnet_file(circuit).ok()??;
-    digest_cache().remembered(&file.path).map(|found| Digest::of(&file.judge(Ok(found))))
+    digest_cache().remembered(&file.path).map(|found| Digest::of(&file.check_digest(Ok(found))))
 }
 
 /// Returns the circuits that a daemon would accept. `digest` gives what is known of a circuit's `.params` file.
@@ -115,14 +115,14 @@ fn check_files(
                 let advice = if !params.key_path(circuit).exists() {
                     "copy the .vk file too, or run `curio fetch-params`".into()
                 } else if params.read_key(circuit).is_ok() && !params.params_path(circuit).exists() {
-                    preparation::cure(params, circuit)
+                    preparation::remedy(params, circuit)
                 } else {
                     refetch_advice(circuit)
                 };
                 findings.fail(&topic, error.message, advice);
                 continue;
             }
-            (Ok((_, false)), _) => {
+            (Ok(key), _) if !key.is_mainnet => {
                 findings.warn(&topic, "TEST PARAMETERS: no network accepts their proofs", FETCH_ADVICE)
             }
             (_, Some(Digest::Wrong)) => findings.fail(
@@ -186,7 +186,7 @@ fn forecast(
 
 fn report_prepared(findings: &mut Findings, params: &ParamCache, circuit: CircuitId, outcome: Result<(), Failure>) {
     let topic = circuit.to_string();
-    let advice = preparation::cure(params, circuit);
+    let advice = preparation::remedy(params, circuit);
     match outcome {
         _ if params.prepared_stamp(circuit).is_none() => {
             findings.ok(&topic, format!("not prepared; {}", preparation::advice(circuit)))

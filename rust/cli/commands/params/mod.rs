@@ -83,7 +83,7 @@ fn print_line(name: &str, file: &Path, finding: Result<String>) -> std::io::Resu
 }
 
 fn check_params(params: &ParamCache, circuit: CircuitId, action: Action) -> Result<String> {
-    let (_, is_mainnet) = params.read_key(circuit)?;
+    let is_mainnet = params.read_key(circuit)?.is_mainnet;
     require!(is_mainnet, Parameters, "its key is NOT mainnet's");
     let Some(file) = params.mainnet_file(circuit)? else {
         return Ok("its key is mainnet's, and it has no .params file".into());
@@ -97,7 +97,7 @@ fn check_params(params: &ParamCache, circuit: CircuitId, action: Action) -> Resu
         file.path.metadata().map_or(0, |metadata| metadata.len() as usize),
     );
     let found = digest_cache().fresh_digest_of(&file.path, |bytes| progress.advance(bytes));
-    file.judge(found).map(|()| "mainnet's".into())
+    file.check_digest(found).map(|()| "mainnet's".into())
 }
 
 fn check_prepared(params: &ParamCache, circuit: CircuitId, action: Action) -> Result<String> {
@@ -107,12 +107,12 @@ fn check_prepared(params: &ParamCache, circuit: CircuitId, action: Action) -> Re
             false => format!("not prepared; {}", preparation::advice(circuit)),
         });
     }
-    let Ok((_, is_mainnet)) = params.read_key(circuit) else {
+    let Ok(is_mainnet) = params.read_key(circuit).map(|key| key.is_mainnet) else {
         return Ok("prepared, but of no use without the .vk file".into());
     };
     // If the key is mainnet's, the prepared file must have been made from mainnet's .params file too.
     let outcome = read_prepared(&ParamCache { allow_test_params: !is_mainnet, ..params.clone() }, circuit, action);
-    outcome.map_err(|error| failure!(Parameters, "{}; {}", error.message, preparation::cure(params, circuit)))
+    outcome.map_err(|error| failure!(Parameters, "{}; {}", error.message, preparation::remedy(params, circuit)))
 }
 
 fn read_prepared(params: &ParamCache, circuit: CircuitId, action: Action) -> Result<String> {

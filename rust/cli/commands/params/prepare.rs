@@ -12,7 +12,7 @@ use crate::cli::terminal::progress::Progress;
 use crate::cpu::CpuArithmetic;
 use crate::failure::{Cause, Failure, plain};
 use crate::filecoin::CircuitId;
-use crate::filecoin::preparation::{Run, cure, draft_path};
+use crate::filecoin::preparation::{Run, draft_path, remedy};
 use crate::gpu::{Gpu, GpuArithmetic, cards};
 use crate::groth16::prepare::{PointArithmetic, chunk_len};
 
@@ -37,7 +37,7 @@ pub fn run(circuit: CircuitId, mut config: Config, options: Options) -> anyhow::
     let path = params.prepared_path(circuit);
     params.read_key(circuit).map_err(plain)?;
     if path.exists() {
-        params.open_prepared(circuit).map_err(|error| anyhow!("{}; {}", error.message, cure(&params, circuit)))?;
+        params.open_prepared(circuit).map_err(|error| anyhow!("{}; {}", error.message, remedy(&params, circuit)))?;
         eprintln!("{circuit} is prepared already; `outrigger params verify` reads {} whole", path.display());
         if draft_path(&params, circuit).exists() {
             eprintln!("{} and its scratch file are no longer needed", draft_path(&params, circuit).display());
@@ -66,7 +66,7 @@ pub fn run(circuit: CircuitId, mut config: Config, options: Options) -> anyhow::
 }
 
 fn on_card(chunk_len: usize) -> anyhow::Result<Box<dyn PointArithmetic>> {
-    let opened = Gpu::open(0).and_then(|gpu| gpu.test_itself().and_then(|()| GpuArithmetic::new(&gpu, chunk_len)));
+    let opened = Gpu::open(0).and_then(|gpu| gpu.self_test().and_then(|()| GpuArithmetic::new(&gpu, chunk_len)));
     Ok(Box::new(opened.map_err(with_vram_advice)?))
 }
 
