@@ -126,7 +126,8 @@ impl BaseFile {
     pub fn points<P: Point>(&self, msm: Msm, points: Range<usize>) -> Result<Vec<P::Affine>> {
         let mut bytes = vec![0; points.len() * P::BYTES];
         self.read(msm, points.start, &mut bytes)?;
-        let mut decoded = vec![P::identity().to_affine(); points.len()];
+        // It is filled in parallel, so that no one thread takes all its page faults.
+        let mut decoded: Vec<_> = rayon::iter::repeat_n(P::identity().to_affine(), points.len()).collect();
         decoded.par_iter_mut().zip(bytes.par_chunks(P::BYTES)).zip(points).try_for_each(
             |((point, bytes), index)| {
                 P::decode(bytes, self.basis.encoding()).map(|it| *point = it).ok_or_else(|| self.bad_point(msm, index))

@@ -10,9 +10,9 @@ use std::ops::Range;
 
 use blstrs::{G1Projective, G2Projective};
 use ff::Field;
-use group::Group;
 use rayon::prelude::*;
 
+use super::overlap::overlapped;
 use super::{Phase, Preparation, shift_derivative};
 use crate::failure::Result;
 use crate::groth16::{BaseFile, Basis, Domain, Msm, Point, RawG1, bit_reversed, to_raw};
@@ -97,9 +97,9 @@ impl Preparation<'_> {
     }
 
     fn compare<P: Point>(&self, prepared: &BaseFile, msm: Msm) -> Result<()> {
-        self.scratch.ranges(self.params.len(msm)).try_for_each(|points| {
-            let (ours, theirs) =
-                (self.points::<P>(prepared, msm, points.clone())?, self.params.points::<P>(msm, points.clone())?);
+        let compare_chunk = |points: Range<usize>| {
+            let ours = self.points::<P>(prepared, msm, points.clone())?;
+            let theirs = self.params.points::<P>(msm, points.clone())?;
             match ours.par_iter().zip(&theirs).position_first(|(ours, theirs)| ours != theirs) {
                 Some(i) => {
                     let index = points.start + i;
@@ -111,14 +111,16 @@ impl Preparation<'_> {
                 }
                 None => Ok(()),
             }
-        })
+        };
+        overlapped(self.scratch.ranges(self.params.len(msm)), compare_chunk).map(drop)
     }
 
     fn msm(&self, file: &BaseFile, msm: Msm, scalar: impl Fn(usize) -> Fr + Sync + Send) -> Result<G1Projective> {
-        self.scratch.ranges(file.len(msm)).try_fold(G1Projective::identity(), |sum, bases| {
+        let sum_chunk = |bases: Range<usize>| {
             let points: Vec<RawG1> =
                 self.points::<G1Projective>(file, msm, bases.clone())?.par_iter().map(to_raw).collect();
-            Ok(sum + self.arithmetic.msm(&points, &bases.into_par_iter().map(&scalar).collect::<Vec<_>>())?)
-        })
+            self.arithmetic.msm(&points, &bases.into_par_iter().map(&scalar).collect::<Vec<_>>())
+        };
+        Ok(overlapped(self.scratch.ranges(file.len(msm)), sum_chunk)?.into_iter().sum())
     }
 }

@@ -11,6 +11,7 @@ use group::Group;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use super::overlap::overlapped;
 use super::scratch::Area;
 use super::{Phase, Preparation, Step};
 use crate::failure::Result;
@@ -114,7 +115,7 @@ impl Preparation<'_> {
 
         let inputs = subcircuit.inputs.len();
         let own = inputs + subcircuit.aux.len();
-        for range in columns.cut(0..inputs, most).chain(columns.cut(inputs..own, most)) {
+        let write_columns = |range: Range<usize>| {
             let mut sums = self.sum_columns(columns, range.clone(), &rows)?;
             let (slots, first) = match range.start.checked_sub(inputs) {
                 None => (&subcircuit.inputs[range.clone()], first_input + range.start),
@@ -128,8 +129,9 @@ impl Preparation<'_> {
             sums.par_iter_mut()
                 .zip(slots)
                 .for_each(|(sum, slot)| from_others.get(slot).into_iter().for_each(|more| *sum += more));
-            self.draft.write(Msm::L, first, bytemuck::cast_slice(&normalised(&sums)))?;
-        }
+            self.draft.write(Msm::L, first, bytemuck::cast_slice(&normalised(&sums)))
+        };
+        overlapped(columns.cut(0..inputs, most).chain(columns.cut(inputs..own, most)), write_columns)?;
         let outside = columns.cut(own..own + region.outside_per_repeat(), most);
         outside
             .map(|range| self.sum_columns(columns, range, &rows))

@@ -12,17 +12,21 @@
 mod check;
 mod columns;
 mod logarithms;
+mod overlap;
 mod passes;
 mod scratch;
 mod steps;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
+
 use blstrs::{G1Projective, G2Projective};
 use ff::Field;
 use rayon::prelude::*;
 
 pub(super) use self::logarithms::Logarithms;
+use self::overlap::overlapped;
 pub use self::scratch::{Position, Scratch};
 pub use self::steps::Step;
 use super::prepared::{Draft, Origin};
@@ -136,10 +140,11 @@ impl Preparation<'_> {
     }
 
     fn copy<P: Point>(&self, msm: Msm) -> Result<()> {
-        self.scratch.ranges(self.params.len(msm)).try_for_each(|points| {
+        let copy_chunk = |points: Range<usize>| {
             let encoded = P::encode_all(&self.params.points::<P>(msm, points.clone())?, Basis::Evaluation.encoding());
             self.draft.write(msm, points.start, &encoded)
-        })
+        };
+        overlapped(self.scratch.ranges(self.params.len(msm)), copy_chunk).map(drop)
     }
 
     /// For an error that shows the draft to be wrong. That could stem from any phase.

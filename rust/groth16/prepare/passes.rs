@@ -2,21 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use blstrs::G1Projective;
 use ff::Field;
 use rayon::prelude::*;
 
+use super::overlap::overlapped;
 use super::scratch::Area;
 use super::steps::{Chunk, Step};
 use super::{Phase, Preparation};
 use crate::failure::Result;
 use crate::groth16::{Msm, RawG1, bit_reversed, inverse, root_of_unity, to_raw};
 use crate::r1cs::Fr;
-
-/// Three chunks are in progress at once: one being read, one on the back end, and one being written.
-const WORKERS: usize = 3;
 
 fn inverse_root(order: usize) -> Fr {
     inverse(root_of_unity(order))
@@ -31,7 +28,6 @@ impl Preparation<'_> {
     /// Does `work` for each chunk from `first` on, and records how many are done without a gap.
     pub(super) fn pass(&self, phase: Phase, first: usize, work: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
         let chunks = self.scratch.chunks();
-        let next = AtomicUsize::new(first);
         let undone = Mutex::new(BTreeSet::from_iter(first..=chunks));
         let finish = |chunk: usize| {
             let mut undone = undone.lock().expect("holders do not panic");
@@ -39,16 +35,7 @@ impl Preparation<'_> {
             self.report(phase, 1.0 - (undone.len() - 1) as f64 / chunks as f64);
             self.record(phase as usize, *undone.first().expect("the end is never removed"))
         };
-        let worker = || {
-            let mut taken = std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&chunk| chunk < chunks);
-            taken
-                .try_for_each(|chunk| work(chunk).and_then(|()| finish(chunk)))
-                .inspect_err(|_| next.store(chunks, Relaxed))
-        };
-        std::thread::scope(|scope| {
-            let workers: Vec<_> = (0..WORKERS).map(|_| scope.spawn(worker)).collect();
-            workers.into_iter().try_for_each(|worker| worker.join().expect("a worker does not panic"))
-        })
+        overlapped(first..chunks, |chunk| work(chunk).and_then(|()| finish(chunk))).map(drop)
     }
 
     /// The first half of the bit-reversal permutation of h: h_k goes to the inner chunk whose number is the low
