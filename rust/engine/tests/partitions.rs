@@ -40,18 +40,16 @@ async fn only_the_bad_partitions_of_ten_are_redone() {
 
 #[tokio::test(start_paused = true)]
 async fn a_card_that_errs_in_some_partitions_leaves_them_to_the_other() {
-    let (mut rig, [good, bad]) = Rig::with_cards([80, 80]);
+    let (mut rig, [bad, good]) = Rig::with_cards([80, 80]);
     let engine = rig.engine.clone();
     rig.drive(engine.preload(circuit(Kind::WindowPoSt))).await.unwrap();
-    bad.state().script = [WrongSum; 99].into();
+    // The cards take turns, so the first gets every quotient and the second every wide sum.
+    bad.state().script = (0..99).map(|turn| if turn % 4 == 2 { WrongSum } else { Correct }).collect();
     prove_partitions(&mut rig, 10).await;
-    // It repeats one partition alone, which shows its fault, and gets no more after that.
-    let spoilt = bad.state().quotients.len() - 1;
-    assert!((2..10).contains(&spoilt), "{spoilt}");
-    assert_eq!(rig.engine.status().retries, spoilt as u64);
-    assert_eq!(faults(&rig.engine, 0), [0, 0, 0]);
-    assert_eq!(faults(&rig.engine, 1), [0, 1, 0]);
-    assert!((10..=11).contains(&good.state().quotients.len()));
+    // Each proves partition 2 alone, which shows who has erred, and partition 6 goes to the good card.
+    assert_eq!([&bad, &good].map(|card| card.state().quotients.len()), [11, 2]);
+    assert_eq!([0, 1].map(|device| faults(&engine, device)), [[0, 1, 0], [0, 0, 0]]);
+    assert_eq!(engine.status().retries, 2);
 }
 
 #[tokio::test(start_paused = true)]
