@@ -4,6 +4,9 @@
 //
 // The result is `entries` (a base's index, with NEGATE) and `offsets` (where each bucket's
 // entries start, and then their total). Row blockIdx.y of `keys` is one window.
+//
+// Zero scalars are not compacted away first, since that pass would cost what it saves here. The sort does not run
+// beside the NTTs or the additions, since each of them fills a multiprocessor's registers alone.
 #pragma once
 
 #include "keys.cuh"
