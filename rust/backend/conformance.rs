@@ -188,8 +188,8 @@ pub fn damaged_files_are_named(backend: &dyn Backend, multiples: &dyn Multiples)
         (&intact[..20], "truncated"),
         (&with_flip(0), "is not a prepared file"),
         (&with_flip(16), "has format version 3"),
-        (&with_flip(68), "segment 0 of its g vector fails its checksum"),
-        (&with_flip(intact.len() - 5000), "segment 0 of its b_g2 vector fails its checksum"),
+        (&with_flip(68), "stripe 0 of its g vector fails its checksum"),
+        (&with_flip(intact.len() - 5000), "stripe 0 of its b_g2 vector fails its checksum"),
         (&of_another_circuit, "is not for this circuit"),
     ] {
         assert!(load_error(&prepared, bytes).unwrap().contains(words), "{words}");

@@ -12,7 +12,7 @@ use crate::r1cs::Template;
 
 /// The bytes of a prepared file that one checksum covers. It is a multiple of a page, and of a point of either
 /// group.
-pub const SEGMENT_BYTES: usize = 3 << 19;
+pub const STRIPE_BYTES: usize = 3 << 19;
 
 pub(super) fn checksum(bytes: &[u8]) -> u64 {
     twox_hash::XxHash3_64::oneshot(bytes)
@@ -33,7 +33,7 @@ pub struct BaseFile {
     /// Where each MSM's first base lies, and how many it has.
     pub(super) offsets: PerMsm<u64>,
     pub(super) lengths: PerMsm<usize>,
-    /// One for each segment of a prepared file. Every read is checked against them.
+    /// One for each stripe of a prepared file. Every read is checked against them.
     pub(super) checksums: Option<PerMsm<Vec<u64>>>,
 }
 
@@ -67,7 +67,7 @@ impl BaseFile {
         self.read_with(msm, first, out, false)
     }
 
-    /// Like [`Self::read`], for memory that other processes may be reading: each segment is checked before any of
+    /// Like [`Self::read`], for memory that other processes may be reading: each stripe is checked before any of
     /// it is written to `out`.
     pub fn read_into_shared(&self, msm: Msm, first: usize, out: &mut [u8]) -> Result<()> {
         self.read_with(msm, first, out, true)
@@ -77,32 +77,32 @@ impl BaseFile {
         let start = first * msm.point_bytes();
         let Some(checksums) = &self.checksums else { return self.file.read_at(self.offsets[msm] + start as u64, out) };
         let read = |index: usize, skipped: usize, out: &mut [u8]| {
-            let bytes = SEGMENT_BYTES.min(self.len(msm) * msm.point_bytes() - index * SEGMENT_BYTES);
+            let bytes = STRIPE_BYTES.min(self.len(msm) * msm.point_bytes() - index * STRIPE_BYTES);
             if out.len() == bytes && !checks_first {
-                return self.read_segment(msm, index, checksums[msm][index], out);
+                return self.read_stripe(msm, index, checksums[msm][index], out);
             }
             let mut whole = vec![0; bytes];
-            self.read_segment(msm, index, checksums[msm][index], &mut whole)?;
+            self.read_stripe(msm, index, checksums[msm][index], &mut whole)?;
             out.copy_from_slice(&whole[skipped..][..out.len()]);
             Ok(())
         };
-        let (index, skipped) = (start / SEGMENT_BYTES, start % SEGMENT_BYTES);
-        let (head, rest) = out.split_at_mut(out.len().min(SEGMENT_BYTES - skipped));
+        let (index, skipped) = (start / STRIPE_BYTES, start % STRIPE_BYTES);
+        let (head, rest) = out.split_at_mut(out.len().min(STRIPE_BYTES - skipped));
         if !head.is_empty() {
             read(index, skipped, head)?;
         }
-        rest.par_chunks_mut(SEGMENT_BYTES).enumerate().try_for_each(|(later, out)| read(index + 1 + later, 0, out))
+        rest.par_chunks_mut(STRIPE_BYTES).enumerate().try_for_each(|(later, out)| read(index + 1 + later, 0, out))
     }
 
-    fn read_segment(&self, msm: Msm, index: usize, expected: u64, out: &mut [u8]) -> Result<()> {
-        let offset = self.offsets[msm] + (index * SEGMENT_BYTES) as u64;
+    fn read_stripe(&self, msm: Msm, index: usize, expected: u64, out: &mut [u8]) -> Result<()> {
+        let offset = self.offsets[msm] + (index * STRIPE_BYTES) as u64;
         self.file.file.read_exact_at(out, offset).map_err(|error| self.file.unreadable(error))?;
         let path = self.file.path.display();
         let name = msm.bases_name(self.basis);
         require!(
             checksum(out) == expected,
             Parameters,
-            "{path} is damaged: segment {index} of its {name} vector fails its checksum"
+            "{path} is damaged: stripe {index} of its {name} vector fails its checksum"
         );
         Ok(())
     }
@@ -110,11 +110,11 @@ impl BaseFile {
     /// Reads every base, and so verifies every checksum of a prepared file. `progress` is called with the size of
     /// each read.
     pub fn read_all(&self, progress: impl Fn(usize)) -> Result<()> {
-        let mut buffer = vec![0; 64 * SEGMENT_BYTES];
+        let mut buffer = vec![0; 64 * STRIPE_BYTES];
         for msm in Msm::ALL {
             let bytes = self.len(msm) * msm.point_bytes();
             for start in (0..bytes).step_by(buffer.len()) {
-                let piece = &mut buffer[..(bytes - start).min(64 * SEGMENT_BYTES)];
+                let piece = &mut buffer[..(bytes - start).min(64 * STRIPE_BYTES)];
                 self.read(msm, start / msm.point_bytes(), piece)?;
                 progress(piece.len());
             }

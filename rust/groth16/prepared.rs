@@ -1,5 +1,5 @@
 //! The format of a prepared file, which docs/preparing.md states: a header, a checksum for each
-//! segment, and the vectors g, l', a and b_g2. A file may be a host's only copy of a circuit's bases,
+//! stripe, and the vectors g, l', a and b_g2. A file may be a host's only copy of a circuit's bases,
 //! so every later release must read version 1.
 
 use std::fs::File;
@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::base_file::{SEGMENT_BYTES, checksum};
+use super::base_file::{STRIPE_BYTES, checksum};
 use super::named_file::NamedFile;
 use super::{BaseFile, Basis, Msm, PerMsm};
 use crate::failure::{Failure, Result};
@@ -48,7 +48,7 @@ struct Layout {
 impl Layout {
     fn new(lengths: PerMsm<usize>) -> Self {
         let mut layout = Self { lengths, offsets: PerMsm::default(), bytes: 0 };
-        layout.bytes = ((HEADER_BYTES + 8 * layout.all_segments()) as u64).next_multiple_of(ALIGNMENT);
+        layout.bytes = ((HEADER_BYTES + 8 * layout.all_stripes()) as u64).next_multiple_of(ALIGNMENT);
         for msm in Msm::ALL {
             layout.offsets[msm] = layout.bytes;
             layout.bytes += (layout.vector_bytes(msm) as u64).next_multiple_of(ALIGNMENT);
@@ -64,12 +64,12 @@ impl Layout {
         self.lengths[msm] * msm.point_bytes()
     }
 
-    fn segments(&self, msm: Msm) -> usize {
-        self.vector_bytes(msm).div_ceil(SEGMENT_BYTES)
+    fn stripes(&self, msm: Msm) -> usize {
+        self.vector_bytes(msm).div_ceil(STRIPE_BYTES)
     }
 
-    fn all_segments(&self) -> usize {
-        Msm::ALL.map(|msm| self.segments(msm)).iter().sum()
+    fn all_stripes(&self) -> usize {
+        Msm::ALL.map(|msm| self.stripes(msm)).iter().sum()
     }
 }
 
@@ -78,7 +78,7 @@ pub fn file_bytes(template: &Template) -> u64 {
     Layout::of(template).bytes
 }
 
-/// Checks the header and the file's size. The segments are checked as they are read.
+/// Checks the header and the file's size. The stripes are checked as they are read.
 pub fn open(path: &Path) -> Result<(BaseFile, Origin)> {
     let file = NamedFile::open(path)?;
     let name = path.display();
@@ -98,9 +98,9 @@ pub fn open(path: &Path) -> Result<(BaseFile, Origin)> {
     let (size, stated) = (file.size, layout.bytes);
     let flaw = if size < stated { "truncated" } else { "damaged" };
     require!(size == stated, Parameters, "{name} is {flaw}: it has {size} bytes, and its header calls for {stated}");
-    let mut checksums = vec![0u64; layout.all_segments()];
+    let mut checksums = vec![0u64; layout.all_stripes()];
     file.read_at(HEADER_BYTES as u64, bytemuck::cast_slice_mut(&mut checksums))?;
-    let checksums = Some(PerMsm::new(|msm| checksums.drain(..layout.segments(msm)).collect()));
+    let checksums = Some(PerMsm::new(|msm| checksums.drain(..layout.stripes(msm)).collect()));
     Ok((
         BaseFile { file, basis: Basis::Evaluation, offsets: layout.offsets, lengths: layout.lengths, checksums },
         origin,
@@ -143,12 +143,12 @@ impl<'a> Draft<'a> {
         let mut head =
             bincode::serialize(&Header { magic: MAGIC, version: VERSION, lengths, origin }).expect("it is plain data");
         for msm in Msm::ALL {
-            let of_segment = |segment: &mut Vec<u8>, index: usize| {
-                segment.resize(SEGMENT_BYTES.min(self.layout.vector_bytes(msm) - index * SEGMENT_BYTES), 0);
-                self.read(msm, index * SEGMENT_BYTES / msm.point_bytes(), segment)
-                    .map(|()| checksum(segment).to_le_bytes())
+            let of_stripe = |stripe: &mut Vec<u8>, index: usize| {
+                stripe.resize(STRIPE_BYTES.min(self.layout.vector_bytes(msm) - index * STRIPE_BYTES), 0);
+                self.read(msm, index * STRIPE_BYTES / msm.point_bytes(), stripe)
+                    .map(|()| checksum(stripe).to_le_bytes())
             };
-            let checksums = (0..self.layout.segments(msm)).into_par_iter().map_init(Vec::new, of_segment);
+            let checksums = (0..self.layout.stripes(msm)).into_par_iter().map_init(Vec::new, of_stripe);
             head.extend(checksums.collect::<Result<Vec<_>>>()?.as_flattened());
         }
         self.file.write_all_at(&head, 0).map_err(|error| self.failed(error))

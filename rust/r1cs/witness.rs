@@ -226,7 +226,7 @@ mod tests {
     }
 
     #[test]
-    fn a_short_or_long_segment_is_an_error() {
+    fn a_short_or_long_subcircuit_is_an_error() {
         let layout = Layout { preamble: Extent { bits: 1, wide: 2 }, block: Extent::default(), blocks: 0 };
         for count in [1, 3] {
             let built = Witness::build(layout, |writers| {

@@ -121,7 +121,7 @@ fn a_host_needs_only_the_key_and_the_prepared_file_and_a_bad_one_is_named() {
         (intact[..intact.len() / 2].to_vec(), "is truncated"),
         (edited(16), "has format version 2"),
         (edited(36), "was made from other parameters"),
-        (edited(100_000), "is damaged: segment 0 of its g vector"),
+        (edited(100_000), "is damaged: stripe 0 of its g vector"),
     ] {
         succeed(&["evict", CIRCUIT, "--connect", &daemon.address]);
         std::fs::write(&path, bytes).unwrap();

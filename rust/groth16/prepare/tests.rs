@@ -4,7 +4,7 @@ use tempfile::NamedTempFile;
 
 use super::*;
 use crate::cpu::{CpuArithmetic, CpuMultiples};
-use crate::groth16::base_file::SEGMENT_BYTES;
+use crate::groth16::base_file::STRIPE_BYTES;
 use crate::groth16::test_file::{ORIGIN, TestFile};
 use crate::groth16::{from_raw, to_raw};
 use crate::r1cs::toy::Toy;
@@ -130,18 +130,18 @@ fn version_1_has_the_bytes_that_it_was_released_with() {
     let file = TestFile::from_trapdoor(&template, Basis::Evaluation, &CpuMultiples::new(8));
     assert_eq!(&blake2b_simd::blake2b(&file.bytes()).to_hex()[..32], "425258b9324e9c33a040842282b84b25");
 
-    // Reads may begin and end anywhere in a segment.
+    // Reads may begin and end anywhere in a stripe.
     let opened = BaseFile::open(&file.source, &template).unwrap();
-    let mut whole = vec![0; SEGMENT_BYTES + 960];
+    let mut whole = vec![0; STRIPE_BYTES + 960];
     opened.read(Msm::H, 0, &mut whole).unwrap();
     assert!(whole == file.bytes()[4096..][..whole.len()]);
     let mut across = vec![0; 96 * 7];
-    opened.read(Msm::H, SEGMENT_BYTES / 96 - 2, &mut across).unwrap();
-    assert!(across == whole[SEGMENT_BYTES - 192..][..across.len()]);
+    opened.read(Msm::H, STRIPE_BYTES / 96 - 2, &mut across).unwrap();
+    assert!(across == whole[STRIPE_BYTES - 192..][..across.len()]);
 }
 
 #[test]
-fn a_damaged_segment_never_reaches_shared_memory() {
+fn a_damaged_stripe_never_reaches_shared_memory() {
     let template = Toy::new(1, 1).template();
     let file = TestFile::from_trapdoor(&template, Basis::Evaluation, &CpuMultiples::new(8));
     let opened = BaseFile::open(&file.source, &template).unwrap();
