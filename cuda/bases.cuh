@@ -43,7 +43,7 @@ INLINE Affine<F> encoded(const Affine<F>& point) {
 
 // Copies points from `raw` to `bases`, which may be the same array, and decodes them if `is_standard`. If
 // `reversed_bits` is not zero, point i goes to the index `first` + i with that many bits reversed. If `first_bad`
-// is not null, it is lowered to the least i whose point is not on the curve.
+// is not null, it is lowered to the least i whose point is not on the curve. If `bases` is null, nothing is copied.
 template <class F>
 INLINE void decode(const Affine<F>* raw, u32 count, u32 is_standard, u32 first, u32 reversed_bits, Affine<F>* bases,
                    u32* first_bad) {
@@ -57,7 +57,7 @@ INLINE void decode(const Affine<F>* raw, u32 count, u32 is_standard, u32 first, 
         point = {to_montgomery(byte_reversed(point.x)), to_montgomery(byte_reversed(point.y))};
     }
     if (first_bad && (infinite ? !(point.x.is_zero() && point.y.is_zero()) : !is_on_curve(point))) atomicMin(first_bad, i);
-    bases[reversed_bits ? __brev(first + i) >> (32 - reversed_bits) : i] = point;
+    if (bases) bases[reversed_bits ? __brev(first + i) >> (32 - reversed_bits) : i] = point;
 }
 
 #define DECODE_KERNEL(group, F)                                                                                       \

@@ -52,11 +52,11 @@ KERNEL bit_keys(const Query* query, u32 first, u32 count, const u32* bitmaps, u3
     keys[i] = pattern ? pattern : NO_BUCKET;
 }
 
-// Writes the value of each base's variable as an MSM scalar.
-KERNEL wide_scalars(const Query* query, u32 count, const Fr* values, const u32* bits, u32* scalars) {
+// Writes the value of the variable of base `first` + i as scalar i of an MSM.
+KERNEL wide_scalars(const Query* query, u32 first, u32 count, const Fr* values, const u32* bits, u32* scalars) {
     u32 i = thread_index();
     if (i >= count) return;
-    u32 slot = query->slot(i);
+    u32 slot = query->slot(first + i);
     // Not `Fr{{bit}}`, whose other limbs nvcc 13.0 leaves undefined.
     Fr scalar = Fr::zero();
     if (slot & SLOT_WIDE) scalar = fetch(values + (slot & SLOT_INDEX)).from_montgomery();

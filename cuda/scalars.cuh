@@ -34,9 +34,10 @@ INLINE void store_scalar(u32* scalars, u32 index, Fr value) {
     store_limbs(scalars, index, value);
 }
 
-// Stores canonical values as scalars. If `reversed_bits` is not zero, scalar i is the value whose index is i with
-// that many bits reversed.
-KERNEL arrange_scalars(const Fr* values, u32 count, u32 reversed_bits, u32* scalars) {
-    u32 i = thread_index();
-    if (i < count) store_scalar(scalars, i, fetch(values + (reversed_bits ? __brev(i) >> (32 - reversed_bits) : i)));
+// Stores canonical values as scalars. Scalar i is value `first` + i or, if `reversed_bits` is not zero, the value
+// whose index is that with so many bits reversed.
+KERNEL arrange_scalars(const Fr* values, u32 first, u32 count, u32 reversed_bits, u32* scalars) {
+    u32 i = thread_index(), index = first + i;
+    if (i >= count) return;
+    store_scalar(scalars, i, fetch(values + (reversed_bits ? __brev(index) >> (32 - reversed_bits) : index)));
 }

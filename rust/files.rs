@@ -1,11 +1,13 @@
 //! Large files, on disk and in memory.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, IoSliceMut};
 use std::os::unix::fs::FileExt;
 
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use rayon::prelude::*;
+use rustix::io::{ReadWriteFlags, preadv2};
 
 /// A file in memory (a memfd), which can be passed to another process. The memory is freed when the last descriptor
 /// and mapping are closed.
@@ -18,4 +20,21 @@ pub fn read_in_parallel(file: &File, offset: u64, out: &mut [u8]) -> io::Result<
     const PIECE: usize = 2 << 20;
     let read = |(index, piece): (usize, &mut [u8])| file.read_exact_at(piece, offset + (index * PIECE) as u64);
     out.par_chunks_mut(PIECE).enumerate().try_for_each(read)
+}
+
+/// Fills `out` from `offset` on, and drops those bytes from the page cache again unless they were there before. A scan
+/// of a large file then pushes out nothing that other programs use, and a file that is cached stays so.
+pub fn read_without_caching(file: &File, offset: u64, out: &mut [u8]) -> io::Result<()> {
+    // A file system that takes no advice caches as it always does.
+    let advise =
+        |offset: u64, bytes: usize, advice| posix_fadvise(file, offset as i64, bytes as i64, advice).unwrap_or(());
+    // Read-ahead would make the next range look as if it had been cached before.
+    advise(0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM);
+    let middle = offset + out.len() as u64 / 2;
+    let was_cached = preadv2(file, &mut [IoSliceMut::new(&mut [0])], middle, ReadWriteFlags::NOWAIT).is_ok();
+    file.read_exact_at(out, offset)?;
+    if !was_cached {
+        advise(offset, out.len(), PosixFadviseAdvice::POSIX_FADV_DONTNEED);
+    }
+    Ok(())
 }

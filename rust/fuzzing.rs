@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use base64::Engine;
 use bincode::Options;
 
-use crate::backend::{Backend, Placement};
+use crate::backend::driver::Driven;
 use crate::cpu::{CpuBackend, CpuMultiples};
 use crate::failure::Result;
 use crate::filecoin::sample::Sample;
@@ -93,7 +93,7 @@ fn parameters(input: &[u8]) -> bool {
         [tag, file @ ..] => with_file(file, |_, path| {
             let source =
                 Source { basis: if *tag == 3 { Basis::Evaluation } else { Basis::Coefficient }, path: path.into() };
-            is_accepted(CpuBackend.load(&TEMPLATE, &source, &Placement::default(), None))
+            is_accepted(Driven::resident(&CpuBackend, &TEMPLATE, &source))
         }),
         [] => false,
     }

@@ -138,7 +138,7 @@ const std::map<std::string, Kernel> KERNELS = {
     BOTH(fold),       BOTH(collect),          ONE(gather),           ONE(arrange_scalars),   ONE(wide_scalars),
     ONE(digit_keys),  ONE(bit_keys),          ONE(count_bins),       ONE(place_bins),        ONE(fill_bins),
     ONE(sort_bins),   ONE(ntt_in_frequency),  ONE(ntt_in_time),      ONE(ntt_round_trip),    ONE(short_rows),
-    ONE(long_rows),   ONE(scale_points),      ONE(point_butterflies),
+    ONE(long_rows),   ONE(scale_points),      ONE(point_butterflies), ONE(combine),
 };
 
 }  // namespace

@@ -10,7 +10,8 @@ use ff::Field;
 use group::{Curve, Group};
 use rand::Rng;
 
-use super::{Backend, Placement, Prover};
+use super::driver::{CACHE, Driven};
+use super::{Backend, CachedSegment, Cursor, Progress};
 use crate::failure::{Cause, Result};
 use crate::groth16::prepare::{PointArithmetic, Step};
 use crate::groth16::setup::Multiples;
@@ -23,60 +24,52 @@ use crate::r1cs::toy::Toy;
 use crate::r1cs::{Fr, Template, Witness, witness_from_gadgets};
 use crate::testing::rng;
 
-/// Far more steps than any load or task of a test takes.
+/// Far more steps than any task of a test takes.
 const MAX_STEPS: usize = 100_000;
 
-pub fn load_as(
-    backend: &dyn Backend,
-    template: &Arc<Template>,
-    source: &Source,
-    placement: &Placement,
-) -> Result<(Box<dyn Prover>, u64)> {
-    let mut prover = backend.load(template, source, placement, Some(crate::files::anonymous("copy").unwrap()))?;
-    for _ in 0..MAX_STEPS {
-        if let Some(pinned) = prover.load_more()? {
-            return Ok((prover, pinned));
-        }
-    }
-    panic!("the load has not ended after {MAX_STEPS} steps")
-}
-
-/// Loads the circuit with all of its bases resident.
-pub fn load(backend: &dyn Backend, template: &Arc<Template>, source: &Source) -> Result<Box<dyn Prover>> {
-    Ok(load_as(backend, template, source, &backend.needs(template, source.basis).place(u64::MAX >> 1, 0).unwrap())?.0)
-}
-
 pub fn sums(backend: &dyn Backend, template: &Arc<Template>, source: &Source, witnesses: &[Arc<Witness>]) -> Vec<Sums> {
-    run(load(backend, template, source).unwrap().as_mut(), template, source.basis, witnesses, || ())
+    run(&mut Driven::resident(backend, template, source).unwrap(), witnesses, || ()).unwrap()
 }
 
 /// Runs a batch's tasks one after another, and `between` after every step but a task's last.
-pub fn run(
-    prover: &mut dyn Prover,
-    template: &Template,
-    basis: Basis,
-    witnesses: &[Arc<Witness>],
-    mut between: impl FnMut(),
-) -> Vec<Sums> {
+pub fn run(driven: &mut Driven, witnesses: &[Arc<Witness>], mut between: impl FnMut()) -> Result<Vec<Sums>> {
     let mut sums = vec![Sums::default(); witnesses.len()];
-    for PlannedTask { first_witness, task } in Task::plan(template, basis, witnesses) {
+    let is_streamed = driven.placement.resident < driven.needs.segments.count();
+    for PlannedTask { first_witness, task } in Task::plan(&driven.needs.segments, is_streamed, witnesses) {
         // A task that was left half done must not disturb the next.
-        prover.start(task.clone()).unwrap();
         if witnesses.len() > 1 {
-            prover.step().unwrap();
-            prover.start(task).unwrap();
+            driven.prover.start(task.clone())?;
+            driven.prover.step(&[])?;
         }
-        let step = |_| {
-            let parts = prover.step().unwrap();
-            if parts.is_none() {
-                between();
-            }
-            parts
-        };
-        let parts = (0..MAX_STEPS).find_map(step).expect("the task has not ended after MAX_STEPS steps");
+        let parts = run_task(driven, task, &mut between)?;
         sums[first_witness..].iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
     }
-    sums
+    Ok(sums)
+}
+
+/// Each step is offered between none and eleven segments. A buffer is overwritten as soon as the cursor allows that.
+pub fn run_task(driven: &mut Driven, task: Task, mut between: impl FnMut()) -> Result<Vec<Sums>> {
+    let streamed: Vec<usize> = driven.needs.streamed(&task.work, &driven.placement).collect();
+    driven.prover.start(task)?;
+    let mut rng = rng(streamed.len() as u64);
+    let mut cursor = Cursor::default();
+    let mut held = Vec::<CachedSegment>::new();
+    for _ in 0..MAX_STEPS {
+        let wanted = streamed.iter().filter(|&&segment| segment >= cursor.next).take(rng.gen_range(0..12));
+        let offered = wanted.map(|&segment| driven.offer(segment)).collect::<Result<Vec<_>>>()?;
+        cursor = match driven.prover.step(&offered)? {
+            Progress::Unfinished(cursor) => cursor,
+            Progress::Finished(sums) => return Ok(sums),
+        };
+        assert!(!cursor.is_waiting || offered.iter().all(|offer| offer.segment < cursor.next), "it ignores an offer");
+        held.extend(offered);
+        let copying = cursor.copying_from.unwrap_or(cursor.next)..cursor.next;
+        for CachedSegment { buffer, .. } in held.extract_if(.., |offer| !copying.contains(&offer.segment)) {
+            CACHE.map(buffer, driven.needs.segments.full_bytes)?.fill(0x55);
+        }
+        between();
+    }
+    panic!("the task has not ended after {MAX_STEPS} steps")
 }
 
 /// bellperson's proof without blinding (r = s = 0).
@@ -170,7 +163,7 @@ pub fn damaged_files_are_named(backend: &dyn Backend, multiples: &dyn Multiples)
     let template = Arc::new(Toy::new(1, 2).template());
     let load_error = |file: &TestFile, bytes: &[u8]| {
         std::fs::write(&file.file, bytes).unwrap();
-        let error = load(backend, &template, &file.source).err()?;
+        let error = Driven::resident(backend, &template, &file.source).err()?;
         assert!(
             error.cause == Cause::Parameters && error.message.contains(file.source.path.to_str().unwrap()),
             "{error}"

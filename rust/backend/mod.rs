@@ -1,17 +1,25 @@
-//! What a device does for the engine: it holds parameters, and runs tasks in short steps.
+//! What a device does for the engine: it holds parameters, and runs tasks in short steps. It never reads a file.
+//! The engine reads segments of bases into [`CacheMemory`], and offers them to the steps that need them.
 
+mod cache_memory;
 #[cfg(test)]
 pub mod conformance;
+mod deferred;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod driver;
 mod placement;
 
-use std::fs::File;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::placement::{Needs, Placement};
+pub use self::cache_memory::{CacheMemory, CachedSegment};
+pub use self::deferred::Deferred;
+#[cfg(test)]
+pub use self::placement::tests::small_needs;
+pub use self::placement::{Needs, Placement, Workspace, WorkspaceNeeds};
 use crate::failure::Result;
-use crate::groth16::{Basis, Source, Sums, Task};
+use crate::groth16::{Segments, Source, Sums, Task};
 use crate::r1cs::Template;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -35,35 +43,73 @@ pub enum DeviceMemory {
     },
 }
 
+/// What a back end knows of a circuit's file. The path serves only to name the file in errors.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Bases {
+    pub source: Source,
+    pub segments: Segments,
+}
+
 pub trait Backend {
     fn report(&self) -> Result<DeviceReport>;
 
-    fn needs(&self, template: &Template, basis: Basis) -> Needs;
+    fn needs(&self, template: &Template, bases: &Bases) -> Needs;
 
-    /// Allocates all the memory that the circuit's tasks will need. `host_copy` is an anonymous file for the
-    /// placement's pinned bases, which other devices may share.
-    fn load(
-        &self,
-        template: &Arc<Template>,
-        source: &Source,
-        placement: &Placement,
-        host_copy: Option<File>,
-    ) -> Result<Box<dyn Prover>>;
+    /// Begins to make the circuit's tables, and returns at once. All of a back end's circuits must get the same `cache`.
+    fn load(&self, template: &Arc<Template>, bases: &Bases, cache: &Arc<CacheMemory>) -> Result<Box<dyn Prover>>;
+
+    /// Waits until the device reads none of the cache's buffers any more, and unpins these.
+    fn release_buffers(&self, unpinned: &[usize]) -> Result<()>;
 }
 
-/// A circuit that stays on one device until this is dropped. It runs one task at a time. Other circuits may use the
-/// device between any two steps of a task or of loading.
+/// A circuit that stays on one device until this is dropped. It runs one task at a time. Every call is short, and
+/// other circuits may use the device between any two.
 pub trait Prover {
-    /// Runs one step of loading. The last step returns the number of bytes that were pinned, and no task may start
-    /// before it.
-    fn load_more(&mut self) -> Result<Option<u64>>;
+    /// No other method may be called until this has returned true.
+    fn has_tables(&mut self) -> Result<bool>;
 
-    /// Makes this the current task, and abandons any unfinished one.
+    /// Takes or gives back memory, and abandons any task. It returns the segments that must now be loaded before a
+    /// task may read their bases.
+    fn place(&mut self, placement: &Placement) -> Result<Vec<usize>>;
+
+    /// Checks the points of the first few `offered` segments, keeps what the placement keeps of them, and returns
+    /// how many segments that was. It needs a workspace, and no task may be under way.
+    fn load_segments(&mut self, offered: &[CachedSegment]) -> Result<usize>;
+
+    /// Makes this the current task, and abandons any unfinished one. It needs a workspace.
     fn start(&mut self, task: Task) -> Result<()>;
 
-    /// Runs one step of the current task. The last step returns the task's sums, one for each witness.
-    fn step(&mut self) -> Result<Option<Vec<Sums>>>;
+    /// Runs one step of the current task. `offered` are the next of the segments that the task streams
+    /// ([`Needs::streamed`]), in order, as far as they have been read.
+    fn step(&mut self, offered: &[CachedSegment]) -> Result<Progress>;
 
     /// Abandons the current task, and releases its witnesses.
     fn stop(&mut self);
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Progress<S = Sums> {
+    Unfinished(Cursor),
+    /// One for each of the task's witnesses.
+    Finished(Vec<S>),
+}
+
+impl<S> Progress<S> {
+    pub fn map<T>(self, convert: impl Fn(&S) -> T) -> Progress<T> {
+        match self {
+            Self::Unfinished(cursor) => Progress::Unfinished(cursor),
+            Self::Finished(sums) => Progress::Finished(sums.iter().map(convert).collect()),
+        }
+    }
+}
+
+/// How far an unfinished task has come in the segments that it streams.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    /// The task has no more use for offers of the segments before this one.
+    pub next: usize,
+    /// The device may still be copying the segments from this one up to `next`, so their buffers must not change.
+    pub copying_from: Option<usize>,
+    /// The task can do nothing until it is offered its next segment.
+    pub is_waiting: bool,
 }

@@ -1,76 +1,166 @@
 //! How much of a device's memory a circuit needs, and how much it gets. All sizes are in bytes.
 
-use std::ops::Range;
-
 use serde::{Deserialize, Serialize};
 
-/// A device has one workspace, which its circuits use in turn.
-#[derive(Clone, Debug, Default)]
+use crate::groth16::{Msm, PerMsm, Segments, Work};
+
+#[derive(Clone, Debug)]
 pub struct Needs {
     /// The circuit's matrices and other tables, which cannot be streamed.
     pub tables: u64,
-    pub least_workspace: u64,
-    /// The size beyond which a larger workspace is no faster, if `h` is resident.
-    pub best_workspace: u64,
-    /// The same size if `h` is streamed.
-    pub streaming_workspace: u64,
-    /// The bases in the file's order, cut into the units that are resident or streamed whole.
-    pub segments: Vec<u64>,
-    /// The size of the `h` vector, which comes first among the bases. It gains most from being resident, since it
-    /// is read for every partition and the other bases only once a batch.
-    pub h: u64,
+    pub workspace: WorkspaceNeeds,
+    pub segments: Segments,
+    /// What each segment takes when it is resident. A device that cannot stream counts its bases among the tables,
+    /// and has zeros here.
+    pub segment_sizes: Vec<u64>,
+    /// Whether all of a vector's bases go through its MSM. Otherwise the vector is sparse: the bases of its few
+    /// wide variables are among the tables, and only the bit sums read the others.
+    pub is_dense: PerMsm<bool>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct WorkspaceNeeds {
+    /// The least for a [`Workspace::Compact`], and the size beyond which that is no faster.
+    pub least_compact: u64,
+    pub best_compact: u64,
+    /// The pinned host memory that a compact workspace takes.
+    pub compact_host_bytes: u64,
+    /// The least for a [`Workspace::Full`].
+    pub least: u64,
+    /// The size beyond which a full workspace is no faster, if `h` is resident.
+    pub best: u64,
+    /// The same size if `h` is streamed.
+    pub best_streaming: u64,
+}
+
+/// The memory that a circuit computes in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Workspace {
+    /// The circuit can do nothing until it is placed again.
+    #[default]
+    None,
+    /// It has room for one of the quotient's two vectors, and the other waits in the host's memory. That is slower.
+    Compact(u64),
+    Full(u64),
+}
+
+impl Workspace {
+    pub fn bytes(self) -> u64 {
+        match self {
+            Self::None => 0,
+            Self::Compact(bytes) | Self::Full(bytes) => bytes,
+        }
+    }
+}
+
+/// What a circuit has of a device beyond its tables. The default is nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
-    pub workspace: u64,
-    /// The first `resident` bytes of the bases stay on the device.
-    pub resident: u64,
-    /// Bases in this range that are not resident may be pinned in the host's copy. All others are read from the
-    /// file each time.
-    pub pinned: Range<u64>,
+    pub workspace: Workspace,
+    /// How many of the file's first segments stay on the device. `h` comes first, and gains most, since it is read
+    /// for every partition and the other bases only once a batch.
+    pub resident: usize,
 }
 
 impl Needs {
-    pub fn bases(&self) -> u64 {
-        self.segments.iter().sum()
+    /// The size of the file's first `count` segments.
+    pub fn bytes_of(&self, count: usize) -> u64 {
+        self.segment_sizes[..count].iter().sum()
     }
 
-    /// Divides `room` between the workspace and resident bases, or returns `None` if the circuit does not fit.
-    /// `floor` is the size of workspace that the device's other circuits have reserved.
-    pub fn place(&self, room: u64, floor: u64) -> Option<Placement> {
-        let least = self.least_workspace.max(floor);
-        let spare = room.checked_sub(self.tables + least)?;
-        let (resident_h, useful_workspace) =
-            if spare >= self.h { (self.h, self.best_workspace) } else { (0, self.streaming_workspace) };
-        let workspace = least + useful_workspace.saturating_sub(least).min(spare - resident_h);
-        let ends = self.segments.iter().scan(0, |end, bytes| {
+    pub fn all_bases(&self) -> u64 {
+        self.segment_sizes.iter().sum()
+    }
+
+    pub fn h_bytes(&self) -> u64 {
+        self.bytes_of(self.segments.of(Msm::H).end)
+    }
+
+    /// All that the circuit holds of the device with this placement.
+    pub fn occupied(&self, placement: &Placement) -> u64 {
+        self.tables + placement.workspace.bytes() + self.bytes_of(placement.resident)
+    }
+
+    /// How many of the first segments fit in `room`.
+    pub fn segments_within(&self, room: u64) -> usize {
+        let ends = self.segment_sizes.iter().scan(0, |end, bytes| {
             *end += bytes;
             Some(*end)
         });
-        let resident = ends.take_while(|end| self.tables + workspace + end <= room).last().unwrap_or(0);
-        // Reserve no more than this circuit can use. Otherwise the workspace could not shrink when the circuit that
-        // set `floor` is unloaded.
-        Some(Placement { workspace: workspace.min(self.streaming_workspace), resident, pinned: 0..0 })
+        ends.take_while(|&end| end <= room).count()
+    }
+
+    /// The segments that a task must be offered, in the order in which it reads them.
+    pub fn streamed(&self, work: &Work, placement: &Placement) -> impl Iterator<Item = usize> + use<> {
+        let is_read = |msm: Msm| match work {
+            Work::Quotient => true,
+            Work::WideSums => self.is_dense[msm],
+            Work::BitSums { .. } => !self.is_dense[msm],
+        };
+        let all = work.segments(&self.segments);
+        let of_vector = |msm: Msm| {
+            let vector = self.segments.of(msm);
+            let end = if is_read(msm) { vector.end.min(all.end) } else { 0 };
+            vector.start.max(all.start).max(placement.resident)..end
+        };
+        Msm::ALL.map(of_vector).into_iter().flatten()
+    }
+
+    /// Divides `room` between the tables, a workspace and resident bases. `None` if the circuit does not fit.
+    pub fn place(&self, room: u64) -> Option<Placement> {
+        let WorkspaceNeeds { least_compact, best_compact, least, best, best_streaming, .. } = self.workspace;
+        let room = room.checked_sub(self.tables)?;
+        let workspace = match room.checked_sub(least) {
+            None if room < least_compact => return None,
+            None => Workspace::Compact(room.min(best_compact)),
+            Some(spare) => Workspace::Full(match self.h_bytes().saturating_sub(spare) {
+                0 => best.min(room - self.h_bytes()),
+                // Larger staging buffers would push out more of `h` than is streamed without them.
+                streamed if streamed <= best_streaming - least => least,
+                _ => best_streaming.min(room),
+            }),
+        };
+        Some(Placement { workspace, resident: self.segments_within(room - workspace.bytes()) })
     }
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
+    use super::Workspace::{Compact, Full};
     use super::*;
 
+    /// Tables of 1 byte, a workspace of 8 or a compact one of 5, and 44 segments of 1, of which 12 are `h`.
+    pub fn small_needs() -> Needs {
+        let segments = Segments { lengths: PerMsm { h: 24, l: 24, a: 24, b: 8 }, full_bytes: 192 };
+        let workspace = WorkspaceNeeds {
+            least_compact: 5,
+            best_compact: 6,
+            compact_host_bytes: 4,
+            least: 8,
+            best: 9,
+            best_streaming: 11,
+        };
+        let is_dense = PerMsm { h: true, l: false, a: true, b: false };
+        Needs { tables: 1, workspace, segments, segment_sizes: vec![1; 44], is_dense }
+    }
+
     #[test]
-    fn room_goes_to_h_then_to_the_workspace_then_to_the_other_bases() {
-        let segments = vec![2; 22];
-        let needs =
-            Needs { tables: 1, least_workspace: 8, best_workspace: 9, streaming_workspace: 12, segments, h: 12 };
-        let place = |room, floor| needs.place(room, floor).map(|placement| (placement.workspace, placement.resident));
-        assert_eq!(place(8, 0), None);
-        assert_eq!(place(9, 0), Some((8, 0)));
-        assert_eq!(place(16, 0), Some((12, 2)));
-        assert_eq!(place(21, 0), Some((8, 12)));
-        assert_eq!(place(25, 0), Some((9, 14)));
-        assert_eq!(place(80, 0), Some((9, 44)));
-        assert_eq!((place(25, 20), place(20, 20)), (Some((12, 4)), None));
+    fn room_goes_to_a_full_workspace_then_to_h_then_to_the_other_bases() {
+        let place = |room| small_needs().place(room).map(|placement| (placement.workspace, placement.resident));
+        assert_eq!(place(5), None);
+        assert_eq!([6, 8].map(place), [(Compact(5), 0), (Compact(6), 1)].map(Some));
+        assert_eq!([9, 15, 18].map(place), [(Full(8), 0), (Full(11), 3), (Full(8), 9)].map(Some));
+        assert_eq!([21, 25, 80].map(place), [(Full(8), 12), (Full(9), 15), (Full(9), 44)].map(Some));
+    }
+
+    #[test]
+    fn wide_sums_stream_the_dense_vectors_and_bit_sums_the_sparse_ones() {
+        let streamed = |work: Work, resident| {
+            small_needs().streamed(&work, &Placement { workspace: Full(8), resident }).collect::<Vec<_>>()
+        };
+        assert_eq!(streamed(Work::Quotient, 10), [10, 11]);
+        assert_eq!(streamed(Work::WideSums, 10), (24..36).collect::<Vec<_>>());
+        assert_eq!(streamed(Work::BitSums { msm: Msm::L, bases: 2..8 }, 14), [14, 15]);
+        assert!(streamed(Work::BitSums { msm: Msm::A, bases: 2..8 }, 0).is_empty());
     }
 }

@@ -9,7 +9,6 @@ mod quotient;
 mod tests;
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -18,11 +17,14 @@ use ff::Field;
 use rayon::prelude::*;
 
 pub use self::arithmetic::CpuArithmetic;
-use self::msm::Bases;
+use self::msm::Points;
 pub use self::multiples::CpuMultiples;
-use crate::backend::{Backend, DeviceReport, Needs, Placement, Prover};
+use crate::backend::{
+    Backend, Bases, CacheMemory, CachedSegment, Cursor, DeviceReport, Needs, Placement, Progress, Prover,
+    WorkspaceNeeds,
+};
 use crate::failure::Result;
-use crate::groth16::{BaseFile, Basis, Msm, Source, Sums, Task, Work};
+use crate::groth16::{Msm, PerMsm, Sums, Task, Work};
 use crate::r1cs::{Fr, Place, Template, Witness};
 
 /// The bases of one step. Smaller steps would make the MSMs slower.
@@ -37,40 +39,47 @@ impl Backend for CpuBackend {
 
     /// All bases are kept in memory. The scratch memory is four vectors of the domain's size, and two more for an
     /// MSM's terms.
-    fn needs(&self, template: &Template, basis: Basis) -> Needs {
-        let bases: usize = Msm::ALL.iter().map(|msm| msm.len(template, basis) * msm.point_bytes()).sum();
-        Needs { tables: (bases + 6 * template.domain() * size_of::<Fr>()) as u64, ..Needs::default() }
+    fn needs(&self, template: &Template, &Bases { segments, .. }: &Bases) -> Needs {
+        Needs {
+            tables: segments.sizes().iter().sum::<u64>() + (6 * template.domain() * size_of::<Fr>()) as u64,
+            workspace: WorkspaceNeeds::default(),
+            segments,
+            segment_sizes: vec![0; segments.count()],
+            is_dense: PerMsm::default(),
+        }
     }
 
-    fn load(
-        &self,
-        template: &Arc<Template>,
-        source: &Source,
-        _: &Placement,
-        _: Option<File>,
-    ) -> Result<Box<dyn Prover>> {
-        let file = BaseFile::open(source, template)?;
-        let [h, l, a] = [Msm::H, Msm::L, Msm::A].map(|msm| Bases::read(&file, msm));
-        let b = Bases::read(&file, Msm::B)?;
+    fn load(&self, template: &Arc<Template>, bases: &Bases, cache: &Arc<CacheMemory>) -> Result<Box<dyn Prover>> {
+        let lengths = bases.segments.lengths;
         Ok(Box::new(CpuProver {
             template: template.clone(),
-            basis: source.basis,
-            h: h?,
-            l: l?,
-            a: a?,
-            b,
+            bases: bases.clone(),
+            cache: cache.clone(),
+            unloaded: (0..bases.segments.count()).collect(),
+            h: Points::new(lengths.h)?,
+            l: Points::new(lengths.l)?,
+            a: Points::new(lengths.a)?,
+            b: Points::new(lengths.b)?,
             task: ActiveTask::default(),
         }))
+    }
+
+    /// It reads a buffer only within a call, and pins none.
+    fn release_buffers(&self, _: &[usize]) -> Result<()> {
+        Ok(())
     }
 }
 
 struct CpuProver {
     template: Arc<Template>,
-    basis: Basis,
-    h: Bases<G1Projective>,
-    l: Bases<G1Projective>,
-    a: Bases<G1Projective>,
-    b: Bases<G2Projective>,
+    bases: Bases,
+    cache: Arc<CacheMemory>,
+    /// The segments whose points are still to be loaded.
+    unloaded: Vec<usize>,
+    h: Points<G1Projective>,
+    l: Points<G1Projective>,
+    a: Points<G1Projective>,
+    b: Points<G2Projective>,
     task: ActiveTask,
 }
 
@@ -90,16 +99,36 @@ enum Step {
 }
 
 impl Prover for CpuProver {
-    fn load_more(&mut self) -> Result<Option<u64>> {
-        Ok(Some(0))
+    fn has_tables(&mut self) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Its memory is the same for every placement.
+    fn place(&mut self, _: &Placement) -> Result<Vec<usize>> {
+        self.stop();
+        Ok(self.unloaded.clone())
+    }
+
+    fn load_segments(&mut self, offered: &[CachedSegment]) -> Result<usize> {
+        let Some(&CachedSegment { segment, buffer }) = offered.first() else { return Ok(0) };
+        let Bases { source, segments } = &self.bases;
+        let piece = segments.piece(segment);
+        let bytes = self.cache.map(buffer, piece.bytes())?;
+        match piece.msm {
+            Msm::H => self.h.load(source, &piece, &bytes)?,
+            Msm::L => self.l.load(source, &piece, &bytes)?,
+            Msm::A => self.a.load(source, &piece, &bytes)?,
+            Msm::B => self.b.load(source, &piece, &bytes)?,
+        }
+        self.unloaded.retain(|&other| other != segment);
+        Ok(1)
     }
 
     fn start(&mut self, task: Task) -> Result<()> {
         let pieces = |bases: Range<usize>| {
             bases.clone().step_by(STEP_BASES).map(move |first| first..bases.end.min(first + STEP_BASES))
         };
-        let steps_of =
-            |msm: Msm| pieces(0..msm.len(&self.template, self.basis)).map(move |bases| Step::Msm(msm, bases));
+        let steps_of = |msm: Msm| pieces(0..self.bases.segments.lengths[msm]).map(move |bases| Step::Msm(msm, bases));
         let steps = match task.work {
             Work::Quotient => std::iter::once(Step::Quotient).chain(steps_of(Msm::H)).collect(),
             Work::WideSums => Msm::OF_WITNESS.into_iter().flat_map(steps_of).collect(),
@@ -114,10 +143,10 @@ impl Prover for CpuProver {
         Ok(())
     }
 
-    fn step(&mut self) -> Result<Option<Vec<Sums>>> {
+    fn step(&mut self, _: &[CachedSegment]) -> Result<Progress> {
         match self.task.steps.pop_front() {
             Some(Step::Quotient) => {
-                self.task.quotient = quotient::scalars(&self.template, self.basis, &self.task.witnesses[0])
+                self.task.quotient = quotient::scalars(&self.template, self.bases.source.basis, &self.task.witnesses[0])
             }
             Some(Step::Msm(msm, bases)) => {
                 let part = self.msm(msm, bases);
@@ -131,7 +160,10 @@ impl Prover for CpuProver {
             }
             None => {}
         }
-        Ok(self.task.steps.is_empty().then(|| std::mem::take(&mut self.task).sums))
+        if self.task.steps.is_empty() {
+            return Ok(Progress::Finished(std::mem::take(&mut self.task).sums));
+        }
+        Ok(Progress::Unfinished(Cursor::default()))
     }
 
     fn stop(&mut self) {
@@ -143,7 +175,7 @@ impl CpuProver {
     fn msm(&self, msm: Msm, bases: Range<usize>) -> Sums {
         let scalar = |base: usize| match msm {
             Msm::H => Some(self.task.quotient[base]).filter(|scalar| !scalar.is_zero_vartime()),
-            _ => Some(msm.query(&self.template, self.basis).slot(base))
+            _ => Some(msm.query(&self.template, self.bases.source.basis).slot(base))
                 .filter(|slot| slot.is_wide())
                 .map(|slot| self.task.witnesses[0].value(slot)),
         };
@@ -157,7 +189,7 @@ impl CpuProver {
     }
 
     fn bit_sum(&self, msm: Msm, bases: Range<usize>, witness: &Witness) -> Sums {
-        let query = msm.query(&self.template, self.basis);
+        let query = msm.query(&self.template, self.bases.source.basis);
         let is_set = |&base: &usize| matches!(query.slot(base).place(), Place::Bit(index) if witness.bit(index));
         let chosen: Vec<usize> = bases.into_par_iter().filter(is_set).collect();
         match msm {

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::affine_buckets;
 use crate::failure::Result;
-use crate::groth16::{BaseFile, Msm, Point};
+use crate::groth16::{Piece, Point, Source};
 use crate::r1cs::Fr;
 
 /// A group as blst sums it.
@@ -60,20 +60,20 @@ impl Blst for G2Projective {
     blst_sums!(blst_p2_affine);
 }
 
-pub struct Bases<P: Blst>(pub(super) Vec<P::Affine>);
+pub struct Points<P: Blst>(pub(super) Vec<P::Affine>);
 
-impl<P: Blst> Bases<P> {
-    pub fn read(file: &BaseFile, msm: Msm) -> Result<Self> {
-        const CHUNK: usize = 1 << 18;
-        let len = file.len(msm);
+impl<P: Blst> Points<P> {
+    /// Room for `len` points, which are all infinity until they are loaded.
+    pub fn new(len: usize) -> Result<Self> {
         let mut points = Vec::new();
-        points.try_reserve_exact(len).map_err(|_| {
-            failure!(Memory, "no room for the {len} points of the {} vector", msm.bases_name(file.basis()))
-        })?;
-        for first in (0..len).step_by(CHUNK) {
-            points.extend(file.points::<P>(msm, first..len.min(first + CHUNK))?);
-        }
+        points.try_reserve_exact(len).map_err(|_| failure!(Memory, "no room for a vector of {len} points"))?;
+        points.par_extend(rayon::iter::repeat_n(P::identity().to_affine(), len));
         Ok(Self(points))
+    }
+
+    /// `bytes` are the piece's in the file.
+    pub fn load(&mut self, source: &Source, piece: &Piece, bytes: &[u8]) -> Result<()> {
+        source.decode::<P>(piece, bytes, &mut self.0[piece.points.clone()])
     }
 
     /// `terms` pairs the index of a base with its scalar.

@@ -1,13 +1,13 @@
 use blstrs::{G1Projective, G2Projective};
 
-use super::msm::{Bases, Blst};
+use super::msm::{Blst, Points};
 use super::{CpuArithmetic, CpuBackend, CpuMultiples, affine_buckets};
 use crate::backend::conformance;
 use crate::groth16::{COSET, Domain, bit_reversed, inverse};
 use crate::r1cs::Fr;
 
 fn msm<P: Blst>(points: &[P::Affine], scalars: &[Fr]) -> P {
-    Bases::<P>(points.to_vec()).msm(&scalars.iter().copied().enumerate().collect::<Vec<_>>())
+    Points::<P>(points.to_vec()).msm(&scalars.iter().copied().enumerate().collect::<Vec<_>>())
 }
 
 #[test]

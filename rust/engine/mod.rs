@@ -5,9 +5,10 @@
 //!
 //! - `job`: the table of jobs. `job/pipeline.rs` is the route from a request to a proof.
 //! - `device`: one device's back end, and the circuits that are loaded on it.
-//! - `scheduler`: the queue, every task, and each device's health.
+//! - `reader.rs`: no state. It reads the segments that the scheduler asks for.
+//! - `scheduler`: the queue, every task, each device's health, and what the segment cache holds.
 //! - `planner`: no state. It decides every placement and eviction.
-//! - `circuits`: the recorded circuits, their choice of file and their pinned copies.
+//! - `circuits`: the recorded circuits and their choice of file.
 //! - `host`: the memory budget and the thread pools.
 //! - `report`: times and the timeline, and the types of the status.
 //!
@@ -22,6 +23,7 @@ mod planner;
 mod policy;
 mod preloading;
 mod rank;
+mod reader;
 mod report;
 mod scheduler;
 mod settings;
@@ -35,7 +37,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use self::circuits::{DigestChecker, DiskFiles};
+use self::circuits::{DigestChecker, DiskFiles, ReadWatch};
 pub use self::host::MemoryLimits;
 use self::host::ThreadPools;
 pub use self::job::{Caller, Proof, Receipt, StageTimes};
@@ -64,10 +66,16 @@ impl Engine {
         let digests = DigestChecker::start(params.clone(), settings.digests.clone());
         // The PoSts are checked first, because a bad file of theirs costs most.
         params.present().rev().for_each(|id| digests.check(id));
-        let files = Arc::new(DiskFiles { params: params.clone(), digests: digests.clone() });
+        let reads = Arc::new(ReadWatch::new(settings.delays.stall));
+        let files = Arc::new(DiskFiles {
+            params: params.clone(),
+            segment_bytes: settings.segment_bytes,
+            digests: digests.clone(),
+            watch: reads.clone(),
+        });
         let pools = Arc::new(ThreadPools::new(settings.synthesis_threads)?);
 
-        let engine = Self::new(Shared::new(settings, &devices, files, digests, pools));
+        let engine = Self::new(Shared::new(settings, &devices, files, digests, reads, pools)?);
         engine.start_threads(devices)?;
         // A bad prepared file is named now, and not only when its circuit loads.
         params.present().for_each(|id| engine.shared.selector.examine_header(id));
@@ -79,15 +87,11 @@ impl Engine {
         Arc::new(Self { shared: Arc::new(shared), jobs, started: Instant::now() })
     }
 
-    /// Starts one thread that polls the prepared files, and one for each device.
     fn start_threads(&self, devices: Vec<DeviceSpec>) -> Result<()> {
-        let polled = Arc::downgrade(&self.shared);
-        let period = self.settings().watch_period;
-        std::thread::spawn(move || {
-            while polled.upgrade().map(|shared| shared.poll_files()).is_some() {
-                std::thread::sleep(period);
-            }
-        });
+        // Looking at a file can hang, so stalls are logged by another thread.
+        self.repeat(Shared::poll_files);
+        self.repeat(|shared| shared.reads.log_changes());
+        reader::spawn(self.shared.clone());
         let openings: Vec<_> = devices
             .into_iter()
             .enumerate()
@@ -95,6 +99,17 @@ impl Engine {
             .collect();
         let outcomes = openings.into_iter().filter_map(|opening| opening.recv().ok());
         outcomes.reduce(Result::or).unwrap_or_else(|| Err(failure!(Device, "there is no device")))
+    }
+
+    /// Starts a thread that calls `action` once in every watch period, until the engine is gone.
+    fn repeat(&self, action: fn(&Shared)) {
+        let shared = Arc::downgrade(&self.shared);
+        let period = self.settings().watch_period;
+        std::thread::spawn(move || {
+            while shared.upgrade().map(|shared| action(&shared)).is_some() {
+                std::thread::sleep(period);
+            }
+        });
     }
 
     pub fn settings(&self) -> &Settings {

@@ -18,9 +18,9 @@ impl Urgency {
 /// How firmly a loaded circuit keeps its place. `planner/eviction.rs` has the rules.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Retention {
-    /// It may be evicted to make another circuit faster.
+    /// It gives up its workspace whenever that makes another circuit of its urgency faster.
     Evictable,
-    /// While it is in use or preloaded, it is evicted only for a circuit that could not run otherwise.
+    /// While it is in use or preloaded, it keeps its workspace if the card has room for that beside sealing.
     Protected,
     /// It is loaded at the start, and only an operator evicts it.
     Permanent,
@@ -50,12 +50,12 @@ impl Policy {
                 preload_urgency: Urgency::Winning,
                 preload_order: 0,
             },
-            // It runs once in half an hour at most, so sealing gains more from the VRAM.
             Kind::WindowPoSt => Self {
                 urgency: Urgency::Window,
                 has_deadline: true,
                 retention: Retention::Protected,
                 preload_urgency: Urgency::Sealing,
+                // Preloaded last: it runs once in half an hour at most, so sealing gains more from the VRAM.
                 preload_order: 3,
             },
             Kind::PoRep => Self {

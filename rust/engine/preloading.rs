@@ -26,7 +26,7 @@ impl Engine {
         Ok(before.loaded == before.serving)
     }
 
-    /// All the circuits are recorded first, so that the plan for each leaves room for the others.
+    /// The circuits are recorded side by side, and then loaded one after another.
     pub async fn preload_all(&self, mut circuits: Vec<CircuitId>) {
         let _leases: Vec<_> = circuits.iter().map(|&id| self.shared.circuits.lease(id)).collect();
         join_all(circuits.iter().map(|&id| self.shared.circuit(id, recording_rank(id)))).await;

@@ -5,9 +5,14 @@ use std::time::Duration;
 
 use super::host::Budget;
 use super::policy::{Policy, Urgency};
+use super::scheduler::CACHE_FLOOR_SEGMENTS;
 use crate::backend::Backend;
 use crate::failure::Result;
 use crate::filecoin::{DigestCache, Kind, ParamCache};
+use crate::groth16::STRIPE_BYTES;
+
+/// A longer segment would take too long to pin within one step.
+const MAX_SEGMENT_BYTES: usize = 64 * STRIPE_BYTES;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -20,10 +25,13 @@ pub struct Settings {
     pub max_queued_bytes: usize,
     /// The size of each urgency's thread pool. Rayon takes zero to mean one thread for each core.
     pub synthesis_threads: usize,
-    /// The bytes of host memory for circuits, pinned parameters and witnesses.
+    /// The bytes of host memory for circuits, the segment cache and witnesses.
     pub budget: u64,
+    pub segment_bytes: usize,
     /// The bytes that are left free on each card for other programs.
     pub vram_reserve: u64,
+    /// A circuit gives back all its VRAM but its tables once a device has not used it for this long.
+    pub release_after: Option<Duration>,
     /// A circuit counts as idle, for eviction, once it has had no job for this long.
     pub min_idle: Duration,
     /// How often the prepared files are checked for a change.
@@ -40,11 +48,21 @@ pub struct Delays {
     pub replan: Duration,
     /// Before a benched device is tested again.
     pub bench: Duration,
+    /// Between looks at a circuit that waits for its tables, or for memory from the cache.
+    pub poll: Duration,
+    /// A file counts as stalled while a read of it has lasted this long, and other work then goes ahead of its jobs.
+    pub stall: Duration,
 }
 
 impl Default for Delays {
     fn default() -> Self {
-        Self { retry: Duration::from_millis(500), replan: Duration::from_secs(300), bench: Duration::from_secs(300) }
+        Self {
+            retry: Duration::from_millis(500),
+            replan: Duration::from_secs(300),
+            bench: Duration::from_secs(300),
+            poll: Duration::from_millis(10),
+            stall: Duration::from_secs(10),
+        }
     }
 }
 
@@ -61,7 +79,10 @@ impl Settings {
             max_queued_bytes: (budget / 16).min(2 << 30) as usize,
             synthesis_threads: 0,
             budget,
-            vram_reserve: 1 << 30,
+            segment_bytes: segment_bytes(budget),
+            // `docs/rigs.md` has what Curio's own tasks take.
+            vram_reserve: 2 << 30,
+            release_after: None,
             min_idle: Duration::from_secs(300),
             watch_period: Duration::from_millis(500),
             delays: Delays::default(),
@@ -69,10 +90,16 @@ impl Settings {
     }
 
     /// The memory budget, with nothing reserved yet.
-    pub(super) fn new_budget(&self) -> Arc<Budget> {
+    pub fn new_budget(&self) -> Arc<Budget> {
         let expects_window_post = self.params.present().any(|id| Policy::of(id.kind).urgency == Urgency::Window);
-        Budget::new(self.budget, expects_window_post)
+        Budget::new(self.budget, (CACHE_FLOOR_SEGMENTS * self.segment_bytes) as u64, expects_window_post)
     }
+}
+
+/// A power of two of stripes, and few enough that the cache's floor is at most a sixteenth of the budget.
+fn segment_bytes(budget: u64) -> usize {
+    let stripes = budget as usize / 16 / CACHE_FLOOR_SEGMENTS / STRIPE_BYTES;
+    (STRIPE_BYTES << stripes.max(1).ilog2()).min(MAX_SEGMENT_BYTES)
 }
 
 /// Opens a device and runs its known-answer test: at the start, and again after each fault.

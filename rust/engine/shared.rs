@@ -1,15 +1,17 @@
 //! The owners of state that jobs and devices share, and the few operations that involve several of them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use super::circuits::{CachedCircuit, Circuit, CircuitCache, DigestChecker, Epoch, FileSelector, Files};
+use super::circuits::{CachedCircuit, Circuit, CircuitCache, DigestChecker, Epoch, FileSelector, Files, ReadWatch};
 use super::host::{Budget, Executor, Reservation};
-use super::planner::eviction::{self, HostEviction, HostOccupant};
+use super::planner::eviction::{self, HostOccupant};
 use super::policy::Urgency;
 use super::rank::Rank;
 use super::report::recorder::Recorder;
-use super::scheduler::Scheduler;
+use super::scheduler::{CACHE_FLOOR_SEGMENTS, Scheduler};
 use super::settings::{DeviceSpec, Settings};
+use crate::backend::CacheMemory;
 use crate::failure::{Cause, Failure, Result};
 use crate::filecoin::CircuitId;
 
@@ -19,14 +21,20 @@ const MAX_EVICTIONS: usize = 16;
 
 pub struct Shared {
     pub settings: Settings,
-    pub scheduler: Scheduler,
+    pub scheduler: Arc<Scheduler>,
+    /// The scheduler decides what it holds.
+    pub cache_memory: Arc<CacheMemory>,
     pub budget: Arc<Budget>,
     pub executor: Arc<dyn Executor>,
     pub circuits: CircuitCache,
     pub selector: Arc<FileSelector>,
     pub digests: DigestChecker,
+    pub reads: Arc<ReadWatch>,
     /// The devices' loads, for the timeline.
     pub loads: Recorder,
+    /// Held while a circuit is evicted from the host, and until its memory is free.
+    eviction_turn: tokio::sync::Mutex<()>,
+    evictions_done: AtomicU64,
 }
 
 impl Shared {
@@ -35,20 +43,29 @@ impl Shared {
         specs: &[DeviceSpec],
         files: Arc<dyn Files>,
         digests: DigestChecker,
+        reads: Arc<ReadWatch>,
         executor: Arc<dyn Executor>,
-    ) -> Self {
+    ) -> Result<Self> {
         let budget = settings.new_budget();
         let selector = Arc::new(FileSelector::new(files));
-        Self {
-            scheduler: Scheduler::new(specs, settings.delays),
+        let scheduler = Arc::new(Scheduler::new(specs, &settings, budget.clone()));
+        let to_wake = Arc::downgrade(&scheduler);
+        budget.on_shortage(move || to_wake.upgrade().iter().for_each(|scheduler| scheduler.wake_reader()));
+        let buffers = CACHE_FLOOR_SEGMENTS.max(settings.budget as usize / settings.segment_bytes);
+        Ok(Self {
+            scheduler,
+            cache_memory: Arc::new(CacheMemory::new(settings.segment_bytes, buffers)?),
             circuits: CircuitCache::new(selector.clone(), budget.clone(), executor.clone()),
             loads: Recorder::default(),
+            eviction_turn: tokio::sync::Mutex::default(),
+            evictions_done: AtomicU64::new(0),
             settings,
             budget,
             executor,
             selector,
             digests,
-        }
+            reads,
+        })
     }
 
     /// Records the circuit unless it is cached, and evicts others if the budget has no room for that.
@@ -67,36 +84,36 @@ impl Shared {
         Attempt: Future<Output = Result<T>>,
     {
         for _ in 0..MAX_EVICTIONS {
-            match attempt().await {
-                Err(error) if error.cause == Cause::Memory && self.evict_for(urgency, bytes).await => {}
-                outcome => return outcome,
+            let evictions_before = self.evictions_done.load(SeqCst);
+            let outcome = attempt().await;
+            if !matches!(&outcome, Err(error) if error.cause == Cause::Memory) {
+                return outcome;
+            }
+            // Another job's eviction may have made the room, or be about to.
+            let _turn = self.eviction_turn.lock().await;
+            if self.evictions_done.load(SeqCst) == evictions_before && !self.evict_for(urgency, bytes).await {
+                return outcome;
             }
         }
         attempt().await
     }
 
-    /// Returns whether another attempt might succeed. The budget refuses work that could fit only
-    /// while no batch is under way, so no device is using what is unloaded here.
+    /// Returns whether another attempt might succeed.
     async fn evict_for(&self, urgency: Urgency, bytes: u64) -> bool {
         let occupant = |CachedCircuit { circuit, usage }: CachedCircuit| HostOccupant {
             id: circuit.id,
             usage,
             template_bytes: circuit.parameters.template.bytes() as u64,
-            pinned_bytes: circuit.host_copies.bytes(),
         };
         let occupants: Vec<HostOccupant> = self.circuits.recorded().into_iter().map(occupant).collect();
-        match eviction::from_host(urgency, bytes, self.budget.ceiling(urgency), &occupants) {
-            Some(HostEviction::Circuit(id)) => {
-                // This fails if a job has just come for the circuit.
-                if self.circuits.remove(id).is_ok() {
-                    tracing::info!(circuit = %id, "evicting a circuit, to stay within the memory budget");
-                    self.scheduler.unload(id).await;
-                }
-                true
-            }
-            Some(HostEviction::PinnedCopy(id)) => self.scheduler.unload(id).await > 0,
-            None => false,
+        let Some(id) = eviction::from_host(bytes, self.budget.ceiling(urgency), &occupants) else { return false };
+        // This fails if a job has just come for the circuit.
+        if self.circuits.remove(id).is_ok() {
+            tracing::info!(circuit = %id, "evicting a circuit, to stay within the memory budget");
+            self.scheduler.unload(id).await;
+            self.evictions_done.fetch_add(1, SeqCst);
         }
+        true
     }
 
     /// Takes up prepared files that have arrived, changed or gone. It may wait for a disk.
@@ -109,11 +126,17 @@ impl Shared {
         }
     }
 
-    /// Takes an error that work of `epoch` has met. If the prepared file is to blame, the circuit
-    /// changes to its `.params` file, which ends the epoch. It may wait for a disk.
-    pub fn fall_back_if_file_is_bad(&self, circuit: &Arc<Circuit>, epoch: &Epoch, error: &Failure) {
+    /// Takes an error that shows the file of `epoch` to be bad. If that is a prepared file, the circuit changes to its
+    /// `.params` file. Otherwise the next job opens the files afresh. It returns whether the epoch has ended, and may
+    /// wait for a disk.
+    pub fn fall_back(&self, circuit: &Arc<Circuit>, epoch: &Epoch, error: &Failure) -> bool {
         if self.selector.fall_back(circuit, epoch, error) {
             self.scheduler.file_changed(circuit);
         }
+        let has_ended = circuit.selection.has_ended(epoch);
+        if !has_ended {
+            self.circuits.invalidate(circuit);
+        }
+        has_ended
     }
 }

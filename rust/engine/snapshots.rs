@@ -23,7 +23,7 @@ impl Engine {
                 id: circuit.id.to_string(),
                 test_params: !circuit.parameters.is_mainnet,
                 bytes: epoch.file.bytes,
-                host_bytes: circuit.host_copies.bytes(),
+                host_bytes: summary.cached_bytes.get(&circuit.id).copied().unwrap_or(0),
                 devices: shared.scheduler.coverage(circuit.id).loaded,
                 jobs: usage.jobs,
                 idle_seconds: usage.idle.as_secs_f64(),
@@ -31,6 +31,7 @@ impl Engine {
                 prepared: epoch.basis() == Basis::Evaluation,
             }
         };
+        let circuits = shared.circuits.recorded().into_iter().map(circuit_status).collect();
         let absolute = |folder: &PathBuf| std::path::absolute(folder).unwrap_or_default().display().to_string();
         Status {
             uptime_seconds: self.started.elapsed().as_secs_f64(),
@@ -43,12 +44,13 @@ impl Engine {
             synthesis_threads: shared.executor.threads(),
             memory: memory_status(&summary.worker_processes, &shared.budget),
             devices: summary.devices,
-            circuits: shared.circuits.recorded().into_iter().map(circuit_status).collect(),
+            circuits,
             jobs: self.jobs.active().iter().map(|job| job.status()).collect(),
             totals: self.jobs.totals(),
             retries: summary.retries,
             digests: shared.digests.digests(),
             prepared_errors: shared.selector.refusals(),
+            files: shared.reads.status(),
             stopping: self.jobs.is_draining(),
         }
     }

@@ -27,6 +27,6 @@ pub mod verdict;
 pub use aggregation::Aggregator;
 pub use circuit::{CircuitId, Kind, SectorSize};
 pub use digest_cache::DigestCache;
-pub use param_cache::{FileId, MainnetFile, ParamCache, Parameters, Stamp, UsableFile};
+pub use param_cache::{MainnetFile, ParamCache, Parameters, Stamp};
 pub use request::{MAX_VANILLA_PROOFS, Request};
 pub use statement::Statement;

@@ -32,27 +32,6 @@ pub struct Parameters {
     pub key_digest: String,
 }
 
-/// A file whose bases belong with a circuit and its key.
-#[derive(Clone)]
-pub struct UsableFile {
-    pub source: Source,
-    pub bytes: u64,
-    pub inode: u64,
-}
-
-impl UsableFile {
-    pub fn id(&self) -> FileId {
-        FileId { basis: self.source.basis, inode: self.inode }
-    }
-}
-
-/// Identifies a file of bases. A new file that is renamed to an old one's path has another id.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct FileId {
-    pub basis: Basis,
-    inode: u64,
-}
-
 /// Changes whenever a file does.
 pub type Stamp = String;
 
@@ -173,25 +152,26 @@ impl ParamCache {
     }
 
     pub fn load(&self, id: CircuitId) -> Result<Parameters> {
-        let KeyFile { bytes: key_bytes, is_mainnet } = self.check(id)?;
+        self.record(id, self.check(id)?)
+    }
+
+    /// The part of [`Self::load`] that reads no file.
+    pub fn record(&self, id: CircuitId, KeyFile { bytes: key_bytes, is_mainnet }: KeyFile) -> Result<Parameters> {
         let key = Key::parse(&key_bytes).map_err(|error| error.within(self.key_path(id).display()))?;
         Ok(Parameters { template: Arc::new(id.template()?), key, is_mainnet, key_digest: digest(&key_bytes) })
     }
 
-    /// The circuit's file of this basis, unless its header or its size is wrong.
-    pub fn usable(&self, id: CircuitId, basis: Basis, parameters: &Parameters) -> Result<UsableFile> {
+    /// Opens the circuit's file of this basis, unless its header or its size is wrong.
+    pub fn open(&self, id: CircuitId, basis: Basis, parameters: &Parameters) -> Result<BaseFile> {
         let Parameters { template, key_digest, .. } = parameters;
+        if basis == Basis::Evaluation {
+            return self.open_prepared_for(id, key_digest)?.checked_against(template);
+        }
         let source = self.source(id, basis);
-        let file = match basis {
-            Basis::Evaluation => self.open_prepared_for(id, key_digest)?.checked_against(template)?,
-            Basis::Coefficient => {
-                let file = BaseFile::open(&source, template)?;
-                let is_ours = digest(&leading_key(&source.path, template)?) == *key_digest;
-                require!(is_ours, Parameters, "{} does not belong with the .vk file beside it", source.path.display());
-                file
-            }
-        };
-        Ok(UsableFile { source, bytes: file.bytes(), inode: file.inode() })
+        let file = BaseFile::open(&source, template)?;
+        let is_ours = digest(&leading_key(&file, template)?) == *key_digest;
+        require!(is_ours, Parameters, "{} does not belong with the .vk file beside it", source.path.display());
+        Ok(file)
     }
 
     /// Opens the prepared file, if its header is valid and it was made from the expected key and `.params` file.

@@ -82,7 +82,7 @@ impl PointArithmetic for GpuArithmetic {
         let memory = self.memory.lock().expect("holders do not panic");
         memory.points.upload(0, points)?;
         memory.scalars.upload(0, &canonical)?;
-        scalars::arrange(&self.gpu, &memory.scalars, canonical.len(), Order::Natural, &memory.arranged)?;
+        scalars::arrange(&self.gpu, &memory.scalars, &(0..canonical.len()), Order::Natural, &memory.arranged)?;
         memory.buckets.msm(memory.points.at(0), &memory.arranged, points.len())
     }
 }

@@ -18,6 +18,9 @@ pub struct Destination {
 }
 
 impl Destination {
+    /// For points that are only checked.
+    pub const NOWHERE: Self = Self { address: 0, first_index: 0, order: Order::Natural };
+
     pub fn natural(address: Address) -> Self {
         Self { address, first_index: 0, order: Order::Natural }
     }
@@ -41,7 +44,7 @@ impl Decoder {
         Ok((first_bad != u32::MAX).then_some(first_bad as usize))
     }
 
-    /// Decodes without checking, for points that were checked when the circuit was loaded.
+    /// Decodes without checking, for points that have been checked before.
     pub fn in_place(&self, point_bytes: usize, raw: &Buffer, count: usize) -> Result<()> {
         match self.encoding {
             Encoding::Standard => self.decode(point_bytes, raw, count, Destination::natural(raw.at(0)), None),

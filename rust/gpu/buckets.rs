@@ -69,45 +69,57 @@ pub struct Buckets {
     counters: Buffer,
 }
 
-struct Sizes {
+/// How large the parts of [`Buckets`] are. `longest` is the most bases that are added at once.
+#[derive(Clone, Copy)]
+pub struct BucketSizes {
+    longest: usize,
     keys: usize,
     g1_buckets: usize,
     bucket_bytes: usize,
     spill_bytes: usize,
 }
 
-impl Sizes {
-    fn new(longest: usize) -> Self {
-        // Short vectors sort several windows at once, to fill the card.
-        let keys = longest.max((longest * 32).min(1 << 25));
+impl BucketSizes {
+    /// Short vectors sort several windows at once, to fill the card.
+    pub fn new(longest: usize) -> Self {
+        Self::with_keys(longest, longest.max((longest * 32).min(1 << 25)))
+    }
+
+    /// For a card that has no memory to spare.
+    pub fn small(longest: usize) -> Self {
+        Self::with_keys(longest, longest * 4)
+    }
+
+    fn with_keys(longest: usize, keys: usize) -> Self {
         let g1_buckets = (longest.next_power_of_two() / 64).clamp(2 << MAX_BATCH, MAX_BUCKETS);
         let threads = keys.div_ceil(MIN_SHARE).next_multiple_of(THREADS).min(MAX_SHARES);
-        Self { keys, g1_buckets, bucket_bytes: g1_buckets / 2 * LARGEST_BUCKET, spill_bytes: threads * LARGEST_BUCKET }
-    }
-}
-
-/// `longest` is the most bases that are added at once.
-impl Buckets {
-    pub fn least_bytes(longest: usize) -> usize {
-        Self::bytes(longest, 0)
+        let bucket_bytes = g1_buckets / 2 * LARGEST_BUCKET;
+        Self { longest, keys, g1_buckets, bucket_bytes, spill_bytes: threads * LARGEST_BUCKET }
     }
 
-    pub fn best_bytes(longest: usize) -> usize {
-        Self::bytes(longest, SCRATCH_PER_BASE * longest)
+    pub fn least_bytes(self) -> usize {
+        self.bytes(0)
     }
 
-    fn bytes(longest: usize, scratch: usize) -> usize {
-        let Sizes { keys, g1_buckets, bucket_bytes, spill_bytes } = Sizes::new(longest);
+    pub fn best_bytes(self) -> usize {
+        self.bytes(SCRATCH_PER_BASE * self.longest)
+    }
+
+    fn bytes(self, scratch: usize) -> usize {
+        let Self { keys, g1_buckets, bucket_bytes, spill_bytes, .. } = self;
         let sorter_bytes = Sorter::own_bytes(keys, g1_buckets) + Sorter::borrowed_bytes(keys).max(scratch);
         (bucket_bytes + spill_bytes + COUNTER_BYTES + sorter_bytes).next_multiple_of(ALIGNMENT)
     }
+}
 
+impl Buckets {
     pub fn new(gpu: &Gpu, longest: usize) -> Result<Self> {
-        Ok(Self::within(gpu, longest, gpu.allocate(Self::best_bytes(longest))?))
+        let sizes = BucketSizes::new(longest);
+        Ok(Self::within(gpu, sizes, gpu.allocate(sizes.best_bytes())?))
     }
 
-    pub fn within(gpu: &Gpu, longest: usize, mut memory: Buffer) -> Self {
-        let Sizes { keys, g1_buckets, bucket_bytes, spill_bytes } = Sizes::new(longest);
+    pub fn within(gpu: &Gpu, sizes: BucketSizes, mut memory: Buffer) -> Self {
+        let BucketSizes { longest, keys, g1_buckets, bucket_bytes, spill_bytes } = sizes;
         let buckets = memory.take_front(bucket_bytes);
         let spills = memory.take_front(spill_bytes);
         let counters = memory.take_front(COUNTER_BYTES);

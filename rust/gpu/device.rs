@@ -157,6 +157,7 @@ struct Allocation {
 }
 
 /// A range of device memory. An allocation is freed when the last buffer within it is dropped.
+#[derive(Clone)]
 pub struct Buffer {
     address: Address,
     bytes: usize,
@@ -194,10 +195,11 @@ impl Buffer {
 
     pub fn download<T: Pod>(&self, count: usize) -> Result<Vec<T>> {
         let mut values = vec![T::zeroed(); count];
-        self.allocation
-            .driver
-            .download(self.span(0, size_of_val(&values[..])), bytemuck::cast_slice_mut(&mut values))?;
-        Ok(values)
+        self.download_into(bytemuck::cast_slice_mut(&mut values)).map(|()| values)
+    }
+
+    pub fn download_into(&self, out: &mut [u8]) -> Result<()> {
+        self.allocation.driver.download(self.span(0, out.len()), out)
     }
 
     fn span(&self, offset: usize, bytes: usize) -> Address {

@@ -8,6 +8,7 @@ mod cuda;
 mod device;
 #[cfg(test)]
 mod emulator;
+mod host_memory;
 mod imitation;
 mod locality;
 mod msm;
@@ -30,6 +31,7 @@ mod task_sums;
 #[cfg(test)]
 mod tests;
 mod uploader;
+mod witness_window;
 pub mod worker;
 mod workspace;
 

@@ -1,11 +1,11 @@
 //! Host memory that a card can read while it computes.
 
-use std::ops::Range;
+use std::sync::Once;
 
 use memmap2::MmapMut;
 
 use super::device::{Buffer, Gpu};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 
 pub struct HostBuffer {
     gpu: Gpu,
@@ -14,17 +14,26 @@ pub struct HostBuffer {
 }
 
 impl HostBuffer {
-    /// The buffer starts unpinned. Uploads from it work, but the driver then copies each one through its own
-    /// memory, and they do not overlap with kernels.
-    pub fn new(gpu: &Gpu, map: MmapMut) -> Self {
-        Self { gpu: gpu.clone(), map, is_pinned: false }
+    /// If the driver refuses to pin the memory, copies from it still work. The driver then passes each through memory
+    /// of its own, and they do not overlap with kernels.
+    pub fn new(gpu: &Gpu, mut map: MmapMut) -> Self {
+        static WARNING: Once = Once::new();
+        // SAFETY: `drop` unpins the mapping before it goes.
+        let pinning = unsafe { gpu.driver.pin(&mut map) };
+        if let Err(Failure { message: error, .. }) = &pinning {
+            WARNING.call_once(|| tracing::warn!(error, "memory cannot be pinned, so uploads will be slower"));
+        }
+        Self { gpu: gpu.clone(), map, is_pinned: pinning.is_ok() }
     }
 
-    pub fn pin(&mut self) -> Result<()> {
-        // SAFETY: `drop` unpins the mapping before it goes.
-        unsafe { self.gpu.driver.pin(&mut self.map) }?;
-        self.is_pinned = true;
-        Ok(())
+    /// In fresh memory of this process.
+    pub fn allocate(gpu: &Gpu, bytes: usize) -> Result<Self> {
+        let map = MmapMut::map_anon(bytes).map_err(|error| failure!(Memory, "no room for a host buffer: {error}"))?;
+        Ok(Self::new(gpu, map))
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.map
     }
 
     /// The caller must first await any upload from this buffer, or the card gets a mixture of old and new bytes.
@@ -32,11 +41,11 @@ impl HostBuffer {
         &mut self.map
     }
 
-    /// Begins a copy, which `await_uploads` waits for.
-    pub fn upload_async(&self, bytes: Range<usize>, to: &Buffer, offset: usize) -> Result<()> {
-        self.gpu.count_upload(bytes.len());
+    /// Begins to fill `to` with the buffer's first bytes. `await_uploads` waits for that.
+    pub fn upload_async(&self, to: &Buffer) -> Result<()> {
+        self.gpu.count_upload(to.bytes());
         // SAFETY: `drop` waits for the copy before the mapping goes.
-        unsafe { self.gpu.driver.upload_async(to.slice(offset, bytes.len()).at(0), &self.map[bytes]) }
+        unsafe { self.gpu.driver.upload_async(to.at(0), &self.map[..to.bytes()]) }
     }
 }
 

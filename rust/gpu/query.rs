@@ -6,13 +6,18 @@ use super::buckets::{Buckets, Shape};
 use super::device::{Address, Buffer, Gpu, Grid, launch};
 use crate::failure::Result;
 use crate::groth16::Point;
-use crate::r1cs::{Layout, Query};
+use crate::r1cs::{Layout, Query, Slot};
 
 /// The query of only the wide variables, if they are fewer than half of all. Such a vector is sparse: the bases of
 /// its wide variables are gathered, and its bits are added by a bit sum. In any other vector, which is dense, the
 /// bits go through the wide MSM too, so that its bases are read only once.
 fn sparse_part(query: &Query) -> Option<Query> {
-    Some(query.wide_only()).filter(|wide| wide.len() < query.len() / 2)
+    (!is_dense(query)).then(|| query.wide_only())
+}
+
+pub fn is_dense(query: &Query) -> bool {
+    let wide = |slots: &[Slot]| slots.iter().filter(|slot| slot.is_wide()).count();
+    wide(&query.head) + query.blocks * wide(&query.body) >= query.len() / 2
 }
 
 /// The kernels' `Query`.
@@ -24,6 +29,9 @@ fn table(query: &Query) -> Vec<u32> {
 pub struct DeviceQuery {
     gpu: Gpu,
     layout: Layout,
+    /// How many bases come before those of the blocks, and how many each block has.
+    head_len: usize,
+    block_len: usize,
     all_variables: Buffer,
     /// Only a sparse vector has this table.
     wide_variables: Option<Buffer>,
@@ -43,6 +51,8 @@ impl DeviceQuery {
         Ok(Self {
             gpu: gpu.clone(),
             layout,
+            head_len: query.head.len(),
+            block_len: query.body.len(),
             all_variables: gpu.copy_of(&table(query))?,
             wide_len: wide_variables.as_ref().unwrap_or(query).len(),
             wide_variables: wide_variables.map(|wide| gpu.copy_of(&table(&wide))).transpose()?,
@@ -53,20 +63,21 @@ impl DeviceQuery {
         self.wide_variables.is_none()
     }
 
-    /// Writes the wide MSM's scalars.
-    pub fn wide_scalars(&self, witness: &Buffer, scalars: &Buffer) -> Result<()> {
+    /// Writes the scalars of these terms of the wide MSM.
+    pub fn wide_scalars(&self, witness: &Buffer, terms: &Range<usize>, scalars: &Buffer) -> Result<()> {
         let query = self.wide_variables.as_ref().unwrap_or(&self.all_variables);
         let bitmap = witness.at(self.layout.wide_bytes());
-        launch!(
-            self.gpu,
-            "wide_scalars",
-            Grid::covering(self.wide_len, 256),
-            query,
-            self.wide_len,
-            witness,
-            bitmap,
-            scalars
-        )
+        let grid = Grid::covering(terms.len(), 256);
+        launch!(self.gpu, "wide_scalars", grid, query, terms.start, terms.len(), witness, bitmap, scalars)
+    }
+
+    /// The bytes of a witness's bitmap that have the variables of these bases.
+    pub fn bitmap_bytes(&self, bases: &Range<usize>) -> Range<usize> {
+        // The head has the inputs, which can lie in any block.
+        let Some(first) = bases.start.checked_sub(self.head_len) else { return 0..self.layout.bitmap_bytes() };
+        let start_of =
+            |block: usize| (self.layout.preamble.padded_bits() + block * self.layout.block.padded_bits()) / 8;
+        start_of(first / self.block_len)..start_of((bases.end - self.head_len).div_ceil(self.block_len))
     }
 
     /// Adds each of `points`, which start at `bases`, into one bucket: bit i of the bucket's number is the value of

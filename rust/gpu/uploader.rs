@@ -1,13 +1,11 @@
-//! Uploads bytes from a file to the card through two pinned buffers. The host reads into one while the other is
+//! Uploads witnesses to the card through two pinned buffers. The host reads into one while the other is
 //! copied to the card.
-
-use memmap2::MmapMut;
 
 use super::device::{Buffer, Gpu};
 use super::pinned::HostBuffer;
 use crate::failure::Result;
 
-/// A multiple of the size of a point of either group. It is small in tests, so that little data takes many chunks.
+/// It is small in tests, so that little data takes many chunks.
 const CHUNK_BYTES: usize = if cfg!(test) { 9 << 10 } else { 48 << 20 };
 
 pub struct Uploader {
@@ -17,14 +15,7 @@ pub struct Uploader {
 
 impl Uploader {
     pub fn new(gpu: &Gpu) -> Result<Self> {
-        let buffer = || {
-            let map = MmapMut::map_anon(CHUNK_BYTES).map_err(|error| failure!(Memory, "no room for uploads: {error}"));
-            map.map(|map| HostBuffer::new(gpu, map))
-        };
-        let mut buffers = [buffer()?, buffer()?];
-        if let Err(error) = buffers.iter_mut().try_for_each(HostBuffer::pin) {
-            tracing::warn!(error = error.message, "memory cannot be pinned, so uploads will be slower");
-        }
+        let buffers = [HostBuffer::allocate(gpu, CHUNK_BYTES)?, HostBuffer::allocate(gpu, CHUNK_BYTES)?];
         Ok(Self { gpu: gpu.clone(), buffers })
     }
 
@@ -36,7 +27,7 @@ impl Uploader {
             let bytes = CHUNK_BYTES.min(to.bytes() - offset);
             read(offset, &mut buffer.bytes_mut()[..bytes])?;
             self.gpu.driver.await_uploads()?;
-            buffer.upload_async(0..bytes, to, offset)
+            buffer.upload_async(&to.slice(offset, bytes))
         });
         self.gpu.driver.await_uploads().and(begun)
     }

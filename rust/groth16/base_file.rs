@@ -6,8 +6,9 @@ use std::os::unix::fs::FileExt;
 use rayon::prelude::*;
 
 use super::named_file::NamedFile;
-use super::{Basis, Encoding, Msm, PerMsm, Point};
-use crate::failure::{Failure, Result};
+use super::{Basis, Encoding, Msm, PerMsm, Piece, Point, Source};
+use crate::failure::Result;
+use crate::files::read_without_caching;
 use crate::r1cs::Template;
 
 /// The bytes of a prepared file that one checksum covers. It is a multiple of a page, and of a point of either
@@ -49,6 +50,10 @@ impl BaseFile {
         self.basis
     }
 
+    pub fn source(&self) -> Source {
+        Source { basis: self.basis, path: self.file.path.clone() }
+    }
+
     pub fn inode(&self) -> u64 {
         self.file.inode
     }
@@ -62,49 +67,51 @@ impl BaseFile {
         self.offsets.b + (self.lengths.b * Msm::B.point_bytes()) as u64
     }
 
-    /// Fills `out` with points from `first` on, in the file's encoding.
+    /// Fills `out` with points from `first` on, in the file's encoding. It uses all of rayon's threads.
     pub fn read(&self, msm: Msm, first: usize, out: &mut [u8]) -> Result<()> {
-        self.read_with(msm, first, out, false)
+        let read_at = |offset, out: &mut [u8]| self.file.file.read_exact_at(out, offset);
+        let parts = by_stripe(first * msm.point_bytes(), out);
+        parts.into_par_iter().try_for_each(|(start, out)| self.read_within_stripe(msm, start, out, read_at))
     }
 
-    /// Like [`Self::read`], for memory that other processes may be reading: each stripe is checked before any of
-    /// it is written to `out`.
-    pub fn read_into_shared(&self, msm: Msm, first: usize, out: &mut [u8]) -> Result<()> {
-        self.read_with(msm, first, out, true)
+    /// Like [`Self::read`], but it leaves the page cache as it was. It uses only the calling thread, so that a read
+    /// that hangs holds up no other work.
+    pub fn stream(&self, piece: &Piece, out: &mut [u8]) -> Result<()> {
+        let read_at = |offset, out: &mut [u8]| read_without_caching(&self.file.file, offset, out);
+        let parts = by_stripe(piece.points.start * piece.msm.point_bytes(), out);
+        parts.into_iter().try_for_each(|(start, out)| self.read_within_stripe(piece.msm, start, out, read_at))
     }
 
-    fn read_with(&self, msm: Msm, first: usize, out: &mut [u8], checks_first: bool) -> Result<()> {
-        let start = first * msm.point_bytes();
-        let Some(checksums) = &self.checksums else { return self.file.read_at(self.offsets[msm] + start as u64, out) };
-        let read = |index: usize, skipped: usize, out: &mut [u8]| {
-            let bytes = STRIPE_BYTES.min(self.len(msm) * msm.point_bytes() - index * STRIPE_BYTES);
-            if out.len() == bytes && !checks_first {
-                return self.read_stripe(msm, index, checksums[msm][index], out);
-            }
-            let mut whole = vec![0; bytes];
-            self.read_stripe(msm, index, checksums[msm][index], &mut whole)?;
-            out.copy_from_slice(&whole[skipped..][..out.len()]);
+    /// `start` counts bytes from the vector's first.
+    fn read_within_stripe(
+        &self,
+        msm: Msm,
+        start: usize,
+        out: &mut [u8],
+        read_at: impl Fn(u64, &mut [u8]) -> std::io::Result<()>,
+    ) -> Result<()> {
+        let read = |start: usize, out: &mut [u8]| {
+            read_at(self.offsets[msm] + start as u64, out).map_err(|error| self.file.unreadable(error))
+        };
+        let Some(checksums) = &self.checksums else { return read(start, out) };
+        let index = start / STRIPE_BYTES;
+        let read_stripe = |stripe: &mut [u8]| {
+            read(index * STRIPE_BYTES, stripe)?;
+            require!(
+                checksum(stripe) == checksums[msm][index],
+                Parameters,
+                "{} is damaged: stripe {index} of its {} vector fails its checksum",
+                self.file.path.display(),
+                msm.bases_name(self.basis)
+            );
             Ok(())
         };
-        let (index, skipped) = (start / STRIPE_BYTES, start % STRIPE_BYTES);
-        let (head, rest) = out.split_at_mut(out.len().min(STRIPE_BYTES - skipped));
-        if !head.is_empty() {
-            read(index, skipped, head)?;
+        let stripe_bytes = STRIPE_BYTES.min(self.len(msm) * msm.point_bytes() - index * STRIPE_BYTES);
+        if out.len() == stripe_bytes {
+            return read_stripe(out);
         }
-        rest.par_chunks_mut(STRIPE_BYTES).enumerate().try_for_each(|(later, out)| read(index + 1 + later, 0, out))
-    }
-
-    fn read_stripe(&self, msm: Msm, index: usize, expected: u64, out: &mut [u8]) -> Result<()> {
-        let offset = self.offsets[msm] + (index * STRIPE_BYTES) as u64;
-        self.file.file.read_exact_at(out, offset).map_err(|error| self.file.unreadable(error))?;
-        let path = self.file.path.display();
-        let name = msm.bases_name(self.basis);
-        require!(
-            checksum(out) == expected,
-            Parameters,
-            "{path} is damaged: stripe {index} of its {name} vector fails its checksum"
-        );
-        Ok(())
+        let mut stripe = vec![0; stripe_bytes];
+        read_stripe(&mut stripe).map(|()| out.copy_from_slice(&stripe[start % STRIPE_BYTES..][..out.len()]))
     }
 
     /// Reads every base, and so verifies every checksum of a prepared file. `progress` is called with the size of
@@ -128,17 +135,17 @@ impl BaseFile {
         self.read(msm, points.start, &mut bytes)?;
         // It is filled in parallel, so that no one thread takes all its page faults.
         let mut decoded: Vec<_> = rayon::iter::repeat_n(P::identity().to_affine(), points.len()).collect();
-        decoded.par_iter_mut().zip(bytes.par_chunks(P::BYTES)).zip(points).try_for_each(
-            |((point, bytes), index)| {
-                P::decode(bytes, self.basis.encoding()).map(|it| *point = it).ok_or_else(|| self.bad_point(msm, index))
-            },
-        )?;
-        Ok(decoded)
+        self.source().decode::<P>(&Piece { msm, points }, &bytes, &mut decoded).map(|()| decoded)
     }
+}
 
-    fn bad_point(&self, msm: Msm, index: usize) -> Failure {
-        let path = self.file.path.display();
-        let name = msm.bases_name(self.basis);
-        failure!(Parameters, "{path} is damaged: point {index} of its {name} vector is not on the curve")
+/// Cuts `out`, which is for a vector's bytes from `start` on, at the borders of stripes. Each part comes with its start.
+fn by_stripe(mut start: usize, mut out: &mut [u8]) -> Vec<(usize, &mut [u8])> {
+    let mut parts = Vec::new();
+    while !out.is_empty() {
+        let bytes = out.len().min(STRIPE_BYTES - start % STRIPE_BYTES);
+        parts.push((start, out.split_off_mut(..bytes).expect("it has that many")));
+        start += bytes;
     }
+    parts
 }

@@ -53,13 +53,14 @@ mod point;
 pub mod prepare;
 pub mod prepared;
 mod proof;
+mod segments;
 pub mod setup;
 mod source;
 mod task;
 #[cfg(test)]
 pub mod test_file;
 
-pub use base_file::BaseFile;
+pub use base_file::{BaseFile, STRIPE_BYTES};
 pub use domain::Domain;
 pub use msm::{Basis, Msm, PerMsm, Sums};
 #[cfg(test)]
@@ -67,8 +68,9 @@ pub use params::Vector;
 pub use params::leading_key;
 pub use point::{Encoding, Point, RawG1, from_raw, to_raw};
 pub use proof::{Key, PROOF_BYTES};
+pub use segments::{Piece, Segments};
 pub use source::Source;
-pub use task::{MAX_BATCH, PlannedTask, Task, Work};
+pub use task::{MAX_BATCH, PlannedTask, STREAMED_SEGMENTS, Task, Work};
 
 use ff::{Field, PrimeField};
 

@@ -86,7 +86,7 @@ pub(super) fn open(path: &Path, template: &Template) -> Result<BaseFile> {
 }
 
 /// The verifying key that a `.params` file starts with.
-pub fn leading_key(path: &Path, template: &Template) -> Result<Vec<u8>> {
+pub fn leading_key(params: &BaseFile, template: &Template) -> Result<Vec<u8>> {
     let mut key = vec![0; key_bytes(template)];
-    NamedFile::open(path)?.read_at(0, &mut key).map(|()| key)
+    params.file.read_at(0, &mut key).map(|()| key)
 }

@@ -5,14 +5,17 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Basis, Msm};
-use crate::r1cs::{Template, Witness};
+use super::{Msm, Piece, Segments};
+use crate::r1cs::Witness;
 
 /// The most partitions that share one pass over the bases.
 pub const MAX_BATCH: usize = 16;
 
 /// The bases of one task's bit sums: some tens of milliseconds on a GPU.
 const BIT_SUM_BASES: usize = 1 << 27;
+/// The segments of one task's bit sums where bases are streamed. Such tasks are short, so that each can run as soon
+/// as its segments have been read.
+pub const STREAMED_SEGMENTS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Work {
@@ -32,6 +35,15 @@ impl Work {
             Self::BitSums { .. } => "bit_sums",
         }
     }
+
+    /// The segments in which its bases lie.
+    pub fn segments(&self, segments: &Segments) -> Range<usize> {
+        match self {
+            Self::Quotient => segments.of(Msm::H),
+            Self::WideSums => segments.of(Msm::L).start..segments.count(),
+            Self::BitSums { msm, bases } => segments.covering(&Piece { msm: *msm, points: bases.clone() }),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -47,8 +59,8 @@ pub struct PlannedTask {
 }
 
 impl Task {
-    /// All the tasks that a batch of partitions needs.
-    pub fn plan(template: &Template, basis: Basis, witnesses: &[Arc<Witness>]) -> Vec<PlannedTask> {
+    /// All the tasks that a batch of partitions needs. Any device can run them, whatever `is_streamed` says.
+    pub fn plan(segments: &Segments, is_streamed: bool, witnesses: &[Arc<Witness>]) -> Vec<PlannedTask> {
         let mut tasks = Vec::new();
         for (index, witness) in witnesses.iter().enumerate() {
             for work in [Work::Quotient, Work::WideSums] {
@@ -56,9 +68,9 @@ impl Task {
             }
         }
         for msm in Msm::OF_WITNESS {
-            let len = msm.len(template, basis);
-            for first in (0..len).step_by(BIT_SUM_BASES) {
-                let work = Work::BitSums { msm, bases: first..len.min(first + BIT_SUM_BASES) };
+            let len = if is_streamed { STREAMED_SEGMENTS * segments.full_len(msm) } else { BIT_SUM_BASES };
+            for piece in (Piece { msm, points: 0..segments.lengths[msm] }).cut(len) {
+                let work = Work::BitSums { msm, bases: piece.points };
                 tasks.push(PlannedTask { first_witness: 0, task: Self { work, witnesses: witnesses.to_vec() } });
             }
         }

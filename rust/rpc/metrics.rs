@@ -2,10 +2,11 @@
 //! one whose name adds `_total`. Every label's value is a name or a number of ours, so none needs escaping.
 
 use std::fmt::Display;
+use std::path::Path;
 
 use super::Server;
 use super::cuzk::kind_name;
-use crate::engine::status::{DeviceStatus, Status, Totals};
+use crate::engine::status::{DeviceStatus, FileStatus, Status, Totals};
 use crate::engine::{Fault, Histogram, StageTimes};
 use crate::filecoin::Kind;
 
@@ -16,6 +17,7 @@ pub fn metrics(server: &Server) -> String {
     metrics.jobs(&status, &server.engine.stage_times());
     metrics.devices(&status);
     metrics.host(&status);
+    metrics.files(&status);
     metrics
         .family("outrigger_connections", "gauge", "Connections that are open.")
         .unlabelled(server.connections.count());
@@ -60,6 +62,14 @@ impl Exposition {
     fn by_device<T: Display>(&mut self, status: &Status, value: impl Fn(&DeviceStatus) -> T) {
         for (index, device) in status.devices.iter().enumerate() {
             self.sample("", &[("device", &index)], value(device));
+        }
+    }
+
+    /// The folder is left out, since only the file's name is ours.
+    fn by_file(&mut self, status: &Status, value: impl Fn(&FileStatus) -> u64) {
+        for file in &status.files {
+            let name = Path::new(&file.path).file_name().unwrap_or_default().display();
+            self.sample("", &[("circuit", &file.circuit), ("file", &name)], value(file));
         }
     }
 
@@ -140,6 +150,15 @@ impl Exposition {
                 }
             }
         }
+    }
+
+    fn files(&mut self, status: &Status) {
+        self.family("outrigger_file_read_bytes_total", "counter", "Bytes of bases read from a parameter file.");
+        self.by_file(status, |file| file.read_bytes);
+        self.family("outrigger_file_failed_reads_total", "counter", "Reads of a parameter file that failed.");
+        self.by_file(status, |file| file.failed_reads);
+        self.family("outrigger_file_stalled", "gauge", "1 while a read of a parameter file has stalled.");
+        self.by_file(status, |file| file.stalled_seconds.is_some().into());
     }
 
     fn host(&mut self, status: &Status) {

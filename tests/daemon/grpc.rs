@@ -9,7 +9,7 @@ use self::proto::await_proof_response::Status as Outcome;
 use self::proto::proving_engine_client::ProvingEngineClient;
 use self::proto::*;
 use crate::deadline::{DEADLINE, in_time, wait_until};
-use crate::hold::Hold;
+use crate::faulty_disk::BASES;
 use crate::support::{Daemon, assert_upstream_accepts, decoded, read_json};
 use crate::wire::{Connection, method};
 
@@ -109,11 +109,11 @@ async fn waits_time_out_and_jobs_are_cancelled() {
     daemon.await_job("loading");
     assert!(!client.cancel_proof(CancelProofRequest { job_id }).await.unwrap().get_ref().was_running);
     assert_eq!(client.await_proof(briefly).await.unwrap().get_ref().status(), Outcome::Cancelled);
-
-    // The circuit is recorded although its job was cancelled, so the next job gets as far as the device.
     hold.release();
-    daemon.await_log("recorded the circuit");
-    let _hold = Hold::new(&daemon);
+
+    let (daemon, file) = Daemon::on_faulty_disk(&["wpost-2k"]);
+    file.set("hang", BASES);
+    let mut client = ProvingEngineClient::new(channel(&daemon).await);
     let job_id = client.submit_proof(submit).await.unwrap().into_inner().job_id;
     daemon.await_job("proving");
     let queues = client.get_status(GetStatusRequest {}).await.unwrap().into_inner().queues;

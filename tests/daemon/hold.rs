@@ -33,9 +33,7 @@ impl Daemon {
 }
 
 impl Hold {
-    /// If the daemon has recorded a job's circuit but no device has loaded it, the job stays in the phase `proving`
-    /// instead, where the device opens the file. Such a job can be cancelled, but would fail if it were released.
-    pub fn new(daemon: &Daemon) -> Self {
+    fn new(daemon: &Daemon) -> Self {
         let folder = PathBuf::from(daemon.scratch.path("params"));
         let fifo = PathBuf::from(daemon.scratch.path(&format!("fifo-{}", rand::random::<u64>())));
         nix::unistd::mkfifo(&fifo, Mode::S_IRWXU).unwrap();

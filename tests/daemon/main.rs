@@ -4,6 +4,7 @@ mod access;
 mod commands;
 mod deadline;
 mod doctor;
+mod faulty_disk;
 mod grpc;
 mod hold;
 mod kinds;

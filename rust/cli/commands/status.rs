@@ -8,7 +8,7 @@ use clap::Args;
 
 use crate::cli::arguments::ConnectFlags;
 use crate::cli::process::block_on;
-use crate::engine::status::{CircuitStatus, DeviceStatus, JobStatus, PlacementStatus, Status};
+use crate::engine::status::{CircuitStatus, DeviceStatus, FileStatus, JobStatus, PlacementStatus, Status};
 use crate::filecoin::preparation;
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -64,12 +64,21 @@ fn describe(status: &Status) -> String {
     lines.extend(
         status.prepared_errors.values().map(|error| format!("UNUSABLE: {error} (`outrigger doctor` says what to do)")),
     );
+    lines.extend(status.files.iter().flat_map(describe_file_trouble));
     lines.extend(status.circuits.iter().map(|it| describe_circuit(it, status.prepared_errors.contains_key(&it.id))));
     lines.extend(status.devices.iter().enumerate().flat_map(|(index, device)| describe_device(index, device)));
     let (waiting, running) = status.count_jobs(|_| true);
     lines.push(format!("\njobs: {running} running, {waiting} waiting"));
     lines.extend(status.jobs.iter().map(describe_job));
     lines.join("\n")
+}
+
+fn describe_file_trouble(
+    FileStatus { path, failed_reads, last_failure, stalled_seconds, .. }: &FileStatus,
+) -> Vec<String> {
+    let stall = stalled_seconds.map(|seconds| format!("STALLED: a read of {path} has lasted {seconds:.0} s"));
+    let failure = last_failure.as_ref().map(|last| format!("FAILED READS: {failed_reads}; the last: {last}"));
+    stall.into_iter().chain(failure).collect()
 }
 
 fn describe_circuit(CircuitStatus { id, prepared, .. }: &CircuitStatus, has_bad_prepared_file: bool) -> String {
@@ -106,6 +115,7 @@ pub fn describe_placement(place: &PlacementStatus) -> String {
         .into_iter()
         .filter(|&(bytes, _)| bytes > 0)
         .map(|(bytes, place)| format!("{} {place}", ByteSize(bytes)))
+        .chain(place.compact.then(|| "half of the quotient in RAM".into()))
         .collect();
     if used.is_empty() { "in RAM".into() } else { used.join(", ") }
 }

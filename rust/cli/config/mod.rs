@@ -73,6 +73,8 @@ pub struct Config {
     pub vram_limit: Option<u64>,
     #[serde(rename = "gpus.vram_reserve", deserialize_with = "values::margin")]
     pub vram_reserve: Option<u64>,
+    #[serde(rename = "gpus.release_after", deserialize_with = "values::duration_or_never")]
+    pub release_after: Option<Duration>,
     #[serde(rename = "gpus.step_timeout", deserialize_with = "values::time_limit")]
     pub step_timeout: Option<Duration>,
 

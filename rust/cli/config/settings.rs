@@ -22,6 +22,7 @@ pub fn settings(config: &Config) -> anyhow::Result<Settings> {
         max_queued_bytes: max_queued_bytes.max(max_request_bytes + (1 << 20)),
         synthesis_threads: config.synthesis_threads.unwrap_or(defaults.synthesis_threads),
         vram_reserve: config.vram_reserve.unwrap_or(defaults.vram_reserve),
+        release_after: config.release_after,
         min_idle: config.eviction_min_idle.unwrap_or(defaults.min_idle),
         ..defaults
     })

@@ -128,6 +128,13 @@ pub fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>,
     with_value(input, |value| time(value).map(Some))
 }
 
+pub fn duration_or_never<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
+    with_value(input, |value| match value.as_str() {
+        Some(text) if text.trim().eq_ignore_ascii_case("never") => Ok(None),
+        _ => time(value).map(Some),
+    })
+}
+
 pub fn time_limit<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
     with_value(input, |value| {
         let limit = time(value)?;

@@ -41,6 +41,8 @@ pub struct CircuitCache {
 
 struct Entry {
     recording: Option<Recording>,
+    /// The recording has a file that has failed, so the next job begins another.
+    is_stale: bool,
     jobs: usize,
     last_used: Instant,
     is_preloaded: bool,
@@ -95,7 +97,7 @@ impl CircuitCache {
     /// cancelled, and one that has failed is begun again.
     pub fn get(&self, id: CircuitId, rank: Rank) -> Recording {
         self.with_entry(id, |entry| {
-            if matches!(entry.outcome(), Some(Err(_))) {
+            if std::mem::take(&mut entry.is_stale) || matches!(entry.outcome(), Some(Err(_))) {
                 entry.recording = None;
             }
             entry.recording.get_or_insert_with(|| self.record(id, rank)).clone()
@@ -122,15 +124,18 @@ impl CircuitCache {
         recording.map(move |joined| joined.map_err(lost)?).boxed().shared()
     }
 
-    /// Makes the next job read the circuit's files again. Jobs that have the circuit already keep it.
-    pub fn invalidate(&self, id: CircuitId) {
-        self.with_entry(id, |entry| entry.recording = None);
+    /// Makes the next job read the circuit's files again, since they may be repaired by then. Jobs that have the
+    /// circuit already keep it.
+    pub fn invalidate(&self, circuit: &Arc<Circuit>) {
+        self.with_entry(circuit.id, |entry| {
+            entry.is_stale |= matches!(entry.outcome(), Some(Ok(cached)) if Arc::ptr_eq(&cached, circuit));
+        });
     }
 
     /// Removes a circuit that has no jobs, and returns the size of its parameters, or zero if it was not cached.
     pub fn remove(&self, id: CircuitId) -> Result<u64> {
         self.with_entry(id, |entry| {
-            require!(entry.jobs == 0, Busy, "{id} is in use by {} jobs", entry.jobs);
+            require!(entry.jobs == 0, Busy, "{id} is in use, by {} of the daemon's jobs", entry.jobs);
             let bytes = entry.outcome().and_then(Result::ok).map_or(0, |circuit| circuit.selection.epoch().file.bytes);
             entry.recording = None;
             Ok(bytes)
@@ -144,7 +149,8 @@ impl CircuitCache {
     }
 
     fn with_entry<T>(&self, id: CircuitId, action: impl FnOnce(&mut Entry) -> T) -> T {
-        let unused = || Entry { recording: None, jobs: 0, last_used: Instant::now(), is_preloaded: false };
+        let unused =
+            || Entry { recording: None, is_stale: false, jobs: 0, last_used: Instant::now(), is_preloaded: false };
         action(lock(&self.entries).entry(id).or_insert_with(unused))
     }
 }

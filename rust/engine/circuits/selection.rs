@@ -5,24 +5,29 @@
 //! the tasks of the old one are dropped, and their batches plan again from nothing.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use super::{Circuit, Files};
+use super::{Circuit, Files, OpenFile};
 use crate::engine::lock;
 use crate::failure::{Cause, Failure, Result};
-use crate::filecoin::{CircuitId, Parameters, Stamp, UsableFile, preparation};
+use crate::filecoin::{CircuitId, Parameters, Stamp, preparation};
 use crate::groth16::Basis;
 
 /// A stretch of time in which a circuit's proofs all come from one file.
 #[derive(Clone)]
 pub struct Epoch {
-    number: u64,
-    pub file: Arc<UsableFile>,
+    pub id: EpochId,
+    pub file: Arc<OpenFile>,
 }
+
+/// No two epochs share one, even if they are of different circuits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EpochId(u64);
 
 impl Epoch {
     pub fn basis(&self) -> Basis {
-        self.file.source.basis
+        self.file.bases.source.basis
     }
 }
 
@@ -44,7 +49,7 @@ impl Selection {
     }
 
     pub fn has_ended(&self, epoch: &Epoch) -> bool {
-        lock(&self.0).epoch.number != epoch.number
+        lock(&self.0).epoch.id != epoch.id
     }
 
     /// Whether the files must be examined again. A new stamp counts only at its second poll in a
@@ -59,14 +64,14 @@ impl Selection {
         is_settled_change
     }
 
-    /// Whether `file` differs from the present one, and so has started a new epoch.
-    fn change_to(&self, file: &UsableFile) -> bool {
+    /// Whether `new` has another file than the present epoch, and so has taken its place.
+    fn change_to(&self, new: &Epoch) -> bool {
         let Choice { epoch, .. } = &mut *lock(&self.0);
-        let is_new = epoch.file.id() != file.id();
-        if is_new {
-            *epoch = Epoch { number: epoch.number + 1, file: Arc::new(file.clone()) };
+        let is_other_file = (epoch.basis(), epoch.file.inode) != (new.basis(), new.file.inode);
+        if is_other_file {
+            epoch.clone_from(new);
         }
-        is_new
+        is_other_file
     }
 }
 
@@ -76,6 +81,7 @@ pub struct FileSelector {
     /// A refusal outlasts its circuit, which may never have been recorded. It ends when the file
     /// changes or is examined again.
     refusals: Mutex<BTreeMap<CircuitId, Refusal>>,
+    epochs_made: AtomicU64,
 }
 
 struct Refusal {
@@ -85,7 +91,7 @@ struct Refusal {
 
 impl FileSelector {
     pub fn new(files: Arc<dyn Files>) -> Self {
-        Self { files, refusals: Mutex::default() }
+        Self { files, refusals: Mutex::default(), epochs_made: AtomicU64::new(0) }
     }
 
     /// Records a circuit, and makes its first choice of file.
@@ -94,7 +100,7 @@ impl FileSelector {
         let stamp = self.files.prepared_stamp(id);
         let file = self.best_file(id, &parameters, stamp.is_some())?;
         log_choice(id, &file);
-        let epoch = Epoch { number: 0, file: Arc::new(file) };
+        let epoch = self.new_epoch(file);
         Ok((parameters, Selection(Mutex::new(Choice { epoch, examined_stamp: stamp.clone(), polled_stamp: stamp }))))
     }
 
@@ -112,11 +118,11 @@ impl FileSelector {
             return false;
         }
         match self.best_file(circuit.id, &circuit.parameters, stamp.is_some()) {
-            Ok(file) => select(circuit, &file),
+            Ok(file) => self.select(circuit, file),
             Err(error) => {
                 tracing::warn!(
                     circuit = %circuit.id,
-                    "the prepared file has gone or changed, and no file is usable: proofs go on only until the circuit is unloaded ({})",
+                    "the prepared file has gone or changed, and no file is usable: proofs go on only until the circuit is evicted ({})",
                     error.message
                 );
                 false
@@ -132,7 +138,9 @@ impl FileSelector {
             return false;
         }
         self.refuse(circuit.id, error);
-        self.files.usable(circuit.id, Basis::Coefficient, &circuit.parameters).is_ok_and(|file| select(circuit, &file))
+        self.files
+            .open(circuit.id, Basis::Coefficient, &circuit.parameters)
+            .is_ok_and(|file| self.select(circuit, file))
     }
 
     /// The reason for each refusal, by the circuit's name.
@@ -149,13 +157,13 @@ impl FileSelector {
     }
 
     /// The prepared file if it is usable, and else the `.params`.
-    fn best_file(&self, id: CircuitId, parameters: &Parameters, has_prepared_file: bool) -> Result<UsableFile> {
+    fn best_file(&self, id: CircuitId, parameters: &Parameters, has_prepared_file: bool) -> Result<OpenFile> {
         lock(&self.refusals).remove(&id);
-        let params = || self.files.usable(id, Basis::Coefficient, parameters);
+        let params = || self.files.open(id, Basis::Coefficient, parameters);
         if !has_prepared_file {
             return params();
         }
-        self.files.usable(id, Basis::Evaluation, parameters).or_else(|refusal| {
+        self.files.open(id, Basis::Evaluation, parameters).or_else(|refusal| {
             self.refuse(id, &refusal);
             params().map_err(|error| error.within(format_args!("{}; and without it", refusal.message)))
         })
@@ -166,20 +174,26 @@ impl FileSelector {
         let refusal = Refusal { stamp: self.files.prepared_stamp(circuit), reason: error.message.clone() };
         lock(&self.refusals).insert(circuit, refusal);
     }
-}
 
-/// Whether a new epoch has started.
-fn select(circuit: &Circuit, file: &UsableFile) -> bool {
-    let is_new = circuit.selection.change_to(file);
-    if is_new {
-        log_choice(circuit.id, file);
+    /// Whether a new epoch has started.
+    fn select(&self, circuit: &Circuit, file: OpenFile) -> bool {
+        let epoch = self.new_epoch(file);
+        let is_new = circuit.selection.change_to(&epoch);
+        if is_new {
+            log_choice(circuit.id, &epoch.file);
+        }
+        is_new
     }
-    is_new
+
+    fn new_epoch(&self, file: OpenFile) -> Epoch {
+        Epoch { id: EpochId(self.epochs_made.fetch_add(1, Relaxed)), file: Arc::new(file) }
+    }
 }
 
-fn log_choice(circuit: CircuitId, file: &UsableFile) {
-    match file.source.basis {
-        Basis::Evaluation => tracing::info!(%circuit, file = ?file.source.path, "proofs come from prepared parameters"),
+fn log_choice(circuit: CircuitId, file: &OpenFile) {
+    let source = &file.bases.source;
+    match source.basis {
+        Basis::Evaluation => tracing::info!(%circuit, file = ?source.path, "proofs come from prepared parameters"),
         Basis::Coefficient => {
             tracing::info!(%circuit, "proofs come from unprepared parameters; {}", preparation::advice(circuit))
         }

@@ -1,135 +1,109 @@
-//! How circuits come onto a device and leave it. The planner decides where they go.
+//! How circuits come onto a device, change their share of it and leave it. The planner decides the shares.
+//!
+//! A circuit first gets its tables, then a placement, and then the segments that the placement keeps on the device.
 
 use std::sync::Arc;
 
-use tokio::time::Instant;
-
 use super::Device;
-use crate::backend::{DeviceMemory, Needs, Placement, Prover};
-use crate::engine::circuits::{CachedCircuit, Circuit, HostCopy};
+use crate::backend::{CachedSegment, DeviceMemory, Needs, Placement, Prover, Workspace};
+use crate::engine::circuits::Circuit;
 use crate::engine::host::Reservation;
-use crate::engine::planner::eviction::{self, Occupant, Plan, Protection};
-use crate::engine::planner::{Planner, Request};
+use crate::engine::planner::Planner;
+use crate::engine::planner::eviction::{self, Incoming, Occupant, Plan, Protection};
+use crate::engine::policy::Policy;
 use crate::engine::report::recorder::Activity;
 use crate::engine::report::stopwatch::Stage;
 use crate::engine::scheduler::{Event, Load};
-use crate::failure::Result;
-use crate::filecoin::{CircuitId, UsableFile};
-use crate::groth16::Basis;
+use crate::failure::{Cause, Result};
+use crate::filecoin::CircuitId;
 
-/// A circuit that has its memory on the device. Its parameters may still be loading.
+/// A circuit that has its tables on the device, or is getting them.
 pub struct LoadedCircuit {
     pub prover: Box<dyn Prover>,
     circuit: Arc<Circuit>,
-    file: Arc<UsableFile>,
-    needs: Needs,
+    needs: Arc<Needs>,
     placement: Placement,
-    host_copy: Option<Arc<HostCopy>>,
-    load_began: Instant,
+    has_tables: bool,
     /// The tables of a device that works in the host's memory.
-    _memory: Reservation,
-}
-
-impl LoadedCircuit {
-    fn streamed_bytes(&self) -> u64 {
-        self.needs.bases() - self.placement.resident
-    }
-
-    /// The streamed bytes that the budget had no room to pin.
-    fn unbudgeted_bytes(&self) -> u64 {
-        let Placement { resident, pinned, .. } = &self.placement;
-        self.streamed_bytes() - pinned.end.saturating_sub(pinned.start.max(*resident))
-    }
+    _table_memory: Option<Reservation>,
+    /// The part of a compact workspace that is on the host.
+    workspace_memory: Option<Reservation>,
 }
 
 impl Device {
+    /// Makes room for the whole circuit, and has the back end begin its tables.
     pub(super) fn load(&mut self, load: &Load) -> Result<()> {
-        let shared = self.shared.clone();
-        let activity =
-            Activity { stage: "loading", partition: None, device: Some(self.index), circuit: Some(load.circuit.id) };
-        let _ongoing = shared.loads.begin(activity);
-        let _timer = load.job.as_ref().map(|job| job.stopwatch.start(Stage::DeviceLoad));
-        let outcome = match self.circuits.get(&load.circuit.id) {
-            Some(loaded) if loaded.file.id() == load.epoch.file.id() => self.continue_load(load.circuit.id),
-            Some(_) => {
-                self.unload(load.circuit.id);
-                self.begin_load(load)
+        let Load { circuit, epoch, .. } = load;
+        self.timed(load, |device| {
+            // It is there only if it has another file.
+            if device.circuits.contains_key(&circuit.id) {
+                device.unload(circuit.id);
             }
-            None => self.begin_load(load),
-        };
-        outcome.inspect_err(|error| shared.fall_back_if_file_is_bad(&load.circuit, &load.epoch, error))
-    }
-
-    /// Plans the circuit, evicts what the plan says, and takes the memory.
-    fn begin_load(&mut self, Load { circuit, epoch, interrupted, .. }: &Load) -> Result<()> {
-        let memory = self.backend().report()?.memory;
-        let Plan { evicted, mut placement } = match self.plan(circuit, epoch.basis(), memory, interrupted) {
-            Ok(plan) => plan,
-            Err(reason) => {
-                self.report(Event::Refused(reason));
-                return Ok(());
+            let needs = device.needs(load);
+            let memory = device.backend().report()?.memory;
+            match device.plan(load, &needs, memory) {
+                Ok(plan) => device.concede(&plan)?,
+                Err(reason) => return Ok(Event::Refused(reason)),
             }
-        };
-        evicted.into_iter().for_each(|other| self.unload(other));
-
-        let needs = self.needs(circuit, epoch.basis());
-        let mut tables = self.shared.budget.reservation_for_parameters();
-        if memory == DeviceMemory::Host {
-            require!(tables.extend(needs.tables) == needs.tables, Memory, "memory.total_budget is used up");
-        }
-        let streamed = placement.resident..needs.bases();
-        let host_copy = (!streamed.is_empty())
-            .then(|| circuit.host_copies.get_or_create(epoch.basis(), &self.shared.budget))
-            .flatten();
-        placement.pinned = host_copy.as_ref().map_or(0..0, |copy| copy.grow_to(streamed));
-        let shared_file = host_copy.as_ref().and_then(|copy| copy.file.try_clone().ok());
-
-        let load_began = Instant::now();
-        let prover = self.backend().load(&circuit.parameters.template, &epoch.file.source, &placement, shared_file)?;
-        let loaded = LoadedCircuit {
-            prover,
-            circuit: circuit.clone(),
-            file: epoch.file.clone(),
-            needs,
-            placement,
-            host_copy,
-            load_began,
-            _memory: tables,
-        };
-        let placed =
-            Event::Placed { resident_bytes: loaded.placement.resident, streamed_bytes: loaded.streamed_bytes() };
-        self.circuits.insert(circuit.id, loaded);
-        self.measure();
-        self.report(placed);
-        Ok(())
-    }
-
-    fn continue_load(&mut self, circuit: CircuitId) -> Result<()> {
-        let device = self.index;
-        let loaded = self.loaded(circuit);
-        let Some(pinned_bytes) = loaded.prover.load_more()? else { return Ok(()) };
-        tracing::info!(
-            device,
-            %circuit,
-            seconds = loaded.load_began.elapsed().as_secs_f64(),
-            resident_mib = loaded.placement.resident >> 20,
-            streamed_mib = loaded.streamed_bytes() >> 20,
-            "loaded the parameters"
-        );
-        if pinned_bytes < loaded.streamed_bytes() {
-            tracing::warn!(
-                device,
-                "{} MiB of {circuit} fit neither the card nor pinned memory ({}): proofs will read them from the file, and be slower",
-                (loaded.streamed_bytes() - pinned_bytes).div_ceil(1 << 20),
-                if loaded.unbudgeted_bytes() > 0 { "see memory.total_budget" } else { "pinning was refused" }
+            let mut table_memory =
+                (memory == DeviceMemory::Host).then(|| device.claim(circuit.id, needs.tables)).transpose()?;
+            // Such a device streams nothing, so the cache stays within its floor and is never in the way.
+            require!(
+                table_memory.as_mut().is_none_or(Reservation::is_granted),
+                Memory,
+                "memory.total_budget is used up"
             );
-        }
-        if pinned_bytes == 0 {
-            loaded.host_copy = None;
-        }
-        self.measure();
-        self.report(Event::Loaded { pinned_bytes });
-        Ok(())
+
+            let loaded = LoadedCircuit {
+                prover: device.backend().load(
+                    &circuit.parameters.template,
+                    &epoch.file.bases,
+                    &device.shared.cache_memory,
+                )?,
+                circuit: circuit.clone(),
+                needs: needs.clone(),
+                placement: Placement::default(),
+                has_tables: false,
+                _table_memory: table_memory,
+                workspace_memory: None,
+            };
+            device.circuits.insert(circuit.id, loaded);
+            Ok(Event::LoadBegun(needs))
+        })
+    }
+
+    /// Gives the circuit a workspace and room for resident bases or, if it has those, looks for better ones.
+    pub(super) fn place(&mut self, load: &Load) -> Result<()> {
+        let id = load.circuit.id;
+        self.timed(load, |device| {
+            let loaded = device.loaded(id);
+            loaded.has_tables = loaded.has_tables || loaded.prover.has_tables()?;
+            if !loaded.has_tables {
+                return Ok(Event::NotYet);
+            }
+            let needs = loaded.needs.clone();
+            let old = loaded.placement;
+            let plan = match (device.plan(load, &needs, device.backend().report()?.memory), old.workspace) {
+                (Ok(plan), Workspace::None) => plan,
+                (Err(reason), Workspace::None) => return Ok(Event::Refused(reason)),
+                (Ok(plan), _) if eviction::is_improvement(&needs, &old, &plan.placement) => plan,
+                _ => return Ok(Event::Unchanged),
+            };
+            device.concede(&plan)?;
+            if matches!(plan.placement.workspace, Workspace::Compact(_)) && !device.has_workspace_memory(id)? {
+                return Ok(Event::NotYet);
+            }
+            device.set_placement(id, plan.placement).map(|missing| Event::Placed { placement: plan.placement, missing })
+        })
+    }
+
+    pub(super) fn fill(&mut self, load: &Load, offered: &[CachedSegment]) -> Result<()> {
+        self.timed(load, |device| device.loaded(load.circuit.id).prover.load_segments(offered).map(Event::Filled))
+    }
+
+    pub(super) fn vacate(&mut self, circuit: CircuitId) -> Result<()> {
+        tracing::info!(device = self.index, %circuit, "the idle circuit gives back its VRAM (gpus.release_after)");
+        self.shrink(circuit, Placement::default())
     }
 
     pub(super) fn unload(&mut self, circuit: CircuitId) {
@@ -139,85 +113,90 @@ impl Device {
         self.report(Event::Unloaded(circuit));
     }
 
-    /// The next task then loads the circuit again. If no new plan can be made, the old placement stays.
-    pub(super) fn replan(&mut self, id: CircuitId) {
-        let circuit = self.loaded(id).circuit.clone();
-        let basis = self.loaded(id).file.source.basis;
-        let Ok(plan) = self.backend().report().and_then(|report| self.plan(&circuit, basis, report.memory, &[])) else {
-            return;
+    /// Counts `step` as loading, and reports the event that it ends in.
+    fn timed(&mut self, load: &Load, step: impl FnOnce(&mut Self) -> Result<Event>) -> Result<()> {
+        let shared = self.shared.clone();
+        let activity =
+            Activity { stage: "loading", partition: None, device: Some(self.index), circuit: Some(load.circuit.id) };
+        let event = {
+            let _ongoing = shared.loads.begin(activity);
+            let _timer = load.job.as_ref().map(|job| job.stopwatch.start(Stage::DeviceLoad));
+            step(self)?
         };
-        let budget_room = self.shared.budget.room_for_parameters();
-        let old = self.loaded(id);
-        if eviction::is_worth_reloading(
-            &old.needs,
-            old.placement.resident,
-            old.unbudgeted_bytes(),
-            &plan.placement,
-            budget_room,
-        ) {
-            self.unload(id);
+        self.report(event);
+        Ok(())
+    }
+
+    fn concede(&mut self, plan: &Plan) -> Result<()> {
+        for &(circuit, kept) in &plan.concessions {
+            match kept {
+                Some(placement) => self.shrink(circuit, placement)?,
+                None => self.unload(circuit),
+            }
         }
+        Ok(())
     }
 
-    /// Gathers the facts for the planner. A circuit that is on the device already is planned as if it had left.
-    fn plan(
-        &mut self,
-        circuit: &Circuit,
-        basis: Basis,
-        memory: DeviceMemory,
-        interrupted: &[CircuitId],
-    ) -> Result<Plan> {
-        let needs = self.needs(circuit, basis);
-        let expected = self.expected_needs(circuit.id);
-        let mut occupants: Vec<Occupant> =
-            self.circuits.values().map(|loaded| self.occupant(loaded, circuit.id, interrupted)).collect();
-        let allocated = eviction::occupied_bytes(&occupants);
-        occupants.retain(|occupant| occupant.id != circuit.id);
-        Planner { settings: &self.shared.settings, spec: &self.spec, memory }.plan(Request {
-            id: circuit.id,
-            needs: &needs,
-            occupants,
-            allocated,
-            expected: &expected,
-            budget_room: self.shared.budget.room_for_parameters(),
-            already_pinned: circuit.host_copies.get(basis).map_or(0, |copy| copy.bytes()),
-        })
-    }
-
-    fn occupant(&self, loaded: &LoadedCircuit, incoming: CircuitId, interrupted: &[CircuitId]) -> Occupant {
-        let id = loaded.circuit.id;
-        let usage = self.shared.circuits.usage(id);
-        let unshared_copy = loaded.host_copy.as_ref().filter(|copy| Arc::strong_count(copy) == 1);
-        Occupant {
-            id,
-            own_bytes: loaded.needs.tables + loaded.placement.resident,
-            workspace: loaded.placement.workspace,
-            host_bytes: unshared_copy.map_or(0, |copy| copy.bytes()),
-            protection: Protection::of(
-                id.kind,
-                usage,
-                interrupted.contains(&id),
-                incoming.kind,
-                self.shared.settings.min_idle,
-            ),
-            idle: usage.idle,
+    fn shrink(&mut self, circuit: CircuitId, placement: Placement) -> Result<()> {
+        match self.set_placement(circuit, placement) {
+            Ok(missing) => self.report(Event::Shrunk { circuit, placement, missing }),
+            // Another program has taken the room between the freeing of a vector and its new allocation.
+            Err(error) if error.cause == Cause::Memory => self.unload(circuit),
+            Err(error) => return Err(error),
         }
+        Ok(())
     }
 
-    /// Of the other circuits that this device will probably have to load.
-    fn expected_needs(&mut self, incoming: CircuitId) -> Vec<Needs> {
-        let mut expected = self.shared.circuits.recorded();
-        expected.retain(|CachedCircuit { circuit, usage }| {
-            let is_absent = circuit.id != incoming && !self.circuits.contains_key(&circuit.id);
-            is_absent && self.spec.kinds.contains(&circuit.id.kind) && (usage.jobs > 0 || usage.is_preloaded)
-        });
-        expected.iter().map(|cached| self.needs(&cached.circuit, cached.circuit.selection.epoch().basis())).collect()
+    /// Returns the segments that the circuit must now load.
+    fn set_placement(&mut self, circuit: CircuitId, placement: Placement) -> Result<Vec<usize>> {
+        let loaded = self.loaded(circuit);
+        let missing = loaded.prover.place(&placement)?;
+        loaded.placement = placement;
+        loaded.workspace_memory.take_if(|_| !matches!(placement.workspace, Workspace::Compact(_)));
+        self.measure();
+        Ok(missing)
     }
 
-    fn needs(&mut self, circuit: &Circuit, basis: Basis) -> Needs {
-        if !self.needs.contains_key(&(circuit.id, basis)) {
-            self.needs.insert((circuit.id, basis), self.backend().needs(&circuit.parameters.template, basis));
+    /// Claims the host's part of a compact workspace, and says whether the cache has made room for it yet.
+    fn has_workspace_memory(&mut self, circuit: CircuitId) -> Result<bool> {
+        // A claim is left over if its circuit's jobs went away while it waited.
+        for (_, other) in self.circuits.iter_mut().filter(|&(&id, _)| id != circuit) {
+            other.workspace_memory.take_if(|_| other.placement.workspace == Workspace::None);
         }
-        self.needs[&(circuit.id, basis)].clone()
+        let bytes = self.loaded(circuit).needs.workspace.compact_host_bytes;
+        let memory = match self.loaded(circuit).workspace_memory.take() {
+            Some(memory) => memory,
+            None => self.claim(circuit, bytes)?,
+        };
+        Ok(self.loaded(circuit).workspace_memory.insert(memory).is_granted())
+    }
+
+    fn claim(&self, circuit: CircuitId, bytes: u64) -> Result<Reservation> {
+        self.shared.budget.claim(Policy::of(circuit.kind).urgency, bytes, &format!("proving {circuit} on this device"))
+    }
+
+    /// Gathers the facts for the planner.
+    fn plan(&self, Load { circuit, interrupted, .. }: &Load, needs: &Needs, memory: DeviceMemory) -> Result<Plan> {
+        let shared = &self.shared;
+        let occupant = |loaded: &LoadedCircuit| {
+            let id = loaded.circuit.id;
+            let usage = shared.circuits.usage(id);
+            let protection = Protection::of(id.kind, usage, interrupted.contains(&id), shared.settings.min_idle);
+            Occupant { id, needs: loaded.needs.clone(), placement: loaded.placement, protection, idle: usage.idle }
+        };
+        let occupants = self.circuits.values().filter(|loaded| loaded.circuit.id != circuit.id).map(occupant);
+        let allocated = self.circuits.values().map(|loaded| loaded.needs.occupied(&loaded.placement)).sum();
+        let resident = self.circuits.get(&circuit.id).map_or(0, |loaded| loaded.placement.resident);
+        let budget_room = shared.budget.room_for_circuits();
+        let planner = Planner { settings: &shared.settings, spec: &self.spec, memory, budget_room };
+        planner.plan(Incoming { id: circuit.id, needs, resident }, occupants.collect(), allocated)
+    }
+
+    fn needs(&mut self, Load { circuit, epoch, .. }: &Load) -> Arc<Needs> {
+        let key = (circuit.id, epoch.basis());
+        if !self.needs.contains_key(&key) {
+            self.needs.insert(key, Arc::new(self.backend().needs(&circuit.parameters.template, &epoch.file.bases)));
+        }
+        self.needs[&key].clone()
     }
 }

@@ -10,12 +10,12 @@ use self::loader::LoadedCircuit;
 use super::policy::Policy;
 use super::report::recorder::Activity;
 use super::report::stopwatch::Stage;
-use super::scheduler::{Assignment, Event, Move};
+use super::scheduler::{Assignment, Event, Move, Step};
 use super::{DeviceSpec, Shared};
-use crate::backend::{Backend, Needs, Prover};
+use crate::backend::{Backend, Needs, Progress, Prover};
 use crate::failure::{Cause, Result, contain};
 use crate::filecoin::CircuitId;
-use crate::groth16::{Basis, Sums, Work};
+use crate::groth16::{Basis, Work};
 
 /// The receiver hears how the first attempt to open the device went.
 pub fn spawn(shared: Arc<Shared>, index: usize, spec: DeviceSpec) -> mpsc::Receiver<Result<()>> {
@@ -41,7 +41,7 @@ pub struct Device {
     /// `None` while the device is closed.
     backend: Option<Box<dyn Backend>>,
     /// A cache, since a large circuit's needs take long to work out.
-    needs: BTreeMap<(CircuitId, Basis), Needs>,
+    needs: BTreeMap<(CircuitId, Basis), Arc<Needs>>,
     has_exited: bool,
 }
 
@@ -69,13 +69,16 @@ impl Device {
             Move::Open => self.open()?,
             Move::Close => self.close(),
             Move::Load(load) => self.load(&load)?,
+            Move::Place(load) => self.place(&load)?,
+            Move::Fill(load, offered) => self.fill(&load, &offered)?,
+            Move::Vacate(circuit) => self.vacate(circuit)?,
             Move::Unload(circuit) => self.unload(circuit),
-            Move::Replan(circuit) => self.replan(circuit),
-            Move::Start(assignment) => self.step(&assignment, |prover| {
-                prover.start(assignment.task.clone())?;
-                prover.step()
-            })?,
-            Move::Resume(assignment) => self.step(&assignment, |prover| prover.step())?,
+            Move::ReleaseBuffers(unpinned) => {
+                self.backend().release_buffers(&unpinned)?;
+                self.report(Event::BuffersReleased);
+            }
+            Move::Start(step) => self.step(&step, |prover| prover.start(step.assignment.task.clone()))?,
+            Move::Resume(step) => self.step(&step, |_| Ok(()))?,
             Move::Abandon(assignment) => self.loaded(assignment.circuit.id).prover.stop(),
             Move::Measure => self.measure(),
             Move::Exit => self.has_exited = true,
@@ -101,22 +104,22 @@ impl Device {
         drop(backend);
     }
 
-    fn step(
-        &mut self,
-        assignment: &Assignment,
-        step: impl FnOnce(&mut dyn Prover) -> Result<Option<Vec<Sums>>>,
-    ) -> Result<()> {
-        let Assignment { task, circuit, epoch, job, .. } = assignment;
+    fn step(&mut self, step: &Step, first: impl FnOnce(&mut dyn Prover) -> Result<()>) -> Result<()> {
+        let Step { assignment, offered } = step;
+        let Assignment { task, circuit, job, .. } = &**assignment;
         // A bit sum serves the whole batch.
         let partition = (!matches!(task.work, Work::BitSums { .. })).then_some(assignment.partition);
         let activity = Activity { stage: task.work.name(), partition, device: Some(self.index), circuit: None };
-        let outcome = {
+        let progress = {
             let _timer = job.stopwatch.start(Stage::Device(task.work.name()));
             let _ongoing = job.recorder.begin(activity);
-            step(self.loaded(circuit.id).prover.as_mut())
+            let prover = self.loaded(circuit.id).prover.as_mut();
+            first(prover).and_then(|()| prover.step(offered))?
         };
-        let sums = outcome.inspect_err(|error| self.shared.fall_back_if_file_is_bad(circuit, epoch, error))?;
-        self.report(sums.map_or(Event::Stepped, Event::Finished));
+        self.report(match progress {
+            Progress::Unfinished(cursor) => Event::Stepped(cursor),
+            Progress::Finished(sums) => Event::Finished(sums),
+        });
         Ok(())
     }
 

@@ -1,14 +1,17 @@
 //! The budget of host memory. Work reserves its memory before it starts, and waits while there is none.
+//!
+//! The segment cache has a small part of the budget for its own, its floor. Beyond that it takes what nothing else
+//! needs, and gives that back when something does.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use tokio::sync::Notify;
 
 use crate::engine::lock;
 use crate::engine::policy::Urgency;
 use crate::engine::rank::Rank;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 
 /// The bytes that less urgent work must leave free for a WinningPoSt's witnesses.
 const WINNING_SHARE: u64 = 64 << 20;
@@ -19,42 +22,74 @@ const HEADROOM: u64 = 3 << 30;
 
 pub struct Budget {
     limit: u64,
+    cache_floor: u64,
+    /// These leave out the cache's floor.
     window_ceiling: u64,
     sealing_ceiling: u64,
     headroom: u64,
-    usage: Mutex<Usage>,
+    ledger: Mutex<Ledger>,
     changed: Notify,
+    /// Called, with no lock held, when work begins to wait for the cache to shrink.
+    on_shortage: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 #[derive(Default)]
-struct Usage {
+struct Ledger {
     work_bytes: u64,
     circuit_bytes: u64,
-    /// By rank and then by arrival. Only the first may reserve, so small requests cannot starve a large one.
-    waiting: BTreeSet<(Rank, u64)>,
+    claimed_bytes: u64,
+    cache_bytes: u64,
+    /// The bytes that each waiter wants, by rank and then by arrival. Only the first may reserve, so small requests
+    /// cannot starve a large one.
+    waiting: BTreeMap<(Rank, u64), u64>,
     arrivals: u64,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Holder {
     /// Work that is under way. It will end, so its memory is worth waiting for.
     Work,
-    /// A circuit or its parameters, which stay until they are evicted.
+    /// A circuit, which stays until it is evicted.
     Circuit,
+    /// A circuit that gets the memory once the cache has given it up.
+    Claim,
+    Cache,
+}
+
+impl Ledger {
+    fn of(&mut self, holder: Holder) -> &mut u64 {
+        match holder {
+            Holder::Work => &mut self.work_bytes,
+            Holder::Circuit => &mut self.circuit_bytes,
+            Holder::Claim => &mut self.claimed_bytes,
+            Holder::Cache => &mut self.cache_bytes,
+        }
+    }
+
+    fn outside_cache(&self) -> u64 {
+        self.work_bytes + self.circuit_bytes + self.claimed_bytes
+    }
 }
 
 impl Budget {
-    pub fn new(limit: u64, expects_window_post: bool) -> Arc<Self> {
-        let window_ceiling = limit - WINNING_SHARE.min(limit / 16);
+    pub fn new(limit: u64, cache_floor: u64, expects_window_post: bool) -> Arc<Self> {
+        let window_ceiling = limit.saturating_sub(cache_floor + WINNING_SHARE.min(limit / 16));
         let window_share = if expects_window_post { WINDOW_SHARE.min(limit / 4) } else { 0 };
         Arc::new(Self {
             limit,
+            cache_floor,
             window_ceiling,
-            sealing_ceiling: window_ceiling - window_share,
+            sealing_ceiling: window_ceiling.saturating_sub(window_share),
             headroom: HEADROOM.min(limit / 8),
-            usage: Mutex::default(),
+            ledger: Mutex::default(),
             changed: Notify::new(),
+            on_shortage: OnceLock::new(),
         })
+    }
+
+    /// The listener must see to it that the cache gives up its [`Self::cache_excess`]. Only the first is kept.
+    pub fn on_shortage(&self, listener: impl Fn() + Send + Sync + 'static) {
+        self.on_shortage.get_or_init(|| Box::new(listener));
     }
 
     pub fn limit(&self) -> u64 {
@@ -62,14 +97,14 @@ impl Budget {
     }
 
     pub fn reserved(&self) -> u64 {
-        let usage = lock(&self.usage);
-        usage.work_bytes + usage.circuit_bytes
+        let ledger = lock(&self.ledger);
+        ledger.work_bytes + ledger.circuit_bytes + ledger.cache_bytes
     }
 
-    /// How far work of this urgency may fill the budget.
+    /// How far work of this urgency and the circuits together may fill the budget.
     pub fn ceiling(&self, urgency: Urgency) -> u64 {
         match urgency {
-            Urgency::Winning => self.limit,
+            Urgency::Winning => self.limit.saturating_sub(self.cache_floor),
             Urgency::Window => self.window_ceiling,
             Urgency::Sealing => self.sealing_ceiling,
         }
@@ -78,47 +113,97 @@ impl Budget {
     /// Reserves memory for work. It fails only if no work is under way that could make room by ending.
     pub async fn reserve(self: &Arc<Self>, rank: Rank, bytes: u64, purpose: &str) -> Result<Reservation> {
         let ceiling = self.ceiling(rank.urgency);
-        let waiter = Waiter::new(self, rank);
+        let waiter = Waiter::new(self, rank, bytes);
         loop {
             let changed = self.changed.notified();
-            {
-                let mut usage = lock(&self.usage);
-                let fits = usage.work_bytes + usage.circuit_bytes + bytes <= ceiling;
-                if fits && usage.waiting.first() == Some(&waiter.key) {
-                    usage.work_bytes += bytes;
-                    return Ok(Reservation { budget: self.clone(), bytes, holder: Holder::Work });
+            let waits_for_cache = {
+                let mut ledger = lock(&self.ledger);
+                let fits = ledger.outside_cache() + bytes <= ceiling;
+                let is_its_turn = fits && ledger.waiting.keys().next() == Some(&waiter.key);
+                if is_its_turn && self.excess_beside(&ledger, rank.urgency, bytes) == 0 {
+                    return Ok(self.grant(&mut ledger, Holder::Work, bytes));
                 }
-                require!(
-                    bytes <= ceiling && (fits || usage.work_bytes > 0),
-                    Memory,
-                    "{purpose} takes {} MiB of RAM. The budget (memory.total_budget) has {} MiB for this kind of proof, and circuits hold {} of them",
-                    bytes.div_ceil(1 << 20),
-                    ceiling >> 20,
-                    usage.circuit_bytes >> 20
-                );
-            }
+                if bytes > ceiling || (!fits && ledger.work_bytes == 0) {
+                    return Err(refusal(purpose, bytes, ceiling, &ledger));
+                }
+                is_its_turn
+            };
+            self.on_shortage.get().filter(|_| waits_for_cache).inspect(|listener| listener());
             changed.await;
         }
     }
 
-    /// An empty reservation for parameters, which [`Reservation::extend`] can grow.
-    pub fn reservation_for_parameters(self: &Arc<Self>) -> Reservation {
-        Reservation { budget: self.clone(), bytes: 0, holder: Holder::Circuit }
+    /// Claims memory for a circuit on a device, which cannot wait for work to end, since that work may be waiting
+    /// for it. The memory may be used once [`Reservation::is_granted`] says so.
+    pub fn claim(self: &Arc<Self>, urgency: Urgency, bytes: u64, purpose: &str) -> Result<Reservation> {
+        let mut ledger = lock(&self.ledger);
+        let ceiling = self.ceiling(urgency);
+        if ledger.outside_cache() + bytes > ceiling {
+            return Err(refusal(purpose, bytes, ceiling, &ledger));
+        }
+        Ok(self.grant(&mut ledger, Holder::Claim, bytes))
     }
 
-    /// How many more bytes parameters may take.
-    pub fn room_for_parameters(&self) -> u64 {
-        self.room_beside(&lock(&self.usage))
+    /// Memory for one more buffer of the cache, if there is room.
+    pub fn grow_cache(self: &Arc<Self>, bytes: u64, may_pass_floor: bool) -> Option<Reservation> {
+        let mut ledger = lock(&self.ledger);
+        let most =
+            if may_pass_floor && ledger.waiting.is_empty() { self.most_for_cache(&ledger) } else { self.cache_floor };
+        (ledger.cache_bytes + bytes <= most).then(|| self.grant(&mut ledger, Holder::Cache, bytes))
     }
 
-    fn room_beside(&self, usage: &Usage) -> u64 {
-        self.sealing_ceiling.saturating_sub(usage.circuit_bytes + usage.work_bytes.max(self.headroom))
+    /// The bytes that the cache must give up, for claims and for the first in line of the work that waits.
+    pub fn cache_excess(&self) -> u64 {
+        let ledger = lock(&self.ledger);
+        let first = ledger.waiting.first_key_value().map(|(&(rank, _), &bytes)| (rank.urgency, bytes));
+        let able = first.filter(|&(urgency, bytes)| ledger.outside_cache() + bytes <= self.ceiling(urgency));
+        let for_work = able.map_or(0, |(urgency, bytes)| self.excess_beside(&ledger, urgency, bytes));
+        for_work.max(self.excess_beside(&ledger, Urgency::Winning, 0))
     }
 
-    fn update(&self, change: impl FnOnce(&mut Usage)) {
-        change(&mut lock(&self.usage));
+    /// The size to which the cache may grow now.
+    pub fn room_for_cache(&self) -> u64 {
+        self.most_for_cache(&lock(&self.ledger))
+    }
+
+    /// How many more bytes a device that works in the host's memory may take.
+    pub fn room_for_circuits(&self) -> u64 {
+        self.room_below(self.sealing_ceiling, &lock(&self.ledger))
+    }
+
+    fn most_for_cache(&self, ledger: &Ledger) -> u64 {
+        self.cache_floor + self.room_below(self.window_ceiling, ledger)
+    }
+
+    fn room_below(&self, ceiling: u64, ledger: &Ledger) -> u64 {
+        ceiling.saturating_sub(ledger.outside_cache() + self.headroom.saturating_sub(ledger.work_bytes))
+    }
+
+    /// How much of the cache is in the way of `bytes` more. The cache may use WindowPoSt's share, but not WinningPoSt's.
+    fn excess_beside(&self, ledger: &Ledger, urgency: Urgency, bytes: u64) -> u64 {
+        let room = self.ceiling(urgency.min(Urgency::Window)).saturating_sub(ledger.outside_cache() + bytes);
+        ledger.cache_bytes.saturating_sub(self.cache_floor + room)
+    }
+
+    fn grant(self: &Arc<Self>, ledger: &mut Ledger, holder: Holder, bytes: u64) -> Reservation {
+        *ledger.of(holder) += bytes;
+        Reservation { budget: self.clone(), bytes, holder }
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Ledger)) {
+        change(&mut lock(&self.ledger));
         self.changed.notify_waiters();
     }
+}
+
+fn refusal(purpose: &str, bytes: u64, ceiling: u64, ledger: &Ledger) -> Failure {
+    failure!(
+        Memory,
+        "{purpose} takes {} MiB of RAM. The budget (memory.total_budget) has {} MiB for this kind of proof, and circuits and jobs hold {} of them",
+        bytes.div_ceil(1 << 20),
+        ceiling >> 20,
+        ledger.outside_cache() >> 20
+    )
 }
 
 /// A place among those who wait for memory, until it is dropped.
@@ -128,18 +213,18 @@ struct Waiter<'a> {
 }
 
 impl<'a> Waiter<'a> {
-    fn new(budget: &'a Budget, rank: Rank) -> Self {
-        let mut usage = lock(&budget.usage);
-        usage.arrivals += 1;
-        let key = (rank, usage.arrivals);
-        usage.waiting.insert(key);
+    fn new(budget: &'a Budget, rank: Rank, bytes: u64) -> Self {
+        let mut ledger = lock(&budget.ledger);
+        ledger.arrivals += 1;
+        let key = (rank, ledger.arrivals);
+        ledger.waiting.insert(key, bytes);
         Self { budget, key }
     }
 }
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        self.budget.update(|usage| usage.waiting.retain(|key| *key != self.key));
+        self.budget.update(|ledger| ledger.waiting.retain(|key, _| *key != self.key));
     }
 }
 
@@ -151,21 +236,23 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    /// Grows a reservation for parameters by up to `bytes`, and returns how many there was room for.
-    pub fn extend(&mut self, bytes: u64) -> u64 {
-        let mut usage = lock(&self.budget.usage);
-        let granted = bytes.min(self.budget.room_beside(&usage));
-        usage.circuit_bytes += granted;
-        self.bytes += granted;
-        granted
+    /// Whether the cache has made room for this claim.
+    pub fn is_granted(&mut self) -> bool {
+        let mut ledger = lock(&self.budget.ledger);
+        if self.holder == Holder::Claim && self.budget.excess_beside(&ledger, Urgency::Winning, 0) == 0 {
+            ledger.claimed_bytes -= self.bytes;
+            ledger.circuit_bytes += self.bytes;
+            self.holder = Holder::Circuit;
+        }
+        self.holder != Holder::Claim
     }
 
     /// Ends a reservation for work, but keeps up to `bytes` of it for the circuit that the work has made.
     pub fn keep_for_circuit(mut self, bytes: u64) -> Self {
         let kept = bytes.min(self.bytes);
-        self.budget.update(|usage| {
-            usage.work_bytes -= self.bytes;
-            usage.circuit_bytes += kept;
+        self.budget.update(|ledger| {
+            ledger.work_bytes -= self.bytes;
+            ledger.circuit_bytes += kept;
         });
         self.bytes = kept;
         self.holder = Holder::Circuit;
@@ -175,10 +262,7 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.budget.update(|usage| match self.holder {
-            Holder::Work => usage.work_bytes -= self.bytes,
-            Holder::Circuit => usage.circuit_bytes -= self.bytes,
-        });
+        self.budget.update(|ledger| *ledger.of(self.holder) -= self.bytes);
     }
 }
 
@@ -198,7 +282,7 @@ mod tests {
 
     #[test]
     fn work_queues_for_memory_and_a_post_has_its_own_share() {
-        let budget = Budget::new(32 * GIB, true);
+        let budget = Budget::new(32 * GIB, 0, true);
         let reserve = |kind, gib| Box::pin(budget.reserve(rank(kind, Normal), gib * GIB, "it"));
         let sealing = reserve(PoRep, 27).now_or_never().unwrap().unwrap();
         let mut next = reserve(Snap, 1);
@@ -218,7 +302,7 @@ mod tests {
 
     #[test]
     fn a_higher_priority_gets_its_memory_first() {
-        let budget = Budget::new(32 * GIB, false);
+        let budget = Budget::new(32 * GIB, 0, false);
         let reserve = |priority| Box::pin(budget.reserve(rank(PoRep, priority), 20 * GIB, "it"));
         let running = reserve(Normal).now_or_never().unwrap().unwrap();
         let [mut low, mut high] = [Low, High].map(reserve);
@@ -228,11 +312,29 @@ mod tests {
     }
 
     #[test]
-    fn parameters_leave_headroom_and_a_hopeless_wait_fails_with_the_numbers() {
-        let budget = Budget::new(32 * GIB, false);
-        let mut parameters = budget.reservation_for_parameters();
-        assert_eq!(parameters.extend(40 * GIB), 29 * GIB - WINNING_SHARE);
+    fn a_hopeless_wait_fails_with_the_numbers() {
+        let budget = Budget::new(32 * GIB, GIB, false);
+        let _tables = budget.claim(Urgency::Sealing, 28 * GIB, "tables").unwrap();
         let error = budget.reserve(rank(PoRep, Normal), 4 * GIB, "a batch").now_or_never().unwrap().err().unwrap();
-        assert!(error.message.starts_with("a batch takes 4096 MiB") && error.message.contains("hold 29632"), "{error}");
+        assert!(error.message.starts_with("a batch takes 4096 MiB") && error.message.contains("hold 28672"), "{error}");
+    }
+
+    #[test]
+    fn the_cache_takes_all_but_the_headroom_and_gives_way_down_to_its_floor() {
+        let budget = Budget::new(32 * GIB, 2 * GIB, true);
+        let mut buffers: Vec<_> = std::iter::from_fn(|| budget.grow_cache(GIB, true)).collect();
+        assert_eq!(buffers.len(), 28);
+
+        let mut post = Box::pin(budget.reserve(rank(WindowPoSt, Normal), 5 * GIB, "it"));
+        assert!(post.as_mut().now_or_never().is_none());
+        assert_eq!(budget.cache_excess(), GIB + WINNING_SHARE);
+        buffers.truncate(26);
+        let _post = post.now_or_never().unwrap().unwrap();
+
+        assert!(budget.claim(Urgency::Window, 25 * GIB, "it").is_err());
+        let mut claim = budget.claim(Urgency::Window, 24 * GIB, "it").unwrap();
+        assert!(!claim.is_granted() && budget.cache_excess() == 23 * GIB);
+        buffers.truncate(3);
+        assert!(claim.is_granted() && budget.reserved() == 32 * GIB && budget.grow_cache(GIB, true).is_none());
     }
 }

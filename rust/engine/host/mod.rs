@@ -8,6 +8,4 @@ mod pools;
 pub use self::budget::{Budget, Reservation};
 pub use self::limits::MemoryLimits;
 pub use self::memory::memory_status;
-#[cfg(test)]
-pub use self::pools::Work;
-pub use self::pools::{Executor, ThreadPools};
+pub use self::pools::{BlockingWork, Executor, ThreadPools};

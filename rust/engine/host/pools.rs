@@ -10,15 +10,15 @@ use crate::engine::policy::Urgency;
 use crate::engine::rank::Rank;
 use crate::failure::{Cause, Result, contain};
 
-pub type Work = Box<dyn FnOnce() + Send>;
+pub type BlockingWork = Box<dyn FnOnce() + Send>;
 
 /// Runs blocking work: on [`ThreadPools`] in the daemon, and in a seeded order in the simulation.
 pub trait Executor: Send + Sync {
     /// For work on the cores. Whatever `work` does in parallel stays on the same pool.
-    fn spawn_compute(&self, rank: Rank, work: Work);
+    fn spawn_compute(&self, rank: Rank, work: BlockingWork);
 
     /// For work that may wait for a disk, and so must not hold up a pool.
-    fn spawn_io(&self, work: Work);
+    fn spawn_io(&self, work: BlockingWork);
 
     /// The size of one pool.
     fn threads(&self) -> usize;
@@ -40,7 +40,7 @@ impl dyn Executor {
 
 /// If the future is dropped before `work` has begun, it never runs. A panic becomes an internal error.
 async fn run<T: Send + 'static>(
-    spawn: impl FnOnce(Work),
+    spawn: impl FnOnce(BlockingWork),
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let (sender, receiver) = oneshot::channel();
@@ -58,7 +58,7 @@ pub struct ThreadPools(Vec<Pool>);
 struct Pool {
     threads: ThreadPool,
     /// Sorted by rank. Rayon's own queue goes by arrival.
-    waiting: Arc<Mutex<Vec<(Rank, Work)>>>,
+    waiting: Arc<Mutex<Vec<(Rank, BlockingWork)>>>,
 }
 
 impl ThreadPools {
@@ -74,7 +74,7 @@ impl ThreadPools {
 }
 
 impl Executor for ThreadPools {
-    fn spawn_compute(&self, rank: Rank, work: Work) {
+    fn spawn_compute(&self, rank: Rank, work: BlockingWork) {
         let pool = &self.0[rank.urgency as usize];
         let mut waiting = lock(&pool.waiting);
         let position = waiting.partition_point(|(other, _)| *other <= rank);
@@ -89,7 +89,7 @@ impl Executor for ThreadPools {
         });
     }
 
-    fn spawn_io(&self, work: Work) {
+    fn spawn_io(&self, work: BlockingWork) {
         tokio::task::spawn_blocking(work);
     }
 

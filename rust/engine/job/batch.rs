@@ -52,8 +52,8 @@ pub struct BatchSums {
 }
 
 impl PartitionSums {
-    /// Whether one load of one device has given both a different result for the same work. Sums from
-    /// another load may rightly differ.
+    /// Whether the same load of one device gave different sums for the same task. Sums from another load may
+    /// rightly differ.
     pub fn contradict(&self, other: &Self) -> bool {
         self.contributions.iter().any(|ours| {
             let is_same_task = |theirs: &&Contribution| theirs.work == ours.work && theirs.made_by == ours.made_by;
@@ -104,7 +104,8 @@ impl Batch<'_> {
 
     async fn run_tasks(&self, partitions: &[usize], route: &Route, epoch: &Epoch) -> Result<Vec<PartitionSums>> {
         let witnesses: Vec<_> = partitions.iter().map(|&partition| self.witness(partition)).collect();
-        let tasks = Task::plan(&self.circuit.parameters.template, epoch.basis(), &witnesses);
+        let is_streamed = !self.shared.scheduler.coverage(self.circuit.id).is_all_resident;
+        let tasks = Task::plan(&epoch.file.bases.segments, is_streamed, &witnesses);
         let assignments = tasks.iter().map(|PlannedTask { first_witness, task }| Assignment {
             task: task.clone(),
             circuit: self.circuit.clone(),

@@ -179,7 +179,7 @@ impl Recovery<'_> {
         let damage = failure!(
             Parameters,
             "{} is damaged: partition {partition} does not verify, with a sound witness and after a fresh load{}",
-            self.findings.epoch.file.source.path.display(),
+            self.findings.epoch.file.bases.source.path.display(),
             if digest == Some(Digest::Wrong) { ", and its digest is not mainnet's" } else { "" }
         );
         job.during(Stage::Load, self.stop_using_file(damage.clone())).await;
@@ -193,15 +193,9 @@ impl Recovery<'_> {
             let shared = shared.clone();
             let circuit = circuit.clone();
             let epoch = self.findings.epoch.clone();
-            move || {
-                shared.fall_back_if_file_is_bad(&circuit, &epoch, &damage);
-                Ok(())
-            }
+            move || Ok(shared.fall_back(&circuit, &epoch, &damage))
         };
-        // If this fails, the epoch goes on.
-        let _ = shared.executor.io(fall_back).await;
-        if !circuit.selection.has_ended(&self.findings.epoch) {
-            shared.circuits.invalidate(circuit.id);
+        if shared.executor.io(fall_back).await != Ok(true) {
             shared.scheduler.unload(circuit.id).await;
         }
     }

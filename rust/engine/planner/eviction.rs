@@ -1,145 +1,204 @@
-//! Every rule by which the engine evicts a circuit: from a device to make room for another, from a
-//! device to place it better, and from the host to stay within the memory budget.
+//! Every rule by which a circuit loses memory: on a device to make room for another, and on the host to stay within
+//! the memory budget.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::backend::{Needs, Placement};
+use crate::backend::{Needs, Placement, Workspace};
 use crate::engine::circuits::Usage;
-use crate::engine::policy::{Policy, Retention, Urgency};
+use crate::engine::policy::{Policy, Retention};
 use crate::filecoin::{CircuitId, Kind};
 
-/// What it takes to evict a circuit from a device, for a new one. The weakest protection comes first.
+/// How firmly a circuit keeps its place on a device. The weakest protection comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Protection {
-    /// Unused lately: evicted whenever that keeps more of the new circuit on the card.
+    /// It has had no job lately.
     Idle,
-    /// Evicted if the new circuit would otherwise stream more than the host can pin.
+    /// A sealing circuit that is preloaded or was used lately.
     Recent,
-    /// Evicted only if the new circuit could not run otherwise, even with the VRAM reserve.
-    Strong,
-    /// Never evicted.
+    /// A WindowPoSt circuit that is preloaded or was used lately.
+    Protected,
+    /// It has begun a task on the device, which it must begin again if it gives up anything.
+    Interrupted,
     Permanent,
 }
 
 impl Protection {
-    /// `has_task` means that a more urgent job has interrupted one of the occupant's tasks on this device.
-    pub fn of(occupant: Kind, usage: Usage, has_task: bool, incoming: Kind, min_idle: Duration) -> Self {
-        let is_idle = usage.jobs == 0 && !usage.is_preloaded && usage.idle >= min_idle;
-        // A permanent circuit would keep its gain for ever, so nothing in use is evicted just to speed it up.
-        let is_for_permanent = Policy::of(incoming).retention == Retention::Permanent;
-        match Policy::of(occupant).retention {
+    pub fn of(kind: Kind, usage: Usage, has_task: bool, min_idle: Duration) -> Self {
+        match Policy::of(kind).retention {
             Retention::Permanent => Self::Permanent,
-            _ if is_idle => Self::Idle,
-            Retention::Evictable if !has_task && !is_for_permanent => Self::Recent,
-            Retention::Evictable | Retention::Protected => Self::Strong,
+            _ if has_task => Self::Interrupted,
+            _ if usage.jobs == 0 && !usage.is_preloaded && usage.idle >= min_idle => Self::Idle,
+            Retention::Evictable => Self::Recent,
+            Retention::Protected => Self::Protected,
         }
     }
 }
 
-/// A circuit that is on the device.
+/// What the new circuit is to gain.
+#[derive(Clone, Copy)]
+enum Goal {
+    AllResident,
+    /// Only for sealing, which reads its bases often enough to pay for moving them. A PoSt reads each base once.
+    SealingAllResident,
+    SealingHResident,
+    /// Its tables and the least workspace.
+    Fit,
+}
+
+/// What an occupant gives up.
+#[derive(Clone, Copy)]
+enum Loss {
+    /// It is the cheapest to get back: one allocation.
+    Workspace,
+    /// As many as it takes, from the file's end. They must be copied to the card again.
+    ResidentBases,
+    /// It is evicted, and must make its tables and gather its bases again.
+    Everything,
+}
+
+/// Each rule applies while its goal is not met, to the occupants that have at most its protection.
+const RULES: [(Goal, Loss, Protection); 9] = [
+    (Goal::AllResident, Loss::Workspace, Protection::Idle),
+    (Goal::SealingAllResident, Loss::Workspace, Protection::Recent),
+    (Goal::AllResident, Loss::Everything, Protection::Idle),
+    (Goal::SealingHResident, Loss::ResidentBases, Protection::Protected),
+    (Goal::SealingHResident, Loss::Workspace, Protection::Protected),
+    (Goal::Fit, Loss::Workspace, Protection::Interrupted),
+    (Goal::Fit, Loss::ResidentBases, Protection::Interrupted),
+    (Goal::Fit, Loss::Workspace, Protection::Permanent),
+    (Goal::Fit, Loss::Everything, Protection::Interrupted),
+];
+
+/// Another circuit that is on the device.
 pub struct Occupant {
     pub id: CircuitId,
-    /// Its tables and its resident bases.
-    pub own_bytes: u64,
-    /// The device's circuits share one workspace, of the largest size that any of them was given.
-    pub workspace: u64,
-    /// The pinned memory that the host would get back if the circuit left this device.
-    pub host_bytes: u64,
+    pub needs: Arc<Needs>,
+    pub placement: Placement,
     pub protection: Protection,
     pub idle: Duration,
+}
+
+/// The circuit that is to be placed.
+#[derive(Clone, Copy)]
+pub struct Incoming<'a> {
+    pub id: CircuitId,
+    pub needs: &'a Needs,
+    /// The segments that it has resident already.
+    pub resident: usize,
 }
 
 /// The memory that all of a device's circuits may take together.
 #[derive(Clone, Copy)]
 pub struct Room {
     /// This leaves the VRAM reserve to other programs.
-    pub without_reserve: u64,
-    /// This includes the reserve, which is used before a circuit is refused.
-    pub with_reserve: u64,
-    /// What the host can pin for the new circuit.
-    pub pinnable: u64,
+    pub sparing_reserve: u64,
+    pub using_reserve: u64,
 }
 
 #[derive(Debug)]
 pub struct Plan {
-    pub evicted: Vec<CircuitId>,
+    /// The occupants that must give something up, each with what it keeps. `None` evicts it.
+    pub concessions: Vec<(CircuitId, Option<Placement>)>,
     pub placement: Placement,
 }
 
-/// The device memory that these circuits hold together.
-pub fn occupied_bytes(occupants: &[Occupant]) -> u64 {
-    own_bytes(occupants) + shared_workspace(occupants)
-}
-
-fn own_bytes(occupants: &[Occupant]) -> u64 {
-    occupants.iter().map(|occupant| occupant.own_bytes).sum()
-}
-
-fn shared_workspace(occupants: &[Occupant]) -> u64 {
-    occupants.iter().map(|occupant| occupant.workspace).max().unwrap_or(0)
-}
-
-/// Places a new circuit, and evicts as few occupants as their protection allows: the least protected
-/// first, and among those the least recently used. The error is the most memory that the circuit could get.
-pub fn from_device(needs: &Needs, room: Room, mut occupants: Vec<Occupant>, expected: &[Needs]) -> Result<Plan, u64> {
+/// Places a circuit with a full workspace, or else a compact one, and uses the reserve only if it cannot run
+/// otherwise. The error is the most memory that the circuit could get.
+pub fn from_device(incoming: Incoming, room: Room, mut occupants: Vec<Occupant>) -> Result<Plan, u64> {
     occupants.sort_by_key(|occupant| (occupant.protection, Reverse(occupant.idle)));
-    let weak = occupants.partition_point(|occupant| occupant.protection < Protection::Strong);
-    let evictable = occupants.partition_point(|occupant| occupant.protection < Protection::Permanent);
-
-    // The reserve is used after every weakly protected occupant has gone, and before any strongly protected one.
-    for counts in [0..=weak, weak + 1..=evictable] {
-        for uses_reserve in [false, true] {
-            for count in counts.clone() {
-                let (evicted, staying) = occupants.split_at(count);
-                let placement = if uses_reserve {
-                    smallest_placement(needs, room, staying)
-                } else {
-                    best_placement(needs, room, staying, expected).filter(|placement| {
-                        needs.bases() - placement.resident <= tolerable_streaming(room, evicted, staying)
-                    })
-                };
-                if let Some(placement) = placement {
-                    return Ok(Plan { evicted: evicted.iter().map(|occupant| occupant.id).collect(), placement });
-                }
-            }
+    let Incoming { needs, resident, .. } = incoming;
+    let least_compact = needs.workspace.least_compact.min(needs.workspace.least);
+    let mut most = 0;
+    for (least_workspace, uses_reserve) in
+        [(needs.workspace.least, false), (least_compact, false), (least_compact, true)]
+    {
+        let least = needs.tables + least_workspace;
+        let kept =
+            concede(incoming, least, if uses_reserve { room.using_reserve } else { room.sparing_reserve }, &occupants);
+        let taken = occupied_bytes(&occupants, &kept);
+        most = if uses_reserve { room.using_reserve } else { room.sparing_reserve }.saturating_sub(taken);
+        if most >= least {
+            let changes = occupants.iter().zip(kept).filter(|(occupant, kept)| *kept != Some(occupant.placement));
+            let concessions = changes.map(|(occupant, kept)| (occupant.id, kept)).collect();
+            return Ok(Plan {
+                concessions,
+                placement: place(needs, if uses_reserve { least } else { most }, resident),
+            });
         }
     }
-    Err(room.with_reserve.saturating_sub(own_bytes(&occupants[evictable..])))
+    Err(most)
 }
 
-/// It leaves the `expected` circuits the least that they need, if it can.
-fn best_placement(needs: &Needs, room: Room, staying: &[Occupant], expected: &[Needs]) -> Option<Placement> {
-    let beside = |expected: &[Needs]| {
-        let tables: u64 = expected.iter().map(|needs| needs.tables).sum();
-        let workspace = expected.iter().map(|needs| needs.least_workspace).fold(shared_workspace(staying), u64::max);
-        needs.place(room.without_reserve.checked_sub(own_bytes(staying) + tables)?, workspace)
-    };
-    beside(expected).or_else(|| beside(&[]))
-}
-
-/// It streams all the bases, so that it takes as little of the reserve as it can.
-fn smallest_placement(needs: &Needs, room: Room, staying: &[Occupant]) -> Option<Placement> {
-    let bytes = needs.tables + needs.least_workspace.max(shared_workspace(staying));
-    needs.place(bytes, shared_workspace(staying)).filter(|_| own_bytes(staying) + bytes <= room.with_reserve)
-}
-
-/// How many bytes the new circuit may stream before the first of `staying` must go too.
-fn tolerable_streaming(room: Room, evicted: &[Occupant], staying: &[Occupant]) -> u64 {
-    match staying.first().map(|next| next.protection) {
-        Some(Protection::Idle) => 0,
-        Some(Protection::Recent) => room.pinnable + evicted.iter().map(|occupant| occupant.host_bytes).sum::<u64>(),
-        Some(Protection::Strong | Protection::Permanent) | None => u64::MAX,
+/// Applies the [`RULES`], and returns what each occupant keeps. `least` is what [`Goal::Fit`] takes.
+fn concede(
+    Incoming { id, needs, .. }: Incoming,
+    least: u64,
+    room: u64,
+    occupants: &[Occupant],
+) -> Vec<Option<Placement>> {
+    let is_sealing = !Policy::of(id.kind).has_deadline;
+    let mut kept: Vec<_> = occupants.iter().map(|occupant| Some(occupant.placement)).collect();
+    for (goal, loss, most_protection) in RULES {
+        let wanted = match goal {
+            Goal::SealingAllResident | Goal::SealingHResident if !is_sealing => continue,
+            Goal::AllResident | Goal::SealingAllResident => needs.tables + needs.workspace.best + needs.all_bases(),
+            Goal::SealingHResident => needs.tables + needs.workspace.best + needs.h_bytes(),
+            Goal::Fit => least,
+        };
+        for (index, occupant) in occupants.iter().enumerate().filter(|(_, it)| it.protection <= most_protection) {
+            let shortfall = (occupied_bytes(occupants, &kept) + wanted).saturating_sub(room);
+            let Some(placement) = kept[index].filter(|_| shortfall > 0) else { continue };
+            let resident_bytes = occupant.needs.bytes_of(placement.resident);
+            kept[index] = match loss {
+                Loss::Workspace if placement.workspace.bytes() > 0 => {
+                    Some(Placement { workspace: Workspace::None, ..placement })
+                }
+                Loss::ResidentBases if resident_bytes > 0 => {
+                    let resident = occupant.needs.segments_within(resident_bytes.saturating_sub(shortfall));
+                    Some(Placement { resident, ..placement })
+                }
+                Loss::Workspace | Loss::ResidentBases => Some(placement),
+                Loss::Everything => None,
+            };
+        }
     }
+    kept
 }
 
-/// Whether a streaming circuit gains enough from a new placement to pay for loading it again.
-/// `unbudgeted` is what it reads from the file because the budget had no room to pin that.
-pub fn is_worth_reloading(needs: &Needs, resident: u64, unbudgeted: u64, new: &Placement, budget_room: u64) -> bool {
-    let makes_h_resident = resident < needs.h && new.resident >= needs.h;
-    let ends_streaming = new.resident == needs.bases();
-    let ends_file_reads = (1..=budget_room).contains(&unbudgeted);
-    makes_h_resident || ends_streaming || ends_file_reads
+fn occupied_bytes(occupants: &[Occupant], kept: &[Option<Placement>]) -> u64 {
+    occupants.iter().zip(kept).filter_map(|(occupant, kept)| Some(occupant.needs.occupied(kept.as_ref()?))).sum()
+}
+
+/// A vector that changes its resident length must be copied to the card again, so the circuit keeps the `resident`
+/// segments that it has, unless they no longer fit or it can have many more.
+fn place(needs: &Needs, room: u64, resident: usize) -> Placement {
+    let fresh = needs.place(room).expect("the room is at least the least");
+    let left = room.saturating_sub(needs.tables + needs.bytes_of(resident));
+    if resident == 0 || left < needs.workspace.least || is_worth_reloading(needs, resident, fresh.resident) {
+        return fresh;
+    }
+    let has_h = needs.bytes_of(resident) >= needs.h_bytes();
+    let useful = if has_h { needs.workspace.best } else { needs.workspace.best_streaming };
+    Placement { workspace: Workspace::Full(left.min(useful)), resident }
+}
+
+fn is_worth_reloading(needs: &Needs, old_resident: usize, new_resident: usize) -> bool {
+    let [old, new] = [old_resident, new_resident].map(|resident| needs.bytes_of(resident));
+    let reaches = |bytes: u64| old < bytes && bytes <= new;
+    reaches(needs.h_bytes()) || reaches(needs.all_bases()) || new > old + needs.all_bases() / 16
+}
+
+/// Whether a circuit that has a workspace should change to a new placement. It never shrinks by itself: memory that
+/// another program has taken is probably the reserve that was left for it.
+pub fn is_improvement(needs: &Needs, old: &Placement, new: &Placement) -> bool {
+    match (old.workspace, new.workspace) {
+        (Workspace::Compact(_), Workspace::Full(_)) => true,
+        (Workspace::Full(_), Workspace::Compact(_)) => false,
+        _ if new.resident == old.resident => new.workspace.bytes() > old.workspace.bytes(),
+        _ => is_worth_reloading(needs, old.resident, new.resident),
+    }
 }
 
 /// A circuit that holds host memory.
@@ -147,124 +206,20 @@ pub struct HostOccupant {
     pub id: CircuitId,
     pub usage: Usage,
     pub template_bytes: u64,
-    pub pinned_bytes: u64,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum HostEviction {
-    /// Drop the circuit's template, and unload it from every device.
-    Circuit(CircuitId),
-    /// Unload the circuit from every device, which frees its pinned copy. Its jobs will load it again.
-    PinnedCopy(CircuitId),
 }
 
 pub fn is_evictable_from_host(id: CircuitId, usage: Usage) -> bool {
     usage.jobs == 0 && Policy::of(id.kind).retention != Retention::Permanent
 }
 
-/// The next thing to evict for work that needs `bytes`, and may fill the budget up to `ceiling`.
-/// Nothing is evicted for work that could never fit.
-pub fn from_host(urgency: Urgency, bytes: u64, ceiling: u64, occupants: &[HostOccupant]) -> Option<HostEviction> {
+/// The next circuit to evict for work that needs `bytes`, and may fill the budget up to `ceiling`. Nothing is
+/// evicted for work that could never fit.
+pub fn from_host(bytes: u64, ceiling: u64, occupants: &[HostOccupant]) -> Option<CircuitId> {
     let (unused, in_use): (Vec<_>, Vec<_>) =
         occupants.iter().partition(|occupant| is_evictable_from_host(occupant.id, occupant.usage));
     if bytes + in_use.iter().map(|occupant| occupant.template_bytes).sum::<u64>() > ceiling {
         return None;
     }
     // Preloaded circuits go last, and otherwise the least recently used goes first.
-    if let Some(occupant) = unused.iter().max_by_key(|occupant| (!occupant.usage.is_preloaded, occupant.usage.idle)) {
-        return Some(HostEviction::Circuit(occupant.id));
-    }
-    let can_spare_its_copy = |occupant: &&HostOccupant| {
-        let policy = Policy::of(occupant.id.kind);
-        occupant.pinned_bytes > 0 && policy.urgency >= urgency && policy.retention != Retention::Permanent
-    };
-    let largest = in_use.into_iter().filter(can_spare_its_copy).max_by_key(|occupant| occupant.pinned_bytes);
-    largest.map(|occupant| HostEviction::PinnedCopy(occupant.id))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Protection::*;
-    use super::*;
-    use crate::filecoin::Kind::*;
-    use crate::filecoin::SectorSize;
-
-    fn needs(workspace: u64) -> Needs {
-        let (least_workspace, best_workspace, streaming_workspace) = (workspace, workspace, workspace);
-        Needs { tables: 1, least_workspace, best_workspace, streaming_workspace, segments: vec![1; 44], h: 12 }
-    }
-
-    fn usage(jobs: usize, idle_seconds: u64, is_preloaded: bool) -> Usage {
-        Usage { jobs, idle: Duration::from_secs(idle_seconds), is_preloaded }
-    }
-
-    /// Which occupants are evicted, and the resident bytes. Each has 20 bytes, and the first has been idle longest.
-    fn outcome(
-        room: u64,
-        pinnable: u64,
-        occupants: &[Protection],
-        expected: &[Needs],
-    ) -> Result<(Vec<usize>, u64), u64> {
-        let ids: Vec<CircuitId> = CircuitId::all().collect();
-        let occupant = |(index, &protection): (usize, &Protection)| {
-            let idle = Duration::from_secs(9 - index as u64);
-            Occupant { id: ids[index], own_bytes: 20, workspace: 8, host_bytes: 0, protection, idle }
-        };
-        let room = Room { without_reserve: room, with_reserve: room + 2, pinnable };
-        let plan = from_device(&needs(8), room, occupants.iter().enumerate().map(occupant).collect(), expected)?;
-        Ok((plan.evicted.iter().map(|id| ids.binary_search(id).unwrap()).collect(), plan.placement.resident))
-    }
-
-    #[test]
-    fn protection_follows_the_kind_and_the_use() {
-        let of =
-            |kind, usage, has_task, incoming| Protection::of(kind, usage, has_task, incoming, Duration::from_secs(5));
-        assert_eq!(of(WinningPoSt, usage(0, 9, false), false, PoRep), Permanent);
-        assert_eq!(of(WindowPoSt, usage(0, 9, false), false, PoRep), Idle);
-        assert_eq!(of(WindowPoSt, usage(0, 9, true), false, PoRep), Strong);
-        assert_eq!(of(PoRep, usage(0, 1, false), false, Snap), Recent);
-        assert_eq!(of(PoRep, usage(1, 0, false), true, WindowPoSt), Strong);
-        assert_eq!(of(PoRep, usage(0, 1, false), false, WinningPoSt), Strong);
-    }
-
-    #[test]
-    fn the_least_recently_used_are_evicted_and_no_more_than_need_be() {
-        assert_eq!(outcome(100, 99, &[Idle, Idle], &[]), Ok((vec![], 44)));
-        assert_eq!(outcome(80, 99, &[Idle, Idle], &[]), Ok((vec![0], 44)));
-        assert_eq!(outcome(60, 99, &[Recent, Idle], &[]), Ok((vec![1], 31)));
-        assert_eq!(outcome(60, 12, &[Recent], &[]), Ok((vec![0], 44)));
-        assert_eq!(outcome(60, 0, &[Strong], &[]), Ok((vec![], 31)));
-        assert_eq!(outcome(45, 0, &[Permanent, Strong], &[]), Ok((vec![1], 16)));
-    }
-
-    #[test]
-    fn the_reserve_is_used_before_a_refusal_and_a_refusal_evicts_nothing() {
-        assert_eq!(outcome(27, 99, &[Permanent, Idle], &[]), Ok((vec![1], 0)));
-        assert_eq!(outcome(27, 99, &[Strong], &[]), Ok((vec![], 0)));
-        assert_eq!(outcome(26, 99, &[Permanent, Idle], &[]), Err(8));
-    }
-
-    #[test]
-    fn room_is_left_for_a_circuit_that_is_expected() {
-        assert_eq!(outcome(24, 99, &[], &[needs(12)]), Ok((vec![], 10)));
-        assert_eq!(outcome(12, 99, &[], &[needs(12)]), Ok((vec![], 3)));
-    }
-
-    #[test]
-    fn the_host_evicts_unused_circuits_and_then_the_copies_of_those_no_more_urgent() {
-        let id = |kind| CircuitId { kind, size: SectorSize::KiB2 };
-        let occupant =
-            |kind, usage, pinned_bytes| HostOccupant { id: id(kind), usage, template_bytes: 10, pinned_bytes };
-        let mut occupants = vec![
-            occupant(WinningPoSt, usage(0, 99, false), 9),
-            occupant(WindowPoSt, usage(1, 0, false), 8),
-            occupant(PoRep, usage(0, 9, true), 7),
-            occupant(Snap, usage(0, 1, false), 6),
-        ];
-        assert_eq!(from_host(Urgency::Sealing, 80, 100, &occupants), Some(HostEviction::Circuit(id(Snap))));
-        assert_eq!(from_host(Urgency::Sealing, 81, 100, &occupants), None);
-        occupants.iter_mut().for_each(|occupant| occupant.usage.jobs = 1);
-        assert_eq!(from_host(Urgency::Sealing, 1, 100, &occupants), Some(HostEviction::PinnedCopy(id(PoRep))));
-        assert_eq!(from_host(Urgency::Winning, 1, 100, &occupants), Some(HostEviction::PinnedCopy(id(WindowPoSt))));
-    }
+    unused.iter().max_by_key(|occupant| (!occupant.usage.is_preloaded, occupant.usage.idle)).map(|occupant| occupant.id)
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::filecoin::Kind;
+use crate::backend::{Needs, Placement, Workspace};
+use crate::filecoin::{CircuitId, Kind};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -32,6 +33,8 @@ pub struct Status {
     pub digests: BTreeMap<String, Digest>,
     /// For each circuit whose prepared file is there but cannot be used, why not.
     pub prepared_errors: BTreeMap<String, String>,
+    /// The parameter files from which bases have been read, or whose reads have stalled.
+    pub files: Vec<FileStatus>,
     /// The daemon is finishing its jobs, and admits only PoSts.
     pub stopping: bool,
 }
@@ -47,6 +50,18 @@ pub struct Memory {
     pub host_available_bytes: u64,
     pub budget_bytes: u64,
     pub reserved_bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FileStatus {
+    pub circuit: String,
+    pub path: String,
+    pub read_bytes: u64,
+    pub failed_reads: u64,
+    pub last_failure: Option<String>,
+    /// How long its oldest unfinished read has lasted. Null unless that counts as a stall.
+    pub stalled_seconds: Option<f64>,
 }
 
 /// The result of comparing a `.params` file's digest with mainnet's.
@@ -120,9 +135,28 @@ pub struct PlacementStatus {
     pub streamed_bytes: u64,
     /// The streamed bytes that are in pinned RAM; the rest come from the file. Null while the circuit loads.
     pub pinned_bytes: Option<u64>,
+    /// The VRAM that it computes in. It is zero while the circuit has given that up.
+    #[serde(default)]
+    pub workspace_bytes: u64,
+    /// Whether that is too small for the whole quotient, half of which then waits in RAM.
+    #[serde(default)]
+    pub compact: bool,
 }
 
 impl PlacementStatus {
+    /// As it is while the circuit loads.
+    pub fn new(circuit: CircuitId, needs: &Needs, placement: &Placement) -> Self {
+        let resident_bytes = needs.bytes_of(placement.resident);
+        Self {
+            circuit: circuit.to_string(),
+            resident_bytes,
+            streamed_bytes: needs.all_bases() - resident_bytes,
+            pinned_bytes: None,
+            workspace_bytes: placement.workspace.bytes(),
+            compact: matches!(placement.workspace, Workspace::Compact(_)),
+        }
+    }
+
     /// The bytes that are read from the file at each use. `None` while the circuit loads.
     pub fn file_bytes(&self) -> Option<u64> {
         self.pinned_bytes.map(|pinned| self.streamed_bytes.saturating_sub(pinned))
@@ -134,7 +168,7 @@ pub struct CircuitStatus {
     pub id: String,
     pub test_params: bool,
     pub bytes: u64,
-    /// The size of its parameters' copy in the host's memory, for the devices that stream them.
+    /// How much of its parameters is in the host's cache.
     #[serde(default)]
     pub host_bytes: u64,
     /// How many devices hold it.

@@ -1,4 +1,4 @@
-//! What jobs hand to the scheduler and get back, and what passes between the scheduler and a device.
+//! What jobs hand to the scheduler and get back, and what passes between the scheduler and a device or the reader.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::backend::DeviceReport;
-use crate::engine::circuits::{Circuit, Epoch};
+use crate::backend::{CachedSegment, Cursor, DeviceReport, Needs, Placement};
+use crate::engine::circuits::{Circuit, Epoch, OpenFile};
 use crate::engine::host::Reservation;
 use crate::engine::report::JobTrace;
 use crate::failure::Failure;
@@ -51,13 +51,20 @@ pub struct DeviceLoad {
     pub number: u64,
 }
 
-/// The scheduler's answer to a device that asks for its next move.
-pub enum Next {
-    Now(Move),
+/// The scheduler's answer to a device, or to the reader, that asks for its next move.
+pub enum Next<M = Move> {
+    Now(M),
     /// Ask again at this time, or sooner if anything changes.
     At(Instant),
     /// Ask again when anything changes.
     Idle,
+}
+
+impl<M> Next<M> {
+    /// Ask again at the earliest of these times, if there is any.
+    pub fn at_earliest(times: impl IntoIterator<Item = Instant>) -> Self {
+        times.into_iter().min().map_or(Self::Idle, Self::At)
+    }
 }
 
 /// One short piece of work for a device. Any move can end in [`Event::Failed`].
@@ -66,17 +73,23 @@ pub enum Move {
     Open,
     /// Drop the back end and all its circuits.
     Close,
-    /// Do one step of loading. The first ends in [`Event::Placed`] or [`Event::Refused`], and the
-    /// last in [`Event::Loaded`].
+    /// Make room for a circuit, and begin its tables. It ends in [`Event::LoadBegun`] or [`Event::Refused`].
     Load(Load),
+    /// Give a circuit a workspace and room for resident bases, or better ones than it has. It ends in
+    /// [`Event::Placed`], [`Event::Unchanged`], [`Event::NotYet`] or [`Event::Refused`].
+    Place(Load),
+    /// Load the first few of these segments. It ends in [`Event::Filled`].
+    Fill(Load, Vec<CachedSegment>),
+    /// Give back all of an idle circuit's memory but its tables. It ends in [`Event::Shrunk`].
+    Vacate(CircuitId),
     /// It ends in [`Event::Unloaded`].
     Unload(CircuitId),
-    /// Plan this streaming circuit again, and unload it if the new placement would be worth a load.
-    Replan(CircuitId),
+    /// Finish all copying from the cache, and unpin these buffers. It ends in [`Event::BuffersReleased`].
+    ReleaseBuffers(Vec<usize>),
     /// Begin a task, and do its first step. It ends in [`Event::Stepped`] or [`Event::Finished`].
-    Start(Arc<Assignment>),
+    Start(Step),
     /// Do a task's next step. It ends as `Start` does.
-    Resume(Arc<Assignment>),
+    Resume(Step),
     /// Let go of a task that nobody wants any more.
     Abandon(Arc<Assignment>),
     /// It ends in [`Event::Measured`]. A device is asked for this when it runs out of work.
@@ -85,11 +98,17 @@ pub enum Move {
     Exit,
 }
 
+pub struct Step {
+    pub assignment: Arc<Assignment>,
+    /// The next segments that the task streams, as far as they are in the cache.
+    pub offered: Vec<CachedSegment>,
+}
+
 pub struct Load {
     pub circuit: Arc<Circuit>,
     /// It names the file to load from.
     pub epoch: Epoch,
-    /// The job that is waiting for the load, unless this is a preload.
+    /// The first job that is waiting for the load, if any is.
     pub job: Option<Arc<JobTrace>>,
     /// The circuits that have a task begun on this device, which the load interrupts.
     pub interrupted: Vec<CircuitId>,
@@ -101,22 +120,50 @@ pub enum Event {
     Opened {
         preloaded: Vec<Arc<Circuit>>,
     },
-    /// The circuit has its memory, and its parameters can now be loaded.
+    LoadBegun(Arc<Needs>),
+    /// The circuit still waits for its tables, or for memory from the cache.
+    NotYet,
+    /// `missing` are the segments that it must load before a task may read their bases.
     Placed {
-        resident_bytes: u64,
-        streamed_bytes: u64,
+        placement: Placement,
+        missing: Vec<usize>,
     },
+    /// The circuit keeps the placement that it has.
+    Unchanged,
     /// The circuit does not fit on the device.
     Refused(Failure),
-    Loaded {
-        pinned_bytes: u64,
+    /// It has loaded this many of the segments.
+    Filled(usize),
+    /// Making room for one circuit can shrink or evict others, so a move may bring several of these two events.
+    Shrunk {
+        circuit: CircuitId,
+        placement: Placement,
+        missing: Vec<usize>,
     },
-    /// A load or a new plan can evict a circuit too.
     Unloaded(CircuitId),
+    BuffersReleased,
     /// The task has more steps to go.
-    Stepped,
+    Stepped(Cursor),
     Finished(Vec<Sums>),
     /// A device may report its memory during any move.
     Measured(DeviceReport),
     Failed(Failure),
+}
+
+/// One piece of work for the reader, which may have several under way.
+pub enum ReaderMove {
+    Read {
+        file: Arc<OpenFile>,
+        segment: CachedSegment,
+    },
+    /// Give the memory of these buffers back to the system.
+    Free {
+        buffers: Vec<usize>,
+    },
+    /// The file of `epoch` is bad. Change to another, or else have the work that needs it fail.
+    GiveUp {
+        circuit: Arc<Circuit>,
+        epoch: Epoch,
+        error: Failure,
+    },
 }

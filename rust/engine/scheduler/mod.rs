@@ -1,35 +1,39 @@
-//! Decides which batch makes its witnesses next, and what each device does.
+//! Decides which batch makes its witnesses next, and what each device does, and which segments are read for them.
 //!
 //! All the rules are in a state machine, [`State`]. This file puts it behind its one lock, gives it
 //! the time, and wakes the devices. Jobs ask for slots, submit tasks and order loads. A device only
-//! calls [`Scheduler::next`] and [`Scheduler::report`].
+//! calls [`Scheduler::next`] and [`Scheduler::report`], and the reader has such calls of its own.
 
+mod cache;
 mod health;
 mod messages;
 mod queue;
 mod state;
 
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use futures::future::join_all;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+pub use self::cache::CACHE_FLOOR_SEGMENTS;
 use self::messages::Next;
-pub use self::messages::{Assignment, DeviceLoad, Event, Load, Move, Route, TaskOutput};
+pub use self::messages::{Assignment, DeviceLoad, Event, Load, Move, ReaderMove, Route, Step, TaskOutput};
 use self::queue::BatchId;
 use self::state::{Coverage, State, Summary};
-use super::circuits::Circuit;
+use super::circuits::{Circuit, Epoch};
+use super::host::Budget;
 use super::lock;
 use super::rank::Rank;
 use super::report::status::Fault;
-use super::settings::{Delays, DeviceSpec};
-use crate::failure::Result;
+use super::settings::{DeviceSpec, Settings};
+use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, Kind};
 
 pub struct Scheduler {
     state: Mutex<State>,
-    changed: Condvar,
+    for_devices: Condvar,
+    for_reader: Condvar,
     device_count: usize,
 }
 
@@ -39,18 +43,14 @@ impl Scheduler {
     pub fn next(&self, device: usize) -> Move {
         let mut state = lock(&self.state);
         loop {
-            let now = Instant::now();
-            state = match state.next(device, now) {
+            match state.next(device, Instant::now()) {
                 Next::Now(next) => {
-                    // A device that closes gives its tasks to the others.
-                    self.changed.notify_all();
+                    // A device that closes gives its tasks to the others, and any move may change what is to be read.
+                    self.wake_all();
                     return next;
                 }
-                Next::At(time) => {
-                    self.changed.wait_timeout(state, time - now).unwrap_or_else(PoisonError::into_inner).0
-                }
-                Next::Idle => self.changed.wait(state).unwrap_or_else(PoisonError::into_inner),
-            };
+                later => state = wait(&self.for_devices, state, &later),
+            }
         }
     }
 
@@ -68,11 +68,55 @@ impl Scheduler {
     }
 }
 
+/// The calls that the reader makes.
+impl Scheduler {
+    /// Waits until there is a move for the reader. `None` once the engine is gone.
+    pub fn next_for_reader(&self) -> Option<ReaderMove> {
+        let mut state = lock(&self.state);
+        while !state.is_stopping() {
+            let next = state.next_for_reader(Instant::now());
+            // Deciding can retire buffers or find a file stalled, even if it gives no move.
+            self.for_devices.notify_all();
+            match next {
+                Next::Now(next) => return Some(next),
+                later => state = wait(&self.for_reader, state, &later),
+            }
+        }
+        None
+    }
+
+    /// `None` where [`Self::next_for_reader`] would wait.
+    #[cfg(test)]
+    pub fn try_next_for_reader(&self) -> Option<ReaderMove> {
+        match self.update(|state, now| state.next_for_reader(now)) {
+            Next::Now(next) => Some(next),
+            Next::At(_) | Next::Idle => None,
+        }
+    }
+
+    pub fn read_ended(&self, buffer: usize, outcome: Result<()>) {
+        self.update(|state, now| state.read_ended(buffer, outcome, now));
+    }
+
+    pub fn buffer_freed(&self, buffer: usize) {
+        self.update(|state, _| state.buffer_freed(buffer));
+    }
+
+    pub fn file_failed(&self, epoch: &Epoch, error: &Failure) {
+        self.update(|state, _| state.file_failed(epoch, error));
+    }
+}
+
 /// The calls that jobs and the engine make. [`State`] says more about each.
 impl Scheduler {
-    pub fn new(specs: &[DeviceSpec], delays: Delays) -> Self {
-        let state = Mutex::new(State::new(specs, delays, Instant::now()));
-        Self { state, changed: Condvar::new(), device_count: specs.len() }
+    pub fn new(specs: &[DeviceSpec], settings: &Settings, budget: Arc<Budget>) -> Self {
+        let state = Mutex::new(State::new(specs, settings, budget, Instant::now()));
+        Self { state, for_devices: Condvar::new(), for_reader: Condvar::new(), device_count: specs.len() }
+    }
+
+    /// For a change in the memory budget that the cache must heed.
+    pub fn wake_reader(&self) {
+        self.update(|_, _| ());
     }
 
     pub fn devices(&self) -> std::ops::Range<usize> {
@@ -98,17 +142,22 @@ impl Scheduler {
         outcomes.reduce(Result::or).unwrap_or_else(|| self.require_device(circuit.id.kind, &Route::default()))
     }
 
-    /// Unloads a circuit from every device, and returns how many had it.
+    /// Unloads a circuit from every device and from the cache, and returns how many devices had it.
     pub async fn unload(&self, circuit: CircuitId) -> usize {
         let order = |device| self.update(|state, _| state.unload(device, circuit));
-        join_all(self.devices().map(order)).await.into_iter().flatten().count()
+        let count = join_all(self.devices().map(order)).await.into_iter().flatten().count();
+        self.update(|state, _| state.forget_segments(circuit));
+        count
     }
 
-    /// Returns once the device has unloaded the circuit and has been told to load it again.
+    /// Returns once the device has unloaded the circuit and has been told to load it again, from the file.
     pub async fn reload(&self, device: usize, circuit: &Arc<Circuit>) {
         // The device may have lost the circuit already.
         let _ = self.update(|state, _| state.unload(device, circuit.id)).await;
-        self.update(|state, now| state.preload(device, circuit.clone(), None, now));
+        self.update(|state, now| {
+            state.forget_segments(circuit.id);
+            state.preload(device, circuit.clone(), None, now);
+        });
     }
 
     pub fn file_changed(&self, circuit: &Arc<Circuit>) {
@@ -151,8 +200,21 @@ impl Scheduler {
 
     fn update<T>(&self, change: impl FnOnce(&mut State, Instant) -> T) -> T {
         let result = change(&mut lock(&self.state), Instant::now());
-        self.changed.notify_all();
+        self.wake_all();
         result
+    }
+
+    fn wake_all(&self) {
+        self.for_devices.notify_all();
+        self.for_reader.notify_all();
+    }
+}
+
+/// Gives up the lock until `changed` is notified, or the time that `next` names has come.
+fn wait<'a, M>(changed: &Condvar, state: MutexGuard<'a, State>, next: &Next<M>) -> MutexGuard<'a, State> {
+    match next {
+        Next::At(time) => changed.wait_timeout(state, *time - Instant::now()).unwrap_or_else(PoisonError::into_inner).0,
+        Next::Now(_) | Next::Idle => changed.wait(state).unwrap_or_else(PoisonError::into_inner),
     }
 }
 

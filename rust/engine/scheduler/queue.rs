@@ -3,7 +3,7 @@
 //! Both go by [`Rank`], with one kind of exception. A small card takes seconds to change from one
 //! circuit to another, so within an urgency the work of one circuit is kept together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tokio::sync::oneshot;
@@ -16,6 +16,8 @@ use crate::filecoin::{CircuitId, Kind};
 
 /// How many batches in a row may get a slot ahead of a better rank, because their circuit had the last slot.
 const MAX_OVERTAKES: usize = 8;
+/// The further slots while a sealing circuit streams. Its batches share one pass over the bases.
+const STREAMING_SLOTS: usize = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BatchId(u64);
@@ -27,8 +29,18 @@ pub struct Queue {
     batches: BTreeMap<BatchId, Batch>,
     batches_seen: u64,
     streaks: BTreeMap<Urgency, Streak>,
+    conditions: Conditions,
     /// The batches that have submitted tasks, and the preloads, in the order in which devices take them.
     entries: Vec<Entry>,
+}
+
+/// What changes the number of slots.
+#[derive(Default, PartialEq, Eq)]
+pub struct Conditions {
+    /// The circuits that some device streams.
+    pub streamed: BTreeSet<CircuitId>,
+    /// The circuits whose file has stalled. Their batches take no slot from another circuit.
+    pub stalled: BTreeSet<CircuitId>,
 }
 
 struct Batch {
@@ -71,7 +83,14 @@ pub struct Preload {
 
 impl Queue {
     pub fn new(device_kinds: Vec<Vec<Kind>>) -> Self {
-        Self { device_kinds, batches: BTreeMap::new(), batches_seen: 0, streaks: BTreeMap::new(), entries: Vec::new() }
+        Self {
+            device_kinds,
+            batches: BTreeMap::new(),
+            batches_seen: 0,
+            streaks: BTreeMap::new(),
+            conditions: Conditions::default(),
+            entries: Vec::new(),
+        }
     }
 
     pub fn entries(&self) -> &[Entry] {
@@ -88,7 +107,14 @@ impl Queue {
         (id, granted)
     }
 
-    /// Gives the batch its place before the devices. It keeps that for any partitions that it must redo.
+    pub fn set_conditions(&mut self, conditions: Conditions) {
+        if self.conditions != conditions {
+            self.conditions = conditions;
+            self.grant_slots();
+        }
+    }
+
+    /// Adds the batch to the queue that devices take from. It keeps its position there for any partitions that it must redo.
     pub fn enqueue_batch(&mut self, id: BatchId) {
         if !self.entries.iter().any(|entry| entry.is_batch(id)) {
             let Batch { rank, circuit, .. } = self.batches[&id];
@@ -146,7 +172,7 @@ impl Queue {
     /// The waiting batch that gets the next free slot, if there is one.
     fn choose_batch(&mut self) -> Option<BatchId> {
         let is_eligible =
-            |batch: &Batch| matches!(batch.slot, SlotState::Waiting(_)) && self.has_free_slot(batch.circuit.kind);
+            |batch: &Batch| matches!(batch.slot, SlotState::Waiting(_)) && self.has_free_slot(batch.circuit);
         let mut eligible: Vec<(&BatchId, &Batch)> =
             self.batches.iter().filter(|(_, batch)| is_eligible(batch)).collect();
         eligible.sort_by_key(|(_, batch)| batch.rank);
@@ -170,15 +196,21 @@ impl Queue {
 
     /// A kind has one slot for each of its devices, and one more for a batch that is made ahead.
     /// Kinds of one urgency that share a device share their slots too.
-    fn has_free_slot(&self, kind: Kind) -> bool {
+    fn has_free_slot(&self, circuit: CircuitId) -> bool {
+        let kind = circuit.kind;
+        let counts = |other: CircuitId| other == circuit || !self.conditions.stalled.contains(&other);
         let shares_a_device = |other: &Kind| {
             Policy::of(*other).urgency == Policy::of(kind).urgency
                 && self.device_kinds.iter().any(|kinds| kinds.contains(&kind) && kinds.contains(other))
         };
         let has_room = |group: &[Kind]| {
+            // The whole group gets them, or the circuit that streams would keep the others from ever having a slot.
+            let shares_passes = |other: &CircuitId| group.contains(&other.kind) && !Policy::of(other.kind).has_deadline;
+            let extra = if self.conditions.streamed.iter().any(shares_passes) { STREAMING_SLOTS } else { 0 };
             let devices = self.device_kinds.iter().filter(|kinds| kinds.iter().any(|kind| group.contains(kind)));
             let holders = self.batches.values().filter(|batch| matches!(batch.slot, SlotState::Granted));
-            holders.filter(|batch| group.contains(&batch.circuit.kind)).count() <= devices.count()
+            holders.filter(|batch| group.contains(&batch.circuit.kind) && counts(batch.circuit)).count()
+                <= devices.count() + extra
         };
         has_room(&[kind]) && has_room(&Kind::ALL.into_iter().filter(shares_a_device).collect::<Vec<_>>())
     }

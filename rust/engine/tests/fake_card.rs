@@ -1,41 +1,53 @@
 //! A card that can crash, hang, give wrong sums and run out of room. Requests, witnesses and
-//! verification are real, with the key of `fake_files.rs`.
+//! verification are real, with the key of `fake_files.rs`. It checks that each buffer that it is
+//! offered has the right segment, and keeps it for as long as the card says that it is copying.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::fs::File;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use blstrs::G1Projective;
 use group::Group;
 
-use crate::backend::{Backend, DeviceMemory, DeviceReport, Needs, Placement, Prover};
+use super::fake_files::contents;
+use crate::backend::{
+    Backend, Bases, CacheMemory, CachedSegment, Cursor, DeviceMemory, DeviceReport, Needs, Placement, Progress, Prover,
+    Workspace, WorkspaceNeeds,
+};
 use crate::engine::lock;
 use crate::failure::{Failure, Result};
 use crate::filecoin::Kind;
-use crate::groth16::{Basis, Msm, Source, Sums, Task, Work};
+use crate::groth16::{Basis, Msm, PerMsm, Segments, Source, Sums, Task, Work};
 use crate::r1cs::{Fr, Template, Witness};
 
 pub const GIB: u64 = 1 << 30;
 
-/// Roughly the needs of the 32 GiB circuits.
+/// Far larger than a real one, so that a circuit has few.
+pub const SEGMENT_BYTES: usize = 3 << 28;
+/// The segments that one step takes.
+const SEGMENTS_PER_STEP: usize = 6;
+
+/// Roughly the needs of the 32 GiB circuits. A PoRep has 42 GiB of bases, a Snap 27 and a WindowPoSt 48.
 pub fn needs(kind: Kind) -> Needs {
-    let unit = if kind == Kind::WinningPoSt { 4 << 20 } else { GIB };
-    let workspace = if kind == Kind::WindowPoSt { 12 } else { 8 };
-    let segments = match kind {
-        Kind::PoRep | Kind::WinningPoSt => 44,
-        Kind::Snap => 32,
-        Kind::WindowPoSt => 56,
+    let (unit, full_bytes) = if kind == Kind::WinningPoSt { (4 << 20, 3 << 20) } else { (GIB, SEGMENT_BYTES) };
+    let counts = match kind {
+        Kind::PoRep => PerMsm { h: 16, l: 16, a: 16, b: 8 },
+        Kind::Snap => PerMsm { h: 12, l: 10, a: 10, b: 4 },
+        Kind::WindowPoSt => PerMsm { h: 16, l: 16, a: 12, b: 20 },
+        Kind::WinningPoSt => PerMsm { h: 2, l: 2, a: 1, b: 1 },
     };
-    let [least_workspace, best_workspace, streaming_workspace] = [0, 1, 4].map(|more| (workspace + more) * unit);
-    Needs {
-        tables: unit,
-        least_workspace,
-        best_workspace,
-        streaming_workspace,
-        segments: vec![unit; segments],
-        h: 12 * unit,
-    }
+    let segments = Segments { lengths: PerMsm::new(|msm| counts[msm] * full_bytes / msm.point_bytes()), full_bytes };
+    let least = if kind == Kind::WindowPoSt { 12 } else { 8 } * unit;
+    let workspace = WorkspaceNeeds {
+        least_compact: 5 * unit,
+        best_compact: 6 * unit,
+        compact_host_bytes: 4 * unit,
+        least,
+        best: least + unit,
+        best_streaming: least + 3 * unit,
+    };
+    let is_dense = PerMsm::new(|msm| msm == Msm::H || kind.is_post());
+    Needs { tables: unit, workspace, segments, segment_sizes: segments.sizes(), is_dense }
 }
 
 /// What a card does in the last step of a quotient.
@@ -49,8 +61,8 @@ pub enum Behaviour {
     WrongSum,
     /// The same wrong sum from now on, until the circuit is loaded again.
     Damage,
-    /// A segment that it streams fails its checksum.
-    BadSegment,
+    /// It finds a point of the file off the curve.
+    BadPoint,
     /// Its quotients make no progress until `State::is_stalled` is cleared.
     Stall,
 }
@@ -60,8 +72,8 @@ pub struct State {
     pub total: u64,
     /// The memory that other programs hold.
     pub others: u64,
-    /// What `others` becomes between the next plan and its load.
-    pub others_at_next_load: Option<u64>,
+    /// What `others` becomes between the next plan and its placement.
+    pub others_at_next_placement: Option<u64>,
     /// One for each of the next quotients. After those the card is correct.
     pub script: VecDeque<Behaviour>,
     /// This kind's tasks make no progress.
@@ -81,11 +93,17 @@ pub struct State {
     pub opens: usize,
     pub loads: Vec<Kind>,
     pub quotients: Vec<Kind>,
-    /// The basis and the name of each task that it has finished.
-    pub finished: Vec<(Basis, &'static str)>,
+    pub finished: Vec<(Basis, Work)>,
+    /// The segments that it has loaded or streamed, but for those that a task found in its staging buffer.
+    pub uploads: usize,
+    pinned: BTreeSet<usize>,
+    /// The kinds whose latest task needs no more segments.
+    pub streamed_all: BTreeSet<Kind>,
     pub peak: u64,
-    /// By the number of their load.
-    pub provers: BTreeMap<usize, Allocation>,
+    /// The memory of each, by the number of its load.
+    pub provers: BTreeMap<usize, u64>,
+    /// By the number of their load: what each buffer that is being copied must go on holding.
+    copies: BTreeMap<usize, Vec<Upload>>,
     pub witnesses: Vec<Weak<Witness>>,
 }
 
@@ -100,15 +118,36 @@ pub enum Spoils {
     Only(Fr),
 }
 
-pub struct Allocation {
-    own_bytes: u64,
-    workspace: u64,
+struct Upload {
+    cache: Arc<CacheMemory>,
+    buffer: usize,
+    contents: [u8; 3],
+}
+
+impl Upload {
+    fn check(&self) {
+        // A panic would only count as a crash of the card, which the engine rides out.
+        if self.cache.map(self.buffer, 3).unwrap()[..] != self.contents {
+            super::abort(format_args!("buffer {} does not hold {:?}", self.buffer, self.contents));
+        }
+    }
 }
 
 impl State {
-    fn held(&self) -> u64 {
-        let workspace = self.provers.values().map(|allocation| allocation.workspace).max().unwrap_or(0);
-        workspace + self.provers.values().map(|allocation| allocation.own_bytes).sum::<u64>()
+    pub fn held(&self) -> u64 {
+        self.provers.values().sum()
+    }
+
+    pub fn holds_nothing(&self) -> bool {
+        self.provers.is_empty() && self.pinned.is_empty()
+    }
+
+    fn allocate(&mut self, prover: usize, bytes: u64) -> Result<()> {
+        let others = self.held() + self.others - self.provers.get(&prover).unwrap_or(&0);
+        require!(others + bytes <= self.total || Some(&bytes) <= self.provers.get(&prover), Memory, "the card is full");
+        self.provers.insert(prover, bytes);
+        self.peak = self.peak.max(self.held());
+        Ok(())
     }
 
     fn is_spoilt(&mut self, inputs: Fr) -> bool {
@@ -133,6 +172,7 @@ impl FakeCard {
 
     pub fn open(&self) -> Result<Self> {
         self.state().opens += 1;
+        self.state().pinned.clear();
         require!(
             !matches!(self.report()?.memory, DeviceMemory::Card { free_bytes: 0, .. }),
             Memory,
@@ -163,44 +203,47 @@ impl Backend for FakeCard {
         })
     }
 
-    fn needs(&self, template: &Template, _: Basis) -> Needs {
+    fn needs(&self, template: &Template, _: &Bases) -> Needs {
         needs(kind_of(template))
     }
 
-    fn load(
-        &self,
-        template: &Arc<Template>,
-        source: &Source,
-        placement: &Placement,
-        _: Option<File>,
-    ) -> Result<Box<dyn Prover>> {
+    fn load(&self, template: &Arc<Template>, bases: &Bases, cache: &Arc<CacheMemory>) -> Result<Box<dyn Prover>> {
         let kind = kind_of(template);
+        let needs = needs(kind);
         let mut state = self.state();
         let number = state.loads.len();
-        state.others = state.others_at_next_load.take().unwrap_or(state.others);
         state.loads.push(kind);
-        state.provers.insert(
-            number,
-            Allocation { own_bytes: needs(kind).tables + placement.resident, workspace: placement.workspace },
-        );
-        if state.held() + state.others > state.total {
-            state.provers.remove(&number);
-            return Err(failure!(Memory, "the card is full"));
-        }
-        state.peak = state.peak.max(state.held());
-        let pinned = placement.pinned.end.saturating_sub(placement.pinned.start.max(placement.resident));
+        state.allocate(number, needs.tables)?;
+        let segments = needs.segments;
         Ok(Box::new(FakeProver {
             card: self.clone(),
             template: template.clone(),
-            source: source.clone(),
+            source: bases.source.clone(),
+            cache: cache.clone(),
             kind,
             number,
-            pinned,
-            load_steps_left: 3,
-            is_damaged: state.bad_file == Some(source.basis),
+            polls_left: 2,
+            placement: Placement::default(),
+            ungathered: Msm::ALL
+                .into_iter()
+                .filter(|&msm| !needs.is_dense[msm])
+                .flat_map(|msm| segments.of(msm))
+                .collect(),
+            uncopied: BTreeSet::new(),
+            needs,
+            is_damaged: state.bad_file == Some(bases.source.basis),
             task: None,
+            unstreamed: VecDeque::new(),
+            staged: None,
             has_made_first_step: false,
         }))
+    }
+
+    fn release_buffers(&self, unpinned: &[usize]) -> Result<()> {
+        let mut state = self.state();
+        std::mem::take(&mut state.copies).into_values().flatten().for_each(|upload| upload.check());
+        state.pinned.retain(|buffer| !unpinned.contains(buffer));
+        Ok(())
     }
 }
 
@@ -208,74 +251,154 @@ struct FakeProver {
     card: FakeCard,
     template: Arc<Template>,
     source: Source,
+    cache: Arc<CacheMemory>,
     kind: Kind,
     number: usize,
-    pinned: u64,
-    load_steps_left: usize,
+    needs: Needs,
+    polls_left: usize,
+    placement: Placement,
+    ungathered: BTreeSet<usize>,
+    uncopied: BTreeSet<usize>,
     is_damaged: bool,
     task: Option<Task>,
+    /// The segments that the task has still to stream.
+    unstreamed: VecDeque<usize>,
+    /// The bit sum whose bases are in the staging buffer.
+    staged: Option<Work>,
     has_made_first_step: bool,
 }
 
-fn no_progress<T>() -> Result<Option<T>> {
-    std::thread::sleep(Duration::from_millis(2));
-    Ok(None)
-}
-
 impl FakeProver {
+    fn cursor(&self, copying_from: Option<usize>, is_waiting: bool) -> Progress {
+        let mut state = self.card.state();
+        state.streamed_all.remove(&self.kind);
+        state.streamed_all.extend(self.unstreamed.is_empty().then_some(self.kind));
+        let next = self.unstreamed.front().copied().unwrap_or(self.needs.segments.count());
+        Progress::Unfinished(Cursor { next, copying_from, is_waiting })
+    }
+
+    fn no_progress(&self) -> Result<Progress> {
+        std::thread::sleep(Duration::from_millis(2));
+        Ok(self.cursor(None, false))
+    }
+
+    fn upload(&self, CachedSegment { segment, buffer }: CachedSegment) -> Upload {
+        let upload =
+            Upload { cache: self.cache.clone(), buffer, contents: contents(self.kind, self.source.basis, segment) };
+        upload.check();
+        self.card.state().uploads += 1;
+        self.card.state().pinned.insert(buffer);
+        upload
+    }
+
+    /// The copies last until the next step.
+    fn stream(&mut self, offered: &[CachedSegment]) -> Progress {
+        let taken = &offered[..offered.len().min(SEGMENTS_PER_STEP)];
+        if !taken.iter().all(|cached| self.unstreamed.pop_front() == Some(cached.segment)) {
+            super::abort(format_args!("{offered:?} are not the task's next segments"));
+        }
+        let uploads = taken.iter().map(|&cached| self.upload(cached)).collect();
+        self.card.state().copies.insert(self.number, uploads);
+        self.cursor(taken.first().map(|cached| cached.segment), taken.is_empty())
+    }
+
     fn panic_if_told_to(&self) {
         let panics = std::mem::take(&mut self.card.state().panics_at_release);
         assert!(!panics, "a planted panic");
     }
 
-    fn bad_segment(&self) -> Failure {
-        failure!(Parameters, "{} is damaged: a segment fails its checksum", self.source.path.display())
+    fn bad_point(&self) -> Failure {
+        failure!(Parameters, "{} is damaged: a point is not on the curve", self.source.path.display())
     }
 
-    /// What each task but the quotient gives. It differs by basis, so that a mixture of the two is wrong.
+    /// What the wide sums give, and a bit sum for each of its segments. It differs by basis, so that a mixture of the two is wrong.
     fn share(&self) -> Fr {
         Fr::from(if self.source.basis == Basis::Evaluation { 1000 } else { 1 })
     }
 
-    fn finish(&mut self, sums: Sums) -> Result<Option<Vec<Sums>>> {
+    fn finish(&mut self, sums: Sums) -> Result<Progress> {
         let task = self.task.take().unwrap();
-        self.card.state().finished.push((self.source.basis, task.work.name()));
-        Ok(Some(vec![sums; task.witnesses.len()]))
+        self.staged = Some(task.work.clone()).filter(|work| matches!(work, Work::BitSums { .. }));
+        self.card.state().finished.push((self.source.basis, task.work));
+        Ok(Progress::Finished(vec![sums; task.witnesses.len()]))
+    }
+
+    fn require_workspace(&self) {
+        if self.placement.workspace == Workspace::None {
+            super::abort(format_args!("{:?} was used while it had no workspace", self.kind));
+        }
     }
 }
 
 impl Prover for FakeProver {
-    fn load_more(&mut self) -> Result<Option<u64>> {
-        if self.card.state().blocks_loads == Some(self.kind) {
-            return no_progress();
-        }
+    fn has_tables(&mut self) -> Result<bool> {
+        self.polls_left = self.polls_left.saturating_sub(1);
+        Ok(self.polls_left == 0 && self.card.state().blocks_loads != Some(self.kind))
+    }
+
+    fn place(&mut self, placement: &Placement) -> Result<Vec<usize>> {
+        let mut state = self.card.state();
+        state.copies.remove(&self.number);
+        state.others = state.others_at_next_placement.take().unwrap_or(state.others);
+        state.allocate(self.number, self.needs.occupied(placement))?;
+        let segments = self.needs.segments;
+        let [old, new] = [&self.placement, placement].map(|placement| segments.lengths_within(placement.resident));
+        self.uncopied.extend(Msm::ALL.into_iter().filter(|&msm| old[msm] != new[msm]).flat_map(|msm| segments.of(msm)));
+        self.uncopied.retain(|&segment| segment < placement.resident);
+        self.placement = *placement;
+        self.task = None;
+        self.staged = None;
+        Ok(self.uncopied.union(&self.ungathered).copied().collect())
+    }
+
+    fn load_segments(&mut self, offered: &[CachedSegment]) -> Result<usize> {
+        self.require_workspace();
         if self.card.state().unloadable_file == Some(self.source.basis) {
-            return Err(self.bad_segment());
+            return Err(self.bad_point());
         }
-        self.load_steps_left -= 1;
-        Ok((self.load_steps_left == 0).then_some(self.pinned))
+        let taken = &offered[..offered.len().min(SEGMENTS_PER_STEP)];
+        for &cached in taken {
+            self.upload(cached);
+            self.uncopied.remove(&cached.segment);
+            self.ungathered.remove(&cached.segment);
+        }
+        self.staged = None;
+        Ok(taken.len())
     }
 
     fn start(&mut self, task: Task) -> Result<()> {
-        require!(self.load_steps_left == 0, Internal, "a task came before its parameters");
+        self.require_workspace();
+        let segments = task.work.segments(&self.needs.segments);
+        if self.uncopied.union(&self.ungathered).any(|segment| segments.contains(segment)) {
+            super::abort(format_args!("{:?} came before its segments", task.work));
+        }
         self.card.state().witnesses.extend(task.witnesses.iter().map(Arc::downgrade));
+        let is_staged = self.staged.take().as_ref() == Some(&task.work);
+        self.unstreamed = self.needs.streamed(&task.work, &self.placement).filter(|_| !is_staged).collect();
         self.task = Some(task);
         self.has_made_first_step = false;
         Ok(())
     }
 
-    /// The three bit sums and the wide sums give one share each, so a task that is lost or counted twice shows.
-    fn step(&mut self) -> Result<Option<Vec<Sums>>> {
-        let task = self.task.as_ref().unwrap();
+    /// The shares add up to what the quotient takes away, so a task that is lost or counted twice shows.
+    fn step(&mut self, offered: &[CachedSegment]) -> Result<Progress> {
+        let copies = self.card.state().copies.remove(&self.number);
+        copies.into_iter().flatten().for_each(|upload| upload.check());
+        let segments = self.needs.segments;
+        let task = self.task.clone().unwrap();
         if !std::mem::replace(&mut self.has_made_first_step, true) {
-            return Ok(None);
+            return Ok(self.cursor(None, false));
         } else if self.card.state().blocks_tasks == Some(self.kind) {
-            return no_progress();
+            return self.no_progress();
+        } else if !self.unstreamed.is_empty() {
+            return Ok(self.stream(offered));
         } else if task.work != Work::Quotient {
-            return self.finish(Sums::of_g1(Msm::L, G1Projective::generator() * self.share()));
+            let shares = if task.work == Work::WideSums { 1 } else { task.work.segments(&segments).len() };
+            return self
+                .finish(Sums::of_g1(Msm::L, G1Projective::generator() * (Fr::from(shares as u64) * self.share())));
         }
         if self.card.state().is_stalled {
-            return no_progress();
+            return self.no_progress();
         }
         let inputs: Fr = self.template.inputs().into_iter().map(|slot| task.witnesses[0].value(slot)).sum();
         let behaviour = self.card.state().script.pop_front().unwrap_or(Behaviour::Correct);
@@ -287,24 +410,26 @@ impl Prover for FakeProver {
             Behaviour::Hang => {
                 let opens = self.card.state().opens;
                 for _ in (0..30_000).take_while(|_| self.card.state().opens == opens) {
-                    no_progress::<()>()?;
+                    self.no_progress()?;
                 }
             }
             Behaviour::WrongSum => error = 1 + self.card.state().quotients.len() as u64,
             Behaviour::Damage => self.is_damaged = true,
-            Behaviour::BadSegment => return Err(self.bad_segment()),
+            Behaviour::BadPoint => return Err(self.bad_point()),
             Behaviour::Stall => {
                 self.card.state().is_stalled = true;
-                return no_progress();
+                return self.no_progress();
             }
         }
         let is_spoilt = self.is_damaged && self.card.state().is_spoilt(inputs);
-        let sum = Fr::from(error + u64::from(is_spoilt)) - inputs - Fr::from(4) * self.share();
+        let shares = 1 + Work::WideSums.segments(&segments).len() as u64;
+        let sum = Fr::from(error + u64::from(is_spoilt)) - inputs - Fr::from(shares) * self.share();
         self.finish(Sums::of_g1(Msm::H, G1Projective::generator() * sum))
     }
 
     fn stop(&mut self) {
         self.task = None;
+        self.card.state().copies.remove(&self.number);
         self.panic_if_told_to();
     }
 }
@@ -312,6 +437,7 @@ impl Prover for FakeProver {
 impl Drop for FakeProver {
     fn drop(&mut self) {
         self.card.state().provers.remove(&self.number);
+        self.card.state().copies.remove(&self.number);
         self.panic_if_told_to();
     }
 }

@@ -1,5 +1,6 @@
 //! Parameter files that exist only in name, and a key whose proofs cost a fake card nothing.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use bellperson::groth16::VerifyingKey;
@@ -7,10 +8,11 @@ use blstrs::{Bls12, G1Affine, G2Affine};
 use group::prime::PrimeCurveAffine;
 
 use super::fake_card::needs;
-use crate::engine::circuits::Files;
+use crate::backend::{Bases, CacheMemory, CachedSegment};
+use crate::engine::circuits::{Files, OpenFile};
 use crate::engine::lock;
 use crate::failure::{Failure, Result};
-use crate::filecoin::{CircuitId, Parameters, Stamp, UsableFile};
+use crate::filecoin::{CircuitId, Kind, Parameters, Stamp};
 use crate::groth16::{Basis, Key, Source};
 
 /// Every point of the key is a generator. A proof then verifies if its sums for h and l come to
@@ -30,14 +32,23 @@ pub fn parameters(id: CircuitId) -> Arc<Parameters> {
     MADE[id.kind as usize][id.size as usize].get_or_init(make).clone()
 }
 
+/// What a read leaves at the start of its buffer, so that a fake card can tell whether it is offered the right one.
+pub fn contents(kind: Kind, basis: Basis, segment: usize) -> [u8; 3] {
+    [1 + kind as u8, basis as u8, segment as u8]
+}
+
 /// Every circuit has a `.params` file and no prepared one, until a test says otherwise.
 #[derive(Default)]
-pub struct FakeFiles(Mutex<Folder>);
+pub struct FakeFiles(Arc<Mutex<Folder>>);
 
 #[derive(Default)]
 pub struct Folder {
     pub lacks_params: bool,
     pub prepared: Option<Prepared>,
+    /// This many of the next reads fail, of files of this basis.
+    pub failing_reads: BTreeMap<Basis, usize>,
+    /// The segments that have been read of each kind's files, in order.
+    pub reads: BTreeMap<Kind, Vec<usize>>,
 }
 
 /// Every circuit's prepared file. The number serves as its stamp and its inode.
@@ -58,7 +69,7 @@ impl Files for FakeFiles {
         Ok(parameters(id))
     }
 
-    fn usable(&self, id: CircuitId, basis: Basis, _: &Parameters) -> Result<UsableFile> {
+    fn open(&self, id: CircuitId, basis: Basis, _: &Parameters) -> Result<OpenFile> {
         let folder = self.folder();
         let path = format!("{}{}", id.kind.name(), if basis == Basis::Evaluation { ".prepared" } else { "" });
         let inode = match (basis, folder.prepared) {
@@ -66,11 +77,25 @@ impl Files for FakeFiles {
             (Basis::Evaluation, Some(Prepared::Sound(number))) => number,
             _ => return Err(failure!(Parameters, "{path} is truncated")),
         };
-        Ok(UsableFile { inode, source: Source { basis, path: path.into() }, bytes: needs(id.kind).bases() })
+        let needs = needs(id.kind);
+        let bases = Bases { source: Source { basis, path: path.clone().into() }, segments: needs.segments };
+        let folder = self.0.clone();
+        let read = move |cached: CachedSegment, cache: &CacheMemory| {
+            let mut folder = lock(&folder);
+            if let Some(count @ 1..) = folder.failing_reads.get_mut(&basis) {
+                *count -= 1;
+                return Err(failure!(Parameters, "cannot read {path}: it fails"));
+            }
+            folder.reads.entry(id.kind).or_default().push(cached.segment);
+            cache
+                .map(cached.buffer, 3)
+                .map(|mut bytes| bytes.copy_from_slice(&contents(id.kind, basis, cached.segment)))
+        };
+        Ok(OpenFile { bases, bytes: needs.all_bases(), inode, read: Box::new(read) })
     }
 
     fn prepared_header_error(&self, id: CircuitId) -> Option<Failure> {
-        self.prepared_stamp(id).and_then(|_| self.usable(id, Basis::Evaluation, &parameters(id)).err())
+        self.prepared_stamp(id).and_then(|_| self.open(id, Basis::Evaluation, &parameters(id)).err())
     }
 
     fn prepared_stamp(&self, _: CircuitId) -> Option<Stamp> {

@@ -3,7 +3,7 @@
 use std::os::unix::net::UnixStream;
 
 use super::fake_card::Behaviour::{self, *};
-use super::rig::Rig;
+use super::stepped::SteppedEngine;
 use super::*;
 use crate::failure::Cause;
 use crate::filecoin::Kind::*;
@@ -74,28 +74,28 @@ async fn a_bad_file_is_named_and_no_card_is_blamed() {
 #[tokio::test(start_paused = true)]
 async fn a_card_that_keeps_failing_is_benched_while_the_other_proves() {
     for behaviour in [WrongSum, Crash, Damage] {
-        let (mut rig, [_, bad]) = Rig::with_cards([80, 80]);
-        let engine = rig.engine.clone();
-        rig.drive(engine.preload(circuit(WindowPoSt))).await.unwrap();
+        let (mut stepped, [_, bad]) = SteppedEngine::with_cards([80, 80]);
+        let engine = stepped.engine.clone();
+        stepped.drive(engine.preload(circuit(WindowPoSt))).await.unwrap();
         plant(&bad, &[behaviour; 999]);
         for seed in (0..99).take_while(|_| !engine.status().devices[1].benched) {
-            rig.drive(futures::future::try_join_all([0, 1].map(|_| engine.prove("", window(seed))))).await.unwrap();
+            stepped.drive(futures::future::try_join_all([0, 1].map(|_| engine.prove("", window(seed))))).await.unwrap();
         }
         assert!(engine.status().devices[1].benched && faults(&engine, 0) == [0; 3], "{behaviour:?}");
-        rig.until(|_| bad.state().provers.is_empty()).await;
+        stepped.until(|_| bad.state().provers.is_empty()).await;
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_wrong_post_is_redone_on_a_card_that_must_load_the_circuit_first() {
-    let (mut rig, [bad, good]) = Rig::with_cards([80, 80]);
-    let engine = rig.engine.clone();
-    rig.until(|status| status.devices.iter().all(|device| device.total_bytes > 0)).await;
+    let (mut stepped, [bad, good]) = SteppedEngine::with_cards([80, 80]);
+    let engine = stepped.engine.clone();
+    stepped.until(|status| status.devices.iter().all(|device| device.total_bytes > 0)).await;
     good.state().others = 80 * GIB;
-    rig.drive(engine.preload(circuit(WindowPoSt))).await.unwrap();
+    stepped.drive(engine.preload(circuit(WindowPoSt))).await.unwrap();
     good.state().others = 0;
     plant(&bad, &[WrongSum; 999]);
-    rig.drive(engine.prove("", window(1))).await.unwrap();
+    stepped.drive(engine.prove("", window(1))).await.unwrap();
     // The bad card has its first attempt, and repeats it once to show its fault.
     assert_eq!([&bad, &good].map(|card| card.state().quotients.len()), [2, 1]);
 }

@@ -1,6 +1,6 @@
 //! Admission, order, cancellation and stopping.
 
-use super::rig::Rig;
+use super::stepped::SteppedEngine;
 use super::*;
 use crate::engine::Caller;
 use crate::engine::Priority::{Low, Normal};
@@ -86,18 +86,18 @@ async fn a_post_cuts_into_a_task_and_into_a_load() {
 
 #[tokio::test(start_paused = true)]
 async fn sealing_goes_by_priority_and_stays_with_its_circuit() {
-    let (mut rig, [card]) = Rig::with_cards([24]);
-    let engine = rig.engine.clone();
+    let (mut stepped, [card]) = SteppedEngine::with_cards([999]);
+    let engine = stepped.engine.clone();
     card.state().blocks_tasks = Some(PoRep);
     let submit =
         |kind, priority| engine.submit(Caller { priority, ..Caller::default() }, request(kind, 1)).unwrap().job_id;
     let mut jobs = vec![submit(PoRep, Normal), submit(PoRep, Normal)];
-    rig.until(|status| in_phase(status, Phase::Proving) == 2).await;
+    stepped.until(|status| in_phase(status, Phase::Proving) == 2).await;
     jobs.extend([submit(PoRep, Low), submit(Snap, Normal), submit(PoRep, Normal), submit(Snap, Normal)]);
-    rig.until(|status| status.circuits.len() == 2 && in_phase(status, Phase::Queued) == 4).await;
+    stepped.until(|status| status.circuits.len() == 2 && in_phase(status, Phase::Queued) == 4).await;
 
     card.state().blocks_tasks = None;
-    rig.drive(engine.drain()).await;
+    stepped.drive(engine.drain()).await;
     let mut ended = engine.timeline(Duration::ZERO).jobs;
     ended.sort_by(|one, other| one.end.unwrap().total_cmp(&other.end.unwrap()));
     let order: Vec<_> = ended.iter().filter_map(|job| jobs.iter().position(|id| *id == job.id)).collect();
@@ -106,11 +106,11 @@ async fn sealing_goes_by_priority_and_stays_with_its_circuit() {
 
 #[tokio::test(start_paused = true)]
 async fn a_cancelled_job_names_its_canceller_and_its_stages_add_up() {
-    let (mut rig, [card]) = Rig::with_cards([80]);
-    let engine = rig.engine.clone();
+    let (mut stepped, [card]) = SteppedEngine::with_cards([80]);
+    let engine = stepped.engine.clone();
     card.state().blocks_tasks = Some(WindowPoSt);
     let job = engine.submit("", window(1)).unwrap().job_id;
-    rig.until(|status| status.devices[0].job.is_some()).await;
+    stepped.until(|status| status.devices[0].job.is_some()).await;
     tokio::time::advance(Duration::from_secs(11)).await;
     assert_eq!(engine.cancel(&job, "user 7").await, Ok(true));
 
@@ -118,7 +118,7 @@ async fn a_cancelled_job_names_its_canceller_and_its_stages_add_up() {
     assert_eq!(error.unwrap(), "cancelled: by a cancel request from user 7");
     let stages: f64 =
         ["queue", "read", "check", "load", "synthesis", "device"].iter().map(|stage| seconds[*stage]).sum();
-    // The job first runs in the rig's first round, a tenth of a second after it arrives.
+    // The job first runs in the first round, a tenth of a second after it arrives.
     assert!(seconds["total"] > 11.0 && (seconds["total"] - stages).abs() < 0.11, "{seconds:?}");
 }
 

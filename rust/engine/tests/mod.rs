@@ -1,24 +1,25 @@
 //! The whole engine, over fake cards and fake files.
 //!
-//! Most tests start the engine's real threads. Those on a [`rig::Rig`] run on one thread and a paused clock.
+//! Most tests start the engine's real threads. Those on a [`stepped::SteppedEngine`] run on one thread and a paused clock.
 
-mod fake_card;
+pub mod fake_card;
 pub mod fake_files;
 mod faults;
 mod jobs;
 mod partitions;
 mod placement;
 mod preparing;
-mod rig;
 mod simulation;
+mod stepped;
+mod streaming;
 
 use std::io::Write;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use self::fake_card::{FakeCard, GIB};
+use self::fake_card::{FakeCard, GIB, SEGMENT_BYTES};
 use self::fake_files::FakeFiles;
-use super::circuits::DigestChecker;
+use super::circuits::{DigestChecker, ReadWatch};
 use super::host::{Executor, ThreadPools};
 use super::settings::Delays;
 use super::status::{Phase, Status};
@@ -41,17 +42,19 @@ fn window(seed: u64) -> Request {
     request(Kind::WindowPoSt, seed)
 }
 
-fn settings() -> Settings {
+pub fn settings() -> Settings {
     Settings {
         synthesis_threads: 2,
         watch_period: Duration::from_millis(5),
         delays: delays(),
+        segment_bytes: SEGMENT_BYTES,
+        vram_reserve: GIB,
         ..Settings::new(ParamCache::with_any_keys("nowhere"), 128 * GIB)
     }
 }
 
 fn delays() -> Delays {
-    Delays { retry: Duration::from_millis(1), ..Delays::default() }
+    Delays { retry: Duration::from_millis(1), poll: Duration::from_millis(1), ..Delays::default() }
 }
 
 fn spec(card: &FakeCard) -> DeviceSpec {
@@ -67,27 +70,37 @@ fn new_engine(
     devices: &[DeviceSpec],
     executor: Arc<dyn Executor>,
 ) -> Arc<Engine> {
+    arm_deadline();
     let digests = DigestChecker::start(settings.params.clone(), Default::default());
-    Engine::new(Shared::new(settings, devices, files, digests, executor))
+    let reads = Arc::new(ReadWatch::new(settings.delays.stall));
+    Engine::new(Shared::new(settings, devices, files, digests, reads, executor).unwrap())
 }
 
 fn start_on(files: Arc<FakeFiles>, settings: Settings, devices: Vec<DeviceSpec>) -> Arc<Engine> {
     let pools = Arc::new(ThreadPools::new(settings.synthesis_threads).unwrap());
     let engine = new_engine(files, settings, &devices, pools);
     engine.start_threads(devices).unwrap();
-    abort_at_deadline(&engine);
     engine
 }
 
-/// The task ends with its test's runtime. A panic in it would not stop the test, so it aborts instead.
-fn abort_at_deadline(engine: &Arc<Engine>) {
-    let engine = Arc::downgrade(engine);
-    tokio::spawn(async move {
-        tokio::time::sleep(DEADLINE).await;
-        let status = engine.upgrade().map(|engine| engine.status());
-        writeln!(std::io::stderr(), "{:?} is stuck: {status:?}", std::thread::current().name()).unwrap();
-        std::process::abort();
+/// Aborts unless the calling thread ends, or calls this again, within the deadline. Each test has a thread of its own.
+/// The watchdog takes no lock of the engine's, so it works even in a deadlock.
+fn arm_deadline() {
+    thread_local!(static ALIVE: std::cell::Cell<Option<mpsc::Sender<()>>> = const { std::cell::Cell::new(None) });
+    let (alive, ended) = mpsc::channel();
+    ALIVE.set(Some(alive));
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    std::thread::spawn(move || {
+        if ended.recv_timeout(DEADLINE) == Err(mpsc::RecvTimeoutError::Timeout) {
+            abort(format_args!("{test} is stuck"));
+        }
     });
+}
+
+/// For a failure on a thread whose panic would not stop the test.
+fn abort(reason: std::fmt::Arguments) -> ! {
+    writeln!(std::io::stderr(), "{:?}: {reason}", std::thread::current().name()).unwrap();
+    std::process::abort()
 }
 
 fn start_with(settings: Settings, devices: Vec<DeviceSpec>) -> Arc<Engine> {
@@ -107,6 +120,13 @@ async fn until(engine: &Engine, holds: impl Fn(&Status) -> bool) {
         }
     };
     assert!(tokio::time::timeout(DEADLINE / 2, wait).await.is_ok(), "it never came to hold: {:?}", engine.status());
+}
+
+/// On a device, in GiB: resident, streamed, and cached of those.
+fn placed(engine: &Engine, device: usize, kind: Kind) -> Option<[f64; 3]> {
+    let mut placements = engine.status().devices.remove(device).placements.into_iter();
+    let found = placements.find(|placement| placement.circuit == circuit(kind).to_string())?;
+    Some([found.resident_bytes, found.streamed_bytes, found.pinned_bytes?].map(|bytes| bytes as f64 / GIB as f64))
 }
 
 fn in_phase(status: &Status, phase: Phase) -> usize {

@@ -2,7 +2,7 @@
 
 use super::fake_card::Behaviour::*;
 use super::fake_files::parameters;
-use super::rig::Rig;
+use super::stepped::SteppedEngine;
 use super::*;
 use crate::engine::Caller;
 use crate::engine::job::{Delivery, pipeline};
@@ -10,11 +10,11 @@ use crate::filecoin::Statement;
 use crate::groth16::{MAX_BATCH, PROOF_BYTES};
 
 /// Proves a job whose partitions all differ, and checks that each proof is in its partition's place.
-async fn prove_partitions(rig: &mut Rig, count: usize) {
+async fn prove_partitions(stepped: &mut SteppedEngine, count: usize) {
     let statement = Arc::new(Statement::joined((0..count).map(|seed| Statement::read(&window(seed as u64)).unwrap())));
-    let engine = rig.engine.clone();
+    let engine = stepped.engine.clone();
     let (job, _) = engine.jobs.admit(Caller::default(), Kind::WindowPoSt, 0, Delivery::Awaited).unwrap();
-    let proofs = rig.drive(pipeline::prove_statement(&engine.shared, &job, statement.clone())).await.unwrap();
+    let proofs = stepped.drive(pipeline::prove_statement(&engine.shared, &job, statement.clone())).await.unwrap();
 
     let key = &parameters(statement.circuit).key;
     let (proofs, rest) = proofs.as_chunks::<PROOF_BYTES>();
@@ -29,23 +29,23 @@ async fn prove_partitions(rig: &mut Rig, count: usize) {
 
 #[tokio::test(start_paused = true)]
 async fn only_the_bad_partitions_of_ten_are_redone() {
-    let (mut rig, [card]) = Rig::with_cards([80]);
+    let (mut stepped, [card]) = SteppedEngine::with_cards([80]);
     card.state().script =
         [Correct, Correct, WrongSum, Correct, Correct, Correct, WrongSum, Correct, Correct, WrongSum].into();
-    prove_partitions(&mut rig, 10).await;
+    prove_partitions(&mut stepped, 10).await;
     assert_eq!(card.state().quotients.len(), 13);
-    assert_eq!(rig.engine.status().retries, 3);
-    assert_eq!(faults(&rig.engine, 0), [0, 1, 0]);
+    assert_eq!(stepped.engine.status().retries, 3);
+    assert_eq!(faults(&stepped.engine, 0), [0, 1, 0]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_card_that_errs_in_some_partitions_leaves_them_to_the_other() {
-    let (mut rig, [bad, good]) = Rig::with_cards([80, 80]);
-    let engine = rig.engine.clone();
-    rig.drive(engine.preload(circuit(Kind::WindowPoSt))).await.unwrap();
+    let (mut stepped, [bad, good]) = SteppedEngine::with_cards([80, 80]);
+    let engine = stepped.engine.clone();
+    stepped.drive(engine.preload(circuit(Kind::WindowPoSt))).await.unwrap();
     // The cards take turns, so the first gets every quotient and the second every wide sum.
     bad.state().script = (0..99).map(|turn| if turn % 4 == 2 { WrongSum } else { Correct }).collect();
-    prove_partitions(&mut rig, 10).await;
+    prove_partitions(&mut stepped, 10).await;
     // Each proves partition 2 alone, which shows who has erred, and partition 6 goes to the good card.
     assert_eq!([&bad, &good].map(|card| card.state().quotients.len()), [11, 2]);
     assert_eq!([0, 1].map(|device| faults(&engine, device)), [[0, 1, 0], [0, 0, 0]]);
@@ -54,12 +54,14 @@ async fn a_card_that_errs_in_some_partitions_leaves_them_to_the_other() {
 
 #[tokio::test(start_paused = true)]
 async fn more_partitions_than_one_batch_are_proved_in_order_with_a_redo_in_a_later_batch() {
-    let (mut rig, [card]) = Rig::with_cards([80]);
+    let (mut stepped, [card]) = SteppedEngine::with_cards([80]);
+    let engine = stepped.engine.clone();
+    stepped.drive(engine.preload(circuit(Kind::WindowPoSt))).await.unwrap();
     let count = 2 * MAX_BATCH + 3;
     card.state().script =
         (0..count).map(|partition| if [17, 20].contains(&partition) { WrongSum } else { Correct }).collect();
-    prove_partitions(&mut rig, count).await;
+    prove_partitions(&mut stepped, count).await;
     assert_eq!(card.state().quotients.len(), count + 2);
     // Three bit sums for each of the three batches and the two redos.
-    assert_eq!(card.state().finished.iter().filter(|(_, work)| *work == "bit_sums").count(), 3 * 5);
+    assert_eq!(card.state().finished.iter().filter(|(_, work)| work.name() == "bit_sums").count(), 3 * 5);
 }

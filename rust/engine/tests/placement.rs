@@ -1,24 +1,19 @@
 //! Small cards, several cards, other programs and the host's budget.
 
+use super::stepped::SteppedEngine;
 use super::*;
+use crate::engine::rank::{Priority, Rank};
 use crate::failure::Cause;
 use crate::filecoin::Kind::*;
 
-/// On a device, in GiB: resident, streamed, and pinned of those.
-fn placed(engine: &Engine, device: usize, kind: Kind) -> Option<[u64; 3]> {
-    let mut placements = engine.status().devices.remove(device).placements.into_iter();
-    let found = placements.find(|placement| placement.circuit == circuit(kind).to_string())?;
-    Some([found.resident_bytes, found.streamed_bytes, found.pinned_bytes?].map(|bytes| bytes / GIB))
-}
-
 #[tokio::test]
-async fn unequal_cards_share_a_proof_and_one_host_copy() {
-    let (engine, cards) = start(settings(), [80, 24, 16, 8]);
+async fn unequal_cards_share_a_proof_and_one_cache() {
+    let (engine, cards) = start(settings(), [80, 24, 16, 5]);
     let id = circuit(PoRep);
     assert_eq!(engine.preload(id).await, Ok(false));
-    let expected = [Some([44, 0, 0]), Some([13, 31, 31]), Some([2, 42, 42]), None];
+    let expected = [Some([42.0, 0.0, 0.0]), Some([12.75, 29.25, 29.25]), Some([3.0, 39.0, 39.0]), None];
     assert_eq!([0, 1, 2, 3].map(|device| placed(&engine, device, PoRep)), expected);
-    assert_eq!(engine.status().circuits[0].host_bytes, 42 * GIB);
+    until(&engine, |status| status.circuits[0].host_bytes == 39 * GIB).await;
 
     cards.iter().for_each(|card| card.state().blocks_tasks = Some(PoRep));
     let job = stuck(&engine, &cards[0], PoRep).await;
@@ -26,7 +21,7 @@ async fn unequal_cards_share_a_proof_and_one_host_copy() {
     cards.iter().for_each(|card| card.state().blocks_tasks = None);
     proved(&engine, &job).await;
 
-    assert_eq!((engine.evict(id).await, engine.evict(id).await), (Ok(3 * 44 * GIB), Ok(0)));
+    assert_eq!((engine.evict(id).await, engine.evict(id).await), (Ok(3 * 42 * GIB), Ok(0)));
     assert!(cards.iter().all(|card| card.state().provers.is_empty()));
     until(&engine, |status| status.memory.reserved_bytes == 0 && status.circuits.is_empty()).await;
 }
@@ -34,50 +29,29 @@ async fn unequal_cards_share_a_proof_and_one_host_copy() {
 #[tokio::test]
 async fn below_the_minimum_a_circuit_is_refused_with_the_numbers_and_evicts_nothing() {
     let card = FakeCard::new(80);
-    let engine = start_with(settings(), vec![DeviceSpec { vram_limit: Some(12 * GIB), ..spec(&card) }]);
-    engine.preload(circuit(PoRep)).await.unwrap();
+    let engine = start_with(settings(), vec![DeviceSpec { vram_limit: Some(6 * GIB), ..spec(&card) }]);
+    engine.preload(circuit(WinningPoSt)).await.unwrap();
     let error = engine.prove("", window(1)).await.unwrap_err();
     assert_eq!(error.cause, Cause::Memory);
-    assert!(error.message.contains("needs at least 13312 MiB") && error.message.contains("limit is 12288"), "{error}");
-    assert_eq!(engine.preload(circuit(PoRep)).await, Ok(true));
-    assert!(card.state().peak < 12 * GIB);
+    assert!(error.message.contains("needs at least 6144 MiB") && error.message.contains("limit is 6144"), "{error}");
+    assert!(engine.status().devices[0].placements[0].workspace_bytes > 0 && card.state().loads == [WinningPoSt]);
 }
 
 #[tokio::test]
 async fn room_that_is_taken_away_is_planned_again_and_so_is_room_that_returns() {
     let (engine, [card]) =
         start(Settings { delays: Delays { replan: Duration::ZERO, ..delays() }, ..settings() }, [80]);
-    card.state().others_at_next_load = Some(64 * GIB);
+    card.state().others_at_next_placement = Some(64 * GIB);
     engine.prove("", request(PoRep, 1)).await.unwrap();
-    assert_eq!((placed(&engine, 0, PoRep), card.state().loads.len()), (Some([2, 42, 42]), 2));
+    assert_eq!((placed(&engine, 0, PoRep), card.state().loads.len()), (Some([3.0, 39.0, 39.0]), 2));
     card.state().others = 0;
     engine.prove("", request(PoRep, 2)).await.unwrap();
-    assert_eq!((placed(&engine, 0, PoRep), card.state().loads.len()), (Some([44, 0, 0]), 3));
-    assert_eq!(engine.status().circuits[0].host_bytes, 0);
+    assert_eq!((placed(&engine, 0, PoRep), card.state().loads.len()), (Some([42.0, 0.0, 0.0]), 2));
+    until(&engine, |status| status.circuits[0].host_bytes == 0).await;
 }
 
 #[tokio::test]
-async fn what_the_budget_cannot_pin_is_left_in_the_file() {
-    let (engine, _) = start(Settings { budget: 24 * GIB, ..settings() }, [16]);
-    engine.prove("", request(PoRep, 1)).await.unwrap();
-    assert_eq!(placed(&engine, 0, PoRep), Some([2, 42, 20]));
-}
-
-#[tokio::test]
-async fn a_post_displaces_sealing_from_a_card_that_cannot_hold_both() {
-    let (engine, [card]) = start(settings(), [16]);
-    engine.preload(circuit(WinningPoSt)).await.unwrap();
-    card.state().others = 5 * GIB / 2;
-    let sealing = stuck(&engine, &card, PoRep).await;
-    engine.prove("", window(1)).await.unwrap();
-    card.state().blocks_tasks = None;
-    proved(&engine, &sealing).await;
-    assert_eq!(card.state().loads, [WinningPoSt, PoRep, WindowPoSt, PoRep]);
-    assert!(placed(&engine, 0, WinningPoSt).is_some());
-}
-
-#[tokio::test]
-async fn circuits_that_are_preloaded_together_leave_each_other_room() {
+async fn circuits_that_are_preloaded_together_both_stay_loaded() {
     let (engine, [card]) = start(settings(), [24]);
     engine.preload_all([WindowPoSt, PoRep].map(circuit).into()).await;
     for kind in [PoRep, WindowPoSt, PoRep] {
@@ -88,7 +62,7 @@ async fn circuits_that_are_preloaded_together_leave_each_other_room() {
 
 #[tokio::test]
 async fn only_an_idle_circuit_leaves_just_to_spare_another_from_streaming() {
-    for (min_idle, porep, snap) in [(3600, Some([44, 0, 0]), [24, 8, 8]), (0, None, [32, 0, 0])] {
+    for (min_idle, porep, snap) in [(3600, Some([42.0, 0.0, 0.0]), [25.5, 1.5, 1.5]), (0, None, [27.0, 0.0, 0.0])] {
         let (engine, _) = start(Settings { min_idle: Duration::from_secs(min_idle), ..settings() }, [80]);
         for kind in [PoRep, Snap] {
             engine.prove("", request(kind, 1)).await.unwrap();
@@ -99,18 +73,30 @@ async fn only_an_idle_circuit_leaves_just_to_spare_another_from_streaming() {
 
 #[tokio::test]
 async fn a_tight_budget_evicts_the_least_recently_used_but_never_winning_post() {
-    let (engine, _) = start(Settings { budget: 1120 << 20, ..settings() }, [999]);
+    let tight = |mib: u64| Settings { budget: mib << 20, segment_bytes: 12 << 10, ..settings() };
+    let (engine, _) = start(tight(1120), [999]);
     let loaded = |engine: &Engine| engine.status().circuits.into_iter().map(|circuit| circuit.id).collect::<Vec<_>>();
     for kind in [WinningPoSt, PoRep, Snap] {
         engine.prove("", request(kind, 1)).await.unwrap();
     }
     assert_eq!(loaded(&engine), ["snap-2k", "winning-2k"]);
 
-    let (engine, _) = start(Settings { budget: 512 << 20, ..settings() }, [999]);
+    let (engine, _) = start(tight(512), [999]);
     engine.preload(circuit(WindowPoSt)).await.unwrap();
     let error = engine.prove("", request(PoRep, 1)).await.unwrap_err();
     assert_eq!(loaded(&engine), ["wpost-2k"]);
     assert!(error.cause == Cause::Memory && error.message.starts_with("recording porep-2k takes 1024 MiB"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_jobs_that_need_the_same_eviction_both_get_their_room() {
+    let settings = Settings { budget: 1120 << 20, segment_bytes: 12 << 10, ..settings() };
+    let (mut stepped, _) = SteppedEngine::with(settings, [999]);
+    let engine = stepped.engine.clone();
+    stepped.drive(engine.preload(circuit(PoRep))).await.unwrap();
+    let ranked =
+        || engine.shared.circuit(circuit(Snap), Rank::of_job(Snap, Priority::Normal, tokio::time::Instant::now()));
+    assert!(stepped.drive(futures::future::try_join(ranked(), ranked())).await.is_ok());
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ use super::*;
 use crate::failure::Cause;
 use crate::filecoin::Kind::PoRep;
 use crate::groth16::Basis::{self, *};
+use crate::groth16::Work;
 
 struct TwoCards {
     engine: Arc<Engine>,
@@ -22,12 +23,13 @@ impl TwoCards {
         Self { engine: start_on(files.clone(), settings(), cards.iter().map(spec).collect()), cards, files }
     }
 
-    /// Starts a job, and waits until one card is stalled in its quotient and the other has done all the rest.
+    /// Starts a job, and waits until one card is stalled in its quotient and the other has done the wide sums and the
+    /// five bit sums.
     async fn half_way(&self) -> String {
         self.engine.preload(circuit(PoRep)).await.unwrap();
         self.cards.iter().for_each(|card| card.state().script.push_back(Stall));
         let job = self.engine.submit("", request(PoRep, 1)).unwrap().job_id;
-        until(&self.engine, |_| self.finished().len() == 4 && self.cards.iter().any(|card| card.state().is_stalled))
+        until(&self.engine, |_| self.finished().len() == 6 && self.cards.iter().any(|card| card.state().is_stalled))
             .await;
         self.cards.iter().for_each(|card| card.state().script.clear());
         job
@@ -38,12 +40,13 @@ impl TwoCards {
         proved(&self.engine, job).await;
     }
 
-    fn finished(&self) -> Vec<Basis> {
-        self.cards.iter().flat_map(|card| card.state().finished.clone()).map(|(basis, _)| basis).collect()
+    fn finished(&self) -> Vec<(Basis, Work)> {
+        self.cards.iter().flat_map(|card| card.state().finished.clone()).collect()
     }
 
-    fn tasks_in(&self, basis: Basis) -> usize {
-        self.finished().into_iter().filter(|&it| it == basis).count()
+    /// Each partition has one task of wide sums.
+    fn partitions_in(&self, basis: Basis) -> usize {
+        self.finished().into_iter().filter(|task| *task == (basis, Work::WideSums)).count()
     }
 
     fn refusal(&self) -> String {
@@ -68,7 +71,7 @@ async fn a_file_that_arrives_or_goes_in_the_middle_of_a_job_discards_its_sums() 
         host.until_prepared_is(after.is_some()).await;
         host.go_on(&job).await;
         // A sum of the old basis would have spoilt the proof, and caused a retry.
-        assert_eq!((host.tasks_in(basis), host.engine.status().retries, host.faults()), (5, 0, 0), "{basis:?}");
+        assert_eq!((host.partitions_in(basis), host.engine.status().retries, host.faults()), (1, 0, 0), "{basis:?}");
         until(&host.engine, |status| status.circuits[0].devices == 2).await;
         assert!(host.cards.iter().all(|card| card.state().provers.len() == 1));
     }
@@ -78,12 +81,12 @@ async fn a_file_that_arrives_or_goes_in_the_middle_of_a_job_discards_its_sums() 
 async fn damage_that_one_device_meets_in_the_middle_of_a_job_moves_both_to_the_params() {
     let host = TwoCards::new(Some(Sound(1)));
     let job = host.half_way().await;
-    host.cards.iter().find(|card| !card.state().is_stalled).unwrap().state().script.push_back(BadSegment);
+    host.cards.iter().find(|card| !card.state().is_stalled).unwrap().state().script.push_back(BadPoint);
     let second = host.engine.submit("", request(PoRep, 2)).unwrap().job_id;
     host.until_prepared_is(false).await;
     host.go_on(&job).await;
     proved(&host.engine, &second).await;
-    assert_eq!((host.tasks_in(Coefficient), host.engine.status().retries, host.faults()), (10, 0, 0));
+    assert_eq!((host.partitions_in(Coefficient), host.engine.status().retries, host.faults()), (2, 0, 0));
     assert!(host.refusal().starts_with("porep.prepared is damaged"));
 
     host.files.folder().prepared = Some(Sound(2));
@@ -96,7 +99,7 @@ async fn a_bad_file_is_named_and_no_card_is_blamed_with_or_without_the_params() 
     type Plant = fn(&TwoCards, &FakeCard);
     let flaws: [(Plant, &str); 3] = [
         (|host, _| host.files.folder().prepared = Some(Truncated(1)), "porep.prepared is truncated"),
-        (|_, card| card.state().unloadable_file = Some(Evaluation), "porep.prepared is damaged: a segment"),
+        (|_, card| card.state().unloadable_file = Some(Evaluation), "porep.prepared is damaged: a point"),
         (|_, card| card.state().bad_file = Some(Evaluation), "porep.prepared is damaged: partition 0 does not verify"),
     ];
     for ((plant, words), lacks_params) in flaws.into_iter().flat_map(|flaw| [(flaw, false), (flaw, true)]) {
@@ -125,7 +128,7 @@ async fn a_file_that_spoils_one_partition_of_four_gives_way_and_only_that_one_is
     let engine = start_on(files, settings(), vec![spec(&card)]);
     let request = Sample::new("snap-8m".parse().unwrap(), 1).request().unwrap();
     assert_eq!(engine.prove("", request).await.unwrap().bytes.len(), 4 * 192);
-    let redone = card.state().finished.iter().filter(|&&task| task == (Coefficient, "quotient")).count();
+    let redone = card.state().finished.iter().filter(|&task| *task == (Coefficient, Work::Quotient)).count();
     let status = engine.status();
     assert_eq!((redone, status.devices[0].fault_count(), status.prepared_errors.len()), (1, 0, 1));
 }
@@ -137,5 +140,5 @@ async fn a_file_that_is_renamed_into_anothers_place_is_loaded_afresh() {
     host.files.folder().prepared = Some(Sound(2));
     until(&host.engine, |_| host.cards.iter().all(|card| card.state().loads.len() == 2)).await;
     host.engine.prove("", request(PoRep, 1)).await.unwrap();
-    assert_eq!(host.tasks_in(Evaluation), 5);
+    assert_eq!(host.partitions_in(Evaluation), 1);
 }

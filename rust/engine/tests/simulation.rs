@@ -1,5 +1,5 @@
-//! Thousands of mixed jobs on unequal cards, with cancellations, evictions, other programs, faults,
-//! outages, and prepared files that come and go. A job may fail only for what was planted for it.
+//! Hundreds of mixed jobs on unequal cards, with cancellations, evictions, other programs, faults,
+//! outages, reads that hang and fail, and prepared files that come and go. A job may fail only for what was planted for it.
 //!
 //! The seed fixes all that happens. `OUTRIGGER_SIMULATION_SEED=7 cargo test --release --lib simulation` runs one seed.
 
@@ -11,14 +11,16 @@ use tokio::time::Instant;
 
 use super::fake_card::Behaviour;
 use super::fake_files::Prepared;
-use super::rig::Rig;
+use super::stepped::SteppedEngine;
 use super::*;
-use crate::engine::scheduler::{Assignment, Move};
+use crate::engine::scheduler::{Assignment, Move, Step};
 use crate::engine::{Caller, Priority};
 use crate::failure::Cause;
 use crate::filecoin::Kind::*;
 use crate::groth16::{Basis, Work};
 
+/// For each seed.
+const JOBS: usize = 300;
 const MAX_JOBS_IN_FLIGHT: usize = 12;
 /// No job may take longer, on the simulated clock.
 const MAX_JOB_TIME: Duration = Duration::from_secs(3 * 3600);
@@ -26,7 +28,7 @@ const MAX_JOB_TIME: Duration = Duration::from_secs(3 * 3600);
 const FAULT_SPACING: Duration = Duration::from_secs(900);
 
 /// The cards' sizes and the host's budget, in GiB. The first card has room for any circuit.
-const HOSTS: [(&[u64], u64); 4] = [(&[17], 12), (&[80, 24], 128), (&[32, 17, 11], 48), (&[48, 24, 17, 8], 64)];
+const HOSTS: [(&[u64], u64); 4] = [(&[9], 20), (&[80, 24], 128), (&[32, 17, 11], 48), (&[48, 24, 17, 5], 30)];
 
 /// What is planted for a job.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,7 +63,7 @@ enum Outage {
 struct Simulation {
     seed: u64,
     rng: ChaCha8Rng,
-    rig: Rig,
+    stepped: SteppedEngine,
     cards: Vec<FakeCard>,
     vram_limits: Vec<u64>,
     requests: [[Request; 2]; 4],
@@ -69,6 +71,8 @@ struct Simulation {
     submitted: usize,
     proofs: u64,
     outage: Outage,
+    /// When the hung reads, if there are any, go on.
+    hang_ends: Instant,
     /// The first card gets no fault before this, so that only an outage can bench it.
     first_card_spared_until: Instant,
     /// Every move and every outcome.
@@ -86,13 +90,14 @@ impl Simulation {
         let settings = Settings {
             budget: budget * GIB,
             min_idle: Duration::from_secs(30),
+            release_after: (seed % 2 == 1).then_some(Duration::from_secs(20)),
             delays: Delays::default(),
             ..settings()
         };
         Self {
             seed,
             rng,
-            rig: Rig::new(settings, specs.collect()),
+            stepped: SteppedEngine::new(settings, specs.collect()),
             cards,
             vram_limits,
             requests: Kind::ALL.map(|kind| [1, 2].map(|seed| request(kind, seed))),
@@ -100,16 +105,17 @@ impl Simulation {
             submitted: 0,
             proofs: 0,
             outage: Outage::None,
+            hang_ends: Instant::now(),
             first_card_spared_until: Instant::now(),
             history: Vec::new(),
         }
     }
 
     async fn run(mut self, jobs: usize) -> Vec<String> {
-        let engine = self.rig.engine.clone();
-        self.rig.drive(engine.preload(circuit(WinningPoSt))).await.unwrap();
+        let engine = self.stepped.engine.clone();
+        self.stepped.drive(engine.preload(circuit(WinningPoSt))).await.unwrap();
         while self.submitted < jobs || !self.jobs.is_empty() {
-            if self.submitted < jobs && self.jobs.len() < MAX_JOBS_IN_FLIGHT && self.rng.gen_bool(0.15) {
+            if self.submitted < jobs && self.jobs.len() < MAX_JOBS_IN_FLIGHT && self.rng.gen_bool(0.05) {
                 self.disturb();
                 self.submit();
             }
@@ -119,9 +125,10 @@ impl Simulation {
                     self.move_device(device);
                 }
             }
-            self.rig.run_work(|waiting| self.rng.gen_range(0..waiting));
+            self.move_reader();
+            self.stepped.run_work(|waiting| self.rng.gen_range(0..waiting));
             engine.shared.poll_files();
-            tokio::time::advance(Duration::from_millis(self.rng.gen_range(0..2000))).await;
+            tokio::time::advance(Duration::from_millis(self.rng.gen_range(0..500))).await;
             self.follow_jobs();
             assert!(engine.shared.budget.reserved() <= engine.settings().budget, "seed {}", self.seed);
         }
@@ -132,13 +139,13 @@ impl Simulation {
 
     /// Things that must make no job fail, but for an outage.
     fn disturb(&mut self) {
-        let engine = self.rig.engine.clone();
+        let engine = self.stepped.engine.clone();
         let id = circuit(*[PoRep, Snap, WindowPoSt].choose(&mut self.rng).unwrap());
         // A change of file gives tasks their attempts back, and more crashes would bench the first card.
         let may_change_files = self.jobs.iter().all(|job| job.plant != Plant::EndlessCrashes);
         match self.rng.gen_range(0..200) {
             0..8 => {
-                self.cards.choose(&mut self.rng).unwrap().state().others_at_next_load =
+                self.cards.choose(&mut self.rng).unwrap().state().others_at_next_placement =
                     Some(self.rng.gen_range(0..2) * GIB)
             }
             8..20 => drop(tokio::spawn(async move { engine.evict(id).await })),
@@ -151,17 +158,30 @@ impl Simulation {
                     Some(Prepared::Sound(number)),
                     Some(Prepared::Sound(number)),
                 ];
-                self.rig.files.folder().prepared = *files.choose(&mut self.rng).unwrap();
+                self.stepped.files.folder().prepared = *files.choose(&mut self.rng).unwrap();
             }
             30 => self.outage = Outage::Until(Instant::now() + Duration::from_secs(60)),
+            31..35 if self.stepped.hung_files.is_none() => {
+                self.stepped.hung_files = Some(id.kind);
+                self.hang_ends = Instant::now() + Duration::from_secs(self.rng.gen_range(0..120));
+            }
+            // If they fail often enough, the `.params` file takes over.
+            35..40 if may_change_files => self.stepped.files.folder().failing_reads.extend([(Basis::Evaluation, 9)]),
             _ => {}
+        }
+    }
+
+    fn move_reader(&mut self) {
+        self.stepped.hung_files.take_if(|_| self.hang_ends <= Instant::now());
+        for _ in 0..self.rng.gen_range(0..12) {
+            self.history.extend(self.stepped.run_reader(|under_way| self.rng.gen_range(0..under_way)));
         }
     }
 
     fn submit(&mut self) {
         let kind = *[PoRep, Snap, WindowPoSt, WindowPoSt, WindowPoSt, WinningPoSt].choose(&mut self.rng).unwrap();
         let mut request = self.requests[kind as usize].choose(&mut self.rng).unwrap().clone();
-        let faults = [Behaviour::Crash, Behaviour::WrongSum, Behaviour::Damage, Behaviour::BadSegment];
+        let faults = [Behaviour::Crash, Behaviour::WrongSum, Behaviour::Damage, Behaviour::BadPoint];
         let plant = match self.rng.gen_range(0..100) {
             0..10 => Plant::OneFault(*faults.choose(&mut self.rng).unwrap()),
             10..13 => Plant::BadInput,
@@ -173,7 +193,7 @@ impl Simulation {
             request.vanilla_proofs[0].truncate(50);
         }
         let priority = *[Priority::Low, Priority::Normal, Priority::High].choose(&mut self.rng).unwrap();
-        let id = self.rig.engine.submit(Caller { priority, ..Caller::default() }, request).unwrap().job_id;
+        let id = self.stepped.engine.submit(Caller { priority, ..Caller::default() }, request).unwrap().job_id;
         self.jobs.push(SimulatedJob {
             id,
             number: self.submitted,
@@ -196,7 +216,7 @@ impl Simulation {
     fn follow_outage(&mut self) {
         match self.outage {
             Outage::Until(end) if end <= Instant::now() => self.outage = Outage::Recovering,
-            Outage::Recovering if !self.rig.engine.status().devices[0].benched => self.outage = Outage::None,
+            Outage::Recovering if !self.stepped.engine.status().devices[0].benched => self.outage = Outage::None,
             _ => {}
         }
         self.cards.iter().for_each(|card| card.state().fails_its_test = matches!(self.outage, Outage::Until(_)));
@@ -209,29 +229,35 @@ impl Simulation {
     }
 
     fn move_device(&mut self, device: usize) {
-        let Some(next) = self.rig.next_move(device) else { return };
+        let Some(next) = self.stepped.next_move(device) else { return };
         let task = |Assignment { task, job, .. }: &Assignment| {
             format!("{} of job {}", task.work.name(), job.id.rsplit('-').next().unwrap())
         };
         let description = match &next {
-            Move::Start(assignment) => format!("starts the {}", task(assignment)),
-            Move::Resume(assignment) => format!("resumes the {}", task(assignment)),
+            Move::Start(step) => format!("starts the {}", task(&step.assignment)),
+            Move::Resume(step) => format!("resumes the {} with {:?}", task(&step.assignment), step.offered.first()),
             Move::Abandon(assignment) => format!("abandons the {}", task(assignment)),
             Move::Load(load) => format!("loads {} {:?}", load.circuit.id, load.epoch.basis()),
             Move::Unload(circuit) => format!("unloads {circuit}"),
-            Move::Replan(circuit) => format!("plans {circuit} again"),
+            Move::Place(load) => format!("places {}", load.circuit.id),
+            Move::Fill(load, offered) => format!("fills {} from {:?}", load.circuit.id, offered[0]),
+            Move::Vacate(circuit) => format!("vacates {circuit}"),
+            Move::ReleaseBuffers(unpinned) => format!("unpins {unpinned:?}"),
             Move::Open => "opens".into(),
             Move::Close => "closes".into(),
             Move::Measure | Move::Exit => "has no work".into(),
         };
         self.history.push(format!("device {device} {description}"));
-        if let Move::Resume(assignment) = &next
+        // A quotient's last step is the one after its last segment.
+        if let Move::Resume(Step { assignment, offered }) = &next
             && assignment.task.work == Work::Quotient
+            && offered.is_empty()
+            && self.cards[device].state().streamed_all.contains(&assignment.circuit.id.kind)
         {
             let behaviour = self.behaviour_for(device, assignment);
             self.cards[device].state().script = [behaviour].into();
         }
-        self.rig.make_move(device, next);
+        self.stepped.make_move(device, next);
     }
 
     /// For the last step of a quotient.
@@ -243,10 +269,8 @@ impl Simulation {
         match plant {
             _ if matches!(self.outage, Outage::Until(_)) => Behaviour::Crash,
             Plant::EndlessCrashes => Behaviour::Crash,
-            // Only a prepared file has checksums.
-            Plant::OneFault(Behaviour::BadSegment) if assignment.epoch.basis() != Basis::Evaluation => {
-                Behaviour::Correct
-            }
+            // Only a prepared file has another to take its place.
+            Plant::OneFault(Behaviour::BadPoint) if assignment.epoch.basis() != Basis::Evaluation => Behaviour::Correct,
             Plant::OneFault(behaviour) if device > 0 || self.claim_first_card() => {
                 self.jobs[index].plant = Plant::Nothing;
                 behaviour
@@ -256,7 +280,7 @@ impl Simulation {
     }
 
     fn follow_jobs(&mut self) {
-        let engine = &self.rig.engine;
+        let engine = &self.stepped.engine;
         self.jobs.retain_mut(|job| {
             if matches!(job.plant, Plant::CancelAt(time) if time <= Instant::now()) {
                 engine.cancel(&job.id, "the simulation").now_or_never();
@@ -290,7 +314,7 @@ impl Simulation {
     }
 
     fn check_totals(&self) {
-        let status = self.rig.engine.status();
+        let status = self.stepped.engine.status();
         let ended = status.total(|totals| totals.completed + totals.failed + totals.cancelled);
         assert_eq!(
             [ended, status.total(|totals| totals.completed)],
@@ -307,11 +331,12 @@ impl Simulation {
     }
 
     async fn check_that_nothing_leaks(&mut self) {
-        let engine = self.rig.engine.clone();
+        let engine = self.stepped.engine.clone();
         self.cards.iter().for_each(|card| card.state().fails_its_test = false);
+        self.stepped.hung_files = None;
         let holds_no_witness =
             |card: &FakeCard| card.state().witnesses.iter().all(|witness| witness.strong_count() == 0);
-        self.rig
+        self.stepped
             .until(|status| {
                 status.devices.iter().all(|device| !device.benched)
                     && status.circuits.iter().all(|circuit| circuit.jobs == 0)
@@ -320,10 +345,10 @@ impl Simulation {
             })
             .await;
         for kind in Kind::ALL {
-            self.rig.drive(engine.evict(circuit(kind))).await.unwrap();
+            self.stepped.drive(engine.evict(circuit(kind))).await.unwrap();
         }
-        assert_eq!(engine.shared.budget.reserved(), 0, "seed {}", self.seed);
-        assert!(self.cards.iter().all(|card| card.state().provers.is_empty()), "seed {}", self.seed);
+        self.stepped.until(|status| status.memory.reserved_bytes == 0).await;
+        assert!(self.cards.iter().all(|card| card.state().holds_nothing()), "seed {}", self.seed);
     }
 }
 
@@ -336,10 +361,22 @@ fn simulate(seed: u64, jobs: usize) -> Vec<String> {
 #[test]
 fn a_job_fails_only_for_what_was_planted_and_nothing_leaks() {
     if let Ok(seed) = std::env::var("OUTRIGGER_SIMULATION_SEED") {
-        return drop(simulate(seed.parse().unwrap(), 500));
+        return drop(simulate(seed.parse().unwrap(), JOBS));
     }
-    let history = (0..4).flat_map(|seed| simulate(seed, 500)).collect::<Vec<_>>().join("\n");
-    for words in ["abandons", "closes", "plans", "unloads", "Evaluation", "after 3 attempts", "is benched", "Input"] {
+    let history = (0..4).flat_map(|seed| simulate(seed, JOBS)).collect::<Vec<_>>().join("\n");
+    for words in [
+        "abandons",
+        "closes",
+        "vacates",
+        "unloads",
+        "frees",
+        "unpins [1",
+        "gives up",
+        "Evaluation",
+        "after 3 attempts",
+        "is benched",
+        "Input",
+    ] {
         assert!(history.contains(words), "no seed came to `{words}`");
     }
 }

@@ -74,8 +74,7 @@ impl<'a> Run<'a> {
             scratch_folder.display()
         );
         let parameters = cache.load(circuit)?;
-        let params =
-            BaseFile::open(&cache.usable(circuit, Basis::Coefficient, &parameters)?.source, &parameters.template)?;
+        let params = cache.open(circuit, Basis::Coefficient, &parameters)?;
         let run = Self { circuit, cache, parameters, params, draft, scratch };
         run.require_room().map(|()| run)
     }

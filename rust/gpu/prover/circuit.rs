@@ -1,12 +1,16 @@
 //! What a card keeps of one circuit, apart from the workspace.
 
+use std::sync::Arc;
+
+use crate::backend::{Bases, CacheMemory};
 use crate::failure::Result;
 use crate::gpu::device::Gpu;
 use crate::gpu::query::DeviceQuery;
 use crate::gpu::quotient::Quotient;
 use crate::gpu::store::Store;
+use crate::gpu::task_sums::TaskSums;
 use crate::gpu::workspace::WorkspaceLayout;
-use crate::groth16::{BaseFile, Msm};
+use crate::groth16::Msm;
 use crate::r1cs::{Layout, Template};
 
 pub struct DeviceCircuit {
@@ -15,6 +19,7 @@ pub struct DeviceCircuit {
     pub quotient: Quotient,
     pub queries: Queries,
     pub store: Store,
+    pub sums: TaskSums,
 }
 
 /// The queries of the three MSMs whose scalars are the witness's variables.
@@ -36,19 +41,19 @@ impl Queries {
 }
 
 impl DeviceCircuit {
-    /// Uploads the circuit's tables, and allocates room for the bases, which are loaded later.
-    pub fn new(gpu: &Gpu, template: &Template, file: BaseFile, resident_bytes: u64) -> Result<Self> {
-        let basis = file.basis();
+    /// Makes and uploads the circuit's tables, which takes about a second for a large one.
+    pub fn new(gpu: &Gpu, template: &Template, bases: Bases, cache: Arc<CacheMemory>) -> Result<Self> {
+        let basis = bases.source.basis;
         let witness_layout = template.layout();
-        let workspace_layout = WorkspaceLayout::of(template, basis);
+        let workspace_layout = WorkspaceLayout::of(template, bases.segments);
         let query = |msm: Msm| DeviceQuery::new(gpu, msm.query(template, basis), witness_layout);
         let queries = Queries { l: query(Msm::L)?, a: query(Msm::A)?, b: query(Msm::B)? };
         let indices_to_gather = |msm: Msm| {
             let is_sparse = msm != Msm::H && !queries.of(msm).is_dense();
             is_sparse.then(|| msm.query(template, basis).wide_indices())
         };
-        let store = Store::new(gpu, template, file, workspace_layout.segment_bytes, resident_bytes, indices_to_gather)?;
-        let quotient = Quotient::new(gpu, template, basis, store.h_order())?;
-        Ok(Self { witness_layout, workspace_layout, quotient, queries, store })
+        let store = Store::new(gpu, bases, cache, indices_to_gather)?;
+        let quotient = Quotient::new(gpu, template, basis)?;
+        Ok(Self { witness_layout, workspace_layout, quotient, queries, store, sums: TaskSums::new(gpu)? })
     }
 }

@@ -7,12 +7,11 @@ use blstrs::{G1Projective, G2Projective};
 use super::circuit::DeviceCircuit;
 use crate::gpu::buckets::Buckets;
 use crate::gpu::device::Address;
-use crate::gpu::store::Piece;
 use crate::gpu::task_sums::Summation;
-use crate::groth16::{Msm, Work};
+use crate::gpu::workspace::Areas;
+use crate::groth16::{Msm, Piece, Work};
 
-/// One filling and folding of the buckets, from one piece of bases. Its result is kept outside the workspace, so a
-/// finished pass is never repeated when another circuit interrupts the task.
+/// One filling and folding of the buckets, from one piece of bases.
 pub struct Pass {
     pub piece: Piece,
     pub location: Location,
@@ -22,7 +21,8 @@ pub struct Pass {
 /// Where a pass finds its bases.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Location {
-    /// In the gathered copy of the wide variables' bases. The piece then indexes that copy, and not the whole vector.
+    /// At this address in the gathered copy of the wide variables' bases. The piece then indexes that copy, and not
+    /// the whole vector.
     Gathered(Address),
     Resident,
     Streamed,
@@ -30,8 +30,8 @@ pub enum Location {
 
 pub struct Planner<'a> {
     pub circuit: &'a DeviceCircuit,
-    pub buckets: &'a Buckets,
-    pub staging_bytes: usize,
+    /// With staging buffers.
+    pub areas: &'a Areas,
 }
 
 impl Planner<'_> {
@@ -42,7 +42,7 @@ impl Planner<'_> {
             Work::WideSums => {
                 Msm::OF_WITNESS.into_iter().flat_map(|msm| self.msm(msm, queries.of(msm).wide_len)).collect()
             }
-            // The wide sum of a dense vector includes its bits.
+            // A dense vector's bits go through its MSM, so it needs no bit sum.
             Work::BitSums { msm, .. } if queries.of(msm).is_dense() => Vec::new(),
             Work::BitSums { msm, ref bases } => {
                 let pass = |(piece, location)| Pass { piece, location, summation: Summation::Bits(witnesses) };
@@ -53,26 +53,31 @@ impl Planner<'_> {
 
     /// An MSM of `len` terms takes a pass for each piece and each group of windows.
     fn msm(&self, msm: Msm, len: usize) -> Vec<Pass> {
-        let pieces = match self.circuit.store.gathered_address(msm) {
-            Some(address) => vec![(Piece { msm, points: 0..len }, Location::Gathered(address))],
+        let pieces = match self.circuit.store.gathered(msm) {
+            Some(gathered) => {
+                let with_location = |piece: Piece| {
+                    let address = gathered.at(piece.points.start * msm.point_bytes());
+                    (piece, Location::Gathered(address))
+                };
+                Piece { msm, points: 0..len }.cut(self.areas.longest_piece).map(with_location).collect()
+            }
             None => self.pieces(msm, 0..len),
         };
         let plan_windows = if msm == Msm::B { Buckets::plan::<G2Projective> } else { Buckets::plan::<G1Projective> };
         let mut passes = Vec::new();
         for (piece, location) in pieces {
-            for windows in plan_windows(self.buckets, piece.points.len()) {
+            for windows in plan_windows(&self.areas.buckets, piece.points.len()) {
                 passes.push(Pass { piece: piece.clone(), location, summation: Summation::Windows(windows) });
             }
         }
         passes
     }
 
+    /// The resident part in pieces as long as a pass can add, and then the rest in pieces that fit a staging buffer.
     fn pieces(&self, msm: Msm, points: Range<usize>) -> Vec<(Piece, Location)> {
-        let store = &self.circuit.store;
-        let with_location = |piece: Piece| {
-            let location = if store.is_resident(&piece) { Location::Resident } else { Location::Streamed };
-            (piece, location)
-        };
-        store.pieces(msm, points, self.staging_bytes).into_iter().map(with_location).collect()
+        let [resident, streamed] = self.circuit.store.split(msm, points);
+        let resident = resident.cut(self.areas.longest_piece).map(|piece| (piece, Location::Resident));
+        let streamed = streamed.cut(self.areas.staging[0].bytes() / msm.point_bytes());
+        resident.chain(streamed.map(|piece| (piece, Location::Streamed))).collect()
     }
 }

@@ -2,20 +2,23 @@
 //! short operations, so that the task can be interrupted between any two.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
-use std::task::Poll;
 
 use blstrs::{G1Projective, G2Projective};
 
 use super::circuit::DeviceCircuit;
 use super::plan::{Location, Pass};
+use crate::backend::CachedSegment;
 use crate::failure::Result;
-use crate::gpu::device::Address;
-use crate::gpu::quotient::Quotient;
-use crate::gpu::store::Streamer;
-use crate::gpu::task_sums::{Summation, TaskSums};
-use crate::gpu::workspace::{Areas, Mode, Scalars, UploadedWitness, Workspace};
-use crate::groth16::{Msm, Point};
+use crate::gpu::device::{Address, Gpu};
+use crate::gpu::host_memory::HostMemory;
+use crate::gpu::quotient::{CompactMemory, Quotient};
+use crate::gpu::scalars;
+use crate::gpu::store::{Fetch, Streamer};
+use crate::gpu::task_sums::Summation;
+use crate::gpu::workspace::{Areas, Mode, QuotientAreas, Scalars, UploadedWitness, Workspace};
+use crate::groth16::{Msm, Piece, Point};
 use crate::r1cs::Witness;
 
 /// The most of a witness that one operation uploads.
@@ -27,20 +30,32 @@ pub struct ActiveTask {
     witnesses: Vec<Arc<Witness>>,
     passes: VecDeque<Pass>,
     mode: Mode,
+    /// The part of each witness's bitmap that a bit sum reads.
+    bitmap_bytes: Range<usize>,
 }
 
 /// What a task works with during one step.
 pub struct Executor<'a> {
-    pub circuit: &'a DeviceCircuit,
+    pub gpu: &'a Gpu,
+    pub circuit: &'a mut DeviceCircuit,
     pub workspace: &'a mut Workspace,
     pub areas: &'a Areas,
-    pub sums: &'a mut TaskSums,
+    pub host: &'a mut HostMemory,
+    pub offered: &'a [CachedSegment],
+}
+
+#[derive(PartialEq, Eq)]
+pub enum Advance {
+    Launched,
+    /// The task needs a segment that has not been offered.
+    Waiting,
 }
 
 impl ActiveTask {
-    pub fn new(witnesses: Vec<Arc<Witness>>, passes: Vec<Pass>) -> Self {
+    pub fn new(witnesses: Vec<Arc<Witness>>, passes: Vec<Pass>, bitmap_bytes: Range<usize>) -> Self {
         let streams = passes.iter().any(|pass| pass.location == Location::Streamed);
-        Self { witnesses, passes: passes.into(), mode: if streams { Mode::Streaming } else { Mode::Resident } }
+        let mode = if streams { Mode::Streaming } else { Mode::Resident };
+        Self { witnesses, passes: passes.into(), mode, bitmap_bytes }
     }
 
     pub fn mode(&self) -> Mode {
@@ -51,68 +66,93 @@ impl ActiveTask {
         self.passes.is_empty()
     }
 
-    fn scalars_for(&self, pass: &Pass) -> Scalars {
-        match (pass.summation, pass.piece.msm) {
-            (Summation::Bits(_), _) => {
-                Scalars::Bitmaps { witness_ids: self.witnesses.iter().map(|witness| witness.id()).collect() }
-            }
-            (Summation::Windows(_), Msm::H) => Scalars::Quotient { parts_done: Quotient::PARTS },
-            (Summation::Windows(_), msm) => Scalars::Wide(msm),
-        }
+    /// A piece comes once for each of its passes.
+    pub fn streamed_pieces(&self) -> impl Iterator<Item = &Piece> {
+        self.passes.iter().filter(|pass| pass.location == Location::Streamed).map(|pass| &pass.piece)
     }
 }
 
 impl Executor<'_> {
     /// Launches the next operation of the task's first unfinished pass.
-    pub fn advance(&mut self, task: &mut ActiveTask) -> Result<()> {
-        let Some(pass) = task.passes.front() else { return Ok(()) };
-        let needed = task.scalars_for(pass);
+    pub fn advance(&mut self, task: &mut ActiveTask) -> Result<Advance> {
+        let Some(pass) = task.passes.front() else { return Ok(Advance::Launched) };
+        let needed = self.scalars_for(pass, task);
         if self.workspace.contents.scalars.as_ref() != Some(&needed) {
-            return self.advance_scalars(needed, &task.witnesses);
+            return self.advance_scalars(needed, &task.witnesses).map(|()| Advance::Launched);
         }
-        if let Poll::Ready(bases) = self.fetch_bases(pass, task)? {
-            match pass.piece.msm {
-                Msm::B => self.run_pass::<G2Projective>(pass, bases)?,
-                _ => self.run_pass::<G1Projective>(pass, bases)?,
-            }
-            task.passes.pop_front();
+        let bases = match self.fetch_bases(pass, task)? {
+            Fetch::Ready(bases) => bases,
+            Fetch::Partly => return Ok(Advance::Launched),
+            Fetch::Waiting => return Ok(Advance::Waiting),
+        };
+        match pass.piece.msm {
+            Msm::B => self.run_pass::<G2Projective>(pass, bases)?,
+            _ => self.run_pass::<G1Projective>(pass, bases)?,
         }
-        Ok(())
+        task.passes.pop_front();
+        Ok(Advance::Launched)
+    }
+
+    fn is_compact(&self) -> bool {
+        matches!(self.areas.quotient, QuotientAreas::Compact { .. })
+    }
+
+    fn scalars_for(&self, pass: &Pass, task: &ActiveTask) -> Scalars {
+        match (pass.summation, pass.piece.msm) {
+            (Summation::Bits(_), _) => Scalars::Bitmaps {
+                witness_ids: task.witnesses.iter().map(|witness| witness.id()).collect(),
+                bytes: task.bitmap_bytes.clone(),
+            },
+            (Summation::Windows(_), Msm::H) => Scalars::Quotient {
+                parts_done: if self.is_compact() { self.circuit.quotient.compact_parts() } else { Quotient::PARTS },
+            },
+            (Summation::Windows(_), msm) => Scalars::Wide(msm),
+        }
     }
 
     /// Launches one operation towards the `needed` scalars.
     fn advance_scalars(&mut self, needed: Scalars, witnesses: &[Arc<Witness>]) -> Result<()> {
-        let Areas { witness, scalars, second_vector, .. } = self.areas;
+        let Areas { witness, scalars, quotient: quotient_areas, .. } = self.areas;
         // If the operation fails, the area counts as holding nothing.
         let present = self.workspace.contents.scalars.take();
-        let result = match needed {
-            Scalars::Bitmaps { .. } => {
-                self.upload_bitmaps(witnesses)?;
-                needed
+        let part = if let Some(Scalars::Quotient { parts_done }) = present { parts_done } else { 0 };
+        // In a compact workspace, the quotient's vector and the bitmaps take the witness's place.
+        if self.is_compact() && !matches!(needed, Scalars::Wide(_)) {
+            self.workspace.contents.witness = None;
+        }
+        let result = match (&needed, quotient_areas) {
+            (Scalars::Bitmaps { bytes, .. }, _) => self.upload_bitmaps(witnesses, bytes).map(|()| needed)?,
+            (Scalars::Quotient { .. }, QuotientAreas::Compact { vector, window }) => {
+                let host_vector = &mut self.workspace.host_vector;
+                let memory = CompactMemory { vector, window, host_vector, uploader: &mut self.host.uploader };
+                self.circuit.quotient.run_compact_part(part, &witnesses[0], memory)?;
+                Scalars::Quotient { parts_done: part + 1 }
             }
-            // The other scalars are computed on the card, from the task's one witness.
+            // The other scalars are computed from the task's one witness, all of which is on the card.
             _ if self.uploaded_bytes(&witnesses[0]) < self.circuit.witness_layout.bytes() => {
                 return self.continue_witness_upload(&witnesses[0]);
             }
-            Scalars::Quotient { .. } => {
-                let part = if let Some(Scalars::Quotient { parts_done }) = present { parts_done } else { 0 };
-                self.circuit.quotient.run_part(part, witness, scalars, second_vector)?;
+            (Scalars::Quotient { .. }, QuotientAreas::Full { second_vector }) => {
+                self.circuit.quotient.run_part(part, witness, scalars, second_vector, self.circuit.store.h_order())?;
                 Scalars::Quotient { parts_done: part + 1 }
             }
-            Scalars::Wide(msm) => {
-                self.circuit.queries.of(msm).wide_scalars(witness, scalars)?;
-                needed
+            (&Scalars::Wide(msm), QuotientAreas::Full { .. }) => {
+                let query = self.circuit.queries.of(msm);
+                query.wide_scalars(witness, &(0..query.wide_len), scalars).map(|()| needed)?
             }
+            (Scalars::Wide(_), QuotientAreas::Compact { .. }) => needed,
         };
         self.workspace.contents.scalars = Some(result);
         Ok(())
     }
 
-    fn upload_bitmaps(&mut self, witnesses: &[Arc<Witness>]) -> Result<()> {
+    fn upload_bitmaps(&mut self, witnesses: &[Arc<Witness>], bytes: &Range<usize>) -> Result<()> {
         let layout = self.circuit.witness_layout;
         for (index, witness) in witnesses.iter().enumerate() {
-            let to = self.areas.scalars.slice(index * layout.bitmap_bytes(), layout.bitmap_bytes());
-            self.workspace.uploader.upload(&to, |offset, out| witness.read(layout.wide_bytes() + offset, out))?;
+            let to = self.areas.bitmaps.slice(index * layout.bitmap_bytes() + bytes.start, bytes.len());
+            self.host
+                .uploader
+                .upload(&to, |offset, out| witness.read(layout.wide_bytes() + bytes.start + offset, out))?;
         }
         Ok(())
     }
@@ -129,35 +169,48 @@ impl Executor<'_> {
         let start = self.uploaded_bytes(witness);
         let bytes = WITNESS_UPLOAD_BYTES.min(self.circuit.witness_layout.bytes() - start);
         let to = self.areas.witness.slice(start, bytes);
-        self.workspace.uploader.upload(&to, |offset, out| witness.read(start + offset, out))?;
+        self.host.uploader.upload(&to, |offset, out| witness.read(start + offset, out))?;
         self.workspace.contents.witness = Some(UploadedWitness { id: witness.id(), bytes: start + bytes });
         Ok(())
     }
 
-    fn fetch_bases(&mut self, pass: &Pass, task: &ActiveTask) -> Result<Poll<Address>> {
+    fn fetch_bases(&mut self, pass: &Pass, task: &ActiveTask) -> Result<Fetch> {
         if let Location::Gathered(address) = pass.location {
-            return Ok(Poll::Ready(address));
+            return Ok(Fetch::Ready(address));
         }
-        let next = task.passes.iter().find(|next| next.piece != pass.piece && next.location == Location::Streamed);
         let mut streamer = Streamer {
-            store: &self.circuit.store,
+            store: &mut self.circuit.store,
             buffers: &self.areas.staging,
             contents: &mut self.workspace.contents.staging,
-            uploader: &mut self.workspace.uploader,
+            host: self.host,
+            offered: self.offered,
         };
-        streamer.fetch(&pass.piece, next.map(|next| &next.piece))
+        streamer.fetch(&pass.piece, task.streamed_pieces().find(|&next| *next != pass.piece))
     }
 
     fn run_pass<P: Point>(&mut self, pass: &Pass, bases: Address) -> Result<()> {
         let Pass { piece, summation, .. } = pass;
-        let Areas { buckets, scalars, .. } = self.areas;
+        let Areas { buckets, scalars, bitmaps, .. } = self.areas;
         match *summation {
-            Summation::Windows(windows) => buckets.fill_windows::<P>(windows, bases, scalars, &piece.points)?,
+            Summation::Windows(windows) => buckets.fill_windows::<P>(windows, bases, scalars, &self.terms(piece)?)?,
             Summation::Bits(_) => {
                 let query = self.circuit.queries.of(piece.msm);
-                query.fill_by_bits::<P>(buckets, summation.shape(), &piece.points, bases, scalars)?
+                query.fill_by_bits::<P>(buckets, summation.shape(), &piece.points, bases, bitmaps)?
             }
         }
-        self.sums.fold::<P>(buckets, piece.msm, *summation)
+        self.circuit.sums.fold::<P>(buckets, piece.msm, *summation)
+    }
+
+    /// Where a piece's scalars are in the scalars' area. In a compact workspace they are made now.
+    fn terms(&self, Piece { msm, points }: &Piece) -> Result<Range<usize>> {
+        let Areas { witness, scalars, quotient: QuotientAreas::Compact { vector, .. }, .. } = self.areas else {
+            return Ok(points.clone());
+        };
+        let DeviceCircuit { quotient, queries, store, .. } = &*self.circuit;
+        match msm {
+            Msm::H => scalars::arrange(self.gpu, vector, points, quotient.relative_order(store.h_order()), scalars)?,
+            _ => queries.of(*msm).wide_scalars(witness, points, scalars)?,
+        }
+        Ok(0..points.len())
     }
 }

@@ -1,42 +1,35 @@
-//! A circuit's bases. Each segment of them is resident on the card, pinned in the host's copy, or only in the file.
+//! The bases that a card has of one circuit: the resident segments, and the gathered bases of wide variables.
 //!
-//! [`Store`] knows where each base is. A [`Loader`] fills it, and a [`Streamer`] brings the bases that are not
-//! resident to the card while a task runs.
+//! `loader` fills both from the segments that the engine offers. A [`Streamer`] brings the other bases to the card
+//! while a task runs.
 
 mod loader;
-mod piece;
 mod streamer;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
-pub use self::loader::Loader;
-pub use self::piece::{Piece, segments};
-pub use self::streamer::{StagingContents, Streamer};
+pub use self::streamer::{Fetch, StagingContents, Streamer};
 use super::bases::Decoder;
 use super::device::{Address, Buffer, Gpu};
 use super::order::Order;
-use super::pinned::HostBuffer;
-use super::uploader::Uploader;
+use crate::backend::{Bases, CacheMemory};
 use crate::failure::Result;
-use crate::groth16::{BaseFile, Basis, Msm, PerMsm};
-use crate::r1cs::Template;
+use crate::groth16::{Basis, Msm, PerMsm, Piece, Segments, Source};
 
 pub struct Store {
     gpu: Gpu,
-    file: BaseFile,
+    source: Source,
+    segments: Segments,
+    cache: Arc<CacheMemory>,
     decoder: Decoder,
-    segment_bytes: usize,
     vectors: PerMsm<StoredVector>,
-    h_order: Order,
+    states: Vec<SegmentState>,
 }
 
 struct StoredVector {
-    /// The vector's first `resident_len` points, decoded.
-    resident: Buffer,
-    resident_len: usize,
-    /// The pinned segments in the file's encoding, by the index of each one's first point.
-    pinned: BTreeMap<usize, HostBuffer>,
+    /// Room for the vector's first points, decoded.
+    resident: Option<Buffer>,
     /// Only a vector with few wide variables has this.
     gathered: Option<Gathered>,
 }
@@ -48,122 +41,97 @@ struct Gathered {
     indices: Vec<u32>,
 }
 
-/// How far the upload of a piece has come.
-struct Upload {
-    piece: Piece,
-    /// The first point whose upload has not begun.
-    next_point: usize,
-}
-
-impl Upload {
-    fn new(piece: &Piece) -> Self {
-        Self { piece: piece.clone(), next_point: piece.points.start }
-    }
-
-    fn remaining(&self) -> Piece {
-        Piece { msm: self.piece.msm, points: self.next_point..self.piece.points.end }
-    }
+#[derive(Clone, Copy, Default)]
+struct SegmentState {
+    /// Its points have been found to be on the curve.
+    is_checked: bool,
+    is_gathered: bool,
+    /// It has been copied to its vector's present resident buffer.
+    is_copied: bool,
 }
 
 impl Store {
-    /// Allocates the card's memory for the segments within the first `resident_bytes` of the bases, and for the
-    /// points that `indices_to_gather` gives. It loads nothing.
+    /// Allocates the card's memory for the points that `indices_to_gather` gives. It loads nothing.
     pub fn new(
         gpu: &Gpu,
-        template: &Template,
-        file: BaseFile,
-        segment_bytes: usize,
-        resident_bytes: u64,
+        Bases { source, segments }: Bases,
+        cache: Arc<CacheMemory>,
         indices_to_gather: impl Fn(Msm) -> Option<Vec<u32>>,
     ) -> Result<Self> {
-        let resident_lens = resident_lens(segments(template, file.basis(), segment_bytes), resident_bytes);
-        // `h` has one point fewer than the domain. The missing index is the last one in both orders.
-        let h_order = if file.basis() == Basis::Coefficient && resident_lens.h == file.len(Msm::H) {
-            Order::BitReversed { bits: template.domain().ilog2() }
-        } else {
-            Order::Natural
-        };
         let vectors = PerMsm::try_new(|msm| {
-            let allocate = |points: usize| gpu.allocate(points * msm.point_bytes());
-            let resident = allocate(resident_lens[msm])?;
             let gathered = match indices_to_gather(msm) {
-                Some(indices) => Some(Gathered { bases: allocate(indices.len())?, indices }),
+                Some(indices) => Some(Gathered { bases: gpu.allocate(indices.len() * msm.point_bytes())?, indices }),
                 None => None,
             };
-            Ok(StoredVector { resident, resident_len: resident_lens[msm], pinned: BTreeMap::new(), gathered })
+            Ok(StoredVector { resident: None, gathered })
         })?;
-        let decoder = Decoder::new(gpu, file.basis().encoding())?;
-        Ok(Self { gpu: gpu.clone(), file, decoder, segment_bytes, vectors, h_order })
+        let decoder = Decoder::new(gpu, source.basis.encoding())?;
+        let states = vec![SegmentState::default(); segments.count()];
+        Ok(Self { gpu: gpu.clone(), source, segments, cache, decoder, vectors, states })
+    }
+
+    /// Makes room for the file's first `count` segments. A vector whose share of those changes loses its points.
+    pub fn set_resident(&mut self, count: usize) -> Result<()> {
+        let lengths = self.segments.lengths_within(count);
+        let changed: Vec<Msm> = Msm::ALL.into_iter().filter(|&msm| self.resident_len(msm) != lengths[msm]).collect();
+        // The card may not have room for an old allocation and a new one together.
+        for &msm in &changed {
+            self.vectors[msm].resident = None;
+            self.states[self.segments.of(msm)].iter_mut().for_each(|state| state.is_copied = false);
+        }
+        for msm in changed.into_iter().filter(|&msm| lengths[msm] > 0) {
+            self.vectors[msm].resident = Some(self.gpu.allocate(lengths[msm] * msm.point_bytes())?);
+        }
+        Ok(())
+    }
+
+    /// The segments that are to be resident or gathered from, and have not been loaded for that.
+    pub fn missing(&self) -> Vec<usize> {
+        let is_missing = |&segment: &usize| {
+            let piece = self.segments.piece(segment);
+            let SegmentState { is_gathered, is_copied, .. } = self.states[segment];
+            (self.is_resident(&piece) && !is_copied) || (self.vectors[piece.msm].gathered.is_some() && !is_gathered)
+        };
+        (0..self.segments.count()).filter(is_missing).collect()
     }
 
     /// If all of a `.params` file's `h` is resident, it is kept in bit-reversed order, which is the order in which
     /// the NTT leaves the quotient's coefficients.
     pub fn h_order(&self) -> Order {
-        self.h_order
+        // `h` has one point fewer than the domain. The missing index is the last one in both orders.
+        let len = self.segments.lengths.h;
+        if self.source.basis == Basis::Coefficient && self.resident_len(Msm::H) == len {
+            Order::BitReversed { bits: (len + 1).ilog2() }
+        } else {
+            Order::Natural
+        }
     }
 
-    #[cfg(feature = "planted-faults")]
-    pub fn resident(&self, msm: Msm) -> &Buffer {
-        &self.vectors[msm].resident
+    pub fn resident(&self, msm: Msm) -> Option<&Buffer> {
+        self.vectors[msm].resident.as_ref()
     }
 
     pub fn is_resident(&self, piece: &Piece) -> bool {
-        piece.points.end <= self.vectors[piece.msm].resident_len
+        piece.points.end <= self.resident_len(piece.msm)
     }
 
     /// Where a resident piece starts on the card.
     pub fn resident_address(&self, piece: &Piece) -> Address {
-        self.vectors[piece.msm].resident.at(piece.points.start * piece.msm.point_bytes())
+        self.resident(piece.msm).expect("the piece is resident").at(piece.points.start * piece.msm.point_bytes())
     }
 
-    /// Where the gathered bases of a vector start on the card, if it has any.
-    pub fn gathered_address(&self, msm: Msm) -> Option<Address> {
-        self.vectors[msm].gathered.as_ref().map(|gathered| gathered.bases.at(0))
+    /// The gathered bases of a vector, if it has any.
+    pub fn gathered(&self, msm: Msm) -> Option<&Buffer> {
+        self.vectors[msm].gathered.as_ref().map(|gathered| &gathered.bases)
     }
 
-    /// Cuts a range of bases into one piece for its resident part, and then pieces that each fit a staging buffer.
-    pub fn pieces(&self, msm: Msm, points: Range<usize>, staging_bytes: usize) -> Vec<Piece> {
-        let resident_len = self.vectors[msm].resident_len;
-        let border = resident_len.clamp(points.start, points.end);
-        let resident = (border > points.start).then_some(Piece { msm, points: points.start..border });
-        let streamed = Piece { msm, points: border..points.end };
-        resident.into_iter().chain(streamed.cut(resident_len, staging_bytes)).collect()
+    /// Splits a range of bases into its resident part and the rest. Either may be empty.
+    pub fn split(&self, msm: Msm, points: Range<usize>) -> [Piece; 2] {
+        let border = self.resident_len(msm).clamp(points.start, points.end);
+        [points.start..border, border..points.end].map(|points| Piece { msm, points })
     }
 
-    /// Goes on with an upload into `to`, and stops after the first segment that must be read from the file, so that
-    /// no call takes long. The copies from pinned segments may still be in flight when this returns.
-    fn continue_upload(&self, upload: &mut Upload, to: &Buffer, uploader: &mut Uploader) -> Result<()> {
-        let msm = upload.piece.msm;
-        let point_bytes = msm.point_bytes();
-        for part in upload.remaining().cut(0, self.segment_bytes) {
-            let first = part.points.start;
-            let offset = (first - upload.piece.points.start) * point_bytes;
-            let offset_in_segment = first * point_bytes % self.segment_bytes;
-            let segment_start = first - offset_in_segment / point_bytes;
-            upload.next_point = part.points.end;
-            match self.vectors[msm].pinned.get(&segment_start) {
-                Some(segment) => {
-                    segment.upload_async(offset_in_segment..offset_in_segment + part.bytes(), to, offset)?
-                }
-                None => {
-                    let read = |at: usize, out: &mut [u8]| self.file.read(msm, first + at / point_bytes, out);
-                    return uploader.upload(&to.slice(offset, part.bytes()), read);
-                }
-            }
-        }
-        Ok(())
+    fn resident_len(&self, msm: Msm) -> usize {
+        self.resident(msm).map_or(0, |buffer| buffer.bytes() / msm.point_bytes())
     }
-}
-
-/// How many points of each vector lie in the whole segments that fit in `resident_bytes`.
-fn resident_lens(segments: impl Iterator<Item = Piece>, resident_bytes: u64) -> PerMsm<usize> {
-    let mut lens = PerMsm::default();
-    let mut end = 0;
-    for segment in segments {
-        end += segment.bytes() as u64;
-        if end <= resident_bytes {
-            lens[segment.msm] = segment.points.end;
-        }
-    }
-    lens
 }

@@ -1,20 +1,20 @@
-//! The sums equal the CPU's for every placement of the bases, and when other circuits interrupt a task.
+//! The sums equal the CPU's for every placement, after a change of placement, and when other circuits interrupt a task.
 
 use std::sync::Arc;
 
-use crate::backend::{Backend, DeviceMemory, Needs, Placement, conformance};
+use crate::backend::driver::Driven;
+use crate::backend::{Backend, DeviceMemory, Needs, Placement, Workspace, conformance};
 use crate::cpu::{CpuBackend, CpuMultiples};
 use crate::failure::Cause;
 use crate::gpu::{Card, Gpu};
 use crate::groth16::test_file::TestFile;
-use crate::groth16::{Basis, Sums, Task};
+use crate::groth16::{Basis, Msm, Sums, Task, Vector, Work};
 use crate::r1cs::toy::Toy;
 use crate::r1cs::{Template, Witness, witness_from_gadgets};
 
 struct Case {
     template: Arc<Template>,
     file: TestFile,
-    needs: Needs,
     witnesses: Vec<Arc<Witness>>,
     expected: Vec<Sums>,
 }
@@ -26,78 +26,122 @@ impl Case {
         let file = TestFile::from_trapdoor(&template, basis, &CpuMultiples::new(8));
         let witnesses = toys.map(|toy| Arc::new(witness_from_gadgets(toy, &template).unwrap())).to_vec();
         let expected = conformance::sums(&CpuBackend, &template, &file.source, &witnesses);
-        Self { needs: crate::gpu::card::needs(&template, basis), template, file, witnesses, expected }
+        Self { template, file, witnesses, expected }
     }
 
-    fn least(&self) -> Placement {
-        let least = self.needs.place(self.needs.tables + self.needs.least_workspace, 0).unwrap();
-        Placement { pinned: 0..u64::MAX, ..least }
+    fn on(&self, card: &Card) -> Driven {
+        Driven::new(card, &self.template, &self.file.source).unwrap()
     }
 
-    /// Loads and runs the case, checks its sums, and returns the bytes that were pinned.
-    fn check(&self, card: &Card, placement: &Placement, between: impl FnMut()) -> u64 {
-        let (mut prover, pinned) = conformance::load_as(card, &self.template, &self.file.source, placement).unwrap();
-        let sums = conformance::run(prover.as_mut(), &self.template, self.file.source.basis, &self.witnesses, between);
-        assert!(sums == self.expected, "{placement:?}");
-        pinned
+    /// Places the circuit, checks its sums, and returns how many segments it had to load.
+    fn check(&self, driven: &mut Driven, placement: Placement, between: impl FnMut()) -> usize {
+        let loaded = driven.place(placement).unwrap();
+        assert!(conformance::run(driven, &self.witnesses, between).unwrap() == self.expected, "{placement:?}");
+        loaded
     }
+}
+
+fn full(needs: &Needs, resident: usize) -> Placement {
+    Placement { workspace: Workspace::Full(needs.workspace.least), resident }
+}
+
+fn compact(needs: &Needs, resident: usize) -> Placement {
+    Placement { workspace: Workspace::Compact(needs.workspace.least_compact), resident }
+}
+
+fn uploaded_bytes(card: &Card) -> u64 {
+    card.report().unwrap().uploaded_bytes
 }
 
 pub fn all_agree(gpu: &Gpu) {
     let card = Card::new(gpu).unwrap();
     let prepared = Case::new(2, 8, Basis::Evaluation);
     let sparse = Case::new(3, 8, Basis::Coefficient);
-    let dense = Case::new(1, 900, Basis::Coefficient);
+    let dense = Case::new(2, 450, Basis::Coefficient);
     for case in [&sparse, &dense, &prepared] {
-        let Needs { h, segments, streaming_workspace, .. } = &case.needs;
-        let bases = case.needs.bases();
-        assert_eq!(case.check(&card, &case.least(), || ()), bases);
-        // Part of h is resident, part is pinned, and the rest is in the file.
-        let mixed = Placement { workspace: *streaming_workspace, resident: segments[0], pinned: 0..3 * segments[0] };
-        assert_eq!(case.check(&card, &mixed, || ()), 2 * segments[0]);
-        assert!(*h > 3 * segments[0]);
+        let driven = &mut case.on(&card);
+        let needs = &driven.needs.clone();
+        let h = needs.segments.of(Msm::H).end;
+        assert!(h > 3);
+        case.check(driven, compact(needs, 0), || ());
+        // Only what becomes resident is loaded now, since the wide variables' bases stay gathered.
+        let large_staging = Placement { workspace: Workspace::Full(needs.workspace.best_streaming), resident: 1 };
+        assert_eq!(case.check(driven, large_staging, || ()), 1);
+        assert_eq!(case.check(driven, full(needs, h + 1), || ()), h + 1);
+        driven.place(Placement { workspace: Workspace::None, resident: h + 1 }).unwrap();
+        let large_pieces = Placement { workspace: Workspace::Compact(needs.workspace.best_compact), resident: h + 1 };
+        assert_eq!(case.check(driven, large_pieces, || ()), 0);
     }
 
-    // Another circuit takes the workspace now and then, and a larger one comes and goes.
-    let mut other = conformance::load(&card, &dense.template, &dense.file.source).unwrap();
-    let task = Task::plan(&dense.template, Basis::Coefficient, &dense.witnesses).remove(0).task;
-    let mut steps = 0;
-    let h_and_some = |case: &Case| Placement { resident: case.needs.h + case.needs.segments[0], ..case.least() };
-    for (case, placement) in
-        [(&sparse, sparse.least()), (&sparse, h_and_some(&sparse)), (&prepared, h_and_some(&prepared))]
-    {
-        case.check(&card, &placement, || {
-            steps += 1;
-            if steps % 9 == 0 {
-                other.start(task.clone()).unwrap();
-                other.step().unwrap();
-            } else if steps % 45 == 1 {
-                let larger = Placement { workspace: 2 * dense.needs.streaming_workspace, ..dense.least() };
-                card.load(&dense.template, &dense.file.source, &larger, None).unwrap();
-            }
-        });
-    }
-    assert!(steps > 45);
+    // Another circuit runs between the steps, and the task repeats none of its work for that.
+    let mut other = Driven::resident(&card, &dense.template, &dense.file.source).unwrap();
+    let task = Task { work: Work::WideSums, witnesses: dense.witnesses[..1].to_vec() };
+    let driven = &mut prepared.on(&card);
+    let placement = full(&driven.needs, 0);
+    let [mut alone, mut interrupted] = [0, 0];
+    prepared.check(driven, placement, || ());
+    prepared.check(driven, placement, || alone += 1);
+    prepared.check(driven, placement, || {
+        interrupted += 1;
+        if interrupted % 9 == 0 {
+            other.prover.start(task.clone()).unwrap();
+            other.prover.step(&[]).unwrap();
+        }
+    });
+    assert!(alone > 45 && interrupted == alone, "{alone} steps alone, and {interrupted} interrupted");
 }
 
 #[test]
 fn the_sums_are_right_when_pinning_is_refused() {
     let case = Case::new(1, 8, Basis::Coefficient);
-    for (pins, pinned) in [(0, 0), (4, 2 * case.needs.segments[0])] {
-        let card = Card::new(&Gpu::emulated_with(1 << 30, pins)).unwrap();
-        assert_eq!(case.check(&card, &case.least(), || ()), pinned);
-    }
+    let driven = &mut case.on(&Card::new(&Gpu::emulated_with(1 << 30, 4)).unwrap());
+    case.check(driven, full(&driven.needs, 0), || ());
 }
 
 #[test]
-fn the_least_room_is_enough_and_a_failed_load_gives_all_back() {
+fn the_least_room_is_enough_and_a_dropped_circuit_gives_all_back() {
     let case = Case::new(1, 8, Basis::Coefficient);
-    let gpu = Gpu::emulated_with((case.needs.tables + case.needs.least_workspace) as usize, usize::MAX);
-    let card = Card::new(&gpu).unwrap();
-    let too_large = Placement { workspace: 128 << 20, ..case.least() };
-    assert_eq!(card.load(&case.template, &case.file.source, &too_large, None).err().unwrap().cause, Cause::Memory);
-    case.check(&card, &case.least(), || ());
-    let report = card.report().unwrap();
-    assert!(matches!(report.memory, DeviceMemory::Card { total_bytes, free_bytes } if free_bytes == total_bytes));
-    assert!(report.uploaded_bytes > 2 * case.needs.bases());
+    let needs = case.on(&Card::new(&Gpu::emulated()).unwrap()).needs.clone();
+    let card = Card::new(&Gpu::emulated_with(needs.occupied(&compact(&needs, 0)) as usize, usize::MAX)).unwrap();
+    let mut driven = case.on(&card);
+    let too_large = Placement { workspace: Workspace::Full(128 << 20), resident: 0 };
+    assert_eq!(driven.place(too_large).unwrap_err().cause, Cause::Memory);
+    case.check(&mut driven, compact(&needs, 0), || ());
+    drop(driven);
+    let memory = card.report().unwrap().memory;
+    assert!(matches!(memory, DeviceMemory::Card { total_bytes, free_bytes } if free_bytes == total_bytes));
+}
+
+#[test]
+fn two_batches_share_one_copy_of_a_bit_sums_bases() {
+    let case = Case::new(3, 8, Basis::Evaluation);
+    let card = Card::new(&Gpu::emulated()).unwrap();
+    let driven = &mut case.on(&card);
+    driven.place(full(&driven.needs, 0)).unwrap();
+    let segments = driven.needs.segments;
+    let bases = 4 * segments.full_len(Msm::L)..5 * segments.full_len(Msm::L);
+    let work = Work::BitSums { msm: Msm::L, bases };
+    let mut on_cpu = Driven::resident(&CpuBackend, &case.template, &case.file.source).unwrap();
+    let uploads = case.witnesses.iter().map(|witness| {
+        let task = Task { work: work.clone(), witnesses: vec![witness.clone()] };
+        let before = uploaded_bytes(&card);
+        assert_eq!(conformance::run_task(driven, task.clone(), || ()), conformance::run_task(&mut on_cpu, task, || ()));
+        uploaded_bytes(&card) - before
+    });
+    let [first, second] = uploads.collect::<Vec<_>>()[..] else { unreachable!() };
+    assert_eq!(first - second, segments.full_bytes as u64);
+    // Only the blocks that have these bases' variables are uploaded.
+    assert!(second < case.template.layout().bitmap_bytes() as u64);
+}
+
+#[test]
+fn a_bad_point_in_a_streamed_segment_is_named_when_it_first_arrives() {
+    let case = Case::new(1, 8, Basis::Coefficient);
+    let mut bytes = case.file.bytes();
+    bytes[Vector::H.offset(&case.template) as usize + 96 * 300 + 40] ^= 1;
+    std::fs::write(&case.file.file, bytes).unwrap();
+    let driven = &mut case.on(&Card::new(&Gpu::emulated()).unwrap());
+    driven.place(full(&driven.needs, 0)).unwrap();
+    let error = conformance::run(driven, &case.witnesses, || ()).unwrap_err();
+    assert!(error.cause == Cause::Parameters && error.message.contains("point 300 of its h vector"), "{error}");
 }

@@ -1,10 +1,9 @@
 //! The messages between the daemon and a worker. Both are the same binary, so there is no version.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, IoSlice, IoSliceMut, Write};
+use std::io::{self, BufReader, BufWriter, IoSlice, IoSliceMut, Read, Write};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
 
 use blstrs::{G1Projective, G2Projective};
 use group::{Curve, Group};
@@ -12,9 +11,9 @@ use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, s
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::Placement;
-use crate::groth16::{Encoding, MAX_BATCH, Point, Source, Sums, Work};
-use crate::r1cs::{Layout, Template};
+use crate::backend::{Bases, CachedSegment, Placement};
+use crate::groth16::{Encoding, MAX_BATCH, Point, Sums, Work};
+use crate::r1cs::Layout;
 
 /// The reply to each command is a `Result` of the type that its comment gives. `circuit` is the number that `Load`
 /// returned.
@@ -22,16 +21,23 @@ use crate::r1cs::{Layout, Template};
 pub enum Command {
     /// `DeviceReport`
     Report,
-    /// `u64`. The host's copy, if any, is sent with the command.
-    Load { template: Arc<Template>, source: Source, placement: Placement },
-    /// `Option<u64>`
-    LoadMore { circuit: u64 },
+    /// `u64`. Two files are sent with the command: the cache's memory, and a socket through which the template
+    /// follows. A large one takes a second to cross, and other commands need not wait for that.
+    Load { bases: Bases, buffer_bytes: usize },
+    /// `bool`
+    HasTables { circuit: u64 },
+    /// `Vec<usize>`
+    Place { circuit: u64, placement: Placement },
+    /// `usize`
+    LoadSegments { circuit: u64, offered: Vec<CachedSegment> },
+    /// `()`
+    ReleaseBuffers { unpinned: Vec<usize> },
     /// `()`
     Unload { circuit: u64 },
     /// `()`. The witnesses' files are sent with the command.
     Start { circuit: u64, work: Work, witnesses: Vec<(u64, Layout)> },
-    /// `Option<Vec<EncodedSums>>`
-    Step { circuit: u64 },
+    /// `Progress<EncodedSums>`
+    Step { circuit: u64, offered: Vec<CachedSegment> },
     /// `()`
     Stop { circuit: u64 },
 }
@@ -67,6 +73,11 @@ pub fn send(socket: &UnixStream, message: &impl Serialize, files: &[BorrowedFd])
     let rights = [ControlMessage::ScmRights(&fds)];
     let controls = if fds.is_empty() { &[][..] } else { &rights };
     retrying(|| sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(&[0])], controls, MsgFlags::MSG_NOSIGNAL, None))?;
+    write(socket, message)
+}
+
+/// A message without files.
+pub fn write(socket: impl Write, message: &impl Serialize) -> io::Result<()> {
     let mut writer = BufWriter::with_capacity(1 << 16, socket);
     bincode::serialize_into(&mut writer, message).map_err(io::Error::other)?;
     writer.flush()
@@ -86,8 +97,11 @@ pub fn receive<T: DeserializeOwned>(socket: &UnixStream) -> io::Result<(T, Vec<F
     })?;
     // SAFETY: the kernel has just opened these descriptors for us, and nothing else owns them.
     let files = fds.into_iter().map(|fd| unsafe { File::from_raw_fd(fd) }).collect();
-    let message = bincode::deserialize_from(BufReader::with_capacity(1 << 16, socket)).map_err(io::Error::other)?;
-    Ok((message, files))
+    Ok((read(socket)?, files))
+}
+
+pub fn read<T: DeserializeOwned>(socket: impl Read) -> io::Result<T> {
+    bincode::deserialize_from(BufReader::with_capacity(1 << 16, socket)).map_err(io::Error::other)
 }
 
 fn retrying<T>(mut call: impl FnMut() -> nix::Result<T>) -> nix::Result<T> {

@@ -1,7 +1,6 @@
 //! The daemon's side: a back end that lives in another process.
 
 use std::cell::{OnceCell, RefCell};
-use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -12,14 +11,17 @@ use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 
-use super::channel::{Command, EncodedSums, receive, send};
-use crate::backend::{Backend, DeviceReport, Needs, Placement, Prover};
+use super::channel::{Command, EncodedSums, receive, send, write};
+use crate::backend::{Backend, Bases, CacheMemory, CachedSegment, DeviceReport, Needs, Placement, Progress, Prover};
 use crate::failure::{Failure, Result};
-use crate::groth16::{Basis, Source, Sums, Task};
+use crate::groth16::Task;
 use crate::r1cs::Template;
 
 /// A killed worker takes a while to give back its memory.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A worker that takes longer than this over a circuit's tables hangs. The largest take it a few seconds.
+const TABLES_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// How long a worker may take to answer before it counts as hung: while it opens its card, and for any later
 /// command.
@@ -57,31 +59,47 @@ impl Backend for Worker {
         self.0.call(&Command::Report, &[])
     }
 
-    fn needs(&self, template: &Template, basis: Basis) -> Needs {
-        crate::gpu::card::needs(template, basis)
+    fn needs(&self, template: &Template, bases: &Bases) -> Needs {
+        crate::gpu::card::needs(template, bases)
     }
 
-    fn load(
-        &self,
-        template: &Arc<Template>,
-        source: &Source,
-        placement: &Placement,
-        host_copy: Option<File>,
-    ) -> Result<Box<dyn Prover>> {
-        let load = Command::Load { template: template.clone(), source: source.clone(), placement: placement.clone() };
-        let circuit = self.0.call(&load, host_copy.as_ref().map(File::as_fd).as_slice())?;
-        Ok(Box::new(RemoteProver { connection: self.0.clone(), circuit }))
+    fn load(&self, template: &Arc<Template>, bases: &Bases, cache: &Arc<CacheMemory>) -> Result<Box<dyn Prover>> {
+        let (ours, theirs) =
+            UnixStream::pair().map_err(|error| failure!(Internal, "cannot send a template to the worker: {error}"))?;
+        let load = Command::Load { bases: bases.clone(), buffer_bytes: cache.buffer_bytes() };
+        let circuit = self.0.call(&load, &[cache.fd(), theirs.as_fd()])?;
+        let template = template.clone();
+        // If the write fails, the worker is gone or reports a template that is cut short.
+        std::thread::spawn(move || write(ours, &template));
+        Ok(Box::new(RemoteProver { connection: self.0.clone(), circuit, load_began: Instant::now() }))
+    }
+
+    fn release_buffers(&self, unpinned: &[usize]) -> Result<()> {
+        self.0.call(&Command::ReleaseBuffers { unpinned: unpinned.into() }, &[])
     }
 }
 
 struct RemoteProver {
     connection: Rc<Connection>,
     circuit: u64,
+    load_began: Instant,
 }
 
 impl Prover for RemoteProver {
-    fn load_more(&mut self) -> Result<Option<u64>> {
-        self.connection.call(&Command::LoadMore { circuit: self.circuit }, &[])
+    fn has_tables(&mut self) -> Result<bool> {
+        let has_tables = self.connection.call(&Command::HasTables { circuit: self.circuit }, &[])?;
+        let is_in_time = has_tables || self.load_began.elapsed() < TABLES_TIMEOUT;
+        // The failure is the connection's, so that nothing more waits for this worker.
+        let hang = || failure!(Device, "the card hangs: its worker has not made a circuit's tables in time");
+        if is_in_time { Ok(has_tables) } else { Err(self.connection.failure.get_or_init(hang).clone()) }
+    }
+
+    fn place(&mut self, &placement: &Placement) -> Result<Vec<usize>> {
+        self.connection.call(&Command::Place { circuit: self.circuit, placement }, &[])
+    }
+
+    fn load_segments(&mut self, offered: &[CachedSegment]) -> Result<usize> {
+        self.connection.call(&Command::LoadSegments { circuit: self.circuit, offered: offered.into() }, &[])
     }
 
     fn start(&mut self, task: Task) -> Result<()> {
@@ -90,9 +108,9 @@ impl Prover for RemoteProver {
         self.connection.call(&Command::Start { circuit: self.circuit, work: task.work, witnesses }, &files)
     }
 
-    fn step(&mut self) -> Result<Option<Vec<Sums>>> {
-        let sums: Option<Vec<EncodedSums>> = self.connection.call(&Command::Step { circuit: self.circuit }, &[])?;
-        Ok(sums.map(|sums| sums.iter().map(EncodedSums::sums).collect()))
+    fn step(&mut self, offered: &[CachedSegment]) -> Result<Progress> {
+        let step = Command::Step { circuit: self.circuit, offered: offered.into() };
+        Ok(self.connection.call::<Progress<EncodedSums>>(&step, &[])?.map(EncodedSums::sums))
     }
 
     fn stop(&mut self) {

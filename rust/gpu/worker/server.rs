@@ -4,45 +4,53 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use super::channel::{Command, EncodedSums, receive, send};
-use crate::backend::{Backend, DeviceReport, Prover};
+use super::channel::{Command, EncodedSums, read, receive, send};
+use crate::backend::{Backend, Bases, CacheMemory, Deferred, DeviceReport, Prover};
 use crate::failure::Result;
 use crate::groth16::Task;
 use crate::r1cs::Witness;
 
 /// Answers until the daemon hangs up. A back end that failed to open answers with its reason.
-pub fn serve<B: Backend>(socket: UnixStream, backend: Result<B>) {
-    let mut server = Server { socket, backend, provers: HashMap::new(), loads: 0 };
+pub fn serve<B: Backend + 'static>(socket: UnixStream, backend: Result<B>) {
+    let mut server = Server { socket, backend: backend.map(Rc::new), provers: HashMap::new(), loads: 0 };
     while receive(&server.socket).and_then(|(command, files)| server.answer(command, files)).is_ok() {}
 }
 
 struct Server<B> {
     socket: UnixStream,
     provers: HashMap<u64, Box<dyn Prover>>,
-    backend: Result<B>,
+    backend: Result<Rc<B>>,
     loads: u64,
 }
 
-impl<B: Backend> Server<B> {
+impl<B: Backend + 'static> Server<B> {
     fn answer(&mut self, command: Command, files: Vec<File>) -> io::Result<()> {
         match command {
             Command::Report => {
-                let report = self.backend().and_then(B::report);
+                let report = self.backend().and_then(|backend| backend.report());
                 self.reply(report.map(|report| DeviceReport { process: Some(std::process::id()), ..report }))
             }
-            Command::Load { template, source, placement } => {
-                self.loads += 1;
-                let loaded = self
-                    .backend()
-                    .and_then(|backend| backend.load(&template, &source, &placement, files.into_iter().next()));
-                let loaded = loaded.map(|prover| self.provers.insert(self.loads, prover)).map(|_| self.loads);
+            Command::Load { bases, buffer_bytes } => {
+                let loaded = self.load(bases, buffer_bytes, files);
                 self.reply(loaded)
             }
-            Command::LoadMore { circuit } => {
-                let loaded = self.prover(circuit).and_then(|prover| prover.load_more());
-                self.reply(loaded)
+            Command::HasTables { circuit } => {
+                let has_tables = self.prover(circuit).and_then(|prover| prover.has_tables());
+                self.reply(has_tables)
+            }
+            Command::Place { circuit, placement } => {
+                let missing = self.prover(circuit).and_then(|prover| prover.place(&placement));
+                self.reply(missing)
+            }
+            Command::LoadSegments { circuit, offered } => {
+                let count = self.prover(circuit).and_then(|prover| prover.load_segments(&offered));
+                self.reply(count)
+            }
+            Command::ReleaseBuffers { unpinned } => {
+                self.reply(self.backend().and_then(|backend| backend.release_buffers(&unpinned)))
             }
             Command::Stop { circuit } => {
                 let stopped = self.prover(circuit).map(|prover| prover.stop());
@@ -58,15 +66,27 @@ impl<B: Backend> Server<B> {
                 let started = witnesses.and_then(|witnesses| self.prover(circuit)?.start(Task { work, witnesses }));
                 self.reply(started)
             }
-            Command::Step { circuit } => {
-                let stepped = self.prover(circuit).and_then(|prover| prover.step());
-                self.reply(stepped.map(|sums| sums.map(|sums| sums.iter().map(EncodedSums::new).collect::<Vec<_>>())))
+            Command::Step { circuit, offered } => {
+                let progress = self.prover(circuit).and_then(|prover| prover.step(&offered));
+                self.reply(progress.map(|progress| progress.map(EncodedSums::new)))
             }
         }
     }
 
-    fn backend(&self) -> Result<&B> {
-        self.backend.as_ref().map_err(Clone::clone)
+    /// Returns the circuit's number.
+    fn load(&mut self, bases: Bases, buffer_bytes: usize, files: Vec<File>) -> Result<u64> {
+        let backend = self.backend()?;
+        let [cache, template] = files.try_into().map_err(|_| failure!(Internal, "a load came without its files"))?;
+        let cache = Arc::new(CacheMemory::adopt(cache, buffer_bytes));
+        let receive = || read(template).map_err(|error| failure!(Internal, "cannot receive a template: {error}"));
+        self.loads += 1;
+        self.provers
+            .insert(self.loads, Deferred::spawn(receive, move |template| backend.load(&template, &bases, &cache)));
+        Ok(self.loads)
+    }
+
+    fn backend(&self) -> Result<Rc<B>> {
+        self.backend.clone()
     }
 
     fn prover(&mut self, circuit: u64) -> Result<&mut Box<dyn Prover>> {

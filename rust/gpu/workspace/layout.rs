@@ -1,37 +1,44 @@
-//! How a circuit divides its reservation of the workspace:
+//! How a circuit divides its workspace. A full one has both of the quotient's vectors:
 //!
-//!     | witness | scalars | staging buffer | staging buffer | buckets |
-//!                         | the quotient's second vector |
+//!     | witness | scalars, or bitmaps | staging buffer | staging buffer | buckets |
+//!                                     | the quotient's second vector |
 //!
-//! The second vector is no longer needed when the sums begin, so it overlaps what only the sums use.
+//! A compact one has one vector, and makes the scalars of one piece at a time from it:
+//!
+//!     | the quotient's vector, or the witness, or bitmaps | scalars | staging buffer | staging buffer | buckets |
+//!                                                         | window |
+//!
+//! The second vector and the window are no longer needed when the sums begin, so they overlap what only the sums use.
 
-use crate::gpu::buckets::Buckets;
+use crate::backend::{self, WorkspaceNeeds};
+use crate::gpu::buckets::{BucketSizes, Buckets};
 use crate::gpu::device::{ALIGNMENT, Buffer, Gpu};
 use crate::gpu::scalars;
-use crate::groth16::{Basis, MAX_BATCH, Msm};
+use crate::gpu::witness_window::WitnessWindow;
+use crate::groth16::{MAX_BATCH, Msm, Segments};
 use crate::r1cs::{Limbs, Template};
 
-/// The two sizes of a staging buffer, in segments. Each streamed piece is an MSM of its own, and a longer MSM can
-/// use wider windows, so the large size is used wherever it fits.
-const SMALL_STAGING: usize = 4;
-const LARGE_STAGING: usize = 8;
-/// A multiple of both a page and a point.
-const MIN_SEGMENT_BYTES: usize = 12 << 10;
+/// The sizes that a staging buffer can have, as fractions of the domain's size in G1 points. Each streamed piece is
+/// an MSM of its own, and a longer MSM can use wider windows, so the largest that fits is used.
+const FULL_STAGING: [usize; 2] = [16, 8];
+const COMPACT_STAGING: [usize; 3] = [64, 32, 16];
 
 #[derive(Clone, Copy)]
 pub struct WorkspaceLayout {
     witness_bytes: usize,
-    scalar_bytes: usize,
+    /// The most that a bit sum's bitmaps take.
+    bitmap_bytes: usize,
+    window_bytes: usize,
     domain: usize,
     /// The most terms that any of the circuit's MSMs can have.
     longest: usize,
-    pub segment_bytes: usize,
+    segments: Segments,
 }
 
-/// Whether the workspace needs staging buffers.
-#[derive(Clone, Copy, Default)]
+/// Whether a task needs staging buffers.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Mode {
-    /// All bases are on the card. The staging buffers are empty, and the buckets get their room.
+    /// All its bases are on the card. In a full workspace the buckets then get the staging buffers' room.
     #[default]
     Resident,
     Streaming,
@@ -39,66 +46,120 @@ pub enum Mode {
 
 pub struct Areas {
     pub witness: Buffer,
+    pub bitmaps: Buffer,
     pub scalars: Buffer,
-    pub second_vector: Buffer,
+    pub quotient: QuotientAreas,
     pub buckets: Buckets,
     pub staging: [Buffer; 2],
+    /// The most bases that one pass can add.
+    pub longest_piece: usize,
+}
+
+pub enum QuotientAreas {
+    /// `scalars` is the first vector.
+    Full { second_vector: Buffer },
+    /// The witness and the vector that waits on the host pass through the window, a part at a time.
+    Compact { vector: Buffer, window: Buffer },
 }
 
 impl WorkspaceLayout {
-    pub fn of(template: &Template, basis: Basis) -> Self {
+    pub fn of(template: &Template, segments: Segments) -> Self {
         let domain = template.domain();
         let layout = template.layout();
-        let longest = Msm::OF_WITNESS.iter().map(|msm| msm.len(template, basis)).fold(domain, usize::max);
-        let scalar_bytes = scalars::bytes(longest).max(MAX_BATCH * layout.bitmap_bytes());
         Self {
             witness_bytes: layout.bytes().next_multiple_of(ALIGNMENT),
-            scalar_bytes: scalar_bytes.next_multiple_of(ALIGNMENT),
+            bitmap_bytes: (MAX_BATCH * layout.bitmap_bytes()).next_multiple_of(ALIGNMENT),
+            window_bytes: WitnessWindow::of(template).bytes(),
             domain,
-            longest,
-            segment_bytes: (domain * Msm::H.point_bytes() / 64).max(MIN_SEGMENT_BYTES),
+            longest: Msm::OF_WITNESS.iter().map(|&msm| segments.lengths[msm]).fold(domain, usize::max),
+            segments,
         }
     }
 
-    /// The smallest reservation in which the circuit can be proved.
-    pub fn least_bytes(&self) -> usize {
-        self.total_bytes(Buckets::least_bytes(self.longest), SMALL_STAGING)
+    pub fn needs(&self) -> WorkspaceNeeds {
+        let buckets = BucketSizes::new(self.longest);
+        let [small, large] = FULL_STAGING.map(|fraction| self.staging_of(fraction));
+        let [least_compact, _, best_compact] =
+            COMPACT_STAGING.map(|fraction| self.compact_bytes(self.staging_of(fraction)));
+        let least = self.full_bytes(buckets.least_bytes(), small);
+        WorkspaceNeeds {
+            least_compact: least_compact as u64,
+            best_compact: best_compact as u64,
+            compact_host_bytes: self.vector_bytes() as u64,
+            least: least as u64,
+            best: self.full_bytes(buckets.best_bytes(), 0).max(least) as u64,
+            best_streaming: self.full_bytes(buckets.best_bytes(), large) as u64,
+        }
     }
 
-    /// The size beyond which a larger reservation is no faster, if `h` is resident.
-    pub fn best_bytes(&self) -> usize {
-        self.total_bytes(Buckets::best_bytes(self.longest), 0).max(self.least_bytes())
-    }
-
-    /// The size beyond which a larger reservation is no faster, if `h` is streamed.
-    pub fn best_streaming_bytes(&self) -> usize {
-        self.total_bytes(Buckets::best_bytes(self.longest), LARGE_STAGING)
-    }
-
-    /// The size of each staging buffer in a reservation of `reserved_bytes`.
-    pub fn staging_bytes(&self, reserved_bytes: usize) -> usize {
-        let large_fits = reserved_bytes >= self.total_bytes(Buckets::least_bytes(self.longest), LARGE_STAGING);
-        self.segment_bytes * if large_fits { LARGE_STAGING } else { SMALL_STAGING }
-    }
-
-    pub fn areas(&self, gpu: &Gpu, mut memory: Buffer, mode: Mode) -> Areas {
-        let staging_bytes = match mode {
-            Mode::Resident => 0,
-            Mode::Streaming => self.staging_bytes(memory.bytes()),
+    /// The size of each staging buffer.
+    pub fn staging_bytes(&self, workspace: backend::Workspace) -> usize {
+        let is_compact = matches!(workspace, backend::Workspace::Compact(_));
+        let fractions: &[usize] = if is_compact { &COMPACT_STAGING } else { &FULL_STAGING };
+        let total = |staging| match is_compact {
+            true => self.compact_bytes(staging),
+            false => self.full_bytes(BucketSizes::new(self.longest).least_bytes(), staging),
         };
-        let witness = memory.take_front(self.witness_bytes);
-        let scalars = memory.take_front(self.scalar_bytes);
-        let second_vector = memory.slice(0, self.second_vector_bytes());
-        let staging = [memory.take_front(staging_bytes), memory.take_front(staging_bytes)];
-        Areas { witness, scalars, second_vector, buckets: Buckets::within(gpu, self.longest, memory), staging }
+        let sizes = fractions.iter().map(|&fraction| self.staging_of(fraction));
+        sizes.filter(|&staging| total(staging) as u64 <= workspace.bytes()).max().expect("it is at least the least")
     }
 
-    fn second_vector_bytes(&self) -> usize {
+    pub fn areas(&self, gpu: &Gpu, workspace: backend::Workspace, mut memory: Buffer, mode: Mode) -> Areas {
+        let staging_bytes = self.staging_bytes(workspace);
+        if matches!(workspace, backend::Workspace::Compact(_)) {
+            let longest_piece = staging_bytes / Msm::H.point_bytes();
+            let vector = memory.take_front(self.compact_vector_bytes());
+            let window = memory.slice(0, self.window_bytes);
+            return Areas {
+                witness: vector.clone(),
+                bitmaps: vector.clone(),
+                quotient: QuotientAreas::Compact { vector, window },
+                scalars: memory.take_front(scalars::bytes(longest_piece)),
+                staging: [(); 2].map(|()| memory.take_front(staging_bytes)),
+                buckets: Buckets::within(gpu, BucketSizes::small(longest_piece), memory),
+                longest_piece,
+            };
+        }
+        let witness = memory.take_front(self.witness_bytes);
+        let scalars = memory.take_front(self.full_scalar_bytes());
+        Areas {
+            witness,
+            bitmaps: scalars.clone(),
+            scalars,
+            quotient: QuotientAreas::Full { second_vector: memory.slice(0, self.vector_bytes()) },
+            staging: [(); 2].map(|()| memory.take_front(if mode == Mode::Streaming { staging_bytes } else { 0 })),
+            buckets: Buckets::within(gpu, BucketSizes::new(self.longest), memory),
+            longest_piece: self.longest,
+        }
+    }
+
+    /// A whole number of segments, but no more than the largest vector takes.
+    fn staging_of(&self, fraction: usize) -> usize {
+        let largest_vector = Msm::ALL.map(|msm| self.segments.lengths[msm] * msm.point_bytes()).into_iter().max();
+        let bytes = (self.domain * Msm::H.point_bytes() / fraction).next_multiple_of(self.segments.full_bytes);
+        bytes.min(largest_vector.expect("there are four").next_multiple_of(3 * ALIGNMENT))
+    }
+
+    fn vector_bytes(&self) -> usize {
         self.domain * size_of::<Limbs>()
     }
 
-    fn total_bytes(&self, bucket_bytes: usize, staging_segments: usize) -> usize {
-        let for_sums = bucket_bytes + 2 * staging_segments * self.segment_bytes;
-        self.witness_bytes + self.scalar_bytes + for_sums.max(self.second_vector_bytes())
+    fn full_scalar_bytes(&self) -> usize {
+        scalars::bytes(self.longest).max(self.bitmap_bytes)
+    }
+
+    fn full_bytes(&self, bucket_bytes: usize, staging_bytes: usize) -> usize {
+        self.witness_bytes + self.full_scalar_bytes() + self.vector_bytes().max(bucket_bytes + 2 * staging_bytes)
+    }
+
+    fn compact_vector_bytes(&self) -> usize {
+        self.vector_bytes().max(self.witness_bytes).max(self.bitmap_bytes)
+    }
+
+    fn compact_bytes(&self, staging_bytes: usize) -> usize {
+        let longest_piece = staging_bytes / Msm::H.point_bytes();
+        let for_sums =
+            scalars::bytes(longest_piece) + 2 * staging_bytes + BucketSizes::small(longest_piece).least_bytes();
+        self.compact_vector_bytes() + for_sums.max(self.window_bytes)
     }
 }

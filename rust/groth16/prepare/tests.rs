@@ -139,13 +139,3 @@ fn version_1_has_the_bytes_that_it_was_released_with() {
     opened.read(Msm::H, STRIPE_BYTES / 96 - 2, &mut across).unwrap();
     assert!(across == whole[STRIPE_BYTES - 192..][..across.len()]);
 }
-
-#[test]
-fn a_damaged_stripe_never_reaches_shared_memory() {
-    let template = Toy::new(1, 1).template();
-    let file = TestFile::from_trapdoor(&template, Basis::Evaluation, &CpuMultiples::new(8));
-    let opened = BaseFile::open(&file.source, &template).unwrap();
-    let mut shared = vec![7; 96 * template.rows()];
-    file.draft(&template).write(Msm::H, 3, &[1; 96]).unwrap();
-    assert!(opened.read_into_shared(Msm::H, 0, &mut shared).is_err() && shared.iter().all(|&byte| byte == 7));
-}

@@ -14,19 +14,22 @@ function summary({ uptime_seconds: up, totals, retries, memory }) {
   ].join(" · ");
 }
 
-function notices({ stopping, test_params_allowed: testParams, digests, prepared_errors: preparedErrors }) {
+function notices({ stopping, test_params_allowed: testParams, digests, prepared_errors: preparedErrors, files }) {
   const damaged = Object.keys(digests).filter((circuit) => digests[circuit] === "wrong");
   return [
     stopping && "Stopping: only PoSts are admitted.",
     testParams && "Test parameters are allowed. No network accepts proofs made with them.",
     ...damaged.map((circuit) => `The parameter file of ${circuit} is damaged, and must be fetched again.`),
     ...Object.values(preparedErrors).map((error) => `A prepared file cannot be used: ${error}`),
+    ...files.map(({ path, stalled_seconds: seconds }) => seconds && `A read of ${path} has stalled for ${Math.round(seconds)} s.`),
+    ...files.map(({ failed_reads: count, last_failure: last }) => last && `Failed reads: ${count}. The last: ${last}`),
   ].filter(Boolean);
 }
 
-function placement({ circuit, resident_bytes: resident, streamed_bytes: streamed, pinned_bytes: pinned }) {
+function placement({ circuit, resident_bytes: resident, streamed_bytes: streamed, pinned_bytes: pinned, compact }) {
   const places = [[resident, "on the card"], [pinned, "streamed from RAM"], [streamed - pinned, "read from the file"]];
   const used = places.filter(([bytes]) => bytes > 0).map(([bytes, place]) => `${size(bytes)} ${place}`);
+  if (compact) used.push("half of the quotient in RAM");
   return `${circuit}: ${pinned === null ? "loading" : used.join(", ") || "in RAM"}`;
 }
 

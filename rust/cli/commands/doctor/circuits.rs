@@ -1,11 +1,13 @@
 //! Checks the parameter files, and where each circuit's parameters would be placed.
 
+use std::sync::Arc;
+
 use bytesize::ByteSize;
 
 use super::findings::Findings;
 use super::hardware::{self, OpenDevice};
 use super::permissions;
-use crate::backend::Needs;
+use crate::backend::{Bases, Needs};
 use crate::cli::commands::status::describe_placement;
 use crate::cli::config::Config;
 use crate::cli::config::folders::digest_cache;
@@ -16,7 +18,7 @@ use crate::engine::status::{Digest, PlacementStatus, Status};
 use crate::engine::{Planner, Settings};
 use crate::failure::Failure;
 use crate::filecoin::{CircuitId, Kind, ParamCache, preparation};
-use crate::groth16::Basis;
+use crate::groth16::{Basis, Segments};
 
 const FETCH_ADVICE: &str = "run `curio fetch-params 32GiB`, or name the folder in srs.param_cache";
 
@@ -138,14 +140,14 @@ fn check_files(
     usable
 }
 
-/// Reports where each device would place the circuit. For each device, `warm` lists the circuits that always stay
-/// loaded there, and this adds the circuit if it is one of those.
+/// Reports where each device would place the circuit. For each device, `warm` lists the circuits that have been
+/// forecast there before, and this adds the circuit.
 fn forecast(
     findings: &mut Findings,
     settings: &Settings,
     circuit: CircuitId,
     devices: &[OpenDevice],
-    warm: &mut [Vec<(CircuitId, Needs)>],
+    warm: &mut [Vec<(CircuitId, Arc<Needs>)>],
 ) {
     let loaded = {
         let progress = Progress::only_on_terminal();
@@ -153,15 +155,17 @@ fn forecast(
         settings.params.load(circuit)
     };
     let chosen = loaded.and_then(|parameters| {
-        let prepared = settings.params.usable(circuit, Basis::Evaluation, &parameters);
-        report_prepared(findings, &settings.params, circuit, prepared.clone().map(drop));
-        let file = prepared.or_else(|_| settings.params.usable(circuit, Basis::Coefficient, &parameters))?;
-        Ok((parameters.template, file.source.basis))
+        let prepared = settings.params.open(circuit, Basis::Evaluation, &parameters);
+        report_prepared(findings, &settings.params, circuit, prepared.as_ref().map(drop).map_err(Clone::clone));
+        let file = prepared.or_else(|_| settings.params.open(circuit, Basis::Coefficient, &parameters))?;
+        Ok((parameters.template, file.source()))
     });
-    let (template, basis) = match chosen {
+    let (template, source) = match chosen {
         Ok(chosen) => chosen,
         Err(error) => return findings.fail(&circuit.to_string(), error.message, refetch_advice(circuit)),
     };
+    let bases = Bases { segments: Segments::new(&template, source.basis, settings.segment_bytes), source };
+    let budget = settings.new_budget();
     let eligible: Vec<_> = devices.iter().enumerate().filter(|(_, it)| it.spec.kinds.contains(&circuit.kind)).collect();
     if eligible.is_empty() && !devices.is_empty() {
         findings.warn(
@@ -171,8 +175,9 @@ fn forecast(
         );
     }
     for (index, OpenDevice { spec, backend, report }) in eligible {
-        let needs = backend.needs(&template, basis);
-        match (Planner { settings, spec, memory: report.memory }).forecast(circuit, &needs, &warm[index]) {
+        let needs = backend.needs(&template, &bases);
+        let planner = Planner { settings, spec, memory: report.memory, budget_room: budget.room_for_circuits() };
+        match planner.forecast(circuit, &needs, &warm[index], budget.room_for_cache()) {
             Ok(place) => report_placement(findings, index, &place),
             Err(error) => {
                 let advice =
@@ -180,7 +185,7 @@ fn forecast(
                 findings.fail("placement", error.message, advice);
             }
         }
-        warm[index].extend((circuit.kind == Kind::WinningPoSt).then_some((circuit, needs)));
+        warm[index].push((circuit, Arc::new(needs)));
     }
 }
 
@@ -210,6 +215,11 @@ fn report_placement(findings: &mut Findings, device: usize, place: &PlacementSta
                 format!("that makes its proofs slower: find {gib} GiB more of RAM (memory.total_budget) or VRAM"),
             );
         }
+        _ if place.compact => findings.warn(
+            "placement",
+            fact,
+            "that makes its proofs slower: if Curio does not use this card, lower gpus.vram_reserve",
+        ),
         _ => findings.ok("placement", fact),
     }
 }

@@ -1,6 +1,6 @@
 //! What the scheduler knows of one device.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,12 +8,14 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::TaskId;
-use crate::backend::{DeviceMemory, DeviceReport};
+use crate::backend::{CachedSegment, DeviceMemory, DeviceReport, Needs, Placement, Workspace};
 use crate::engine::DeviceSpec;
 use crate::engine::circuits::{Circuit, Epoch};
 use crate::engine::report::status::{DeviceStatus, PlacementStatus};
+use crate::engine::scheduler::cache::SegmentCache;
 use crate::engine::scheduler::health::Health;
-use crate::filecoin::{CircuitId, FileId, Kind};
+use crate::filecoin::{CircuitId, Kind};
+use crate::groth16::Work;
 
 pub(super) struct DeviceState {
     ordinal: usize,
@@ -22,12 +24,12 @@ pub(super) struct DeviceState {
     pub backend: BackendState,
     pub health: Health,
     /// The move that the device is making, as far as the meaning of its events depends on that.
-    pub activity: Activity,
+    pub current_move: CurrentMove,
     pub circuits: BTreeMap<CircuitId, PlacedCircuit>,
-    /// How many circuits have ever been placed on it.
+    /// How often a circuit has been placed on it.
     pub loads: u64,
-    /// For each circuit, the failures since it last loaded or was refused.
-    pub load_failures: BTreeMap<CircuitId, Retry>,
+    /// For each circuit, the failures since it last loaded or was refused, and when its load may go on.
+    pub load_retries: BTreeMap<CircuitId, Retry>,
     pub unloads: Vec<Unload>,
     /// The time in the steps of all its tasks.
     pub busy: Duration,
@@ -54,13 +56,17 @@ pub(super) struct Retry {
 }
 
 #[derive(Default)]
-pub(super) enum Activity {
+pub(super) enum CurrentMove {
     Opening {
         began: Instant,
     },
     Loading {
         circuit: Arc<Circuit>,
         epoch: Epoch,
+        offered: Vec<CachedSegment>,
+    },
+    Releasing {
+        unpinned: Vec<usize>,
     },
     Stepping {
         task: TaskId,
@@ -70,21 +76,65 @@ pub(super) enum Activity {
     Other,
 }
 
+/// The scheduler's record of a circuit on a device. The device has the memory itself.
 pub(super) struct PlacedCircuit {
     pub circuit: Arc<Circuit>,
-    pub file: FileId,
-    pub resident_bytes: u64,
-    pub streamed_bytes: u64,
+    pub epoch: Epoch,
+    pub needs: Arc<Needs>,
+    pub placement: Placement,
     pub progress: LoadProgress,
-    /// Its number among the device's loads.
+    /// The segments that the device must load before a task may read their bases.
+    pub missing: BTreeSet<usize>,
+    /// The segments that have never been on the device. A preload takes these there too, which checks and pins them.
+    pub unseen: BTreeSet<usize>,
+    /// The number of its placement among the device's.
     pub load: u64,
     pub replan: Replan,
+    pub last_used: Instant,
+    /// The work of its last task on this device, whose bases may still be in a staging buffer.
+    pub last_work: Option<Work>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum LoadProgress {
-    Loading,
-    Loaded { pinned_bytes: u64 },
+    /// It has had no placement yet.
+    MakingTables {
+        began: Instant,
+    },
+    Filling {
+        began: Instant,
+    },
+    /// It has had all that a placement needs. A later placement may lack segments again.
+    Loaded,
+}
+
+impl PlacedCircuit {
+    pub fn has_workspace(&self) -> bool {
+        self.placement.workspace != Workspace::None
+    }
+
+    pub fn is_making_tables(&self) -> bool {
+        matches!(self.progress, LoadProgress::MakingTables { .. })
+    }
+
+    pub fn is_all_resident(&self) -> bool {
+        self.placement.resident == self.needs.segments.count()
+    }
+
+    pub fn streamed(&self, work: &Work) -> impl Iterator<Item = usize> + use<> {
+        self.needs.streamed(work, &self.placement)
+    }
+
+    /// The segments that the device must load before it can begin this work.
+    pub fn missing_for(&self, work: &Work) -> impl Iterator<Item = usize> + use<'_> {
+        self.missing.range(work.segments(&self.needs.segments)).copied()
+    }
+
+    fn status(&self, cache: &SegmentCache) -> PlacementStatus {
+        let pinned_bytes =
+            (self.progress == LoadProgress::Loaded).then(|| cache.bytes_of(self.epoch.id, self.placement.resident));
+        PlacementStatus { pinned_bytes, ..PlacementStatus::new(self.circuit.id, &self.needs, &self.placement) }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -111,10 +161,10 @@ impl DeviceState {
             kinds: spec.kinds.clone(),
             backend: BackendState::Closed(Retry { failures: 0, at: now }),
             health: Health::default(),
-            activity: Activity::Other,
+            current_move: CurrentMove::Other,
             circuits: BTreeMap::new(),
             loads: 0,
-            load_failures: BTreeMap::new(),
+            load_retries: BTreeMap::new(),
             unloads: Vec::new(),
             busy: Duration::ZERO,
             is_report_stale: false,
@@ -143,12 +193,18 @@ impl DeviceState {
 
     /// From whichever file.
     pub fn has_loaded(&self, circuit: CircuitId) -> bool {
-        self.circuits.get(&circuit).is_some_and(|placed| placed.progress != LoadProgress::Loading)
+        self.circuits.get(&circuit).is_some_and(|placed| placed.progress == LoadProgress::Loaded)
+    }
+
+    /// The circuit, if the device has it from the file of `epoch` and is not about to unload it.
+    pub fn placed(&self, circuit: CircuitId, epoch: &Epoch) -> Option<&PlacedCircuit> {
+        let is_leaving = self.unloads.iter().any(|unload| unload.circuit == circuit);
+        self.circuits.get(&circuit).filter(|placed| placed.epoch.id == epoch.id && !is_leaving)
     }
 
     /// Whether it has loaded the circuit from the file of `epoch`.
     pub fn is_ready_for(&self, circuit: CircuitId, epoch: &Epoch) -> bool {
-        self.has_loaded(circuit) && self.circuits[&circuit].file == epoch.file.id()
+        self.placed(circuit, epoch).is_some_and(|placed| placed.progress == LoadProgress::Loaded)
     }
 
     pub fn set_report(&mut self, report: DeviceReport) {
@@ -168,19 +224,10 @@ impl DeviceState {
     }
 
     /// Without the task that it is running.
-    pub fn status(&self) -> DeviceStatus {
+    pub fn status(&self, cache: &SegmentCache) -> DeviceStatus {
         let (total_bytes, free_bytes) = match self.report.memory {
             DeviceMemory::Host => (0, 0),
             DeviceMemory::Card { total_bytes, free_bytes } => (total_bytes, free_bytes),
-        };
-        let placement = |placed: &PlacedCircuit| PlacementStatus {
-            circuit: placed.circuit.id.to_string(),
-            resident_bytes: placed.resident_bytes,
-            streamed_bytes: placed.streamed_bytes,
-            pinned_bytes: match placed.progress {
-                LoadProgress::Loading => None,
-                LoadProgress::Loaded { pinned_bytes } => Some(pinned_bytes),
-            },
         };
         DeviceStatus {
             ordinal: self.ordinal,
@@ -195,7 +242,7 @@ impl DeviceState {
             faults: self.health.counts(),
             last_fault: self.health.last_fault().map(str::to_owned),
             uploaded_bytes: self.uploaded_earlier + self.report.uploaded_bytes,
-            placements: self.circuits.values().map(placement).collect(),
+            placements: self.circuits.values().map(|placed| placed.status(cache)).collect(),
             ..DeviceStatus::default()
         }
     }

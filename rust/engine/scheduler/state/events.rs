@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::device::{Activity, BackendState, LoadProgress, PlacedCircuit, Replan, Retry, Unload};
-use super::{State, TaskId, TaskProgress};
+use super::device::{BackendState, CurrentMove, LoadProgress, PlacedCircuit, Replan, Retry, Unload};
+use super::{Run, State, TaskId, TaskProgress};
+use crate::backend::{CachedSegment, Cursor, Needs, Placement};
 use crate::engine::circuits::{Circuit, Epoch};
 use crate::engine::policy::Policy;
-use crate::engine::report::status::Fault;
+use crate::engine::report::status::{Fault, PlacementStatus};
 use crate::engine::scheduler::messages::{DeviceLoad, Event, TaskOutput};
 use crate::failure::{Cause, Failure};
 use crate::filecoin::CircuitId;
@@ -29,47 +30,81 @@ impl State {
         match event {
             Event::Measured(report) => self.devices[device].set_report(report),
             Event::Unloaded(circuit) => self.unloaded(device, circuit),
+            Event::Shrunk { circuit, placement, missing } => {
+                self.set_placement(device, circuit, placement, missing, now)
+            }
             event => self.end_move(device, event, now),
         }
         self.settle();
     }
 
     fn end_move(&mut self, device: usize, event: Event, now: Instant) {
-        match (std::mem::take(&mut self.devices[device].activity), event) {
-            (Activity::Opening { began }, Event::Opened { preloaded }) => self.opened(device, preloaded, began, now),
-            (Activity::Opening { began }, Event::Failed(error)) => self.open_failed(device, &error, now - began, now),
+        match (std::mem::take(&mut self.devices[device].current_move), event) {
+            (CurrentMove::Opening { began }, Event::Opened { preloaded }) => self.opened(device, preloaded, began, now),
+            (CurrentMove::Opening { began }, Event::Failed(error)) => {
+                self.open_failed(device, &error, now - began, now)
+            }
 
-            (Activity::Loading { circuit, epoch }, Event::Placed { resident_bytes, streamed_bytes }) => {
-                self.placed(device, circuit, &epoch, resident_bytes, streamed_bytes, now);
+            (CurrentMove::Loading { circuit, epoch, .. }, Event::LoadBegun(needs)) => {
+                self.load_begun(device, circuit, epoch, needs, now)
             }
-            (Activity::Loading { circuit, .. }, Event::Loaded { pinned_bytes }) => {
-                self.loaded(device, circuit.id, pinned_bytes)
+            (CurrentMove::Loading { circuit, .. }, Event::NotYet) => {
+                let at = now + self.delays.poll;
+                self.devices[device].load_retries.entry(circuit.id).or_insert(Retry { failures: 0, at }).at = at;
             }
-            (Activity::Loading { circuit, .. }, Event::Refused(reason)) => {
-                self.refuse_circuit(device, circuit.id, &reason)
+            (CurrentMove::Loading { circuit, .. }, Event::Placed { placement, missing }) => {
+                self.set_placement(device, circuit.id, placement, missing, now);
+                self.filled(device, circuit.id, &[], now);
             }
-            (Activity::Loading { circuit, epoch }, Event::Failed(error)) => {
-                // If the file was at fault and has been replaced, the next attempt is a first one.
-                if !circuit.selection.has_ended(&epoch) {
-                    self.load_failed(device, circuit.id, &error, now);
+            (CurrentMove::Loading { .. }, Event::Unchanged) => {}
+            (CurrentMove::Loading { circuit, offered, .. }, Event::Filled(count)) => {
+                self.filled(device, circuit.id, &offered[..count], now)
+            }
+            (CurrentMove::Loading { circuit, .. }, Event::Refused(reason)) => {
+                self.refuse_circuit(device, circuit.id, &reason);
+                if self.devices[device].circuits.get(&circuit.id).is_some_and(PlacedCircuit::is_making_tables) {
+                    self.devices[device].unloads.push(Unload { circuit: circuit.id, reply: None });
+                }
+            }
+            (CurrentMove::Loading { circuit, epoch, .. }, Event::Failed(error)) => {
+                match error.cause {
+                    Cause::Parameters => self.cache.mark_bad(&circuit, &epoch, error.clone(), now),
+                    _ => self.load_failed(device, circuit.id, &error, now),
                 }
                 self.recover(device, circuit.id, &error, now);
             }
 
-            (Activity::Stepping { task, began }, Event::Stepped) => {
-                self.count_step(device, task, now - began);
-            }
-            (Activity::Stepping { task, began }, Event::Finished(sums)) => {
-                self.finished(device, task, sums, now - began)
-            }
-            (Activity::Stepping { task, began }, Event::Failed(error)) => {
-                let circuit = self.tasks[&task].circuit();
-                self.count_step(device, task, now - began);
-                self.task_failed(device, task, &error);
-                self.recover(device, circuit, &error, now);
+            (CurrentMove::Releasing { unpinned }, Event::BuffersReleased) => {
+                self.cache.unpinned(device, |buffer| unpinned.contains(&buffer));
+                let runs = self.tasks.values_mut().filter_map(|task| task.run_mut());
+                runs.filter(|run| run.device == device).for_each(|run| run.held.clear());
             }
 
-            (Activity::Other, Event::Failed(error)) => self.crashed(device, &error, now),
+            (CurrentMove::Stepping { task, began }, Event::Stepped(cursor)) => {
+                let Cursor { next, copying_from, .. } = cursor;
+                let run = self.count_step(device, task, began, now);
+                run.cursor = cursor;
+                run.held.retain(|held| (copying_from.unwrap_or(next)..next).contains(&held.segment));
+            }
+            (CurrentMove::Stepping { task, began }, Event::Finished(sums)) => {
+                self.finished(device, task, sums, began, now)
+            }
+            (CurrentMove::Stepping { task, began }, Event::Failed(error)) => {
+                let assignment = self.tasks[&task].assignment.clone();
+                self.count_step(device, task, began, now);
+                match error.cause {
+                    // The task goes back to the queue when its circuit leaves the device, and waits there for the file's fate.
+                    Cause::Parameters => {
+                        self.cache.mark_bad(&assignment.circuit, &assignment.epoch, error.clone(), now)
+                    }
+                    _ => self.task_failed(device, task, &error),
+                }
+                self.recover(device, assignment.circuit.id, &error, now);
+            }
+
+            (CurrentMove::Releasing { .. } | CurrentMove::Other, Event::Failed(error)) => {
+                self.crashed(device, &error, now)
+            }
             _ => panic!("device {device} reported an event that does not follow from its move"),
         }
     }
@@ -106,39 +141,75 @@ impl State {
         }
     }
 
-    fn placed(
-        &mut self,
-        device: usize,
-        circuit: Arc<Circuit>,
-        epoch: &Epoch,
-        resident_bytes: u64,
-        streamed_bytes: u64,
-        now: Instant,
-    ) {
-        let state = &mut self.devices[device];
-        state.loads += 1;
-        let could_improve = streamed_bytes > 0 && !Policy::of(circuit.id.kind).has_deadline;
+    fn load_begun(&mut self, device: usize, circuit: Arc<Circuit>, epoch: Epoch, needs: Arc<Needs>, now: Instant) {
         let placed = PlacedCircuit {
             circuit,
-            file: epoch.file.id(),
-            resident_bytes,
-            streamed_bytes,
-            progress: LoadProgress::Loading,
-            load: state.loads,
-            replan: if could_improve { Replan::At(now + self.delays.replan) } else { Replan::Never },
+            epoch,
+            placement: Placement::default(),
+            progress: LoadProgress::MakingTables { began: now },
+            missing: Default::default(),
+            unseen: (0..needs.segments.count()).collect(),
+            needs,
+            load: 0,
+            replan: Replan::Never,
+            last_used: now,
+            last_work: None,
         };
-        state.circuits.insert(placed.circuit.id, placed);
+        self.devices[device].circuits.insert(placed.circuit.id, placed);
     }
 
-    fn loaded(&mut self, device: usize, circuit: CircuitId, pinned_bytes: u64) {
-        let state = &mut self.devices[device];
-        state.load_failures.remove(&circuit);
-        state.circuits.get_mut(&circuit).expect("it was placed first").progress = LoadProgress::Loaded { pinned_bytes };
+    /// A task that the circuit had begun must begin again.
+    fn set_placement(
+        &mut self,
+        device: usize,
+        circuit: CircuitId,
+        placement: Placement,
+        missing: Vec<usize>,
+        now: Instant,
+    ) {
+        self.requeue_tasks(device, |other| other == circuit);
+        self.devices[device].loads += 1;
+        let load = self.devices[device].loads;
+        let replan_at = now + self.delays.replan;
+        let placed = self.placed_mut(device, circuit);
+        placed.placement = placement;
+        placed.missing = missing.into_iter().collect();
+        placed.load = load;
+        placed.replan = match placed.replan {
+            _ if placed.is_all_resident() || Policy::of(circuit.kind).has_deadline => Replan::Never,
+            Replan::JustDone => Replan::JustDone,
+            Replan::Never | Replan::At(_) => Replan::At(replan_at),
+        };
+        if let LoadProgress::MakingTables { began } = placed.progress {
+            placed.progress = LoadProgress::Filling { began };
+        }
+    }
+
+    fn filled(&mut self, device: usize, circuit: CircuitId, segments: &[CachedSegment], now: Instant) {
+        let placed = self.placed_mut(device, circuit);
+        placed.last_used = now;
+        for CachedSegment { segment, .. } in segments {
+            placed.missing.remove(segment);
+            placed.unseen.remove(segment);
+        }
+        if !placed.missing.is_empty() {
+            return;
+        }
+        if let LoadProgress::Filling { began } = std::mem::replace(&mut placed.progress, LoadProgress::Loaded) {
+            let status = PlacementStatus::new(circuit, &placed.needs, &placed.placement);
+            let seconds = (now - began).as_secs_f64();
+            let [resident_mib, streamed_mib] = [status.resident_bytes >> 20, status.streamed_bytes >> 20];
+            tracing::info!(device, %circuit, seconds, resident_mib, streamed_mib, "loaded the parameters");
+            if status.compact {
+                tracing::warn!(device, %circuit, "half of the quotient must wait in RAM, which is slower (see gpus.vram_reserve)");
+            }
+        }
+        self.devices[device].load_retries.remove(&circuit);
     }
 
     /// A load is tried again if the worker crashed, or if another program took the room that was planned for it.
     fn load_failed(&mut self, device: usize, circuit: CircuitId, error: &Failure, now: Instant) {
-        let retry = self.devices[device].load_failures.entry(circuit).or_insert(Retry { failures: 0, at: now });
+        let retry = self.devices[device].load_retries.entry(circuit).or_insert(Retry { failures: 0, at: now });
         retry.failures += 1;
         match error.cause {
             Cause::Device if retry.failures < ATTEMPTS => {}
@@ -158,21 +229,26 @@ impl State {
         }
     }
 
-    /// Returns the time in all of the task's steps on this device.
-    fn count_step(&mut self, device: usize, task: TaskId, took: Duration) -> Duration {
-        self.devices[device].busy += took;
+    fn count_step(&mut self, device: usize, task: TaskId, began: Instant, now: Instant) -> &mut Run {
+        self.devices[device].busy += now - began;
         self.devices[device].is_report_stale = true;
-        let Some(TaskProgress::Running { busy, .. }) = self.tasks.get_mut(&task).map(|task| &mut task.progress) else {
-            unreachable!("a task stays with its device for the length of a step")
-        };
-        *busy += took;
-        *busy
+        self.placed_mut(device, self.tasks[&task].circuit()).last_used = now;
+        let run = self.tasks.get_mut(&task).and_then(|task| task.run_mut());
+        let run = run.expect("a task stays with its device for the length of a step");
+        run.busy += now - began;
+        run
     }
 
-    fn finished(&mut self, device: usize, id: TaskId, sums: Vec<Sums>, took: Duration) {
-        let busy = self.count_step(device, id, took);
-        let task = self.take_task(id);
-        let made_by = DeviceLoad { device, number: self.devices[device].circuits[&task.circuit()].load };
+    fn finished(&mut self, device: usize, id: TaskId, sums: Vec<Sums>, began: Instant, now: Instant) {
+        let busy = self.count_step(device, id, began, now).busy;
+        let mut task = self.take_task(id);
+        let placed = self.placed_mut(device, task.circuit());
+        let work = &task.assignment.task.work;
+        for segment in placed.streamed(work) {
+            placed.unseen.remove(&segment);
+        }
+        placed.last_work = Some(work.clone());
+        let made_by = DeviceLoad { device, number: placed.load };
         task.end(Ok(TaskOutput { sums, made_by, busy }));
     }
 
@@ -195,7 +271,7 @@ impl State {
         let batch = task.batch;
         let others =
             self.tasks.extract_if(.., |_, other| other.batch == batch && other.progress == TaskProgress::Queued);
-        others.map(|(_, other)| other).chain([task]).for_each(|task| task.end(Err(error.clone())));
+        others.map(|(_, other)| other).chain([task]).for_each(|mut task| task.end(Err(error.clone())));
     }
 
     /// After a device's own fault it is opened afresh. After any other error only the circuit is loaded afresh.
@@ -231,7 +307,7 @@ impl State {
 
     fn refuse_circuit(&mut self, device: usize, circuit: CircuitId, reason: &Failure) {
         tracing::warn!(device, %reason, "cannot load {circuit}");
-        self.devices[device].load_failures.remove(&circuit);
+        self.devices[device].load_retries.remove(&circuit);
         self.refuse_work(device, |other| other == circuit, reason);
     }
 

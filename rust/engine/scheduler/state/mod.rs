@@ -1,11 +1,13 @@
 //! The scheduler as a state machine. It starts no thread and reads no clock: the time is an argument.
 //!
-//! This file has the state, and what jobs ask of it. `moves.rs` decides what a device does next, and
-//! `events.rs` takes in what a device reports.
+//! This file has the state, and what jobs ask of it. `agenda.rs` puts a device's work in order, `moves.rs` decides
+//! what the device does next, and `events.rs` takes in what it reports. `reads.rs` does the same for the reader.
 
+mod agenda;
 mod device;
 mod events;
 mod moves;
+mod reads;
 #[cfg(test)]
 mod tests;
 
@@ -16,20 +18,26 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use self::device::{DeviceState, Unload};
+use self::device::{DeviceState, PlacedCircuit, Unload};
+use super::cache::SegmentCache;
 use super::messages::{Assignment, Route, TaskOutput};
-use super::queue::{BatchId, Preload, Queue};
+use super::queue::{BatchId, Conditions, Preload, Queue};
+use crate::backend::{CachedSegment, Cursor};
 use crate::engine::circuits::Circuit;
+use crate::engine::host::Budget;
 use crate::engine::policy::Policy;
 use crate::engine::rank::Rank;
 use crate::engine::report::status::{DeviceStatus, Fault};
-use crate::engine::settings::{Delays, DeviceSpec};
+use crate::engine::settings::{Delays, DeviceSpec, Settings};
 use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, Kind};
 
 pub struct State {
     delays: Delays,
+    min_idle: Duration,
+    release_after: Option<Duration>,
     devices: Vec<DeviceState>,
+    cache: SegmentCache,
     queue: Queue,
     /// Every task from its submission to its end, whether it is queued or running.
     tasks: BTreeMap<TaskId, ScheduledTask>,
@@ -51,17 +59,24 @@ struct ScheduledTask {
     failed_attempts: usize,
     /// Why a device last refused the task's circuit.
     refusal: Option<Failure>,
-    reply: oneshot::Sender<Result<TaskOutput>>,
+    /// `None` once the job has had its answer.
+    reply: Option<oneshot::Sender<Result<TaskOutput>>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 enum TaskProgress {
     Queued,
-    /// A device has begun the task. It may have laid it aside for a more urgent one.
-    Running {
-        device: usize,
-        busy: Duration,
-    },
+    /// A device has begun the task. It may have laid it aside, for a more urgent one or to wait for a segment.
+    Running(Run),
+}
+
+#[derive(PartialEq, Eq)]
+struct Run {
+    device: usize,
+    busy: Duration,
+    cursor: Cursor,
+    /// The segments that the device may be reading.
+    held: Vec<CachedSegment>,
 }
 
 impl ScheduledTask {
@@ -69,18 +84,27 @@ impl ScheduledTask {
         self.assignment.circuit.id
     }
 
-    fn is_on(&self, index: usize) -> bool {
-        matches!(self.progress, TaskProgress::Running { device, .. } if device == index)
+    fn run(&self) -> Option<&Run> {
+        if let TaskProgress::Running(run) = &self.progress { Some(run) } else { None }
+    }
+
+    fn run_mut(&mut self) -> Option<&mut Run> {
+        if let TaskProgress::Running(run) = &mut self.progress { Some(run) } else { None }
+    }
+
+    fn is_on(&self, device: usize) -> bool {
+        self.run().is_some_and(|run| run.device == device)
     }
 
     /// Whether its job no longer waits for it, or its circuit has changed to another file.
     fn is_obsolete(&self) -> bool {
-        self.reply.is_closed() || self.assignment.circuit.selection.has_ended(&self.assignment.epoch)
+        self.reply.as_ref().is_none_or(oneshot::Sender::is_closed)
+            || self.assignment.circuit.selection.has_ended(&self.assignment.epoch)
     }
 
-    fn end(self, outcome: Result<TaskOutput>) {
+    fn end(&mut self, outcome: Result<TaskOutput>) {
         // Its job may have been cancelled meanwhile.
-        let _ = self.reply.send(outcome);
+        let _ = self.reply.take().map(|reply| reply.send(outcome));
     }
 }
 
@@ -89,6 +113,8 @@ impl ScheduledTask {
 pub struct Coverage {
     pub serving: usize,
     pub loaded: usize,
+    /// Whether any of them has it, and none of those streams it.
+    pub is_all_resident: bool,
 }
 
 /// The scheduler's part of the engine's status.
@@ -96,12 +122,16 @@ pub struct Summary {
     pub devices: Vec<DeviceStatus>,
     pub worker_processes: Vec<u32>,
     pub retries: u64,
+    pub cached_bytes: BTreeMap<CircuitId, u64>,
 }
 
 impl State {
-    pub fn new(specs: &[DeviceSpec], delays: Delays, now: Instant) -> Self {
+    pub fn new(specs: &[DeviceSpec], settings: &Settings, budget: Arc<Budget>, now: Instant) -> Self {
         Self {
-            delays,
+            delays: settings.delays,
+            min_idle: settings.min_idle,
+            release_after: settings.release_after,
+            cache: SegmentCache::new(settings, budget, now),
             devices: specs.iter().map(|spec| DeviceState::new(spec, now)).collect(),
             queue: Queue::new(specs.iter().map(|spec| spec.kinds.clone()).collect()),
             tasks: BTreeMap::new(),
@@ -131,7 +161,7 @@ impl State {
             progress: TaskProgress::Queued,
             failed_attempts: 0,
             refusal: None,
-            reply,
+            reply: Some(reply),
         };
         self.tasks_seen += 1;
         self.tasks.insert(TaskId(self.tasks_seen), task);
@@ -198,6 +228,10 @@ impl State {
         self.is_stopping = true;
     }
 
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping
+    }
+
     /// Fails, with the reason, unless some device could run a task of this kind on this route.
     pub fn require_device(&self, kind: Kind, route: &Route) -> Result<()> {
         if self.candidates(kind, route).next().is_some() {
@@ -215,7 +249,12 @@ impl State {
 
     pub fn coverage(&self, circuit: CircuitId) -> Coverage {
         let serving = || self.devices.iter().filter(|device| device.serves(circuit.kind));
-        Coverage { serving: serving().count(), loaded: serving().filter(|device| device.has_loaded(circuit)).count() }
+        let placed = || serving().filter_map(|device| device.circuits.get(&circuit));
+        Coverage {
+            serving: serving().count(),
+            loaded: serving().filter(|device| device.has_loaded(circuit)).count(),
+            is_all_resident: placed().next().is_some() && placed().all(PlacedCircuit::is_all_resident),
+        }
     }
 
     pub fn is_every_device_benched(&self) -> bool {
@@ -224,19 +263,20 @@ impl State {
 
     pub fn summary(&self) -> Summary {
         let status = |(index, device): (usize, &DeviceState)| match self.current_task(index) {
-            Some((_, ScheduledTask { assignment, progress: TaskProgress::Running { busy, .. }, .. })) => DeviceStatus {
-                task_seconds: Some(busy.as_secs_f64()),
+            Some(ScheduledTask { assignment, progress: TaskProgress::Running(run), .. }) => DeviceStatus {
+                task_seconds: Some(run.busy.as_secs_f64()),
                 job: Some(assignment.job.id.clone()),
                 kind: Some(assignment.circuit.id.kind),
                 partition: Some(assignment.partition),
-                ..device.status()
+                ..device.status(&self.cache)
             },
-            _ => device.status(),
+            _ => device.status(&self.cache),
         };
         Summary {
             devices: self.devices.iter().enumerate().map(status).collect(),
             worker_processes: self.devices.iter().filter_map(DeviceState::worker_process).collect(),
             retries: self.retries,
+            cached_bytes: self.cache.bytes_by_circuit(),
         }
     }
 
@@ -250,10 +290,9 @@ impl State {
         (0..self.devices.len()).filter(move |index| self.devices[*index].serves(kind) && !route.barred.contains(index))
     }
 
-    /// The most urgent of the tasks that a device has begun. It has at most one of each urgency.
-    fn current_task(&self, device: usize) -> Option<(TaskId, &ScheduledTask)> {
-        let begun = self.tasks.iter().filter(|(_, task)| task.is_on(device));
-        begun.min_by_key(|(_, task)| Policy::of(task.circuit().kind).urgency).map(|(&id, task)| (id, task))
+    /// The most urgent of the tasks that a device has begun. It has at most one of each circuit.
+    fn current_task(&self, device: usize) -> Option<&ScheduledTask> {
+        self.tasks.values().filter(|task| task.is_on(device)).min_by_key(|task| Policy::of(task.circuit().kind).urgency)
     }
 
     /// Ends the queued work that a change has decided: tasks that are obsolete or that no device can
@@ -275,9 +314,17 @@ impl State {
                 Some(fault) if device.health.is_benched() => {
                     Some(Err(failure!(Device, "the card is benched: {fault}")))
                 }
-                _ => device.is_ready_for(circuit.id, &circuit.selection.epoch()).then_some(Ok(())),
+                _ => {
+                    let placed = device.placed(circuit.id, &circuit.selection.epoch())?;
+                    (device.has_loaded(circuit.id) && placed.unseen.is_empty()).then_some(Ok(()))
+                }
             }
         });
+
+        let placed = self.devices.iter().flat_map(|device| device.circuits.values());
+        let streamed = placed.filter(|placed| placed.has_workspace() && !placed.is_all_resident());
+        let streamed = streamed.map(|placed| placed.circuit.id).collect();
+        self.queue.set_conditions(Conditions { streamed, stalled: self.cache.stalled_circuits() });
     }
 
     fn take_task(&mut self, id: TaskId) -> ScheduledTask {

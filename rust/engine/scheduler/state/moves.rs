@@ -1,41 +1,61 @@
 //! What a device does next.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::device::{Activity, BackendState, LoadProgress, Replan};
-use super::{ScheduledTask, State, TaskId, TaskProgress};
-use crate::engine::circuits::{Circuit, Epoch};
-use crate::engine::policy::{Policy, Urgency};
-use crate::engine::report::JobTrace;
+use super::agenda::{Goal, Item};
+use super::device::{BackendState, CurrentMove, PlacedCircuit, Replan};
+use super::{Run, ScheduledTask, State, TaskId, TaskProgress};
+use crate::backend::{CachedSegment, Cursor};
+use crate::engine::policy::{Policy, Retention, Urgency};
 use crate::engine::scheduler::health::Standing;
-use crate::engine::scheduler::messages::{Load, Move, Next};
-use crate::engine::scheduler::queue::QueuedWork;
+use crate::engine::scheduler::messages::{Load, Move, Next, Step};
+use crate::filecoin::CircuitId;
+use crate::groth16::Work;
 
-/// The first thing in the queue that a device may take.
-enum Choice {
-    Task(TaskId),
-    Preload(Arc<Circuit>),
+/// The most segments that one step is offered: those of two staging buffers.
+const MAX_OFFER: usize = 64;
+/// The most buffers that one move unpins, so that it is short.
+const MAX_UNPINNED: usize = 4;
+
+/// What an item of the agenda needs next.
+enum Need {
+    Tables,
+    Placement,
+    /// It can go on as it is, but may get a better placement first.
+    Replan,
+    Fill(Vec<CachedSegment>),
+    Start(TaskId),
+    Resume(TaskId),
+    /// A segment that has not been read yet, or another task's end.
+    Wait,
 }
 
 impl State {
     /// The first of these rules that applies gives the answer.
     pub fn next(&mut self, device: usize, now: Instant) -> Next {
-        self.devices[device].activity = Activity::Other;
+        self.devices[device].current_move = CurrentMove::Other;
         self.settle();
         if self.is_stopping {
             return Next::Now(Move::Exit);
         }
-        self.open_or_close(device, now)
-            .or_else(|| self.abandon_obsolete_task(device).map(Next::Now))
-            .or_else(|| self.unload_requested_circuit(device).map(Next::Now))
-            .or_else(|| self.take_queued_work(device, now))
-            .or_else(|| self.resume_task(device, now).map(Next::Now))
-            .or_else(|| self.finish_load(device, now))
-            .or_else(|| std::mem::take(&mut self.devices[device].is_report_stale).then_some(Next::Now(Move::Measure)))
-            .unwrap_or(Next::Idle)
+        if let Some(next) = self.open_or_close(device, now) {
+            return next;
+        }
+        if let Some(next) = self.abandon_obsolete_task(device).or_else(|| self.unload_requested_circuit(device)) {
+            return Next::Now(next);
+        }
+        let agenda = self.agenda(device);
+        let winning = agenda.partition_point(|item| item.urgency == Urgency::Winning);
+        self.finish_copying(device, &agenda)
+            .or_else(|| self.work(device, &agenda[..winning], now))
+            .or_else(|| self.unpin_retired_buffers(device))
+            .or_else(|| self.vacate_idle_circuit(device, &agenda, now))
+            .or_else(|| self.work(device, &agenda, now))
+            .or_else(|| std::mem::take(&mut self.devices[device].is_report_stale).then_some(Move::Measure))
+            .map_or_else(|| self.time_to_ask_again(device, &agenda, now), Next::Now)
     }
 
     /// `None` for a device that is open and in service.
@@ -50,13 +70,14 @@ impl State {
         if now < open_at {
             return Some(Next::At(open_at));
         }
-        state.activity = Activity::Opening { began: now };
+        state.current_move = CurrentMove::Opening { began: now };
         Some(Next::Now(Move::Open))
     }
 
     /// The device's tasks go back to the queue before it closes, since a worker can take long to die.
     fn close(&mut self, device: usize, now: Instant) -> Move {
         self.devices[device].close(now);
+        self.cache.unpinned(device, |_| true);
         self.requeue_tasks(device, |_| true);
         self.queue.drop_unawaited_preloads(|preload| preload.device == device);
         self.settle();
@@ -74,107 +95,182 @@ impl State {
         state.unloads.first().map(|unload| Move::Unload(unload.circuit))
     }
 
-    /// A task whose circuit the device must load first stays queued, for any device that is ready sooner.
-    fn take_queued_work(&mut self, device: usize, now: Instant) -> Option<Next> {
-        Some(match self.choose(device)? {
-            Choice::Preload(circuit) => {
-                let epoch = circuit.selection.epoch();
-                self.load(device, circuit, epoch, None, now)
-            }
-            Choice::Task(id) => {
-                let assignment = self.tasks[&id].assignment.clone();
-                if self.devices[device].is_ready_for(assignment.circuit.id, &assignment.epoch) {
-                    Next::Now(self.replan_or_start(device, id, now))
-                } else {
-                    self.load(
-                        device,
-                        assignment.circuit.clone(),
-                        assignment.epoch.clone(),
-                        Some(assignment.job.clone()),
-                        now,
-                    )
-                }
-            }
-        })
-    }
-
-    /// A device lays a task aside only for more urgent work.
-    fn choose(&self, device: usize) -> Option<Choice> {
-        let current: Option<Urgency> =
-            self.current_task(device).map(|(_, task)| Policy::of(task.circuit().kind).urgency);
-        let mut entries =
-            self.queue.entries().iter().take_while(|entry| current.is_none_or(|current| entry.rank.urgency < current));
-        entries.find_map(|entry| match &entry.work {
-            QueuedWork::Preload(preload) => {
-                (preload.device == device).then(|| Choice::Preload(preload.circuit.clone()))
-            }
-            QueuedWork::Batch(batch) => {
-                let mut queued =
-                    self.tasks.iter().filter(|(_, task)| task.batch == *batch && task.progress == TaskProgress::Queued);
-                queued.find(|(_, task)| self.is_best_for(device, task)).map(|(&id, _)| Choice::Task(id))
-            }
-        })
-    }
-
-    /// Whether the device may run the task, and no other device is better suited to it.
-    fn is_best_for(&self, device: usize, task: &ScheduledTask) -> bool {
-        let circuit = task.circuit();
-        // The worst drawback comes first.
-        let drawbacks = |index: usize| {
-            let is_closed = !self.devices[index].is_open();
-            let has_failed_at_it = task.route.avoided.contains(&index);
-            let would_delay_it = Policy::of(circuit.kind).has_deadline
-                && !self.devices[index].is_ready_for(circuit, &task.assignment.epoch);
-            (is_closed, has_failed_at_it, would_delay_it)
+    /// A task may go on copying from the cache between its steps only while no other work is ahead of it, which
+    /// might need those buffers.
+    fn finish_copying(&mut self, device: usize, agenda: &[Item]) -> Option<Move> {
+        let holds_buffers = |item: &Item| match item.goal {
+            Goal::Resume(task) => self.tasks[&task].run().is_some_and(|run| !run.held.is_empty()),
+            _ => false,
         };
-        let candidates = || self.candidates(circuit.kind, &task.route);
-        candidates().any(|index| index == device) && candidates().all(|other| drawbacks(device) <= drawbacks(other))
+        agenda.iter().skip(1).any(holds_buffers).then(|| self.release_buffers(device, Vec::new()))
     }
 
-    fn replan_or_start(&mut self, device: usize, id: TaskId, now: Instant) -> Move {
-        let task = self.tasks.get_mut(&id).expect("it was just chosen");
-        let state = &mut self.devices[device];
-        let placed = state.circuits.get_mut(&task.circuit()).expect("the device is ready for it");
-        match placed.replan {
-            Replan::At(time) if time <= now => {
-                placed.replan = Replan::JustDone;
-                return Move::Replan(task.circuit());
+    fn unpin_retired_buffers(&mut self, device: usize) -> Option<Move> {
+        let unpinned: Vec<usize> = self.cache.to_unpin(device).take(MAX_UNPINNED).collect();
+        (!unpinned.is_empty()).then(|| self.release_buffers(device, unpinned))
+    }
+
+    fn release_buffers(&mut self, device: usize, unpinned: Vec<usize>) -> Move {
+        self.devices[device].current_move = CurrentMove::Releasing { unpinned: unpinned.clone() };
+        Move::ReleaseBuffers(unpinned)
+    }
+
+    fn vacate_idle_circuit(&self, device: usize, agenda: &[Item], now: Instant) -> Option<Move> {
+        self.vacating_times(device, agenda).find(|&(_, time)| time <= now).map(|(circuit, _)| Move::Vacate(circuit))
+    }
+
+    /// When each circuit that has no work is to give back its memory.
+    fn vacating_times(&self, device: usize, agenda: &[Item]) -> impl Iterator<Item = (CircuitId, Instant)> {
+        self.devices[device].circuits.iter().filter_map(move |(&id, placed)| {
+            let has_memory_to_give = placed.needs.occupied(&placed.placement) > placed.needs.tables;
+            let is_unused = agenda.iter().all(|item| item.circuit.id != id);
+            let may_vacate = has_memory_to_give && is_unused && Policy::of(id.kind).retention != Retention::Permanent;
+            Some((id, placed.last_used.checked_add(self.release_after?)?)).filter(|_| may_vacate)
+        })
+    }
+
+    fn time_to_ask_again(&self, device: usize, agenda: &[Item], now: Instant) -> Next {
+        let retries =
+            agenda.iter().filter_map(|item| Some(self.devices[device].load_retries.get(&item.circuit.id)?.at));
+        let vacating = self.vacating_times(device, agenda).map(|(_, time)| time);
+        Next::at_earliest(retries.chain(vacating).filter(|&time| time > now))
+    }
+
+    /// The move for the first item of the agenda that can go on.
+    ///
+    /// While an item waits, later ones may run but may not change the device's memory, or two circuits would take
+    /// it from each other over and over. An item whose file has stalled has no such claim, and itself changes the
+    /// memory only if no other circuit has work.
+    fn work(&mut self, device: usize, agenda: &[Item], now: Instant) -> Option<Move> {
+        let is_held_up = |item: &Item| self.cache.is_held_up(item.epoch.id);
+        let are_all_held_up = agenda.iter().all(is_held_up);
+        // A circuit's first queued task stands for all of them.
+        let mut seen = BTreeSet::new();
+        let mut items = agenda
+            .iter()
+            .enumerate()
+            .filter(|(_, item)| !matches!(item.goal, Goal::Start(_)) || seen.insert(item.epoch.id));
+        let (item, need) = items.find_map(|(index, item)| {
+            let is_first =
+                if is_held_up(item) { are_all_held_up && index == 0 } else { agenda[..index].iter().all(is_held_up) };
+            let is_paused = self.devices[device].load_retries.get(&item.circuit.id).is_some_and(|retry| now < retry.at);
+            match self.need(device, item, agenda, is_first, now) {
+                Need::Tables | Need::Placement if is_paused || !is_first => None,
+                Need::Wait => None,
+                need => Some((item, need)),
             }
-            Replan::JustDone => placed.replan = Replan::At(now + self.delays.replan),
-            Replan::At(_) | Replan::Never => {}
+        })?;
+        Some(match need {
+            Need::Tables => Move::Load(self.load(device, item, &[])),
+            Need::Placement => Move::Place(self.load(device, item, &[])),
+            Need::Replan => {
+                self.placed_mut(device, item.circuit.id).replan = Replan::JustDone;
+                Move::Place(self.load(device, item, &[]))
+            }
+            Need::Fill(offered) => Move::Fill(self.load(device, item, &offered), offered),
+            Need::Start(task) => {
+                let replan_at = now + self.delays.replan;
+                let placed = self.placed_mut(device, item.circuit.id);
+                if matches!(placed.replan, Replan::JustDone) {
+                    placed.replan = Replan::At(replan_at);
+                }
+                let run = Run { device, busy: Duration::ZERO, cursor: Cursor::default(), held: Vec::new() };
+                self.tasks.get_mut(&task).expect("it is on the agenda").progress = TaskProgress::Running(run);
+                Move::Start(self.step(device, task, now))
+            }
+            Need::Resume(task) => Move::Resume(self.step(device, task, now)),
+            Need::Wait => unreachable!("such an item is passed over"),
+        })
+    }
+
+    fn need(&self, device: usize, item: &Item, agenda: &[Item], may_replan: bool, now: Instant) -> Need {
+        let has_begun_task =
+            || agenda.iter().any(|other| other.circuit.id == item.circuit.id && matches!(other.goal, Goal::Resume(_)));
+        if self.cache.is_bad(item.epoch.id) || (!matches!(item.goal, Goal::Resume(_)) && has_begun_task()) {
+            return Need::Wait;
         }
-        task.progress = TaskProgress::Running { device, busy: Duration::ZERO };
-        state.activity = Activity::Stepping { task: id, began: now };
-        Move::Start(task.assignment.clone())
-    }
-
-    fn resume_task(&mut self, device: usize, now: Instant) -> Option<Move> {
-        let (id, task) = self.current_task(device)?;
-        let assignment = task.assignment.clone();
-        self.devices[device].activity = Activity::Stepping { task: id, began: now };
-        Some(Move::Resume(assignment))
-    }
-
-    /// A load whose tasks have gone to other devices is finished when there is nothing else to do.
-    fn finish_load(&mut self, device: usize, now: Instant) -> Option<Next> {
-        let placed = self.devices[device].circuits.values().find(|placed| placed.progress == LoadProgress::Loading)?;
-        Some(self.load(device, placed.circuit.clone(), placed.circuit.selection.epoch(), None, now))
-    }
-
-    fn load(
-        &mut self,
-        device: usize,
-        circuit: Arc<Circuit>,
-        epoch: Epoch,
-        job: Option<Arc<JobTrace>>,
-        now: Instant,
-    ) -> Next {
-        let state = &mut self.devices[device];
-        if let Some(retry) = state.load_failures.get(&circuit.id).filter(|retry| now < retry.at) {
-            return Next::At(retry.at);
+        let Some(placed) = self.devices[device].placed(item.circuit.id, &item.epoch) else { return Need::Tables };
+        if let Goal::Resume(task) = item.goal {
+            let is_waiting = self.tasks[&task].run().is_some_and(|run| run.cursor.is_waiting);
+            return if is_waiting && self.offer_for(placed, task).is_empty() { Need::Wait } else { Need::Resume(task) };
         }
-        state.activity = Activity::Loading { circuit: circuit.clone(), epoch: epoch.clone() };
-        let interrupted = self.tasks.values().filter(|task| task.is_on(device)).map(ScheduledTask::circuit).collect();
-        Next::Now(Move::Load(Load { circuit, epoch, job, interrupted }))
+        if !placed.has_workspace() {
+            return Need::Placement;
+        }
+        if !matches!(item.goal, Goal::Start(_)) {
+            return self.fill(placed, item.goal).unwrap_or(Need::Wait);
+        }
+        if may_replan && matches!(placed.replan, Replan::At(time) if time <= now) {
+            return Need::Replan;
+        }
+        let task_of = |other: &Item| match other.goal {
+            Goal::Start(task) if other.epoch.id == item.epoch.id => Some((task, self.work_of(task))),
+            _ => None,
+        };
+        let queued: Vec<_> = agenda.iter().filter_map(task_of).collect();
+        let first_able =
+            || queued.iter().find(|(_, work)| self.can_start(placed, work)).map(|&(task, _)| Need::Start(task));
+        let bit_sum = self.bit_sum_to_go_first(placed, &queued).map(Need::Start);
+        bit_sum.or_else(|| self.fill(placed, item.goal)).or_else(first_able).unwrap_or(Need::Wait)
+    }
+
+    /// The segments that the device has still to load, as far as they are in the cache.
+    fn fill(&self, placed: &PlacedCircuit, goal: Goal) -> Option<Need> {
+        let unseen = placed.unseen.iter().filter(|segment| goal == Goal::Preload && !placed.missing.contains(segment));
+        let cached =
+            |&segment: &usize| Some(CachedSegment { segment, buffer: self.cache.buffer_of(placed.epoch.id, segment)? });
+        let offered: Vec<_> = placed.missing.iter().chain(unseen).filter_map(cached).take(MAX_OFFER).collect();
+        (!offered.is_empty()).then_some(Need::Fill(offered))
+    }
+
+    /// Streamed bit sums go ahead of their circuit's other tasks for two reasons. One whose bases another batch has
+    /// just brought to the card shares that copy, so that one pass serves every queued batch. And while some of the
+    /// bases must come from the file, each that ends frees its buffers for the next read, beside the quotients.
+    fn bit_sum_to_go_first(&self, placed: &PlacedCircuit, queued: &[(TaskId, &Work)]) -> Option<TaskId> {
+        let ready = || queued.iter().filter(|(_, work)| self.is_ready_streamed_bit_sum(placed, work));
+        let mut streamed = queued.iter().flat_map(|(_, work)| placed.streamed(work));
+        let sharing = ready().find(|(_, work)| placed.last_work.as_ref() == Some(work));
+        let freeing = || ready().next().filter(|_| streamed.any(|segment| !self.cache.has(placed.epoch.id, segment)));
+        sharing.or_else(freeing).map(|&(task, _)| task)
+    }
+
+    /// The next segments that a begun task streams, up to the first that is not in the cache.
+    fn offer_for(&self, placed: &PlacedCircuit, task: TaskId) -> Vec<CachedSegment> {
+        let next = self.tasks[&task].run().expect("it has been begun").cursor.next;
+        let cached = |segment| Some(CachedSegment { segment, buffer: self.cache.buffer_of(placed.epoch.id, segment)? });
+        placed
+            .streamed(self.work_of(task))
+            .filter(|&segment| segment >= next)
+            .take(MAX_OFFER)
+            .map_while(cached)
+            .collect()
+    }
+
+    fn step(&mut self, device: usize, id: TaskId, now: Instant) -> Step {
+        let offered = self.offer_for(&self.devices[device].circuits[&self.tasks[&id].circuit()], id);
+        self.cache.offer(device, &offered);
+        self.devices[device].current_move = CurrentMove::Stepping { task: id, began: now };
+        let task = self.tasks.get_mut(&id).expect("it is on the agenda");
+        task.run_mut().expect("it has been begun").held.extend(&offered);
+        Step { assignment: task.assignment.clone(), offered }
+    }
+
+    /// The circuit's tasks stay queued meanwhile, for any device that is ready sooner.
+    fn load(&mut self, device: usize, Item { circuit, epoch, .. }: &Item, offered: &[CachedSegment]) -> Load {
+        self.cache.offer(device, offered);
+        self.devices[device].current_move =
+            CurrentMove::Loading { circuit: circuit.clone(), epoch: epoch.clone(), offered: offered.into() };
+        let waiting =
+            self.tasks.values().find(|task| task.circuit() == circuit.id && task.progress == TaskProgress::Queued);
+        Load {
+            circuit: circuit.clone(),
+            epoch: epoch.clone(),
+            job: waiting.map(|task| task.assignment.job.clone()),
+            interrupted: self.tasks.values().filter(|task| task.is_on(device)).map(ScheduledTask::circuit).collect(),
+        }
+    }
+
+    pub(super) fn placed_mut(&mut self, device: usize, circuit: CircuitId) -> &mut PlacedCircuit {
+        self.devices[device].circuits.get_mut(&circuit).expect("the device has the circuit")
     }
 }

@@ -3,13 +3,15 @@
 use futures::FutureExt;
 
 use super::*;
+use crate::backend::{Placement, Workspace};
 use crate::engine::circuits::{FileSelector, Files};
 use crate::engine::host::Budget;
 use crate::engine::rank::Priority::{self, *};
 use crate::engine::report::JobTrace;
 use crate::engine::scheduler::messages::{Event, Move, Next};
-use crate::engine::tests::circuit;
+use crate::engine::tests::fake_card::needs;
 use crate::engine::tests::fake_files::{FakeFiles, Prepared};
+use crate::engine::tests::{circuit, settings};
 use crate::filecoin::Kind::*;
 use crate::groth16::{Task, Work};
 
@@ -22,8 +24,8 @@ struct Model {
     files: Arc<FakeFiles>,
     selector: FileSelector,
     circuits: BTreeMap<Kind, Arc<Circuit>>,
-    /// What each load streams.
-    streamed_bytes: u64,
+    /// Whether a placement leaves out the last segment, which no task of these tests reads.
+    streams: bool,
 }
 
 impl Model {
@@ -52,8 +54,9 @@ impl Model {
             (kind, Arc::new(Circuit::new(circuit(kind), parameters, selection, no_memory())))
         };
         let circuits = Kind::ALL.map(new_circuit).into();
-        let state = State::new(&devices.iter().map(spec).collect::<Vec<_>>(), Delays::default(), now);
-        Self { state, now, files, selector, circuits, streamed_bytes: 0 }
+        let settings = Settings { delays: Delays::default(), ..settings() };
+        let state = State::new(&devices.iter().map(spec).collect::<Vec<_>>(), &settings, settings.new_budget(), now);
+        Self { state, now, files, selector, circuits, streams: false }
     }
 
     fn wait(&mut self, seconds: f64) {
@@ -101,17 +104,25 @@ impl Model {
             Move::Open => ("open".into(), Some(Event::Opened { preloaded: Vec::new() })),
             Move::Close => ("close".into(), None),
             Move::Load(load) => {
-                let placed = self.state.devices[device].circuits.get(&load.circuit.id);
-                let event = match placed.filter(|placed| placed.file == load.epoch.file.id()) {
-                    Some(_) => Event::Loaded { pinned_bytes: 0 },
-                    None => Event::Placed { resident_bytes: 0, streamed_bytes: self.streamed_bytes },
-                };
-                (format!("load {}", load.circuit.id.kind.name()), Some(event))
+                (format!("load {}", load.circuit.id.kind.name()), Some(Event::LoadBegun(Arc::new(needs(WindowPoSt)))))
             }
+            Move::Place(load) if self.state.devices[device].circuits[&load.circuit.id].has_workspace() => {
+                (format!("replan {}", load.circuit.id.kind.name()), Some(Event::Unchanged))
+            }
+            Move::Place(load) => {
+                // These tests leave the cache out, so the device is taken to have every segment at once.
+                self.state.placed_mut(device, load.circuit.id).unseen.clear();
+                let resident = needs(WindowPoSt).segments.count() - usize::from(self.streams);
+                let placement = Placement { workspace: Workspace::Full(1), resident };
+                (
+                    format!("load {}", load.circuit.id.kind.name()),
+                    Some(Event::Placed { placement, missing: Vec::new() }),
+                )
+            }
+            Move::Fill(..) | Move::Vacate(_) | Move::ReleaseBuffers(_) => unreachable!("no segment is ever read"),
             Move::Unload(id) => (format!("unload {}", id.kind.name()), Some(Event::Unloaded(id))),
-            Move::Replan(id) => (format!("replan {}", id.kind.name()), None),
-            Move::Start(assignment) => (format!("start {}", assignment.job.id), Some(Event::Stepped)),
-            Move::Resume(assignment) => (format!("finish {}", assignment.job.id), Some(Event::Finished(Vec::new()))),
+            Move::Start(step) => (format!("start {}", step.assignment.job.id), Some(Event::Stepped(Cursor::default()))),
+            Move::Resume(step) => (format!("finish {}", step.assignment.job.id), Some(Event::Finished(Vec::new()))),
             Move::Abandon(assignment) => (format!("abandon {}", assignment.job.id), None),
             Move::Measure => ("measure".into(), Some(Event::Measured(Default::default()))),
             Move::Exit => ("exit".into(), None),
@@ -144,7 +155,7 @@ impl Model {
 }
 
 fn no_memory() -> crate::engine::host::Reservation {
-    Budget::new(0, false).reservation_for_parameters()
+    Budget::new(0, 0, false).grow_cache(0, false).unwrap()
 }
 
 fn crash() -> Failure {
@@ -311,7 +322,7 @@ fn an_error_that_is_not_the_devices_only_reloads_the_circuit() {
     let mut model = Model::new(&[ALL]);
     model.preload(0, PoRep);
     let _reply = model.submit("a", PoRep);
-    model.fail(0, failure!(Parameters, "a read failed"));
+    model.fail(0, failure!(Internal, "it lost a witness"));
     assert_eq!(model.run(0), ["unload porep", "load porep", "load porep", "start a", "finish a"]);
     assert_eq!(model.state.summary().devices[0].fault_count(), 0);
 }
@@ -406,7 +417,7 @@ fn a_change_of_file_drops_the_circuits_tasks_and_loads_it_again() {
 #[test]
 fn streamed_sealing_is_planned_again_every_five_minutes_and_a_post_never() {
     let mut model = Model::new(&[ALL]);
-    model.streamed_bytes = 1;
+    model.streams = true;
     model.preload(0, PoRep);
     model.preload(0, WindowPoSt);
     for (seconds, kind, first_move) in [

@@ -1,4 +1,4 @@
-//! The engine with no threads. The test makes each device's moves and runs each piece of blocking
+//! The engine with no threads. The test makes each device's moves and the reader's, and runs each piece of blocking
 //! work itself, on tokio's paused clock, so that a run can be repeated exactly.
 
 use std::pin::pin;
@@ -9,24 +9,25 @@ use futures::FutureExt;
 
 use super::*;
 use crate::engine::device::Device;
-use crate::engine::host::Work;
+use crate::engine::host::BlockingWork;
 use crate::engine::lock;
 use crate::engine::rank::Rank;
-use crate::engine::scheduler::Move;
+use crate::engine::reader;
+use crate::engine::scheduler::{Move, ReaderMove};
 
 /// The most rounds that one wait may take.
-const MAX_ROUNDS: usize = 100_000;
+const MAX_ROUNDS: usize = 10_000;
 
 /// Keeps work until the test runs it.
 #[derive(Default)]
-struct Backlog(Mutex<Vec<Work>>);
+struct Backlog(Mutex<Vec<BlockingWork>>);
 
 impl Executor for Backlog {
-    fn spawn_compute(&self, _: Rank, work: Work) {
+    fn spawn_compute(&self, _: Rank, work: BlockingWork) {
         self.spawn_io(work);
     }
 
-    fn spawn_io(&self, work: Work) {
+    fn spawn_io(&self, work: BlockingWork) {
         lock(&self.0).push(work);
     }
 
@@ -35,14 +36,21 @@ impl Executor for Backlog {
     }
 }
 
-pub struct Rig {
+pub struct SteppedEngine {
     pub engine: Arc<Engine>,
     pub files: Arc<FakeFiles>,
     devices: Vec<Device>,
     backlog: Arc<Backlog>,
+    /// The reader's moves that are under way, oldest first.
+    pub reader_moves: Vec<ReaderMove>,
+    /// No read of this kind's files ends.
+    pub hung_files: Option<Kind>,
+    /// Whether only one of the reader's moves ends in every third round, and not all of them in each.
+    pub has_slow_disk: bool,
+    rounds: usize,
 }
 
-impl Rig {
+impl SteppedEngine {
     pub fn new(settings: Settings, specs: Vec<DeviceSpec>) -> Self {
         let files = Arc::<FakeFiles>::default();
         let backlog = Arc::<Backlog>::default();
@@ -52,13 +60,26 @@ impl Rig {
             .enumerate()
             .map(|(index, spec)| Device::new(engine.shared.clone(), index, spec))
             .collect();
-        Self { engine, files, devices, backlog }
+        Self {
+            engine,
+            files,
+            devices,
+            backlog,
+            reader_moves: Vec::new(),
+            hung_files: None,
+            has_slow_disk: false,
+            rounds: 0,
+        }
     }
 
     /// With cards of these sizes.
     pub fn with_cards<const N: usize>(gib: [u64; N]) -> (Self, [FakeCard; N]) {
+        Self::with(settings(), gib)
+    }
+
+    pub fn with<const N: usize>(settings: Settings, gib: [u64; N]) -> (Self, [FakeCard; N]) {
         let cards = gib.map(FakeCard::new);
-        (Self::new(settings(), cards.iter().map(spec).collect()), cards)
+        (Self::new(settings, cards.iter().map(spec).collect()), cards)
     }
 
     pub fn next_move(&self, device: usize) -> Option<Move> {
@@ -81,13 +102,40 @@ impl Rig {
         }
     }
 
-    /// One move for each device, the oldest piece of blocking work, and a tenth of a second.
+    /// Ends one of the reader's moves, if any can end. `choose` gets their number, and gives an index.
+    pub fn run_reader(&mut self, choose: impl FnOnce(usize) -> usize) -> Option<String> {
+        let shared = &self.engine.shared;
+        self.reader_moves.extend(std::iter::from_fn(|| shared.scheduler.try_next_for_reader()));
+        let hangs = |next: &ReaderMove| match (next, self.hung_files) {
+            (ReaderMove::Read { file, .. }, Some(kind)) => {
+                file.bases.source.path.to_str().unwrap().starts_with(kind.name())
+            }
+            _ => false,
+        };
+        let able: Vec<usize> =
+            (0..self.reader_moves.len()).filter(|&index| !hangs(&self.reader_moves[index])).collect();
+        let next = self.reader_moves.remove(able[(!able.is_empty()).then(|| choose(able.len()))?]);
+        let description = match &next {
+            ReaderMove::Read { file, segment } => format!("reads {segment:?} of {:?}", file.bases.source.path),
+            ReaderMove::Free { buffers } => {
+                format!("frees {buffers:?}")
+            }
+            ReaderMove::GiveUp { circuit, .. } => format!("gives up a file of {}", circuit.id),
+        };
+        reader::work_of(shared.clone(), next)();
+        Some(description)
+    }
+
+    /// One move for each device, some of the reader's, the oldest piece of blocking work, and a tenth of a second.
     async fn round(&mut self) {
         for device in 0..self.devices.len() {
             if let Some(next) = self.next_move(device) {
                 self.make_move(device, next);
             }
         }
+        self.rounds += 1;
+        let reads = if self.has_slow_disk { usize::from(self.rounds.is_multiple_of(3)) } else { usize::MAX };
+        (0..reads).map_while(|_| self.run_reader(|_| 0)).for_each(drop);
         self.run_work(|_| 0);
         tokio::time::advance(Duration::from_millis(100)).await;
     }

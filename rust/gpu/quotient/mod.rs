@@ -5,11 +5,17 @@
 //! so h is the interpolation of a * b there, less c, over that constant. On the domain c = a * b.
 //!
 //! In the evaluation basis, a' * D(b) + b * D(a') takes four.
+//!
+//! `compact` gets the same scalars with only one vector on the card.
+
+mod compact;
 
 use std::borrow::Cow;
 
 use ff::Field;
 
+use self::compact::CompactQuotient;
+pub use self::compact::{CompactMemory, HostVector};
 use super::device::{Buffer, Gpu};
 use super::ntt::{self, Interpolation, RoundTrip};
 use super::order::Order;
@@ -26,19 +32,12 @@ pub struct Quotient {
     a: Rows,
     b: Rows,
     transforms: Transforms,
+    compact: CompactQuotient,
 }
 
 enum Transforms {
-    Coefficient {
-        onto_coset: RoundTrip,
-        from_coset: Interpolation,
-        from_domain: Interpolation,
-        /// The order of the coefficients relative to the bases. It is natural if both are bit-reversed.
-        relative_order: Order,
-    },
-    Evaluation {
-        derivative: RoundTrip,
-    },
+    Coefficient { onto_coset: RoundTrip, from_coset: Interpolation, from_domain: Interpolation, domain_bits: u32 },
+    Evaluation { derivative: RoundTrip },
 }
 
 impl Quotient {
@@ -49,8 +48,7 @@ impl Quotient {
         Rows::bytes(template, 0) + Rows::bytes(template, 1) + 4 * ntt::table_bytes(template.domain())
     }
 
-    /// The scalars will be in `h_order`, the order of their bases.
-    pub fn new(gpu: &Gpu, template: &Template, basis: Basis, h_order: Order) -> Result<Self> {
+    pub fn new(gpu: &Gpu, template: &Template, basis: Basis) -> Result<Self> {
         let size = template.domain();
         // This is 1 / R. A product with it holds the canonical value, and not the Montgomery form, in its limbs.
         let to_canonical = from_limbs([1, 0, 0, 0]);
@@ -60,10 +58,7 @@ impl Quotient {
                 onto_coset: RoundTrip::onto_coset(gpu, size, COSET)?,
                 from_coset: Interpolation::new(gpu, size, scale, inverse(COSET))?,
                 from_domain: Interpolation::new(gpu, size, scale, Fr::ONE)?,
-                relative_order: match h_order {
-                    Order::Natural => Order::BitReversed { bits: size.ilog2() },
-                    Order::BitReversed { .. } => Order::Natural,
-                },
+                domain_bits: size.ilog2(),
             },
             Basis::Evaluation => Transforms::Evaluation { derivative: RoundTrip::derivative(gpu, size, to_canonical)? },
         };
@@ -72,7 +67,8 @@ impl Quotient {
             Basis::Evaluation => Cow::Owned(template.shifted_a(region)),
         })?;
         let b = Rows::new(gpu, template, |region| Cow::Borrowed(&region.subcircuit.matrices[1]))?;
-        Ok(Self { gpu: gpu.clone(), len: Msm::H.len(template, basis), a, b, transforms })
+        let compact = CompactQuotient::new(template, basis);
+        Ok(Self { gpu: gpu.clone(), len: Msm::H.len(template, basis), a, b, transforms, compact })
     }
 
     /// The number of scalars.
@@ -80,12 +76,28 @@ impl Quotient {
         self.len
     }
 
-    /// The parts must run in order, and `scalars` is ready after the last. Until then both buffers hold
-    /// intermediate vectors.
-    pub fn run_part(&self, part: usize, witness: &Buffer, scalars: &Buffer, second_vector: &Buffer) -> Result<()> {
+    /// The order in which the transforms leave the quotient, relative to bases in `h_order`. It is natural if both
+    /// are bit-reversed.
+    pub fn relative_order(&self, h_order: Order) -> Order {
+        match (&self.transforms, h_order) {
+            (&Transforms::Coefficient { domain_bits, .. }, Order::Natural) => Order::BitReversed { bits: domain_bits },
+            _ => Order::Natural,
+        }
+    }
+
+    /// The parts must run in order. After the last, `scalars` is ready for bases in `h_order`. Until then both
+    /// buffers hold intermediate vectors.
+    pub fn run_part(
+        &self,
+        part: usize,
+        witness: &Buffer,
+        scalars: &Buffer,
+        second_vector: &Buffer,
+        h_order: Order,
+    ) -> Result<()> {
         let Self { a, b, .. } = self;
         match &self.transforms {
-            Transforms::Coefficient { onto_coset, from_coset, from_domain, relative_order } => match part {
+            Transforms::Coefficient { onto_coset, from_coset, from_domain, .. } => match part {
                 0 => a.evaluate(witness, scalars, RowUse::Store).and_then(|()| onto_coset.run(scalars)),
                 1 => b.evaluate(witness, second_vector, RowUse::Store).and_then(|()| onto_coset.run(second_vector)),
                 _ => {
@@ -93,7 +105,7 @@ impl Quotient {
                     a.evaluate(witness, scalars, RowUse::Store)?;
                     b.evaluate(witness, scalars, RowUse::Multiply)?;
                     from_domain.run(scalars, None, Some(second_vector))?;
-                    scalars::arrange(&self.gpu, second_vector, self.len, *relative_order, scalars)
+                    scalars::arrange(&self.gpu, second_vector, &(0..self.len), self.relative_order(h_order), scalars)
                 }
             },
             Transforms::Evaluation { derivative } => match part {

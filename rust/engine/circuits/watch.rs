@@ -1,0 +1,97 @@
+//! Keeps account of the reads of parameter files, so that the log, the status and the metrics can name a file that
+//! stalls or fails. It decides nothing.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use crate::engine::lock;
+use crate::engine::report::status::FileStatus;
+use crate::failure::Result;
+use crate::filecoin::CircuitId;
+
+pub struct ReadWatch {
+    /// A read that has lasted this long has stalled.
+    stall: Duration,
+    files: Mutex<BTreeMap<(CircuitId, PathBuf), Reads>>,
+}
+
+#[derive(Default)]
+struct Reads {
+    /// When each read that is under way began.
+    under_way: Vec<Instant>,
+    is_stall_logged: bool,
+    bytes: u64,
+    failures: u64,
+    last_failure: Option<String>,
+}
+
+impl ReadWatch {
+    pub fn new(stall: Duration) -> Self {
+        Self { stall, files: Mutex::default() }
+    }
+
+    /// Counts `read` as under way while it runs.
+    pub fn during<T>(&self, circuit: CircuitId, path: &Path, read: impl FnOnce() -> T) -> T {
+        let began = Instant::now();
+        self.update(circuit, path, |reads| reads.under_way.push(began));
+        let outcome = read();
+        self.update(circuit, path, |reads| {
+            let index = reads.under_way.iter().position(|&other| other == began);
+            reads.under_way.swap_remove(index.expect("only its own end removes a read"));
+        });
+        outcome
+    }
+
+    /// For a read of bases that has ended.
+    pub fn count(&self, circuit: CircuitId, path: &Path, bytes: usize, outcome: &Result<()>) {
+        let Err(error) = outcome else { return self.update(circuit, path, |reads| reads.bytes += bytes as u64) };
+        tracing::warn!(%circuit, "a read has failed: {}", error.message);
+        self.update(circuit, path, |reads| {
+            reads.failures += 1;
+            reads.last_failure = Some(error.message.clone());
+        });
+    }
+
+    /// Logs each file that has stalled, or has ceased to, since the last call.
+    pub fn log_changes(&self) {
+        let mut changes = Vec::new();
+        for ((circuit, path), reads) in lock(&self.files).iter_mut() {
+            let is_stalled = self.stalled_for(reads).is_some();
+            if std::mem::replace(&mut reads.is_stall_logged, is_stalled) != is_stalled {
+                changes.push((*circuit, path.clone(), is_stalled));
+            }
+        }
+        for (circuit, file, is_stalled) in changes {
+            if is_stalled {
+                let seconds = self.stall.as_secs();
+                tracing::error!(%circuit, ?file, "a read has STALLED for {seconds} s: the jobs that need this file wait");
+            } else {
+                tracing::info!(%circuit, ?file, "the stalled read has ended");
+            }
+        }
+    }
+
+    /// The files from which bases have been read, and those that have stalled.
+    pub fn status(&self) -> Vec<FileStatus> {
+        let status = |((circuit, path), reads): (&(CircuitId, PathBuf), &Reads)| FileStatus {
+            circuit: circuit.to_string(),
+            path: path.display().to_string(),
+            read_bytes: reads.bytes,
+            failed_reads: reads.failures,
+            last_failure: reads.last_failure.clone(),
+            stalled_seconds: self.stalled_for(reads).map(|time| time.as_secs_f64()),
+        };
+        let is_notable = |file: &FileStatus| file.read_bytes + file.failed_reads > 0 || file.stalled_seconds.is_some();
+        lock(&self.files).iter().map(status).filter(is_notable).collect()
+    }
+
+    fn stalled_for(&self, reads: &Reads) -> Option<Duration> {
+        reads.under_way.iter().map(Instant::elapsed).max().filter(|&time| time >= self.stall)
+    }
+
+    fn update(&self, circuit: CircuitId, path: &Path, change: impl FnOnce(&mut Reads)) {
+        change(lock(&self.files).entry((circuit, path.into())).or_default());
+    }
+}

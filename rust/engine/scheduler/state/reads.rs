@@ -1,0 +1,145 @@
+//! What the reader does next, and what follows from its reports.
+
+use std::collections::BTreeMap;
+
+use tokio::time::Instant;
+
+use super::State;
+use super::agenda::{Goal, Item};
+use super::device::{CurrentMove, DeviceState, PlacedCircuit, Unload};
+use crate::engine::circuits::Epoch;
+use crate::engine::policy::{Policy, Retention};
+use crate::engine::scheduler::cache::Demand;
+use crate::engine::scheduler::messages::{Next, ReaderMove};
+use crate::failure::{Failure, Result};
+use crate::filecoin::CircuitId;
+use crate::groth16::{Msm, Work};
+
+/// How soon, within its urgency, an item's segments will be used.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Turn {
+    Begun,
+    /// Its segments are all there, and it may go ahead of the queue to make use of them.
+    ReadyBitSum,
+    /// A batch's wide sums count as its last, since they wait for all of the load that the bit sums follow.
+    Queued {
+        position: usize,
+        is_wide_sums: bool,
+    },
+}
+
+impl State {
+    pub fn next_for_reader(&mut self, now: Instant) -> Next<ReaderMove> {
+        self.cache.update_files(now);
+        self.settle();
+        self.name_kept_segments(now);
+        self.cache.next(&self.demand(), now)
+    }
+
+    pub fn read_ended(&mut self, buffer: usize, outcome: Result<()>, now: Instant) {
+        self.cache.read_ended(buffer, outcome, now);
+    }
+
+    pub fn buffer_freed(&mut self, buffer: usize) {
+        self.cache.buffer_freed(buffer);
+    }
+
+    pub fn forget_segments(&mut self, circuit: CircuitId) {
+        self.cache.forget(circuit);
+    }
+
+    /// For a bad file that no other can replace. Its tasks and preloads fail, and its circuit leaves the devices.
+    pub fn file_failed(&mut self, epoch: &Epoch, error: &Failure) {
+        let tasks = self.tasks.values_mut().filter(|task| task.assignment.epoch.id == epoch.id);
+        tasks.for_each(|task| task.end(Err(error.clone())));
+        self.queue.settle_preloads(|preload| (!preload.circuit.selection.has_ended(epoch)).then(|| Err(error.clone())));
+        for device in &mut self.devices {
+            let placed = device.circuits.values().filter(|placed| placed.epoch.id == epoch.id);
+            device.unloads.extend(placed.map(|placed| Unload { circuit: placed.circuit.id, reply: None }));
+        }
+        self.cache.forget_file(epoch.id);
+        self.settle();
+    }
+
+    /// The cache keeps the segments that any device streams, and also resident ones that are likely to leave VRAM
+    /// and come back. A circuit that is on no device keeps what it last did.
+    fn name_kept_segments(&mut self, now: Instant) {
+        let mut files = BTreeMap::new();
+        for device in &self.devices {
+            for placed in device.circuits.values().filter(|placed| !placed.is_making_tables()) {
+                let kept_from = if self.takes_turns(device, placed, now) { 0 } else { placed.placement.resident };
+                let (_, least) = files.entry(placed.epoch.id).or_insert((placed, kept_from));
+                *least = kept_from.min(*least);
+            }
+        }
+        for (placed, kept_from) in files.into_values() {
+            self.cache.keep(&placed.circuit, &placed.epoch, kept_from, now);
+        }
+    }
+
+    /// Whether a circuit has its VRAM only in turns: with other programs, or with another sealing circuit whose `h`
+    /// does not fit beside its own.
+    fn takes_turns(&self, device: &DeviceState, placed: &PlacedCircuit, now: Instant) -> bool {
+        let is_sealing = |placed: &PlacedCircuit| !Policy::of(placed.circuit.id.kind).has_deadline;
+        let lacks_h = |placed: &PlacedCircuit| placed.placement.resident < placed.needs.segments.of(Msm::H).end;
+        let is_rival = |other: &PlacedCircuit| {
+            let is_in_use = now - other.last_used < self.min_idle;
+            other.circuit.id != placed.circuit.id
+                && is_sealing(other)
+                && is_in_use
+                && (lacks_h(other) || lacks_h(placed))
+        };
+        let can_stream = placed.needs.all_bases() > 0;
+        let is_released =
+            self.release_after.is_some() && Policy::of(placed.circuit.id.kind).retention != Retention::Permanent;
+        can_stream && (is_released || (is_sealing(placed) && device.circuits.values().any(is_rival)))
+    }
+
+    /// All devices' work in one order. The work of a file that has stalled comes last, so that it takes no buffers
+    /// from work that could use them.
+    fn demand(&self) -> Demand {
+        let mut items: Vec<(Item, &PlacedCircuit)> = Vec::new();
+        for (index, device) in self.devices.iter().enumerate() {
+            let with_placement = |item: Item| device.placed(item.circuit.id, &item.epoch).map(|placed| (item, placed));
+            items.extend(
+                self.agenda(index).into_iter().filter_map(with_placement).filter(|(_, it)| !it.is_making_tables()),
+            );
+        }
+        items.sort_by_cached_key(|(item, placed)| {
+            (self.cache.is_held_up(item.epoch.id), item.urgency, self.turn(item, placed))
+        });
+
+        let mut demand = Demand::default();
+        for (Item { goal, epoch, .. }, placed) in items {
+            match goal {
+                Goal::Resume(task) => {
+                    let next = self.tasks[&task].run().expect("it has been begun").cursor.next;
+                    demand.want(epoch.id, placed.streamed(self.work_of(task)).filter(|&segment| segment >= next));
+                }
+                Goal::Start(task) => {
+                    let work = self.work_of(task);
+                    demand.want(epoch.id, placed.missing_for(work).chain(placed.streamed(work)));
+                }
+                Goal::Preload => demand.want(epoch.id, placed.missing.union(&placed.unseen).copied()),
+                Goal::FinishLoad => demand.want(epoch.id, placed.missing.iter().copied()),
+            }
+        }
+        let held_by_tasks = self.tasks.values().filter_map(|task| task.run()).flat_map(|run| &run.held);
+        let held_by_loads = self.devices.iter().flat_map(|device| match &device.current_move {
+            CurrentMove::Loading { offered, .. } => &offered[..],
+            _ => &[],
+        });
+        demand.held.extend(held_by_tasks.chain(held_by_loads).map(|held| held.buffer));
+        demand
+    }
+
+    fn turn(&self, item: &Item, placed: &PlacedCircuit) -> Turn {
+        let queued = |is_wide_sums| Turn::Queued { position: item.position, is_wide_sums };
+        match item.goal {
+            Goal::Resume(_) => Turn::Begun,
+            Goal::Start(task) if self.is_ready_streamed_bit_sum(placed, self.work_of(task)) => Turn::ReadyBitSum,
+            Goal::Start(task) => queued(*self.work_of(task) == Work::WideSums),
+            Goal::Preload | Goal::FinishLoad => queued(false),
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! Bases that come through the segment cache: small hosts, circuits that take turns, and files that hang or fail.
+//! A fake segment has 0.75 GiB, a PoRep 56 of them, a Snap 36 and a WindowPoSt 64.
+
+use tokio::time::Instant;
+
+use super::stepped::SteppedEngine;
+use super::*;
+use crate::engine::rank::{Priority, Rank};
+use crate::failure::Cause;
+use crate::filecoin::Kind::*;
+use crate::groth16::{Basis, Work};
+
+struct Host {
+    stepped: SteppedEngine,
+    engine: Arc<Engine>,
+    card: FakeCard,
+}
+
+impl Host {
+    fn new(vram_gib: u64, budget_gib: u64) -> Self {
+        Self::with(vram_gib, Settings { budget: budget_gib * GIB, ..settings() })
+    }
+
+    fn with(vram_gib: u64, settings: Settings) -> Self {
+        let (stepped, [card]) = SteppedEngine::with(settings, [vram_gib]);
+        Self { engine: stepped.engine.clone(), stepped, card }
+    }
+
+    fn submit(&self, kind: Kind) -> String {
+        self.engine.submit("", request(kind, 1)).unwrap().job_id
+    }
+
+    async fn await_proof(&mut self, job: &str) {
+        self.stepped.drive(proved(&self.engine, job)).await;
+    }
+
+    async fn prove(&mut self, kind: Kind) {
+        self.await_proof(&self.submit(kind)).await;
+    }
+
+    async fn preload(&mut self, kind: Kind) {
+        self.stepped.drive(self.engine.preload(circuit(kind))).await.unwrap();
+    }
+
+    /// Submits a job, and runs until the card has begun it and can get no further.
+    async fn stick(&mut self, kind: Kind) -> String {
+        self.card.state().blocks_tasks = Some(kind);
+        let job = self.submit(kind);
+        self.stepped.until(|status| status.devices[0].job.as_ref() == Some(&job)).await;
+        job
+    }
+
+    /// How many segments have been read since the last call.
+    fn take_reads(&self) -> usize {
+        std::mem::take(&mut self.stepped.files.folder().reads).values().map(Vec::len).sum()
+    }
+
+    fn cached_segments(&self) -> usize {
+        self.engine.status().circuits.iter().map(|circuit| circuit.host_bytes as usize / SEGMENT_BYTES).sum()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_card_that_holds_everything_needs_few_buffers_and_keeps_none() {
+    let mut host = Host::new(80, 128);
+    let job = host.submit(PoRep);
+    let engine = host.engine.clone();
+    host.stepped
+        .until(|status| {
+            assert!(status.memory.reserved_bytes < 9 * SEGMENT_BYTES as u64 + GIB);
+            status.jobs.is_empty()
+        })
+        .await;
+    proved(&engine, &job).await;
+    host.stepped.until(|status| status.memory.reserved_bytes < SEGMENT_BYTES as u64).await;
+    assert_eq!(host.take_reads(), 56);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_first_proof_begins_before_its_file_has_been_read_and_reads_it_once() {
+    for (kind, segments) in [(PoRep, 56), (WindowPoSt, 64)] {
+        let mut host = Host::new(24, 20);
+        host.stepped.has_slow_disk = true;
+        let job = host.submit(kind);
+        host.stepped.until(|_| !host.card.state().quotients.is_empty()).await;
+        let before_the_quotient = host.take_reads();
+        host.await_proof(&job).await;
+        assert!(before_the_quotient < 30, "{kind:?}: {before_the_quotient}");
+        assert_eq!(before_the_quotient + host.take_reads(), segments, "{kind:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn porep_and_snap_take_turns_in_vram_and_reread_only_what_the_cache_cannot_hold() {
+    for budget in [128, 59] {
+        let mut host = Host::new(24, budget);
+        host.stepped.has_slow_disk = true;
+        for pair in 0..4 {
+            host.take_reads();
+            for (kind, h_gib) in [(PoRep, 12.0), (Snap, 9.0)] {
+                host.prove(kind).await;
+                assert!(placed(&host.engine, 0, kind).unwrap()[0] >= h_gib, "{kind:?} of pair {pair}");
+            }
+        }
+        let [reads, cached] = [host.take_reads(), host.cached_segments()];
+        assert!(reads <= 56 + 36 - cached + 4 && (reads == 0) == (budget == 128), "{reads} read, {cached} cached");
+        assert_eq!(host.card.state().loads, [PoRep, Snap]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn queued_jobs_share_one_pass_over_the_bases() {
+    for budget in [128, 20] {
+        let mut host = Host::new(24, budget);
+        host.preload(PoRep).await;
+        host.stepped.has_slow_disk = true;
+        let mut jobs = vec![host.stick(PoRep).await];
+        jobs.extend([(); 3].map(|()| host.submit(PoRep)));
+        host.stepped.until(|status| in_phase(status, Phase::Proving) == 4).await;
+        let [_, cached] = [host.take_reads(), host.cached_segments()];
+        let uploads = host.card.state().uploads;
+        host.card.state().blocks_tasks = None;
+        for job in jobs {
+            host.await_proof(&job).await;
+        }
+
+        // 39 segments are streamed. A bit sum that the first job began alone is copied to the card twice.
+        let reads = host.take_reads();
+        assert!(reads <= 39 - cached.min(39) + 8, "{reads} read, {cached} cached");
+        let card = host.card.state();
+        assert!((39..=39 + 8).contains(&(card.uploads - uploads)), "{}", card.uploads - uploads);
+        if budget == 20 {
+            let position =
+                |is_quotient| card.finished.iter().position(|(_, work)| (*work == Work::Quotient) == is_quotient);
+            assert!(position(false) < position(true), "the pass must run beside the quotients");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_snap_gets_its_turn_however_many_poreps_stream() {
+    let mut host = Host::new(24, 128);
+    host.prove(PoRep).await;
+    let mut poreps = [(); 6].map(|()| host.submit(PoRep)).to_vec();
+    let snap = host.submit(Snap);
+    while host.engine.status().jobs.iter().any(|job| job.id == snap) {
+        assert!(poreps.len() < 30, "the Snap starves");
+        host.await_proof(&poreps[poreps.len() - 6]).await;
+        poreps.push(host.submit(PoRep));
+    }
+    host.await_proof(&snap).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_circuit_proves_on_a_small_card_with_a_small_cache() {
+    let mut host = Host::new(8, 18);
+    host.preload(WinningPoSt).await;
+    for kind in [PoRep, WindowPoSt, Snap, WinningPoSt, PoRep] {
+        host.prove(kind).await;
+        let status = host.engine.status();
+        let placement = status.devices[0].placements.iter().find(|it| it.circuit == circuit(kind).to_string()).unwrap();
+        assert!(
+            placement.compact == (kind != WinningPoSt) && status.memory.reserved_bytes <= 18 * GIB,
+            "{placement:?}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_post_costs_sealing_its_task_only_on_a_card_without_room_for_both() {
+    for (vram, post, is_begun_again) in [(48, WindowPoSt, false), (24, WinningPoSt, false), (24, WindowPoSt, true)] {
+        let mut host = Host::new(vram, 128);
+        host.preload(post).await;
+        let sealing = host.stick(PoRep).await;
+        host.prove(post).await;
+        host.card.state().blocks_tasks = None;
+        host.await_proof(&sealing).await;
+        // Each task here has one witness.
+        let card = host.card.state();
+        assert_eq!(card.witnesses.len() - card.finished.len(), usize::from(is_begun_again), "{post:?} on {vram}");
+        assert_eq!(card.loads, [post, PoRep]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_that_hangs_holds_up_only_its_own_jobs() {
+    for (hung, other) in [(PoRep, Snap), (WindowPoSt, PoRep)] {
+        let mut host = Host::new(16, 20);
+        host.preload(WinningPoSt).await;
+        host.prove(hung).await;
+        host.stepped.hung_files = Some(hung);
+        let waiting = [(); 5].map(|()| host.submit(hung));
+        host.stepped.until(|status| in_phase(status, Phase::Proving) >= 2).await;
+
+        let began = Instant::now();
+        host.prove(WinningPoSt).await;
+        assert!(began.elapsed() < Delays::default().stall, "it has waited for the stall to be noticed");
+        host.prove(other).await;
+        assert_eq!(host.engine.status().jobs.len(), 5);
+
+        host.stepped.hung_files = None;
+        for job in waiting {
+            host.await_proof(&job).await;
+        }
+        assert_eq!((faults(&host.engine, 0), host.engine.status().retries), (vec![0; 3], 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_read_is_repeated_and_a_file_that_keeps_failing_is_named() {
+    let mut host = Host::new(16, 20);
+    host.stepped.files.folder().failing_reads = [(Basis::Coefficient, 2)].into();
+    host.prove(WindowPoSt).await;
+
+    host.stepped.files.folder().failing_reads = [(Basis::Coefficient, usize::MAX)].into();
+    let error = host.stepped.drive(host.engine.prove("", window(1))).await.unwrap_err();
+    assert!(error.cause == Cause::Parameters && error.message == "cannot read wpost: it fails", "{error}");
+    assert_eq!(host.stepped.drive(host.engine.preload(circuit(WindowPoSt))).await, Err(error));
+
+    host.stepped.files.folder().failing_reads.clear();
+    host.prove(WindowPoSt).await;
+    assert_eq!(faults(&host.engine, 0), [0; 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_cache_gives_way_to_work_and_grows_again_only_later() {
+    let mut host = Host::new(16, 40);
+    host.prove(PoRep).await;
+    let full = host.cached_segments();
+    let rank = Rank::of_job(WindowPoSt, Priority::Normal, Instant::now());
+    drop(host.stepped.drive(host.engine.shared.reserve(rank, 20 << 30, "witnesses")).await.unwrap());
+    host.prove(PoRep).await;
+    assert!(full > 45 && host.cached_segments() == 26, "{full}, and then {}", host.cached_segments());
+
+    tokio::time::advance(host.engine.settings().min_idle).await;
+    host.prove(PoRep).await;
+    assert_eq!(host.cached_segments(), full);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_circuit_gives_back_its_vram_and_returns_from_ram() {
+    let mut host = Host::with(24, Settings { release_after: Some(Duration::from_secs(30)), ..settings() });
+    host.preload(WinningPoSt).await;
+    let winning = host.card.state().held();
+    host.prove(PoRep).await;
+    let ended = Instant::now();
+    host.stepped.until(|_| host.card.state().held() == winning + GIB).await;
+    assert!((29..31).contains(&ended.elapsed().as_secs()));
+
+    host.take_reads();
+    host.prove(PoRep).await;
+    assert!(host.take_reads() == 0 && host.card.state().held() > 22 * GIB && host.card.state().loads.len() == 2);
+}
