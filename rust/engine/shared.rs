@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use super::circuits::{CachedCircuit, Circuit, CircuitCache, DigestChecker, Epoch, FileSelector, Files, ReadWatch};
-use super::host::{Budget, Executor, Reservation};
+use super::host::{Amount, Budget, Executor, Reservation};
 use super::planner::eviction::{self, HostOccupant};
 use super::policy::Urgency;
 use super::rank::Rank;
@@ -74,8 +74,8 @@ impl Shared {
     }
 
     /// Reserves memory for work, and evicts circuits if waiting cannot make room.
-    pub async fn reserve(&self, rank: Rank, bytes: usize, purpose: &str) -> Result<Reservation> {
-        self.with_evictions(rank.urgency, bytes as u64, || self.budget.reserve(rank, bytes as u64, purpose)).await
+    pub async fn reserve(&self, rank: Rank, amount: Amount, purpose: &str) -> Result<Reservation> {
+        self.with_evictions(rank.urgency, amount.bytes, || self.budget.reserve(rank, amount, purpose)).await
     }
 
     /// `attempt` reserves `bytes` of the budget.

@@ -39,10 +39,25 @@ struct Ledger {
     circuit_bytes: u64,
     claimed_bytes: u64,
     cache_bytes: u64,
-    /// The bytes that each waiter wants, by rank and then by arrival. Only the first may reserve, so small requests
+    /// By rank and then by arrival. Only the first may reserve, so small requests
     /// cannot starve a large one.
-    waiting: BTreeMap<(Rank, u64), u64>,
+    waiting: BTreeMap<(Rank, u64), Amount>,
     arrivals: u64,
+}
+
+/// What a piece of work asks for.
+#[derive(Clone, Copy)]
+pub struct Amount {
+    pub bytes: u64,
+    /// What a device may have to claim before the work can end. The work waits for other work to end rather than leave
+    /// less than this free.
+    pub spare: u64,
+}
+
+impl From<u64> for Amount {
+    fn from(bytes: u64) -> Self {
+        Self { bytes, spare: 0 }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,6 +83,10 @@ impl Ledger {
 
     fn outside_cache(&self) -> u64 {
         self.work_bytes + self.circuit_bytes + self.claimed_bytes
+    }
+
+    fn has_room_for(&self, Amount { bytes, spare }: Amount, ceiling: u64) -> bool {
+        self.outside_cache() + bytes + if self.work_bytes > 0 { spare } else { 0 } <= ceiling
     }
 }
 
@@ -111,14 +130,20 @@ impl Budget {
     }
 
     /// Reserves memory for work. It fails only if no work is under way that could make room by ending.
-    pub async fn reserve(self: &Arc<Self>, rank: Rank, bytes: u64, purpose: &str) -> Result<Reservation> {
+    pub async fn reserve(
+        self: &Arc<Self>,
+        rank: Rank,
+        amount: impl Into<Amount>,
+        purpose: &str,
+    ) -> Result<Reservation> {
+        let amount @ Amount { bytes, .. } = amount.into();
         let ceiling = self.ceiling(rank.urgency);
-        let waiter = Waiter::new(self, rank, bytes);
+        let waiter = Waiter::new(self, rank, amount);
         loop {
             let changed = self.changed.notified();
             let waits_for_cache = {
                 let mut ledger = lock(&self.ledger);
-                let fits = ledger.outside_cache() + bytes <= ceiling;
+                let fits = ledger.has_room_for(amount, ceiling);
                 let is_its_turn = fits && ledger.waiting.keys().next() == Some(&waiter.key);
                 if is_its_turn && self.excess_beside(&ledger, rank.urgency, bytes) == 0 {
                     return Ok(self.grant(&mut ledger, Holder::Work, bytes));
@@ -155,9 +180,9 @@ impl Budget {
     /// The bytes that the cache must give up, for claims and for the first in line of the work that waits.
     pub fn cache_excess(&self) -> u64 {
         let ledger = lock(&self.ledger);
-        let first = ledger.waiting.first_key_value().map(|(&(rank, _), &bytes)| (rank.urgency, bytes));
-        let able = first.filter(|&(urgency, bytes)| ledger.outside_cache() + bytes <= self.ceiling(urgency));
-        let for_work = able.map_or(0, |(urgency, bytes)| self.excess_beside(&ledger, urgency, bytes));
+        let first = ledger.waiting.first_key_value().map(|(&(rank, _), &amount)| (rank.urgency, amount));
+        let able = first.filter(|&(urgency, amount)| ledger.has_room_for(amount, self.ceiling(urgency)));
+        let for_work = able.map_or(0, |(urgency, amount)| self.excess_beside(&ledger, urgency, amount.bytes));
         for_work.max(self.excess_beside(&ledger, Urgency::Winning, 0))
     }
 
@@ -213,11 +238,11 @@ struct Waiter<'a> {
 }
 
 impl<'a> Waiter<'a> {
-    fn new(budget: &'a Budget, rank: Rank, bytes: u64) -> Self {
+    fn new(budget: &'a Budget, rank: Rank, amount: Amount) -> Self {
         let mut ledger = lock(&budget.ledger);
         ledger.arrivals += 1;
         let key = (rank, ledger.arrivals);
-        ledger.waiting.insert(key, bytes);
+        ledger.waiting.insert(key, amount);
         Self { budget, key }
     }
 }
@@ -309,6 +334,18 @@ mod tests {
         assert!(low.as_mut().now_or_never().is_none() && high.as_mut().now_or_never().is_none());
         drop(running);
         assert!(low.as_mut().now_or_never().is_none() && high.now_or_never().is_some());
+    }
+
+    #[test]
+    fn a_second_batch_leaves_room_for_the_workspace_that_the_first_needs() {
+        let budget = Budget::new(12 * GIB, GIB, true);
+        let batch = |spare| Box::pin(budget.reserve(rank(WindowPoSt, Normal), Amount { bytes: 4 * GIB, spare }, "it"));
+        let first = batch(8 * GIB).now_or_never().unwrap().unwrap();
+        let mut second = batch(4 * GIB);
+        assert!(second.as_mut().now_or_never().is_none());
+        let _workspace = budget.claim(Urgency::Window, 4 * GIB, "it").unwrap();
+        drop(first);
+        assert!(second.now_or_never().unwrap().is_ok());
     }
 
     #[test]

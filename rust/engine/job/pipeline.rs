@@ -14,6 +14,7 @@ use super::batch::Batch;
 use super::{Job, recovery};
 use crate::engine::Shared;
 use crate::engine::circuits::Circuit;
+use crate::engine::host::Amount;
 use crate::engine::report::recorder::Activity;
 use crate::engine::report::status::PartitionStatus;
 use crate::engine::report::stopwatch::Stage;
@@ -21,7 +22,7 @@ use crate::engine::scheduler::{Route, Slot};
 use crate::failure::Result;
 use crate::filecoin::{Request, Statement};
 use crate::groth16::MAX_BATCH;
-use crate::r1cs::{Layout, Witness};
+use crate::r1cs::{Fr, Layout, Witness};
 
 /// Reading a request takes about this many times its size in memory.
 const READING_COPIES: usize = 3;
@@ -32,7 +33,7 @@ pub async fn prove(shared: &Arc<Shared>, job: &Arc<Job>, request: Request) -> Re
 }
 
 async fn read(shared: &Shared, job: &Job, request: Request) -> Result<Statement> {
-    let memory = shared.reserve(job.rank, READING_COPIES * request.bytes(), "reading the request");
+    let memory = shared.reserve(job.rank, ((READING_COPIES * request.bytes()) as u64).into(), "reading the request");
     let memory = job.during(Stage::Queue, memory).await?;
     job.progress().unread_bytes = 0;
     let read = shared.executor.compute(job.rank, move || {
@@ -100,8 +101,13 @@ async fn prove_batch(
     slot: Slot<'_>,
     partitions: Range<usize>,
 ) -> Result<Vec<u8>> {
-    let layout = circuit.parameters.template.layout();
-    let memory = shared.reserve(job.rank, partitions.len() * layout.bytes(), "a batch of witnesses");
+    let template = &circuit.parameters.template;
+    let layout = template.layout();
+    // A circuit that has no workspace yet may get a compact one, which keeps one of the quotient's vectors on the host.
+    let is_placed = shared.scheduler.coverage(circuit.id).has_workspace;
+    let spare = if is_placed { 0 } else { (template.domain() * size_of::<Fr>()) as u64 };
+    let amount = Amount { bytes: (partitions.len() * layout.bytes()) as u64, spare };
+    let memory = shared.reserve(job.rank, amount, "a batch of witnesses");
     let memory = Arc::new(job.during(Stage::Queue, memory).await?);
 
     let synthesis = {

@@ -228,7 +228,7 @@ async fn the_cache_gives_way_to_work_and_grows_again_only_later() {
     host.prove(PoRep).await;
     let full = host.cached_segments();
     let rank = Rank::of_job(WindowPoSt, Priority::Normal, Instant::now());
-    drop(host.stepped.drive(host.engine.shared.reserve(rank, 20 << 30, "witnesses")).await.unwrap());
+    drop(host.stepped.drive(host.engine.shared.reserve(rank, (20 * GIB).into(), "witnesses")).await.unwrap());
     host.prove(PoRep).await;
     assert!(full > 45 && host.cached_segments() == 26, "{full}, and then {}", host.cached_segments());
 
