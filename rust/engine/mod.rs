@@ -43,6 +43,7 @@ use self::host::ThreadPools;
 pub use self::job::{Caller, Proof, Receipt, StageTimes};
 use self::job::{Delivery, Job, JobTable, pipeline};
 pub use self::planner::Planner;
+pub use self::policy::Policy;
 pub use self::rank::Priority;
 pub use self::report::histogram::Histogram;
 pub use self::report::status::Fault;

@@ -42,17 +42,18 @@ pub struct Policy {
 
 impl Policy {
     pub fn of(kind: Kind) -> Self {
+        let has_deadline = kind.is_post();
         match kind {
             Kind::WinningPoSt => Self {
                 urgency: Urgency::Winning,
-                has_deadline: true,
+                has_deadline,
                 retention: Retention::Permanent,
                 preload_urgency: Urgency::Winning,
                 preload_order: 0,
             },
             Kind::WindowPoSt => Self {
                 urgency: Urgency::Window,
-                has_deadline: true,
+                has_deadline,
                 retention: Retention::Protected,
                 preload_urgency: Urgency::Sealing,
                 // Preloaded last: it runs once in half an hour at most, so sealing gains more from the VRAM.
@@ -60,14 +61,14 @@ impl Policy {
             },
             Kind::PoRep => Self {
                 urgency: Urgency::Sealing,
-                has_deadline: false,
+                has_deadline,
                 retention: Retention::Evictable,
                 preload_urgency: Urgency::Sealing,
                 preload_order: 1,
             },
             Kind::Snap => Self {
                 urgency: Urgency::Sealing,
-                has_deadline: false,
+                has_deadline,
                 retention: Retention::Evictable,
                 preload_urgency: Urgency::Sealing,
                 preload_order: 2,

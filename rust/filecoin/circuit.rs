@@ -22,14 +22,24 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// A kind that is missing here gets no device.
     pub const ALL: [Self; 4] = [Self::PoRep, Self::Snap, Self::WindowPoSt, Self::WinningPoSt];
 
+    /// A PoSt has a deadline.
     pub fn is_post(self) -> bool {
-        matches!(self, Self::WindowPoSt | Self::WinningPoSt)
+        match self {
+            Self::PoRep | Self::Snap => false,
+            Self::WindowPoSt | Self::WinningPoSt => true,
+        }
     }
 
     pub fn name(self) -> &'static str {
-        ["porep", "snap", "wpost", "winning"][self as usize]
+        match self {
+            Self::PoRep => "porep",
+            Self::Snap => "snap",
+            Self::WindowPoSt => "wpost",
+            Self::WinningPoSt => "winning",
+        }
     }
 }
 

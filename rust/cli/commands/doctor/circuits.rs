@@ -15,9 +15,9 @@ use crate::cli::config::settings::{budget, settings};
 use crate::cli::terminal::progress::Progress;
 use crate::engine::MemoryLimits;
 use crate::engine::status::{Digest, PlacementStatus, Status};
-use crate::engine::{Planner, Settings};
+use crate::engine::{Planner, Policy, Settings};
 use crate::failure::Failure;
-use crate::filecoin::{CircuitId, Kind, ParamCache, preparation};
+use crate::filecoin::{CircuitId, ParamCache, preparation};
 use crate::groth16::{Basis, Segments};
 
 const FETCH_ADVICE: &str = "run `curio fetch-params 32GiB`, or name the folder in srs.param_cache";
@@ -39,7 +39,7 @@ pub fn check(findings: &mut Findings, config: &Config, devices: &[OpenDevice]) {
     check_preloads(findings, config, &settings.params);
     let mut circuits = check_files(findings, &settings.params, |circuit| remembered_digest(&settings.params, circuit));
     // The daemon loads WinningPoSt first, and the other circuits get the memory that is left.
-    circuits.sort_by_key(|circuit| circuit.kind != Kind::WinningPoSt);
+    circuits.sort_by_key(|circuit| Policy::of(circuit.kind).preload_order);
     let mut warm = vec![Vec::new(); devices.len()];
     circuits.into_iter().for_each(|circuit| forecast(findings, &settings, circuit, devices, &mut warm));
 }
