@@ -12,7 +12,7 @@ use crate::engine::Shared;
 use crate::engine::circuits::{Circuit, Epoch};
 use crate::engine::host::Reservation;
 use crate::engine::report::stopwatch::Stage;
-use crate::engine::scheduler::{Assignment, DeviceLoad, Route, Slot, TaskOutput};
+use crate::engine::scheduler::{Assignment, DeviceLoad, Permit, Route, TaskOutput};
 use crate::failure::Result;
 use crate::filecoin::Statement;
 use crate::groth16::{PROOF_BYTES, PlannedTask, Sums, Task, Work};
@@ -30,7 +30,7 @@ pub struct Batch<'a> {
     pub witnesses: Vec<Arc<Witness>>,
     /// The witnesses' share of the budget.
     pub memory: Arc<Reservation>,
-    pub slot: Slot<'a>,
+    pub permit: Permit<'a>,
 }
 
 /// What one task has added to one partition.
@@ -114,7 +114,7 @@ impl Batch<'_> {
             partition: partitions[*first_witness],
             _memory: self.memory.clone(),
         });
-        let replies = self.slot.submit(assignments.collect(), route).into_iter().enumerate();
+        let replies = self.permit.submit(assignments.collect(), route).into_iter().enumerate();
         let mut replies: FuturesUnordered<_> =
             replies.map(|(index, reply)| reply.map(move |reply| (index, reply))).collect();
 

@@ -18,7 +18,7 @@ use crate::engine::host::Amount;
 use crate::engine::report::recorder::Activity;
 use crate::engine::report::status::PartitionStatus;
 use crate::engine::report::stopwatch::Stage;
-use crate::engine::scheduler::{Route, Slot};
+use crate::engine::scheduler::{Permit, Route};
 use crate::failure::Result;
 use crate::filecoin::{Request, Statement};
 use crate::groth16::MAX_BATCH;
@@ -53,8 +53,8 @@ pub async fn prove_statement(shared: &Arc<Shared>, job: &Arc<Job>, statement: Ar
     // Making the witnesses checks the request. If they cannot all be made right now, the request is
     // checked on its own first, so that the caller of a bad one hears at once.
     let is_loaded = shared.scheduler.coverage(id).loaded > 0;
-    let mut free_slot = is_loaded.then(|| shared.scheduler.slot(job.rank, id).now_or_never()).flatten();
-    if free_slot.is_none() || partitions > MAX_BATCH {
+    let mut free_permit = is_loaded.then(|| shared.scheduler.permit(job.rank, id).now_or_never()).flatten();
+    if free_permit.is_none() || partitions > MAX_BATCH {
         check(shared, job, &statement).await?;
     }
 
@@ -71,12 +71,12 @@ pub async fn prove_statement(shared: &Arc<Shared>, job: &Arc<Job>, statement: Ar
 
     let mut proofs = Vec::new();
     for first in (0..partitions).step_by(MAX_BATCH) {
-        let slot = match free_slot.take() {
-            Some(slot) => slot,
-            None => job.during(Stage::Queue, shared.scheduler.slot(job.rank, id)).await,
+        let permit = match free_permit.take() {
+            Some(permit) => permit,
+            None => job.during(Stage::Queue, shared.scheduler.permit(job.rank, id)).await,
         };
         let range = first..partitions.min(first + MAX_BATCH);
-        proofs.extend(prove_batch(shared, job, &statement, &circuit, slot, range).await?);
+        proofs.extend(prove_batch(shared, job, &statement, &circuit, permit, range).await?);
     }
 
     // Only a non-interactive PoRep folds its partitions' proofs into one.
@@ -98,7 +98,7 @@ async fn prove_batch(
     job: &Arc<Job>,
     statement: &Arc<Statement>,
     circuit: &Arc<Circuit>,
-    slot: Slot<'_>,
+    permit: Permit<'_>,
     partitions: Range<usize>,
 ) -> Result<Vec<u8>> {
     let template = &circuit.parameters.template;
@@ -123,7 +123,7 @@ async fn prove_batch(
     };
     let witnesses = job.during(Stage::Synthesis, shared.executor.compute(job.rank, synthesis)).await?;
 
-    let batch = Batch { shared, job, statement, circuit, partitions: partitions.clone(), witnesses, memory, slot };
+    let batch = Batch { shared, job, statement, circuit, partitions: partitions.clone(), witnesses, memory, permit };
     let sums = batch.sum_on_devices(&partitions.collect::<Vec<_>>(), &Route::default()).await?;
     let attempt = batch.assemble_and_verify(sums).await?;
     let proofs = match attempt.all_proofs() {

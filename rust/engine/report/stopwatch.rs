@@ -13,7 +13,7 @@ pub type Times = BTreeMap<String, Duration>;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
-    /// Waiting for memory or for a slot.
+    /// Waiting for memory or for a permit.
     Queue,
     Read,
     Check,

@@ -1,7 +1,7 @@
 //! Decides which batch makes its witnesses next, and what each device does, and which segments are read for them.
 //!
 //! All the rules are in a state machine, [`State`]. This file puts it behind its one lock, gives it
-//! the time, and wakes the devices. Jobs ask for slots, submit tasks and order loads. A device only
+//! the time, and wakes the devices. Jobs ask for permits, submit tasks and order loads. A device only
 //! calls [`Scheduler::next`] and [`Scheduler::report`], and the reader has such calls of its own.
 
 mod cache;
@@ -124,11 +124,11 @@ impl Scheduler {
     }
 
     /// Waits until a batch may make its witnesses. Dropping the future gives up its place.
-    pub async fn slot(&self, rank: Rank, circuit: CircuitId) -> Slot<'_> {
+    pub async fn permit(&self, rank: Rank, circuit: CircuitId) -> Permit<'_> {
         let (batch, granted) = self.update(|state, _| state.begin_batch(rank, circuit));
-        let slot = Slot { scheduler: self, batch };
-        granted.await.expect("only dropping the slot ends the batch");
-        slot
+        let permit = Permit { scheduler: self, batch };
+        granted.await.expect("only dropping the permit ends the batch");
+        permit
     }
 
     /// Loads a circuit onto every device for its kind. It fails only if all of them fail.
@@ -219,12 +219,12 @@ fn wait<'a, M>(changed: &Condvar, state: MutexGuard<'a, State>, next: &Next<M>) 
 }
 
 /// The right to hold one batch of witnesses in memory and to submit its tasks, until this is dropped.
-pub struct Slot<'a> {
+pub struct Permit<'a> {
     scheduler: &'a Scheduler,
     batch: BatchId,
 }
 
-impl Slot<'_> {
+impl Permit<'_> {
     /// Dropping a receiver cancels its task. One closes with no answer if its task's epoch ends.
     pub fn submit(&self, assignments: Vec<Assignment>, route: &Route) -> Vec<oneshot::Receiver<Result<TaskOutput>>> {
         self.scheduler.update(|state, _| {
@@ -233,7 +233,7 @@ impl Slot<'_> {
     }
 }
 
-impl Drop for Slot<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
         self.scheduler.update(|state, _| state.end_batch(self.batch));
     }

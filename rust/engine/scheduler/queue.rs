@@ -14,10 +14,10 @@ use crate::engine::rank::Rank;
 use crate::failure::Result;
 use crate::filecoin::{CircuitId, Kind};
 
-/// How many batches in a row may get a slot ahead of a better rank, because their circuit had the last slot.
+/// How many batches in a row may get a permit ahead of a better rank, because their circuit had the last permit.
 const MAX_OVERTAKES: usize = 8;
-/// The further slots while a sealing circuit streams. Its batches share one pass over the bases.
-const STREAMING_SLOTS: usize = 2;
+/// The further permits while a sealing circuit streams. Its batches share one pass over the bases.
+const STREAMING_PERMITS: usize = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BatchId(u64);
@@ -34,29 +34,29 @@ pub struct Queue {
     entries: Vec<Entry>,
 }
 
-/// What changes the number of slots.
+/// What changes the number of permits.
 #[derive(Default, PartialEq, Eq)]
 pub struct Conditions {
     /// The circuits that some device streams.
     pub streamed: BTreeSet<CircuitId>,
-    /// The circuits whose file has stalled. Their batches take no slot from another circuit.
+    /// The circuits whose file has stalled. Their batches take no permit from another circuit.
     pub stalled: BTreeSet<CircuitId>,
 }
 
 struct Batch {
     rank: Rank,
     circuit: CircuitId,
-    slot: SlotState,
+    permit: PermitState,
 }
 
-/// A slot is the right to hold one batch of witnesses in memory.
-enum SlotState {
-    /// The sender tells the batch when it has its slot.
+/// A permit is the right to hold one batch of witnesses in memory.
+enum PermitState {
+    /// The sender tells the batch when it has its permit.
     Waiting(oneshot::Sender<()>),
     Granted,
 }
 
-/// The circuit that got an urgency's last slot.
+/// The circuit that got an urgency's last permit.
 struct Streak {
     circuit: CircuitId,
     overtakes: usize,
@@ -97,20 +97,20 @@ impl Queue {
         &self.entries
     }
 
-    /// The receiver hears when the batch has its slot, which may be at once.
+    /// The receiver hears when the batch has its permit, which may be at once.
     pub fn add_batch(&mut self, rank: Rank, circuit: CircuitId) -> (BatchId, oneshot::Receiver<()>) {
         self.batches_seen += 1;
         let id = BatchId(self.batches_seen);
         let (sender, granted) = oneshot::channel();
-        self.batches.insert(id, Batch { rank, circuit, slot: SlotState::Waiting(sender) });
-        self.grant_slots();
+        self.batches.insert(id, Batch { rank, circuit, permit: PermitState::Waiting(sender) });
+        self.grant_permits();
         (id, granted)
     }
 
     pub fn set_conditions(&mut self, conditions: Conditions) {
         if self.conditions != conditions {
             self.conditions = conditions;
-            self.grant_slots();
+            self.grant_permits();
         }
     }
 
@@ -125,7 +125,7 @@ impl Queue {
     pub fn remove_batch(&mut self, id: BatchId) {
         self.batches.remove(&id);
         self.entries.retain(|entry| !entry.is_batch(id));
-        self.grant_slots();
+        self.grant_permits();
     }
 
     pub fn add_preload(&mut self, rank: Rank, preload: Preload) {
@@ -159,20 +159,20 @@ impl Queue {
         self.entries.insert(position, new);
     }
 
-    fn grant_slots(&mut self) {
+    fn grant_permits(&mut self) {
         while let Some(id) = self.choose_batch() {
             let batch = self.batches.get_mut(&id).expect("it was just chosen");
-            if let SlotState::Waiting(sender) = std::mem::replace(&mut batch.slot, SlotState::Granted) {
+            if let PermitState::Waiting(sender) = std::mem::replace(&mut batch.permit, PermitState::Granted) {
                 // A batch that no longer listens is about to be removed.
                 let _ = sender.send(());
             }
         }
     }
 
-    /// The waiting batch that gets the next free slot, if there is one.
+    /// The waiting batch that gets the next free permit, if there is one.
     fn choose_batch(&mut self) -> Option<BatchId> {
         let is_eligible =
-            |batch: &Batch| matches!(batch.slot, SlotState::Waiting(_)) && self.has_free_slot(batch.circuit);
+            |batch: &Batch| matches!(batch.permit, PermitState::Waiting(_)) && self.has_free_permit(batch.circuit);
         let mut eligible: Vec<(&BatchId, &Batch)> =
             self.batches.iter().filter(|(_, batch)| is_eligible(batch)).collect();
         eligible.sort_by_key(|(_, batch)| batch.rank);
@@ -194,9 +194,9 @@ impl Queue {
         Some(first_id)
     }
 
-    /// A kind has one slot for each of its devices, and one more for a batch that is made ahead.
-    /// Kinds of one urgency that share a device share their slots too.
-    fn has_free_slot(&self, circuit: CircuitId) -> bool {
+    /// A kind has one permit for each of its devices, and one more for a batch that is made ahead.
+    /// Kinds of one urgency that share a device share their permits too.
+    fn has_free_permit(&self, circuit: CircuitId) -> bool {
         let kind = circuit.kind;
         let counts = |other: CircuitId| other == circuit || !self.conditions.stalled.contains(&other);
         let shares_a_device = |other: &Kind| {
@@ -204,11 +204,11 @@ impl Queue {
                 && self.device_kinds.iter().any(|kinds| kinds.contains(&kind) && kinds.contains(other))
         };
         let has_room = |group: &[Kind]| {
-            // The whole group gets them, or the circuit that streams would keep the others from ever having a slot.
+            // The whole group gets them, or the circuit that streams would keep the others from ever having a permit.
             let shares_passes = |other: &CircuitId| group.contains(&other.kind) && !Policy::of(other.kind).has_deadline;
-            let extra = if self.conditions.streamed.iter().any(shares_passes) { STREAMING_SLOTS } else { 0 };
+            let extra = if self.conditions.streamed.iter().any(shares_passes) { STREAMING_PERMITS } else { 0 };
             let devices = self.device_kinds.iter().filter(|kinds| kinds.iter().any(|kind| group.contains(kind)));
-            let holders = self.batches.values().filter(|batch| matches!(batch.slot, SlotState::Granted));
+            let holders = self.batches.values().filter(|batch| matches!(batch.permit, PermitState::Granted));
             holders.filter(|batch| group.contains(&batch.circuit.kind) && counts(batch.circuit)).count()
                 <= devices.count() + extra
         };

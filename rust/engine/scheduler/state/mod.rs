@@ -143,7 +143,7 @@ impl State {
         }
     }
 
-    /// The receiver hears when the batch has a slot, and so may make its witnesses.
+    /// The receiver hears when the batch has a permit, and so may make its witnesses.
     pub fn begin_batch(&mut self, rank: Rank, circuit: CircuitId) -> (BatchId, oneshot::Receiver<()>) {
         self.queue.add_batch(rank, circuit)
     }
@@ -172,7 +172,7 @@ impl State {
         output
     }
 
-    /// Frees the batch's slot, or its place among those that wait for one.
+    /// Frees the batch's permit, or its place among those that wait for one.
     pub fn end_batch(&mut self, batch: BatchId) {
         self.queue.remove_batch(batch);
         self.settle();

@@ -168,9 +168,9 @@ fn error_of(reply: Reply) -> String {
 
 const ALL: &[Kind] = &Kind::ALL;
 
-/// The order in which batches get their slots on one device. Each batch is a kind, a priority and
+/// The order in which batches get their permits on one device. Each batch is a kind, a priority and
 /// the seconds since the one before it.
-fn order_of_slots(batches: &[(Kind, Priority, f64)]) -> Vec<usize> {
+fn order_of_permits(batches: &[(Kind, Priority, f64)]) -> Vec<usize> {
     let mut model = Model::new(&[ALL]);
     let begin = |(index, &(kind, priority, seconds)): (usize, &(Kind, Priority, f64))| {
         model.wait(seconds);
@@ -180,7 +180,7 @@ fn order_of_slots(batches: &[(Kind, Priority, f64)]) -> Vec<usize> {
     let mut granted = Vec::new();
     for turn in 0..batches.len() {
         granted.extend(
-            waiting.extract_if(.., |(_, (_, slot))| slot.try_recv().is_ok()).map(|(index, (id, _))| (index, id)),
+            waiting.extract_if(.., |(_, (_, permit))| permit.try_recv().is_ok()).map(|(index, (id, _))| (index, id)),
         );
         assert!(granted.len() <= turn + 2);
         model.state.end_batch(granted[turn].1);
@@ -191,31 +191,31 @@ fn order_of_slots(batches: &[(Kind, Priority, f64)]) -> Vec<usize> {
 #[test]
 fn priority_goes_before_age_but_not_for_ever() {
     let batches = [(Normal, 0.0), (Normal, 0.0), (Low, 1.0), (Normal, 1.0), (High, 1.0), (Normal, 700.0)];
-    assert_eq!(order_of_slots(&batches.map(|(priority, seconds)| (PoRep, priority, seconds))), [0, 1, 4, 3, 2, 5]);
+    assert_eq!(order_of_permits(&batches.map(|(priority, seconds)| (PoRep, priority, seconds))), [0, 1, 4, 3, 2, 5]);
 }
 
 #[test]
-fn a_circuits_batches_get_their_slots_together_up_to_a_limit() {
+fn a_circuits_batches_get_their_permits_together_up_to_a_limit() {
     let mut batches = vec![(PoRep, Normal, 0.0)];
     batches.extend((0..22).map(|index| ([PoRep, Snap][index % 2], Normal, 1.0)));
     let poreps = (1..19).step_by(2);
     let snaps = (2..19).step_by(2);
     assert_eq!(
-        order_of_slots(&batches),
+        order_of_permits(&batches),
         [0].into_iter().chain(poreps).chain(snaps).chain([20, 22, 19, 21]).collect::<Vec<_>>()
     );
 }
 
 #[test]
-fn slots_are_shared_only_by_kinds_that_share_an_urgency_and_a_device() {
-    let slots = |devices: &[&[Kind]]| {
+fn permits_are_shared_only_by_kinds_that_share_an_urgency_and_a_device() {
+    let permits = |devices: &[&[Kind]]| {
         let mut model = Model::new(devices);
         [PoRep, Snap, WindowPoSt].map(|kind| (0..5).filter(|_| model.begin(kind, Normal).1.try_recv().is_ok()).count())
     };
-    assert_eq!(slots(&[ALL]), [2, 0, 2]);
-    assert_eq!(slots(&[ALL, ALL]), [3, 0, 3]);
-    assert_eq!(slots(&[&[PoRep, WindowPoSt], &[Snap]]), [2, 2, 2]);
-    assert_eq!(slots(&[ALL, &[Snap]]), [2, 1, 2]);
+    assert_eq!(permits(&[ALL]), [2, 0, 2]);
+    assert_eq!(permits(&[ALL, ALL]), [3, 0, 3]);
+    assert_eq!(permits(&[&[PoRep, WindowPoSt], &[Snap]]), [2, 2, 2]);
+    assert_eq!(permits(&[ALL, &[Snap]]), [2, 1, 2]);
 }
 
 #[test]
