@@ -93,12 +93,12 @@ INLINE void accumulate(const Affine<F>* bases, const u32* __restrict__ entries, 
 // One level of a tree reduction over each bucket's spills, which are adjacent. `stride` is 1 at the first level and
 // is multiplied by MERGE_FAN_IN at each later one. The level that covers all of a bucket's spills adds their sum to
 // the bucket.
-// `most_spills` starts at zero. The first level raises it to the most spills of any bucket that is left unfinished,
+// `max_spills` starts at zero. The first level raises it to the most spills of any bucket that is left unfinished,
 // so that later levels can usually return at once.
 template <class F>
 INLINE void merge_spills(const u32* offsets, u32 bucket_count, u32 stride, Xyzz<F>* buckets, Xyzz<F>* spills,
-                         u32* most_spills) {
-    if (stride > 1 && stride >= *most_spills) return;
+                         u32* max_spills) {
+    if (stride > 1 && stride >= *max_spills) return;
     Share share(offsets, bucket_count);
     if (share.begin >= share.end) return;
     u32 bucket = bucket_holding(offsets, 0, bucket_count, share.begin);
@@ -108,7 +108,7 @@ INLINE void merge_spills(const u32* offsets, u32 bucket_count, u32 stride, Xyzz<
     u32 rank = thread_index() - first, span = stride * MERGE_FAN_IN;
     if (rank % span != 0 || (stride > 1 && stride >= count)) return;
     bool is_root = span >= count;
-    if (stride == 1 && rank == 0 && !is_root) atomicMax(most_spills, count);
+    if (stride == 1 && rank == 0 && !is_root) atomicMax(max_spills, count);
     Xyzz<F> sum = is_root ? fetch(buckets + bucket) : Xyzz<F>::infinity();
 #pragma unroll 1
     for (u32 i = rank; i < min(rank + span, count); i += stride) sum.add(fetch(spills + first + i));
@@ -150,8 +150,8 @@ INLINE void collect(const Xyzz<F>* buckets, u32 bits, F* out) {
     }                                                                                                        \
     KERNEL __launch_bounds__(BUCKET_THREADS)                                                                 \
         merge_spills_##group(const u32* offsets, u32 bucket_count, u32 stride, Xyzz<F>* buckets,             \
-                             Xyzz<F>* spills, u32* most_spills) {                                            \
-        merge_spills(offsets, bucket_count, stride, buckets, spills, most_spills);                           \
+                             Xyzz<F>* spills, u32* max_spills) {                                            \
+        merge_spills(offsets, bucket_count, stride, buckets, spills, max_spills);                           \
     }                                                                                                        \
     KERNEL __launch_bounds__(BUCKET_THREADS, blocks_per_multiprocessor)                                      \
         fold_##group(Xyzz<F>* buckets, u32 bits, u32 level) {                                                \

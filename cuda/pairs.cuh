@@ -9,9 +9,8 @@
 // run that ends before entry m to the run that starts at entry m. The sum is stored in a cell of the thread's
 // scratch memory.
 //
-// On an H100 the multiplier and DRAM both limit this kernel. Operands stay in global memory, because staging them
-// in shared memory for a fourth block on each multiprocessor is 2% slower. Blocks that stay resident and take
-// shares in turn are 4% slower. Karatsuba products, L2 prefetching and inlining every product are slower too.
+// On an H100 the multiplier and DRAM both limit this kernel. Operands stay in global memory, since a fourth block on
+// each multiprocessor does not pay for staging them in shared memory.
 #pragma once
 
 #include "buckets.cuh"

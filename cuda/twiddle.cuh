@@ -3,7 +3,6 @@
 // The other operand is cut into pieces of PIECE limbs, and the table has the factor times the weight of each piece.
 // The sum of the pieces' products is then only PIECE + 1 limbs longer than the prime, so the Montgomery reduction
 // has only that many limbs to clear. That makes 64 + 6 * (PIECE + 1) word multiplications instead of 112.
-// Tables for two pieces or for eight are no faster than these for four.
 #pragma once
 
 #include "field.cuh"

@@ -127,7 +127,7 @@ func TestAFullDaemonStopsSealingClaimsButNotPoSt(t *testing.T) {
 	rooms(2, 1)
 	eventually(t, "MaxPending caps the room", func() bool { return neighbour.SealingRoom(0) == 1 })
 
-	// The client's own job is in its claims already, and only the neighbour's comes on top.
+	// `claimed` counts the client's own job, so only the neighbour's job reduces the room.
 	ctx, cancel := context.WithCancel(testContext(t))
 	defer cancel()
 	startCall(ctx, client.Snap, snap)

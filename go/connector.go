@@ -21,7 +21,7 @@ const (
 	// The pause between attempts to connect doubles from minPause to maxPause. While a call is waiting for
 	// the daemon, the pause ends after minPause.
 	minPause, maxPause = 50 * time.Millisecond, 2 * time.Second
-	// How long a call with no grace left waits for one more attempt.
+	// How long a call whose Grace has run out waits for one more attempt.
 	finalAttemptWait = time.Second
 	pollPeriod       = time.Second
 	// How long SealingRoom treats the daemon as unable to seal after it has failed a sealing job.

@@ -21,7 +21,7 @@ const PAIRED_SHARE: RangeInclusive<usize> = 192..=768;
 const PAIRED_WAVES: usize = 4;
 /// With fewer entries than this in the average bucket, too few of them form pairs.
 const MIN_PAIRED_BUCKET: usize = 8;
-/// The `most_spills` of `cuda/buckets.cuh`, and then the `ScratchPool` of `cuda/pairs.cuh`.
+/// The `max_spills` of `cuda/buckets.cuh`, and then the `ScratchPool` of `cuda/pairs.cuh`.
 const COUNTER_BYTES: usize = (4 * (3 + MAX_SHARES / THREADS)).next_multiple_of(ALIGNMENT);
 /// In bytes, for each base of the longest vector. More scratch memory gains almost nothing.
 const SCRATCH_PER_BASE: usize = 20;

@@ -38,7 +38,8 @@ pub struct MessageReader {
 
 struct PartialMessage {
     bytes: usize,
-    /// Until then a PoSt's message is refused only after all others. This ends, because any sender can claim a PoSt.
+    /// Until then a PoSt's message is refused only after all others. The protection expires, because any sender
+    /// can claim a PoSt.
     protected_until: Option<Instant>,
     /// Fires when the message is refused to make room.
     refused: CancellationToken,

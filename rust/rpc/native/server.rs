@@ -88,7 +88,7 @@ impl Outrigger for Service {
 
     async fn prove(self, _: Context, label: String, request: Request) -> Result<Proof, Failure> {
         let caller = label.as_str().into();
-        // `caller` has a shortened copy. The whole label may be as long as the frame, and no limit would count it.
+        // The whole label may be as long as the frame, and no limit counts it. `caller` keeps its start.
         drop(label);
         self.server.prove(&self.connection, caller, request).await
     }
