@@ -40,6 +40,16 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "A parameter file on {{ $labels.instance }} is damaged. outrigger status names it."
+      - alert: OutriggerFileStalled
+        expr: outrigger_file_stalled == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "A read of {{ $labels.file }} hangs on {{ $labels.instance }}, and {{ $labels.circuit }} waits for it."
+      - alert: OutriggerFileReadsFail
+        expr: increase(outrigger_file_failed_reads_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Reads of {{ $labels.file }} fail on {{ $labels.instance }}. outrigger status has the error."
       - alert: OutriggerTestParameters
         expr: outrigger_test_params_allowed == 1
         labels: { severity: critical }

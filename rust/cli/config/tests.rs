@@ -131,6 +131,8 @@ fn our_example_sets_every_key_to_its_default() {
         (Some(defaults.max_jobs), Some(defaults.max_request_bytes))
     );
     assert_eq!((config.vram_reserve, config.eviction_min_idle), (Some(defaults.vram_reserve), Some(defaults.min_idle)));
+    assert_eq!(config.release_after, defaults.release_after);
+    assert_eq!(parse("[gpus]\nrelease_after = '30 S'").unwrap().release_after.map(|time| time.as_secs()), Some(30));
     assert_eq!((config.drain_time, config.step_timeout), (Some(serve::DRAIN_TIME), Some(devices::STEP_TIMEOUT)));
     let access = crate::rpc::Access::default();
     assert_eq!((config.max_connections, config.idle_time), (Some(access.max_connections), Some(access.idle_time)));
