@@ -25,13 +25,15 @@ pub fn read_in_parallel(file: &File, offset: u64, out: &mut [u8]) -> io::Result<
 /// Fills `out` from `offset` on, and drops those bytes from the page cache again unless they were there before. A scan
 /// of a large file then pushes out nothing that other programs use, and a file that is cached stays so.
 pub fn read_without_caching(file: &File, offset: u64, out: &mut [u8]) -> io::Result<()> {
+    const PROBES: u64 = 6;
     // A file system that takes no advice caches as it always does.
     let advise =
         |offset: u64, bytes: usize, advice| posix_fadvise(file, offset as i64, bytes as i64, advice).unwrap_or(());
     // Read-ahead would make the next range look as if it had been cached before.
     advise(0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM);
-    let middle = offset + out.len() as u64 / 2;
-    let was_cached = preadv2(file, &mut [IoSliceMut::new(&mut [0])], middle, ReadWriteFlags::NOWAIT).is_ok();
+    // A probe that misses starts a read, which on a fast disk can end in time to count as a hit. So it takes several.
+    let is_cached = |offset| preadv2(file, &mut [IoSliceMut::new(&mut [0])], offset, ReadWriteFlags::NOWAIT).is_ok();
+    let was_cached = (1..=PROBES).all(|probe| is_cached(offset + out.len() as u64 * probe / (PROBES + 1)));
     file.read_exact_at(out, offset)?;
     if !was_cached {
         advise(offset, out.len(), PosixFadviseAdvice::POSIX_FADV_DONTNEED);
