@@ -1,13 +1,13 @@
 //! Large files, on disk and in memory.
 
 use std::fs::File;
-use std::io::{self, IoSliceMut};
+use std::io;
 use std::os::unix::fs::FileExt;
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::resource::{UsageWho, getrusage};
 use rayon::prelude::*;
-use rustix::io::{ReadWriteFlags, preadv2};
 
 /// A file in memory (a memfd), which can be passed to another process. The memory is freed when the last descriptor
 /// and mapping are closed.
@@ -25,17 +25,16 @@ pub fn read_in_parallel(file: &File, offset: u64, out: &mut [u8]) -> io::Result<
 /// Fills `out` from `offset` on, and drops those bytes from the page cache again unless they were there before. A scan
 /// of a large file then pushes out nothing that other programs use, and a file that is cached stays so.
 pub fn read_without_caching(file: &File, offset: u64, out: &mut [u8]) -> io::Result<()> {
-    const PROBES: u64 = 6;
     // A file system that takes no advice caches as it always does.
     let advise =
         |offset: u64, bytes: usize, advice| posix_fadvise(file, offset as i64, bytes as i64, advice).unwrap_or(());
     // Read-ahead would make the next range look as if it had been cached before.
     advise(0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM);
-    // A probe that misses starts a read, which on a fast disk can end in time to count as a hit. So it takes several.
-    let is_cached = |offset| preadv2(file, &mut [IoSliceMut::new(&mut [0])], offset, ReadWriteFlags::NOWAIT).is_ok();
-    let was_cached = (1..=PROBES).all(|probe| is_cached(offset + out.len() as u64 * probe / (PROBES + 1)));
+    // Linux tells only a file's owner what is cached of it, but it counts the blocks of 512 bytes that a thread fetches.
+    let fetched_bytes = || getrusage(UsageWho::RUSAGE_THREAD).map(|usage| 512 * usage.block_reads() as usize);
+    let before = fetched_bytes()?;
     file.read_exact_at(out, offset)?;
-    if !was_cached {
+    if fetched_bytes()? - before >= out.len() / 2 {
         advise(offset, out.len(), PosixFadviseAdvice::POSIX_FADV_DONTNEED);
     }
     Ok(())
