@@ -183,6 +183,21 @@ async fn a_post_costs_sealing_its_task_only_on_a_card_without_room_for_both() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn queued_sealing_reads_nothing_while_a_post_waits_for_the_disk() {
+    let mut host = Host::new(24, 20);
+    host.prove(PoRep).await;
+    host.stepped.has_slow_disk = true;
+    let post = host.submit(WindowPoSt);
+    host.stepped.until(|status| status.devices[0].job.as_ref() == Some(&post)).await;
+    let sealing = host.submit(PoRep);
+    host.take_reads();
+    let files = host.stepped.files.clone();
+    host.stepped.until(|_| files.folder().reads.get(&WindowPoSt).is_some_and(|reads| reads.contains(&56))).await;
+    assert_eq!(files.folder().reads.get(&PoRep), None);
+    host.await_proof(&sealing).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_file_that_hangs_holds_up_only_its_own_jobs() {
     for (hung, other) in [(PoRep, Snap), (WindowPoSt, PoRep)] {
         let mut host = Host::new(16, 20);

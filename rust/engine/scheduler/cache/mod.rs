@@ -85,7 +85,7 @@ struct CachedFile {
     /// By segment, since its last read that succeeded.
     failed_reads: BTreeMap<usize, FailedReads>,
     is_bad: bool,
-    is_stalled: bool,
+    stalled_since: Option<Instant>,
     /// A file that crawls counts as stalled until this time, and so also between its reads.
     slow_until: Instant,
     has_overflowed: bool,
@@ -152,11 +152,15 @@ impl SegmentCache {
 
     /// Whether work that needs this file may have to wait for long.
     pub fn is_held_up(&self, epoch: EpochId) -> bool {
-        self.files.get(&epoch).is_some_and(|file| file.is_stalled || file.is_bad)
+        self.files.get(&epoch).is_some_and(|file| file.stalled_since.is_some() || file.is_bad)
+    }
+
+    pub fn stalled_since(&self, epoch: EpochId) -> Option<Instant> {
+        self.files.get(&epoch)?.stalled_since
     }
 
     pub fn stalled_circuits(&self) -> BTreeSet<CircuitId> {
-        self.files.values().filter(|file| file.is_stalled).map(|file| file.id).collect()
+        self.files.values().filter(|file| file.stalled_since.is_some()).map(|file| file.id).collect()
     }
 
     /// Nothing more is read of the file, and the reader is told to give it up.
@@ -227,7 +231,7 @@ impl SegmentCache {
             last_wanted: now,
             failed_reads: BTreeMap::new(),
             is_bad: false,
-            is_stalled: false,
+            stalled_since: None,
             slow_until: now,
             has_overflowed: false,
         })

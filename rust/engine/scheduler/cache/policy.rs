@@ -70,7 +70,8 @@ impl SegmentCache {
         let stalled: Vec<EpochId> =
             self.reads().filter(|&(_, began)| now - began >= self.delays.stall).map(|(key, _)| key.epoch).collect();
         for (epoch, file) in &mut self.files {
-            file.is_stalled = stalled.contains(epoch) || now < file.slow_until;
+            let is_stalled = stalled.contains(epoch) || now < file.slow_until;
+            file.stalled_since = is_stalled.then(|| file.stalled_since.unwrap_or(now));
         }
     }
 
@@ -120,12 +121,17 @@ impl SegmentCache {
         let mut files_without_room = Vec::new();
         for (position, &key) in demand.wanted.iter().enumerate() {
             let file = &self.files[&key.epoch];
-            let must_wait = file.is_bad
-                || under_way.iter().filter(|other| other.epoch == key.epoch).count() >= READS_PER_FILE
-                || file.failed_reads.get(&key.segment).is_some_and(|failed| now < failed.retry_at)
-                || (files_without_room.contains(&key.epoch) && !self.is_kept(key));
-            if must_wait || file.buffers.contains_key(&key.segment) || under_way.contains(&key) {
+            let is_due = !file.is_bad
+                && !file.buffers.contains_key(&key.segment)
+                && !under_way.contains(&key)
+                && file.failed_reads.get(&key.segment).is_none_or(|failed| failed.retry_at <= now)
+                && (self.is_kept(key) || !files_without_room.contains(&key.epoch));
+            let is_file_busy = under_way.iter().filter(|other| other.epoch == key.epoch).count() >= READS_PER_FILE;
+            if !is_due || (is_file_busy && file.stalled_since.is_some()) {
                 continue;
+            } else if is_file_busy {
+                // Less pressing reads would take the disk from these, and their buffers would be the next to be evicted.
+                return None;
             }
             let file = file.epoch.file.clone();
             match self.buffer_for(key, position, demand, now) {
