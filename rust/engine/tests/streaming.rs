@@ -222,6 +222,20 @@ async fn a_file_that_hangs_holds_up_only_its_own_jobs() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_short_stall_does_not_cost_a_post_its_task() {
+    let mut host = Host::new(24, 20);
+    host.stepped.has_slow_disk = true;
+    let post = host.submit(WindowPoSt);
+    host.stepped.until(|status| status.devices[0].job.as_ref() == Some(&post)).await;
+    host.stepped.hung_files = Some(WindowPoSt);
+    host.submit(PoRep);
+    host.stepped.drive(tokio::time::sleep(3 * Delays::default().stall)).await;
+    assert_eq!(host.card.state().loads, [WindowPoSt]);
+    host.stepped.hung_files = None;
+    host.await_proof(&post).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_failed_read_is_repeated_and_a_file_that_keeps_failing_is_named() {
     let mut host = Host::new(16, 20);
     host.stepped.files.folder().failing_reads = [(Basis::Coefficient, 2)].into();
