@@ -20,8 +20,9 @@ use crate::r1cs::Template;
 /// A killed worker takes a while to give back its memory.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A worker that takes longer than this over a circuit's tables hangs. The largest take it a few seconds.
-const TABLES_TIMEOUT: Duration = Duration::from_secs(120);
+/// A worker hangs if it is asked this often for a circuit's tables, which takes the engine at least two minutes. The
+/// largest take a few seconds. The time since the load says nothing, since the work has stages that only asking begins.
+const MAX_TABLE_POLLS: usize = 12_000;
 
 /// How long a worker may take to answer before it counts as hung: while it opens its card, and for any later
 /// command.
@@ -71,7 +72,7 @@ impl Backend for Worker {
         let template = template.clone();
         // If the write fails, the worker is gone or reports a template that is cut short.
         std::thread::spawn(move || write(ours, &template));
-        Ok(Box::new(RemoteProver { connection: self.0.clone(), circuit, load_began: Instant::now() }))
+        Ok(Box::new(RemoteProver { connection: self.0.clone(), circuit, table_polls: 0 }))
     }
 
     fn release_buffers(&self, unpinned: &[usize]) -> Result<()> {
@@ -82,13 +83,14 @@ impl Backend for Worker {
 struct RemoteProver {
     connection: Rc<Connection>,
     circuit: u64,
-    load_began: Instant,
+    table_polls: usize,
 }
 
 impl Prover for RemoteProver {
     fn has_tables(&mut self) -> Result<bool> {
         let has_tables = self.connection.call(&Command::HasTables { circuit: self.circuit }, &[])?;
-        let is_in_time = has_tables || self.load_began.elapsed() < TABLES_TIMEOUT;
+        self.table_polls += 1;
+        let is_in_time = has_tables || self.table_polls < MAX_TABLE_POLLS;
         // The failure is the connection's, so that nothing more waits for this worker.
         let hang = || failure!(Device, "the card hangs: its worker has not made a circuit's tables in time");
         if is_in_time { Ok(has_tables) } else { Err(self.connection.failure.get_or_init(hang).clone()) }
