@@ -45,6 +45,7 @@ enum Goal {
     SealingHResident,
     /// Its tables and the least workspace.
     Fit,
+    SealingFit,
 }
 
 /// What an occupant gives up.
@@ -59,7 +60,7 @@ enum Loss {
 }
 
 /// Each rule applies while its goal is not met, to the occupants that have at most its protection.
-const RULES: [(Goal, Loss, Protection); 9] = [
+const RULES: [Rule; 10] = [
     (Goal::AllResident, Loss::Workspace, Protection::Idle),
     (Goal::SealingAllResident, Loss::Workspace, Protection::Recent),
     (Goal::AllResident, Loss::Everything, Protection::Idle),
@@ -67,9 +68,14 @@ const RULES: [(Goal, Loss, Protection); 9] = [
     (Goal::SealingHResident, Loss::Workspace, Protection::Protected),
     (Goal::Fit, Loss::Workspace, Protection::Interrupted),
     (Goal::Fit, Loss::ResidentBases, Protection::Interrupted),
-    (Goal::Fit, Loss::Workspace, Protection::Permanent),
+    (Goal::SealingFit, Loss::Everything, Protection::Recent),
     (Goal::Fit, Loss::Everything, Protection::Interrupted),
+    (Goal::Fit, Loss::Workspace, Protection::Permanent),
 ];
+/// The rules from this one on are only for a circuit that could not run at all without them.
+const FIRST_OF_LAST_RESORT: usize = 8;
+
+type Rule = (Goal, Loss, Protection);
 
 /// Another circuit that is on the device.
 pub struct Occupant {
@@ -104,48 +110,50 @@ pub struct Plan {
     pub placement: Placement,
 }
 
-/// Places a circuit with a full workspace, or else a compact one, and uses the reserve only if it cannot run
-/// otherwise. The error is the most memory that the circuit could get.
+/// Places a circuit with a full workspace, or else a compact one, or else in the reserve. The error is the most
+/// memory that the circuit could get.
 pub fn from_device(incoming: Incoming, room: Room, mut occupants: Vec<Occupant>) -> Result<Plan, u64> {
     occupants.sort_by_key(|occupant| (occupant.protection, Reverse(occupant.idle)));
-    let Incoming { needs, resident, .. } = incoming;
-    let least_compact = needs.workspace.least_compact.min(needs.workspace.least);
+    let Incoming { id, needs, resident } = incoming;
+    let full = needs.tables + needs.workspace.least;
+    let compact = full.min(needs.tables + needs.workspace.least_compact);
+    let usual_rules = &RULES[..FIRST_OF_LAST_RESORT];
+    let attempts = [
+        (full, room.sparing_reserve, usual_rules),
+        (compact, room.sparing_reserve, usual_rules),
+        (compact, room.using_reserve, &RULES[..]),
+    ];
     let mut most = 0;
-    for (least_workspace, uses_reserve) in
-        [(needs.workspace.least, false), (least_compact, false), (least_compact, true)]
-    {
-        let least = needs.tables + least_workspace;
-        let kept =
-            concede(incoming, least, if uses_reserve { room.using_reserve } else { room.sparing_reserve }, &occupants);
-        let taken = occupied_bytes(&occupants, &kept);
-        most = if uses_reserve { room.using_reserve } else { room.sparing_reserve }.saturating_sub(taken);
+    for (least, bytes, rules) in attempts {
+        let kept = concede(incoming, rules, least, bytes, &occupants);
+        most = bytes.saturating_sub(occupied_bytes(&occupants, &kept));
         if most >= least {
+            // As little of the reserve as can be, but a permanent circuit is small and is never placed again.
+            let is_sparing = bytes > room.sparing_reserve && Policy::of(id.kind).retention != Retention::Permanent;
             let changes = occupants.iter().zip(kept).filter(|(occupant, kept)| *kept != Some(occupant.placement));
             let concessions = changes.map(|(occupant, kept)| (occupant.id, kept)).collect();
-            return Ok(Plan {
-                concessions,
-                placement: place(needs, if uses_reserve { least } else { most }, resident),
-            });
+            return Ok(Plan { concessions, placement: place(needs, if is_sparing { least } else { most }, resident) });
         }
     }
     Err(most)
 }
 
-/// Applies the [`RULES`], and returns what each occupant keeps. `least` is what [`Goal::Fit`] takes.
+/// Applies the rules, and returns what each occupant keeps. `least` is what [`Goal::Fit`] takes.
 fn concede(
     Incoming { id, needs, .. }: Incoming,
+    rules: &[Rule],
     least: u64,
     room: u64,
     occupants: &[Occupant],
 ) -> Vec<Option<Placement>> {
     let is_sealing = !Policy::of(id.kind).has_deadline;
     let mut kept: Vec<_> = occupants.iter().map(|occupant| Some(occupant.placement)).collect();
-    for (goal, loss, most_protection) in RULES {
+    for &(goal, loss, most_protection) in rules {
         let wanted = match goal {
-            Goal::SealingAllResident | Goal::SealingHResident if !is_sealing => continue,
+            Goal::SealingAllResident | Goal::SealingHResident | Goal::SealingFit if !is_sealing => continue,
             Goal::AllResident | Goal::SealingAllResident => needs.tables + needs.workspace.best + needs.all_bases(),
             Goal::SealingHResident => needs.tables + needs.workspace.best + needs.h_bytes(),
-            Goal::Fit => least,
+            Goal::Fit | Goal::SealingFit => least,
         };
         for (index, occupant) in occupants.iter().enumerate().filter(|(_, it)| it.protection <= most_protection) {
             let shortfall = (occupied_bytes(occupants, &kept) + wanted).saturating_sub(room);

@@ -79,7 +79,19 @@ fn a_post_takes_only_what_it_cannot_run_without() {
     assert_eq!(outcome(WindowPoSt, 0, 39, &[Interrupted]), Ok(((Full(8), 0), vec![WHOLE])));
     assert_eq!(outcome(WindowPoSt, 0, 30, &[Interrupted]), Ok(((Full(8), 0), vec![NO_WORKSPACE])));
     assert_eq!(outcome(WindowPoSt, 0, 20, &[Recent]), Ok(((Full(8), 0), vec![Some((Workspace::None, 10))])));
-    assert_eq!(outcome(WindowPoSt, 0, 30, &[Permanent, Recent]), Ok(((Full(8), 0), vec![NO_WORKSPACE, None])));
+}
+
+#[test]
+fn only_sealing_evicts_for_a_full_workspace_and_winning_post_gives_way_last_of_all() {
+    let stripped = Some((Workspace::None, 0));
+    assert_eq!(outcome(PoRep, 0, 39, &[Permanent, Recent]), Ok(((Full(8), 0), vec![WHOLE, None])));
+    assert_eq!(
+        outcome(WindowPoSt, 0, 39, &[Permanent, Recent]),
+        Ok(((Compact(5), 0), vec![WHOLE, Some((Workspace::None, 2))]))
+    );
+    assert_eq!(outcome(WindowPoSt, 0, 35, &[Permanent, Recent]), Ok(((Compact(5), 0), vec![WHOLE, stripped])));
+    assert_eq!(outcome(WindowPoSt, 0, 34, &[Permanent, Recent]), Ok(((Compact(5), 0), vec![WHOLE, None])));
+    assert_eq!(outcome(WindowPoSt, 0, 33, &[Permanent, Recent]), Ok(((Compact(5), 0), vec![NO_WORKSPACE, None])));
 }
 
 #[test]
