@@ -3,11 +3,14 @@
 //! A circuit first gets its tables, then a placement, and then the segments that the placement keeps on the device.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::Device;
 use crate::backend::{CachedSegment, DeviceMemory, Needs, Placement, Prover, Workspace};
 use crate::engine::circuits::Circuit;
-use crate::engine::host::Reservation;
+use crate::engine::host::{Amount, Reservation};
 use crate::engine::planner::Planner;
 use crate::engine::planner::eviction::{self, Incoming, Occupant, Plan, Protection};
 use crate::engine::policy::Policy;
@@ -16,6 +19,10 @@ use crate::engine::report::stopwatch::Stage;
 use crate::engine::scheduler::{Event, Load};
 use crate::failure::{Cause, Result};
 use crate::filecoin::CircuitId;
+use crate::groth16::MAX_BATCH;
+
+/// How long a compact workspace waits for other jobs to free its RAM. Those could be waiting for this device in turn.
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A circuit that has its tables on the device, or is getting them.
 pub struct LoadedCircuit {
@@ -27,7 +34,12 @@ pub struct LoadedCircuit {
     /// The tables of a device that works in the host's memory.
     _table_memory: Option<Reservation>,
     /// The part of a compact workspace that is on the host.
-    workspace_memory: Option<Reservation>,
+    workspace_memory: Option<Claim>,
+}
+
+struct Claim {
+    memory: Reservation,
+    made: Instant,
 }
 
 impl Device {
@@ -46,10 +58,10 @@ impl Device {
                 Err(reason) => return Ok(Event::Refused(reason)),
             }
             let mut table_memory =
-                (memory == DeviceMemory::Host).then(|| device.claim(circuit.id, needs.tables)).transpose()?;
+                (memory == DeviceMemory::Host).then(|| device.claim(circuit.id, needs.tables.into())).transpose()?;
             // Such a device streams nothing, so the cache stays within its floor and is never in the way.
             require!(
-                table_memory.as_mut().is_none_or(Reservation::is_granted),
+                table_memory.as_mut().is_none_or(Reservation::try_grant),
                 Memory,
                 "memory.total_budget is used up"
             );
@@ -89,10 +101,10 @@ impl Device {
                 (Ok(plan), _) if eviction::is_improvement(&needs, &old, &plan.placement) => plan,
                 _ => return Ok(Event::Unchanged),
             };
-            device.concede(&plan)?;
-            if matches!(plan.placement.workspace, Workspace::Compact(_)) && !device.has_workspace_memory(id)? {
+            if matches!(plan.placement.workspace, Workspace::Compact(_)) && !device.get_workspace_memory(id, &plan)? {
                 return Ok(Event::NotYet);
             }
+            device.concede(&plan)?;
             device.set_placement(id, plan.placement).map(|missing| Event::Placed { placement: plan.placement, missing })
         })
     }
@@ -102,7 +114,7 @@ impl Device {
     }
 
     pub(super) fn vacate(&mut self, circuit: CircuitId) -> Result<()> {
-        tracing::info!(device = self.index, %circuit, "the idle circuit gives back its VRAM (gpus.release_after)");
+        tracing::info!(device = self.index, %circuit, "the unused circuit gives back its memory");
         self.shrink(circuit, Placement::default())
     }
 
@@ -130,6 +142,7 @@ impl Device {
     fn concede(&mut self, plan: &Plan) -> Result<()> {
         for &(circuit, kept) in &plan.concessions {
             match kept {
+                _ if !self.circuits.contains_key(&circuit) => {}
                 Some(placement) => self.shrink(circuit, placement)?,
                 None => self.unload(circuit),
             }
@@ -157,22 +170,34 @@ impl Device {
         Ok(missing)
     }
 
-    /// Claims the host's part of a compact workspace, and says whether the cache has made room for it yet.
-    fn has_workspace_memory(&mut self, circuit: CircuitId) -> Result<bool> {
-        // A claim is left over if its circuit's jobs went away while it waited.
-        for (_, other) in self.circuits.iter_mut().filter(|&(&id, _)| id != circuit) {
-            other.workspace_memory.take_if(|_| other.placement.workspace == Workspace::None);
+    /// Claims the host's part of a compact workspace, and says whether it has been granted. Meanwhile the other circuits
+    /// keep their memory and go on, so that their jobs end, unless it is their own such part that the plan takes.
+    fn get_workspace_memory(&mut self, circuit: CircuitId, plan: &Plan) -> Result<bool> {
+        for &(other, kept) in &plan.concessions {
+            let loses_workspace = kept.is_none_or(|kept| kept.workspace == Workspace::None);
+            let loaded = self.loaded(other);
+            if loses_workspace && loaded.workspace_memory.is_some() {
+                let placement = Placement { workspace: Workspace::None, ..loaded.placement };
+                self.shrink(other, placement)?;
+            }
         }
-        let bytes = self.loaded(circuit).needs.workspace.compact_host_bytes;
-        let memory = match self.loaded(circuit).workspace_memory.take() {
-            Some(memory) => memory,
-            None => self.claim(circuit, bytes)?,
+        let loaded = self.loaded(circuit);
+        let witnesses = if Policy::of(circuit.kind).has_deadline { 1 } else { MAX_BATCH };
+        let spare = (witnesses * loaded.circuit.parameters.template.layout().bytes()) as u64;
+        let amount = Amount { bytes: loaded.needs.workspace.compact_host_bytes, spare };
+        let mut claim = match loaded.workspace_memory.take() {
+            Some(claim) => claim,
+            None => Claim { memory: self.claim(circuit, amount)?, made: Instant::now() },
         };
-        Ok(self.loaded(circuit).workspace_memory.insert(memory).is_granted())
+        let is_granted = claim.memory.try_grant();
+        let is_in_time = is_granted || claim.made.elapsed() < CLAIM_TIMEOUT;
+        require!(is_in_time, Memory, "other jobs hold the RAM that a compact workspace needs (memory.total_budget)");
+        self.loaded(circuit).workspace_memory = Some(claim);
+        Ok(is_granted)
     }
 
-    fn claim(&self, circuit: CircuitId, bytes: u64) -> Result<Reservation> {
-        self.shared.budget.claim(Policy::of(circuit.kind).urgency, bytes, &format!("proving {circuit} on this device"))
+    fn claim(&self, circuit: CircuitId, amount: Amount) -> Result<Reservation> {
+        self.shared.budget.claim(Policy::of(circuit.kind).urgency, amount, &format!("proving {circuit} on this device"))
     }
 
     /// Gathers the facts for the planner.

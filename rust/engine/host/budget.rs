@@ -17,7 +17,7 @@ use crate::failure::{Failure, Result};
 const WINNING_SHARE: u64 = 64 << 20;
 /// The bytes that sealing must leave free for the witnesses of a full WindowPoSt: 4.25 GiB.
 const WINDOW_SHARE: u64 = 17 << 28;
-/// The bytes that parameters must leave free for two batches of sealing witnesses, or to record a circuit.
+/// The bytes that circuits and the cache leave free for the next jobs: four batches of sealing witnesses, or a recording.
 const HEADROOM: u64 = 3 << 30;
 
 pub struct Budget {
@@ -45,12 +45,11 @@ struct Ledger {
     arrivals: u64,
 }
 
-/// What a piece of work asks for.
+/// What a piece of work, or a circuit on a device, asks for.
 #[derive(Clone, Copy)]
 pub struct Amount {
     pub bytes: u64,
-    /// What a device may have to claim before the work can end. The work waits for other work to end rather than leave
-    /// less than this free.
+    /// What must stay free for the asker to be of any use: a workspace for a batch, or a batch for a workspace.
     pub spare: u64,
 }
 
@@ -66,7 +65,7 @@ enum Holder {
     Work,
     /// A circuit, which stays until it is evicted.
     Circuit,
-    /// A circuit that gets the memory once the cache has given it up.
+    /// A circuit that gets the memory once work and the cache have given it up.
     Claim,
     Cache,
 }
@@ -81,12 +80,9 @@ impl Ledger {
         }
     }
 
-    fn outside_cache(&self) -> u64 {
-        self.work_bytes + self.circuit_bytes + self.claimed_bytes
-    }
-
-    fn has_room_for(&self, Amount { bytes, spare }: Amount, ceiling: u64) -> bool {
-        self.outside_cache() + bytes + if self.work_bytes > 0 { spare } else { 0 } <= ceiling
+    /// All but the cache. A claim that is not granted yet holds up all work but WinningPoSt's.
+    fn taken_from(&self, urgency: Urgency) -> u64 {
+        self.work_bytes + self.circuit_bytes + if urgency == Urgency::Winning { 0 } else { self.claimed_bytes }
     }
 }
 
@@ -129,7 +125,8 @@ impl Budget {
         }
     }
 
-    /// Reserves memory for work. It fails only if no work is under way that could make room by ending.
+    /// Reserves memory for work. It fails only if no work is under way that could make room by ending. While there is
+    /// such work, it also waits for the spare.
     pub async fn reserve(
         self: &Arc<Self>,
         rank: Rank,
@@ -143,13 +140,13 @@ impl Budget {
             let changed = self.changed.notified();
             let waits_for_cache = {
                 let mut ledger = lock(&self.ledger);
-                let fits = ledger.has_room_for(amount, ceiling);
+                let fits = self.has_room(&ledger, rank.urgency, amount);
                 let is_its_turn = fits && ledger.waiting.keys().next() == Some(&waiter.key);
                 if is_its_turn && self.excess_beside(&ledger, rank.urgency, bytes) == 0 {
                     return Ok(self.grant(&mut ledger, Holder::Work, bytes));
                 }
                 if bytes > ceiling || (!fits && ledger.work_bytes == 0) {
-                    return Err(refusal(purpose, bytes, ceiling, &ledger));
+                    return Err(refusal(purpose, bytes, ceiling, ledger.taken_from(rank.urgency)));
                 }
                 is_its_turn
             };
@@ -158,13 +155,19 @@ impl Budget {
         }
     }
 
-    /// Claims memory for a circuit on a device, which cannot wait for work to end, since that work may be waiting
-    /// for it. The memory may be used once [`Reservation::is_granted`] says so.
-    pub fn claim(self: &Arc<Self>, urgency: Urgency, bytes: u64, purpose: &str) -> Result<Reservation> {
+    /// Claims memory for a circuit on a device, which cannot block. New work then waits, and the memory may be used
+    /// once [`Reservation::try_grant`] succeeds. It fails if the claim would not fit even with no work under way.
+    pub fn claim(
+        self: &Arc<Self>,
+        urgency: Urgency,
+        Amount { bytes, spare }: Amount,
+        purpose: &str,
+    ) -> Result<Reservation> {
         let mut ledger = lock(&self.ledger);
         let ceiling = self.ceiling(urgency);
-        if ledger.outside_cache() + bytes > ceiling {
-            return Err(refusal(purpose, bytes, ceiling, &ledger));
+        let taken = ledger.circuit_bytes + ledger.claimed_bytes;
+        if taken + bytes + spare > ceiling {
+            return Err(refusal(purpose, bytes + spare, ceiling, taken));
         }
         Ok(self.grant(&mut ledger, Holder::Claim, bytes))
     }
@@ -181,9 +184,10 @@ impl Budget {
     pub fn cache_excess(&self) -> u64 {
         let ledger = lock(&self.ledger);
         let first = ledger.waiting.first_key_value().map(|(&(rank, _), &amount)| (rank.urgency, amount));
-        let able = first.filter(|&(urgency, amount)| ledger.has_room_for(amount, self.ceiling(urgency)));
+        let able = first.filter(|&(urgency, amount)| self.has_room(&ledger, urgency, amount));
         let for_work = able.map_or(0, |(urgency, amount)| self.excess_beside(&ledger, urgency, amount.bytes));
-        for_work.max(self.excess_beside(&ledger, Urgency::Winning, 0))
+        let for_claims = if ledger.claimed_bytes > 0 { self.excess_beside(&ledger, Urgency::Window, 0) } else { 0 };
+        for_work.max(for_claims)
     }
 
     /// The size to which the cache may grow now.
@@ -196,17 +200,22 @@ impl Budget {
         self.room_below(self.sealing_ceiling, &lock(&self.ledger))
     }
 
+    fn has_room(&self, ledger: &Ledger, urgency: Urgency, Amount { bytes, spare }: Amount) -> bool {
+        ledger.taken_from(urgency) + bytes + if ledger.work_bytes > 0 { spare } else { 0 } <= self.ceiling(urgency)
+    }
+
     fn most_for_cache(&self, ledger: &Ledger) -> u64 {
         self.cache_floor + self.room_below(self.window_ceiling, ledger)
     }
 
     fn room_below(&self, ceiling: u64, ledger: &Ledger) -> u64 {
-        ceiling.saturating_sub(ledger.outside_cache() + self.headroom.saturating_sub(ledger.work_bytes))
+        ceiling.saturating_sub(ledger.taken_from(Urgency::Sealing) + self.headroom.saturating_sub(ledger.work_bytes))
     }
 
     /// How much of the cache is in the way of `bytes` more. The cache may use WindowPoSt's share, but not WinningPoSt's.
     fn excess_beside(&self, ledger: &Ledger, urgency: Urgency, bytes: u64) -> u64 {
-        let room = self.ceiling(urgency.min(Urgency::Window)).saturating_sub(ledger.outside_cache() + bytes);
+        let ceiling = self.ceiling(urgency).max(self.window_ceiling);
+        let room = ceiling.saturating_sub(ledger.taken_from(urgency) + bytes);
         ledger.cache_bytes.saturating_sub(self.cache_floor + room)
     }
 
@@ -221,13 +230,13 @@ impl Budget {
     }
 }
 
-fn refusal(purpose: &str, bytes: u64, ceiling: u64, ledger: &Ledger) -> Failure {
+fn refusal(purpose: &str, bytes: u64, ceiling: u64, taken: u64) -> Failure {
     failure!(
         Memory,
-        "{purpose} takes {} MiB of RAM. The budget (memory.total_budget) has {} MiB for this kind of proof, and circuits and jobs hold {} of them",
+        "{purpose} takes {} MiB of RAM. The budget (memory.total_budget) has {} MiB for this kind of proof, and circuits hold {} of them",
         bytes.div_ceil(1 << 20),
         ceiling >> 20,
-        ledger.outside_cache() >> 20
+        taken >> 20
     )
 }
 
@@ -261,10 +270,11 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    /// Whether the cache has made room for this claim.
-    pub fn is_granted(&mut self) -> bool {
+    /// Turns a claim into memory that may be used, if work and the cache have made room for it.
+    pub fn try_grant(&mut self) -> bool {
         let mut ledger = lock(&self.budget.ledger);
-        if self.holder == Holder::Claim && self.budget.excess_beside(&ledger, Urgency::Winning, 0) == 0 {
+        let fits = self.budget.has_room(&ledger, Urgency::Window, 0.into());
+        if self.holder == Holder::Claim && fits && self.budget.excess_beside(&ledger, Urgency::Window, 0) == 0 {
             ledger.claimed_bytes -= self.bytes;
             ledger.circuit_bytes += self.bytes;
             self.holder = Holder::Circuit;
@@ -343,7 +353,7 @@ mod tests {
         let first = batch(8 * GIB).now_or_never().unwrap().unwrap();
         let mut second = batch(4 * GIB);
         assert!(second.as_mut().now_or_never().is_none());
-        let _workspace = budget.claim(Urgency::Window, 4 * GIB, "it").unwrap();
+        let _workspace = budget.claim(Urgency::Window, (4 * GIB).into(), "it").unwrap();
         drop(first);
         assert!(second.now_or_never().unwrap().is_ok());
     }
@@ -351,7 +361,7 @@ mod tests {
     #[test]
     fn a_hopeless_wait_fails_with_the_numbers() {
         let budget = Budget::new(32 * GIB, GIB, false);
-        let _tables = budget.claim(Urgency::Sealing, 28 * GIB, "tables").unwrap();
+        let _tables = budget.claim(Urgency::Sealing, (28 * GIB).into(), "tables").unwrap();
         let error = budget.reserve(rank(PoRep, Normal), 4 * GIB, "a batch").now_or_never().unwrap().err().unwrap();
         assert!(error.message.starts_with("a batch takes 4096 MiB") && error.message.contains("hold 28672"), "{error}");
     }
@@ -368,10 +378,25 @@ mod tests {
         buffers.truncate(26);
         let _post = post.now_or_never().unwrap().unwrap();
 
-        assert!(budget.claim(Urgency::Window, 25 * GIB, "it").is_err());
-        let mut claim = budget.claim(Urgency::Window, 24 * GIB, "it").unwrap();
-        assert!(!claim.is_granted() && budget.cache_excess() == 23 * GIB);
+        let mut claim = budget.claim(Urgency::Window, (23 * GIB).into(), "it").unwrap();
+        assert!(!claim.try_grant() && budget.cache_excess() == 22 * GIB + WINNING_SHARE);
         buffers.truncate(3);
-        assert!(claim.is_granted() && budget.reserved() == 32 * GIB && budget.grow_cache(GIB, true).is_none());
+        assert!(claim.try_grant() && budget.reserved() == 31 * GIB && budget.grow_cache(GIB, true).is_none());
+    }
+
+    #[test]
+    fn a_claim_waits_for_work_to_end_and_holds_up_all_new_work_but_winning_post() {
+        let budget = Budget::new(12 * GIB, GIB, true);
+        let reserve = |kind, bytes: u64| Box::pin(budget.reserve(rank(kind, Normal), bytes, "it"));
+        let sealing = reserve(PoRep, 4 * GIB).now_or_never().unwrap().unwrap();
+        let _post = reserve(WindowPoSt, 4 * GIB).now_or_never().unwrap().unwrap();
+        let workspace = Amount { bytes: 4 * GIB, spare: 4 * GIB };
+        let mut claim = budget.claim(Urgency::Window, workspace, "it").unwrap();
+        assert!(!claim.try_grant() && reserve(WindowPoSt, 1).now_or_never().is_none());
+        assert!(reserve(WinningPoSt, WINNING_SHARE).now_or_never().unwrap().is_ok());
+        drop(sealing);
+        assert!(claim.try_grant());
+        // A second card's would leave no room for a witness.
+        assert!(budget.claim(Urgency::Window, workspace, "it").is_err());
     }
 }

@@ -167,6 +167,27 @@ async fn every_circuit_proves_on_a_small_card_with_a_small_cache() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_compact_post_waits_for_the_ram_that_other_work_holds_and_lets_go_if_it_is_cancelled() {
+    let mut host = Host::new(12, 20);
+    host.preload(WindowPoSt).await;
+    host.prove(PoRep).await;
+    let rank = Rank::of_job(WindowPoSt, Priority::Normal, Instant::now());
+    let other_work = host.stepped.drive(host.engine.shared.reserve(rank, (5 * GIB).into(), "it")).await.unwrap();
+    let wait = || tokio::time::sleep(Duration::from_secs(20));
+
+    let cancelled = host.submit(WindowPoSt);
+    host.stepped.drive(wait()).await;
+    assert_eq!(host.stepped.drive(host.engine.cancel(&cancelled, "a test")).await, Ok(true));
+    host.prove(PoRep).await;
+
+    let post = host.submit(WindowPoSt);
+    host.stepped.drive(wait()).await;
+    drop(other_work);
+    host.await_proof(&post).await;
+    assert_eq!(host.card.state().loads, [WindowPoSt, PoRep]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_post_costs_sealing_its_task_only_on_a_card_without_room_for_both() {
     for (vram, post, is_begun_again) in [(48, WindowPoSt, false), (24, WinningPoSt, false), (24, WindowPoSt, true)] {
         let mut host = Host::new(vram, 128);

@@ -91,6 +91,8 @@ pub(super) struct PlacedCircuit {
     pub load: u64,
     pub replan: Replan,
     pub last_used: Instant,
+    /// It has no workspace, and may have claimed RAM for one.
+    pub is_placement_pending: bool,
     /// The work of its last task on this device, whose bases may still be in a staging buffer.
     pub last_work: Option<Work>,
 }

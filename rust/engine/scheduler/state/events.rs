@@ -50,6 +50,8 @@ impl State {
             }
             (CurrentMove::Loading { circuit, .. }, Event::NotYet) => {
                 let at = now + self.delays.poll;
+                let placed = self.placed_mut(device, circuit.id);
+                placed.is_placement_pending = !placed.has_workspace();
                 self.devices[device].load_retries.entry(circuit.id).or_insert(Retry { failures: 0, at }).at = at;
             }
             (CurrentMove::Loading { circuit, .. }, Event::Placed { placement, missing }) => {
@@ -154,6 +156,7 @@ impl State {
             replan: Replan::Never,
             last_used: now,
             last_work: None,
+            is_placement_pending: false,
         };
         self.devices[device].circuits.insert(placed.circuit.id, placed);
     }
@@ -175,6 +178,7 @@ impl State {
         placed.placement = placement;
         placed.missing = missing.into_iter().collect();
         placed.load = load;
+        placed.is_placement_pending = false;
         placed.replan = match placed.replan {
             _ if placed.is_all_resident() || Policy::of(circuit.kind).has_deadline => Replan::Never,
             Replan::JustDone => Replan::JustDone,

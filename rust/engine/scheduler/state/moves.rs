@@ -121,13 +121,17 @@ impl State {
         self.vacating_times(device, agenda).find(|&(_, time)| time <= now).map(|(circuit, _)| Move::Vacate(circuit))
     }
 
-    /// When each circuit that has no work is to give back its memory.
+    /// When each circuit that has no work is to give back its memory. One whose work has gone while it waited for
+    /// a placement does so at once.
     fn vacating_times(&self, device: usize, agenda: &[Item]) -> impl Iterator<Item = (CircuitId, Instant)> {
-        self.devices[device].circuits.iter().filter_map(move |(&id, placed)| {
+        let unused =
+            self.devices[device].circuits.iter().filter(|&(&id, _)| agenda.iter().all(|item| item.circuit.id != id));
+        unused.filter_map(|(&id, placed)| {
             let has_memory_to_give = placed.needs.occupied(&placed.placement) > placed.needs.tables;
-            let is_unused = agenda.iter().all(|item| item.circuit.id != id);
-            let may_vacate = has_memory_to_give && is_unused && Policy::of(id.kind).retention != Retention::Permanent;
-            Some((id, placed.last_used.checked_add(self.release_after?)?)).filter(|_| may_vacate)
+            let may_release = has_memory_to_give && Policy::of(id.kind).retention != Retention::Permanent;
+            let was_abandoned = placed.is_placement_pending && !placed.is_making_tables();
+            let delay = if was_abandoned { Duration::ZERO } else { self.release_after.filter(|_| may_release)? };
+            Some((id, placed.last_used + delay))
         })
     }
 
