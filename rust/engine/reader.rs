@@ -1,19 +1,33 @@
 //! The thread that does for the segment cache what the scheduler tells it to. Whatever may wait for a disk gets a
 //! thread of its own, so a read that hangs holds up nothing else.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use super::Shared;
 use super::host::BlockingWork;
 use super::scheduler::ReaderMove;
-use crate::failure::{Cause, contain};
+use super::{Shared, lock};
+use crate::failure::{Cause, Result, contain};
 
 pub fn spawn(shared: Arc<Shared>) {
     std::thread::spawn(move || {
-        while let Some(next) = shared.scheduler.next_for_reader() {
-            std::thread::spawn(work_of(shared.clone(), next));
+        // No job could end without this thread, so it outlives a panic.
+        while let Err(error) = contain(Cause::Internal, || run(&shared)) {
+            tracing::error!("the reader of parameters has failed, and starts again: {error}");
+            std::thread::sleep(shared.settings.delays.retry);
         }
     });
+}
+
+fn run(shared: &Arc<Shared>) -> Result<()> {
+    while let Some(next) = shared.scheduler.next_for_reader() {
+        let work = Arc::new(Mutex::new(Some(work_of(shared.clone(), next))));
+        let do_work = move || lock(&work).take().into_iter().for_each(|work| work());
+        // The system may refuse another thread, as a container's limit on processes does.
+        if std::thread::Builder::new().spawn(do_work.clone()).is_err() {
+            do_work();
+        }
+    }
+    Ok(())
 }
 
 /// The work that makes a move, and reports its outcome to the scheduler.
