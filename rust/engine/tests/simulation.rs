@@ -115,7 +115,9 @@ impl Simulation {
         let engine = self.stepped.engine.clone();
         self.stepped.drive(engine.preload(circuit(WinningPoSt))).await.unwrap();
         while self.submitted < jobs || !self.jobs.is_empty() {
-            if self.submitted < jobs && self.jobs.len() < MAX_JOBS_IN_FLIGHT && self.rng.gen_bool(0.05) {
+            // In an outage a job can fail at once, so fewer are spent on it.
+            let rate = if self.outage == Outage::None { 0.05 } else { 0.005 };
+            if self.submitted < jobs && self.jobs.len() < MAX_JOBS_IN_FLIGHT && self.rng.gen_bool(rate) {
                 self.disturb();
                 self.submit();
             }
