@@ -17,7 +17,7 @@ pub use self::cache_memory::{CacheMemory, CachedSegment};
 pub use self::deferred::Deferred;
 #[cfg(test)]
 pub use self::placement::tests::small_needs;
-pub use self::placement::{Needs, Placement, Workspace, WorkspaceNeeds};
+pub use self::placement::{Needs, Placement, WorkspaceNeeds, WorkspaceSize};
 use crate::failure::Result;
 use crate::groth16::{Segments, Source, Sums, Task};
 use crate::r1cs::Template;

@@ -20,12 +20,12 @@ pub struct Needs {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct WorkspaceNeeds {
-    /// The least for a [`Workspace::Compact`], and the size beyond which that is no faster.
+    /// The least for a [`WorkspaceSize::Compact`], and the size beyond which that is no faster.
     pub least_compact: u64,
     pub best_compact: u64,
     /// The pinned host memory that a compact workspace takes.
     pub compact_host_bytes: u64,
-    /// The least for a [`Workspace::Full`].
+    /// The least for a [`WorkspaceSize::Full`].
     pub least: u64,
     /// The size beyond which a full workspace is no faster, if `h` is resident.
     pub best: u64,
@@ -35,7 +35,7 @@ pub struct WorkspaceNeeds {
 
 /// The memory that a circuit computes in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Workspace {
+pub enum WorkspaceSize {
     /// The circuit can do nothing until it is placed again.
     #[default]
     None,
@@ -44,7 +44,7 @@ pub enum Workspace {
     Full(u64),
 }
 
-impl Workspace {
+impl WorkspaceSize {
     pub fn bytes(self) -> u64 {
         match self {
             Self::None => 0,
@@ -56,7 +56,7 @@ impl Workspace {
 /// What a circuit has of a device beyond its tables. The default is nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
-    pub workspace: Workspace,
+    pub workspace: WorkspaceSize,
     /// How many of the file's first segments stay on the device. `h` comes first, and gains most, since it is read
     /// for every partition and the other bases only once a batch.
     pub resident: usize,
@@ -112,8 +112,8 @@ impl Needs {
         let room = room.checked_sub(self.tables)?;
         let workspace = match room.checked_sub(least) {
             None if room < least_compact => return None,
-            None => Workspace::Compact(room.min(best_compact)),
-            Some(spare) => Workspace::Full(match self.h_bytes().saturating_sub(spare) {
+            None => WorkspaceSize::Compact(room.min(best_compact)),
+            Some(spare) => WorkspaceSize::Full(match self.h_bytes().saturating_sub(spare) {
                 0 => best.min(room - self.h_bytes()),
                 // Larger staging buffers would push out more of `h` than is streamed without them.
                 streamed if streamed <= best_streaming - least => least,
@@ -126,7 +126,7 @@ impl Needs {
 
 #[cfg(test)]
 pub mod tests {
-    use super::Workspace::{Compact, Full};
+    use super::WorkspaceSize::{Compact, Full};
     use super::*;
 
     /// Tables of 1 byte, a workspace of 8 or a compact one of 5, and 44 segments of 1, of which 12 are `h`.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Device;
-use crate::backend::{CachedSegment, DeviceMemory, Needs, Placement, Prover, Workspace};
+use crate::backend::{CachedSegment, DeviceMemory, Needs, Placement, Prover, WorkspaceSize};
 use crate::engine::circuits::Circuit;
 use crate::engine::host::{Amount, Reservation};
 use crate::engine::planner::Planner;
@@ -96,12 +96,14 @@ impl Device {
             let needs = loaded.needs.clone();
             let old = loaded.placement;
             let plan = match (device.plan(load, &needs, device.backend().report()?.memory), old.workspace) {
-                (Ok(plan), Workspace::None) => plan,
-                (Err(reason), Workspace::None) => return Ok(Event::Refused(reason)),
+                (Ok(plan), WorkspaceSize::None) => plan,
+                (Err(reason), WorkspaceSize::None) => return Ok(Event::Refused(reason)),
                 (Ok(plan), _) if eviction::is_improvement(&needs, &old, &plan.placement) => plan,
                 _ => return Ok(Event::Unchanged),
             };
-            if matches!(plan.placement.workspace, Workspace::Compact(_)) && !device.get_workspace_memory(id, &plan)? {
+            if matches!(plan.placement.workspace, WorkspaceSize::Compact(_))
+                && !device.get_workspace_memory(id, &plan)?
+            {
                 return Ok(Event::NotYet);
             }
             device.concede(&plan)?;
@@ -165,7 +167,7 @@ impl Device {
         let loaded = self.loaded(circuit);
         let missing = loaded.prover.place(&placement)?;
         loaded.placement = placement;
-        loaded.workspace_memory.take_if(|_| !matches!(placement.workspace, Workspace::Compact(_)));
+        loaded.workspace_memory.take_if(|_| !matches!(placement.workspace, WorkspaceSize::Compact(_)));
         self.measure();
         Ok(missing)
     }
@@ -174,10 +176,10 @@ impl Device {
     /// keep their memory and go on, so that their jobs end, unless it is their own such part that the plan takes.
     fn get_workspace_memory(&mut self, circuit: CircuitId, plan: &Plan) -> Result<bool> {
         for &(other, kept) in &plan.concessions {
-            let loses_workspace = kept.is_none_or(|kept| kept.workspace == Workspace::None);
+            let loses_workspace = kept.is_none_or(|kept| kept.workspace == WorkspaceSize::None);
             let loaded = self.loaded(other);
             if loses_workspace && loaded.workspace_memory.is_some() {
-                let placement = Placement { workspace: Workspace::None, ..loaded.placement };
+                let placement = Placement { workspace: WorkspaceSize::None, ..loaded.placement };
                 self.shrink(other, placement)?;
             }
         }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::backend::{Needs, Placement, Workspace};
+use crate::backend::{Needs, Placement, WorkspaceSize};
 use crate::engine::circuits::Usage;
 use crate::engine::policy::{Policy, Retention};
 use crate::filecoin::{CircuitId, Kind};
@@ -38,7 +38,7 @@ impl Protection {
 
 /// What the new circuit is to gain.
 #[derive(Clone, Copy)]
-enum Goal {
+enum Gain {
     AllResident,
     /// Only for sealing, which reads its bases often enough to pay for moving them. A PoSt reads each base once.
     SealingAllResident,
@@ -59,23 +59,23 @@ enum Loss {
     Everything,
 }
 
-/// Each rule applies while its goal is not met, to the occupants that have at most its protection.
+/// Each rule applies while its gain is out of reach, to the occupants that have at most its protection.
 const RULES: [Rule; 10] = [
-    (Goal::AllResident, Loss::Workspace, Protection::Idle),
-    (Goal::SealingAllResident, Loss::Workspace, Protection::Recent),
-    (Goal::AllResident, Loss::Everything, Protection::Idle),
-    (Goal::SealingHResident, Loss::ResidentBases, Protection::Protected),
-    (Goal::SealingHResident, Loss::Workspace, Protection::Protected),
-    (Goal::Fit, Loss::Workspace, Protection::Interrupted),
-    (Goal::Fit, Loss::ResidentBases, Protection::Interrupted),
-    (Goal::SealingFit, Loss::Everything, Protection::Recent),
-    (Goal::Fit, Loss::Everything, Protection::Interrupted),
-    (Goal::Fit, Loss::Workspace, Protection::Permanent),
+    (Gain::AllResident, Loss::Workspace, Protection::Idle),
+    (Gain::SealingAllResident, Loss::Workspace, Protection::Recent),
+    (Gain::AllResident, Loss::Everything, Protection::Idle),
+    (Gain::SealingHResident, Loss::ResidentBases, Protection::Protected),
+    (Gain::SealingHResident, Loss::Workspace, Protection::Protected),
+    (Gain::Fit, Loss::Workspace, Protection::Interrupted),
+    (Gain::Fit, Loss::ResidentBases, Protection::Interrupted),
+    (Gain::SealingFit, Loss::Everything, Protection::Recent),
+    (Gain::Fit, Loss::Everything, Protection::Interrupted),
+    (Gain::Fit, Loss::Workspace, Protection::Permanent),
 ];
 /// The rules from this one on are only for a circuit that could not run at all without them.
 const FIRST_OF_LAST_RESORT: usize = 8;
 
-type Rule = (Goal, Loss, Protection);
+type Rule = (Gain, Loss, Protection);
 
 /// Another circuit that is on the device.
 pub struct Occupant {
@@ -138,7 +138,7 @@ pub fn from_device(incoming: Incoming, room: Room, mut occupants: Vec<Occupant>)
     Err(most)
 }
 
-/// Applies the rules, and returns what each occupant keeps. `least` is what [`Goal::Fit`] takes.
+/// Applies the rules, and returns what each occupant keeps. `least` is what [`Gain::Fit`] takes.
 fn concede(
     Incoming { id, needs, .. }: Incoming,
     rules: &[Rule],
@@ -148,12 +148,12 @@ fn concede(
 ) -> Vec<Option<Placement>> {
     let is_sealing = !Policy::of(id.kind).has_deadline;
     let mut kept: Vec<_> = occupants.iter().map(|occupant| Some(occupant.placement)).collect();
-    for &(goal, loss, most_protection) in rules {
-        let wanted = match goal {
-            Goal::SealingAllResident | Goal::SealingHResident | Goal::SealingFit if !is_sealing => continue,
-            Goal::AllResident | Goal::SealingAllResident => needs.tables + needs.workspace.best + needs.all_bases(),
-            Goal::SealingHResident => needs.tables + needs.workspace.best + needs.h_bytes(),
-            Goal::Fit | Goal::SealingFit => least,
+    for &(gain, loss, most_protection) in rules {
+        let wanted = match gain {
+            Gain::SealingAllResident | Gain::SealingHResident | Gain::SealingFit if !is_sealing => continue,
+            Gain::AllResident | Gain::SealingAllResident => needs.tables + needs.workspace.best + needs.all_bases(),
+            Gain::SealingHResident => needs.tables + needs.workspace.best + needs.h_bytes(),
+            Gain::Fit | Gain::SealingFit => least,
         };
         for (index, occupant) in occupants.iter().enumerate().filter(|(_, it)| it.protection <= most_protection) {
             let shortfall = (occupied_bytes(occupants, &kept) + wanted).saturating_sub(room);
@@ -161,7 +161,7 @@ fn concede(
             let resident_bytes = occupant.needs.bytes_of(placement.resident);
             kept[index] = match loss {
                 Loss::Workspace if placement.workspace.bytes() > 0 => {
-                    Some(Placement { workspace: Workspace::None, ..placement })
+                    Some(Placement { workspace: WorkspaceSize::None, ..placement })
                 }
                 Loss::ResidentBases if resident_bytes > 0 => {
                     let resident = occupant.needs.segments_within(resident_bytes.saturating_sub(shortfall));
@@ -189,7 +189,7 @@ fn place(needs: &Needs, room: u64, resident: usize) -> Placement {
     }
     let has_h = needs.bytes_of(resident) >= needs.h_bytes();
     let useful = if has_h { needs.workspace.best } else { needs.workspace.best_streaming };
-    Placement { workspace: Workspace::Full(left.min(useful)), resident }
+    Placement { workspace: WorkspaceSize::Full(left.min(useful)), resident }
 }
 
 fn is_worth_reloading(needs: &Needs, old_resident: usize, new_resident: usize) -> bool {
@@ -202,8 +202,8 @@ fn is_worth_reloading(needs: &Needs, old_resident: usize, new_resident: usize) -
 /// another program has taken is probably the reserve that was left for it.
 pub fn is_improvement(needs: &Needs, old: &Placement, new: &Placement) -> bool {
     match (old.workspace, new.workspace) {
-        (Workspace::Compact(_), Workspace::Full(_)) => true,
-        (Workspace::Full(_), Workspace::Compact(_)) => false,
+        (WorkspaceSize::Compact(_), WorkspaceSize::Full(_)) => true,
+        (WorkspaceSize::Full(_), WorkspaceSize::Compact(_)) => false,
         _ if new.resident == old.resident => new.workspace.bytes() > old.workspace.bytes(),
         _ => is_worth_reloading(needs, old.resident, new.resident),
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::eviction::Protection::{self, *};
 use super::eviction::{HostOccupant, Incoming, Occupant, Room, from_device, from_host, is_improvement};
-use crate::backend::Workspace::{self, Compact, Full};
+use crate::backend::WorkspaceSize::{self, Compact, Full};
 use crate::backend::{Placement, small_needs};
 use crate::engine::circuits::Usage;
 use crate::engine::tests::circuit;
@@ -14,9 +14,9 @@ use crate::filecoin::CircuitId;
 use crate::filecoin::Kind::{self, *};
 
 /// A workspace, and the resident bytes.
-type Share = (Workspace, usize);
+type Share = (WorkspaceSize, usize);
 const WHOLE: Option<Share> = Some((Full(9), 20));
-const NO_WORKSPACE: Option<Share> = Some((Workspace::None, 20));
+const NO_WORKSPACE: Option<Share> = Some((WorkspaceSize::None, 20));
 
 fn usage(jobs: usize, idle_seconds: u64, is_preloaded: bool) -> Usage {
     Usage { jobs, idle: Duration::from_secs(idle_seconds), is_preloaded }
@@ -68,26 +68,26 @@ fn idle_circuits_give_way_for_any_gain_and_the_least_recently_used_first() {
 #[test]
 fn sealing_takes_from_a_circuit_in_use_only_what_its_h_needs() {
     assert_eq!(outcome(PoRep, 0, 50, &[Recent]), Ok(((Full(9), 19), vec![NO_WORKSPACE])));
-    assert_eq!(outcome(PoRep, 0, 30, &[Recent]), Ok(((Full(9), 12), vec![Some((Workspace::None, 7))])));
+    assert_eq!(outcome(PoRep, 0, 30, &[Recent]), Ok(((Full(9), 12), vec![Some((WorkspaceSize::None, 7))])));
     // WindowPoSt keeps its workspace where there is room for both, so that it can cut in at no cost.
     assert_eq!(outcome(PoRep, 0, 40, &[Protected]), Ok(((Full(9), 12), vec![Some((Full(9), 8))])));
-    assert_eq!(outcome(PoRep, 0, 23, &[Protected]), Ok(((Full(9), 12), vec![Some((Workspace::None, 0))])));
+    assert_eq!(outcome(PoRep, 0, 23, &[Protected]), Ok(((Full(9), 12), vec![Some((WorkspaceSize::None, 0))])));
 }
 
 #[test]
 fn a_post_takes_only_what_it_cannot_run_without() {
     assert_eq!(outcome(WindowPoSt, 0, 39, &[Interrupted]), Ok(((Full(8), 0), vec![WHOLE])));
     assert_eq!(outcome(WindowPoSt, 0, 30, &[Interrupted]), Ok(((Full(8), 0), vec![NO_WORKSPACE])));
-    assert_eq!(outcome(WindowPoSt, 0, 20, &[Recent]), Ok(((Full(8), 0), vec![Some((Workspace::None, 10))])));
+    assert_eq!(outcome(WindowPoSt, 0, 20, &[Recent]), Ok(((Full(8), 0), vec![Some((WorkspaceSize::None, 10))])));
 }
 
 #[test]
 fn only_sealing_evicts_for_a_full_workspace_and_winning_post_gives_way_last_of_all() {
-    let stripped = Some((Workspace::None, 0));
+    let stripped = Some((WorkspaceSize::None, 0));
     assert_eq!(outcome(PoRep, 0, 39, &[Permanent, Recent]), Ok(((Full(8), 0), vec![WHOLE, None])));
     assert_eq!(
         outcome(WindowPoSt, 0, 39, &[Permanent, Recent]),
-        Ok(((Compact(5), 0), vec![WHOLE, Some((Workspace::None, 2))]))
+        Ok(((Compact(5), 0), vec![WHOLE, Some((WorkspaceSize::None, 2))]))
     );
     assert_eq!(outcome(WindowPoSt, 0, 35, &[Permanent, Recent]), Ok(((Compact(5), 0), vec![WHOLE, stripped])));
     assert_eq!(outcome(WindowPoSt, 0, 34, &[Permanent, Recent]), Ok(((Compact(5), 0), vec![WHOLE, None])));

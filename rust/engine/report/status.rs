@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::backend::{Needs, Placement, Workspace};
+use crate::backend::{Needs, Placement, WorkspaceSize};
 use crate::filecoin::{CircuitId, Kind};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -153,7 +153,7 @@ impl PlacementStatus {
             streamed_bytes: needs.all_bases() - resident_bytes,
             pinned_bytes: None,
             workspace_bytes: placement.workspace.bytes(),
-            compact: matches!(placement.workspace, Workspace::Compact(_)),
+            compact: matches!(placement.workspace, WorkspaceSize::Compact(_)),
         }
     }
 

@@ -12,7 +12,7 @@ use group::Group;
 use super::fake_files::contents;
 use crate::backend::{
     Backend, Bases, CacheMemory, CachedSegment, Cursor, DeviceMemory, DeviceReport, Needs, Placement, Progress, Prover,
-    Workspace, WorkspaceNeeds,
+    WorkspaceNeeds, WorkspaceSize,
 };
 use crate::engine::lock;
 use crate::failure::{Failure, Result};
@@ -324,7 +324,7 @@ impl FakeProver {
     }
 
     fn require_workspace(&self) {
-        if self.placement.workspace == Workspace::None {
+        if self.placement.workspace == WorkspaceSize::None {
             super::abort(format_args!("{:?} was used while it had no workspace", self.kind));
         }
     }

@@ -12,7 +12,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 pub use self::circuit::DeviceCircuit;
-use self::plan::Planner;
+use self::plan::PassPlanner;
 use self::task::{ActiveTask, Advance, Executor};
 use super::device::Gpu;
 use super::host_memory::HostMemory;
@@ -51,8 +51,8 @@ fn required(workspace: &mut Option<Workspace>) -> Result<&mut Workspace> {
 }
 
 /// Forgets what the previous task left in the workspace, but for the uploads that consecutive tasks share: the
-/// witness, the bitmaps, and the bases of a bit sum that the next batch needs too. A partition's first task is its
-/// quotient, which keeps none of them, so that a partition that is redone after a fault reuses nothing of the failed attempt.
+/// witness, the bitmaps, and the bases of a bit sum that the next batch needs too. A quotient keeps none of them, so a
+/// partition that is redone after a fault gets its witness uploaded afresh.
 fn forget_previous_task(contents: &mut Contents, work: &Work, mode: Mode) {
     match work {
         Work::BitSums { .. } if mode == Mode::Streaming => contents.staging.keep_decoded(),
@@ -104,7 +104,7 @@ impl Prover for GpuProver {
 
         // The buckets' capacity is the same in both modes, so the plan holds for either.
         let areas = &workspace.areas(Mode::Streaming);
-        let passes = Planner { circuit: &self.circuit, areas }.passes(&work, witnesses.len());
+        let passes = PassPlanner { circuit: &self.circuit, areas }.passes(&work, witnesses.len());
         let bitmap_bytes = match &work {
             Work::BitSums { msm, bases } => self.circuit.queries.of(*msm).bitmap_bytes(bases),
             Work::Quotient | Work::WideSums => 0..0,

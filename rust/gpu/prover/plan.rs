@@ -28,13 +28,13 @@ pub enum Location {
     Streamed,
 }
 
-pub struct Planner<'a> {
+pub struct PassPlanner<'a> {
     pub circuit: &'a DeviceCircuit,
     /// With staging buffers.
     pub areas: &'a Areas,
 }
 
-impl Planner<'_> {
+impl PassPlanner<'_> {
     pub fn passes(&self, work: &Work, witnesses: usize) -> Vec<Pass> {
         let DeviceCircuit { quotient, queries, .. } = self.circuit;
         match *work {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::backend::driver::Driven;
-use crate::backend::{Backend, DeviceMemory, Needs, Placement, Workspace, conformance};
+use crate::backend::{Backend, DeviceMemory, Needs, Placement, WorkspaceSize, conformance};
 use crate::cpu::{CpuBackend, CpuMultiples};
 use crate::failure::Cause;
 use crate::gpu::{Card, Gpu};
@@ -42,11 +42,11 @@ impl Case {
 }
 
 fn full(needs: &Needs, resident: usize) -> Placement {
-    Placement { workspace: Workspace::Full(needs.workspace.least), resident }
+    Placement { workspace: WorkspaceSize::Full(needs.workspace.least), resident }
 }
 
 fn compact(needs: &Needs, resident: usize) -> Placement {
-    Placement { workspace: Workspace::Compact(needs.workspace.least_compact), resident }
+    Placement { workspace: WorkspaceSize::Compact(needs.workspace.least_compact), resident }
 }
 
 fn uploaded_bytes(card: &Card) -> u64 {
@@ -65,11 +65,12 @@ pub fn all_agree(gpu: &Gpu) {
         assert!(h > 3);
         case.check(driven, compact(needs, 0), || ());
         // Only what becomes resident is loaded now, since the wide variables' bases stay gathered.
-        let large_staging = Placement { workspace: Workspace::Full(needs.workspace.best_streaming), resident: 1 };
+        let large_staging = Placement { workspace: WorkspaceSize::Full(needs.workspace.best_streaming), resident: 1 };
         assert_eq!(case.check(driven, large_staging, || ()), 1);
         assert_eq!(case.check(driven, full(needs, h + 1), || ()), h + 1);
-        driven.place(Placement { workspace: Workspace::None, resident: h + 1 }).unwrap();
-        let large_pieces = Placement { workspace: Workspace::Compact(needs.workspace.best_compact), resident: h + 1 };
+        driven.place(Placement { workspace: WorkspaceSize::None, resident: h + 1 }).unwrap();
+        let large_pieces =
+            Placement { workspace: WorkspaceSize::Compact(needs.workspace.best_compact), resident: h + 1 };
         assert_eq!(case.check(driven, large_pieces, || ()), 0);
     }
 
@@ -104,7 +105,7 @@ fn the_least_room_is_enough_and_a_dropped_circuit_gives_all_back() {
     let needs = case.on(&Card::new(&Gpu::emulated()).unwrap()).needs.clone();
     let card = Card::new(&Gpu::emulated_with(needs.occupied(&compact(&needs, 0)) as usize, usize::MAX)).unwrap();
     let mut driven = case.on(&card);
-    let too_large = Placement { workspace: Workspace::Full(128 << 20), resident: 0 };
+    let too_large = Placement { workspace: WorkspaceSize::Full(128 << 20), resident: 0 };
     assert_eq!(driven.place(too_large).unwrap_err().cause, Cause::Memory);
     case.check(&mut driven, compact(&needs, 0), || ());
     drop(driven);

@@ -10,7 +10,7 @@
 //!
 //! The second vector and the window are no longer needed when the sums begin, so they overlap what only the sums use.
 
-use crate::backend::{self, WorkspaceNeeds};
+use crate::backend::{WorkspaceNeeds, WorkspaceSize};
 use crate::gpu::buckets::{BucketSizes, Buckets};
 use crate::gpu::device::{ALIGNMENT, Buffer, Gpu};
 use crate::gpu::scalars;
@@ -93,8 +93,8 @@ impl WorkspaceLayout {
     }
 
     /// The size of each staging buffer.
-    pub fn staging_bytes(&self, workspace: backend::Workspace) -> usize {
-        let is_compact = matches!(workspace, backend::Workspace::Compact(_));
+    pub fn staging_bytes(&self, workspace: WorkspaceSize) -> usize {
+        let is_compact = matches!(workspace, WorkspaceSize::Compact(_));
         let fractions: &[usize] = if is_compact { &COMPACT_STAGING } else { &FULL_STAGING };
         let total = |staging| match is_compact {
             true => self.compact_bytes(staging),
@@ -104,9 +104,9 @@ impl WorkspaceLayout {
         sizes.filter(|&staging| total(staging) as u64 <= workspace.bytes()).max().expect("it is at least the least")
     }
 
-    pub fn areas(&self, gpu: &Gpu, workspace: backend::Workspace, mut memory: Buffer, mode: Mode) -> Areas {
+    pub fn areas(&self, gpu: &Gpu, workspace: WorkspaceSize, mut memory: Buffer, mode: Mode) -> Areas {
         let staging_bytes = self.staging_bytes(workspace);
-        if matches!(workspace, backend::Workspace::Compact(_)) {
+        if matches!(workspace, WorkspaceSize::Compact(_)) {
             let longest_piece = staging_bytes / Msm::H.point_bytes();
             let vector = memory.take_front(self.compact_vector_bytes());
             let window = memory.slice(0, self.window_bytes);

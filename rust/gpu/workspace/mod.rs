@@ -9,14 +9,14 @@ pub use self::layout::{Areas, Mode, QuotientAreas, WorkspaceLayout};
 use super::device::{Buffer, Gpu};
 use super::quotient::HostVector;
 use super::store::StagingContents;
-use crate::backend;
+use crate::backend::WorkspaceSize;
 use crate::failure::Result;
 use crate::groth16::Msm;
 
 pub struct Workspace {
     gpu: Gpu,
     layout: WorkspaceLayout,
-    size: backend::Workspace,
+    size: WorkspaceSize,
     memory: Buffer,
     /// Only a compact workspace uses it.
     pub host_vector: HostVector,
@@ -50,8 +50,8 @@ pub enum Scalars {
 
 impl Workspace {
     /// `None` if the placement gives the circuit no workspace.
-    pub fn new(gpu: &Gpu, layout: WorkspaceLayout, size: backend::Workspace) -> Result<Option<Self>> {
-        if size == backend::Workspace::None {
+    pub fn new(gpu: &Gpu, layout: WorkspaceLayout, size: WorkspaceSize) -> Result<Option<Self>> {
+        if size == WorkspaceSize::None {
             return Ok(None);
         }
         let memory = gpu.allocate(size.bytes() as usize)?;

@@ -112,8 +112,8 @@ impl SegmentCache {
         }
     }
 
-    /// Segments can be wanted only of a file that has been named here.
-    pub fn keep(&mut self, circuit: &Arc<Circuit>, epoch: &Epoch, kept_from: usize, now: Instant) {
+    /// Segments can be wanted only of a file that has been registered.
+    pub fn register(&mut self, circuit: &Arc<Circuit>, epoch: &Epoch, kept_from: usize, now: Instant) {
         self.file(circuit, epoch, now).kept_from = kept_from;
     }
 

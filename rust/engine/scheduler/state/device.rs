@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::TaskId;
-use crate::backend::{CachedSegment, DeviceMemory, DeviceReport, Needs, Placement, Workspace};
+use crate::backend::{CachedSegment, DeviceMemory, DeviceReport, Needs, Placement, WorkspaceSize};
 use crate::engine::DeviceSpec;
 use crate::engine::circuits::{Circuit, Epoch};
 use crate::engine::report::status::{DeviceStatus, PlacementStatus};
@@ -112,7 +112,7 @@ pub(super) enum LoadProgress {
 
 impl PlacedCircuit {
     pub fn has_workspace(&self) -> bool {
-        self.placement.workspace != Workspace::None
+        self.placement.workspace != WorkspaceSize::None
     }
 
     pub fn is_making_tables(&self) -> bool {

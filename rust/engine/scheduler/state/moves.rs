@@ -169,11 +169,11 @@ impl State {
             .enumerate()
             .filter(|(_, item)| !matches!(item.goal, Goal::Start(_)) || seen.insert(item.epoch.id));
         let (item, need) = items.find_map(|(index, item)| {
-            let is_first =
+            let may_change_memory =
                 if is_held_up(item) { are_all_held_up && index == 0 } else { agenda[..index].iter().all(is_held_up) };
             let is_paused = self.devices[device].load_retries.get(&item.circuit.id).is_some_and(|retry| now < retry.at);
-            match self.need(device, item, agenda, is_first, now) {
-                Need::Tables | Need::Placement if is_paused || !is_first => None,
+            match self.need(device, item, agenda, may_change_memory, now) {
+                Need::Tables | Need::Placement if is_paused || !may_change_memory => None,
                 Need::Wait => None,
                 need => Some((item, need)),
             }
@@ -201,7 +201,7 @@ impl State {
         })
     }
 
-    fn need(&self, device: usize, item: &Item, agenda: &[Item], may_replan: bool, now: Instant) -> Need {
+    fn need(&self, device: usize, item: &Item, agenda: &[Item], may_change_memory: bool, now: Instant) -> Need {
         let has_begun_task =
             || agenda.iter().any(|other| other.circuit.id == item.circuit.id && matches!(other.goal, Goal::Resume(_)));
         if self.cache.is_bad(item.epoch.id) || (!matches!(item.goal, Goal::Resume(_)) && has_begun_task()) {
@@ -218,7 +218,7 @@ impl State {
         if !matches!(item.goal, Goal::Start(_)) {
             return self.fill(placed, item.goal).unwrap_or(Need::Wait);
         }
-        if may_replan && matches!(placed.replan, Replan::At(time) if time <= now) {
+        if may_change_memory && matches!(placed.replan, Replan::At(time) if time <= now) {
             return Need::Replan;
         }
         let task_of = |other: &Item| match other.goal {

@@ -32,7 +32,7 @@ impl State {
     pub fn next_for_reader(&mut self, now: Instant) -> Next<ReaderMove> {
         self.cache.update_files(now);
         self.settle();
-        self.name_kept_segments(now);
+        self.register_files(now);
         self.cache.next(&self.demand(), now)
     }
 
@@ -63,23 +63,23 @@ impl State {
 
     /// The cache keeps the segments that any device streams, and also resident ones that are likely to leave VRAM
     /// and come back. A circuit that is on no device keeps what it last did.
-    fn name_kept_segments(&mut self, now: Instant) {
+    fn register_files(&mut self, now: Instant) {
         let mut files = BTreeMap::new();
         for device in &self.devices {
             for placed in device.circuits.values().filter(|placed| !placed.is_making_tables()) {
-                let kept_from = if self.takes_turns(device, placed, now) { 0 } else { placed.placement.resident };
+                let kept_from = if self.may_lose_vram(device, placed, now) { 0 } else { placed.placement.resident };
                 let (_, least) = files.entry(placed.epoch.id).or_insert((placed, kept_from));
                 *least = kept_from.min(*least);
             }
         }
         for (placed, kept_from) in files.into_values() {
-            self.cache.keep(&placed.circuit, &placed.epoch, kept_from, now);
+            self.cache.register(&placed.circuit, &placed.epoch, kept_from, now);
         }
     }
 
-    /// Whether a circuit has its VRAM only in turns: with other programs, or with another sealing circuit whose `h`
-    /// does not fit beside its own.
-    fn takes_turns(&self, device: &DeviceState, placed: &PlacedCircuit, now: Instant) -> bool {
+    /// Whether a circuit is likely to lose its resident bases: to `release_after`, or to another sealing circuit
+    /// whose `h` does not fit beside its own.
+    fn may_lose_vram(&self, device: &DeviceState, placed: &PlacedCircuit, now: Instant) -> bool {
         let is_sealing = |placed: &PlacedCircuit| !Policy::of(placed.circuit.id.kind).has_deadline;
         let lacks_h = |placed: &PlacedCircuit| placed.placement.resident < placed.needs.segments.of(Msm::H).end;
         let is_rival = |other: &PlacedCircuit| {

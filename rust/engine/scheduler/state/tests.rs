@@ -3,7 +3,7 @@
 use futures::FutureExt;
 
 use super::*;
-use crate::backend::{Placement, Workspace};
+use crate::backend::{Placement, WorkspaceSize};
 use crate::engine::circuits::{FileSelector, Files};
 use crate::engine::host::Budget;
 use crate::engine::rank::Priority::{self, *};
@@ -113,7 +113,7 @@ impl Model {
                 // These tests leave the cache out, so the device is taken to have every segment at once.
                 self.state.placed_mut(device, load.circuit.id).unseen.clear();
                 let resident = needs(WindowPoSt).segments.count() - usize::from(self.streams);
-                let placement = Placement { workspace: Workspace::Full(1), resident };
+                let placement = Placement { workspace: WorkspaceSize::Full(1), resident };
                 (
                     format!("load {}", load.circuit.id.kind.name()),
                     Some(Event::Placed { placement, missing: Vec::new() }),
