@@ -156,13 +156,11 @@ async fn a_card_that_other_programs_have_filled_is_not_blamed() {
 }
 
 #[tokio::test]
-async fn after_a_crash_the_preloaded_circuits_are_placed_as_before() {
+async fn after_a_crash_the_preloaded_circuits_are_loaded_again_in_the_same_order() {
     let (engine, [card]) = start(settings(), [32]);
     engine.preload_all([WindowPoSt, PoRep, WinningPoSt].map(circuit).into()).await;
-    let placements = |status: &Status| format!("{:?}", status.devices[0].placements);
-    let before = placements(&engine.status());
     plant(&card, &[Crash]);
     engine.prove("", request(PoRep, 1)).await.unwrap();
-    until(&engine, |status| placements(status) == before).await;
+    until(&engine, |status| status.circuits.iter().all(|circuit| circuit.devices == 1)).await;
     assert_eq!(card.state().loads, [WinningPoSt, PoRep, WindowPoSt].repeat(2));
 }

@@ -244,10 +244,10 @@ async fn a_file_that_hangs_holds_up_only_its_own_jobs() {
 
 #[tokio::test(start_paused = true)]
 async fn a_short_stall_does_not_cost_a_post_its_task() {
-    let mut host = Host::new(24, 20);
+    let mut host = Host::new(16, 20);
     host.stepped.has_slow_disk = true;
     let post = host.submit(WindowPoSt);
-    host.stepped.until(|status| status.devices[0].job.as_ref() == Some(&post)).await;
+    host.stepped.until(|_| host.card.state().uploads > 0).await;
     host.stepped.hung_files = Some(WindowPoSt);
     host.submit(PoRep);
     host.stepped.drive(tokio::time::sleep(3 * Delays::default().stall)).await;
