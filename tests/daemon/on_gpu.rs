@@ -34,3 +34,22 @@ fn every_kind_proves_before_and_after_it_is_prepared_beside_the_daemon() {
         "{status}"
     );
 }
+
+#[test]
+#[ignore = "skipped: needs a GPU"]
+fn porep_proves_with_its_parameters_streamed_and_with_a_compact_workspace() {
+    for (vram_limit, words) in [("2GiB", "streamed from RAM"), ("1400MiB", "half of the quotient in RAM")] {
+        let scratch = Scratch::new();
+        scratch.make_params("porep-2k", "params", &["--backend", "cuda"]);
+        let config = format!("memory.total_budget = '4GiB'\ngpus.vram_limit = '{vram_limit}'");
+        let daemon = scratch.serve_own_params("cuda", &config);
+        let folder = daemon.scratch.path("params");
+        for seed in [1, 2] {
+            let request = daemon.scratch.request("porep-2k", seed, &[]);
+            let proof = daemon.prove(&request, "1000");
+            succeed(&["dev", "verify", &request, "--miner", "1000", "--proof", &proof, "--param-cache", &folder]);
+        }
+        let status = daemon.status();
+        assert!(status.contains("2 proved, 0 failed, 0 cancelled, 0 retries") && status.contains(words), "{status}");
+    }
+}
