@@ -154,12 +154,9 @@ pub fn parse_sectors(request: &Request) -> Result<Vec<Sector>> {
         Sector { number: sector, vanilla }
     };
     let mut sectors: Vec<_> = request.vanilla_proofs.par_iter().enumerate().map(parse).collect();
+    // The verifier keeps its sectors in a map, and so knows each only once. As in upstream, the first proof counts.
     sectors.sort_by_key(|sector| sector.number);
-    for index in 1..sectors.len() {
-        if sectors[index - 1].number == sectors[index].number && sectors[index].vanilla.is_ok() {
-            sectors[index].vanilla = Err(failure!(Input, "it is given more than once"));
-        }
-    }
+    sectors.dedup_by(|sector, earlier| sector.number == earlier.number && sector.number != UNKNOWN_SECTOR);
     Ok(sectors)
 }
 

@@ -281,7 +281,6 @@ fn a_bad_post_is_refused_with_its_cause() {
     };
     check(&with_proofs(&[1, 0])).unwrap();
     assert_refused(&with_proofs(&[]), "no vanilla proofs");
-    assert_refused(&with_proofs(&[1, 1]), "more than once");
     assert_refused(&with_proofs(&[0, 1, 1]), "has room for 2");
     assert_refused(
         &Request { randomness: vec![0xff; 32].into(), ..valid.clone() },
