@@ -38,8 +38,10 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub fn new(cause: Cause, message: impl Into<String>) -> Self {
-        Self { cause, message: message.into() }
+    /// Control characters are escaped, because a message may quote a request and may reach a terminal.
+    pub fn new(cause: Cause, message: impl AsRef<str>) -> Self {
+        let shown = |it: char| if it.is_control() { it.escape_default().collect() } else { String::from(it) };
+        Self { cause, message: message.as_ref().chars().map(shown).collect() }
     }
 
     /// Puts the place where the failure happened in front of its message.

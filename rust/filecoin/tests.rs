@@ -203,6 +203,7 @@ fn a_bad_porep_is_refused_with_its_cause() {
     }
     for (pointer, value, words) in [
         ("/seed", json!(vec![0; 32]), "seed is all zeros"),
+        ("/registered_proof", json!("\u{1b}[2J\n"), r"unknown variant `\u{1b}[2J\n`"),
         ("/comm_r", json!(vec![255; 32]), "at comm_r: the value is outside the field"),
         ("@/comm_d_proofs/data/Single/path/path/0/index", json!(u64::MAX), "has index"),
         ("@/labeling_proofs", Value::Null, "labeling_proofs"),
