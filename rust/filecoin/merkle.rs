@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::SectorSize;
+use super::{SectorSize, bounds};
 use crate::failure::Result;
 use crate::r1cs::Fr;
 
@@ -23,6 +23,14 @@ impl From<Node> for [u8; 32] {
     fn from(node: Node) -> Self {
         node.0.to_bytes_le()
     }
+}
+
+/// What the allocator adds to each allocation.
+const ALLOCATION_OVERHEAD: usize = 16;
+
+/// The memory that a list of nodes takes on the heap.
+pub fn list_bytes(nodes: &[Node]) -> usize {
+    size_of_val(nodes) + ALLOCATION_OVERHEAD
 }
 
 /// The small number that a public input stands for.
@@ -60,7 +68,7 @@ impl Tree {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Level {
-    #[serde(rename = "hashes")]
+    #[serde(rename = "hashes", deserialize_with = "bounds::siblings")]
     pub siblings: Vec<Node>,
     pub index: u64,
 }
@@ -75,6 +83,11 @@ pub struct Opening {
 }
 
 impl Opening {
+    pub fn bytes(&self) -> usize {
+        let level_bytes = |level: &Level| size_of::<Level>() + list_bytes(&level.siblings);
+        size_of::<Self>() + ALLOCATION_OVERHEAD + self.levels.iter().map(level_bytes).sum::<usize>()
+    }
+
     /// The leaf's position, if the opening has the tree's shape.
     pub fn position(&self, tree: Tree) -> Result<u64> {
         let (levels, needed) = (self.levels.len(), tree.level_bits().count());
@@ -117,6 +130,7 @@ enum Tiered {
 
 #[derive(Serialize, Deserialize)]
 struct Path {
+    #[serde(deserialize_with = "bounds::levels")]
     path: Vec<Level>,
 }
 
@@ -129,7 +143,10 @@ impl From<Stored> for Opening {
                 (root, leaf, vec![base_proof, sub_proof, top_proof])
             }
         };
-        Self { root, leaf, tiers: paths.len() - 1, levels: paths.into_iter().flat_map(|path| path.path).collect() }
+        let tiers = paths.len() - 1;
+        let mut levels = Vec::with_capacity(paths.iter().map(|path| path.path.len()).sum());
+        levels.extend(paths.into_iter().flat_map(|path| path.path));
+        Self { root, leaf, levels, tiers }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Filecoin's proofs: from a request to a checked statement, its witnesses and its public inputs.
 
 mod aggregation;
+mod bounds;
 mod circuit;
 mod digest_cache;
 mod dispatch;
@@ -25,8 +26,9 @@ mod upstream;
 pub mod verdict;
 
 pub use aggregation::Aggregator;
+pub use bounds::MAX_VANILLA_PROOFS;
 pub use circuit::{CircuitId, Kind, SectorSize};
 pub use digest_cache::DigestCache;
 pub use param_cache::{MainnetFile, ParamCache, Parameters, Stamp};
-pub use request::{MAX_VANILLA_PROOFS, Request};
+pub use request::Request;
 pub use statement::Statement;

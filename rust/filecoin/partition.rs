@@ -9,6 +9,9 @@ use crate::r1cs::{Fr, Writer};
 pub(super) trait Partition: Send + Sync {
     fn blocks(&self) -> usize;
 
+    /// The memory that its vanilla proofs take.
+    fn bytes(&self) -> usize;
+
     fn write_preamble(&self, out: &mut Writer) -> Result<()>;
 
     /// What an error message calls a block. Consecutive blocks may have the same name.

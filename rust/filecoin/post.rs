@@ -7,7 +7,7 @@ use filecoin_proofs_api::ApiVersion;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use storage_proofs_core::compound_proof::CompoundProof;
-use storage_proofs_post::fallback::{FallbackPoStCompound as Compound, PublicInputs, PublicParams, PublicSector};
+use storage_proofs_post::fallback::{FallbackPoStCompound as Compound, PublicInputs, PublicParams, PublicSector, generate_leaf_challenge, get_challenge_index};
 
 use super::gadgets::{path, poseidon, public};
 use super::merkle::{Node, Opening, Tree};
@@ -16,12 +16,9 @@ use super::partition::{Partition, PartitionWithInputs};
 use super::proof_type::{self, POST};
 use super::request::ProofType;
 use super::upstream::{UpstreamCircuit, bad_input, convert, with_shape};
-use super::{CircuitId, Kind, Request, SectorSize, Statement};
+use super::{CircuitId, Kind, Request, SectorSize, Statement, bounds};
 use crate::failure::{Failure, Result};
 use crate::r1cs::{Fr, Writer};
-
-/// Upstream derives a legacy partition's challenges only from a list of all the sectors before it.
-const MAX_LEGACY_PARTITION: u32 = 999;
 
 /// The sector number of a vanilla proof that is too short to contain one.
 const UNKNOWN_SECTOR: u64 = u64::MAX;
@@ -32,11 +29,13 @@ pub struct Vanilla {
     pub sector: u64,
     pub comm_r: Node,
     /// Exactly one.
+    #[serde(deserialize_with = "bounds::sector_proofs")]
     pub proofs: Vec<SectorProof>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct SectorProof {
+    #[serde(deserialize_with = "bounds::post_paths")]
     pub openings: Vec<Opening>,
     pub comm_c: Node,
     pub comm_r_last: Node,
@@ -82,11 +81,6 @@ impl PublicData {
         let is_winning = request.kind == Kind::WinningPoSt;
         let is_legacy = !is_winning && params.api_version != ApiVersion::V1_2_0;
         let index = if is_legacy { request.partition_index } else { 0 };
-        require!(
-            index <= MAX_LEGACY_PARTITION,
-            Input,
-            "partition_index is {index}; a legacy WindowPoSt may have up to {MAX_LEGACY_PARTITION}"
-        );
         let sectors = sectors.repeat(if is_winning { params.sector_count } else { 1 });
         let inputs = PublicInputs {
             randomness: field_element("randomness", &request.randomness)?.0.into(),
@@ -102,12 +96,24 @@ impl PublicData {
 
     /// For each block: comm_r, then its challenged nodes.
     pub fn public_inputs(&self) -> Result<Vec<Fr>> {
-        let mut inputs = self.inputs.clone();
-        inputs
-            .sectors
-            .splice(..0, std::iter::repeat_n(inputs.sectors[0].clone(), self.index * self.params.sector_count));
-        with_shape!(self.size, |T| Compound::<T>::generate_public_inputs(&inputs, &self.params, Some(self.index)))
-            .map_err(bad_input)
+        let Self { size, params, inputs, index } = self;
+        let mut public_inputs =
+            with_shape!(size, |T| Compound::<T>::generate_public_inputs(inputs, params, Some(0))).map_err(bad_input)?;
+        if *index == 0 {
+            return Ok(public_inputs);
+        }
+        // That function gives a later partition's challenges only for a list of all the sectors before it, which
+        // could take gigabytes. So they are asked for one by one. A short partition repeats its last sector.
+        for (block, block_inputs) in public_inputs.chunks_mut(1 + params.challenge_count).enumerate() {
+            let position = block.min(inputs.sectors.len() - 1);
+            let sector = inputs.sectors[position].id.into();
+            let sector_index = index * params.sector_count + position;
+            for (challenge, input) in block_inputs[1..].iter_mut().enumerate() {
+                let challenge = get_challenge_index(params.api_version, sector_index, params.challenge_count, challenge);
+                *input = generate_leaf_challenge(params, inputs.randomness, sector, challenge).into();
+            }
+        }
+        Ok(public_inputs)
     }
 
     pub fn challenges_per_block(&self) -> usize {
@@ -212,6 +218,15 @@ impl Partition for PoStPartition {
         self.public_data.params.sector_count
     }
 
+    fn bytes(&self) -> usize {
+        let bytes = |sector: &Sector| match &sector.vanilla {
+            Ok(vanilla) => size_of::<SectorProof>() + vanilla.proofs[0].openings.iter().map(Opening::bytes).sum::<usize>(),
+            Err(error) => error.message.capacity(),
+        };
+        let lists = size_of_val(&self.sectors[..]) + size_of_val(&self.public_data.inputs.sectors[..]);
+        lists + self.sectors.iter().map(bytes).sum::<usize>()
+    }
+
     fn write_preamble(&self, _: &mut Writer) -> Result<()> {
         Ok(())
     }
@@ -242,5 +257,22 @@ impl Partition for PoStPartition {
         )
         .map(Into::into)
         .map_err(bad_input))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_legacy_partition_has_the_inputs_that_upstream_derives_from_all_its_sectors() {
+        let request =
+            Request { kind: Kind::WindowPoSt, registered_proof: Some(8), partition_index: 2, ..Request::default() };
+        let request = Request { randomness: vec![3; 32].into(), ..request };
+        let data = PublicData::new(&request, &[5, 6, 90].map(|sector| (sector, Node(sector.into())))).unwrap();
+        let mut all = data.inputs.clone();
+        all.sectors.splice(..0, vec![all.sectors[0].clone(); 2 * data.params.sector_count]);
+        let expected = with_shape!(data.size, |T| Compound::<T>::generate_public_inputs(&all, &data.params, Some(2)));
+        assert!(data.public_inputs().unwrap() == expected.unwrap());
     }
 }

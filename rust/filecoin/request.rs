@@ -1,15 +1,10 @@
 //! A request for a proof, as either protocol delivers it.
 
-use serde::de::{Error, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::{CircuitId, Kind, proof_type};
+use super::{CircuitId, Kind, bounds, proof_type};
 use crate::failure::Result;
-
-/// This is more than a WindowPoSt partition has sectors. The count needs a limit of its own, because an empty proof
-/// takes one byte in a message and 24 in memory.
-pub const MAX_VANILLA_PROOFS: usize = 10_000;
 
 /// A field that a kind does not use is ignored. The layout is part of the native protocol.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,7 +17,7 @@ pub struct Request {
     pub miner: u64,
     pub sector: u64,
     /// PoRep: one JSON envelope. Snap: one for each partition. PoSt: one for each sector.
-    #[serde(deserialize_with = "deserialize_bounded")]
+    #[serde(deserialize_with = "bounds::vanilla_proofs")]
     pub vanilla_proofs: Vec<ByteBuf>,
     pub randomness: ByteBuf,
     pub partition_index: u32,
@@ -61,25 +56,6 @@ impl Request {
         check_size("sector_size", self.sector_size, circuit)?;
         Ok(ProofType { number: number as usize, circuit })
     }
-}
-
-fn deserialize_bounded<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<ByteBuf>, D::Error> {
-    struct Proofs;
-    impl<'de> Visitor<'de> for Proofs {
-        type Value = Vec<ByteBuf>;
-
-        fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-            write!(out, "at most {MAX_VANILLA_PROOFS} vanilla proofs")
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
-            match list.size_hint().filter(|&count| count > MAX_VANILLA_PROOFS) {
-                Some(count) => Err(A::Error::invalid_length(count, &self)),
-                None => std::iter::from_fn(|| list.next_element().transpose()).collect(),
-            }
-        }
-    }
-    from.deserialize_seq(Proofs)
 }
 
 /// Zero stands for a size that the caller does not know.

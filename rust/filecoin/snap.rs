@@ -11,12 +11,12 @@ use storage_proofs_update::{
 };
 
 use super::gadgets::{path, poseidon, public, sha256, unpack};
-use super::merkle::{Node, Opening, Tree, position_in};
+use super::merkle::{Node, Opening, Tree, list_bytes, position_in};
 use super::parse::{field_element, parse_bincode};
 use super::partition::{Partition, PartitionWithInputs};
 use super::proof_type::UPDATE;
 use super::upstream::{UpstreamCircuit, bad_input, convert, with_shape};
-use super::{Request, SectorSize, Statement};
+use super::{Request, SectorSize, Statement, bounds};
 use crate::failure::Result;
 use crate::r1cs::{Fr, Stride, Writer};
 
@@ -25,7 +25,9 @@ use crate::r1cs::{Fr, Stride, Writer};
 pub struct Vanilla {
     pub comm_c: Node,
     /// A row of tree D, which spares each challenge the top of its path.
+    #[serde(deserialize_with = "bounds::apex_leaves")]
     pub apex_leafs: Vec<Node>,
+    #[serde(deserialize_with = "bounds::snap_challenges")]
     pub challenges: Vec<Challenge>,
 }
 
@@ -215,6 +217,12 @@ impl SnapPartition {
 impl Partition for SnapPartition {
     fn blocks(&self) -> usize {
         self.nodes.len()
+    }
+
+    fn bytes(&self) -> usize {
+        let Vanilla { apex_leafs, challenges, .. } = &self.vanilla;
+        let openings = challenges.iter().flat_map(|Challenge { r_old, d_new, r_new }| [r_old, d_new, r_new]);
+        list_bytes(apex_leafs) + size_of_val(&self.nodes[..]) + openings.map(Opening::bytes).sum::<usize>()
     }
 
     fn write_preamble(&self, out: &mut Writer) -> Result<()> {

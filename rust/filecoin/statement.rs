@@ -19,6 +19,21 @@ pub struct Statement {
 }
 
 impl Statement {
+    /// The most memory that a request of this size takes until it has been parsed, the request included. A PoRep needs
+    /// most: the request, a growing buffer for a `Phase1Out` that has escapes, and the string itself. The constant is
+    /// for the public inputs, whose number the circuit decides.
+    pub fn reading_bytes(request_bytes: usize) -> u64 {
+        4 * request_bytes as u64 + (4 << 20)
+    }
+
+    /// The memory that it holds.
+    pub fn bytes(&self) -> u64 {
+        let bytes = |PartitionWithInputs { partition, public_inputs }: &PartitionWithInputs| {
+            partition.bytes() + public_inputs.capacity() * size_of::<Fr>()
+        };
+        self.partitions.iter().map(bytes).sum::<usize>() as u64
+    }
+
     pub fn partitions(&self) -> usize {
         self.partitions.len()
     }
@@ -122,6 +137,10 @@ mod tests {
     impl Partition for Buggy {
         fn blocks(&self) -> usize {
             2
+        }
+
+        fn bytes(&self) -> usize {
+            0
         }
 
         fn write_preamble(&self, _: &mut Writer) -> Result<()> {

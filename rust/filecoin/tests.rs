@@ -206,7 +206,9 @@ fn a_bad_porep_is_refused_with_its_cause() {
         ("/registered_proof", json!("\u{1b}[2J\n"), r"unknown variant `\u{1b}[2J\n`"),
         ("/comm_r", json!(vec![255; 32]), "at comm_r: the value is outside the field"),
         ("@/comm_d_proofs/data/Single/path/path/0/index", json!(u64::MAX), "has index"),
-        ("@/labeling_proofs", Value::Null, "labeling_proofs"),
+        ("/vanilla_proofs/StackedDrg2KiBV1", json!(vec![[0; 0]; 1000]), "expected at most 126 partitions"),
+        ("@/comm_d_proofs/data/Single/path/path/0/hashes", json!([]), "expected 1 to 7 siblings"),
+        ("/seed", json!("\u{7f}".repeat(20_000)), "longer than 16384 bytes"),
     ] {
         assert_refused(&edited_porep(pointer, |place| *place = value), words);
     }
@@ -274,6 +276,27 @@ fn a_bad_window_post_names_every_bad_sector() {
 }
 
 #[test]
+fn a_sector_that_is_given_twice_counts_once() {
+    let valid = Sample { sectors: Some(3), ..sample("wpost-32g", 1) }.request().unwrap();
+    let repeated = Request { vanilla_proofs: [2, 0, 1, 0].map(|i| valid.vanilla_proofs[i].clone()).into(), ..valid.clone() };
+    check(&repeated).unwrap();
+    assert!(Statement::read(&repeated).unwrap().public_inputs(0) == Statement::read(&valid).unwrap().public_inputs(0));
+}
+
+#[test]
+fn the_bounds_admit_every_proof_type() {
+    let bound = |most: usize| serde_json::Value::from(vec![0; most]);
+    let partitions = SEAL.iter().map(|proof| usize::from(proof.partitions())).max().unwrap();
+    let challenges = SectorSize::ALL.map(porep::challenges).into_iter().max().unwrap();
+    assert!(bounds::porep_partitions::<u8, _>(bound(partitions)).is_ok());
+    assert!(bounds::porep_challenges::<u8, _>(bound(challenges)).is_ok());
+    for params in SectorSize::ALL.map(snap::public_params) {
+        assert!(bounds::snap_challenges::<u8, _>(bound(params.challenge_count)).is_ok());
+        assert!(bounds::apex_leaves::<u8, _>(bound(params.apex_leaf_count)).is_ok());
+    }
+}
+
+#[test]
 fn a_bad_post_is_refused_with_its_cause() {
     let valid = sample("wpost-2k", 1).request().unwrap();
     let with_proofs = |indices: &[usize]| Request {
@@ -288,7 +311,8 @@ fn a_bad_post_is_refused_with_its_cause() {
         "randomness: the value is outside the field",
     );
     assert_refused(&Request { randomness: vec![1; 32].into(), ..valid.clone() }, "but the challenge is for node");
-    assert_refused(&Request { registered_proof: Some(5), partition_index: u32::MAX, ..valid.clone() }, "up to 999");
+    let last_partition = Request { registered_proof: Some(5), partition_index: u32::MAX, ..valid.clone() };
+    assert_refused(&last_partition, "but the challenge is for node");
     assert_refused(&Request { registered_proof: Some(0), ..valid.clone() }, "those are 5 to 14");
 
     // Upstream's own prover looks only at the first of the 66 paths.

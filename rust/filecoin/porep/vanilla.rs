@@ -8,7 +8,8 @@ use filecoin_proofs_api::RegisteredSealProof;
 use serde::{Deserialize, Serialize};
 
 use crate::failure::Result;
-use crate::filecoin::merkle::{Node, Opening};
+use crate::filecoin::bounds;
+use crate::filecoin::merkle::{Node, Opening, list_bytes};
 use crate::filecoin::parse::parse_json;
 
 /// What Curio sends and lotus-bench saves. Go reads keys in any case.
@@ -30,7 +31,7 @@ impl<'a> Envelope<'a> {
     }
 
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        parse_json("the SectorNum/Phase1Out/SectorSize envelope", bytes)
+        parse_within_bounds("the SectorNum/Phase1Out/SectorSize envelope", bytes)
     }
 
     pub fn phase1_json(&self) -> Result<Vec<u8>> {
@@ -38,8 +39,12 @@ impl<'a> Envelope<'a> {
     }
 
     pub fn parse_phase1(&self) -> Result<Phase1> {
-        parse_json("Phase1Out", &self.phase1_json()?)
+        parse_within_bounds("Phase1Out", &self.phase1_json()?)
     }
+}
+
+fn parse_within_bounds<'a, T: Deserialize<'a>>(name: &str, json: &'a [u8]) -> Result<T> {
+    bounds::require_short_strings(name, json).and_then(|()| parse_json(name, json))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,25 +62,32 @@ pub struct Phase1 {
 #[derive(Serialize, Deserialize)]
 pub enum VanillaProofs {
     #[serde(rename = "StackedDrg2KiBV1")]
-    KiB2(Vec<Vec<Challenge>>),
+    KiB2(Partitions),
     #[serde(rename = "StackedDrg8MiBV1")]
-    MiB8(Vec<Vec<Challenge>>),
+    MiB8(Partitions),
     #[serde(rename = "StackedDrg512MiBV1")]
-    MiB512(Vec<Vec<Challenge>>),
+    MiB512(Partitions),
     #[serde(rename = "StackedDrg32GiBV1")]
-    GiB32(Vec<Vec<Challenge>>),
+    GiB32(Partitions),
     #[serde(rename = "StackedDrg64GiBV1")]
-    GiB64(Vec<Vec<Challenge>>),
+    GiB64(Partitions),
 }
+
+#[derive(Serialize, Deserialize)]
+pub struct Partitions(#[serde(deserialize_with = "bounds::porep_partitions")] Vec<Challenges>);
+
+#[derive(Serialize, Deserialize)]
+struct Challenges(#[serde(deserialize_with = "bounds::porep_challenges")] Vec<Challenge>);
 
 impl VanillaProofs {
     pub fn new(size: crate::filecoin::SectorSize, partitions: Vec<Vec<Challenge>>) -> Self {
+        let partitions = Partitions(partitions.into_iter().map(Challenges).collect());
         [Self::KiB2, Self::MiB8, Self::MiB512, Self::GiB32, Self::GiB64][size as usize](partitions)
     }
 
     pub fn into_partitions(self) -> Vec<Vec<Challenge>> {
         let (Self::KiB2(all) | Self::MiB8(all) | Self::MiB512(all) | Self::GiB32(all) | Self::GiB64(all)) = self;
-        all
+        all.0.into_iter().map(|challenges| challenges.0).collect()
     }
 }
 
@@ -84,15 +96,30 @@ pub struct Challenge {
     pub comm_d_proofs: Opening,
     pub comm_r_last_proof: Opening,
     pub replica_column_proofs: Columns,
-    /// The circuit takes the parents from the columns, so it needs neither of these.
+    /// The circuit takes the parents from the columns, so neither of these is read. Only samples write them.
+    #[serde(skip_deserializing)]
     pub labeling_proofs: Vec<Labeling>,
+    #[serde(skip_deserializing)]
     pub encoding_proof: Labeling,
+}
+
+impl Challenge {
+    pub fn bytes(&self) -> usize {
+        let Columns { c_x, drg_parents, exp_parents } = &self.replica_column_proofs;
+        let column_bytes = |ColumnProof { column, inclusion_proof }: &ColumnProof| {
+            size_of::<Column>() + list_bytes(&column.rows) + inclusion_proof.bytes()
+        };
+        let columns: usize = drg_parents.iter().chain(exp_parents).chain([c_x]).map(column_bytes).sum();
+        size_of::<Self>() + self.comm_d_proofs.bytes() + self.comm_r_last_proof.bytes() + columns
+    }
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Columns {
     pub c_x: ColumnProof,
+    #[serde(deserialize_with = "bounds::parents")]
     pub drg_parents: Vec<ColumnProof>,
+    #[serde(deserialize_with = "bounds::parents")]
     pub exp_parents: Vec<ColumnProof>,
 }
 
@@ -106,13 +133,14 @@ pub struct ColumnProof {
 #[derive(Serialize, Deserialize)]
 pub struct Column {
     pub index: u32,
+    #[serde(deserialize_with = "bounds::layers")]
     pub rows: Vec<Node>,
     /// Upstream's `PhantomData` field, which its parser requires.
     #[serde(default, rename = "_h")]
     pub marker: (),
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Labeling {
     pub parents: Vec<Node>,
     pub layer_index: u32,

@@ -115,6 +115,10 @@ impl Partition for PoRepPartition {
         self.challenges.len()
     }
 
+    fn bytes(&self) -> usize {
+        self.challenges.iter().map(Challenge::bytes).sum()
+    }
+
     fn write_preamble(&self, out: &mut Writer) -> Result<()> {
         let tau = self.inputs.tau.as_ref().expect("read sets it");
         let (comm_c, comm_r_last) = self.roots();
