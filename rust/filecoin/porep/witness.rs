@@ -1,8 +1,9 @@
 //! A PoRep partition's witness: the commitments, then one block for each challenge.
 
+use filecoin_proofs::DefaultPieceHasher;
 use storage_proofs_core::compound_proof::CompoundProof;
 use storage_proofs_core::drgraph::BASE_DEGREE;
-use storage_proofs_porep::stacked::{EXP_DEGREE, TOTAL_PARENTS};
+use storage_proofs_porep::stacked::{EXP_DEGREE, LabelingProof, Proof, TOTAL_PARENTS};
 
 use super::vanilla::{Challenge, ColumnProof};
 use super::{Compound, Inputs, public_params};
@@ -145,9 +146,13 @@ impl Partition for PoRepPartition {
     fn upstream_circuit(&self) -> Result<UpstreamCircuit> {
         with_shape!(self.size, |T| {
             let params = public_params::<T>(SEAL[self.size as usize]);
-            Compound::<T>::circuit(&self.inputs, (), &convert(&self.challenges)?, &params, None)
-                .map(Into::into)
-                .map_err(bad_input)
+            let mut challenges: Vec<Proof<T, DefaultPieceHasher>> = convert(&self.challenges)?;
+            // Of the labeling proofs, which we do not keep, upstream's circuit reads only the challenged node.
+            for (theirs, ours) in challenges.iter_mut().zip(&self.challenges) {
+                let node = ours.comm_d_proofs.position(Tree::Data(self.size))?;
+                theirs.labeling_proofs = vec![LabelingProof::new(1, node, Vec::new())];
+            }
+            Compound::<T>::circuit(&self.inputs, (), &challenges, &params, None).map(Into::into).map_err(bad_input)
         })
     }
 }
