@@ -1,14 +1,14 @@
-//! Pippenger's bucket method for G1. Affine additions share one inversion (Montgomery's batch inversion), and so
-//! take 6 multiplications each, where blst's take 10.
+//! Pippenger's bucket method. Affine additions share one inversion (Montgomery's batch inversion), and so take
+//! 6 multiplications each, where blst's take 10.
 
-use blstrs::{G1Affine, G1Projective};
 use ff::Field;
-use group::Group;
-use group::prime::PrimeCurveAffine;
+use group::prime::PrimeCurve;
 use rayon::prelude::*;
 
-/// A shorter MSM has too few buckets to fill a batch, whose additions must all go to different buckets.
-pub const MIN_TERMS: usize = 1 << 12;
+use super::IsCancelled;
+
+/// A finite point, and its scalar in little-endian order.
+pub type Term<'a, P> = (&'a <P as PrimeCurve>::Affine, &'a [u8; 32]);
 
 /// A scalar's 255 bits, and the carry out of the top window.
 const BITS: usize = 256;
@@ -17,26 +17,32 @@ const ADD_COST: usize = 7;
 const FOLD_COST: usize = 28;
 const MAX_BATCH: usize = 512;
 
-/// `scalars` are little-endian.
-pub fn msm(points: &[G1Affine], scalars: &[[u8; 32]]) -> G1Projective {
-    // Infinity has no coordinates to add.
-    let finite = |(point, scalar): (&G1Affine, &[u8; 32])| if point.is_identity().into() { [0; 32] } else { *scalar };
-    let scalars: &[[u8; 32]] = &points.par_iter().zip(scalars).map(finite).collect::<Vec<_>>();
-    let cost = |&width: &usize| BITS.div_ceil(width) * (ADD_COST * points.len() + (FOLD_COST << (width - 1)));
+/// The sum of the terms numbered below `len`. The two closures convert between a point and its coordinates.
+pub fn msm<'a, P: PrimeCurve, F: Field>(
+    len: usize,
+    term: impl Fn(usize) -> Term<'a, P> + Sync,
+    coordinates: impl Fn(&P::Affine) -> (F, F) + Sync,
+    to_point: impl Fn(F, F) -> P::Affine + Sync,
+    is_cancelled: IsCancelled,
+) -> P {
+    let cost = |&width: &usize| BITS.div_ceil(width) * (ADD_COST * len + (FOLD_COST << (width - 1)));
     let width = (8..=20).min_by_key(cost).expect("there are widths");
     let window = |window: usize| {
-        // blstrs does not export its base field's type, so `Buckets` infers the type from this closure.
-        let mut buckets = Buckets::new(1 << (width - 1), |x, y| G1Affine::from_raw_unchecked(x, y, false));
-        for (point, scalar) in points.iter().zip(scalars) {
+        if is_cancelled() {
+            return P::identity();
+        }
+        let mut buckets = Buckets::new(1 << (width - 1), &to_point);
+        for (point, scalar) in (0..len).map(&term) {
             let digit = signed_digit(scalar, window * width, width);
             if digit != 0 {
-                buckets.add(digit.unsigned_abs() as usize - 1, point.x(), point.y(), digit < 0);
+                let (x, y) = coordinates(point);
+                buckets.add(digit.unsigned_abs() as usize - 1, x, y, digit < 0);
             }
         }
         buckets.weighted_sum()
     };
-    let sums: Vec<G1Projective> = (0..BITS.div_ceil(width)).into_par_iter().with_max_len(1).map(window).collect();
-    sums.iter().rev().fold(G1Projective::identity(), |sum, part| (0..width).fold(sum, |sum, _| sum.double()) + part)
+    let sums: Vec<P> = (0..BITS.div_ceil(width)).into_par_iter().with_max_len(1).map(window).collect();
+    sums.iter().rev().fold(P::identity(), |sum, part| (0..width).fold(sum, |sum, _| sum.double()) + part)
 }
 
 /// Booth recoding: a window's top bit counts as negative and is added to the next window, so each digit can be read
@@ -55,12 +61,12 @@ enum State {
     InBatch,
 }
 
-struct Buckets<F, ToPoint> {
+struct Buckets<P, F, ToPoint> {
     to_point: ToPoint,
     states: Vec<State>,
     sums: Vec<(F, F)>,
     /// For each bucket, the sum of the points that a batch could not take, such as a second point for that bucket.
-    overflow: Vec<G1Projective>,
+    overflow: Vec<P>,
     batch: Vec<Addition<F>>,
     batch_size: usize,
 }
@@ -75,13 +81,13 @@ struct Addition<F> {
     product_before: F,
 }
 
-impl<F: Field, ToPoint: Fn(F, F) -> G1Affine> Buckets<F, ToPoint> {
+impl<P: PrimeCurve, F: Field, ToPoint: Fn(F, F) -> P::Affine> Buckets<P, F, ToPoint> {
     fn new(count: usize, to_point: ToPoint) -> Self {
         Self {
             to_point,
             states: vec![State::Empty; count],
             sums: vec![(F::ZERO, F::ZERO); count],
-            overflow: vec![G1Projective::identity(); count],
+            overflow: vec![P::identity(); count],
             batch: Vec::new(),
             batch_size: MAX_BATCH.min(count / 4),
         }
@@ -149,9 +155,9 @@ impl<F: Field, ToPoint: Fn(F, F) -> G1Affine> Buckets<F, ToPoint> {
     }
 
     /// The sum of (i + 1) * bucket i, by a running sum from the top.
-    fn weighted_sum(mut self) -> G1Projective {
+    fn weighted_sum(mut self) -> P {
         self.finish_batch();
-        let (mut running, mut total) = (G1Projective::identity(), G1Projective::identity());
+        let (mut running, mut total) = (P::identity(), P::identity());
         for ((state, (x, y)), overflow) in self.states.into_iter().zip(self.sums).zip(self.overflow).rev() {
             if state != State::Empty {
                 running += (self.to_point)(x, y);

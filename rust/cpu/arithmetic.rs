@@ -5,7 +5,7 @@ use ff::Field;
 use group::Curve;
 use rayon::prelude::*;
 
-use super::msm::Blst;
+use super::msm::Points;
 use crate::failure::Result;
 use crate::groth16::prepare::{PointArithmetic, Step};
 use crate::groth16::{RawG1, from_raw, to_raw};
@@ -36,6 +36,6 @@ impl PointArithmetic for CpuArithmetic {
 
     fn msm(&self, points: &[RawG1], scalars: &[Fr]) -> Result<G1Projective> {
         let points: Vec<G1Affine> = points.par_iter().map(|&point| from_raw(point)).collect();
-        Ok(G1Projective::msm(&points, &scalars.par_iter().map(Fr::to_bytes_le).collect::<Vec<_>>()))
+        Ok(Points::<G1Projective>(points).msm(scalars.par_iter().copied().enumerate(), &|| false))
     }
 }

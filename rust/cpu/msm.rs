@@ -1,11 +1,13 @@
 //! Base points in host memory, and their sums.
 
 use blst::{MultiPoint, blst_p1_affine, blst_p2_affine};
-use blstrs::{G1Affine, G1Projective, G2Projective};
+use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective};
 use group::Group;
+use group::prime::PrimeCurveAffine;
 use rayon::prelude::*;
 
-use super::affine_buckets;
+use super::IsCancelled;
+use super::affine_buckets::{self, Term};
 use crate::failure::Result;
 use crate::groth16::{Piece, Point, Source};
 use crate::r1cs::Fr;
@@ -14,51 +16,34 @@ use crate::r1cs::Fr;
 pub trait Blst: Point {
     fn sum_of(points: impl IndexedParallelIterator<Item = Self::Affine>) -> Self;
 
-    fn blst_msm(points: &[Self::Affine], scalars: &[[u8; 32]]) -> Self;
-
-    /// `scalars` are little-endian.
-    fn msm(points: &[Self::Affine], scalars: &[[u8; 32]]) -> Self {
-        Self::blst_msm(points, scalars)
-    }
+    /// Every point must be finite.
+    fn msm<'a>(len: usize, term: impl Fn(usize) -> Term<'a, Self> + Sync, is_cancelled: IsCancelled) -> Self;
 }
 
 macro_rules! blst_sums {
-    ($raw:ty) => {
-        fn sum_of(points: impl IndexedParallelIterator<Item = Self::Affine>) -> Self {
-            let points: Vec<$raw> = points.map(|point| *point.as_ref()).collect();
-            let mut sum = Self::identity();
-            if !points.is_empty() {
-                *sum.as_mut() = points.add();
+    ($group:ty, $affine:ty, $raw:ty) => {
+        impl Blst for $group {
+            fn sum_of(points: impl IndexedParallelIterator<Item = Self::Affine>) -> Self {
+                let points: Vec<$raw> = points.map(|point| *point.as_ref()).collect();
+                let mut sum = Self::identity();
+                if !points.is_empty() {
+                    *sum.as_mut() = points.add();
+                }
+                sum
             }
-            sum
-        }
 
-        fn blst_msm(points: &[Self::Affine], scalars: &[[u8; 32]]) -> Self {
-            let points: Vec<$raw> = points.iter().map(|point| *point.as_ref()).collect();
-            let mut sum = Self::identity();
-            if !points.is_empty() {
-                *sum.as_mut() = points.mult(scalars.as_flattened(), 255);
+            fn msm<'a>(len: usize, term: impl Fn(usize) -> Term<'a, Self> + Sync, is_cancelled: IsCancelled) -> Self {
+                // blstrs does not export its base fields' types, so they are inferred from these closures.
+                let coordinates = |point: &$affine| (point.x(), point.y());
+                let to_point = |x, y| <$affine>::from_raw_unchecked(x, y, false);
+                affine_buckets::msm(len, term, coordinates, to_point, is_cancelled)
             }
-            sum
         }
     };
 }
 
-impl Blst for G1Projective {
-    blst_sums!(blst_p1_affine);
-
-    fn msm(points: &[G1Affine], scalars: &[[u8; 32]]) -> Self {
-        if points.len() < affine_buckets::MIN_TERMS {
-            Self::blst_msm(points, scalars)
-        } else {
-            affine_buckets::msm(points, scalars)
-        }
-    }
-}
-
-impl Blst for G2Projective {
-    blst_sums!(blst_p2_affine);
-}
+blst_sums!(G1Projective, G1Affine, blst_p1_affine);
+blst_sums!(G2Projective, G2Affine, blst_p2_affine);
 
 pub struct Points<P: Blst>(pub(super) Vec<P::Affine>);
 
@@ -77,10 +62,30 @@ impl<P: Blst> Points<P> {
     }
 
     /// `terms` pairs the index of a base with its scalar.
-    pub fn msm(&self, terms: &[(usize, Fr)]) -> P {
-        let (points, scalars): (Vec<P::Affine>, Vec<[u8; 32]>) =
-            terms.par_iter().map(|(base, scalar)| (self.0[*base], scalar.to_bytes_le())).unzip();
-        P::msm(&points, &scalars)
+    ///
+    /// Bases with equal scalars are added up first, at one addition each where the MSM would take one for each of its
+    /// windows. A witness has many: all of WinningPoSt's paths share the top of one tree.
+    pub fn msm(&self, terms: impl ParallelIterator<Item = (usize, Fr)>, is_cancelled: IsCancelled) -> P {
+        let is_finite = |point: &P::Affine| !bool::from(point.is_identity());
+        let finite = terms.filter(|&(base, _)| is_finite(&self.0[base]));
+        let mut terms: Vec<(usize, [u8; 32])> = finite.map(|(base, scalar)| (base, scalar.to_bytes_le())).collect();
+        terms.par_sort_unstable_by_key(|&(_, scalar)| bytemuck::cast::<_, [u64; 4]>(scalar));
+
+        let runs = || terms.par_chunk_by(|(_, one), (_, other)| one == other);
+        let merge = |run: &[(usize, [u8; 32])]| {
+            (run.iter().fold(P::identity(), |sum, &(base, _)| sum + self.0[base]).to_affine(), run[0].1)
+        };
+        let merged: Vec<_> = runs().filter(|run| run.len() > 1).map(merge).filter(|(sum, _)| is_finite(sum)).collect();
+        let mut single: Vec<_> = runs().filter(|run| run.len() == 1).map(|run| run[0]).collect();
+        drop(terms);
+        // Each window then reads the bases in the order in which they lie in memory.
+        single.par_sort_unstable_by_key(|&(base, _)| base);
+
+        let term = |index: usize| match single.get(index) {
+            Some((base, scalar)) => (&self.0[*base], scalar),
+            None => (&merged[index - single.len()].0, &merged[index - single.len()].1),
+        };
+        P::msm(single.len() + merged.len(), term, is_cancelled)
     }
 
     pub fn sum(&self, indices: &[usize]) -> P {

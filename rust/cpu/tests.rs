@@ -1,22 +1,20 @@
 use blstrs::{G1Projective, G2Projective};
+use rayon::prelude::*;
 
 use super::msm::{Blst, Points};
-use super::{CpuArithmetic, CpuBackend, CpuMultiples, affine_buckets};
+use super::{CpuArithmetic, CpuBackend, CpuMultiples};
 use crate::backend::conformance;
 use crate::groth16::{COSET, Domain, bit_reversed, inverse};
 use crate::r1cs::Fr;
 
 fn msm<P: Blst>(points: &[P::Affine], scalars: &[Fr]) -> P {
-    Points::<P>(points.to_vec()).msm(&scalars.iter().copied().enumerate().collect::<Vec<_>>())
+    Points::<P>(points.to_vec()).msm(scalars.par_iter().copied().enumerate(), &|| false)
 }
 
 #[test]
 fn msms_are_right() {
-    conformance::msm_is_right::<G1Projective>(3000, msm);
-    conformance::msm_is_right::<G1Projective>(9000, |points, scalars| {
-        affine_buckets::msm(points, &scalars.iter().map(Fr::to_bytes_le).collect::<Vec<_>>())
-    });
-    conformance::msm_is_right::<G2Projective>(500, msm);
+    conformance::msm_is_right::<G1Projective>(9000, msm);
+    conformance::msm_is_right::<G2Projective>(1500, msm);
 }
 
 #[test]

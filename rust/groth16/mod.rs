@@ -65,7 +65,7 @@ pub use domain::Domain;
 pub use msm::{Basis, Msm, PerMsm, Sums};
 #[cfg(test)]
 pub use params::Vector;
-pub use params::leading_key;
+pub use params::{leading_key, require_complete};
 pub use point::{Encoding, Point, RawG1, from_raw, to_raw};
 pub use proof::{Key, PROOF_BYTES};
 pub use segments::{Piece, Segments};

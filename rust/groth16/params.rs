@@ -1,13 +1,18 @@
 //! The `.params` format: a verifying key, then five vectors of points, each after its length.
 
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use blstrs::{G1Projective, G2Projective};
+use nix::unistd::{Whence, lseek};
 
 use super::named_file::NamedFile;
 use super::{BaseFile, Basis, Msm, PerMsm, Point};
 use crate::failure::Result;
 use crate::r1cs::Template;
+
+/// Alpha, beta and delta in G1, and beta, gamma and delta in G2.
+const KEY_BYTES_BEFORE_INPUTS: usize = 3 * (G1Projective::BYTES + G2Projective::BYTES);
 
 /// The file's vectors, in its order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +63,7 @@ impl Vector {
 
 /// A verifying key has a point for each input, ONE included.
 fn key_bytes(template: &Template) -> usize {
-    868 + 96 * template.closing().subcircuit.rows()
+    KEY_BYTES_BEFORE_INPUTS + 4 + G1Projective::BYTES * template.closing().subcircuit.rows()
 }
 
 pub(super) fn open(path: &Path, template: &Template) -> Result<BaseFile> {
@@ -89,4 +94,26 @@ pub(super) fn open(path: &Path, template: &Template) -> Result<BaseFile> {
 pub fn leading_key(params: &BaseFile, template: &Template) -> Result<Vec<u8>> {
     let mut key = vec![0; key_bytes(template)];
     params.file.read_at(0, &mut key).map(|()| key)
+}
+
+/// Fails if the file is cut short or is still being downloaded. It needs no template, because the file states each
+/// vector's length before the vector.
+pub fn require_complete(path: &Path) -> Result<()> {
+    let file = NamedFile::open(path)?;
+    let (name, size) = (path.display(), file.size);
+    // A downloader that fetches several parts at once gives the file its full size first. No whole file has a hole,
+    // since it has no page of zeros.
+    let first_hole = lseek(&file.file, 0, Whence::SeekHole).map_or(size, |offset| offset as u64);
+    require!(first_hole >= size, Parameters, "{name} is unfinished: nothing has been written at byte {first_hole}");
+
+    let mut end = KEY_BYTES_BEFORE_INPUTS as u64;
+    for point_bytes in [G1Projective::BYTES].into_iter().chain(Vector::ALL.map(Vector::point_bytes)) {
+        let mut stated = [0; 4];
+        if end + 4 <= size {
+            file.file.read_exact_at(&mut stated, end).map_err(|error| file.unreadable(error))?;
+        }
+        end += 4 + u64::from(u32::from_be_bytes(stated)) * point_bytes as u64;
+        require!(end <= size, Parameters, "{name} is truncated: it has {size} bytes, and needs at least {end}");
+    }
+    Ok(())
 }
