@@ -11,16 +11,17 @@ use super::memory::{bytes, number};
 pub struct MemoryLimits {
     /// The host's RAM.
     pub total: u64,
-    /// Beyond this the process would be killed, even if nothing else ran.
+    /// Beyond this the process would be killed or throttled, even if nothing else ran.
     pub limit: u64,
-    /// The limit, less what other processes use now. Their page cache counts as available.
+    /// The limit, less what other processes use now. Their page cache counts as available, and so does
+    /// the part of ZFS's cache that it gives back.
     pub available: u64,
 }
 
 /// Where a version of cgroups keeps a group's memory figures.
 struct CgroupFiles {
     mount: &'static str,
-    limit: &'static str,
+    limits: &'static [&'static str],
     usage: &'static str,
     /// Marks the keys in `memory.stat` that include the group's descendants.
     stat_prefix: &'static str,
@@ -28,11 +29,12 @@ struct CgroupFiles {
 
 const CGROUP_V1: CgroupFiles = CgroupFiles {
     mount: "memory",
-    limit: "memory.limit_in_bytes",
+    limits: &["memory.limit_in_bytes"],
     usage: "memory.usage_in_bytes",
     stat_prefix: "total_",
 };
-const CGROUP_V2: CgroupFiles = CgroupFiles { mount: "", limit: "memory.max", usage: "memory.current", stat_prefix: "" };
+const CGROUP_V2: CgroupFiles =
+    CgroupFiles { mount: "", limits: &["memory.max", "memory.high"], usage: "memory.current", stat_prefix: "" };
 
 impl MemoryLimits {
     pub fn detect() -> Self {
@@ -45,7 +47,9 @@ impl MemoryLimits {
         let read = |path: &Path| std::fs::read_to_string(path).unwrap_or_default();
         let host = read(&root.join("proc/meminfo"));
         let total = bytes(&host, "MemTotal:");
-        let mut limits = Self { total, limit: total, available: bytes(&host, "MemAvailable:") };
+        let available =
+            bytes(&host, "MemAvailable:") + yielding_zfs_cache(&read(&root.join("proc/spl/kstat/zfs/arcstats")));
+        let mut limits = Self { total, limit: total, available: available.min(total) };
         for line in read(&root.join("proc/self/cgroup")).lines() {
             let (files, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
                 [_, "", group] => (CGROUP_V2, group),
@@ -55,7 +59,8 @@ impl MemoryLimits {
             // A container may see its own group at the top, and the groups between not at all.
             for group in Path::new(group.trim_start_matches('/')).ancestors() {
                 let file = |name: &str| read(&root.join("sys/fs/cgroup").join(files.mount).join(group).join(name));
-                let Ok(limit) = file(files.limit).trim().parse::<u64>() else { continue };
+                let stated = files.limits.iter().filter_map(|name| file(name).trim().parse::<u64>().ok());
+                let Some(limit) = stated.min() else { continue };
                 let cache = ["active_file ", "inactive_file "]
                     .map(|key| number(&file("memory.stat"), &format!("{}{key}", files.stat_prefix)));
                 let used = number(&file(files.usage), "").saturating_sub(cache.iter().sum());
@@ -65,6 +70,14 @@ impl MemoryLimits {
         }
         limits
     }
+}
+
+/// Linux counts ZFS's cache (the ARC) as used, though it shrinks to `c_min` when programs need the memory. Each line of
+/// `arcstats` is a name, a type and a value.
+fn yielding_zfs_cache(arcstats: &str) -> u64 {
+    let value =
+        |key: &str| arcstats.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().nth(1)?.parse().ok());
+    value("size ").zip(value("c_min ")).map_or(0, |(size, least)| u64::saturating_sub(size, least))
 }
 
 #[cfg(test)]
@@ -99,5 +112,19 @@ mod tests {
             ("sys/fs/cgroup/memory/memory.stat", "inactive_file 1\ntotal_inactive_file 500\n"),
         ];
         assert_eq!(limits(&version_1), (7000, 4500));
+    }
+
+    #[test]
+    fn memory_high_is_a_limit() {
+        let group = [("proc/self/cgroup", "0::/a\n"), ("sys/fs/cgroup/a/memory.high", "6000\n")];
+        for max in ["max\n", "9000\n"] {
+            assert_eq!(limits(&[group[0], group[1], ("sys/fs/cgroup/a/memory.max", max)]), (6000, 6000));
+        }
+    }
+
+    #[test]
+    fn what_zfs_would_give_back_is_available() {
+        let arcstats = "name   type data\nc_min   4    1024\nc_max   4    50000\nsize    4    11264\nl2_size 4    7\n";
+        assert_eq!(limits(&[("proc/spl/kstat/zfs/arcstats", arcstats)]), (100 << 10, 90 << 10));
     }
 }
