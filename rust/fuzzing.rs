@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use base64::Engine;
 use bincode::Options;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::backend::driver::Driven;
 use crate::cpu::{CpuBackend, CpuMultiples};
@@ -16,8 +17,8 @@ use crate::groth16::setup::{self, Output};
 use crate::groth16::{Basis, Key, Source};
 use crate::r1cs::Template;
 use crate::r1cs::toy::Toy;
-use crate::rpc::native::frames::{self, Frame};
-use crate::rpc::{MessageReader, read_grpc_call};
+use crate::rpc::grpc_messages;
+use crate::rpc::native::frames;
 
 const BASE64: base64::engine::GeneralPurpose = base64::engine::general_purpose::STANDARD;
 
@@ -64,7 +65,36 @@ fn request(input: &[u8]) -> bool {
         }
         [] => return false,
     };
-    is_accepted(request.and_then(|request| Statement::read(&request)?.check(&|| false)))
+    is_accepted(request.and_then(|request| read_within_reservation(&request)?.check(&|| false)))
+}
+
+/// Panics if parsing takes more memory than the daemon reserves for it, or if the statement holds more than it says.
+fn read_within_reservation(request: &Request) -> Result<Statement> {
+    // Allocations are counted by thread.
+    static ONE_THREAD: LazyLock<ThreadPool> =
+        LazyLock::new(|| ThreadPoolBuilder::new().num_threads(1).build().expect("there is a thread to spare"));
+    let read = || {
+        let mut outcome = None;
+        let counts = allocation_counter::measure(|| outcome = Some(Statement::read(request)));
+        let outcome = outcome.expect("it has run");
+        let bytes = request.bytes();
+        let excess = if bytes as u64 + counts.bytes_max > Statement::reading_bytes(bytes) {
+            Some(format!("parsing {bytes} bytes takes {}", counts.bytes_max))
+        } else {
+            let stated = outcome.as_ref().map_or(u64::MAX, Statement::bytes);
+            (counts.bytes_current.max(0) as u64 > stated)
+                .then(|| format!("{} bytes count as {stated}", counts.bytes_current))
+        };
+        (outcome, excess)
+    };
+    ONE_THREAD.install(|| match read() {
+        (outcome, None) => outcome,
+        // The first reading may have made one of upstream's tables of constants, which are kept for good.
+        _ => match read() {
+            (outcome, None) => outcome,
+            (_, Some(excess)) => panic!("{excess}"),
+        },
+    })
 }
 
 fn request_seeds() -> Vec<Vec<u8>> {
@@ -114,12 +144,24 @@ fn parameter_seeds() -> Vec<Vec<u8>> {
 }
 
 fn frames(input: &[u8]) -> bool {
-    let reader = MessageReader::new(1 << 10, 1 << 10);
+    let native = async |input: &[u8]| {
+        let mut payload = frames::begin(input, || ()).await.ok()?.payload;
+        payload.read_until(frames::kind_in).await.ok()?;
+        payload.finish_control().await.ok()?;
+        frames::decode(&payload.bytes).ok().map(drop)
+    };
+    let grpc = async |input: &[u8]| {
+        let path = grpc_messages::request_path("Prove")?;
+        let mut message = grpc_messages::begin(input).await.ok()?;
+        message.read_until(|start| grpc_messages::kind_in(start, path)).await.ok()?;
+        message.finish_control().await.ok()?;
+        grpc_messages::check(&message.bytes, path).ok()
+    };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
     runtime.expect("it needs only memory").block_on(async {
         match input {
-            [0, frame @ ..] => matches!(frames::read(&reader, frame, || ()).await, Ok(Frame::Whole(_))),
-            [_, message @ ..] => read_grpc_call(&reader, "Prove", message, || ()).await.is_ok(),
+            [0, frame @ ..] => native(frame).await.is_some(),
+            [_, message @ ..] => grpc(message).await.is_some(),
             [] => false,
         }
     })
@@ -159,5 +201,34 @@ mod tests {
             }
         }
         assert!(TARGETS.iter().all(|target| findings(target).all(|finding| !(target.run)(&finding))));
+    }
+
+    #[test]
+    fn full_size_and_inflated_requests_stay_within_their_reservations() {
+        let sample = |id: &str| Sample { sectors: Some(300), ..Sample::new(id.parse().unwrap(), 1) }.request().unwrap();
+        let window = sample("wpost-64g");
+        let legacy = Request { registered_proof: Some(9), partition_index: 999, ..window.clone() };
+        let stubs = Request {
+            vanilla_proofs: (0..2300u64).map(|id| id.to_le_bytes().to_vec().into()).collect(),
+            ..window.clone()
+        };
+        for request in [window, legacy, stubs] {
+            assert!(read_within_reservation(&request).is_ok());
+        }
+
+        let porep =
+            |envelope: String| Request { vanilla_proofs: vec![envelope.into_bytes().into()], ..Request::default() };
+        let wrapped =
+            |phase1: String| format!(r#"{{"SectorNum":1,"SectorSize":0,"Phase1Out":"{}"}}"#, BASE64.encode(phase1));
+        let many = |unit: &str| unit.repeat((9 << 20) / unit.len());
+        for envelope in [
+            wrapped(format!(r#"{{"vanilla_proofs":{{"StackedDrg32GiBV1":[{}[]]}}}}"#, many("[],"))),
+            wrapped(format!(r#"{{"extra":{}"#, many("["))),
+            wrapped(format!(r#"{{"registered_proof":"{}"}}"#, many("x"))),
+            format!(r#"{{"SectorNum":"{}"}}"#, many("\x7f")),
+            format!(r#"{{"SectorNum":1,"SectorSize":0,"Phase1Out":"{}"}}"#, many(&format!(r"{}\/", "A".repeat(999)))),
+        ] {
+            assert!(read_within_reservation(&porep(envelope)).is_err());
+        }
     }
 }

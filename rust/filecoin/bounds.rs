@@ -79,7 +79,8 @@ pub fn require_short_strings(name: &str, json: &[u8]) -> Result<()> {
     let mut check = |string: std::ops::Range<usize>| {
         let key = std::mem::replace(&mut last_string, string.clone());
         let is_phase1 = || {
-            json[key.clone()].eq_ignore_ascii_case(b"Phase1Out") && json[key.end + 1..string.start - 1].trim_ascii() == b":"
+            json[key.clone()].eq_ignore_ascii_case(b"Phase1Out")
+                && json[key.end + 1..string.start - 1].trim_ascii() == b":"
         };
         require!(
             string.len() <= MAX_STRING_BYTES || is_phase1(),
@@ -109,7 +110,8 @@ mod tests {
 
     #[test]
     fn only_phase1_may_be_a_long_string() {
-        let accepts = |json: &str| require_short_strings("it", json.replace('@', &"x".repeat(20_000)).as_bytes()).is_ok();
+        let accepts =
+            |json: &str| require_short_strings("it", json.replace('@', &"x".repeat(20_000)).as_bytes()).is_ok();
         let allowed = [r#"{"phase1out" : "@\/@"}"#, r#"{"a\"\\": 1, "Phase1Out":"@"}"#, r#"["", @]"#];
         let refused = [r#""@""#, r#"{"@": 1}"#, r#"{"SectorNum": "\"@"}"#, r#"{"Phase1Out": 1, "@": 2}"#];
         assert_eq!((allowed.map(accepts), refused.map(accepts)), ([true; 3], [false; 4]));

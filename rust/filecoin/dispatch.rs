@@ -1,6 +1,9 @@
 //! Passes a request or a circuit to the module of its kind. Those modules build on `Statement` and
 //! `CircuitId`, so the methods that call them are here, above both.
 
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
 use super::{CircuitId, Kind, Request, Statement, porep, post, snap};
 use crate::failure::{Cause, Result, contain};
 use crate::r1cs::{Blocks, Stride, Template, record};
@@ -19,12 +22,17 @@ impl Statement {
 
 impl CircuitId {
     /// Upstream's name for the circuit, which its files carry.
-    pub(super) fn identifier(self) -> String {
-        match self.kind {
-            Kind::PoRep => porep::identifier(self.size),
-            Kind::Snap => snap::identifier(self.size),
-            Kind::WindowPoSt | Kind::WinningPoSt => post::identifier(self),
-        }
+    pub(super) fn identifier(self) -> &'static str {
+        // The daemon looks for every circuit's files twice a second, and upstream derives a name afresh each time.
+        static NAMES: LazyLock<BTreeMap<CircuitId, String>> = LazyLock::new(|| {
+            let name = |id: CircuitId| match id.kind {
+                Kind::PoRep => porep::identifier(id.size),
+                Kind::Snap => snap::identifier(id.size),
+                Kind::WindowPoSt | Kind::WinningPoSt => post::identifier(id),
+            };
+            CircuitId::all().map(|id| (id, name(id))).collect()
+        });
+        &NAMES[&self]
     }
 
     /// Records upstream's circuit, up to its second block.

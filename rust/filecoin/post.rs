@@ -7,7 +7,10 @@ use filecoin_proofs_api::ApiVersion;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use storage_proofs_core::compound_proof::CompoundProof;
-use storage_proofs_post::fallback::{FallbackPoStCompound as Compound, PublicInputs, PublicParams, PublicSector, generate_leaf_challenge, get_challenge_index};
+use storage_proofs_post::fallback::{
+    FallbackPoStCompound as Compound, PublicInputs, PublicParams, PublicSector, generate_leaf_challenge,
+    get_challenge_index,
+};
 
 use super::gadgets::{path, poseidon, public};
 use super::merkle::{Node, Opening, Tree};
@@ -109,7 +112,8 @@ impl PublicData {
             let sector = inputs.sectors[position].id.into();
             let sector_index = index * params.sector_count + position;
             for (challenge, input) in block_inputs[1..].iter_mut().enumerate() {
-                let challenge = get_challenge_index(params.api_version, sector_index, params.challenge_count, challenge);
+                let challenge =
+                    get_challenge_index(params.api_version, sector_index, params.challenge_count, challenge);
                 *input = generate_leaf_challenge(params, inputs.randomness, sector, challenge).into();
             }
         }
@@ -220,10 +224,12 @@ impl Partition for PoStPartition {
 
     fn bytes(&self) -> usize {
         let bytes = |sector: &Sector| match &sector.vanilla {
-            Ok(vanilla) => size_of::<SectorProof>() + vanilla.proofs[0].openings.iter().map(Opening::bytes).sum::<usize>(),
+            Ok(vanilla) => {
+                size_of::<SectorProof>() + vanilla.proofs[0].openings.iter().map(Opening::bytes).sum::<usize>()
+            }
             Err(error) => error.message.capacity(),
         };
-        let lists = size_of_val(&self.sectors[..]) + size_of_val(&self.public_data.inputs.sectors[..]);
+        let lists = self.sectors.capacity() * size_of::<Sector>() + size_of_val(&self.public_data.inputs.sectors[..]);
         lists + self.sectors.iter().map(bytes).sum::<usize>()
     }
 

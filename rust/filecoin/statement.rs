@@ -9,6 +9,8 @@ use crate::failure::{Cause, Failure, Result, contain};
 use crate::r1cs::{Fr, Layout, Witness, Writer};
 
 const EXPLAINED_FAULTS: usize = 8;
+/// For the spare room in a statement's lists, and for the record of its job.
+const UNCOUNTED_BYTES: usize = 16 << 10;
 
 pub struct Statement {
     pub circuit: CircuitId,
@@ -29,9 +31,12 @@ impl Statement {
     /// The memory that it holds.
     pub fn bytes(&self) -> u64 {
         let bytes = |PartitionWithInputs { partition, public_inputs }: &PartitionWithInputs| {
-            partition.bytes() + public_inputs.capacity() * size_of::<Fr>()
+            size_of::<PartitionWithInputs>()
+                + size_of_val(&**partition)
+                + partition.bytes()
+                + public_inputs.capacity() * size_of::<Fr>()
         };
-        self.partitions.iter().map(bytes).sum::<usize>() as u64
+        (self.partitions.iter().map(bytes).sum::<usize>() + UNCOUNTED_BYTES) as u64
     }
 
     pub fn partitions(&self) -> usize {

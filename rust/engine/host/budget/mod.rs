@@ -1,16 +1,20 @@
 //! The budget of host memory. Work reserves its memory before it starts, and waits while there is none.
 //!
 //! The segment cache has a small part of the budget for its own, its floor. Beyond that it takes what nothing else
-//! needs, and gives that back when something does.
+//! needs, and gives that back when something does. `requests.rs` has the rules for requests, which are held while
+//! their jobs wait for everything else.
 
+mod requests;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use tokio::sync::Notify;
 
+use self::requests::Requests;
 use crate::engine::lock;
 use crate::engine::policy::Urgency;
 use crate::engine::rank::Rank;
@@ -26,10 +30,14 @@ const HEADROOM: u64 = 3 << 30;
 pub struct Budget {
     limit: u64,
     cache_floor: u64,
-    /// These leave out the cache's floor.
+    /// It leaves out the cache's floor.
     window_ceiling: u64,
-    sealing_ceiling: u64,
+    expects_window_post: AtomicBool,
     headroom: u64,
+    /// For the requests of one urgency that have not been parsed yet.
+    max_unparsed_bytes: u64,
+    /// For each urgency, the requests that wait for memory. The one that holds the lock is first.
+    request_lines: [tokio::sync::Mutex<()>; Urgency::ALL.len()],
     ledger: Mutex<Ledger>,
     changed: Notify,
     /// Called, with no lock held, when work begins to wait for the cache to shrink.
@@ -42,6 +50,8 @@ struct Ledger {
     circuit_bytes: u64,
     claimed_bytes: u64,
     cache_bytes: u64,
+    /// By urgency.
+    requests: [Requests; Urgency::ALL.len()],
     /// By rank and then by arrival. Only the first may reserve, so small requests
     /// cannot starve a large one.
     waiting: BTreeMap<(Rank, u64), Amount>,
@@ -71,6 +81,10 @@ enum Holder {
     /// A circuit that gets the memory once work and the cache have given it up.
     Claim,
     Cache,
+    /// A request that is arriving or being parsed. It will shrink, so its memory is worth waiting for.
+    Unparsed(Urgency),
+    /// A parsed request, which stays until its job ends.
+    Parsed(Urgency),
 }
 
 impl Ledger {
@@ -80,25 +94,37 @@ impl Ledger {
             Holder::Circuit => &mut self.circuit_bytes,
             Holder::Claim => &mut self.claimed_bytes,
             Holder::Cache => &mut self.cache_bytes,
+            Holder::Unparsed(urgency) => &mut self.requests[urgency as usize].unparsed_bytes,
+            Holder::Parsed(urgency) => &mut self.requests[urgency as usize].parsed_bytes,
         }
+    }
+
+    fn request_bytes(&self) -> u64 {
+        self.requests.iter().map(Requests::bytes).sum()
+    }
+
+    /// What will be given back with no help from anything that waits.
+    fn passing_bytes(&self) -> u64 {
+        self.work_bytes + self.requests.iter().map(|requests| requests.unparsed_bytes).sum::<u64>()
     }
 
     /// All but the cache. A claim that is not granted yet holds up all work but WinningPoSt's.
     fn taken_from(&self, urgency: Urgency) -> u64 {
-        self.work_bytes + self.circuit_bytes + if urgency == Urgency::Winning { 0 } else { self.claimed_bytes }
+        let claimed_bytes = if urgency == Urgency::Winning { 0 } else { self.claimed_bytes };
+        self.work_bytes + self.request_bytes() + self.circuit_bytes + claimed_bytes
     }
 }
 
 impl Budget {
-    pub fn new(limit: u64, cache_floor: u64, expects_window_post: bool) -> Arc<Self> {
-        let window_ceiling = limit.saturating_sub(cache_floor + WINNING_SHARE.min(limit / 16));
-        let window_share = if expects_window_post { WINDOW_SHARE.min(limit / 4) } else { 0 };
+    pub fn new(limit: u64, cache_floor: u64, max_unparsed_bytes: u64) -> Arc<Self> {
         Arc::new(Self {
             limit,
             cache_floor,
-            window_ceiling,
-            sealing_ceiling: window_ceiling.saturating_sub(window_share),
+            window_ceiling: limit.saturating_sub(cache_floor + WINNING_SHARE.min(limit / 16)),
+            expects_window_post: AtomicBool::new(false),
             headroom: HEADROOM.min(limit / 8),
+            max_unparsed_bytes,
+            request_lines: Default::default(),
             ledger: Mutex::default(),
             changed: Notify::new(),
             on_shortage: OnceLock::new(),
@@ -110,26 +136,35 @@ impl Budget {
         self.on_shortage.get_or_init(|| Box::new(listener));
     }
 
+    /// Whether sealing must leave WindowPoSt its share from now on.
+    pub fn expect_window_post(&self, is_expected: bool) {
+        if self.expects_window_post.swap(is_expected, Relaxed) != is_expected {
+            self.changed.notify_waiters();
+        }
+    }
+
     pub fn limit(&self) -> u64 {
         self.limit
     }
 
     pub fn reserved(&self) -> u64 {
         let ledger = lock(&self.ledger);
-        ledger.work_bytes + ledger.circuit_bytes + ledger.cache_bytes
+        ledger.work_bytes + ledger.request_bytes() + ledger.circuit_bytes + ledger.cache_bytes
     }
 
     /// How far work of this urgency and the circuits together may fill the budget.
     pub fn ceiling(&self, urgency: Urgency) -> u64 {
         match urgency {
             Urgency::Winning => self.limit.saturating_sub(self.cache_floor),
-            Urgency::Window => self.window_ceiling,
-            Urgency::Sealing => self.sealing_ceiling,
+            Urgency::Sealing if self.expects_window_post.load(Relaxed) => {
+                self.window_ceiling.saturating_sub(WINDOW_SHARE.min(self.limit / 4))
+            }
+            Urgency::Window | Urgency::Sealing => self.window_ceiling,
         }
     }
 
-    /// Reserves memory for work. It fails only if no work is under way that could make room by ending. While there is
-    /// such work, it also waits for the spare.
+    /// Reserves memory for work. It fails only if nothing is under way that could make room by ending. While other
+    /// work is under way, it also waits for the spare.
     pub async fn reserve(
         self: &Arc<Self>,
         rank: Rank,
@@ -137,18 +172,18 @@ impl Budget {
         purpose: &str,
     ) -> Result<Reservation> {
         let amount @ Amount { bytes, .. } = amount.into();
-        let ceiling = self.ceiling(rank.urgency);
         let waiter = Waiter::new(self, rank, amount);
         loop {
             let changed = self.changed.notified();
             let waits_for_cache = {
                 let mut ledger = lock(&self.ledger);
+                let ceiling = self.ceiling(rank.urgency);
                 let fits = self.has_room(&ledger, rank.urgency, amount);
                 let is_its_turn = fits && ledger.waiting.keys().next() == Some(&waiter.key);
                 if is_its_turn && self.excess_beside(&ledger, rank.urgency, bytes) == 0 {
                     return Ok(self.grant(&mut ledger, Holder::Work, bytes));
                 }
-                if bytes > ceiling || (!fits && ledger.work_bytes == 0) {
+                if bytes > ceiling || (!fits && ledger.passing_bytes() == 0) {
                     return Err(refusal(purpose, bytes, ceiling, ledger.taken_from(rank.urgency)));
                 }
                 is_its_turn
@@ -178,19 +213,19 @@ impl Budget {
     /// Memory for one more buffer of the cache, if there is room.
     pub fn grow_cache(self: &Arc<Self>, bytes: u64, may_pass_floor: bool) -> Option<Reservation> {
         let mut ledger = lock(&self.ledger);
-        let most =
-            if may_pass_floor && ledger.waiting.is_empty() { self.most_for_cache(&ledger) } else { self.cache_floor };
+        let is_wanted_by_others = !ledger.waiting.is_empty() || self.excess_for_requests(&ledger) > 0;
+        let most = if may_pass_floor && !is_wanted_by_others { self.most_for_cache(&ledger) } else { self.cache_floor };
         (ledger.cache_bytes + bytes <= most).then(|| self.grant(&mut ledger, Holder::Cache, bytes))
     }
 
-    /// The bytes that the cache must give up, for claims and for the first in line of the work that waits.
+    /// The bytes that the cache must give up, for claims and for the first in each line of those that wait.
     pub fn cache_excess(&self) -> u64 {
         let ledger = lock(&self.ledger);
         let first = ledger.waiting.first_key_value().map(|(&(rank, _), &amount)| (rank.urgency, amount));
         let able = first.filter(|&(urgency, amount)| self.has_room(&ledger, urgency, amount));
         let for_work = able.map_or(0, |(urgency, amount)| self.excess_beside(&ledger, urgency, amount.bytes));
         let for_claims = if ledger.claimed_bytes > 0 { self.excess_beside(&ledger, Urgency::Window, 0) } else { 0 };
-        for_work.max(for_claims)
+        for_work.max(for_claims).max(self.excess_for_requests(&ledger))
     }
 
     /// The size to which the cache may grow now.
@@ -200,7 +235,7 @@ impl Budget {
 
     /// How many more bytes a device that works in the host's memory may take.
     pub fn room_for_circuits(&self) -> u64 {
-        self.room_below(self.sealing_ceiling, &lock(&self.ledger))
+        self.room_below(self.ceiling(Urgency::Sealing), &lock(&self.ledger))
     }
 
     fn has_room(&self, ledger: &Ledger, urgency: Urgency, Amount { bytes, spare }: Amount) -> bool {
@@ -212,7 +247,8 @@ impl Budget {
     }
 
     fn room_below(&self, ceiling: u64, ledger: &Ledger) -> u64 {
-        ceiling.saturating_sub(ledger.taken_from(Urgency::Sealing) + self.headroom.saturating_sub(ledger.work_bytes))
+        ceiling
+            .saturating_sub(ledger.taken_from(Urgency::Sealing) + self.headroom.saturating_sub(ledger.passing_bytes()))
     }
 
     /// How much of the cache is in the way of `bytes` more. The cache may use WindowPoSt's share, but not WinningPoSt's.
@@ -234,13 +270,14 @@ impl Budget {
 }
 
 fn refusal(purpose: &str, bytes: u64, ceiling: u64, taken: u64) -> Failure {
-    failure!(
+    let refusal = failure!(
         Memory,
-        "{purpose} takes {} MiB of RAM. The budget (memory.total_budget) has {} MiB for this kind of proof, and circuits hold {} of them",
+        "{purpose} takes {} MiB of RAM. The budget (memory.total_budget) has {} MiB for this kind of proof, and circuits and queued jobs hold {} of them",
         bytes.div_ceil(1 << 20),
         ceiling >> 20,
         taken >> 20
-    )
+    );
+    Failure { is_lasting: bytes > ceiling, ..refusal }
 }
 
 /// A place among those who wait for memory, until it is dropped.
@@ -261,7 +298,7 @@ impl<'a> Waiter<'a> {
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        self.budget.update(|ledger| ledger.waiting.retain(|key, _| *key != self.key));
+        self.budget.update(|ledger| _ = ledger.waiting.remove(&self.key));
     }
 }
 
@@ -286,14 +323,18 @@ impl Reservation {
     }
 
     /// Ends a reservation for work, but keeps up to `bytes` of it for the circuit that the work has made.
-    pub fn keep_for_circuit(mut self, bytes: u64) -> Self {
+    pub fn keep_for_circuit(self, bytes: u64) -> Self {
+        self.keep_for(Holder::Circuit, bytes)
+    }
+
+    fn keep_for(mut self, holder: Holder, bytes: u64) -> Self {
         let kept = bytes.min(self.bytes);
         self.budget.update(|ledger| {
-            ledger.work_bytes -= self.bytes;
-            ledger.circuit_bytes += kept;
+            *ledger.of(self.holder) -= self.bytes;
+            *ledger.of(holder) += kept;
         });
         self.bytes = kept;
-        self.holder = Holder::Circuit;
+        self.holder = holder;
         self
     }
 }

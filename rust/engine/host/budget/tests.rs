@@ -10,9 +10,15 @@ fn rank(kind: Kind, priority: Priority) -> Rank {
     Rank::of_job(kind, priority, tokio::time::Instant::now())
 }
 
+fn new_budget(limit: u64, cache_floor: u64, expects_window_post: bool) -> Arc<Budget> {
+    let budget = Budget::new(limit, cache_floor, 2 * GIB);
+    budget.expect_window_post(expects_window_post);
+    budget
+}
+
 #[test]
 fn work_queues_for_memory_and_a_post_has_its_own_share() {
-    let budget = Budget::new(32 * GIB, 0, true);
+    let budget = new_budget(32 * GIB, 0, true);
     let reserve = |kind, gib| Box::pin(budget.reserve(rank(kind, Normal), gib * GIB, "it"));
     let sealing = reserve(PoRep, 27).now_or_never().unwrap().unwrap();
     let mut next = reserve(Snap, 1);
@@ -32,7 +38,7 @@ fn work_queues_for_memory_and_a_post_has_its_own_share() {
 
 #[test]
 fn a_higher_priority_gets_its_memory_first() {
-    let budget = Budget::new(32 * GIB, 0, false);
+    let budget = new_budget(32 * GIB, 0, false);
     let reserve = |priority| Box::pin(budget.reserve(rank(PoRep, priority), 20 * GIB, "it"));
     let running = reserve(Normal).now_or_never().unwrap().unwrap();
     let [mut low, mut high] = [Low, High].map(reserve);
@@ -43,7 +49,7 @@ fn a_higher_priority_gets_its_memory_first() {
 
 #[test]
 fn a_second_batch_leaves_room_for_the_workspace_that_the_first_needs() {
-    let budget = Budget::new(12 * GIB, GIB, true);
+    let budget = new_budget(12 * GIB, GIB, true);
     let batch = |spare| Box::pin(budget.reserve(rank(WindowPoSt, Normal), Amount { bytes: 4 * GIB, spare }, "it"));
     let first = batch(8 * GIB).now_or_never().unwrap().unwrap();
     let mut second = batch(4 * GIB);
@@ -55,7 +61,7 @@ fn a_second_batch_leaves_room_for_the_workspace_that_the_first_needs() {
 
 #[test]
 fn a_hopeless_wait_fails_with_the_numbers() {
-    let budget = Budget::new(32 * GIB, GIB, false);
+    let budget = new_budget(32 * GIB, GIB, false);
     let _tables = budget.claim(Urgency::Sealing, (28 * GIB).into(), "tables").unwrap();
     let error = budget.reserve(rank(PoRep, Normal), 4 * GIB, "a batch").now_or_never().unwrap().err().unwrap();
     assert!(error.message.starts_with("a batch takes 4096 MiB") && error.message.contains("hold 28672"), "{error}");
@@ -63,7 +69,7 @@ fn a_hopeless_wait_fails_with_the_numbers() {
 
 #[test]
 fn the_cache_takes_all_but_the_headroom_and_gives_way_down_to_its_floor() {
-    let budget = Budget::new(32 * GIB, 2 * GIB, true);
+    let budget = new_budget(32 * GIB, 2 * GIB, true);
     let mut buffers: Vec<_> = std::iter::from_fn(|| budget.grow_cache(GIB, true)).collect();
     assert_eq!(buffers.len(), 28);
 
@@ -81,7 +87,7 @@ fn the_cache_takes_all_but_the_headroom_and_gives_way_down_to_its_floor() {
 
 #[test]
 fn a_claim_waits_for_work_to_end_and_holds_up_all_new_work_but_winning_post() {
-    let budget = Budget::new(12 * GIB, GIB, true);
+    let budget = new_budget(12 * GIB, GIB, true);
     let reserve = |kind, bytes: u64| Box::pin(budget.reserve(rank(kind, Normal), bytes, "it"));
     let sealing = reserve(PoRep, 4 * GIB).now_or_never().unwrap().unwrap();
     let _post = reserve(WindowPoSt, 4 * GIB).now_or_never().unwrap().unwrap();
@@ -93,4 +99,55 @@ fn a_claim_waits_for_work_to_end_and_holds_up_all_new_work_but_winning_post() {
     assert!(claim.try_grant());
     // A second card's would leave no room for a witness.
     assert!(budget.claim(Urgency::Window, workspace, "it").is_err());
+}
+
+#[test]
+fn window_post_gets_its_share_once_it_is_expected() {
+    let budget = new_budget(32 * GIB, 0, false);
+    let fits = || budget.reserve(rank(PoRep, Normal), 30 * GIB, "it").now_or_never().unwrap().is_ok();
+    assert!(fits());
+    budget.expect_window_post(true);
+    assert!(!fits());
+}
+
+#[test]
+fn sealing_requests_wait_at_both_of_their_limits_and_hold_up_neither_a_post_nor_their_own_jobs() {
+    let budget = new_budget(17 * GIB, 0, true);
+    let request = |urgency| Box::pin(budget.reserve_for_request(urgency, GIB));
+    let granted = |urgency| request(urgency).now_or_never().unwrap().unwrap();
+    let [first, second] = [Urgency::Sealing; 2].map(granted);
+    let mut third = request(Urgency::Sealing);
+    assert!(third.as_mut().now_or_never().is_none());
+    drop(granted(Urgency::Window));
+
+    let parsed = [first, second].map(|memory| memory.keep_for_parsed_form(GIB));
+    let _third = third.now_or_never().unwrap().unwrap();
+    // A fourth would take the requests past a quarter of the 12.7 GiB that sealing has.
+    let mut fourth = request(Urgency::Sealing);
+    assert!(fourth.as_mut().now_or_never().is_none());
+    drop(budget.reserve(rank(PoRep, Normal), 9 * GIB, "it").now_or_never().unwrap().unwrap());
+    drop(parsed);
+    assert!(fourth.now_or_never().unwrap().is_ok());
+}
+
+#[test]
+fn work_waits_for_a_request_to_shrink_and_no_new_request_passes_it() {
+    let budget = new_budget(16 * GIB, 0, false);
+    let request = |bytes| Box::pin(budget.reserve_for_request(Urgency::Sealing, bytes));
+    let arriving = request(GIB).now_or_never().unwrap().unwrap();
+    let mut work = Box::pin(budget.reserve(rank(PoRep, Normal), 15 * GIB, "it"));
+    assert!(work.as_mut().now_or_never().is_none() && request(1).now_or_never().is_none());
+    let _parsed = arriving.keep_for_parsed_form(GIB / 2);
+    assert!(work.now_or_never().unwrap().is_ok());
+    assert!(request(16 * GIB).now_or_never().unwrap().is_err_and(|error| error.is_lasting));
+}
+
+#[test]
+fn the_cache_gives_way_to_a_request() {
+    let budget = new_budget(32 * GIB, GIB, false);
+    let mut buffers: Vec<_> = std::iter::from_fn(|| budget.grow_cache(GIB, true)).collect();
+    let mut request = Box::pin(budget.reserve_for_request(Urgency::Sealing, 5 * GIB));
+    assert!(request.as_mut().now_or_never().is_none() && budget.cache_excess() > GIB);
+    buffers.truncate(26);
+    assert!(request.now_or_never().unwrap().is_ok());
 }

@@ -1,0 +1,112 @@
+//! The budget's rules for requests.
+//!
+//! A request reserves its memory once, before its bytes are taken from the socket, and keeps part of it until its job
+//! ends. The job meanwhile waits for more, so requests must never take the room in which jobs run.
+
+use std::sync::Arc;
+
+use super::{Budget, Holder, Ledger, Reservation, refusal};
+use crate::engine::lock;
+use crate::engine::policy::Urgency;
+use crate::failure::Result;
+
+/// The requests of one urgency may take this fraction of what the circuits leave.
+const FRACTION: u64 = 4;
+
+/// The requests of one urgency.
+#[derive(Default)]
+pub(super) struct Requests {
+    pub unparsed_bytes: u64,
+    pub parsed_bytes: u64,
+    /// What the first in line is waiting for.
+    wanted_bytes: Option<u64>,
+}
+
+impl Requests {
+    pub fn bytes(&self) -> u64 {
+        self.unparsed_bytes + self.parsed_bytes
+    }
+}
+
+impl Budget {
+    /// Waits behind the earlier requests of this urgency only. It fails only if no job could make room by ending.
+    pub async fn reserve_for_request(self: &Arc<Self>, urgency: Urgency, bytes: u64) -> Result<Reservation> {
+        let refuse = |ledger: &Ledger| {
+            Err(refusal("reading the request", bytes, self.ceiling(urgency), ledger.taken_from(urgency)))
+        };
+        if bytes > self.ceiling(urgency) {
+            return refuse(&lock(&self.ledger));
+        }
+        let _turn = self.request_lines[urgency as usize].lock().await;
+        let _first = FirstInLine::new(self, urgency, bytes);
+        loop {
+            let changed = self.changed.notified();
+            let waits_for_cache = {
+                let mut ledger = lock(&self.ledger);
+                let is_admitted = self.admits_request(&ledger, urgency, bytes);
+                if is_admitted && self.excess_beside(&ledger, urgency, bytes) == 0 {
+                    return Ok(self.grant(&mut ledger, Holder::Unparsed(urgency), bytes));
+                }
+                if !is_admitted && ledger.work_bytes + ledger.request_bytes() == 0 && ledger.waiting.is_empty() {
+                    return refuse(&ledger);
+                }
+                is_admitted
+            };
+            self.on_shortage.get().filter(|_| waits_for_cache).inspect(|listener| listener());
+            changed.await;
+        }
+    }
+
+    /// The bytes that the cache must give up for the first requests in line.
+    pub(super) fn excess_for_requests(&self, ledger: &Ledger) -> u64 {
+        let excess = |urgency: Urgency| {
+            let bytes = ledger.requests[urgency as usize].wanted_bytes?;
+            self.admits_request(ledger, urgency, bytes).then(|| self.excess_beside(ledger, urgency, bytes))
+        };
+        Urgency::ALL.into_iter().filter_map(excess).max().unwrap_or(0)
+    }
+
+    /// Neither limit on the requests of an urgency holds up one that would be alone within it.
+    fn admits_request(&self, ledger: &Ledger, urgency: Urgency, bytes: u64) -> bool {
+        let is_within = |held: u64, limit: u64| held == 0 || held + bytes <= limit;
+        let requests = &ledger.requests[urgency as usize];
+        let beside_circuits = self.ceiling(urgency).saturating_sub(ledger.circuit_bytes + ledger.claimed_bytes);
+        // Work of the same urgency goes first only if it waits for nothing but requests.
+        let is_behind_work = ledger
+            .waiting
+            .keys()
+            .next()
+            .is_some_and(|(rank, _)| rank.urgency < urgency || (rank.urgency == urgency && ledger.work_bytes == 0));
+        !is_behind_work
+            && self.has_room(ledger, urgency, bytes.into())
+            && is_within(requests.unparsed_bytes, self.max_unparsed_bytes)
+            && is_within(requests.bytes(), beside_circuits / FRACTION)
+    }
+}
+
+impl Reservation {
+    /// Ends a request's reservation, but keeps up to `bytes` of it for the parsed form.
+    pub fn keep_for_parsed_form(self, bytes: u64) -> Self {
+        let Holder::Unparsed(urgency) = self.holder else { unreachable!("only a request is parsed, and only once") };
+        self.keep_for(Holder::Parsed(urgency), bytes)
+    }
+}
+
+/// Shows the cache what the first request of a line waits for, until this is dropped.
+struct FirstInLine<'a> {
+    budget: &'a Budget,
+    urgency: Urgency,
+}
+
+impl<'a> FirstInLine<'a> {
+    fn new(budget: &'a Budget, urgency: Urgency, bytes: u64) -> Self {
+        lock(&budget.ledger).requests[urgency as usize].wanted_bytes = Some(bytes);
+        Self { budget, urgency }
+    }
+}
+
+impl Drop for FirstInLine<'_> {
+    fn drop(&mut self) {
+        lock(&self.budget.ledger).requests[self.urgency as usize].wanted_bytes = None;
+    }
+}
