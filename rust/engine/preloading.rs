@@ -4,9 +4,9 @@ use futures::future::join_all;
 use tokio::time::Instant;
 
 use super::Engine;
+use super::job::backup;
 use super::policy::{Policy, Retention};
 use super::rank::{Priority, Rank};
-use super::scheduler::Route;
 use crate::failure::Result;
 use crate::filecoin::CircuitId;
 
@@ -21,7 +21,13 @@ impl Engine {
         let shared = &self.shared;
         let _lease = shared.circuits.lease(id);
         let before = shared.scheduler.coverage(id);
-        shared.scheduler.preload(&shared.circuit(id, recording_rank(id)).await?).await?;
+        let circuit = shared.circuit(id, recording_rank(id)).await?;
+        if backup::serves(shared, id.kind)
+            && let Err(error) = backup::load(shared, &circuit, recording_rank(id)).await
+        {
+            tracing::warn!("{id} has no CPU backup for now: {error}");
+        }
+        shared.scheduler.preload(&circuit).await?;
         shared.circuits.set_preloaded(id, true);
         Ok(before.loaded == before.serving)
     }
@@ -40,13 +46,21 @@ impl Engine {
 
     /// Preloads the permanent circuits that have parameters and a device. Their jobs have no time to wait for a load.
     pub async fn warm_up(&self) {
-        let params = &self.settings().params;
+        let shared = &self.shared;
         let is_wanted = |id: &CircuitId| {
             Policy::of(id.kind).retention == Retention::Permanent
-                && self.shared.scheduler.require_device(id.kind, &Route::default()).is_ok()
-                && params.read_key(*id).is_ok()
+                && shared.scheduler.require_configured(id.kind).is_ok()
+                && matches!(shared.survey.usable_files(*id), Some(Ok(_)))
         };
-        self.preload_all(params.present().filter(is_wanted).collect()).await;
+        self.preload_all(CircuitId::all().filter(is_wanted).collect()).await;
+    }
+
+    /// Warms up again whenever parameter files have arrived. It never returns.
+    pub async fn keep_warm(&self) {
+        loop {
+            self.shared.files_arrived.notified().await;
+            self.warm_up().await;
+        }
     }
 
     /// Returns the size of the circuit's parameters, times the number of devices that had them.

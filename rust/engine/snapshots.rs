@@ -33,7 +33,8 @@ impl Engine {
         };
         let circuits = shared.circuits.recorded().into_iter().map(circuit_status).collect();
         let absolute = |folder: &PathBuf| std::path::absolute(folder).unwrap_or_default().display().to_string();
-        Status {
+        let jobs: Vec<_> = self.jobs.active().iter().map(|job| job.status()).collect();
+        let status = Status {
             uptime_seconds: self.started.elapsed().as_secs_f64(),
             test_params_allowed: settings.params.allow_test_params,
             user: Some(nix::unistd::geteuid().as_raw()),
@@ -45,14 +46,18 @@ impl Engine {
             memory: memory_status(&summary.worker_processes, &shared.budget),
             devices: summary.devices,
             circuits,
-            jobs: self.jobs.active().iter().map(|job| job.status()).collect(),
+            uploads: shared.admission.places_taken().saturating_sub(jobs.len()),
+            jobs,
             totals: self.jobs.totals(),
             retries: summary.retries,
             digests: shared.digests.digests(),
             prepared_errors: shared.selector.refusals(),
             files: shared.reads.status(),
-            stopping: self.jobs.is_draining(),
-        }
+            stopping: shared.admission.stopping().is_cancelled(),
+            cpu_backups: shared.backups.totals(),
+            readiness: Default::default(),
+        };
+        Status { readiness: self.readiness(&status), ..status }
     }
 
     /// Every job that is remembered is listed, but only the work of the last `window` has spans.
@@ -68,7 +73,7 @@ impl Engine {
 
     /// Why the daemon should not be given work, if there is a reason.
     pub fn unhealthy_reason(&self) -> Option<&'static str> {
-        if self.jobs.is_draining() {
+        if self.shared.admission.stopping().is_cancelled() {
             Some("stopping")
         } else {
             self.shared.scheduler.is_every_device_benched().then_some("every device is benched")

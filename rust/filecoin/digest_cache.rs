@@ -32,6 +32,12 @@ impl DigestCache {
         self.remembered(path).map_or_else(|| self.fresh_digest_of(path, progress), Ok)
     }
 
+    /// Fails if no digest could be saved.
+    pub fn check(&self) -> io::Result<()> {
+        let folder = self.folder.as_ref().ok_or_else(|| io::Error::other("neither CACHE_DIRECTORY nor HOME is set"))?;
+        fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).map(drop)
+    }
+
     pub fn remembered(&self, path: &Path) -> Option<String> {
         let saved = fs::read_to_string(self.entry_path(path)?).ok()?;
         let file = path.metadata().ok()?;

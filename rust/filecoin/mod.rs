@@ -29,6 +29,6 @@ pub use aggregation::Aggregator;
 pub use bounds::MAX_VANILLA_PROOFS;
 pub use circuit::{CircuitId, Kind, SectorSize};
 pub use digest_cache::DigestCache;
-pub use param_cache::{MainnetFile, ParamCache, Parameters, Stamp};
+pub use param_cache::{KeyFile, MainnetFile, ParamCache, Parameters, Stamp, UsableFiles};
 pub use request::Request;
 pub use statement::Statement;

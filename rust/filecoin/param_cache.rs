@@ -10,7 +10,7 @@ use storage_proofs_core::parameter_cache::{
 use super::digest_cache::{digest, stamp};
 use super::{Aggregator, CircuitId};
 use crate::failure::{Failure, Result};
-use crate::groth16::{BaseFile, Basis, Key, Source, leading_key, prepared};
+use crate::groth16::{BaseFile, Basis, Key, Source, leading_key, prepared, require_complete};
 use crate::r1cs::Template;
 
 pub(super) const INNER_PRODUCT_SRS: &str = "v28-fil-inner-product-v1.srs";
@@ -41,6 +41,13 @@ pub struct KeyFile {
     pub is_mainnet: bool,
 }
 
+/// Which of a circuit's two files of bases have passed the checks that need no template. At least one has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct UsableFiles {
+    pub params: bool,
+    pub prepared: bool,
+}
+
 pub struct MainnetFile {
     pub path: PathBuf,
     pub digest: String,
@@ -67,11 +74,11 @@ impl ParamCache {
     }
 
     pub fn params_path(&self, circuit: CircuitId) -> PathBuf {
-        self.folder.join(parameter_id(&circuit.identifier()))
+        self.folder.join(parameter_id(circuit.identifier()))
     }
 
     pub fn key_path(&self, circuit: CircuitId) -> PathBuf {
-        self.folder.join(verifying_key_id(&circuit.identifier()))
+        self.folder.join(verifying_key_id(circuit.identifier()))
     }
 
     pub fn folder_of_prepared_files(&self) -> &Path {
@@ -94,6 +101,13 @@ impl ParamCache {
             Ok(metadata) => Some(stamp(&metadata)),
             Err(error) => (error.kind() != std::io::ErrorKind::NotFound).then(|| error.to_string()),
         }
+    }
+
+    /// Changes whenever the key or a file of bases does. `None` if the circuit has neither file of bases.
+    pub fn stamp(&self, circuit: CircuitId) -> Option<Stamp> {
+        let of = |path: PathBuf| path.metadata().ok().map(|metadata| stamp(&metadata));
+        let bases = [of(self.params_path(circuit)), self.prepared_stamp(circuit)];
+        bases.iter().any(Option::is_some).then(|| format!("{bases:?} {:?}", of(self.key_path(circuit))))
     }
 
     /// An error message if `srs.prepared_dir` is set and that folder cannot be entered.
@@ -119,7 +133,7 @@ impl ParamCache {
     pub fn mainnet_file(&self, circuit: CircuitId) -> Result<Option<MainnetFile>> {
         let is_mainnet = self.read_key(circuit)?.is_mainnet;
         let identifier = circuit.identifier();
-        let listed = get_parameter_data(&identifier).filter(|_| is_mainnet && self.params_path(circuit).exists());
+        let listed = get_parameter_data(identifier).filter(|_| is_mainnet && self.params_path(circuit).exists());
         Ok(listed.map(|listed| MainnetFile { path: self.params_path(circuit), digest: listed.digest.clone() }))
     }
 
@@ -129,30 +143,37 @@ impl ParamCache {
             failure!(Parameters, "cannot read the verifying key of {circuit}, {}: {error}", path.display())
         })?;
         let identifier = circuit.identifier();
-        let mainnet = get_verifying_key_data(&identifier).expect("upstream lists every circuit");
+        let mainnet = get_verifying_key_data(identifier).expect("upstream lists every circuit");
         let is_mainnet = self.accept(&path, &bytes, &mainnet.digest)?;
         Ok(KeyFile { bytes, is_mainnet })
     }
 
     /// The checks that need no template, which takes seconds to record: the key must be usable, and so must one of
     /// the two files of bases.
-    pub fn check(&self, id: CircuitId) -> Result<KeyFile> {
+    pub fn check(&self, id: CircuitId) -> Result<(KeyFile, UsableFiles)> {
         let key = self.read_key(id)?;
         let path = self.params_path(id);
-        match std::fs::File::open(&path) {
-            Ok(_) => Ok(key),
-            Err(_) if self.prepared_stamp(id).is_some() => self.open_prepared(id).map(|_| key),
-            Err(error) => Err(failure!(
-                Parameters,
-                "cannot read the parameters of {id}, {}: {error}; and there is no {}",
-                path.display(),
-                self.prepared_path(id).display()
-            )),
+        let readable = std::fs::File::open(&path)
+            .map_err(|error| failure!(Parameters, "cannot read the parameters of {id}, {}: {error}", path.display()));
+        let has_params = readable.is_ok();
+        let params = readable.and_then(|_| require_complete(&path));
+        let prepared = self.prepared_stamp(id).map(|_| self.open_prepared_for(id, &digest(&key.bytes)));
+        let usable = UsableFiles { params: params.is_ok(), prepared: matches!(prepared, Some(Ok(_))) };
+        match (params, prepared) {
+            (Ok(()), _) | (_, Some(Ok(_))) => Ok((key, usable)),
+            (Err(error), None) if has_params => Err(error),
+            (Err(error), None) => {
+                Err(failure!(Parameters, "{}; and there is no {}", error.message, self.prepared_path(id).display()))
+            }
+            (Err(error), Some(Err(first))) if has_params => {
+                Err(error.within(format_args!("{}; and without it", first.message)))
+            }
+            (Err(_), Some(Err(error))) => Err(error),
         }
     }
 
     pub fn load(&self, id: CircuitId) -> Result<Parameters> {
-        self.record(id, self.check(id)?)
+        self.record(id, self.check(id)?.0)
     }
 
     /// The part of [`Self::load`] that reads no file.
@@ -191,7 +212,7 @@ impl ParamCache {
             "{path} was made from other parameters: its key's digest is {key}, and that of the .vk file is {key_digest}"
         );
         let identifier = id.identifier();
-        let mainnet = &get_parameter_data(&identifier).expect("upstream lists every circuit").digest;
+        let mainnet = &get_parameter_data(identifier).expect("upstream lists every circuit").digest;
         require!(
             params == *mainnet || self.allow_test_params,
             Parameters,

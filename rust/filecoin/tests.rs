@@ -278,7 +278,8 @@ fn a_bad_window_post_names_every_bad_sector() {
 #[test]
 fn a_sector_that_is_given_twice_counts_once() {
     let valid = Sample { sectors: Some(3), ..sample("wpost-32g", 1) }.request().unwrap();
-    let repeated = Request { vanilla_proofs: [2, 0, 1, 0].map(|i| valid.vanilla_proofs[i].clone()).into(), ..valid.clone() };
+    let repeated =
+        Request { vanilla_proofs: [2, 0, 1, 0].map(|i| valid.vanilla_proofs[i].clone()).into(), ..valid.clone() };
     check(&repeated).unwrap();
     assert!(Statement::read(&repeated).unwrap().public_inputs(0) == Statement::read(&valid).unwrap().public_inputs(0));
 }

@@ -109,6 +109,9 @@ impl CircuitCache {
         let budget = self.budget.clone();
         let executor = self.executor.clone();
         let recording = tokio::spawn(async move {
+            // No other circuit is evicted for one that has no files.
+            let checker = selector.clone();
+            executor.io(move || checker.check(id)).await?;
             let memory = budget.reserve(rank, id.recording_bytes(), &format!("recording {id}")).await?;
             let began = Instant::now();
             let (parameters, selection) = executor.io(move || selector.open(id)).await?;

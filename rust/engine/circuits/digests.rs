@@ -1,6 +1,6 @@
 //! Checks the digests of mainnet's parameter files, one at a time, on a thread of its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
@@ -12,16 +12,20 @@ use crate::filecoin::{CircuitId, DigestCache, MainnetFile, ParamCache};
 pub struct DigestChecker {
     params: ParamCache,
     results: Arc<Mutex<BTreeMap<CircuitId, Digest>>>,
+    /// The circuits whose check has not begun. One that changes during its check is queued again.
+    queued: Arc<Mutex<BTreeSet<CircuitId>>>,
     queue: mpsc::Sender<(CircuitId, MainnetFile)>,
 }
 
 impl DigestChecker {
     pub fn start(params: ParamCache, cache: DigestCache) -> Self {
         let (queue, files) = mpsc::channel::<(CircuitId, MainnetFile)>();
-        let checker = Self { params, results: Arc::default(), queue };
+        let checker = Self { params, results: Arc::default(), queued: Arc::default(), queue };
+        let queued = checker.queued.clone();
         let results = checker.results.clone();
         std::thread::spawn(move || {
             for (circuit, file) in files {
+                lock(&queued).remove(&circuit);
                 let result = file.check_digest(cache.digest_of(&file.path, |_| ()));
                 match &result {
                     Ok(()) => tracing::info!(%circuit, "the parameter file has mainnet's digest"),
@@ -51,7 +55,8 @@ impl DigestChecker {
     }
 
     fn compare(&self, circuit: CircuitId, file: MainnetFile) {
-        if lock(&self.results).insert(circuit, Digest::Checking) != Some(Digest::Checking) {
+        lock(&self.results).insert(circuit, Digest::Checking);
+        if lock(&self.queued).insert(circuit) {
             // The thread ends only after the last sender.
             let _ = self.queue.send((circuit, file));
         }

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use super::{DigestChecker, ReadWatch};
 use crate::backend::{Bases, CacheMemory, CachedSegment};
+use crate::cpu::{HostBases, IsCancelled};
 use crate::failure::{Failure, Result};
-use crate::filecoin::{CircuitId, ParamCache, Parameters, Stamp};
-use crate::groth16::{Basis, Segments};
+use crate::filecoin::{CircuitId, KeyFile, ParamCache, Parameters, Stamp, UsableFiles};
+use crate::groth16::{Basis, Segments, Sums};
+use crate::r1cs::Witness;
 
 /// A file whose bases belong with a circuit and its key. It stays readable even if it is deleted.
 pub struct OpenFile {
@@ -20,13 +22,30 @@ pub struct OpenFile {
 /// Reads a segment into its buffer. It may wait for a disk.
 pub type ReadSegment = Box<dyn Fn(CachedSegment, &CacheMemory) -> Result<()> + Send + Sync>;
 
+/// Makes all of a witness's sums on the current pool, from bases that it holds in memory.
+pub type BackupProver = Arc<dyn Fn(&Witness, IsCancelled) -> Sums + Send + Sync>;
+
 /// Each call may wait for a disk.
 pub trait Files: Send + Sync {
+    /// The checks that need no template.
+    fn check(&self, id: CircuitId) -> Result<UsableFiles>;
+
+    /// Changes whenever one of the circuit's files does. `None` if it has no file of bases.
+    fn stamp(&self, id: CircuitId) -> Option<Stamp>;
+
     /// Reads the circuit's key, and records its template.
     fn load(&self, id: CircuitId) -> Result<Arc<Parameters>>;
 
     /// The circuit's file of this basis, if it fits the key and the template.
     fn open(&self, id: CircuitId, basis: Basis, parameters: &Parameters) -> Result<OpenFile>;
+
+    /// Reads all of the circuit's file of this basis, for the CPU backup.
+    fn load_backup(&self, id: CircuitId, basis: Basis, parameters: &Parameters) -> Result<BackupProver>;
+
+    /// The memory that the CPU backup takes, while it proves too.
+    fn backup_bytes(&self, basis: Basis, parameters: &Parameters) -> u64 {
+        HostBases::bytes_for_all_sums(&parameters.template, basis)
+    }
 
     /// What is wrong with the prepared file's header, if there is such a file. It needs no template.
     fn prepared_header_error(&self, id: CircuitId) -> Option<Failure>;
@@ -43,14 +62,33 @@ pub struct DiskFiles {
     pub watch: Arc<ReadWatch>,
 }
 
-impl Files for DiskFiles {
-    fn load(&self, id: CircuitId) -> Result<Arc<Parameters>> {
+impl DiskFiles {
+    fn checked(&self, id: CircuitId) -> Result<(KeyFile, UsableFiles)> {
         let params = &self.params;
         // The check reads the key and then opens a file of bases, and a stall must name the right one.
         self.watch.during(id, &params.key_path(id), || params.read_key(id))?;
         let basis = if params.params_path(id).exists() { Basis::Coefficient } else { Basis::Evaluation };
-        let key = self.watch.during(id, &params.source(id, basis).path, || params.check(id))?;
-        params.record(id, key).inspect(|_| self.digests.check(id)).map(Arc::new)
+        self.watch.during(id, &params.source(id, basis).path, || params.check(id))
+    }
+}
+
+impl Files for DiskFiles {
+    fn check(&self, id: CircuitId) -> Result<UsableFiles> {
+        self.checked(id).map(|(_, usable)| usable)
+    }
+
+    fn stamp(&self, id: CircuitId) -> Option<Stamp> {
+        self.params.stamp(id)
+    }
+
+    fn load(&self, id: CircuitId) -> Result<Arc<Parameters>> {
+        self.params.record(id, self.checked(id)?.0).inspect(|_| self.digests.check(id)).map(Arc::new)
+    }
+
+    fn load_backup(&self, id: CircuitId, basis: Basis, parameters: &Parameters) -> Result<BackupProver> {
+        let read = || HostBases::read(&parameters.template, &self.params.open(id, basis, parameters)?);
+        let bases = self.watch.during(id, &self.params.source(id, basis).path, read)?;
+        Ok(Arc::new(move |witness, is_cancelled| bases.all_sums(witness, is_cancelled)))
     }
 
     fn open(&self, id: CircuitId, basis: Basis, parameters: &Parameters) -> Result<OpenFile> {

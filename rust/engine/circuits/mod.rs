@@ -4,14 +4,18 @@ mod cache;
 mod digests;
 mod files;
 mod selection;
+mod survey;
 mod watch;
 
 use std::sync::Arc;
 
+use tokio::sync::OnceCell;
+
 pub use self::cache::{CachedCircuit, CircuitCache, Usage};
 pub use self::digests::DigestChecker;
-pub use self::files::{DiskFiles, Files, OpenFile};
+pub use self::files::{BackupProver, DiskFiles, Files, OpenFile};
 pub use self::selection::{Epoch, EpochId, FileSelector, Selection};
+pub use self::survey::FileSurvey;
 pub use self::watch::ReadWatch;
 use super::host::Reservation;
 use crate::filecoin::{CircuitId, Parameters};
@@ -21,12 +25,14 @@ pub struct Circuit {
     pub id: CircuitId,
     pub parameters: Arc<Parameters>,
     pub selection: Selection,
+    /// The bases of the CPU backup, and their memory, once they have been read.
+    pub backup: OnceCell<(BackupProver, Reservation)>,
     /// The template's memory.
     _memory: Reservation,
 }
 
 impl Circuit {
     pub fn new(id: CircuitId, parameters: Arc<Parameters>, selection: Selection, memory: Reservation) -> Self {
-        Self { id, parameters, selection, _memory: memory }
+        Self { id, parameters, selection, backup: OnceCell::new(), _memory: memory }
     }
 }

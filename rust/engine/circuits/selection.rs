@@ -94,6 +94,11 @@ impl FileSelector {
         Self { files, refusals: Mutex::default(), epochs_made: AtomicU64::new(0) }
     }
 
+    /// Fails if the circuit's files are missing or plainly bad. It takes next to no memory or time.
+    pub fn check(&self, id: CircuitId) -> Result<()> {
+        self.files.check(id).map(drop).inspect_err(|_| self.examine_header(id))
+    }
+
     /// Records a circuit, and makes its first choice of file.
     pub fn open(&self, id: CircuitId) -> Result<(Arc<Parameters>, Selection)> {
         let parameters = self.files.load(id).inspect_err(|_| self.examine_header(id))?;

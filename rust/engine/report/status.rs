@@ -37,6 +37,28 @@ pub struct Status {
     pub files: Vec<FileStatus>,
     /// The daemon is finishing its jobs, and admits only PoSts.
     pub stopping: bool,
+    /// The requests that are still arriving. Each counts against `max_jobs`, but is not among `jobs` yet.
+    pub uploads: usize,
+    /// For every circuit, by its id.
+    pub readiness: BTreeMap<String, Readiness>,
+    pub cpu_backups: BackupTotals,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Readiness {
+    /// Whether a request could be proved now, once its turn has come.
+    pub ready: bool,
+    /// Why not.
+    pub reason: Option<String>,
+}
+
+/// The WinningPoSts that the CPU has begun beside the cards, and those of them that it has finished first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BackupTotals {
+    pub started: u64,
+    pub won: u64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -9,11 +9,12 @@ use group::prime::PrimeCurveAffine;
 
 use super::fake_card::needs;
 use crate::backend::{Bases, CacheMemory, CachedSegment};
-use crate::engine::circuits::{Files, OpenFile};
+use crate::engine::circuits::{BackupProver, Files, OpenFile};
 use crate::engine::lock;
 use crate::failure::{Failure, Result};
-use crate::filecoin::{CircuitId, Kind, Parameters, Stamp};
-use crate::groth16::{Basis, Key, Source};
+use crate::filecoin::{CircuitId, Kind, Parameters, SectorSize, Stamp, UsableFiles};
+use crate::groth16::{Basis, Key, Msm, Source, Sums};
+use crate::r1cs::Fr;
 
 /// Every point of the key is a generator. A proof then verifies if its sums for h and l come to
 /// minus the sum of its inputs.
@@ -43,6 +44,10 @@ pub struct FakeFiles(Arc<Mutex<Folder>>);
 
 #[derive(Default)]
 pub struct Folder {
+    /// These kinds have no file at all.
+    pub missing: Vec<Kind>,
+    /// The CPU backup gives wrong sums.
+    pub spoils_backup: bool,
     pub lacks_params: bool,
     pub prepared: Option<Prepared>,
     /// This many of the next reads fail, of files of this basis.
@@ -65,6 +70,26 @@ impl FakeFiles {
 }
 
 impl Files for FakeFiles {
+    fn check(&self, id: CircuitId) -> Result<UsableFiles> {
+        let folder = self.folder();
+        require!(!folder.missing.contains(&id.kind), Parameters, "{id} has no files");
+        Ok(UsableFiles { params: !folder.lacks_params, prepared: matches!(folder.prepared, Some(Prepared::Sound(_))) })
+    }
+
+    fn stamp(&self, id: CircuitId) -> Option<Stamp> {
+        let is_there = id.size == SectorSize::KiB2 && !self.folder().missing.contains(&id.kind);
+        is_there.then(|| self.prepared_stamp(id).unwrap_or_default())
+    }
+
+    fn load_backup(&self, _: CircuitId, _: Basis, parameters: &Parameters) -> Result<BackupProver> {
+        let (template, folder) = (parameters.template.clone(), self.0.clone());
+        Ok(Arc::new(move |witness, _| {
+            let inputs: Fr = template.inputs().into_iter().map(|slot| witness.value(slot)).sum();
+            let error = Fr::from(u64::from(lock(&folder).spoils_backup));
+            Sums::of_g1(Msm::H, G1Affine::generator() * (error - inputs))
+        }))
+    }
+
     fn load(&self, id: CircuitId) -> Result<Arc<Parameters>> {
         Ok(parameters(id))
     }

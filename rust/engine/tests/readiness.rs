@@ -1,0 +1,61 @@
+//! Files that come and go while the engine runs, and what it says of each circuit.
+
+use super::stepped::SteppedEngine;
+use super::*;
+use crate::engine::policy::Urgency;
+use crate::failure::Cause;
+use crate::filecoin::Kind::*;
+
+fn ready_kinds(engine: &Engine) -> Vec<Kind> {
+    let readiness = engine.status().readiness;
+    assert!(readiness.len() == 20 && readiness.values().all(|circuit| circuit.ready == circuit.reason.is_none()));
+    Kind::ALL.into_iter().filter(|&kind| readiness[&circuit(kind).to_string()].ready).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn files_that_arrive_late_are_ready_and_get_their_share_and_winning_post_is_loaded() {
+    let (mut stepped, [card]) = SteppedEngine::with_cards([80]);
+    let engine = stepped.engine.clone();
+    stepped.files.folder().missing = vec![WindowPoSt, WinningPoSt];
+    engine.shared.poll_folder();
+    assert_eq!(ready_kinds(&engine), [PoRep, Snap]);
+    let sealing_ceiling = engine.shared.budget.ceiling(Urgency::Sealing);
+
+    stepped.files.folder().missing.clear();
+    engine.shared.poll_folder();
+    assert_eq!(ready_kinds(&engine), Kind::ALL);
+    assert!(engine.shared.budget.ceiling(Urgency::Sealing) < sealing_ceiling - 4 * GIB);
+    tokio::spawn(async move { engine.keep_warm().await });
+    stepped.until(|_| card.state().loads == [WinningPoSt]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_a_card_only_winning_post_is_ready_and_in_a_stop_only_the_posts() {
+    let (mut stepped, [card]) = SteppedEngine::with(Settings { has_cpu_backup: true, ..settings() }, [80]);
+    let engine = stepped.engine.clone();
+    card.state().others = 80 * GIB;
+    stepped.pass(Duration::from_secs(1)).await;
+    assert_eq!(ready_kinds(&engine), [WinningPoSt]);
+    card.state().others = 0;
+    stepped.pass(Duration::from_secs(1)).await;
+    assert_eq!(ready_kinds(&engine), Kind::ALL);
+
+    stepped.bench(&card).await;
+    assert_eq!(ready_kinds(&engine), [WinningPoSt]);
+    card.state().fails_its_test = false;
+    stepped.until(|status| !status.devices[0].benched).await;
+    engine.shared.admission.narrow_to(Some(Urgency::Window));
+    assert_eq!(ready_kinds(&engine), [WindowPoSt, WinningPoSt]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_circuit_without_files_is_refused_before_anything_is_evicted_for_it() {
+    let settings = Settings { budget: GIB + GIB / 2, segment_bytes: 3 << 19, ..settings() };
+    let (mut stepped, _) = SteppedEngine::with(settings, [80]);
+    let engine = stepped.engine.clone();
+    let rank = crate::engine::rank::Rank::of_preload(WindowPoSt, tokio::time::Instant::now());
+    stepped.drive(engine.shared.circuit(circuit(WindowPoSt), rank)).await.map(drop).unwrap();
+    stepped.files.folder().missing = vec![Snap];
+    let error = stepped.drive(engine.preload("snap-32g".parse().unwrap())).await.unwrap_err();
+    assert_eq!((error.cause, engine.status().circuits.len()), (Cause::Parameters, 1));
+}
