@@ -35,18 +35,26 @@ pub enum Cause {
 pub struct Failure {
     pub cause: Cause,
     pub message: String,
+    /// Whether only other settings or other hardware could help, for a cause that otherwise may pass.
+    #[serde(skip)]
+    pub is_lasting: bool,
 }
 
 impl Failure {
     /// Control characters are escaped, because a message may quote a request and may reach a terminal.
     pub fn new(cause: Cause, message: impl AsRef<str>) -> Self {
         let shown = |it: char| if it.is_control() { it.escape_default().collect() } else { String::from(it) };
-        Self { cause, message: message.as_ref().chars().map(shown).collect() }
+        Self { cause, message: message.as_ref().chars().map(shown).collect(), is_lasting: false }
     }
 
     /// Puts the place where the failure happened in front of its message.
     pub fn within(self, place: impl std::fmt::Display) -> Self {
-        Self::new(self.cause, format!("{place}: {}", self.message))
+        Self { is_lasting: self.is_lasting, ..Self::new(self.cause, format!("{place}: {}", self.message)) }
+    }
+
+    /// Whether the same work may succeed later, with no help from the operator.
+    pub fn may_pass(&self) -> bool {
+        matches!(self.cause, Cause::Device | Cause::Memory) && !self.is_lasting
     }
 }
 

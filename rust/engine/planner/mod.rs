@@ -73,19 +73,24 @@ impl Planner<'_> {
     }
 
     fn refusal(&self, id: CircuitId, needs: &Needs, available_bytes: u64) -> Failure {
-        let least = (needs.tables + needs.workspace.least.min(needs.workspace.least_compact)).div_ceil(1 << 20);
+        let least_bytes = needs.tables + needs.workspace.least.min(needs.workspace.least_compact);
+        let least = least_bytes.div_ceil(1 << 20);
         let available = available_bytes >> 20;
         let DeviceMemory::Card { total_bytes, free_bytes } = self.memory else {
-            return failure!(Memory, "{id} needs {least} MiB of RAM, and memory.total_budget leaves it {available}");
+            let refusal =
+                failure!(Memory, "{id} needs {least} MiB of RAM, and memory.total_budget leaves it {available}");
+            return Failure { is_lasting: least_bytes > self.settings.budget, ..refusal };
         };
         let limit = self.spec.vram_limit.map(|limit| format!(", and the limit is {}", limit >> 20));
-        failure!(
+        let refusal = failure!(
             Memory,
             "{id} needs at least {least} MiB of VRAM, and card {} can give it {available} ({} of {} are free{})",
             self.spec.ordinal,
             free_bytes >> 20,
             total_bytes >> 20,
             limit.unwrap_or_default()
-        )
+        );
+        let most_bytes = total_bytes.min(self.spec.vram_limit.unwrap_or(u64::MAX));
+        Failure { is_lasting: least_bytes + CONTEXT_BYTES > most_bytes, ..refusal }
     }
 }

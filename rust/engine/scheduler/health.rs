@@ -42,6 +42,13 @@ impl Health {
         self.recent_faults.clear();
     }
 
+    /// Makes a benched device's next test due.
+    pub fn retest(&mut self, now: Instant) {
+        if let Standing::Benched { retest_at } = &mut self.standing {
+            *retest_at = now.min(*retest_at);
+        }
+    }
+
     /// Returns whether this has ended a bench. One that began during the test must still run its time.
     pub fn pass_test(&mut self, began: Instant) -> bool {
         let is_due = matches!(self.standing, Standing::Benched { retest_at } if retest_at <= began);

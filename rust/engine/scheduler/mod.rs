@@ -11,6 +11,7 @@ mod queue;
 mod state;
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use futures::future::join_all;
 use tokio::sync::oneshot;
@@ -175,6 +176,22 @@ impl Scheduler {
     /// Every device's next move is to exit.
     pub fn stop(&self) {
         self.update(|state, _| state.stop());
+    }
+
+    pub fn require_configured(&self, kind: Kind) -> Result<()> {
+        lock(&self.state).require_configured(kind)
+    }
+
+    pub fn require_usable_device(&self, kind: Kind) -> Result<()> {
+        lock(&self.state).require_usable_device(kind)
+    }
+
+    pub fn can_run_now(&self, circuit: CircuitId, patience: Duration) -> bool {
+        lock(&self.state).can_run_now(circuit, patience, Instant::now())
+    }
+
+    pub fn is_every_device_lost(&self) -> bool {
+        lock(&self.state).is_every_device_lost()
     }
 
     pub fn require_device(&self, kind: Kind, route: &Route) -> Result<()> {

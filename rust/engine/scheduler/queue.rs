@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use crate::engine::circuits::Circuit;
 use crate::engine::policy::{Policy, Urgency};
-use crate::engine::rank::Rank;
+use crate::engine::rank::{Priority, Rank};
 use crate::failure::Result;
 use crate::filecoin::{CircuitId, Kind};
 
@@ -22,11 +22,17 @@ const STREAMING_PERMITS: usize = 2;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BatchId(u64);
 
+/// Batches that wait for a permit, by rank and then by arrival. The sender tells a batch when it has its permit: the
+/// right to hold its witnesses in memory.
+type Line = BTreeMap<(Rank, BatchId), oneshot::Sender<()>>;
+
 pub struct Queue {
     /// For each device, the kinds that it is set to take.
     device_kinds: Vec<Vec<Kind>>,
-    /// In the order of their arrival.
     batches: BTreeMap<BatchId, Batch>,
+    waiting: BTreeMap<(CircuitId, Priority), Line>,
+    /// The circuit of each batch that has a permit.
+    granted: BTreeMap<BatchId, CircuitId>,
     batches_seen: u64,
     streaks: BTreeMap<Urgency, Streak>,
     conditions: Conditions,
@@ -43,17 +49,10 @@ pub struct Conditions {
     pub stalled: BTreeSet<CircuitId>,
 }
 
+#[derive(Clone, Copy)]
 struct Batch {
     rank: Rank,
     circuit: CircuitId,
-    permit: PermitState,
-}
-
-/// A permit is the right to hold one batch of witnesses in memory.
-enum PermitState {
-    /// The sender tells the batch when it has its permit.
-    Waiting(oneshot::Sender<()>),
-    Granted,
 }
 
 /// The circuit that got an urgency's last permit.
@@ -86,6 +85,8 @@ impl Queue {
         Self {
             device_kinds,
             batches: BTreeMap::new(),
+            waiting: BTreeMap::new(),
+            granted: BTreeMap::new(),
             batches_seen: 0,
             streaks: BTreeMap::new(),
             conditions: Conditions::default(),
@@ -102,7 +103,8 @@ impl Queue {
         self.batches_seen += 1;
         let id = BatchId(self.batches_seen);
         let (sender, granted) = oneshot::channel();
-        self.batches.insert(id, Batch { rank, circuit, permit: PermitState::Waiting(sender) });
+        self.batches.insert(id, Batch { rank, circuit });
+        self.waiting.entry((circuit, rank.priority)).or_default().insert((rank, id), sender);
         self.grant_permits();
         (id, granted)
     }
@@ -117,12 +119,14 @@ impl Queue {
     /// Adds the batch to the queue that devices take from. It keeps its position there for any partitions that it must redo.
     pub fn enqueue_batch(&mut self, id: BatchId) {
         if !self.entries.iter().any(|entry| entry.is_batch(id)) {
-            let Batch { rank, circuit, .. } = self.batches[&id];
+            let Batch { rank, circuit } = self.batches[&id];
             self.insert(Entry { rank, circuit, work: QueuedWork::Batch(id) });
         }
     }
 
     pub fn remove_batch(&mut self, id: BatchId) {
+        self.stop_waiting(id);
+        self.granted.remove(&id);
         self.batches.remove(&id);
         self.entries.retain(|entry| !entry.is_batch(id));
         self.grant_permits();
@@ -159,24 +163,27 @@ impl Queue {
         self.entries.insert(position, new);
     }
 
+    /// `None` if the batch has its permit already.
+    fn stop_waiting(&mut self, id: BatchId) -> Option<oneshot::Sender<()>> {
+        let Batch { rank, circuit } = *self.batches.get(&id)?;
+        self.waiting.get_mut(&(circuit, rank.priority))?.remove(&(rank, id))
+    }
+
     fn grant_permits(&mut self) {
         while let Some(id) = self.choose_batch() {
-            let batch = self.batches.get_mut(&id).expect("it was just chosen");
-            if let PermitState::Waiting(sender) = std::mem::replace(&mut batch.permit, PermitState::Granted) {
-                // A batch that no longer listens is about to be removed.
-                let _ = sender.send(());
-            }
+            self.granted.insert(id, self.batches[&id].circuit);
+            // A batch that no longer listens is about to be removed.
+            let _ = self.stop_waiting(id).expect("it was just chosen").send(());
         }
     }
 
     /// The waiting batch that gets the next free permit, if there is one.
     fn choose_batch(&mut self) -> Option<BatchId> {
-        let is_eligible =
-            |batch: &Batch| matches!(batch.permit, PermitState::Waiting(_)) && self.has_free_permit(batch.circuit);
-        let mut eligible: Vec<(&BatchId, &Batch)> =
-            self.batches.iter().filter(|(_, batch)| is_eligible(batch)).collect();
-        eligible.sort_by_key(|(_, batch)| batch.rank);
-        let &(&first_id, first) = eligible.first()?;
+        let lines = self.waiting.iter().filter(|((circuit, _), _)| self.has_free_permit(*circuit));
+        let heads = lines.filter_map(|(_, line)| line.keys().next());
+        let mut eligible: Vec<(BatchId, Batch)> = heads.map(|&(_, id)| (id, self.batches[&id])).collect();
+        eligible.sort_by_key(|&(id, batch)| (batch.rank, id));
+        let &(first_id, first) = eligible.first()?;
 
         let new_streak = || Streak { circuit: first.circuit, overtakes: 0 };
         let streak = self.streaks.entry(first.rank.urgency).or_insert_with(new_streak);
@@ -184,7 +191,7 @@ impl Queue {
             let may_overtake =
                 |batch: &Batch| batch.circuit == streak.circuit && batch.rank.priority <= first.rank.priority;
             match eligible.iter().find(|(_, batch)| may_overtake(batch)) {
-                Some(&(&id, _)) if streak.overtakes < MAX_OVERTAKES => {
+                Some(&(id, _)) if streak.overtakes < MAX_OVERTAKES => {
                     streak.overtakes += 1;
                     return Some(id);
                 }
@@ -208,9 +215,8 @@ impl Queue {
             let shares_passes = |other: &CircuitId| group.contains(&other.kind) && !Policy::of(other.kind).has_deadline;
             let extra = if self.conditions.streamed.iter().any(shares_passes) { STREAMING_PERMITS } else { 0 };
             let devices = self.device_kinds.iter().filter(|kinds| kinds.iter().any(|kind| group.contains(kind)));
-            let holders = self.batches.values().filter(|batch| matches!(batch.permit, PermitState::Granted));
-            holders.filter(|batch| group.contains(&batch.circuit.kind) && counts(batch.circuit)).count()
-                <= devices.count() + extra
+            let holders = self.granted.values().filter(|&&other| group.contains(&other.kind) && counts(other));
+            holders.count() <= devices.count() + extra
         };
         has_room(&[kind]) && has_room(&Kind::ALL.into_iter().filter(shares_a_device).collect::<Vec<_>>())
     }

@@ -25,6 +25,8 @@ pub(super) struct DeviceState {
     pub health: Health,
     /// The move that the device is making, as far as the meaning of its events depends on that.
     pub current_move: CurrentMove,
+    /// When it was given its present move. `None` while it waits for one.
+    pub moving_since: Option<Instant>,
     pub circuits: BTreeMap<CircuitId, PlacedCircuit>,
     /// How often a circuit has been placed on it.
     pub loads: u64,
@@ -164,6 +166,7 @@ impl DeviceState {
             backend: BackendState::Closed(Retry { failures: 0, at: now }),
             health: Health::default(),
             current_move: CurrentMove::Other,
+            moving_since: None,
             circuits: BTreeMap::new(),
             loads: 0,
             load_retries: BTreeMap::new(),
@@ -186,6 +189,10 @@ impl DeviceState {
 
     pub fn is_open(&self) -> bool {
         matches!(self.backend, BackendState::Open)
+    }
+
+    pub fn has_failed_to_open(&self) -> bool {
+        matches!(self.backend, BackendState::Closed(retry) if retry.failures > 0)
     }
 
     /// Whether it is set to take this kind, and is not benched.

@@ -17,7 +17,7 @@ use crate::filecoin::CircuitId;
 use crate::groth16::Sums;
 
 /// How often in a row a task, a load or the opening of a device is tried.
-const ATTEMPTS: usize = 3;
+pub(super) const ATTEMPTS: usize = 3;
 /// A card that takes this long to fail at opening hangs, and gets no second attempt.
 const SLOW_OPENING: Duration = Duration::from_secs(20);
 /// The pause between attempts to open a device grows up to this many times the retry delay.
@@ -42,7 +42,10 @@ impl State {
         match (std::mem::take(&mut self.devices[device].current_move), event) {
             (CurrentMove::Opening { began }, Event::Opened { preloaded }) => self.opened(device, preloaded, began, now),
             (CurrentMove::Opening { began }, Event::Failed(error)) => {
-                self.open_failed(device, &error, now - began, now)
+                self.open_failed(device, &error, now - began, now);
+                if self.devices[device].health.is_benched() {
+                    self.tasks.values_mut().for_each(|task| _ = task.failed_tests.insert(device));
+                }
             }
 
             (CurrentMove::Loading { circuit, epoch, .. }, Event::LoadBegun(needs)) => {
@@ -321,7 +324,9 @@ impl State {
             self.tasks.values_mut().filter(|task| task.progress == TaskProgress::Queued && is_chosen(task.circuit()))
         {
             task.route.barred.insert(device);
-            task.refusal = Some(reason.clone());
+            // The refusal that may pass is the one to report, since the job can wait for that device.
+            task.refusal =
+                task.refusal.take().filter(|earlier| earlier.may_pass() && !reason.may_pass()).or(Some(reason.clone()));
         }
         self.queue.settle_preloads(|preload| {
             (preload.device == device && is_chosen(preload.circuit.id)).then(|| Err(reason.clone()))

@@ -2,8 +2,10 @@
 //!
 //! This file has the state, and what jobs ask of it. `agenda.rs` puts a device's work in order, `moves.rs` decides
 //! what the device does next, and `events.rs` takes in what it reports. `reads.rs` does the same for the reader.
+//! `availability.rs` says which devices can take a kind of proof.
 
 mod agenda;
+mod availability;
 mod device;
 mod events;
 mod moves;
@@ -11,7 +13,7 @@ mod reads;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,7 +32,7 @@ use crate::engine::rank::Rank;
 use crate::engine::report::status::{DeviceStatus, Fault};
 use crate::engine::settings::{Delays, DeviceSpec, Settings};
 use crate::failure::{Failure, Result};
-use crate::filecoin::{CircuitId, Kind};
+use crate::filecoin::CircuitId;
 
 pub struct State {
     delays: Delays,
@@ -59,6 +61,8 @@ struct ScheduledTask {
     failed_attempts: usize,
     /// Why a device last refused the task's circuit.
     refusal: Option<Failure>,
+    /// The benched devices that have failed a test since the task was submitted.
+    failed_tests: BTreeSet<usize>,
     /// `None` once the job has had its answer.
     reply: Option<oneshot::Sender<Result<TaskOutput>>>,
 }
@@ -163,6 +167,7 @@ impl State {
             progress: TaskProgress::Queued,
             failed_attempts: 0,
             refusal: None,
+            failed_tests: BTreeSet::new(),
             reply: Some(reply),
         };
         self.tasks_seen += 1;
@@ -234,21 +239,6 @@ impl State {
         self.is_stopping
     }
 
-    /// Fails, with the reason, unless some device could run a task of this kind on this route.
-    pub fn require_device(&self, kind: Kind, route: &Route) -> Result<()> {
-        if self.candidates(kind, route).next().is_some() {
-            return Ok(());
-        }
-        let mut benched =
-            self.devices.iter().filter(|device| device.kinds.contains(&kind) && device.health.is_benched());
-        Err(match benched.find_map(|device| device.health.last_fault()) {
-            Some(fault) => {
-                failure!(Device, "every card for {} is benched for its faults; the last: {fault}", kind.name())
-            }
-            None => failure!(Device, "no card is set to take {} (gpus.devices)", kind.name()),
-        })
-    }
-
     pub fn coverage(&self, circuit: CircuitId) -> Coverage {
         let serving = || self.devices.iter().filter(|device| device.serves(circuit.kind));
         let placed = || serving().filter_map(|device| device.circuits.get(&circuit));
@@ -258,10 +248,6 @@ impl State {
             is_all_resident: placed().next().is_some() && placed().all(PlacedCircuit::is_all_resident),
             has_workspace: placed().any(PlacedCircuit::has_workspace),
         }
-    }
-
-    pub fn is_every_device_benched(&self) -> bool {
-        self.devices.iter().all(|device| device.health.is_benched())
     }
 
     pub fn summary(&self) -> Summary {
@@ -288,11 +274,6 @@ impl State {
         self.tasks.is_empty() && self.queue.is_empty()
     }
 
-    /// The devices that could run a task of this kind on this route, now or once they are open.
-    fn candidates<'a>(&'a self, kind: Kind, route: &'a Route) -> impl Iterator<Item = usize> + 'a {
-        (0..self.devices.len()).filter(move |index| self.devices[*index].serves(kind) && !route.barred.contains(index))
-    }
-
     /// The most urgent of the tasks that a device has begun. It has at most one of each circuit.
     fn current_task(&self, device: usize) -> Option<&ScheduledTask> {
         self.tasks.values().filter(|task| task.is_on(device)).min_by_key(|task| Policy::of(task.circuit().kind).urgency)
@@ -305,7 +286,8 @@ impl State {
         let queued = self.tasks.iter().filter(|(_, task)| task.progress == TaskProgress::Queued);
         let hopeless = queued.filter_map(|(&id, task)| {
             let error = self.require_device(task.circuit().kind, &task.route).err()?;
-            Some((id, task.refusal.clone().unwrap_or(error)))
+            let awaits_a_test = (0..self.devices.len()).any(|device| self.awaits_test_of(task, device));
+            (!awaits_a_test).then(|| (id, self.refusal_of(task).unwrap_or(error)))
         });
         for (id, error) in hopeless.collect::<Vec<_>>() {
             self.take_task(id).end(Err(error));

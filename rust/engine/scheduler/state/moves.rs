@@ -36,8 +36,14 @@ enum Need {
 }
 
 impl State {
-    /// The first of these rules that applies gives the answer.
     pub fn next(&mut self, device: usize, now: Instant) -> Next {
+        let next = self.choose_move(device, now);
+        self.devices[device].moving_since = matches!(next, Next::Now(_)).then_some(now);
+        next
+    }
+
+    /// The first of these rules that applies gives the answer.
+    fn choose_move(&mut self, device: usize, now: Instant) -> Next {
         self.devices[device].current_move = CurrentMove::Other;
         self.settle();
         if self.is_stopping {
@@ -62,6 +68,9 @@ impl State {
 
     /// `None` for a device that is open and in service.
     fn open_or_close(&mut self, device: usize, now: Instant) -> Option<Next> {
+        if self.tasks.values().any(|task| self.awaits_test_of(task, device)) {
+            self.devices[device].health.retest(now);
+        }
         let state = &mut self.devices[device];
         let open_at = match (&state.backend, state.health.standing()) {
             (BackendState::Open, Standing::InService) => return None,

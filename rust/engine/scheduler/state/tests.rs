@@ -12,7 +12,7 @@ use crate::engine::scheduler::messages::{Event, Move, Next};
 use crate::engine::tests::fake_card::needs;
 use crate::engine::tests::fake_files::{FakeFiles, Prepared};
 use crate::engine::tests::{circuit, settings};
-use crate::filecoin::Kind::*;
+use crate::filecoin::Kind::{self, *};
 use crate::groth16::{Task, Work};
 
 type Reply = oneshot::Receiver<Result<TaskOutput>>;
@@ -155,7 +155,7 @@ impl Model {
 }
 
 fn no_memory() -> crate::engine::host::Reservation {
-    Budget::new(0, 0, false).grow_cache(0, false).unwrap()
+    Budget::new(0, 0, 0).grow_cache(0, false).unwrap()
 }
 
 fn crash() -> Failure {
