@@ -25,6 +25,11 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "A WinningPoSt took over 5 seconds on {{ $labels.instance }}. Run outrigger trace."
+      - alert: OutriggerWinningPoStOnCPU
+        expr: increase(outrigger_cpu_backups_won_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The CPU made a WinningPoSt before any card on {{ $labels.instance }}. The log has the reason."
       - alert: OutriggerDeviceBenched
         expr: outrigger_device_benched == 1
         labels: { severity: critical }

@@ -33,6 +33,10 @@ pub struct Policy {
     /// while the daemon drains. Their tasks stay with the devices that have the circuit loaded, and
     /// never wait for it to be reloaded into a better placement.
     pub has_deadline: bool,
+    /// A larger request waits for its memory among sealing's, so that it holds up no real request of its kind.
+    pub largest_request_bytes: usize,
+    /// Whether the CPU makes the proof too, if no card has finished it in time.
+    pub has_cpu_backup: bool,
     pub retention: Retention,
     /// The urgency of a load that no job is waiting for.
     pub preload_urgency: Urgency,
@@ -47,6 +51,8 @@ impl Policy {
             Kind::WinningPoSt => Self {
                 urgency: Urgency::Winning,
                 has_deadline,
+                largest_request_bytes: 1 << 20,
+                has_cpu_backup: true,
                 retention: Retention::Permanent,
                 preload_urgency: Urgency::Winning,
                 preload_order: 0,
@@ -54,6 +60,8 @@ impl Policy {
             Kind::WindowPoSt => Self {
                 urgency: Urgency::Window,
                 has_deadline,
+                largest_request_bytes: 80 << 20,
+                has_cpu_backup: false,
                 retention: Retention::Protected,
                 preload_urgency: Urgency::Sealing,
                 // Preloaded last: it runs once in half an hour at most, so sealing gains more from the VRAM.
@@ -62,6 +70,8 @@ impl Policy {
             Kind::PoRep => Self {
                 urgency: Urgency::Sealing,
                 has_deadline,
+                largest_request_bytes: usize::MAX,
+                has_cpu_backup: false,
                 retention: Retention::Evictable,
                 preload_urgency: Urgency::Sealing,
                 preload_order: 1,
@@ -69,6 +79,8 @@ impl Policy {
             Kind::Snap => Self {
                 urgency: Urgency::Sealing,
                 has_deadline,
+                largest_request_bytes: usize::MAX,
+                has_cpu_backup: false,
                 retention: Retention::Evictable,
                 preload_urgency: Urgency::Sealing,
                 preload_order: 2,

@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::host::Budget;
-use super::policy::{Policy, Urgency};
 use super::scheduler::CACHE_FLOOR_SEGMENTS;
 use crate::backend::Backend;
 use crate::failure::Result;
-use crate::filecoin::{DigestCache, Kind, ParamCache};
+use crate::filecoin::{DigestCache, Kind, ParamCache, Statement};
 use crate::groth16::STRIPE_BYTES;
 
 /// A longer segment would take too long to pin within one step.
@@ -21,7 +20,7 @@ pub struct Settings {
     /// Queued and running jobs together. PoSts count apart from sealing, so sealing cannot crowd them out.
     pub max_jobs: usize,
     pub max_request_bytes: usize,
-    /// The limit for requests that wait to be read, which are outside the budget.
+    /// For the requests of one urgency that are arriving or waiting to be parsed.
     pub max_queued_bytes: usize,
     /// The size of each urgency's thread pool. Rayon takes zero to mean one thread for each core.
     pub synthesis_threads: usize,
@@ -34,12 +33,14 @@ pub struct Settings {
     pub release_after: Option<Duration>,
     /// A circuit counts as idle, for eviction, once it has had no job for this long.
     pub min_idle: Duration,
-    /// How often the prepared files are checked for a change.
+    /// Whether the CPU also makes a WinningPoSt that no card has finished in time.
+    pub has_cpu_backup: bool,
+    /// How often the parameter files are checked for a change.
     pub watch_period: Duration,
     pub delays: Delays,
 }
 
-/// How long the scheduler waits before it has a device try something again.
+/// How long the engine waits before it tries something again, or in another way.
 #[derive(Clone, Copy)]
 pub struct Delays {
     /// After a failure to open or to load, since the driver or another program may need a moment.
@@ -52,6 +53,10 @@ pub struct Delays {
     pub poll: Duration,
     /// A file counts as stalled while a read of it has lasted this long, and other work then goes ahead of its jobs.
     pub stall: Duration,
+    /// From a job's arrival until the CPU makes it too.
+    pub backup: Duration,
+    /// Between the attempts of a PoSt that waits out trouble.
+    pub persistence: Duration,
 }
 
 impl Default for Delays {
@@ -62,6 +67,8 @@ impl Default for Delays {
             bench: Duration::from_secs(300),
             poll: Duration::from_millis(10),
             stall: Duration::from_secs(10),
+            backup: Duration::from_secs(1),
+            persistence: Duration::from_secs(5),
         }
     }
 }
@@ -75,7 +82,6 @@ impl Settings {
             max_jobs: 128,
             // The most that Curio sends.
             max_request_bytes: 256 << 20,
-            // Three such queues fit in the safety margin of a small host, which is a third of its budget.
             max_queued_bytes: (budget / 16).min(2 << 30) as usize,
             synthesis_threads: 0,
             budget,
@@ -84,6 +90,7 @@ impl Settings {
             vram_reserve: 2 << 30,
             release_after: None,
             min_idle: Duration::from_secs(300),
+            has_cpu_backup: true,
             watch_period: Duration::from_millis(500),
             delays: Delays::default(),
         }
@@ -91,8 +98,8 @@ impl Settings {
 
     /// The memory budget, with nothing reserved yet.
     pub fn new_budget(&self) -> Arc<Budget> {
-        let expects_window_post = self.params.present().any(|id| Policy::of(id.kind).urgency == Urgency::Window);
-        Budget::new(self.budget, (CACHE_FLOOR_SEGMENTS * self.segment_bytes) as u64, expects_window_post)
+        let cache_floor = (CACHE_FLOOR_SEGMENTS * self.segment_bytes) as u64;
+        Budget::new(self.budget, cache_floor, Statement::reading_bytes(self.max_queued_bytes))
     }
 }
 

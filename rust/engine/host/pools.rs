@@ -1,6 +1,9 @@
 //! The threads for a job's blocking work. Each urgency has a pool, so a PoSt never waits behind sealing.
+//! One more pool is for the CPU backup, for which the less urgent pools pause.
 
-use std::sync::{Arc, Mutex};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tokio::sync::oneshot;
@@ -17,6 +20,12 @@ pub trait Executor: Send + Sync {
     /// For work on the cores. Whatever `work` does in parallel stays on the same pool.
     fn spawn_compute(&self, rank: Rank, work: BlockingWork);
 
+    /// For work that is to have all the cores.
+    fn spawn_backup(&self, work: BlockingWork);
+
+    /// Blocks less urgent work while a backup runs. Long work calls this between its parts.
+    fn give_way(&self, urgency: Urgency);
+
     /// For work that may wait for a disk, and so must not hold up a pool.
     fn spawn_io(&self, work: BlockingWork);
 
@@ -31,6 +40,10 @@ impl dyn Executor {
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         run(|work| self.spawn_compute(rank, work), work).await
+    }
+
+    pub async fn backup<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+        run(|work| self.spawn_backup(work), work).await
     }
 
     pub async fn io<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
@@ -52,41 +65,81 @@ async fn run<T: Send + 'static>(
     receiver.await.map_err(|_| failure!(Internal, "the daemon's threads have stopped"))?
 }
 
-/// One pool for each [`Urgency`], in its order.
-pub struct ThreadPools(Vec<Pool>);
+pub struct ThreadPools {
+    /// One for each [`Urgency`], in its order.
+    pools: Vec<Pool>,
+    arrivals: AtomicU64,
+    backup_threads: ThreadPool,
+    backups: Arc<Backups>,
+}
 
 struct Pool {
     threads: ThreadPool,
-    /// Sorted by rank. Rayon's own queue goes by arrival.
-    waiting: Arc<Mutex<Vec<(Rank, BlockingWork)>>>,
+    /// By rank and then by arrival. Rayon's own queue goes by arrival alone.
+    waiting: Arc<Mutex<BTreeMap<(Rank, u64), BlockingWork>>>,
+}
+
+/// Other work pauses by itself. A lower priority would put it behind other programs too, such as Curio's own sealing.
+#[derive(Default)]
+struct Backups {
+    running: Mutex<usize>,
+    ended: Condvar,
+}
+
+impl Backups {
+    fn give_way(&self, urgency: Urgency) {
+        if urgency != Urgency::Winning {
+            drop(self.ended.wait_while(lock(&self.running), |running| *running > 0));
+        }
+    }
 }
 
 impl ThreadPools {
     pub fn new(threads: usize) -> Result<Self> {
-        let pool = |urgency: Urgency| {
-            let name = move |index| format!("{urgency:?}-{index}").to_lowercase();
-            let threads = ThreadPoolBuilder::new().num_threads(threads).thread_name(name).build();
-            let threads = threads.map_err(|error| failure!(Internal, "cannot start the synthesis threads: {error}"))?;
-            Ok(Pool { threads, waiting: Arc::default() })
+        let start = |name: String, threads: usize| {
+            let pool =
+                ThreadPoolBuilder::new().num_threads(threads).thread_name(move |index| format!("{name}-{index}"));
+            pool.build().map_err(|error| failure!(Internal, "cannot start the synthesis threads: {error}"))
         };
-        Urgency::ALL.into_iter().map(pool).collect::<Result<_>>().map(Self)
+        let pool = |urgency: Urgency| {
+            Ok(Pool { threads: start(format!("{urgency:?}").to_lowercase(), threads)?, waiting: Arc::default() })
+        };
+        Ok(Self {
+            pools: Urgency::ALL.into_iter().map(pool).collect::<Result<_>>()?,
+            arrivals: AtomicU64::new(0),
+            backup_threads: start("backup".into(), 0)?,
+            backups: Arc::default(),
+        })
     }
 }
 
 impl Executor for ThreadPools {
     fn spawn_compute(&self, rank: Rank, work: BlockingWork) {
-        let pool = &self.0[rank.urgency as usize];
-        let mut waiting = lock(&pool.waiting);
-        let position = waiting.partition_point(|(other, _)| *other <= rank);
-        waiting.insert(position, (rank, work));
-        drop(waiting);
+        let pool = &self.pools[rank.urgency as usize];
+        lock(&pool.waiting).insert((rank, self.arrivals.fetch_add(1, Relaxed)), work);
 
         // Rayon gets one closure for each piece of work, and each runs whichever piece is first by then.
         let waiting = pool.waiting.clone();
+        let backups = self.backups.clone();
         pool.threads.spawn(move || {
-            let (_, first) = lock(&waiting).remove(0);
+            backups.give_way(rank.urgency);
+            let (_, first) = lock(&waiting).pop_first().expect("each closure has its piece");
             first();
         });
+    }
+
+    fn spawn_backup(&self, work: BlockingWork) {
+        let backups = self.backups.clone();
+        *lock(&backups.running) += 1;
+        self.backup_threads.spawn(move || {
+            work();
+            *lock(&backups.running) -= 1;
+            backups.ended.notify_all();
+        });
+    }
+
+    fn give_way(&self, urgency: Urgency) {
+        self.backups.give_way(urgency);
     }
 
     fn spawn_io(&self, work: BlockingWork) {
@@ -94,7 +147,7 @@ impl Executor for ThreadPools {
     }
 
     fn threads(&self) -> usize {
-        self.0[0].threads.current_num_threads()
+        self.pools[0].threads.current_num_threads()
     }
 }
 
@@ -125,5 +178,25 @@ mod tests {
         assert_eq!(ran.recv_timeout(deadline), Ok(3));
         drop(release);
         assert_eq!([(); 3].map(|()| ran.recv_timeout(deadline).unwrap()), [2, 1, 0]);
+    }
+
+    #[test]
+    fn only_a_winning_post_runs_beside_a_backup() {
+        let pools = ThreadPools::new(1).unwrap();
+        let deadline = Duration::from_secs(60);
+        let (sender, ran) = mpsc::channel();
+        let (release, released) = mpsc::channel::<()>();
+        let report = sender.clone();
+        pools.spawn_backup(Box::new(move || {
+            report.send(released.recv_timeout(deadline).map_or("backup", |()| "")).unwrap()
+        }));
+        for kind in [Kind::PoRep, Kind::WindowPoSt, Kind::WinningPoSt] {
+            let sender = sender.clone();
+            let rank = Rank::of_job(kind, Normal, tokio::time::Instant::now());
+            pools.spawn_compute(rank, Box::new(move || sender.send(kind.name()).unwrap()));
+        }
+        assert_eq!(ran.recv_timeout(deadline), Ok("winning"));
+        drop(release);
+        assert_eq!([(); 3].map(|()| ran.recv_timeout(deadline).unwrap())[0], "backup");
     }
 }

@@ -134,18 +134,31 @@ impl Batch<'_> {
         Ok(results)
     }
 
-    /// Every proof comes from here, so none is unblinded or unverified.
     pub async fn assemble_and_verify(&self, BatchSums { epoch, partitions }: BatchSums) -> Result<Attempt> {
-        let parameters = self.circuit.parameters.clone();
-        let statement = self.statement.clone();
-        let verify = move |sums: PartitionSums| {
+        let total = |sums: &PartitionSums| {
             let mut total = Sums::default();
             sums.contributions.iter().for_each(|contribution| total += contribution.sums);
-            let proof = parameters.key.assemble(&total);
-            let is_valid = parameters.key.accepts(&proof, statement.public_inputs(sums.partition));
-            Outcome { sums, proof: is_valid.then_some(proof) }
+            (sums.partition, total)
         };
-        let verify_all = move || Ok(Attempt { epoch, outcomes: partitions.into_par_iter().map(verify).collect() });
+        let proofs = self.verified_proofs(partitions.iter().map(total).collect()).await?;
+        let outcomes = partitions.into_iter().zip(proofs).map(|(sums, proof)| Outcome { sums, proof }).collect();
+        Ok(Attempt { epoch, outcomes })
+    }
+
+    /// Takes the whole sums of each of the batch's partitions. `None` unless all of them verify.
+    pub async fn verify_whole_sums(&self, sums: Vec<Sums>) -> Result<Option<Vec<PartitionProof>>> {
+        Ok(self.verified_proofs(self.partitions.clone().zip(sums).collect()).await?.into_iter().collect())
+    }
+
+    /// Every proof comes from here, so none is unblinded or unverified.
+    async fn verified_proofs(&self, sums_by_partition: Vec<(usize, Sums)>) -> Result<Vec<Option<PartitionProof>>> {
+        let parameters = self.circuit.parameters.clone();
+        let statement = self.statement.clone();
+        let verify = move |(partition, sums): (usize, Sums)| {
+            let proof = parameters.key.assemble(&sums);
+            parameters.key.accepts(&proof, statement.public_inputs(partition)).then_some(proof)
+        };
+        let verify_all = move || Ok(sums_by_partition.into_par_iter().map(verify).collect());
         self.job.during(Stage::Verify, self.shared.executor.compute(self.job.rank, verify_all)).await
     }
 }

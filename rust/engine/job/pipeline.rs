@@ -1,7 +1,8 @@
 //! The one route from a request to a verified proof, from top to bottom.
 //!
 //! A job's partitions are proved in batches of up to [`MAX_BATCH`], which share one pass over the
-//! bases. Only a partition that does not verify leaves this route, for `recovery.rs`.
+//! bases. A partition that does not verify leaves this route for `recovery.rs`. For a PoSt, `persistence.rs` repeats
+//! a step that has met trouble, and `backup.rs` runs the CPU beside the devices.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,11 +11,13 @@ use futures::FutureExt;
 use rayon::prelude::*;
 use tokio::time::Instant;
 
-use super::batch::Batch;
-use super::{Job, recovery};
+use super::batch::{Batch, PartitionProof};
+use super::persistence::persist;
+use super::{Job, backup, recovery, upload};
 use crate::engine::Shared;
 use crate::engine::circuits::Circuit;
-use crate::engine::host::Amount;
+use crate::engine::host::{Amount, Executor, Reservation};
+use crate::engine::policy::Policy;
 use crate::engine::report::recorder::Activity;
 use crate::engine::report::status::PartitionStatus;
 use crate::engine::report::stopwatch::Stage;
@@ -24,23 +27,24 @@ use crate::filecoin::{Request, Statement};
 use crate::groth16::MAX_BATCH;
 use crate::r1cs::{Fr, Layout, Witness};
 
-/// Reading a request takes about this many times its size in memory.
-const READING_COPIES: usize = 3;
-
-pub async fn prove(shared: &Arc<Shared>, job: &Arc<Job>, request: Request) -> Result<Vec<u8>> {
-    let statement = read(shared, job, request).await?;
-    prove_statement(shared, job, Arc::new(statement)).await
-}
-
-async fn read(shared: &Shared, job: &Job, request: Request) -> Result<Statement> {
-    let memory = shared.reserve(job.rank, ((READING_COPIES * request.bytes()) as u64).into(), "reading the request");
-    let memory = job.during(Stage::Queue, memory).await?;
-    job.progress().unread_bytes = 0;
+/// `memory` is the request's, if it was reserved while the request arrived.
+pub async fn prove(
+    shared: &Arc<Shared>,
+    job: &Arc<Job>,
+    request: Request,
+    memory: Option<Reservation>,
+) -> Result<Vec<u8>> {
+    let memory = match memory {
+        Some(memory) => memory,
+        None => job.during(Stage::Queue, upload::reserve(shared, job.kind, request.bytes())).await?,
+    };
     let read = shared.executor.compute(job.rank, move || {
-        let _memory = memory;
-        Statement::read(&request)
+        let statement = Statement::read(&request)?;
+        drop(request);
+        Ok((memory.keep_for_parsed_form(statement.bytes()), statement))
     });
-    job.during(Stage::Read, read).await
+    let (_memory, statement) = job.during(Stage::Read, read).await?;
+    prove_statement(shared, job, Arc::new(statement)).await
 }
 
 pub async fn prove_statement(shared: &Arc<Shared>, job: &Arc<Job>, statement: Arc<Statement>) -> Result<Vec<u8>> {
@@ -58,8 +62,8 @@ pub async fn prove_statement(shared: &Arc<Shared>, job: &Arc<Job>, statement: Ar
         check(shared, job, &statement).await?;
     }
 
-    shared.scheduler.require_device(job.kind, &Route::default())?;
-    let circuit = job.during(Stage::Load, shared.circuit(id, job.rank)).await?;
+    require_prover(shared, job)?;
+    let circuit = persist(shared, job, || job.during(Stage::Load, shared.circuit(id, job.rank))).await?;
     let aggregation = match statement.transcript {
         Some(transcript) => {
             let params = shared.settings.params.clone();
@@ -85,11 +89,23 @@ pub async fn prove_statement(shared: &Arc<Shared>, job: &Arc<Job>, statement: Ar
     job.during(Stage::Aggregate, shared.executor.compute(job.rank, aggregate)).await
 }
 
-async fn check(shared: &Shared, job: &Job, statement: &Arc<Statement>) -> Result<()> {
-    let statement = statement.clone();
-    let cancellation = job.cancellation.clone();
-    let check = move || statement.check(&|| cancellation.is_cancelled());
+async fn check(shared: &Shared, job: &Arc<Job>, statement: &Arc<Statement>) -> Result<()> {
+    let check = {
+        let (job, statement, executor) = (job.clone(), statement.clone(), shared.executor.clone());
+        move || statement.check(&|| job.should_stop(&*executor))
+    };
     job.during(Stage::Check, shared.executor.compute(job.rank, check)).await
+}
+
+/// A job with a deadline goes on even if its cards are benched, since they are tested again for it.
+fn require_prover(shared: &Shared, job: &Job) -> Result<()> {
+    if backup::serves(shared, job.kind) {
+        Ok(())
+    } else if Policy::of(job.kind).has_deadline {
+        shared.scheduler.require_configured(job.kind)
+    } else {
+        shared.scheduler.require_device(job.kind, &Route::default())
+    }
 }
 
 /// Returns the proofs of `partitions`, one after another.
@@ -107,39 +123,52 @@ async fn prove_batch(
     let is_placed = shared.scheduler.coverage(circuit.id).has_workspace;
     let spare = if is_placed { 0 } else { (template.domain() * size_of::<Fr>()) as u64 };
     let amount = Amount { bytes: (partitions.len() * layout.bytes()) as u64, spare };
-    let memory = shared.reserve(job.rank, amount, "a batch of witnesses");
-    let memory = Arc::new(job.during(Stage::Queue, memory).await?);
+    let reserve = || job.during(Stage::Queue, shared.reserve(job.rank, amount, "a batch of witnesses"));
+    let memory = Arc::new(persist(shared, job, reserve).await?);
 
     let synthesis = {
         let job = job.clone();
         let statement = statement.clone();
         let partitions = partitions.clone();
         let memory = memory.clone();
+        let executor = shared.executor.clone();
         move || {
             // The threads may run on for a moment after the job is cancelled.
             let _memory = memory;
-            synthesize(&job, &statement, layout, partitions)
+            synthesize(&job, &*executor, &statement, layout, partitions)
         }
     };
     let witnesses = job.during(Stage::Synthesis, shared.executor.compute(job.rank, synthesis)).await?;
 
-    let batch = Batch { shared, job, statement, circuit, partitions: partitions.clone(), witnesses, memory, permit };
-    let sums = batch.sum_on_devices(&partitions.collect::<Vec<_>>(), &Route::default()).await?;
+    let batch = Batch { shared, job, statement, circuit, partitions, witnesses, memory, permit };
+    let on_devices = persist(shared, job, || prove_on_devices(&batch));
+    let proofs =
+        if backup::serves(shared, job.kind) { backup::race(&batch, on_devices).await } else { on_devices.await };
+    Ok(proofs?.concat())
+}
+
+async fn prove_on_devices(batch: &Batch<'_>) -> Result<Vec<PartitionProof>> {
+    let sums = batch.sum_on_devices(&batch.partitions.clone().collect::<Vec<_>>(), &Route::default()).await?;
     let attempt = batch.assemble_and_verify(sums).await?;
-    let proofs = match attempt.all_proofs() {
-        Some(proofs) => proofs,
-        None => recovery::redo_bad_partitions(&batch, attempt).await?,
-    };
-    Ok(proofs.concat())
+    match attempt.all_proofs() {
+        Some(proofs) => Ok(proofs),
+        None => recovery::redo_bad_partitions(batch, attempt).await,
+    }
 }
 
 /// Makes the witnesses in parallel. A failure is always that of the first bad partition.
-fn synthesize(job: &Job, statement: &Statement, layout: Layout, partitions: Range<usize>) -> Result<Vec<Arc<Witness>>> {
+fn synthesize(
+    job: &Job,
+    executor: &dyn Executor,
+    statement: &Statement,
+    layout: Layout,
+    partitions: Range<usize>,
+) -> Result<Vec<Arc<Witness>>> {
     let witness = |partition: usize| {
         let activity = Activity { stage: Stage::Synthesis.name(), partition: Some(partition), ..Activity::default() };
         let _ongoing = job.trace.recorder.begin(activity);
         let began = Instant::now();
-        let witness = statement.witness(partition, layout, &|| job.is_cancelled())?;
+        let witness = statement.witness(partition, layout, &|| job.should_stop(executor))?;
         job.progress().partitions[partition].synthesis_seconds = Some(began.elapsed().as_secs_f64());
         Ok(Arc::new(witness))
     };

@@ -27,6 +27,8 @@ pub enum Stage {
     DeviceLoad,
     /// A device is running a task, whose kind of work this names.
     Device(&'static str),
+    /// The CPU makes the sums too, while the devices go on.
+    Backup,
     Verify,
     Aggregate,
 }
@@ -41,6 +43,7 @@ impl Stage {
             Self::Synthesis => "synthesis",
             Self::Proving => "proving",
             Self::Device(_) => "device",
+            Self::Backup => "backup",
             Self::Verify => "verify",
             Self::Aggregate => "aggregate",
         }
