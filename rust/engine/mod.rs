@@ -3,12 +3,12 @@
 //!
 //! Each folder owns one piece of state, and uses only those below it in this list.
 //!
-//! - `job`: the table of jobs. `job/pipeline.rs` is the route from a request to a proof.
+//! - `job`: the places in the queue, and the table of jobs. `job/pipeline.rs` is the route from a request to a proof.
 //! - `device`: one device's back end, and the circuits that are loaded on it.
 //! - `reader.rs`: no state. It reads the segments that the scheduler asks for.
 //! - `scheduler`: the queue, every task, each device's health, and what the segment cache holds.
 //! - `planner`: no state. It decides every placement and eviction.
-//! - `circuits`: the recorded circuits and their choice of file.
+//! - `circuits`: the recorded circuits, their choice of file, and which files are there.
 //! - `host`: the memory budget and the thread pools.
 //! - `report`: times and the timeline, and the types of the status.
 //!
@@ -24,11 +24,13 @@ mod policy;
 mod preloading;
 mod rank;
 mod reader;
+mod readiness;
 mod report;
 mod scheduler;
 mod settings;
 mod shared;
 mod snapshots;
+mod stopping;
 #[cfg(test)]
 mod tests;
 
@@ -40,18 +42,19 @@ use tokio::time::Instant;
 use self::circuits::{DigestChecker, DiskFiles, ReadWatch};
 pub use self::host::MemoryLimits;
 use self::host::ThreadPools;
-pub use self::job::{Caller, Proof, Receipt, StageTimes};
+pub use self::job::{Caller, Proof, Receipt, StageTimes, Upload};
 use self::job::{Delivery, Job, JobTable, pipeline};
 pub use self::planner::Planner;
-pub use self::policy::Policy;
+pub use self::policy::{Policy, Urgency};
 pub use self::rank::Priority;
 pub use self::report::histogram::Histogram;
 pub use self::report::status::Fault;
 pub use self::report::{status, timeline};
 pub use self::settings::{DeviceSpec, Settings};
 use self::shared::Shared;
+pub use self::stopping::POST_OVERTIME;
 use crate::failure::Result;
-use crate::filecoin::Request;
+use crate::filecoin::{Kind, Request};
 
 /// The devices stop when this is dropped.
 pub struct Engine {
@@ -84,13 +87,13 @@ impl Engine {
     }
 
     fn new(shared: Shared) -> Arc<Self> {
-        let jobs = JobTable::new(shared.settings.max_jobs, shared.settings.max_queued_bytes);
-        Arc::new(Self { shared: Arc::new(shared), jobs, started: Instant::now() })
+        Arc::new(Self { shared: Arc::new(shared), jobs: JobTable::new(), started: Instant::now() })
     }
 
     fn start_threads(&self, devices: Vec<DeviceSpec>) -> Result<()> {
         // Looking at a file can hang, so stalls are logged by another thread.
         self.repeat(Shared::poll_files);
+        self.repeat(Shared::poll_folder);
         self.repeat(|shared| shared.reads.log_changes());
         reader::spawn(self.shared.clone());
         let openings: Vec<_> = devices
@@ -115,6 +118,11 @@ impl Engine {
 
     pub fn settings(&self) -> &Settings {
         &self.shared.settings
+    }
+
+    /// Takes a place in the queue for a request that will have at most this many bytes.
+    pub fn begin_upload(&self, kind: Kind, bytes: usize) -> Result<Upload> {
+        self.shared.admission.take_place(kind).map(|place| Upload::new(self.shared.clone(), place, bytes))
     }
 
     /// The job runs on without its caller, and its result waits to be collected.
@@ -148,22 +156,26 @@ impl Engine {
         Ok(was_running)
     }
 
-    /// From now on only jobs with a deadline are admitted. It returns when no job is left.
-    pub async fn drain(&self) {
-        self.jobs.begin_draining();
-        while let Some(job) = self.jobs.active().pop() {
-            // The job's caller hears how it ended.
-            let _ = job.outcome().await;
-        }
-    }
-
-    fn spawn(self: &Arc<Self>, caller: Caller, request: Request, delivery: Delivery) -> Result<(Arc<Job>, Receipt)> {
-        let (job, receipt) = self.jobs.admit(caller, request.kind, request.bytes(), delivery)?;
+    fn spawn(
+        self: &Arc<Self>,
+        mut caller: Caller,
+        request: Request,
+        delivery: Delivery,
+    ) -> Result<(Arc<Job>, Receipt)> {
+        let (place, memory) = match caller.upload.take().map(Upload::into_parts) {
+            Some((place, memory)) if place.kind == request.kind => (place, memory),
+            // The request's first bytes named another kind, or none.
+            other => {
+                let memory = other.and_then(|(_, memory)| memory);
+                (self.shared.admission.take_place(request.kind)?, memory)
+            }
+        };
+        let (job, receipt) = self.jobs.add(caller, &place, delivery);
         let engine = self.clone();
         let running = job.clone();
         tokio::spawn(async move {
-            let outcome = running.unless_cancelled(pipeline::prove(&engine.shared, &running, request)).await;
-            engine.jobs.finish(&running, outcome);
+            let outcome = running.unless_cancelled(pipeline::prove(&engine.shared, &running, request, memory)).await;
+            engine.jobs.finish(&running, place, outcome);
         });
         Ok((job, receipt))
     }

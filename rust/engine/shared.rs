@@ -3,10 +3,16 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use super::circuits::{CachedCircuit, Circuit, CircuitCache, DigestChecker, Epoch, FileSelector, Files, ReadWatch};
+use tokio::sync::Notify;
+
+use super::circuits::{
+    CachedCircuit, Circuit, CircuitCache, DigestChecker, Epoch, FileSelector, FileSurvey, Files, ReadWatch,
+};
 use super::host::{Amount, Budget, Executor, Reservation};
+use super::job::Admission;
+use super::job::backup::BackupCounters;
 use super::planner::eviction::{self, HostOccupant};
-use super::policy::Urgency;
+use super::policy::{Policy, Urgency};
 use super::rank::Rank;
 use super::report::recorder::Recorder;
 use super::scheduler::{CACHE_FLOOR_SEGMENTS, Scheduler};
@@ -21,15 +27,21 @@ const MAX_EVICTIONS: usize = 16;
 
 pub struct Shared {
     pub settings: Settings,
+    pub admission: Admission,
     pub scheduler: Arc<Scheduler>,
     /// The scheduler decides what it holds.
     pub cache_memory: Arc<CacheMemory>,
     pub budget: Arc<Budget>,
     pub executor: Arc<dyn Executor>,
     pub circuits: CircuitCache,
+    pub files: Arc<dyn Files>,
     pub selector: Arc<FileSelector>,
+    pub survey: FileSurvey,
+    /// Notified when some circuit's files have become usable.
+    pub files_arrived: Notify,
     pub digests: DigestChecker,
     pub reads: Arc<ReadWatch>,
+    pub backups: BackupCounters,
     /// The devices' loads, for the timeline.
     pub loads: Recorder,
     /// Held while a circuit is evicted from the host, and until its memory is free.
@@ -47,13 +59,18 @@ impl Shared {
         executor: Arc<dyn Executor>,
     ) -> Result<Self> {
         let budget = settings.new_budget();
-        let selector = Arc::new(FileSelector::new(files));
+        let selector = Arc::new(FileSelector::new(files.clone()));
         let scheduler = Arc::new(Scheduler::new(specs, &settings, budget.clone()));
         let to_wake = Arc::downgrade(&scheduler);
         budget.on_shortage(move || to_wake.upgrade().iter().for_each(|scheduler| scheduler.wake_reader()));
         let buffers = CACHE_FLOOR_SEGMENTS.max(settings.budget as usize / settings.segment_bytes);
-        Ok(Self {
+        let shared = Self {
+            admission: Admission::new(settings.max_jobs),
             scheduler,
+            survey: FileSurvey::new(files.clone()),
+            files,
+            files_arrived: Notify::new(),
+            backups: BackupCounters::default(),
             cache_memory: Arc::new(CacheMemory::new(settings.segment_bytes, buffers)?),
             circuits: CircuitCache::new(selector.clone(), budget.clone(), executor.clone()),
             loads: Recorder::default(),
@@ -65,7 +82,9 @@ impl Shared {
             selector,
             digests,
             reads,
-        })
+        };
+        shared.survey_files();
+        Ok(shared)
     }
 
     /// Records the circuit unless it is cached, and evicts others if the budget has no room for that.
@@ -76,6 +95,11 @@ impl Shared {
     /// Reserves memory for work, and evicts circuits if waiting cannot make room.
     pub async fn reserve(&self, rank: Rank, amount: Amount, purpose: &str) -> Result<Reservation> {
         self.with_evictions(rank.urgency, amount.bytes, || self.budget.reserve(rank, amount, purpose)).await
+    }
+
+    /// Reserves memory for a request that is arriving, and evicts circuits if waiting cannot make room.
+    pub async fn reserve_for_request(&self, urgency: Urgency, bytes: u64) -> Result<Reservation> {
+        self.with_evictions(urgency, bytes, || self.budget.reserve_for_request(urgency, bytes)).await
     }
 
     /// `attempt` reserves `bytes` of the budget.
@@ -114,6 +138,23 @@ impl Shared {
             self.evictions_done.fetch_add(1, SeqCst);
         }
         true
+    }
+
+    /// Takes up the files of circuits that no job has asked for too. It may wait for a disk.
+    pub fn poll_folder(&self) {
+        for id in self.survey_files() {
+            tracing::info!(circuit = %id, "found new parameters");
+            self.digests.check(id);
+            self.files_arrived.notify_one();
+        }
+    }
+
+    /// Returns the circuits whose files have become usable.
+    fn survey_files(&self) -> Vec<CircuitId> {
+        let arrived = self.survey.poll();
+        let is_window_post = |id: &CircuitId| Policy::of(id.kind).urgency == Urgency::Window;
+        self.budget.expect_window_post(self.survey.present().iter().any(is_window_post));
+        arrived
     }
 
     /// Takes up prepared files that have arrived, changed or gone. It may wait for a disk.

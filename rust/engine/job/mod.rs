@@ -1,9 +1,13 @@
 //! One job: who asked for it, how far it has come, and how it ended.
 
+mod admission;
+pub mod backup;
 mod batch;
+mod persistence;
 pub mod pipeline;
 mod recovery;
 mod table;
+mod upload;
 
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
@@ -16,7 +20,10 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+pub use self::admission::{Admission, Place};
 pub use self::table::{JobTable, Receipt, StageTimes};
+pub use self::upload::Upload;
+use super::host::Executor;
 use super::lock;
 use super::rank::{Priority, Rank};
 use super::report::JobTrace;
@@ -24,7 +31,7 @@ use super::report::recorder::Activity;
 use super::report::status::{JobStatus, PartitionStatus, Phase};
 use super::report::stopwatch::{Stage, Times};
 use super::report::timeline::{Frame, JobTimeline};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, Kind};
 
 const MAX_LABEL_CHARS: usize = 256;
@@ -50,6 +57,10 @@ impl Proof {
 pub struct Caller {
     pub label: String,
     pub priority: Priority,
+    /// Whether a PoSt is to wait out trouble that may pass, instead of failing.
+    pub is_persistent: bool,
+    /// The place and the memory that the request was given while it arrived. Without them the job takes its own.
+    pub upload: Option<Upload>,
 }
 
 impl From<&str> for Caller {
@@ -68,12 +79,17 @@ pub enum Delivery {
 }
 
 pub struct Job {
+    /// It counts the jobs that have been admitted, and ends the job's id.
+    number: u64,
     label: String,
     kind: Kind,
     rank: Rank,
     arrived: Instant,
     delivery: Delivery,
+    is_persistent: bool,
     trace: Arc<JobTrace>,
+    /// Fires when the stopping daemon gives up the job, which cancels it too.
+    given_up: CancellationToken,
     cancellation: CancellationToken,
     progress: Mutex<Progress>,
     /// `None` until the job has ended.
@@ -83,8 +99,6 @@ pub struct Job {
 #[derive(Default)]
 struct Progress {
     phase: Phase,
-    /// The size of the request, until the budget covers it.
-    unread_bytes: usize,
     /// `None` until the request has been read.
     circuit: Option<CircuitId>,
     partitions: Vec<PartitionStatus>,
@@ -101,17 +115,20 @@ struct Ending {
 }
 
 impl Job {
-    fn new(id: String, caller: Caller, kind: Kind, request_bytes: usize, delivery: Delivery) -> Self {
+    fn new(id_prefix: &str, number: u64, caller: Caller, place: &Place, delivery: Delivery) -> Self {
         let arrived = Instant::now();
         Self {
+            number,
             label: caller.label,
-            kind,
-            rank: Rank::of_job(kind, caller.priority, arrived),
+            kind: place.kind,
+            rank: Rank::of_job(place.kind, caller.priority, arrived),
             arrived,
             delivery,
-            trace: Arc::new(JobTrace { id, ..JobTrace::default() }),
-            cancellation: CancellationToken::new(),
-            progress: Mutex::new(Progress { unread_bytes: request_bytes, ..Progress::default() }),
+            is_persistent: caller.is_persistent,
+            trace: Arc::new(JobTrace { id: format!("{id_prefix}{number}"), ..JobTrace::default() }),
+            given_up: place.given_up.clone(),
+            cancellation: place.given_up.child_token(),
+            progress: Mutex::default(),
             ending: watch::Sender::new(None),
         }
     }
@@ -138,12 +155,19 @@ impl Job {
             (Some(Err(_panic)), _) => Err(failure!(Internal, "the job panicked; the daemon's log has the place")),
             (Some(Ok(Err(error))), _) if !self.is_cancelled() => Err(error),
             (_, Some(canceller)) => Err(failure!(Cancelled, "by a cancel request from {canceller}")),
+            (_, None) if self.given_up.is_cancelled() => Err(given_up()),
             (_, None) => Err(failure!(Cancelled, "by its caller")),
         }
     }
 
     fn is_cancelled(&self) -> bool {
         self.cancellation.is_cancelled()
+    }
+
+    /// For blocking work to call between its parts. It pauses while the CPU backup needs the cores.
+    fn should_stop(&self, executor: &dyn Executor) -> bool {
+        executor.give_way(self.rank.urgency);
+        self.is_cancelled()
     }
 
     pub fn is_running(&self) -> bool {
@@ -167,7 +191,7 @@ impl Job {
             Stage::Read | Stage::Check => Phase::Reading,
             Stage::Load => Phase::Loading,
             Stage::Synthesis => Phase::Synthesizing,
-            Stage::Proving | Stage::DeviceLoad | Stage::Device(_) => Phase::Proving,
+            Stage::Proving | Stage::DeviceLoad | Stage::Device(_) | Stage::Backup => Phase::Proving,
             Stage::Verify | Stage::Aggregate => Phase::Verifying,
         };
         let _ongoing = self.trace.recorder.begin(Activity { stage: stage.name(), ..Activity::default() });
@@ -187,7 +211,8 @@ impl Job {
                 tracing::$level!(
                     job = self.id(), label = self.label, circuit, seconds = time("total"), queue = time("queue"),
                     read = time("read"), check = time("check"), load = time("load"), synthesis = time("synthesis"),
-                    device = time("device"), verify = time("verify"), aggregate = time("aggregate"), $($rest)+
+                    device = time("device"), backup = time("backup"), verify = time("verify"),
+                    aggregate = time("aggregate"), $($rest)+
                 )
             };
         }
@@ -234,4 +259,8 @@ impl Job {
     fn progress(&self) -> MutexGuard<'_, Progress> {
         lock(&self.progress)
     }
+}
+
+fn given_up() -> Failure {
+    failure!(Stopping, "the daemon has stopped waiting for this proof (daemon.drain_time)")
 }

@@ -1,15 +1,16 @@
-//! The table of jobs: which are admitted, which are remembered, and the totals.
+//! The table of jobs: which are under way, which are remembered, and the totals.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::{Caller, Delivery, Ending, Job};
+use super::{Caller, Delivery, Ending, Job, Place};
 use crate::engine::lock;
-use crate::engine::policy::Policy;
+use crate::engine::policy::Urgency;
+use crate::engine::rank::{Priority, Rank};
 use crate::engine::report::histogram::Histogram;
 use crate::engine::report::status::Totals;
 use crate::failure::{Cause, Result};
@@ -34,10 +35,7 @@ pub struct Receipt {
     pub jobs_ahead: u32,
 }
 
-/// Jobs with a deadline count apart from the others, against both limits.
 pub struct JobTable {
-    max_jobs: usize,
-    max_unread_bytes: usize,
     /// It keeps the ids of one run of the daemon from meaning anything in the next.
     id_prefix: String,
     jobs: Mutex<Jobs>,
@@ -46,10 +44,14 @@ pub struct JobTable {
 #[derive(Default)]
 struct Jobs {
     admitted: u64,
-    is_draining: bool,
-    active: Vec<Arc<Job>>,
-    /// The jobs whose results may yet be collected, oldest first, each with the time that it ended.
-    uncollected: VecDeque<(Instant, Arc<Job>)>,
+    /// By their numbers.
+    active: BTreeMap<u64, Arc<Job>>,
+    /// The active jobs' ranks and numbers, by urgency and priority. A new job ranks last within its own set.
+    ranks: BTreeMap<(Urgency, Priority), BTreeSet<(Rank, u64)>>,
+    /// The jobs whose results may yet be collected, by their numbers.
+    uncollected: BTreeMap<u64, Arc<Job>>,
+    /// When each of those ended, and its number, oldest first.
+    endings: VecDeque<(Instant, u64)>,
     /// The last jobs to end, for the timeline.
     remembered: VecDeque<Arc<Job>>,
     totals: BTreeMap<Kind, Totals>,
@@ -58,14 +60,28 @@ struct Jobs {
 
 impl Jobs {
     fn expire(&mut self) {
-        while self.uncollected.len() > MAX_RESULTS
-            || self.uncollected.front().is_some_and(|(ended, _)| ended.elapsed() > RESULT_LIFETIME)
+        while let Some(&(ended, number)) = self.endings.front()
+            && (self.endings.len() > MAX_RESULTS || ended.elapsed() > RESULT_LIFETIME)
         {
-            self.uncollected.pop_front();
+            self.endings.pop_front();
+            self.uncollected.remove(&number);
         }
         if self.remembered.len() > MAX_REMEMBERED {
             self.remembered.pop_front();
         }
+    }
+
+    fn ranks_like(&mut self, rank: Rank) -> &mut BTreeSet<(Rank, u64)> {
+        self.ranks.entry((rank.urgency, rank.priority)).or_default()
+    }
+
+    /// How many active jobs rank no later than `rank`. It counts one by one only where a set is cut in two.
+    fn count_ahead_of(&self, rank: Rank) -> usize {
+        let ahead = |ranks: &BTreeSet<(Rank, u64)>| match ranks.first() {
+            Some(&(first, _)) if first <= rank => ranks.len() - ranks.range((rank, u64::MAX)..).count(),
+            _ => 0,
+        };
+        self.ranks.values().map(ahead).sum()
     }
 
     fn count(&mut self, kind: Kind, ending: &Ending) {
@@ -86,89 +102,65 @@ impl Jobs {
 }
 
 impl JobTable {
-    pub fn new(max_jobs: usize, max_unread_bytes: usize) -> Self {
+    pub fn new() -> Self {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
         // Prometheus sees the first rise of a series only if the series was there at zero.
         let totals = Kind::ALL.map(|kind| (kind, Totals::default())).into();
         let stages = Kind::ALL.into_iter().flat_map(|kind| STAGES.map(|stage| ((kind, stage), Histogram::default())));
         let jobs = Mutex::new(Jobs { totals, stage_times: stages.collect(), ..Jobs::default() });
-        Self { max_jobs, max_unread_bytes, id_prefix: format!("{now:x}"), jobs }
+        Self { id_prefix: format!("{now:x}-"), jobs }
     }
 
-    /// From now on only jobs with a deadline are admitted: they are short, and cannot wait for a restart.
-    pub fn begin_draining(&self) {
-        lock(&self.jobs).is_draining = true;
-    }
-
-    pub fn is_draining(&self) -> bool {
-        lock(&self.jobs).is_draining
-    }
-
-    pub fn admit(
-        &self,
-        caller: Caller,
-        kind: Kind,
-        request_bytes: usize,
-        delivery: Delivery,
-    ) -> Result<(Arc<Job>, Receipt)> {
+    pub fn add(&self, caller: Caller, place: &Place, delivery: Delivery) -> (Arc<Job>, Receipt) {
         let mut jobs = lock(&self.jobs);
-        let has_deadline = Policy::of(kind).has_deadline;
-        require!(has_deadline || !jobs.is_draining, Stopping, "the daemon is finishing its jobs, and takes no more");
-        let alike = || jobs.active.iter().filter(|job| Policy::of(job.kind).has_deadline == has_deadline);
-        let unread: usize = alike().map(|job| job.progress().unread_bytes).sum();
-        require!(
-            unread + request_bytes <= self.max_unread_bytes,
-            Busy,
-            "{} MiB of requests like it wait to be read, and the limit is {} (daemon.max_queued_size)",
-            unread >> 20,
-            self.max_unread_bytes >> 20
-        );
-        let count = alike().count();
-        require!(
-            count < self.max_jobs,
-            Busy,
-            "{count} jobs like it are queued or running, which is the limit (daemon.max_jobs)"
-        );
-
         jobs.admitted += 1;
-        let job_id = format!("{}-{}", self.id_prefix, jobs.admitted);
-        let job = Arc::new(Job::new(job_id.clone(), caller, kind, request_bytes, delivery));
-        let jobs_ahead = jobs.active.iter().filter(|other| other.rank <= job.rank).count() as u32;
-        jobs.active.push(job.clone());
-        Ok((job, Receipt { job_id, jobs_ahead }))
+        let job = Arc::new(Job::new(&self.id_prefix, jobs.admitted, caller, place, delivery));
+        let receipt = Receipt { job_id: job.id().into(), jobs_ahead: jobs.count_ahead_of(job.rank) as u32 };
+        jobs.ranks_like(job.rank).insert((job.rank, job.number));
+        jobs.active.insert(job.number, job.clone());
+        (job, receipt)
     }
 
-    /// The job's callers hear of its end only once the table shows it.
-    pub fn finish(&self, job: &Arc<Job>, outcome: Result<Vec<u8>>) {
+    /// The job's callers hear of its end only once the table shows it, and its place is free.
+    pub fn finish(&self, job: &Arc<Job>, place: Place, outcome: Result<Vec<u8>>) {
         let ending = job.conclude(outcome);
         let mut jobs = lock(&self.jobs);
         jobs.count(job.kind, &ending);
-        jobs.active.retain(|other| !Arc::ptr_eq(other, job));
+        jobs.active.remove(&job.number);
+        jobs.ranks_like(job.rank).remove(&(job.rank, job.number));
         jobs.remembered.push_back(job.clone());
         if job.delivery == Delivery::Collected {
-            jobs.uncollected.push_back((ending.at, job.clone()));
+            jobs.uncollected.insert(job.number, job.clone());
+            jobs.endings.push_back((ending.at, job.number));
         }
         jobs.expire();
+        drop(place);
         job.ending.send_replace(Some(ending));
     }
 
     pub fn find(&self, id: &str) -> Result<Arc<Job>> {
         let mut jobs = lock(&self.jobs);
         jobs.expire();
-        let ended = jobs.uncollected.iter().rev().map(|(_, job)| job);
-        jobs.active.iter().chain(ended).find(|job| job.id() == id).cloned().ok_or_else(|| {
+        let number = id.strip_prefix(&self.id_prefix).and_then(|number| number.parse().ok());
+        number.and_then(|number| jobs.active.get(&number).or(jobs.uncollected.get(&number))).cloned().ok_or_else(|| {
             failure!(UnknownJob, "no job has that id; a result is kept for an hour, and not across a restart")
         })
     }
 
+    /// How many jobs there have ever been.
+    pub fn admitted(&self) -> u64 {
+        lock(&self.jobs).admitted
+    }
+
+    /// In the order of their arrival.
     pub fn active(&self) -> Vec<Arc<Job>> {
-        lock(&self.jobs).active.clone()
+        lock(&self.jobs).active.values().cloned().collect()
     }
 
     /// The active jobs and the last to end, in the order of their arrival.
     pub fn latest(&self) -> Vec<Arc<Job>> {
         let jobs = lock(&self.jobs);
-        let mut latest: Vec<_> = jobs.remembered.iter().chain(&jobs.active).cloned().collect();
+        let mut latest: Vec<_> = jobs.remembered.iter().chain(jobs.active.values()).cloned().collect();
         latest.sort_by_key(|job| job.arrived);
         latest
     }
@@ -185,26 +177,34 @@ impl JobTable {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::engine::job::Admission;
     use crate::engine::report::stopwatch::Stage;
 
-    #[test]
-    fn requests_that_wait_to_be_read_have_a_limit() {
-        let table = JobTable::new(9, 200);
-        let admit = |kind| table.admit(Caller::default(), kind, 100, Delivery::Awaited).map_err(|error| error.cause);
-        let [(first, _), _] = [Kind::PoRep, Kind::Snap].map(|kind| admit(kind).unwrap());
-        assert_eq!(admit(Kind::PoRep).err(), Some(Cause::Busy));
-        assert!(admit(Kind::WindowPoSt).is_ok());
-        first.progress().unread_bytes = 0;
-        assert!(admit(Kind::PoRep).is_ok());
+    fn add(table: &JobTable, kind: Kind, priority: Priority) -> (Arc<Job>, Place, Receipt) {
+        let place = Admission::new(1).take_place(kind).unwrap();
+        let (job, receipt) = table.add(Caller { priority, ..Caller::default() }, &place, Delivery::Awaited);
+        (job, place, receipt)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_receipt_counts_the_jobs_that_rank_ahead() {
+        let table = JobTable::new();
+        let ahead = |kind, priority| add(&table, kind, priority).2.jobs_ahead;
+        assert_eq!(ahead(Kind::PoRep, Priority::Normal), 0);
+        tokio::time::advance(Duration::from_secs(601)).await;
+        assert_eq!(ahead(Kind::Snap, Priority::Normal), 1);
+        assert_eq!(ahead(Kind::PoRep, Priority::High), 1);
+        assert_eq!(ahead(Kind::WindowPoSt, Priority::Low), 0);
+        assert_eq!(ahead(Kind::PoRep, Priority::Low), 4);
     }
 
     #[tokio::test(start_paused = true)]
     async fn only_proofs_enter_the_histograms_and_only_the_latest_jobs_are_remembered() {
-        let table = JobTable::new(9, 200);
+        let table = JobTable::new();
         for index in 0..2 * MAX_REMEMBERED {
-            let (job, _) = table.admit(Caller::default(), Kind::Snap, 0, Delivery::Awaited).unwrap();
+            let (job, place, _) = add(&table, Kind::Snap, Priority::Normal);
             job.during(Stage::Verify, tokio::time::advance(Duration::from_secs(10))).await;
-            table.finish(&job, if index < 3 { Ok(Vec::new()) } else { Err(failure!(Input, "no")) });
+            table.finish(&job, place, if index < 3 { Ok(Vec::new()) } else { Err(failure!(Input, "no")) });
         }
         let verify = &table.stage_times()[&(Kind::Snap, "verify")];
         let within = |bound| verify.within[Histogram::BOUNDS.iter().position(|&it| it == bound).unwrap()];

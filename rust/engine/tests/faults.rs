@@ -118,7 +118,7 @@ async fn a_panic_outside_a_step_is_a_crash_and_the_device_is_opened_afresh() {
 }
 
 #[tokio::test]
-async fn with_every_card_benched_jobs_fail_at_once_until_one_passes_its_test() {
+async fn with_every_card_benched_jobs_fail_until_one_passes_its_test() {
     let (engine, [card]) =
         start(Settings { delays: Delays { bench: Duration::from_millis(20), ..delays() }, ..settings() }, [80]);
     card.state().fails_its_test = true;

@@ -97,7 +97,7 @@ async fn sealing_goes_by_priority_and_stays_with_its_circuit() {
     stepped.until(|status| status.circuits.len() == 2 && in_phase(status, Phase::Queued) == 4).await;
 
     card.state().blocks_tasks = None;
-    stepped.drive(engine.drain()).await;
+    stepped.drive(engine.shared.admission.until_empty()).await;
     let mut ended = engine.timeline(Duration::ZERO).jobs;
     ended.sort_by(|one, other| one.end.unwrap().total_cmp(&other.end.unwrap()));
     let order: Vec<_> = ended.iter().filter_map(|job| jobs.iter().position(|id| *id == job.id)).collect();
@@ -120,16 +120,4 @@ async fn a_cancelled_job_names_its_canceller_and_its_stages_add_up() {
         ["queue", "read", "check", "load", "synthesis", "device"].iter().map(|stage| seconds[*stage]).sum();
     // The job first runs in the first round, a tenth of a second after it arrives.
     assert!(seconds["total"] > 11.0 && (seconds["total"] - stages).abs() < 0.11, "{seconds:?}");
-}
-
-#[tokio::test]
-async fn a_draining_engine_finishes_its_jobs_and_admits_only_posts() {
-    let (engine, [card]) = start(settings(), [80]);
-    let job = stuck(&engine, &card, WindowPoSt).await;
-    assert!(tokio::time::timeout(Duration::from_millis(20), engine.drain()).await.is_err());
-    assert_eq!(engine.submit("", Request::default()).unwrap_err().cause, Cause::Stopping);
-    engine.prove("", request(WinningPoSt, 1)).await.unwrap();
-    card.state().blocks_tasks = None;
-    engine.drain().await;
-    assert!(engine.wait(&job, Some(Duration::ZERO)).await.unwrap().is_some() && engine.status().stopping);
 }

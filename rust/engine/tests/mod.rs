@@ -2,16 +2,20 @@
 //!
 //! Most tests start the engine's real threads. Those on a [`stepped::SteppedEngine`] run on one thread and a paused clock.
 
+mod backup;
 mod emulated_card;
 pub mod fake_card;
 pub mod fake_files;
 mod faults;
 mod jobs;
 mod partitions;
+mod persistence;
 mod placement;
 mod preparing;
+mod readiness;
 mod simulation;
 mod stepped;
+mod stopping;
 mod streaming;
 
 use std::io::Write;
@@ -50,6 +54,7 @@ pub fn settings() -> Settings {
         delays: delays(),
         segment_bytes: SEGMENT_BYTES,
         vram_reserve: GIB,
+        has_cpu_backup: false,
         ..Settings::new(ParamCache::with_any_keys("nowhere"), 128 * GIB)
     }
 }

@@ -13,7 +13,8 @@ use crate::groth16::{MAX_BATCH, PROOF_BYTES};
 async fn prove_partitions(stepped: &mut SteppedEngine, count: usize) {
     let statement = Arc::new(Statement::joined((0..count).map(|seed| Statement::read(&window(seed as u64)).unwrap())));
     let engine = stepped.engine.clone();
-    let (job, _) = engine.jobs.admit(Caller::default(), Kind::WindowPoSt, 0, Delivery::Awaited).unwrap();
+    let place = engine.shared.admission.take_place(Kind::WindowPoSt).unwrap();
+    let (job, _) = engine.jobs.add(Caller::default(), &place, Delivery::Awaited);
     let proofs = stepped.drive(pipeline::prove_statement(&engine.shared, &job, statement.clone())).await.unwrap();
 
     let key = &parameters(statement.circuit).key;

@@ -74,7 +74,9 @@ async fn only_an_idle_circuit_leaves_just_to_spare_another_from_streaming() {
 #[tokio::test]
 async fn a_tight_budget_evicts_the_least_recently_used_but_never_winning_post() {
     let tight = |mib: u64| Settings { budget: mib << 20, segment_bytes: 12 << 10, ..settings() };
-    let (engine, _) = start(tight(1120), [999]);
+    let without_window_post = Arc::<FakeFiles>::default();
+    without_window_post.folder().missing = vec![WindowPoSt];
+    let engine = start_on(without_window_post, tight(1120), vec![spec(&FakeCard::new(999))]);
     let loaded = |engine: &Engine| engine.status().circuits.into_iter().map(|circuit| circuit.id).collect::<Vec<_>>();
     for kind in [WinningPoSt, PoRep, Snap] {
         engine.prove("", request(kind, 1)).await.unwrap();
@@ -93,6 +95,7 @@ async fn two_jobs_that_need_the_same_eviction_both_get_their_room() {
     let settings = Settings { budget: 1120 << 20, segment_bytes: 12 << 10, ..settings() };
     let (mut stepped, _) = SteppedEngine::with(settings, [999]);
     let engine = stepped.engine.clone();
+    engine.shared.budget.expect_window_post(false);
     stepped.drive(engine.preload(circuit(PoRep))).await.unwrap();
     let ranked =
         || engine.shared.circuit(circuit(Snap), Rank::of_job(Snap, Priority::Normal, tokio::time::Instant::now()));
@@ -108,10 +111,8 @@ async fn a_card_is_kept_for_its_kinds() {
         engine.prove("", request(kind, 1)).await.unwrap();
     }
     assert_eq!(cards.each_ref().map(|card| card.state().loads.clone()), [[WindowPoSt], [WinningPoSt]]);
-    assert_eq!(
-        engine.prove("", request(PoRep, 1)).await,
-        Err(failure!(Device, "no card is set to take porep (gpus.devices)"))
-    );
+    let error = engine.prove("", request(PoRep, 1)).await.unwrap_err();
+    assert_eq!(error.to_string(), "device fault: no card is set to take porep (gpus.devices)");
 }
 
 #[tokio::test]

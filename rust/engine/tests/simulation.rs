@@ -28,7 +28,7 @@ const MAX_JOB_TIME: Duration = Duration::from_secs(3 * 3600);
 const FAULT_SPACING: Duration = Duration::from_secs(900);
 
 /// The cards' sizes and the host's budget, in GiB. The first card has room for any circuit.
-const HOSTS: [(&[u64], u64); 4] = [(&[9], 20), (&[80, 24], 128), (&[32, 17, 11], 48), (&[48, 24, 17, 5], 30)];
+const HOSTS: [(&[u64], u64); 4] = [(&[9], 24), (&[80, 24], 128), (&[32, 17, 11], 48), (&[48, 24, 17, 5], 30)];
 
 /// What is planted for a job.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,6 +48,8 @@ struct SimulatedJob {
     number: usize,
     submitted: Instant,
     plant: Plant,
+    /// Whether it is a PoSt that is persistent or has the CPU backup, and so outlasts any outage.
+    is_protected: bool,
     has_met_an_outage: bool,
 }
 
@@ -91,6 +93,7 @@ impl Simulation {
             budget: budget * GIB,
             min_idle: Duration::from_secs(30),
             release_after: (seed % 2 == 1).then_some(Duration::from_secs(20)),
+            has_cpu_backup: seed % 4 >= 2,
             delays: Delays::default(),
             ..settings()
         };
@@ -184,10 +187,13 @@ impl Simulation {
         let kind = *[PoRep, Snap, WindowPoSt, WindowPoSt, WindowPoSt, WinningPoSt].choose(&mut self.rng).unwrap();
         let mut request = self.requests[kind as usize].choose(&mut self.rng).unwrap().clone();
         let faults = [Behaviour::Crash, Behaviour::WrongSum, Behaviour::Damage, Behaviour::BadPoint];
+        let is_persistent = self.rng.gen_bool(0.3);
+        let has_backup = kind == WinningPoSt && self.stepped.engine.settings().has_cpu_backup;
+        let is_protected = has_backup || (is_persistent && kind.is_post());
         let plant = match self.rng.gen_range(0..100) {
             0..10 => Plant::OneFault(*faults.choose(&mut self.rng).unwrap()),
             10..13 => Plant::BadInput,
-            13..15 if self.claim_first_card() => Plant::EndlessCrashes,
+            13..15 if !is_protected && self.claim_first_card() => Plant::EndlessCrashes,
             15..25 => Plant::CancelAt(Instant::now() + Duration::from_secs(self.rng.gen_range(0..60))),
             _ => Plant::Nothing,
         };
@@ -195,12 +201,18 @@ impl Simulation {
             request.vanilla_proofs[0].truncate(50);
         }
         let priority = *[Priority::Low, Priority::Normal, Priority::High].choose(&mut self.rng).unwrap();
-        let id = self.stepped.engine.submit(Caller { priority, ..Caller::default() }, request).unwrap().job_id;
+        let id = self
+            .stepped
+            .engine
+            .submit(Caller { priority, is_persistent, ..Caller::default() }, request)
+            .unwrap()
+            .job_id;
         self.jobs.push(SimulatedJob {
             id,
             number: self.submitted,
             submitted: Instant::now(),
             plant,
+            is_protected,
             has_met_an_outage: false,
         });
         self.submitted += 1;
@@ -302,6 +314,7 @@ impl Simulation {
                 Ok(_) => ![Plant::BadInput, Plant::EndlessCrashes].contains(&job.plant),
                 Err(Cause::Input) => job.plant == Plant::BadInput,
                 Err(Cause::Cancelled) => job.plant == Plant::Cancelled,
+                Err(_) if job.is_protected => false,
                 Err(Cause::Device) => job.plant == Plant::EndlessCrashes || job.has_met_an_outage,
                 // While the larger cards are benched, a small one refuses the circuit.
                 Err(Cause::Memory) => job.has_met_an_outage && self.cards.len() > 2,
@@ -378,6 +391,7 @@ fn a_job_fails_only_for_what_was_planted_and_nothing_leaks() {
         "after 3 attempts",
         "is benched",
         "Input",
+        "\"backup\"",
     ] {
         assert!(history.contains(words), "no seed came to `{words}`");
     }

@@ -1,16 +1,19 @@
 //! The engine with no threads. The test makes each device's moves and the reader's, and runs each piece of blocking
 //! work itself, on tokio's paused clock, so that a run can be repeated exactly.
 
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::Mutex;
 use std::task::Poll;
 
 use futures::FutureExt;
 
+use super::fake_card::Behaviour;
 use super::*;
 use crate::engine::device::Device;
 use crate::engine::host::BlockingWork;
 use crate::engine::lock;
+use crate::engine::policy::Urgency;
 use crate::engine::rank::Rank;
 use crate::engine::reader;
 use crate::engine::scheduler::{Move, ReaderMove};
@@ -26,6 +29,12 @@ impl Executor for Backlog {
     fn spawn_compute(&self, _: Rank, work: BlockingWork) {
         self.spawn_io(work);
     }
+
+    fn spawn_backup(&self, work: BlockingWork) {
+        self.spawn_io(work);
+    }
+
+    fn give_way(&self, _: Urgency) {}
 
     fn spawn_io(&self, work: BlockingWork) {
         lock(&self.0).push(work);
@@ -47,6 +56,9 @@ pub struct SteppedEngine {
     pub hung_files: Option<Kind>,
     /// Whether only one of the reader's moves ends in every third round, and not all of them in each.
     pub has_slow_disk: bool,
+    /// Each of these devices takes one more move, and never ends it.
+    pub frozen_devices: Vec<usize>,
+    unended_moves: BTreeMap<usize, Move>,
     rounds: usize,
 }
 
@@ -68,6 +80,8 @@ impl SteppedEngine {
             reader_moves: Vec::new(),
             hung_files: None,
             has_slow_disk: false,
+            frozen_devices: Vec::new(),
+            unended_moves: BTreeMap::new(),
             rounds: 0,
         }
     }
@@ -129,7 +143,10 @@ impl SteppedEngine {
     /// One move for each device, some of the reader's, the oldest piece of blocking work, and a tenth of a second.
     async fn round(&mut self) {
         for device in 0..self.devices.len() {
-            if let Some(next) = self.next_move(device) {
+            let Some(next) = self.unended_moves.remove(&device).or_else(|| self.next_move(device)) else { continue };
+            if self.frozen_devices.contains(&device) {
+                self.unended_moves.insert(device, next);
+            } else {
                 self.make_move(device, next);
             }
         }
@@ -150,6 +167,20 @@ impl SteppedEngine {
             }
         }
         panic!("it is stuck: {:?}", self.engine.status());
+    }
+
+    /// Has the first card crash, and fail its tests until it is benched.
+    pub async fn bench(&mut self, card: &FakeCard) {
+        card.state().fails_its_test = true;
+        card.state().script.push_back(Behaviour::Crash);
+        let engine = self.engine.clone();
+        self.drive(engine.prove("", request(Kind::Snap, 1))).await.unwrap_err();
+        assert!(engine.status().devices[0].benched);
+    }
+
+    /// Runs the engine for this long on the paused clock.
+    pub async fn pass(&mut self, time: Duration) {
+        self.drive(tokio::time::sleep(time)).await;
     }
 
     pub async fn until(&mut self, holds: impl Fn(&Status) -> bool) {

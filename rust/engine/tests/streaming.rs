@@ -153,14 +153,14 @@ async fn a_snap_gets_its_turn_however_many_poreps_stream() {
 
 #[tokio::test(start_paused = true)]
 async fn every_circuit_proves_on_a_small_card_with_a_small_cache() {
-    let mut host = Host::new(8, 18);
+    let mut host = Host::new(8, 22);
     host.preload(WinningPoSt).await;
     for kind in [PoRep, WindowPoSt, Snap, WinningPoSt, PoRep] {
         host.prove(kind).await;
         let status = host.engine.status();
         let placement = status.devices[0].placements.iter().find(|it| it.circuit == circuit(kind).to_string()).unwrap();
         assert!(
-            placement.compact == (kind != WinningPoSt) && status.memory.reserved_bytes <= 18 * GIB,
+            placement.compact == (kind != WinningPoSt) && status.memory.reserved_bytes <= 22 * GIB,
             "{placement:?}"
         );
     }
@@ -169,6 +169,8 @@ async fn every_circuit_proves_on_a_small_card_with_a_small_cache() {
 #[tokio::test(start_paused = true)]
 async fn a_compact_post_waits_for_the_ram_that_other_work_holds_and_lets_go_if_it_is_cancelled() {
     let mut host = Host::new(12, 20);
+    // With its share kept free, the PoSt would have no need to wait.
+    host.engine.shared.budget.expect_window_post(false);
     host.preload(WindowPoSt).await;
     host.prove(PoRep).await;
     let rank = Rank::of_job(WindowPoSt, Priority::Normal, Instant::now());

@@ -1,0 +1,112 @@
+//! The places in the queue. A request holds one from its first bytes to the end of its job.
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::engine::policy::{Policy, Urgency};
+use crate::failure::Result;
+use crate::filecoin::Kind;
+
+/// Requests with a deadline count apart from the others, so sealing cannot crowd them out.
+pub struct Admission {
+    max_jobs: usize,
+    places: watch::Sender<Places>,
+    /// Fires when the daemon begins to stop.
+    stopping: CancellationToken,
+    /// Each fires when the stopping daemon gives up those requests. Indexed by whether they have a deadline.
+    given_up: [CancellationToken; 2],
+}
+
+struct Places {
+    /// Indexed by whether the requests have a deadline.
+    taken: [usize; 2],
+    /// The least urgent requests that are admitted, or `None` once none is.
+    least_urgent: Option<Urgency>,
+}
+
+/// It is free again when this is dropped.
+pub struct Place {
+    pub kind: Kind,
+    /// Fires when the stopping daemon gives up the request.
+    pub given_up: CancellationToken,
+    places: watch::Sender<Places>,
+}
+
+fn index(kind: Kind) -> usize {
+    Policy::of(kind).has_deadline.into()
+}
+
+impl Places {
+    fn admit(&self, kind: Kind) -> bool {
+        self.least_urgent.is_some_and(|least| Policy::of(kind).urgency <= least)
+    }
+}
+
+impl Admission {
+    pub fn new(max_jobs: usize) -> Self {
+        let places = watch::Sender::new(Places { taken: [0; 2], least_urgent: Some(Urgency::Sealing) });
+        Self { max_jobs, places, stopping: CancellationToken::new(), given_up: Default::default() }
+    }
+
+    pub fn take_place(&self, kind: Kind) -> Result<Place> {
+        let mut outcome = Ok(());
+        self.places.send_if_modified(|places| {
+            outcome = self.require_room(places, kind).map(|()| places.taken[index(kind)] += 1);
+            outcome.is_ok()
+        });
+        outcome.map(|()| Place { kind, given_up: self.given_up[index(kind)].clone(), places: self.places.clone() })
+    }
+
+    fn require_room(&self, places: &Places, kind: Kind) -> Result<()> {
+        require!(places.admit(kind), Stopping, "the daemon is finishing its jobs, and takes no more");
+        let count = places.taken[index(kind)];
+        require!(
+            count < self.max_jobs,
+            Busy,
+            "{count} jobs like it are arriving, queued or running, which is the limit (daemon.max_jobs)"
+        );
+        Ok(())
+    }
+
+    pub fn admits(&self, kind: Kind) -> bool {
+        self.places.borrow().admit(kind)
+    }
+
+    pub fn places_taken(&self) -> usize {
+        self.places.borrow().taken.iter().sum()
+    }
+
+    pub fn stopping(&self) -> &CancellationToken {
+        &self.stopping
+    }
+
+    /// From now on, nothing less urgent is admitted. `None` admits nothing at all.
+    pub fn narrow_to(&self, least_urgent: Option<Urgency>) {
+        self.places.send_modify(|places| places.least_urgent = places.least_urgent.min(least_urgent));
+        self.stopping.cancel();
+    }
+
+    /// Admits nothing more if no place is taken, and returns whether that was so.
+    pub fn close_if_empty(&self) -> bool {
+        self.places.send_if_modified(|places| {
+            let is_empty = places.taken == [0; 2];
+            places.least_urgent.take_if(|_| is_empty);
+            is_empty
+        })
+    }
+
+    /// Ends the jobs and the uploads that have a deadline, or those that have none.
+    pub fn give_up(&self, has_deadline: bool) {
+        self.given_up[usize::from(has_deadline)].cancel();
+    }
+
+    pub async fn until_empty(&self) {
+        self.places.subscribe().wait_for(|places| places.taken == [0; 2]).await.expect("this holds a sender");
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.places.send_modify(|places| places.taken[index(self.kind)] -= 1);
+    }
+}

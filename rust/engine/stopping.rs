@@ -1,0 +1,60 @@
+//! How the engine stops. Sealing gets the time that the operator allows, and a PoSt that was taken is finished.
+
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::Engine;
+use super::policy::Urgency;
+
+/// How long PoSts may go on after the drain time. It is enough for a WindowPoSt from a cold disk on a small card, and
+/// is a limit only because a job can wait for ever for a file that hangs.
+pub const POST_OVERTIME: Duration = Duration::from_secs(300);
+/// How long the engine stays after its last job has ended, so that the result can reach its caller.
+const DELIVERY_TIME: Duration = Duration::from_millis(250);
+const DEVICE_WATCH_PERIOD: Duration = Duration::from_secs(1);
+
+impl Engine {
+    /// Returns once no request is left, arriving or under way, and no more are admitted.
+    pub async fn stop(&self, drain_time: Duration) {
+        let admission = &self.shared.admission;
+        admission.narrow_to(Some(Urgency::Window));
+        if timeout(drain_time, self.close_once_empty()).await.is_ok() {
+            return;
+        }
+        // A WinningPoSt takes seconds, and a block is lost without it, so those are admitted to the last.
+        admission.narrow_to(Some(Urgency::Winning));
+        admission.give_up(false);
+        if timeout(POST_OVERTIME, self.close_once_empty()).await.is_err() {
+            self.stop_now().await;
+        }
+    }
+
+    /// Fails every job, so that each has its line in the log and its caller hears why.
+    pub async fn stop_now(&self) {
+        let admission = &self.shared.admission;
+        admission.narrow_to(None);
+        admission.give_up(false);
+        admission.give_up(true);
+        self.close_once_empty().await;
+    }
+
+    /// Returns once every device is benched and cannot be opened, as when a container has lost its GPU.
+    pub async fn until_devices_are_lost(&self) {
+        while !self.shared.scheduler.is_every_device_lost() {
+            sleep(DEVICE_WATCH_PERIOD).await;
+        }
+    }
+
+    async fn close_once_empty(&self) {
+        loop {
+            self.shared.admission.until_empty().await;
+            // A PoSt may arrive while the last results are being delivered.
+            let admitted = self.jobs.admitted();
+            sleep(DELIVERY_TIME).await;
+            if self.jobs.admitted() == admitted && self.shared.admission.close_if_empty() {
+                return;
+            }
+        }
+    }
+}
