@@ -23,6 +23,9 @@ pub fn metrics(server: &Server) -> String {
         .unlabelled(server.connections.count());
     metrics.family("outrigger_refusals_total", "counter", "Connections, messages and jobs that were turned away.");
     server.refusals.counts().for_each(|(reason, count)| metrics.sample("", &[("reason", &reason)], count));
+    metrics
+        .family("outrigger_log_dropped_lines_total", "counter", "Lines that the log's reader was too slow for.")
+        .unlabelled((server.dropped_log_lines)());
     metrics.text
 }
 
@@ -119,6 +122,18 @@ impl Exposition {
         }
         self.family("outrigger_retries_total", "counter", "Tasks and partitions that were done again.")
             .unlabelled(status.retries);
+        self.family(
+            "outrigger_cpu_backups_started_total",
+            "counter",
+            "WinningPoSts that the CPU began beside the cards.",
+        )
+        .unlabelled(status.cpu_backups.started);
+        self.family(
+            "outrigger_cpu_backups_won_total",
+            "counter",
+            "WinningPoSts that the CPU finished before any card.",
+        )
+        .unlabelled(status.cpu_backups.won);
     }
 
     fn devices(&mut self, status: &Status) {

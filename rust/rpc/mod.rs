@@ -1,7 +1,7 @@
 //! The sockets and their protocols. This layer translates calls for the engine, and enforces the limits on callers.
 //!
 //! `listener` accepts a stream, `server` admits it to `connections`, and `native` or `cuzk` serves it. Both protocols
-//! read their messages through `message_reader`. `http` is a listener of its own, for `metrics`, `trace` and the
+//! read their messages through `message_reader`, when `uploads` lets them. `http` is a listener of its own, for `metrics`, `trace` and the
 //! status page.
 
 mod address;
@@ -16,6 +16,7 @@ mod refusal;
 mod server;
 pub mod tls;
 mod trace;
+mod uploads;
 
 use std::time::Duration;
 
@@ -23,11 +24,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use self::address::Address;
 #[cfg(any(test, feature = "fuzzing"))]
-pub use self::cuzk::read_call as read_grpc_call;
+pub use self::cuzk::messages as grpc_messages;
 pub use self::http::serve_http;
 pub use self::listener::Listener;
-#[cfg(any(test, feature = "fuzzing"))]
-pub use self::message_reader::MessageReader;
 pub use self::server::{Access, AllowedUsers, Server};
 
 /// The protocols are told apart by a connection's first byte. A native frame starts with its length in big-endian

@@ -19,12 +19,23 @@ pub enum Reason {
     QueuedBytes,
     QueueFull,
     Stopping,
+    Memory,
 }
 
 impl Reason {
     /// The `reason` labels of the log and of `outrigger_refusals_total`, in the order of the variants.
-    const NAMES: [&str; 9] =
-        ["user", "tls", "connections", "stalled", "malformed", "too_long", "queued_bytes", "queue_full", "stopping"];
+    const NAMES: [&str; 10] = [
+        "user",
+        "tls",
+        "connections",
+        "stalled",
+        "malformed",
+        "too_long",
+        "queued_bytes",
+        "queue_full",
+        "stopping",
+        "memory",
+    ];
 
     pub fn because(self, detail: impl ToString) -> Refusal {
         Refusal { reason: self, detail: detail.to_string() }
@@ -45,7 +56,25 @@ impl Refusal {
 
 impl From<Refusal> for Failure {
     fn from(Refusal { reason, detail }: Refusal) -> Self {
-        Self::new(if reason == Reason::QueuedBytes { Cause::Busy } else { Cause::Input }, detail)
+        let cause = match reason {
+            Reason::QueuedBytes | Reason::QueueFull => Cause::Busy,
+            Reason::Stopping => Cause::Stopping,
+            Reason::Memory => Cause::Memory,
+            _ => Cause::Input,
+        };
+        Self::new(cause, detail)
+    }
+}
+
+/// For the engine's answer to an upload, which it refuses only for these three causes.
+impl From<Failure> for Refusal {
+    fn from(Failure { cause, message, .. }: Failure) -> Self {
+        let reason = match cause {
+            Cause::Busy => Reason::QueueFull,
+            Cause::Stopping => Reason::Stopping,
+            _ => Reason::Memory,
+        };
+        reason.because(message)
     }
 }
 
@@ -88,15 +117,6 @@ impl RefusalCounts {
             counter.last_logged = Some(Instant::now());
             drop(counter);
             tracing::warn!(caller, reason = Reason::NAMES[*reason as usize], detail, so_far, "refused");
-        }
-    }
-
-    /// Counts the failure if it means that the engine did not admit the job. The engine logs other failures itself.
-    pub fn record_unadmitted(&self, caller: &str, failure: &Failure) {
-        match failure.cause {
-            Cause::Busy => self.record(caller, &Reason::QueueFull.because(&failure.message)),
-            Cause::Stopping => self.record(caller, &Reason::Stopping.because(&failure.message)),
-            _ => {}
         }
     }
 

@@ -1,7 +1,7 @@
 //! Admits connections, and tells the two protocols apart by a connection's first byte.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
 use nix::unistd::{Uid, geteuid};
@@ -10,12 +10,12 @@ use tokio_rustls::TlsAcceptor;
 
 use super::connections::{Connection, Connections};
 use super::listener::{Accepted, Listener, Transport};
-use super::message_reader::{MessageReader, unless_stalled};
-use super::refusal::{Interruption, Reason, RefusalCounts};
+use super::message_reader::{check_length, unless_stalled};
+use super::refusal::{Interruption, Reason, Refusal, RefusalCounts};
+use super::uploads::Precedence;
 use super::{Stream, cuzk, native};
-use crate::engine::{Caller, Engine, Proof, Receipt};
+use crate::engine::{Engine, Proof};
 use crate::failure::Failure;
-use crate::filecoin::Request;
 
 /// The calls in flight that a connection may have besides one for each job, such as those for the status.
 const SPARE_CALLS: usize = 64;
@@ -26,13 +26,21 @@ pub struct Access {
     /// Secures the TCP listeners. A Unix socket never uses it.
     pub tls: Option<TlsAcceptor>,
     pub max_connections: usize,
+    /// For the HTTP listener.
+    pub max_http_connections: usize,
     /// A connection that has had no call for this long is closed.
     pub idle_time: Duration,
 }
 
 impl Default for Access {
     fn default() -> Self {
-        Self { users: AllowedUsers::Any, tls: None, max_connections: 256, idle_time: Duration::from_secs(600) }
+        Self {
+            users: AllowedUsers::Any,
+            tls: None,
+            max_connections: 256,
+            max_http_connections: 64,
+            idle_time: Duration::from_secs(600),
+        }
     }
 }
 
@@ -55,41 +63,46 @@ impl AllowedUsers {
 
 pub struct Server {
     pub(super) engine: Arc<Engine>,
-    pub(super) access: Access,
+    access: RwLock<Arc<Access>>,
     pub(super) connections: Connections,
-    pub(super) reader: MessageReader,
+    pub(super) precedence: Precedence,
     pub(super) refusals: RefusalCounts,
+    /// Counts the lines that the log has dropped, for the metrics.
+    pub(super) dropped_log_lines: Box<dyn Fn() -> usize + Send + Sync>,
 }
 
 impl Server {
-    pub fn new(engine: Arc<Engine>, access: Access) -> Arc<Self> {
-        let connections = Connections::new(access.max_connections);
-        let settings = engine.settings();
-        let reader = MessageReader::new(settings.max_request_bytes, settings.max_queued_bytes);
-        Arc::new(Self { engine, access, connections, reader, refusals: RefusalCounts::default() })
+    pub fn new(
+        engine: Arc<Engine>,
+        access: Access,
+        dropped_log_lines: impl Fn() -> usize + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            engine,
+            connections: Connections::new(access.max_connections),
+            access: RwLock::new(Arc::new(access)),
+            precedence: Precedence::default(),
+            refusals: RefusalCounts::default(),
+            dropped_log_lines: Box::new(dropped_log_lines),
+        })
+    }
+
+    /// It applies to new connections. The limits on the number of connections stay as they were.
+    pub fn set_access(&self, access: Access) {
+        *self.access.write().expect("holders do not panic") = Arc::new(access);
+    }
+
+    pub(super) fn access(&self) -> Arc<Access> {
+        self.access.read().expect("holders do not panic").clone()
+    }
+
+    pub(super) fn check_request_length(&self, length: usize) -> Result<(), Refusal> {
+        check_length(length, self.engine.settings().max_request_bytes, "daemon.max_request_size")
     }
 
     /// The limit on calls in flight on one connection, which may carry all the sealing jobs and all the PoSts.
     pub(super) fn max_calls(&self) -> usize {
         2 * self.engine.settings().max_jobs + SPARE_CALLS
-    }
-
-    pub(super) async fn prove(
-        &self,
-        connection: &Connection,
-        caller: Caller,
-        request: Request,
-    ) -> Result<Proof, Failure> {
-        self.engine
-            .prove(caller, request)
-            .await
-            .inspect_err(|error| self.refusals.record_unadmitted(&connection.caller, error))
-    }
-
-    pub(super) fn submit(&self, connection: &Connection, caller: Caller, request: Request) -> Result<Receipt, Failure> {
-        self.engine
-            .submit(caller, request)
-            .inspect_err(|error| self.refusals.record_unadmitted(&connection.caller, error))
     }
 
     /// In both protocols, a `timeout_ms` of zero means no limit.
@@ -100,15 +113,16 @@ impl Server {
     pub async fn serve(self: Arc<Self>, listener: Listener) -> Infallible {
         loop {
             let Accepted { stream, caller, transport } = listener.accept().await;
+            let access = self.access();
             let tls = match transport {
-                Transport::Tcp => self.access.tls.clone(),
-                Transport::Unix { user } if self.access.users.includes(user, geteuid().as_raw()) => None,
+                Transport::Tcp => access.tls.clone(),
+                Transport::Unix { user } if access.users.includes(user, geteuid().as_raw()) => None,
                 Transport::Unix { .. } => {
                     self.refusals.record(&caller, &Reason::User.because("the user is not in daemon.allowed_users"));
                     continue;
                 }
             };
-            self.spawn_connection(&self.connections, &caller, "daemon.max_connections", |connection| {
+            self.spawn_connection(&self.connections, &caller, "daemon.max_connections, ulimit -n", |connection| {
                 self.clone().serve_connection(connection, stream, tls)
             })
             .await;

@@ -2,58 +2,56 @@
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::proto::ProofKind;
-use crate::filecoin::MAX_VANILLA_PROOFS;
-use crate::rpc::message_reader::{MessageReader, Payload, unless_stalled};
-use crate::rpc::refusal::{Interruption, Reason};
+use super::kind_of;
+use crate::filecoin::{Kind, MAX_VANILLA_PROOFS};
+use crate::rpc::message_reader::{Arriving, unless_stalled};
+use crate::rpc::refusal::{Interruption, Reason, Refusal};
 
 /// gRPC's prefix to a message: a byte that says whether it is compressed, and its length in four bytes.
-const PREFIX_BYTES: usize = 5;
+pub(super) const PREFIX_BYTES: usize = 5;
 /// The field numbers of `ProveRequest.submit`, and of `proof_kind` and `vanilla_proofs` in `SubmitProofRequest`.
 const SUBMIT: u64 = 1;
 const PROOF_KIND: u64 = 2;
 const VANILLA_PROOFS: u64 = 11;
 
-/// Returns the message with its prefix, as tonic expects it. Calls `on_bytes` whenever bytes arrive.
-pub async fn read_call(
-    reader: &MessageReader,
-    method: &str,
-    mut input: impl AsyncRead + Unpin,
-    on_bytes: impl Fn(),
-) -> Result<Vec<u8>, Interruption> {
-    // The field numbers that lead to the `SubmitProofRequest` in the message, if the method has one.
-    let request_path: Option<&[u64]> = match method {
+/// The field numbers that lead to the `SubmitProofRequest` in a method's message, if it has one.
+pub fn request_path(method: &str) -> Option<&'static [u64]> {
+    match method {
         "Prove" => Some(&[SUBMIT]),
         "SubmitProof" => Some(&[]),
         _ => None,
-    };
-    let mut prefix = [0; PREFIX_BYTES];
-    unless_stalled(input.read_exact(&mut prefix)).await?;
-    let [is_compressed, length @ ..] = prefix;
-    let length = u32::from_be_bytes(length);
-    reader
-        .check_length(length as usize, if request_path.is_some() { Payload::ProofRequest } else { Payload::Control })?;
-    let is_post = |start: &[u8]| request_path.is_some_and(|path| is_post(&start[PREFIX_BYTES..], path));
-    let message = reader.read_rest(prefix.into(), &mut input.take(length.into()), is_post, on_bytes).await?;
-    // tonic refuses a compressed message itself, and says why.
-    let Some(request_path) = request_path.filter(|_| is_compressed == 0) else { return Ok(message) };
-    match count_vanilla_proofs(&message[PREFIX_BYTES..], request_path) {
-        Some(..=MAX_VANILLA_PROOFS) => Ok(message),
-        Some(count) => {
-            Err(Reason::TooLong.because(format!("{count} vanilla proofs are over {MAX_VANILLA_PROOFS}")).into())
-        }
-        None => Err(Reason::Malformed.because("the request is not a protobuf message").into()),
     }
 }
 
-/// Whether the first bytes of a message ask for a PoSt.
-fn is_post(start: &[u8], request_path: &[u64]) -> bool {
-    let posts = [ProofKind::WindowPostPartition, ProofKind::WinningPost];
-    let mut is_post = false;
-    visit(start, &[request_path, &[PROOF_KIND]].concat(), &mut |value| {
-        is_post = posts.iter().any(|&kind| value == [kind as u8])
+/// Reads the prefix. The message keeps it, as tonic expects.
+pub async fn begin<R: AsyncRead + Unpin>(mut input: R) -> Result<Arriving<R>, Interruption> {
+    let mut prefix = [0; PREFIX_BYTES];
+    unless_stalled(input.read_exact(&mut prefix)).await?;
+    let [_, length @ ..] = prefix;
+    Ok(Arriving::new(prefix.into(), input, u32::from_be_bytes(length) as usize))
+}
+
+/// The kind that the first bytes of a message ask for.
+pub fn kind_in(start: &[u8], request_path: &[u64]) -> Option<Kind> {
+    let mut kind = None;
+    visit(&start[PREFIX_BYTES..], &[request_path, &[PROOF_KIND]].concat(), &mut |value| {
+        if let &[number] = value {
+            kind = i32::from(number).try_into().ok().and_then(kind_of);
+        }
     });
-    is_post
+    kind
+}
+
+/// Refuses a whole message that would take far more memory once it is decoded.
+pub fn check(message: &[u8], request_path: &[u64]) -> Result<(), Refusal> {
+    // tonic refuses a compressed message itself, and says why.
+    let is_compressed = message[0] != 0;
+    match count_vanilla_proofs(&message[PREFIX_BYTES..], request_path) {
+        _ if is_compressed => Ok(()),
+        Some(..=MAX_VANILLA_PROOFS) => Ok(()),
+        Some(count) => Err(Reason::TooLong.because(format!("{count} vanilla proofs are over {MAX_VANILLA_PROOFS}"))),
+        None => Err(Reason::Malformed.because("the request is not a protobuf message")),
+    }
 }
 
 fn count_vanilla_proofs(message: &[u8], request_path: &[u64]) -> Option<usize> {
@@ -106,13 +104,13 @@ mod tests {
     }
 
     #[test]
-    fn a_post_is_known_by_its_first_bytes() {
+    fn a_kind_is_known_by_its_first_bytes() {
         let start = |proof_kind| {
             let vanilla_proof = vec![7; 1000];
             let submit =
                 SubmitProofRequest { request_id: "id".into(), proof_kind, vanilla_proof, ..Default::default() };
-            ProveRequest { submit: Some(submit) }.encode_to_vec()[..50].to_vec()
+            [&[0; PREFIX_BYTES], &ProveRequest { submit: Some(submit) }.encode_to_vec()[..50]].concat()
         };
-        assert_eq!([1, 2, 3, 4].map(|kind| is_post(&start(kind), &[SUBMIT])), [false, false, true, true]);
+        assert_eq!([1, 2, 3, 4].map(|kind| kind_in(&start(kind), &[SUBMIT])), Kind::ALL.map(Some));
     }
 }

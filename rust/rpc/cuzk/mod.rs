@@ -1,19 +1,27 @@
 //! cuzk's gRPC service and status document, so that stock Curio and existing dashboards work unchanged.
 
 mod connection;
-mod messages;
+pub mod messages;
 mod service;
 mod status_document;
 
 pub use self::connection::serve;
-#[cfg(any(test, feature = "fuzzing"))]
-pub use self::messages::read_call;
 pub use self::status_document::status_document;
 use crate::filecoin::Kind;
 
 #[allow(clippy::enum_variant_names, reason = "generated from cuzk's names")]
 mod proto {
     include!(concat!(env!("OUT_DIR"), "/cuzk.v1.rs"));
+}
+
+fn kind_of(kind: proto::ProofKind) -> Option<Kind> {
+    match kind {
+        proto::ProofKind::PorepSealCommit => Some(Kind::PoRep),
+        proto::ProofKind::SnapDealsUpdate => Some(Kind::Snap),
+        proto::ProofKind::WindowPostPartition => Some(Kind::WindowPoSt),
+        proto::ProofKind::WinningPost => Some(Kind::WinningPoSt),
+        proto::ProofKind::Unspecified => None,
+    }
 }
 
 /// cuzk's name for a kind of proof.

@@ -1,15 +1,15 @@
 //! The eight calls of `cuzk.v1.ProvingEngine`.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tonic::{Code, Response};
 
-use super::kind_name;
 use super::proto::await_proof_response::Status as Outcome;
 use super::proto::proving_engine_server::ProvingEngine;
 use super::proto::*;
-use crate::engine::{self, Caller, Proof};
+use super::{kind_name, kind_of};
+use crate::engine::{self, Caller, Proof, Upload};
 use crate::failure::{Cause, Failure};
 use crate::filecoin::{Kind, Request};
 use crate::rpc::Server;
@@ -19,9 +19,12 @@ use crate::rpc::metrics::metrics;
 type Call<T> = tonic::Request<T>;
 type Answer<T> = Result<Response<T>, tonic::Status>;
 
+/// It serves one call.
 pub struct Service {
     pub server: Arc<Server>,
     pub connection: Arc<Connection>,
+    /// `None` unless the call is for a proof.
+    pub upload: Mutex<Option<Upload>>,
 }
 
 impl From<Failure> for tonic::Status {
@@ -39,20 +42,17 @@ impl From<Failure> for tonic::Status {
     }
 }
 
-fn to_request(submit: SubmitProofRequest) -> Result<(Caller, Request), Failure> {
+/// Stock Curio makes all its attempts at a PoSt with no pause, so each of this protocol's PoSts is persistent.
+fn to_request(submit: SubmitProofRequest, upload: &Mutex<Option<Upload>>) -> Result<(Caller, Request), Failure> {
     let priority = match submit.priority() {
         Priority::Low => engine::Priority::Low,
         Priority::Unspecified | Priority::Normal => engine::Priority::Normal,
         Priority::High => engine::Priority::High,
         Priority::Critical => engine::Priority::Critical,
     };
-    let (kind, vanilla_proofs) = match submit.proof_kind() {
-        ProofKind::PorepSealCommit => (Kind::PoRep, Vec::new()),
-        ProofKind::SnapDealsUpdate => (Kind::Snap, submit.vanilla_proofs),
-        ProofKind::WindowPostPartition => (Kind::WindowPoSt, submit.vanilla_proofs),
-        ProofKind::WinningPost => (Kind::WinningPoSt, submit.vanilla_proofs),
-        ProofKind::Unspecified => return Err(failure!(Input, "proof_kind is {}, not 1 to 4", submit.proof_kind)),
-    };
+    let kind = kind_of(submit.proof_kind());
+    let kind = kind.ok_or_else(|| failure!(Input, "proof_kind is {}, not 1 to 4", submit.proof_kind))?;
+    let vanilla_proofs = if kind == Kind::PoRep { Vec::new() } else { submit.vanilla_proofs };
     // cuzk has a field for one vanilla proof and another for several. The first counts only if the second is empty.
     let single = Some(submit.vanilla_proof).filter(|single| vanilla_proofs.is_empty() && !single.is_empty());
     let request = Request {
@@ -68,7 +68,8 @@ fn to_request(submit: SubmitProofRequest) -> Result<(Caller, Request), Failure> 
         comm_r_new: submit.comm_r_new.into(),
         comm_d_new: submit.comm_d_new.into(),
     };
-    Ok((Caller { priority, ..submit.request_id.as_str().into() }, request))
+    let upload = upload.lock().expect("holders do not panic").take();
+    Ok((Caller { priority, is_persistent: true, upload, ..submit.request_id.as_str().into() }, request))
 }
 
 /// A job that failed is reported in the response. The call itself fails only if there is no job: because none was
@@ -108,8 +109,8 @@ fn to_response(job_id: String, outcome: Result<Option<Proof>, Failure>) -> Resul
 #[tonic::async_trait]
 impl ProvingEngine for Service {
     async fn submit_proof(&self, call: Call<SubmitProofRequest>) -> Answer<SubmitProofResponse> {
-        let (caller, request) = to_request(call.into_inner())?;
-        let receipt = self.server.submit(&self.connection, caller, request)?;
+        let (caller, request) = to_request(call.into_inner(), &self.upload)?;
+        let receipt = self.server.engine.submit(caller, request)?;
         Ok(Response::new(SubmitProofResponse {
             job_id: receipt.job_id,
             queue_position: receipt.jobs_ahead,
@@ -125,8 +126,8 @@ impl ProvingEngine for Service {
 
     async fn prove(&self, call: Call<ProveRequest>) -> Answer<ProveResponse> {
         let (caller, request) =
-            to_request(call.into_inner().submit.ok_or_else(|| failure!(Input, "submit is missing"))?)?;
-        let outcome = self.server.prove(&self.connection, caller, request).await.map(Some);
+            to_request(call.into_inner().submit.ok_or_else(|| failure!(Input, "submit is missing"))?, &self.upload)?;
+        let outcome = self.server.engine.prove(caller, request).await.map(Some);
         Ok(Response::new(ProveResponse { result: Some(to_response(String::new(), outcome)?) }))
     }
 

@@ -23,7 +23,6 @@ use super::{STALL_TIME, Server, cuzk, metrics, trace};
 use crate::engine::status::Status;
 use crate::engine::timeline::Timeline;
 
-const MAX_CONNECTIONS: usize = 64;
 const MAX_HEAD_BYTES: usize = 16 << 10;
 /// A connection is closed this long after its last request, even if the caller has not read the answer.
 const IDLE_TIME: Duration = Duration::from_secs(60);
@@ -52,7 +51,7 @@ pub async fn serve_http(server: Arc<Server>, listener: Listener) -> Infallible {
         .route("/metrics", get(scrape))
         .route("/healthz", get(health));
     let routes = TowerToHyperService::new(routes.with_state(server.clone()));
-    let connections = Connections::new(MAX_CONNECTIONS);
+    let connections = Connections::new(server.access().max_http_connections);
     loop {
         let Accepted { stream, caller, .. } = listener.accept().await;
         let routes = routes.clone();

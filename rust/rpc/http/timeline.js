@@ -7,7 +7,7 @@ const COLOURS = {
   reading: ["read", "check"],
   loading: ["load", "loading"],
   synthesis: ["synthesis"],
-  proving: ["proving"],
+  proving: ["proving", "backup"],
   quotient: ["quotient"],
   sums: ["wide_sums", "bit_sums"],
   verifying: ["verify", "aggregate"],

@@ -5,22 +5,23 @@ use std::time::Duration;
 use bincode::Options;
 use serde::Deserialize;
 use tarpc::{ClientMessage, Response};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Take};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::{OutriggerRequest, OutriggerResponse};
 use crate::failure::Failure;
 use crate::filecoin::Kind;
 use crate::rpc::MAX_REQUEST_BYTES;
-use crate::rpc::message_reader::{MessageReader, Payload, unless_stalled};
+use crate::rpc::message_reader::{Arriving, unless_stalled};
 use crate::rpc::refusal::{Interruption, Reason, Refusal};
 
 /// Enough for everything that comes before a call's arguments.
 const HEAD_BYTES: usize = 64;
 /// The furthest that a call's deadline may be. A little beyond this, tarpc's timer panics.
 const MAX_TIME_LEFT: Duration = Duration::from_secs(2 * 365 * 24 * 3600);
-/// The numbers of the two methods that carry a proof request.
+/// The numbers of the methods that carry a proof request.
 const PROVE: u32 = 2;
 const SUBMIT: u32 = 3;
+const PROVE_PERSISTENTLY: u32 = 10;
 
 /// The numbers of the variants of tarpc's `ClientMessage`, with which every frame's payload starts.
 const CALL: u8 = 0;
@@ -36,17 +37,14 @@ struct Head {
     method: u32,
 }
 
-pub enum Frame<R> {
-    Whole(Box<ClientMessage<OutriggerRequest>>),
-    /// A call that is to be answered with its refusal. Its connection goes on once `rest` has been discarded.
-    Refused {
-        call: ProofCall,
-        refusal: Refusal,
-        rest: Take<R>,
-    },
+/// A frame whose head has been read and found valid.
+pub struct Frame<R> {
+    /// `None` for a message that carries no proof request.
+    pub call: Option<ProofCall>,
+    pub payload: Arriving<R>,
 }
 
-/// A call of `prove` or `submit`.
+/// A call that carries a proof request.
 pub struct ProofCall {
     id: u64,
     method: u32,
@@ -63,59 +61,48 @@ impl ProofCall {
             Head { time_left, .. } if time_left > MAX_TIME_LEFT => {
                 Err(malformed("its deadline is over two years away"))
             }
-            Head { id, method, .. } => Ok([PROVE, SUBMIT].contains(&method).then_some(Self { id, method })),
+            Head { id, method, .. } => {
+                Ok([PROVE, SUBMIT, PROVE_PERSISTENTLY].contains(&method).then_some(Self { id, method }))
+            }
         }
     }
 
     pub fn answer(self, failure: Failure) -> Response<OutriggerResponse> {
         let message = match self.method {
             PROVE => OutriggerResponse::Prove(Err(failure)),
-            _ => OutriggerResponse::Submit(Err(failure)),
+            SUBMIT => OutriggerResponse::Submit(Err(failure)),
+            _ => OutriggerResponse::ProvePersistently(Err(failure)),
         };
         Response { request_id: self.id, message: Ok(message) }
     }
 }
 
 /// A proof call's arguments are a label and then a request, whose first field is its kind.
-fn is_post(start: &[u8]) -> bool {
-    bincode::options()
-        .allow_trailing_bytes()
-        .deserialize::<(Head, &str, Kind)>(start)
-        .is_ok_and(|(.., kind)| kind.is_post())
+pub fn kind_in(start: &[u8]) -> Option<Kind> {
+    bincode::options().allow_trailing_bytes().deserialize::<(Head, &str, Kind)>(start).ok().map(|(.., kind)| kind)
+}
+
+pub fn decode(payload: &[u8]) -> Result<ClientMessage<OutriggerRequest>, Refusal> {
+    bincode::options().deserialize(payload).map_err(malformed)
 }
 
 fn malformed(why: impl std::fmt::Display) -> Refusal {
     Reason::Malformed.because(format!("a frame is malformed: {why}"))
 }
 
-/// The wait for a frame's first byte has no time limit. Calls `on_bytes` whenever bytes arrive.
-pub async fn read<R: AsyncRead + Unpin>(
-    reader: &MessageReader,
-    mut input: R,
-    on_bytes: impl Fn(),
-) -> Result<Frame<R>, Interruption> {
+/// The wait for a frame's first byte has no time limit. Calls `on_first_byte` when that has come.
+pub async fn begin<R: AsyncRead + Unpin>(mut input: R, on_first_byte: impl Fn()) -> Result<Frame<R>, Interruption> {
     let mut length = [input.read_u8().await?, 0, 0, 0];
-    on_bytes();
+    on_first_byte();
     unless_stalled(input.read_exact(&mut length[1..])).await?;
     let length = u32::from_be_bytes(length) as usize;
     if length > MAX_REQUEST_BYTES {
         return Err(Reason::TooLong.because(format!("a frame claims {length} bytes, more than any can have")).into());
     }
     let mut head = vec![0; length.min(HEAD_BYTES)];
-    let mut rest = input.take(length as u64);
-    unless_stalled(rest.read_exact(&mut head)).await?;
-    let call = ProofCall::in_head(&head)?;
-    let whole = async {
-        reader.check_length(length, if call.is_some() { Payload::ProofRequest } else { Payload::Control })?;
-        let frame = reader.read_rest(head, &mut rest, is_post, on_bytes).await?;
-        Ok(bincode::options().deserialize(&frame).map_err(malformed)?)
-    };
-    match (whole.await, call) {
-        (Err(Interruption::Refused(refusal)), Some(call)) if refusal.reason != Reason::Stalled => {
-            Ok(Frame::Refused { call, refusal, rest })
-        }
-        (message, _) => message.map(Frame::Whole),
-    }
+    unless_stalled(input.read_exact(&mut head)).await?;
+    let more = length - head.len();
+    Ok(Frame { call: ProofCall::in_head(&head)?, payload: Arriving::new(head, input, more) })
 }
 
 pub(super) async fn write(
@@ -135,8 +122,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_post_is_known_by_its_first_bytes() {
+    fn a_kind_is_known_by_its_first_bytes() {
         let start = |kind: u8| [&[0, 10, 0][..], &[0; 17], &[1, 9, 2, 1, b'x', kind]].concat();
-        assert_eq!([0, 1, 2, 3, 4].map(|kind| is_post(&start(kind))), [false, false, true, true, false]);
+        assert_eq!([0, 1, 2, 3].map(|kind| kind_in(&start(kind))), Kind::ALL.map(Some));
+        assert_eq!(kind_in(&start(4)), None);
     }
 }

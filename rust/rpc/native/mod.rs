@@ -15,7 +15,7 @@ use crate::failure::Failure;
 use crate::filecoin::Request;
 
 /// Rises when a method is appended. A daemon serves every earlier version too.
-const PROTOCOL: u32 = 2;
+const PROTOCOL: u32 = 3;
 
 /// This layout never changes, so that `hello` works between any two versions.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,4 +50,6 @@ pub trait Outrigger {
     async fn metrics() -> String;
     /// The timeline, in the Trace Event format. Since protocol 2.
     async fn trace() -> String;
+    /// Like `prove`, but a PoSt waits out trouble that may pass. Since protocol 3.
+    async fn prove_persistently(label: String, request: Request) -> Result<Proof, Failure>;
 }

@@ -1,23 +1,50 @@
 //! The daemon's side of a connection.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures::{SinkExt, StreamExt};
 use tarpc::context::Context;
-use tarpc::server::{BaseChannel, Channel};
+use tarpc::server::{BaseChannel, Channel, Serve};
+use tarpc::{ClientMessage, RequestName};
+use tokio::io::AsyncRead;
 use tokio::task::JoinSet;
 
 use super::frames::{self, Frame};
-use super::{Outrigger, Version};
-use crate::engine::{Proof, Receipt};
+use super::{Outrigger, OutriggerRequest, Version};
+use crate::engine::{Caller, Proof, Receipt, Upload};
 use crate::failure::Failure;
 use crate::filecoin::Request;
 use crate::rpc::connections::Connection;
-use crate::rpc::message_reader::discard;
+use crate::rpc::message_reader::Arriving;
 use crate::rpc::metrics::metrics;
-use crate::rpc::refusal::Interruption;
+use crate::rpc::refusal::{Interruption, Reason};
 use crate::rpc::trace::trace;
+use crate::rpc::uploads::{Carriage, Received};
 use crate::rpc::{STALL_TIME, Server, Stream};
+
+/// A caller of an earlier protocol sends its PoSts on the connection that carries its sealing requests.
+const FIRST_PROTOCOL_WITH_POSTS_APART: u32 = 3;
+
+/// What tarpc carries from the reader to the service.
+struct Call {
+    request: OutriggerRequest,
+    /// `None` unless the call is for a proof.
+    received: Option<Received>,
+}
+
+impl RequestName for Call {
+    fn name(&self) -> &str {
+        self.request.name()
+    }
+}
+
+/// What all of a connection's calls share.
+struct Session {
+    server: Arc<Server>,
+    connection: Arc<Connection>,
+    mixes_kinds: AtomicBool,
+}
 
 /// When the connection ends, its calls are dropped, which cancels the jobs of those that were waiting for a proof.
 ///
@@ -27,15 +54,22 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
     let (our_end, tarpc_end) = tarpc::transport::channel::bounded(0);
     let (mut to_tarpc, answers) = our_end.split();
     let (mut to_writer, refusals) = futures::channel::mpsc::channel(0);
+    let session =
+        Arc::new(Session { server: server.clone(), connection: connection.clone(), mixes_kinds: false.into() });
     // No send can fail, because both receivers live until this function returns.
     let reading = async {
         loop {
-            match frames::read(&server.reader, &mut input, || connection.mark_active()).await? {
-                Frame::Whole(message) => drop(to_tarpc.send(*message).await),
-                Frame::Refused { call, refusal, mut rest } => {
+            let Frame { call, mut payload } = frames::begin(&mut input, || connection.mark_active()).await?;
+            match (session.read(&mut payload, call.is_some()).await, call) {
+                (Err(Interruption::Refused(refusal)), Some(call)) if refusal.reason != Reason::Stalled => {
                     server.refusals.record(&connection.caller, &refusal);
+                    let _call = connection.begin_call();
                     drop(to_writer.send(call.answer(refusal.into())).await);
-                    discard(&mut rest).await?;
+                    payload.discard().await?;
+                }
+                (message, _) => {
+                    drop(payload);
+                    drop(to_tarpc.send(message?).await);
                 }
             }
         }
@@ -53,7 +87,10 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
         let mut calls = JoinSet::new();
         while let Some(Ok(request)) = requests.next().await {
             let guard = connection.begin_call();
-            let call = request.execute(Service { server: server.clone(), connection: connection.clone() }.serve());
+            let session = session.clone();
+            let call = request.execute(tarpc::server::serve(move |context, Call { request, received }| {
+                Service { session, upload: received.map(|received| received.upload) }.serve().serve(context, request)
+            }));
             calls.spawn(async move {
                 call.await;
                 drop(guard);
@@ -67,57 +104,93 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
         ending = reading => ending,
         ending = writing => ending,
         () = serving => Ok(()),
-        ending = connection.until_idle(server.access.idle_time, STALL_TIME) => Ok(ending?),
+        ending = connection.until_idle(server.access().idle_time, STALL_TIME) => Ok(ending?),
     }
 }
 
-#[derive(Clone)]
+impl Session {
+    async fn read(
+        &self,
+        payload: &mut Arriving<impl AsyncRead + Unpin>,
+        is_for_a_proof: bool,
+    ) -> Result<ClientMessage<Call>, Interruption> {
+        let received = if is_for_a_proof {
+            self.server.check_request_length(payload.len())?;
+            let kind = payload.read_until(frames::kind_in).await?;
+            let carriage = Carriage::Frames { may_hold_up_a_post: self.mixes_kinds.load(Relaxed) };
+            Some(self.server.receive(&self.connection, kind, payload, carriage).await?)
+        } else {
+            payload.finish_control().await.map(|()| None)?
+        };
+        Ok(match frames::decode(&std::mem::take(&mut payload.bytes))? {
+            ClientMessage::Request(tarpc::Request { context, id, message: request }) => {
+                ClientMessage::Request(tarpc::Request { context, id, message: Call { request, received } })
+            }
+            ClientMessage::Cancel { trace_context, request_id } => ClientMessage::Cancel { trace_context, request_id },
+            _ => unreachable!("a frame is a call or a cancel"),
+        })
+    }
+}
+
+/// It serves one call.
 struct Service {
-    server: Arc<Server>,
-    connection: Arc<Connection>,
+    session: Arc<Session>,
+    upload: Option<Upload>,
+}
+
+impl Service {
+    /// The whole label may be as long as the frame, so it is dropped here. The caller keeps its start.
+    fn caller(&mut self, label: String) -> Caller {
+        Caller { upload: self.upload.take(), ..label.as_str().into() }
+    }
 }
 
 impl Outrigger for Service {
-    async fn hello(self, _: Context, _: Version) -> Version {
+    async fn hello(self, _: Context, caller: Version) -> Version {
+        self.session.mixes_kinds.store(caller.protocol < FIRST_PROTOCOL_WITH_POSTS_APART, Relaxed);
         Version::ours()
     }
 
     async fn status(self, _: Context) -> String {
-        serde_json::to_string(&self.server.engine.status()).expect("plain data is valid JSON")
+        serde_json::to_string(&self.session.server.engine.status()).expect("plain data is valid JSON")
     }
 
-    async fn prove(self, _: Context, label: String, request: Request) -> Result<Proof, Failure> {
-        let caller = label.as_str().into();
-        // The whole label may be as long as the frame, and no limit counts it. `caller` keeps its start.
-        drop(label);
-        self.server.prove(&self.connection, caller, request).await
+    async fn prove(mut self, _: Context, label: String, request: Request) -> Result<Proof, Failure> {
+        let caller = self.caller(label);
+        self.session.server.engine.prove(caller, request).await
     }
 
-    async fn submit(self, _: Context, label: String, request: Request) -> Result<Receipt, Failure> {
-        self.server.submit(&self.connection, label.as_str().into(), request)
+    async fn prove_persistently(mut self, _: Context, label: String, request: Request) -> Result<Proof, Failure> {
+        let caller = Caller { is_persistent: true, ..self.caller(label) };
+        self.session.server.engine.prove(caller, request).await
+    }
+
+    async fn submit(mut self, _: Context, label: String, request: Request) -> Result<Receipt, Failure> {
+        let caller = self.caller(label);
+        self.session.server.engine.submit(caller, request)
     }
 
     async fn wait(self, _: Context, job_id: String, timeout_ms: u64) -> Result<Option<Proof>, Failure> {
-        self.server.wait(&job_id, timeout_ms).await
+        self.session.server.wait(&job_id, timeout_ms).await
     }
 
     async fn cancel(self, _: Context, job_id: String) -> Result<bool, Failure> {
-        self.server.engine.cancel(&job_id, &self.connection.caller).await
+        self.session.server.engine.cancel(&job_id, &self.session.connection.caller).await
     }
 
     async fn preload(self, _: Context, circuit: String) -> Result<bool, Failure> {
-        self.server.engine.preload(circuit.parse()?).await
+        self.session.server.engine.preload(circuit.parse()?).await
     }
 
     async fn evict(self, _: Context, circuit: String) -> Result<u64, Failure> {
-        self.server.engine.evict(circuit.parse()?).await
+        self.session.server.engine.evict(circuit.parse()?).await
     }
 
     async fn metrics(self, _: Context) -> String {
-        metrics(&self.server)
+        metrics(&self.session.server)
     }
 
     async fn trace(self, _: Context) -> String {
-        trace(&self.server.engine)
+        trace(&self.session.server.engine)
     }
 }

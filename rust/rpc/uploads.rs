@@ -1,0 +1,110 @@
+//! When a request's bytes are taken from its socket. A request that must wait is not refused: it is left unread, and
+//! the transport's flow control holds its sender back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::AsyncRead;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{sleep, timeout};
+
+use super::Server;
+use super::connections::{CallGuard, Connection};
+use super::message_reader::Arriving;
+use super::refusal::{Interruption, Reason, Refusal};
+use crate::engine::{Policy, Upload, Urgency};
+use crate::filecoin::Kind;
+
+/// How many sealing requests of one gRPC connection are read at a time. More would only share the link, and so all end late.
+pub const SEALING_STREAMS: usize = 2;
+/// How long a PoSt's upload may pause the less urgent ones.
+const PRECEDENCE_TIME: Duration = Duration::from_secs(60);
+/// How long a sealing request may wait for memory if a PoSt could be waiting behind it.
+const SHARED_CONNECTION_TIME: Duration = Duration::from_secs(2);
+
+/// How a connection carries its requests.
+#[derive(Clone, Copy)]
+pub enum Carriage<'a> {
+    /// Side by side, so that one can pause while another goes on. The semaphore has [`SEALING_STREAMS`] permits.
+    Streams(&'a Semaphore),
+    /// One after another.
+    Frames { may_hold_up_a_post: bool },
+}
+
+/// What a request has been given while it arrived.
+pub struct Received {
+    pub upload: Upload,
+    /// It keeps the connection from being idle until the call itself does.
+    pub _call: CallGuard,
+}
+
+/// For each urgency, how many requests are being read with precedence over the less urgent ones.
+#[derive(Default)]
+pub struct Precedence(watch::Sender<[usize; Urgency::ALL.len()]>);
+
+impl Precedence {
+    /// Has precedence for [`PRECEDENCE_TIME`] or until it is dropped, and never returns.
+    async fn hold(&self, urgency: Urgency) -> std::convert::Infallible {
+        struct Held<'a>(&'a Precedence, Urgency);
+        impl Drop for Held<'_> {
+            fn drop(&mut self) {
+                self.0.0.send_modify(|counts| counts[self.1 as usize] -= 1);
+            }
+        }
+        self.0.send_modify(|counts| counts[urgency as usize] += 1);
+        let held = Held(self, urgency);
+        sleep(PRECEDENCE_TIME).await;
+        drop(held);
+        std::future::pending().await
+    }
+
+    async fn until_none_above(&self, urgency: Urgency) {
+        let is_clear = |counts: &[usize; _]| counts[..urgency as usize].iter().all(|&count| count == 0);
+        self.0.subscribe().wait_for(is_clear).await.expect("this holds the sender");
+    }
+}
+
+impl Server {
+    /// Reads the rest of a request whose first bytes have named this kind. One that names none waits as sealing does.
+    pub(super) async fn receive(
+        &self,
+        connection: &Arc<Connection>,
+        kind: Option<Kind>,
+        message: &mut Arriving<impl AsyncRead + Unpin>,
+        carriage: Carriage<'_>,
+    ) -> Result<Received, Interruption> {
+        let kind = kind.unwrap_or(Kind::PoRep);
+        let Policy { urgency, has_deadline, .. } = Policy::of(kind);
+        let mut upload = self.engine.begin_upload(kind, message.len()).map_err(Refusal::from)?;
+        let _call = connection.begin_call();
+
+        let _stream = match carriage {
+            Carriage::Streams(streams) if !has_deadline => {
+                Some(upload.unless_given_up(streams.acquire()).await.map_err(Refusal::from)?)
+            }
+            _ => None,
+        };
+        let reserved = match carriage {
+            Carriage::Frames { may_hold_up_a_post: true } if !has_deadline => {
+                timeout(SHARED_CONNECTION_TIME, upload.reserve()).await.map_err(|_| {
+                    Reason::QueuedBytes.because("earlier requests hold the memory for it (daemon.max_queued_size)")
+                })?
+            }
+            _ => upload.reserve().await,
+        };
+        reserved.map_err(Refusal::from)?;
+
+        // A frame never pauses, since a more urgent one may be behind it.
+        let turn = || async move {
+            if matches!(carriage, Carriage::Streams(_)) {
+                self.precedence.until_none_above(urgency).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            never = self.precedence.hold(urgency) => match never {},
+            read = upload.unless_given_up(message.finish(turn)) => read.map_err(Refusal::from)??,
+        }
+        Ok(Received { upload, _call })
+    }
+}
