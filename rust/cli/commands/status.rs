@@ -8,7 +8,9 @@ use clap::Args;
 
 use crate::cli::arguments::ConnectFlags;
 use crate::cli::process::block_on;
-use crate::engine::status::{CircuitStatus, DeviceStatus, FileStatus, JobStatus, PlacementStatus, Status};
+use crate::engine::status::{
+    BackupTotals, CircuitStatus, DeviceStatus, FileStatus, JobStatus, PlacementStatus, Status,
+};
 use crate::filecoin::preparation;
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -57,6 +59,10 @@ fn describe(status: &Status) -> String {
         ),
     ];
     lines.extend(status.stopping.then(|| "STOPPING: only PoSts are admitted".into()));
+    let BackupTotals { started, won } = status.cpu_backups;
+    lines.extend(
+        (started > 0).then(|| format!("CPU BACKUP: it began {started} WinningPoSts, and finished {won} first")),
+    );
     lines.extend(status.test_params_allowed.then(|| "TEST PARAMETERS are allowed".into()));
     lines.extend(
         status.damaged_files().map(|circuit| format!("DAMAGED: the parameter file of {circuit} is not mainnet's")),
@@ -68,7 +74,7 @@ fn describe(status: &Status) -> String {
     lines.extend(status.circuits.iter().map(|it| describe_circuit(it, status.prepared_errors.contains_key(&it.id))));
     lines.extend(status.devices.iter().enumerate().flat_map(|(index, device)| describe_device(index, device)));
     let (waiting, running) = status.count_jobs(|_| true);
-    lines.push(format!("\njobs: {running} running, {waiting} waiting"));
+    lines.push(format!("\njobs: {running} running, {waiting} waiting, {} arriving", status.uploads));
     lines.extend(status.jobs.iter().map(describe_job));
     lines.join("\n")
 }
@@ -140,12 +146,14 @@ mod tests {
         let partitions = json!([{"device_seconds": 1.0}, {}]);
         let status = json!({
             "digests": {"snap-32g": "wrong", "porep-32g": "mainnet"},
+            "cpu_backups": {"started": 3, "won": 2},
             "devices": [{"name": "card", "benched": true, "faults": {"crash": 5}, "last_fault": "it hangs", "placements": [streamed]}],
             "jobs": [{"id": "j-1", "label": "a\n\u{1b}[2J", "kind": "porep", "phase": "proving", "age_seconds": 2.0, "partitions": partitions}],
         });
         let text = describe(&serde_json::from_value(status).unwrap());
         for words in [
             "DAMAGED: the parameter file of snap-32g is not mainnet's\n\ndevice 0: card, BENCHED\n  faults: 5; the last: it hangs",
+            "CPU BACKUP: it began 3 WinningPoSts, and finished 2 first",
             "porep-32g: 1.0 GiB on the card, 1.0 GiB streamed from RAM, 2.0 GiB read from the file",
             r#"1/2     2.0 s  "a\n\u{1b}[2J""#,
         ] {

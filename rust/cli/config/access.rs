@@ -15,6 +15,7 @@ pub fn access(config: &Config) -> anyhow::Result<Access> {
         tls: config.tls.as_deref().map(tls::acceptor).transpose().context("daemon.tls")?,
         max_connections: config.max_connections.unwrap_or(defaults.max_connections),
         idle_time: config.idle_time.unwrap_or(defaults.idle_time),
+        ..defaults
     })
 }
 

@@ -28,12 +28,14 @@ pub fn configured(config: &Config, logging: &Logging) -> anyhow::Result<Vec<Devi
     let cards = list_cards().context("no usable GPU (--backend cpu proves without one, slowly)")?;
     let device = |ChosenDevice { ordinal, kinds, vram_limit }| {
         let logging = logging.clone();
+        // CUDA's numbers change when a card drops out.
+        let uuid = cards[ordinal].uuid.clone();
         let step = config.step_timeout.unwrap_or(STEP_TIMEOUT);
         let next_opening_time = Cell::new(step.max(FIRST_OPENING_TIME));
         let opener = Box::new(move || {
             let mut command = own_command("worker");
             command
-                .args([format!("--card={ordinal}"), format!("--log-level={}", logging.level)])
+                .args([format!("--card={uuid}"), format!("--log-level={}", logging.level())])
                 .args(logging.json.then_some("--json-log"));
             let timeouts = Timeouts { opening: next_opening_time.replace(step.max(STEP_TIMEOUT)), step };
             Ok(Box::new(Worker::spawn(command, timeouts)?) as _)

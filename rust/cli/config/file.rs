@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use serde_aux::serde_introspection::serde_introspect;
 use toml::{Table, Value};
 
@@ -12,6 +12,20 @@ use crate::failure::plain;
 
 /// The one key whose value may be a table. Any other table only groups keys.
 const KEY_OF_TABLES: &str = "gpus.devices";
+
+/// Proving needs none of these, so a bad value gets a warning and the default.
+const OPTIONAL_KEYS: [&str; 3] = ["daemon.status_listen", "logging.level", "logging.format"];
+
+/// Values by their whole keys in lower case. Two configurations that mean the same are equal however they are written,
+/// so this takes no part in comparing them.
+#[derive(Debug, Default)]
+pub struct Entries(Table);
+
+impl PartialEq for Entries {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
 
 /// Groups of cuzk's keys that have no effect here, each after its reason.
 const CUZK_ONLY_KEYS: [(&str, &[&str]); 4] = [
@@ -55,8 +69,19 @@ impl Config {
         let text = crate::text::decode(bytes).map_err(plain)?.replace("\r\n", "\n").replace('\r', "\n");
         let mut entries = Table::new();
         flatten("", text.parse()?, &mut entries)?;
-        let mut config: Self = values::from_table(&entries)?;
+        let mut warnings = Vec::new();
+        for key in OPTIONAL_KEYS {
+            let alone = entries.get(key).map(|value| Table::from_iter([(key.to_owned(), value.clone())]));
+            if let Some(Err(error)) = alone.as_ref().map(values::from_table::<Self>) {
+                warnings.push(format!("{error:#}; the default is used"));
+                entries.remove(key);
+            }
+        }
+        let mut config = Self { warnings, ..values::from_table(&entries)? };
         for key in entries.keys().filter(|key| !Self::keys().contains(&key.as_str())) {
+            if let Some(meant) = access_key_like(key).filter(|&meant| !entries.contains_key(meant)) {
+                bail!("{key:?} is not a known key; if it stands for {meant}, ignoring it would leave the socket open");
+            }
             match CUZK_ONLY_KEYS.iter().find(|(_, keys)| keys.contains(&key.as_str())) {
                 Some((reason, _)) => config.ignored.push(format!("{key} has no effect here: {reason}")),
                 None => config
@@ -64,7 +89,12 @@ impl Config {
                     .push(format!("{key:?} is not a known key, and is ignored; the nearest is {}", nearest_key(key))),
             }
         }
-        Ok(config)
+        Ok(Self { entries: Entries(entries), ..config })
+    }
+
+    /// The known keys that the two files set differently.
+    pub fn keys_that_differ(&self, other: &Self) -> Vec<&'static str> {
+        Self::keys().iter().copied().filter(|&key| self.entries.0.get(key) != other.entries.0.get(key)).collect()
     }
 
     /// The keys that the fields declare.
@@ -83,6 +113,19 @@ fn flatten(prefix: &str, table: Table, entries: &mut Table) -> anyhow::Result<()
         }
     }
     Ok(())
+}
+
+/// Which of the two keys that restrict access an unknown key was probably meant to be.
+fn access_key_like(key: &str) -> Option<&'static str> {
+    let is_near = |word: &str, meant: &str, distance: usize| strsim::damerau_levenshtein(word, meant) <= distance;
+    let is_like_tls = |word: &str| is_near(word, "tls", 1) || word == "ssl" || word.starts_with("tls");
+    if key.split(['.', '_', '-']).any(is_like_tls) {
+        Some("daemon.tls")
+    } else {
+        key.split('.')
+            .any(|part| is_near(part, "allowed_users", 3) || part == "users")
+            .then_some("daemon.allowed_users")
+    }
 }
 
 /// The last parts are compared first, so that the right name under the wrong table is nearer than any misspelling.

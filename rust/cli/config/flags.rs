@@ -44,21 +44,21 @@ impl ConfigFlag {
         self.config.is_some()
     }
 
-    pub fn read(self) -> anyhow::Result<Config> {
+    pub fn read(&self) -> anyhow::Result<Config> {
         let usual = || USUAL_CONFIGS.iter().map(PathBuf::from).find(|path| path.try_exists().unwrap_or(true));
-        self.config.or_else(usual).map_or_else(|| Ok(Config::default()), |path| Config::read(&path))
+        self.config.clone().or_else(usual).map_or_else(|| Ok(Config::default()), |path| Config::read(&path))
     }
 }
 
 impl DaemonFlags {
     /// Reads the file, and overrides its keys with the flags.
-    pub fn read(self) -> anyhow::Result<Config> {
+    pub fn read(&self) -> anyhow::Result<Config> {
         let mut config = self.file.read()?;
-        config.listen = self.listen.or(config.listen);
-        config.param_cache = self.param_cache.or(config.param_cache);
+        config.listen = self.listen.clone().or(config.listen);
+        config.param_cache = self.param_cache.clone().or(config.param_cache);
         config.backend = self.backend.or(config.backend);
         config.allow_test_params |= self.allow_test_params;
-        if let Some(limit) = self.vram_limit {
+        if let Some(limit) = self.vram_limit.clone() {
             config.vram_limit = values::parse_memory_limit(&limit.into()).context("--vram-limit")?;
         }
         Ok(config)

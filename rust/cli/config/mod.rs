@@ -21,6 +21,7 @@ use clap::ValueEnum;
 use serde::Deserialize;
 
 use self::cards::DeviceEntry;
+use self::file::Entries;
 use crate::filecoin::CircuitId;
 use crate::rpc::Address;
 
@@ -50,6 +51,10 @@ pub struct Config {
     pub idle_time: Option<Duration>,
     #[serde(rename = "daemon.drain_time", deserialize_with = "values::duration")]
     pub drain_time: Option<Duration>,
+    #[serde(rename = "daemon.cpu_backup", deserialize_with = "values::optional_boolean")]
+    pub cpu_backup: Option<bool>,
+    #[serde(rename = "daemon.exit_without_gpu", deserialize_with = "values::boolean")]
+    pub exit_without_gpu: bool,
 
     #[serde(rename = "srs.param_cache", deserialize_with = "values::optional_text")]
     pub param_cache: Option<PathBuf>,
@@ -86,6 +91,9 @@ pub struct Config {
     #[serde(rename = "logging.format", deserialize_with = "values::is_json")]
     pub json_log: bool,
 
+    /// What the file gives for each known key, so that a later reading can be compared with it.
+    #[serde(skip)]
+    pub entries: Entries,
     /// The file that was read. This and the two lists below are kept for the log, which starts only afterwards.
     #[serde(skip)]
     pub file: Option<PathBuf>,

@@ -1,7 +1,7 @@
 //! The engine's settings, from the configuration and from what the host has.
 
-use super::Config;
 use super::folders::{digest_cache, param_cache};
+use super::{BackendKind, Config};
 use crate::engine::MemoryLimits;
 use crate::engine::Settings;
 use crate::filecoin::{CircuitId, ParamCache};
@@ -18,10 +18,11 @@ pub fn settings(config: &Config) -> anyhow::Result<Settings> {
         digests: digest_cache(),
         max_jobs: config.max_jobs.unwrap_or(defaults.max_jobs),
         max_request_bytes,
-        // The largest request must fit, with 1 MiB to spare for small calls that arrive at the same time.
-        max_queued_bytes: max_queued_bytes.max(max_request_bytes + (1 << 20)),
+        max_queued_bytes: max_queued_bytes.max(max_request_bytes),
         synthesis_threads: config.synthesis_threads.unwrap_or(defaults.synthesis_threads),
         vram_reserve: config.vram_reserve.unwrap_or(defaults.vram_reserve),
+        has_cpu_backup: config.cpu_backup.unwrap_or(defaults.has_cpu_backup)
+            && config.backend != Some(BackendKind::Cpu),
         release_after: config.release_after,
         min_idle: config.eviction_min_idle.unwrap_or(defaults.min_idle),
         ..defaults

@@ -97,8 +97,6 @@ fn a_table_in_place_of_a_value_or_the_reverse_is_only_an_unknown_key() {
 fn a_bad_value_is_named() {
     for (text, words) in [
         ("[daemon]\nmax_request_size = \"5GB\"", "daemon.max_request_size = \"5GB\": it must be from 1 KiB to 1 GiB"),
-        ("[logging]\nformat = \"jsno\"", "text or json"),
-        ("[daemon]\nstatus_listen = \"9821\"", "HOST:PORT"),
         ("[gpus]\ndevices = [-1]", "gpus.devices = [-1]"),
         ("[gpus]\nvram_limit = 24", "with its unit"),
         ("[memory]\ntotal_budget = \"lots\"", "it must be a size"),
@@ -118,6 +116,28 @@ fn a_bad_value_is_named() {
 }
 
 #[test]
+fn a_bad_value_of_a_key_that_proving_does_not_need_gets_a_warning() {
+    let config = parse("logging = { format = 'jsno', level = 3 }\ndaemon = { status_listen = '9821', max_jobs = 7 }");
+    let Config { warnings, max_jobs: Some(7), status_listen: None, log_level: None, .. } = config.unwrap() else {
+        panic!("a value is wrong")
+    };
+    assert!(warnings.len() == 3 && warnings[0].contains("HOST:PORT") && warnings[2].contains("text or json"));
+}
+
+#[test]
+fn a_near_miss_of_a_key_that_restricts_access_is_an_error() {
+    let tls =
+        ["daemon.tsl", "deamon.tls", "tls", "daemon.tls_dir", "daemon.TLSFolder", "daemon.tls.cert", "daemon.mtls"];
+    let users = ["daemon.allowed_user", "daemon.allow_users", "daemon.allowed-users", "srs.allowed_users"];
+    for (keys, meant) in [(&tls[..], "daemon.tls"), (&users, "daemon.allowed_users")] {
+        for key in keys {
+            assert!(parse(&format!("{key} = 'x'")).is_err_and(|error| error.to_string().contains(meant)), "{key}");
+        }
+    }
+    assert_eq!(parse("daemon = { ttl = 1, tls = '', tls_version = 1, slots = 2 }").unwrap().warnings.len(), 3);
+}
+
+#[test]
 fn our_example_sets_every_key_to_its_default() {
     let example = include_str!("../../../contrib/outrigger.toml");
     assert!(Config::keys().contains(&"daemon.listen"));
@@ -131,7 +151,7 @@ fn our_example_sets_every_key_to_its_default() {
         (Some(defaults.max_jobs), Some(defaults.max_request_bytes))
     );
     assert_eq!((config.vram_reserve, config.eviction_min_idle), (Some(defaults.vram_reserve), Some(defaults.min_idle)));
-    assert_eq!(config.release_after, defaults.release_after);
+    assert_eq!((config.release_after, config.cpu_backup), (defaults.release_after, Some(defaults.has_cpu_backup)));
     assert_eq!(parse("[gpus]\nrelease_after = '30 S'").unwrap().release_after.map(|time| time.as_secs()), Some(30));
     assert_eq!((config.drain_time, config.step_timeout), (Some(serve::DRAIN_TIME), Some(devices::STEP_TIMEOUT)));
     let access = crate::rpc::Access::default();

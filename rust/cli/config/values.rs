@@ -54,6 +54,10 @@ pub fn optional_text<'de, T: From<String>, D: Deserializer<'de>>(input: D) -> Re
     with_value(input, |value| Ok(Some(text(value)?).filter(|text| !text.is_empty()).map(|text| text.to_owned().into())))
 }
 
+pub fn optional_boolean<'de, D: Deserializer<'de>>(input: D) -> Result<Option<bool>, D::Error> {
+    boolean(input).map(Some)
+}
+
 pub fn boolean<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
     with_value(input, |value| value.as_bool().context("it must be true or false"))
 }

@@ -1,5 +1,7 @@
 //! This process: its async runtime, its environment, and child processes of the same binary.
 
+pub mod descriptors;
+pub mod signals;
 pub mod systemd;
 
 use std::os::unix::process::CommandExt;

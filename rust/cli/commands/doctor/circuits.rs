@@ -17,7 +17,7 @@ use crate::engine::MemoryLimits;
 use crate::engine::status::{Digest, PlacementStatus, Status};
 use crate::engine::{Planner, Policy, Settings};
 use crate::failure::Failure;
-use crate::filecoin::{CircuitId, ParamCache, preparation};
+use crate::filecoin::{CircuitId, Kind, ParamCache, preparation};
 use crate::groth16::{Basis, Segments};
 
 const FETCH_ADVICE: &str = "run `curio fetch-params 32GiB`, or name the folder in srs.param_cache";
@@ -112,7 +112,7 @@ fn check_files(
     let mut usable = Vec::new();
     for circuit in params.present() {
         let topic = circuit.to_string();
-        match (params.check(circuit), digest(circuit)) {
+        match (params.check(circuit).map(|(key, _)| key), digest(circuit)) {
             (Err(error), _) => {
                 let advice = if !params.key_path(circuit).exists() {
                     "copy the .vk file too, or run `curio fetch-params`".into()
@@ -166,6 +166,7 @@ fn forecast(
     };
     let bases = Bases { segments: Segments::new(&template, source.basis, settings.segment_bytes), source };
     let budget = settings.new_budget();
+    budget.expect_window_post(settings.params.present().any(|id| id.kind == Kind::WindowPoSt));
     let eligible: Vec<_> = devices.iter().enumerate().filter(|(_, it)| it.spec.kinds.contains(&circuit.kind)).collect();
     if eligible.is_empty() && !devices.is_empty() {
         findings.warn(

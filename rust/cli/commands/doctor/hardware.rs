@@ -32,7 +32,7 @@ pub fn check(findings: &mut Findings, config: &Config) -> Vec<OpenDevice> {
     } else {
         report_driver(findings);
     }
-    let specs = devices::configured(config, &Logging { level: "error".into(), json: false });
+    let specs = devices::configured(config, &Logging::new("error", false));
     let specs = specs.inspect_err(|error| findings.fail("card", format!("{error:#}"), "correct gpus.devices"));
     for spec in specs.unwrap_or_default() {
         let topic = format!("device {}", opened.len());

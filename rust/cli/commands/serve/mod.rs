@@ -1,0 +1,179 @@
+//! `outrigger serve`: the daemon.
+
+mod listeners;
+mod reloading;
+
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::Args;
+use futures::future::join_all;
+use futures::{Stream, StreamExt};
+use sd_notify::NotifyState;
+
+use self::reloading::Reloader;
+use crate::cli::config::access::{access, listener_risk};
+use crate::cli::config::flags::DaemonFlags;
+use crate::cli::config::settings::settings;
+use crate::cli::config::{Config, devices};
+use crate::cli::process::{block_on, descriptors, signals, systemd};
+use crate::cli::terminal::logging::{Log, Logging};
+use crate::engine::{Engine, POST_OVERTIME};
+use crate::rpc::Server;
+
+pub const DRAIN_TIME: Duration = Duration::from_secs(60);
+
+#[derive(Args)]
+pub struct Options {
+    #[command(flatten)]
+    flags: DaemonFlags,
+    /// off, error, warn, info, debug or trace; RUST_LOG wins [default: info]
+    #[arg(long, value_name = "LEVEL")]
+    log_level: Option<String>,
+}
+
+/// Why the daemon stops.
+#[derive(PartialEq, Eq)]
+enum Ending {
+    Signal,
+    DevicesLost,
+}
+
+pub fn run(options: Options) -> anyhow::Result<()> {
+    // SAFETY: the command has started no thread yet.
+    let inherited = unsafe { systemd::inherited_sockets() }?;
+    let config = options.flags.read()?;
+    let logging = Logging::new(log_level(&options, &config), config.json_log);
+    let log = logging.start();
+    tracing::info!(
+        config = config.file.as_ref().and_then(|file| file.to_str()),
+        "outrigger {}",
+        env!("CARGO_PKG_VERSION")
+    );
+    config.ignored.iter().for_each(|line| tracing::info!("{line}"));
+    config.warnings.iter().for_each(|line| tracing::warn!("{line}"));
+
+    if block_on(serve(&options, config, inherited, &logging, &log))? == Ending::DevicesLost {
+        // An error would be printed on standard error, which may be blocked. The log has the reason.
+        drop(log);
+        std::process::exit(1);
+    }
+    Ok(())
+}
+
+fn log_level<'a>(options: &'a Options, config: &'a Config) -> &'a str {
+    options.log_level.as_deref().or(config.log_level.as_deref()).unwrap_or("info")
+}
+
+async fn serve(
+    options: &Options,
+    config: Config,
+    inherited: Vec<OwnedFd>,
+    logging: &Logging,
+    log: &Log,
+) -> anyhow::Result<Ending> {
+    // These two are caught first, because opening the cards can take minutes.
+    let hangups = signals::catch(&[signals::RELOADING])?;
+    drop(signals::catch(&signals::IGNORED)?);
+    let access = access(&config)?;
+    let devices = devices::configured(&config, logging)?;
+    let access = descriptors::plan(access, devices.len())?;
+    let settings = settings(&config)?;
+    if let Err(error) = settings.digests.check() {
+        tracing::warn!(%error, folder = ?settings.digests.folder, "digests cannot be cached, so each start reads mainnet's files in full");
+    }
+
+    // The sockets are bound first, so that a second daemon gives up before it takes a card.
+    let listeners = listeners::for_callers(inherited, config.listen.as_ref()).await?;
+    let addresses: Vec<_> = listeners.iter().map(|listener| listener.address.clone()).collect();
+    addresses.iter().for_each(|address| listeners::warn_of(listener_risk(address, &access)));
+    systemd::notify(NotifyState::Status("opening the devices"));
+    let engine = Engine::start(settings, devices).context("no usable GPU")?;
+    log_devices(&engine);
+
+    let server = Server::new(engine.clone(), access, log.dropped_lines());
+    if let Some(address) = &config.status_listen {
+        listeners::start_status_page(server.clone(), address.clone()).await;
+    }
+    engine.warm_up().await;
+    tokio::spawn({
+        let (engine, preload) = (engine.clone(), config.preload.clone());
+        async move { tokio::join!(engine.preload_all(preload), engine.keep_warm()) }
+    });
+
+    let mut stops = signals::catch(&signals::STOPPING)?;
+    addresses.iter().for_each(|address| tracing::info!("listening on {address}"));
+    systemd::notify(NotifyState::Ready);
+    tokio::spawn(systemd::report_status(engine.clone()));
+    let mut reloader = Reloader {
+        options,
+        log,
+        engine: engine.clone(),
+        server: server.clone(),
+        addresses,
+        first: config,
+        latest: None,
+    };
+    let running = async {
+        let ending = until_it_must_stop(&mut reloader, hangups, &mut stops).await;
+        stop(&engine, reloader.config().drain_time.unwrap_or(DRAIN_TIME), stops).await;
+        ending
+    };
+    // Reading the configuration may wait for a disk, so the listeners have a task of their own.
+    let accepting = tokio::spawn(join_all(listeners.into_iter().map(|listener| server.clone().serve(listener))));
+    let ending = running.await;
+    // The socket's file is removed when its listener is dropped.
+    accepting.abort();
+    let _ = accepting.await;
+    Ok(ending)
+}
+
+fn log_devices(engine: &Engine) {
+    for device in engine.status().devices {
+        tracing::info!(
+            ordinal = device.ordinal,
+            name = device.name,
+            uuid = device.uuid,
+            free_mib = device.free_bytes >> 20,
+            "device"
+        );
+    }
+}
+
+async fn until_it_must_stop(
+    reloader: &mut Reloader<'_>,
+    mut hangups: impl Stream + Unpin,
+    mut stops: impl Stream + Unpin,
+) -> Ending {
+    let engine = reloader.engine.clone();
+    loop {
+        tokio::select! {
+            _ = stops.next() => return Ending::Signal,
+            _ = hangups.next() => reloader.reload(),
+            () = engine.until_devices_are_lost(), if reloader.config().exit_without_gpu => {
+                tracing::error!("no card can be opened any more, so the daemon exits (daemon.exit_without_gpu)");
+                return Ending::DevicesLost;
+            }
+        }
+    }
+}
+
+async fn stop(engine: &Engine, drain_time: Duration, mut stops: impl Stream + Unpin) {
+    systemd::notify(NotifyState::Stopping);
+    // This spares the operator from keeping the unit's TimeoutStopSec in step with daemon.drain_time.
+    let most = drain_time + POST_OVERTIME + Duration::from_secs(10);
+    systemd::notify(NotifyState::ExtendTimeoutUsec(u32::try_from(most.as_micros()).unwrap_or(u32::MAX)));
+    let jobs = engine.status().jobs.len();
+    let seconds = drain_time.as_secs_f64();
+    tracing::info!(
+        jobs,
+        seconds,
+        "stopping once the jobs are done, or the time is up and the PoSts are; a second signal stops at once"
+    );
+    tokio::select! {
+        () = engine.stop(drain_time) => {}
+        _ = stops.next() => engine.stop_now().await,
+    }
+    tracing::info!("stopped");
+}

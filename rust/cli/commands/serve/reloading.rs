@@ -1,0 +1,80 @@
+//! What SIGHUP does: it reads the configuration again, and applies what is safe to change under running jobs.
+
+use std::sync::Arc;
+
+use anyhow::ensure;
+
+use super::listeners::warn_of;
+use super::{Options, log_level};
+use crate::cli::config::Config;
+use crate::cli::config::access::{access, listener_risk};
+use crate::cli::terminal::logging::Log;
+use crate::engine::Engine;
+use crate::rpc::{Access, Address, Server};
+
+/// Any other key needs a restart.
+const RELOADED_KEYS: [&str; 7] = [
+    "daemon.allowed_users",
+    "daemon.tls",
+    "daemon.idle_time",
+    "daemon.drain_time",
+    "daemon.exit_without_gpu",
+    "srs.preload",
+    "logging.level",
+];
+
+pub struct Reloader<'a> {
+    pub options: &'a Options,
+    pub log: &'a Log,
+    pub engine: Arc<Engine>,
+    pub server: Arc<Server>,
+    pub addresses: Vec<Address>,
+    /// The configuration that the daemon started with.
+    pub first: Config,
+    /// The last one that was applied since.
+    pub latest: Option<Config>,
+}
+
+impl Reloader<'_> {
+    /// Only the keys that are reloaded may be read from this.
+    pub fn config(&self) -> &Config {
+        self.latest.as_ref().unwrap_or(&self.first)
+    }
+
+    /// A file that cannot be applied whole changes nothing.
+    pub fn reload(&mut self) {
+        match self.read() {
+            Ok((config, access)) => self.apply(config, access),
+            Err(error) => tracing::error!(error = format!("{error:#}"), "the configuration stays as it was"),
+        }
+    }
+
+    fn read(&self) -> anyhow::Result<(Config, Access)> {
+        let config = self.options.flags.read()?;
+        // The defaults would let everyone in.
+        ensure!(config.file.is_some() || self.config().file.is_none(), "its file has gone");
+        access(&config).map(|access| (config, access))
+    }
+
+    fn apply(&mut self, config: Config, access: Access) {
+        config.warnings.iter().for_each(|line| tracing::warn!("{line}"));
+        self.addresses.iter().for_each(|address| warn_of(listener_risk(address, &access)));
+        self.server.set_access(access);
+        let added = config.preload.iter().filter(|id| !self.config().preload.contains(id)).copied().collect();
+        let engine = self.engine.clone();
+        tokio::spawn(async move { engine.preload_all(added).await });
+        self.log.set_level(log_level(self.options, &config));
+
+        let keys = |other: &Config, is_reloaded: bool| {
+            let mut keys = config.keys_that_differ(other);
+            keys.retain(|key| RELOADED_KEYS.contains(key) == is_reloaded);
+            keys.join(" ")
+        };
+        let waiting = keys(&self.first, false);
+        if !waiting.is_empty() {
+            tracing::warn!(keys = waiting, "these changes need a restart");
+        }
+        tracing::info!(applied = keys(self.config(), true), "read the configuration again");
+        self.latest = Some(config);
+    }
+}
