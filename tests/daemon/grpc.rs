@@ -14,18 +14,18 @@ use crate::support::{Daemon, assert_upstream_accepts, decoded, read_json};
 use crate::wire::{Connection, method};
 
 #[allow(clippy::enum_variant_names, dead_code, reason = "generated")]
-mod proto {
+pub mod proto {
     include!(concat!(env!("OUT_DIR"), "/cuzk.v1.rs"));
 }
 
 /// Each call on this channel has a deadline. Waiting for a stream's messages needs one of its own.
-async fn channel(daemon: &Daemon) -> Channel {
+pub async fn channel(daemon: &Daemon) -> Channel {
     let endpoint = Endpoint::from_shared(daemon.address.clone()).unwrap();
     endpoint.connect_timeout(DEADLINE).timeout(DEADLINE).connect().await.unwrap()
 }
 
 /// A request file as Curio would send it. The `request_id` is always the same.
-fn submission(kind: ProofKind, path: &str) -> SubmitProofRequest {
+pub fn submission(kind: ProofKind, path: &str) -> SubmitProofRequest {
     let file = read_json(path);
     let bytes = |name: &str| decoded(&file[name]).remove(0);
     SubmitProofRequest {
@@ -42,7 +42,7 @@ fn submission(kind: ProofKind, path: &str) -> SubmitProofRequest {
     }
 }
 
-fn to_prove(submit: SubmitProofRequest) -> ProveRequest {
+pub fn to_prove(submit: SubmitProofRequest) -> ProveRequest {
     ProveRequest { submit: Some(submit) }
 }
 

@@ -2,8 +2,9 @@
 
 use std::process::Stdio;
 
-use crate::deadline::Process;
-use crate::support::{Daemon, assert_fails, assert_upstream_accepts, outrigger};
+use crate::deadline::{Process, wait_until};
+use crate::support::{Daemon, assert_fails, assert_upstream_accepts, outrigger, params};
+use crate::wire::{Connection, Failure, Proof, cause, kind, labelled, method};
 
 /// Sends the request, and then SIGTERM while the job is held. Returns the process that waits for the proof.
 fn terminate_with_a_job(daemon: &Daemon, request: &str) -> Process {
@@ -36,16 +37,33 @@ fn sigterm_finishes_the_admitted_jobs_and_refuses_more_sealing() {
 }
 
 #[test]
-fn a_second_signal_or_the_end_of_the_time_stops_it_at_once() {
-    for (time, signals_twice) in [("2h", true), ("50ms", false)] {
-        let (mut daemon, _hold) = Daemon::holding_jobs(&format!("daemon.drain_time = '{time}'"), "wpost-2k");
-        let mut caller = terminate_with_a_job(&daemon, &daemon.scratch.request("wpost-2k", 1, &[]));
-        if signals_twice {
-            daemon.terminate();
-        }
-        assert!(daemon.process.wait().success() && !caller.wait().success());
-        daemon.await_log("stopped unfinished_jobs=1");
-    }
+fn a_post_is_finished_after_the_drain_time_and_a_sealing_job_is_logged_as_lost() {
+    params(&["snap-2k"]);
+    let (mut daemon, mut hold) = Daemon::holding_jobs("daemon.drain_time = '1ms'", "wpost-2k");
+    let mut sealing = Connection::to(&daemon);
+    sealing.send(method::PROVE, labelled("lost", kind::SNAP, &daemon.scratch.request("snap-2k", 1, &[])));
+    daemon.await_job("loading");
+    let request = daemon.scratch.request("wpost-2k", 1, &[]);
+    let mut post = Connection::to(&daemon);
+    post.send(method::PROVE, labelled("finished", kind::WINDOW_POST, &request));
+    wait_until("both are jobs", || Connection::to(&daemon).status()["jobs"][1].is_object());
+    daemon.terminate();
+
+    assert_eq!(sealing.answer::<Result<Proof, Failure>>(method::PROVE).unwrap_err().0, cause::STOPPING);
+    daemon.await_log("label=\"lost\"");
+    hold.release();
+    let (_, proof, _) = post.answer::<Result<Proof, Failure>>(method::PROVE).unwrap();
+    assert_upstream_accepts(&request, "1000", &daemon.scratch.write("proof", proof));
+    assert!(daemon.process.wait().success());
+}
+
+#[test]
+fn a_second_signal_stops_it_at_once_and_the_lost_job_is_logged() {
+    let (mut daemon, _hold) = Daemon::holding_jobs("daemon.drain_time = '2h'", "wpost-2k");
+    let mut caller = terminate_with_a_job(&daemon, &daemon.scratch.request("wpost-2k", 1, &[]));
+    daemon.terminate();
+    assert!(daemon.process.wait().success() && !caller.wait().success());
+    daemon.await_log("not proved");
 }
 
 #[test]

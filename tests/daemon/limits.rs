@@ -1,12 +1,15 @@
 //! The limits on callers. A caller that breaks one harms only its own calls.
 
 use std::io::{Read, Write};
+use std::net::TcpStream;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::deadline::wait_until;
-use crate::support::{Daemon, Scratch, WITH_HTTP, assert_upstream_accepts, outrigger};
-use crate::wire::{Connection, Failure, Proof, cancel_frame, cause, frame, kind, labelled, method, request};
+use crate::support::{Daemon, WITH_HTTP, assert_upstream_accepts};
+use crate::wire::{Connection, Failure, Proof, cancel_frame, cause, frame, kind, labelled, method, porep, request};
 
 const HOSTILE_LABEL: &str = "<img src=x onerror=alert(1)>\n\"} 1\n\u{1b}[2J ERROR forged";
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
@@ -43,16 +46,8 @@ fn refusals(daemon: &Daemon, reason: &str) -> u64 {
 #[test]
 fn under_a_memory_cap_a_proof_finishes_beside_every_abuse() {
     getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most)).unwrap();
-    let scratch = Scratch::new();
-    let mut command = outrigger(&["serve"]);
-    command
-        .args(scratch.flags(&format!("{WITH_HTTP}synthesis.threads = 2"), &["wpost-2k"]))
-        .env("RAYON_NUM_THREADS", "2");
     // This limit counts memory that is allocated and never touched, which a cgroup would not.
-    let cap = || Ok(setrlimit(Resource::RLIMIT_DATA, 512 << 20, 512 << 20)?);
-    // SAFETY: between fork and exec, `cap` makes one system call, and neither allocates nor locks.
-    unsafe { std::os::unix::process::CommandExt::pre_exec(&mut command, cap) };
-    let daemon = Daemon::start(command, scratch);
+    let daemon = Daemon::limited(Resource::RLIMIT_DATA, 512 << 20, WITH_HTTP, &["wpost-2k"]);
     let mut caller = Connection::to(&daemon);
     let path = daemon.scratch.request("wpost-2k", 1, &[]);
 
@@ -91,7 +86,7 @@ fn under_a_memory_cap_a_proof_finishes_beside_every_abuse() {
 
 #[test]
 fn a_refused_request_is_answered_and_its_connection_goes_on() {
-    let daemon = Daemon::configured("daemon.max_request_size = '4MiB'\ndaemon.max_queued_size = '5MiB'", &["wpost-2k"]);
+    let daemon = Daemon::configured("daemon.max_request_size = '4MiB'", &["wpost-2k"]);
     let mut caller = Connection::to(&daemon);
     let mut refusal = |method: u32, frame: &[u8]| {
         caller.0.write_all(frame).unwrap();
@@ -101,14 +96,6 @@ fn a_refused_request_is_answered_and_its_connection_goes_on() {
     assert!(cause == cause::INPUT && message.contains("daemon.max_request_size"), "{message}");
     let (cause, message) = refusal(method::PROVE, &frame(method::PROVE, ("", [0u8; 5], vec![""; 1 << 20])));
     assert!(cause == cause::INPUT && message.contains("at most 10000 vanilla proofs"), "{message}");
-
-    let large = frame(method::PROVE, "x".repeat(4_000_000));
-    let (most, rest) = large.split_at(3_900_000);
-    caller.0.write_all(most).unwrap();
-    let _newer = sending(&daemon, most);
-    let (cause, message) = caller.answer::<Result<(), Failure>>(method::PROVE).unwrap_err();
-    assert!(cause == cause::BUSY && message.contains("daemon.max_queued_size"), "{message}");
-    caller.0.write_all(rest).unwrap();
     assert!(
         caller
             .call::<Result<Proof, Failure>>(
@@ -151,4 +138,41 @@ fn a_connection_with_a_call_is_neither_displaced_nor_idle() {
     daemon.await_log("cancelled: by its caller");
     assert_eq!(caller.status()["totals"]["wpost"]["cancelled"], 1);
     assert!(caller.is_closed_by_the_daemon());
+}
+
+#[test]
+fn a_request_that_would_inflate_is_bad_input_under_a_memory_cap() {
+    let daemon = Daemon::limited(Resource::RLIMIT_DATA, 1536 << 20, "", &["wpost-2k"]);
+    let phase1 = format!(r#"{{"vanilla_proofs":{{"StackedDrg32GiBV1":[{}[]]}}}}"#, "[],".repeat(35_000_000));
+    let envelope = format!(r#"{{"SectorNum":1,"SectorSize":0,"Phase1Out":"{}"}}"#, STANDARD.encode(phase1));
+    let mut caller = Connection::to(&daemon);
+    let (cause, message) =
+        caller.call::<Result<Proof, Failure>>(method::PROVE, porep(1000, envelope.as_bytes())).unwrap_err();
+    assert!(cause == cause::INPUT && message.contains("at most 126 partitions"), "{message}");
+    assert_eq!(caller.status()["memory"]["reserved_bytes"].as_u64().map(|bytes| bytes < 100 << 20), Some(true));
+}
+
+#[test]
+fn the_budget_counts_what_a_queued_job_holds() {
+    let (daemon, _hold) = Daemon::holding_jobs("", "wpost-2k");
+    let path = daemon.scratch.request("wpost-2k", 1, &[]);
+    let mut caller = Connection::to(&daemon);
+    let reserved = |caller: &mut Connection| caller.status()["memory"]["reserved_bytes"].as_u64().unwrap();
+    let before = reserved(&mut caller);
+    let (job, _) =
+        caller.call::<Result<(String, u32), Failure>>(method::SUBMIT, request(kind::WINDOW_POST, &path)).unwrap();
+    daemon.await_job("loading");
+    // Twenty paths of two levels, each with seven siblings.
+    assert!((20 * 2 * 7 * 32..1 << 20).contains(&(reserved(&mut caller) - before)));
+    caller.call::<Result<bool, Failure>>(method::CANCEL, job).unwrap();
+    assert_eq!(reserved(&mut caller), before);
+}
+
+#[test]
+fn with_few_file_descriptors_idle_connections_take_none_that_a_proof_needs() {
+    let daemon = Daemon::limited(Resource::RLIMIT_NOFILE, 64, WITH_HTTP, &["wpost-2k"]);
+    daemon.await_log("(ulimit -n, LimitNOFILE) is 64");
+    let _idle: Vec<_> =
+        (0..80).map(|_| (Connection::to(&daemon), TcpStream::connect(daemon.http_endpoint()))).collect();
+    daemon.assert_proves(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");
 }

@@ -1,6 +1,10 @@
 //! A daemon whose worker is on a real card.
 
+use std::process::Command;
+
+use crate::deadline::{OutputInTime, wait_until};
 use crate::support::{Scratch, equals_file_from_trapdoor, succeed};
+use crate::wire::Connection;
 
 #[test]
 #[ignore = "skipped: needs a GPU"]
@@ -52,4 +56,34 @@ fn porep_proves_with_its_parameters_streamed_and_with_a_compact_workspace() {
         let status = daemon.status();
         assert!(status.contains("2 proved, 0 failed, 0 cancelled, 0 retries") && status.contains(words), "{status}");
     }
+}
+
+#[test]
+#[ignore = "skipped: needs a GPU"]
+fn winning_posts_go_on_through_a_frozen_worker_and_through_kills_that_bench_the_card() {
+    let scratch = Scratch::new();
+    scratch.make_params("winning-2k", "params", &["--backend", "cuda"]);
+    let daemon = scratch.serve_own_params("cuda", "gpus.step_timeout = '1h'");
+    let signal_worker = |signal: &str| {
+        let mut command = Command::new("pkill");
+        command.args([signal, "--parent", &daemon.process.id().to_string()]).output_in_time();
+    };
+    let prove = |seed: u64| daemon.prove(&daemon.scratch.request("winning-2k", seed, &[]), "1000");
+    let mut watcher = Connection::to(&daemon);
+
+    signal_worker("-STOP");
+    prove(0);
+    assert_eq!(watcher.status()["cpu_backups"]["won"], 1);
+    for seed in 1..100 {
+        signal_worker("-KILL");
+        prove(seed);
+        if daemon.log().contains("BENCHED") {
+            break;
+        }
+    }
+    daemon.await_log("BENCHED");
+    wait_until("a PoSt has had the card tested again", || {
+        prove(100);
+        watcher.status()["devices"][0]["benched"] == false
+    });
 }

@@ -2,10 +2,12 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
+use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
@@ -127,6 +129,18 @@ impl Daemon {
         Self::start(command, scratch)
     }
 
+    /// With this as both its soft and its hard limit, and with two threads in each pool, since their stacks count too.
+    pub fn limited(resource: Resource, limit: u64, config: &str, circuits: &[&str]) -> Self {
+        let scratch = Scratch::new();
+        let mut command = outrigger(&["serve"]);
+        command
+            .args(scratch.flags(&format!("synthesis.threads = 2\n{config}"), circuits))
+            .env("RAYON_NUM_THREADS", "2");
+        // SAFETY: between fork and exec, this makes one system call, and neither allocates nor locks.
+        unsafe { command.pre_exec(move || Ok(setrlimit(resource, limit, limit)?)) };
+        Self::start(command, scratch)
+    }
+
     pub fn start(mut command: Command, scratch: Scratch) -> Self {
         let mut process = Process::spawn(command.stderr(Stdio::piped()));
         let log = Arc::new(Mutex::new(String::new()));
@@ -170,7 +184,11 @@ impl Daemon {
     }
 
     pub fn terminate(&self) {
-        kill(Pid::from_raw(self.process.id() as i32), Signal::SIGTERM).unwrap();
+        self.signal(Signal::SIGTERM);
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.process.id() as i32), signal).unwrap();
     }
 
     /// The host and the port of the HTTP listener.

@@ -3,16 +3,20 @@
 use std::collections::BTreeMap;
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
+use std::sync::mpsc;
+use std::thread::JoinHandle;
+use std::time::Duration;
 
 use bincode::Options;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::deadline::DEADLINE;
+use crate::deadline::{DEADLINE, wait_until};
 use crate::support::{Daemon, decoded, read_json};
 
 /// The numbers of the methods.
 pub mod method {
+    pub const HELLO: u32 = 0;
     pub const STATUS: u32 = 1;
     pub const PROVE: u32 = 2;
     pub const SUBMIT: u32 = 3;
@@ -22,10 +26,12 @@ pub mod method {
     pub const EVICT: u32 = 7;
     pub const METRICS: u32 = 8;
     pub const TRACE: u32 = 9;
+    pub const PROVE_PERSISTENTLY: u32 = 10;
 }
 
 /// The numbers of the kinds of proof that the tests send.
 pub mod kind {
+    pub const SNAP: u32 = 1;
     pub const WINDOW_POST: u32 = 2;
     pub const WINNING_POST: u32 = 3;
 }
@@ -35,6 +41,7 @@ pub mod cause {
     pub const INPUT: u32 = 0;
     pub const BUSY: u32 = 3;
     pub const UNKNOWN_JOB: u32 = 7;
+    pub const STOPPING: u32 = 8;
 }
 
 /// This client gives every call the same id, so it can have only one in flight.
@@ -52,7 +59,10 @@ pub struct Connection(pub UnixStream);
 
 impl Connection {
     pub fn to(daemon: &Daemon) -> Self {
-        let stream = UnixStream::connect(daemon.address.strip_prefix("unix://").unwrap()).unwrap();
+        Self::over(UnixStream::connect(daemon.address.strip_prefix("unix://").unwrap()).unwrap())
+    }
+
+    pub fn over(stream: UnixStream) -> Self {
         stream.set_read_timeout(Some(DEADLINE)).unwrap();
         stream.set_write_timeout(Some(DEADLINE)).unwrap();
         Self(stream)
@@ -132,4 +142,49 @@ pub fn labelled(label: &str, kind: u32, path: &str) -> impl Serialize + use<> {
         new,
         data,
     )
+}
+
+/// The same for a PoRep of sector 1, whose envelope is given.
+pub fn porep(miner: u64, envelope: &[u8]) -> impl Serialize + '_ {
+    let (kind, registered_proof, sector_size, sector, partition_index) = (0u32, None::<u64>, 0u64, 1u64, 0u32);
+    let proofs = vec![serde_bytes::Bytes::new(envelope)];
+    ("label", kind, registered_proof, sector_size, miner, sector, proofs, "", partition_index, "", "", "")
+}
+
+/// A call that arrives slowly. It sends a byte now and then, so that it never counts as stalled.
+pub struct SlowCall {
+    finish: mpsc::Sender<()>,
+    sender: JoinHandle<Connection>,
+}
+
+impl SlowCall {
+    /// Returns once the daemon has taken the call's first bytes as an upload.
+    pub fn begin(daemon: &Daemon, frame: Vec<u8>) -> Self {
+        let mut connection = Connection::to(daemon);
+        let uploads = |connection: &mut Connection| connection.status()["uploads"].as_u64().unwrap();
+        let before = uploads(&mut connection);
+        let call = Self::over(connection, frame);
+        wait_until("the upload has begun", || uploads(&mut Connection::to(daemon)) > before);
+        call
+    }
+
+    pub fn over(mut connection: Connection, frame: Vec<u8>) -> Self {
+        let (finish, told) = mpsc::channel();
+        let mut sent = 200;
+        connection.0.write_all(&frame[..sent]).unwrap();
+        let sender = std::thread::spawn(move || {
+            while told.recv_timeout(Duration::from_secs(1)) == Err(mpsc::RecvTimeoutError::Timeout) {
+                connection.0.write_all(&frame[sent..=sent]).unwrap();
+                sent += 1;
+            }
+            connection.0.write_all(&frame[sent..]).map(|()| connection).unwrap()
+        });
+        Self { finish, sender }
+    }
+
+    /// Sends the rest of a call to `prove`.
+    pub fn finish(self) -> Result<Proof, Failure> {
+        drop(self.finish);
+        self.sender.join().unwrap().answer(method::PROVE)
+    }
 }

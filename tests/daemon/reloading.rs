@@ -1,0 +1,38 @@
+//! SIGHUP, and the other signals that must not end the daemon.
+
+use nix::sys::signal::Signal::*;
+
+use crate::support::Daemon;
+use crate::wire::Connection;
+
+#[test]
+fn sighup_applies_what_is_safe_and_names_the_rest_and_a_bad_file_changes_nothing() {
+    let daemon = Daemon::with(&["wpost-2k"]);
+    let path = daemon.scratch.path("config.toml");
+    let first = std::fs::read_to_string(&path).unwrap();
+    let reload = |more: &str, awaited: &str| {
+        std::fs::write(&path, format!("{first}\n{more}")).unwrap();
+        daemon.signal(SIGHUP);
+        daemon.await_log(awaited);
+    };
+    [SIGUSR1, SIGUSR2].into_iter().for_each(|signal| daemon.signal(signal));
+
+    reload(
+        "srs.preload = 'wpost-2k'\ndaemon.max_jobs = 3\ndaemon.idle_time = 1",
+        "applied=\"daemon.idle_time srs.preload\"",
+    );
+    daemon.await_log("these changes need a restart keys=\"daemon.max_jobs\"");
+    daemon.await_log("loaded the parameters device=0 circuit=wpost-2k");
+    let mut caller = Connection::to(&daemon);
+    assert!(caller.status()["max_jobs"] == 128 && caller.is_closed_by_the_daemon());
+
+    reload("daemon.tsl = 'x'", "the configuration stays as it was");
+    std::fs::remove_file(&path).unwrap();
+    daemon.signal(SIGHUP);
+    daemon.await_log("its file has gone");
+
+    reload("logging.level = 'warn'\nunknown = 1", "\"unknown\" is not a known key");
+    daemon.assert_proves(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");
+    reload("logging.level = 'info'", "applied=\"logging.level\"");
+    assert!(!daemon.log().contains("INFO proved"), "{}", daemon.log());
+}

@@ -1,0 +1,96 @@
+//! Requests that are still arriving: sealing waits, and a PoSt goes first and is never cut off.
+
+use crate::deadline::{in_time, wait_until};
+use crate::grpc::proto::await_proof_response::Status as Outcome;
+use crate::grpc::proto::proving_engine_client::ProvingEngineClient;
+use crate::grpc::proto::{ProofKind, SubmitProofRequest};
+use crate::grpc::{channel, submission, to_prove};
+use crate::support::Daemon;
+use crate::wire::{Connection, Failure, Proof, SlowCall, cause, frame, kind, method, porep, request};
+
+/// One request of [`GARBAGE_BYTES`] fills it.
+const SMALL_QUEUE: &str = "daemon.max_request_size = '3MiB'\ndaemon.max_queued_size = '3MiB'";
+const GARBAGE_BYTES: usize = 2 << 20;
+
+fn slow_sealing(daemon: &Daemon) -> SlowCall {
+    SlowCall::begin(daemon, frame(method::PROVE, porep(1000, &[b'['; GARBAGE_BYTES])))
+}
+
+fn post_frame(daemon: &Daemon) -> Vec<u8> {
+    frame(method::PROVE, request(kind::WINDOW_POST, &daemon.scratch.request("wpost-2k", 1, &[])))
+}
+
+fn grpc_garbage() -> SubmitProofRequest {
+    SubmitProofRequest { proof_kind: 1, vanilla_proof: vec![b'['; GARBAGE_BYTES], ..Default::default() }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_post_passes_the_sealing_requests_that_wait_on_its_grpc_connection_and_none_is_refused() {
+    let daemon = Daemon::configured(SMALL_QUEUE, &["wpost-2k"]);
+    let mut client = ProvingEngineClient::new(channel(&daemon).await);
+    let first = slow_sealing(&daemon);
+    let sealing = [(); 45].map(|()| {
+        let mut client = client.clone();
+        tokio::spawn(async move { client.prove(to_prove(grpc_garbage())).await })
+    });
+    let mut watcher = Connection::to(&daemon);
+    wait_until("all have begun", || watcher.status()["uploads"] == 46);
+
+    let post = submission(ProofKind::WindowPostPartition, &daemon.scratch.request("wpost-2k", 1, &[]));
+    assert_eq!(client.prove(to_prove(post)).await.unwrap().into_inner().result.unwrap().status(), Outcome::Completed);
+    assert_eq!(watcher.status()["uploads"], 46);
+    assert_eq!(first.finish().unwrap_err().0, cause::INPUT);
+    for call in sealing {
+        let result = in_time(call).await.unwrap().unwrap().into_inner().result.unwrap();
+        assert!(result.error_message.starts_with("bad input"), "{result:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_grpc_sealing_request_pauses_while_a_post_arrives() {
+    let daemon = Daemon::with(&["wpost-2k"]);
+    let mut client = ProvingEngineClient::new(channel(&daemon).await);
+    let post = SlowCall::begin(&daemon, post_frame(&daemon));
+    let sealing = tokio::spawn(async move { client.prove(to_prove(grpc_garbage())).await });
+    let mut watcher = Connection::to(&daemon);
+    wait_until("it has begun", || watcher.status()["uploads"] == 2);
+    // A native request of the same size does not pause, and is answered meanwhile.
+    watcher.call::<Result<Proof, Failure>>(method::PROVE, porep(1000, &[b'['; GARBAGE_BYTES])).unwrap_err();
+    assert_eq!(watcher.status()["uploads"], 2);
+    assert!(post.finish().is_ok() && in_time(sealing).await.unwrap().is_ok());
+}
+
+#[test]
+fn a_native_sealing_request_waits_unless_its_caller_may_send_a_post_behind_it() {
+    let daemon = Daemon::configured(SMALL_QUEUE, &["wpost-2k"]);
+    let first = slow_sealing(&daemon);
+    let second = slow_sealing(&daemon);
+
+    let mut released_client = Connection::to(&daemon);
+    released_client.call::<(u32, String)>(method::HELLO, (1u32, "test"));
+    let refusal = released_client.call::<Result<Proof, Failure>>(method::PROVE, porep(1000, &[b'['; GARBAGE_BYTES]));
+    assert!(refusal.is_err_and(|(cause, message)| cause == cause::BUSY && message.contains("daemon.max_queued_size")));
+    let path = daemon.scratch.request("wpost-2k", 1, &[]);
+    assert!(
+        released_client
+            .call::<Result<Proof, Failure>>(method::PROVE_PERSISTENTLY, request(kind::WINDOW_POST, &path))
+            .is_ok()
+    );
+    assert_eq!([first, second].map(|call| call.finish().unwrap_err().0), [cause::INPUT; 2]);
+}
+
+#[test]
+fn an_arriving_post_is_neither_displaced_nor_cut_off_by_a_stop() {
+    let mut daemon = Daemon::configured("daemon.max_connections = 2\ndaemon.drain_time = '1ms'", &["wpost-2k"]);
+    let post = SlowCall::begin(&daemon, post_frame(&daemon));
+    let _newcomers = [(); 5].map(|()| {
+        let mut connection = Connection::to(&daemon);
+        connection.status();
+        connection
+    });
+    daemon.terminate();
+    daemon.await_log("stopping once");
+    let mut late = Connection::to(&daemon);
+    wait_until("the drain time is over", || late.status()["readiness"]["wpost-2k"]["ready"] == false);
+    assert!(post.finish().is_ok() && daemon.process.wait().success());
+}
