@@ -56,7 +56,7 @@ func (d *decoder) answer() Answer {
 		answer.Version = Version{d.uint(), string(d.bytes())}
 	case MethodStatus:
 		answer.Status = d.bytes()
-	case MethodProve:
+	case MethodProve, MethodProvePersistently:
 		if d.isError() {
 			answer.Failure = &Failure{Cause(d.uint()), string(d.bytes())}
 		} else {

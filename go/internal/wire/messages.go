@@ -5,6 +5,10 @@ package wire
 // Protocol is the lowest version of the protocol that this client can work with.
 const Protocol = 1
 
+// PersistentProtocol is the first version that has MethodProvePersistently. An earlier daemon hangs up on that
+// method.
+const PersistentProtocol = 3
+
 // Method is a method's number.
 type Method uint64
 
@@ -13,6 +17,9 @@ const (
 	MethodHello Method = iota
 	MethodStatus
 	MethodProve
+	// MethodProvePersistently has the arguments and the value of MethodProve. A PoSt waits at the daemon through
+	// trouble that passes, such as benched cards, where MethodProve fails.
+	MethodProvePersistently Method = 10
 )
 
 // Kind is a kind of proof.

@@ -129,16 +129,16 @@ func FuzzReadAnswer(f *testing.F) {
 func encode(answer Answer) []byte {
 	to := appendUint(make([]byte, lengthBytes), answer.ID)
 	switch {
-	case answer.Failure != nil && answer.Method != MethodProve:
+	case answer.Failure != nil && answer.Method == 0:
 		to = appendBytes(append(to, 1, 0), []byte(answer.Failure.Message))
 	case answer.Failure != nil:
-		to = appendBytes(appendUint(append(to, 0, 2, 1), uint64(answer.Failure.Cause)), []byte(answer.Failure.Message))
+		to = appendBytes(appendUint(append(to, 0, byte(answer.Method), 1), uint64(answer.Failure.Cause)), []byte(answer.Failure.Message))
 	case answer.Method == MethodHello:
 		to = append(append(to, 0, 0), Hello(answer.Version).Arguments...)
 	case answer.Method == MethodStatus:
 		to = appendBytes(append(to, 0, 1), answer.Status)
 	default:
-		to = appendBytes(appendBytes(append(to, 0, 2, 0), []byte(answer.Proof.JobID)), answer.Proof.Bytes)
+		to = appendBytes(appendBytes(append(to, 0, byte(answer.Method), 0), []byte(answer.Proof.JobID)), answer.Proof.Bytes)
 		to = appendUint(to, uint64(len(answer.Proof.Micros)))
 		for _, stage := range slices.Sorted(maps.Keys(answer.Proof.Micros)) {
 			to = appendUint(appendBytes(to, []byte(stage)), answer.Proof.Micros[stage])
