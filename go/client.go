@@ -1,14 +1,11 @@
 package outrigger
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strings"
 	"time"
-
-	"outrigger/internal/wire"
 )
 
 // maxSends is how many times one request is sent to the daemon. There is a limit because the request itself
@@ -127,58 +124,21 @@ func (c *Client) proveAtDaemon(ctx context.Context, job job, sendsLeft *int) (pr
 		if state, err = c.connector.await(ctx, grace); err != nil {
 			return Proof{}, state, err
 		}
-		*sendsLeft--
-		if proof, err = c.send(ctx, state, job); *sendsLeft == 0 || !errors.Is(err, ErrUnavailable) {
+		proof, err = c.connector.send(ctx, state, job.kind, job.call())
+		if errors.Is(err, errStopping) {
+			// Wait until the old daemon has exited, so that the Grace for its restart is counted from then.
+			select {
+			case <-state.conn.Done():
+				err = c.connector.lostError(state.conn.Err())
+			case <-ctx.Done():
+				err = ctx.Err()
+			}
+		}
+		if !errors.Is(err, errNotSent) {
+			*sendsLeft--
+		}
+		if *sendsLeft == 0 || !errors.Is(err, ErrUnavailable) {
 			return proof, state, err
 		}
 	}
-}
-
-func (c *Client) send(ctx context.Context, state *connectionState, job job) (Proof, error) {
-	call := job.call()
-	// The daemon would refuse a request of this size, and sending it would delay the other calls.
-	if call.Size() > state.maxRequestBytes {
-		return Proof{}, fmt.Errorf("%w: the request has %d bytes, and the daemon takes %d (daemon.max_request_size)",
-			ErrBadInput, call.Size(), state.maxRequestBytes)
-	}
-	if job.kind.isSealing() {
-		c.connector.sealingCalls.Add(1)
-		defer c.connector.sealingCalls.Add(-1)
-	}
-	answer, err := state.conn.Call(ctx, call, !job.kind.isSealing())
-	if err != nil {
-		return Proof{}, cmp.Or(ctx.Err(), c.connector.lostError(err))
-	}
-	if answer.Failure != nil {
-		return Proof{}, c.handleFailure(ctx, state, job, answer.Failure)
-	}
-	if job.kind.isSealing() {
-		c.connector.sealingFailedAt.Store(nil)
-	}
-	proof := Proof{Bytes: answer.Proof.Bytes, JobID: answer.Proof.JobID, Stages: map[string]time.Duration{}}
-	for stage, micros := range answer.Proof.Micros {
-		proof.Stages[stage] = time.Duration(micros) * time.Microsecond
-	}
-	return proof, nil
-}
-
-// handleFailure updates what the client knows of the daemon, and returns the failure as an error.
-func (c *Client) handleFailure(ctx context.Context, state *connectionState, job job, failure *wire.Failure) error {
-	switch failure.Cause {
-	case wire.CauseBusy:
-		c.connector.wakeUp()
-	case wire.CauseStopping:
-		// Wait until the old daemon has exited, so that the Grace for its restart is counted from then.
-		select {
-		case <-state.conn.Done():
-			return c.connector.lostError(state.conn.Err())
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	case wire.CauseParameters, wire.CauseDevice, wire.CauseMemory:
-		if now := time.Now(); job.kind.isSealing() {
-			c.connector.sealingFailedAt.Store(&now)
-		}
-	}
-	return errorOf(failure)
 }

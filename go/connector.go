@@ -3,29 +3,23 @@ package outrigger
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"net"
+	"os"
 	"sync/atomic"
 	"time"
-
-	"outrigger/internal/rpc"
-	"outrigger/internal/wire"
 )
 
 const (
-	connectTimeout = 5 * time.Second
 	// The pause between attempts to connect doubles from minPause to maxPause. While a call is waiting for
 	// the daemon, the pause ends after minPause.
 	minPause, maxPause = 50 * time.Millisecond, 2 * time.Second
 	// How long a call whose Grace has run out waits for one more attempt.
 	finalAttemptWait = time.Second
 	pollPeriod       = time.Second
-	// How long SealingRoom treats the daemon as unable to seal after it has failed a sealing job.
-	sealingBackoff = time.Minute
 )
 
 // responseTimeout is how long a connected daemon may leave a query unanswered, or accept no bytes. It is a
@@ -34,13 +28,15 @@ var responseTimeout = 20 * time.Second
 
 var errClosed = fmt.Errorf("outrigger: the client is closed: %w", net.ErrClosed)
 
-// connector keeps a connection to the daemon open, and polls the daemon's status. The poll is also how it
-// notices a daemon that has frozen.
+// connector is the client's side of one daemon. It keeps the main connection open, and polls the daemon's status
+// on it. The poll is also how it notices a daemon that has frozen.
 type connector struct {
 	address address
 	timeout time.Duration
 	log     *slog.Logger
 	state   atomic.Pointer[connectionState]
+	// The connections for large requests.
+	sealingLane, windowLane *lane
 	// sealingCalls counts this client's PoReps and Snaps that are at the daemon.
 	sealingCalls atomic.Int32
 	// sealingFailedAt is set if the latest of those calls failed through the daemon's fault.
@@ -48,21 +44,27 @@ type connector struct {
 	wake            chan struct{}
 	stop            context.CancelFunc
 	stopped         chan struct{}
+	// Only the connector's goroutine uses these. Others find heard in the state.
+	heard    context.Context
+	endHeard context.CancelCauseFunc
 }
 
 // connectionState is an immutable snapshot. The connector's goroutine publishes a new one for each change.
 type connectionState struct {
 	// These are set while the daemon is connected.
-	conn     *rpc.Conn
-	software string
+	conn   *connection
+	status Status
 	// sealingLimit is the daemon's limit on sealing jobs, minus the jobs of other callers.
-	sealingLimit, maxRequestBytes int
-	canSeal                       bool
+	sealingLimit int
 
 	// These are set while the daemon is not connected. err is nil until the first attempt has failed.
 	err            error
 	lostAt         time.Time
 	failedAttempts int
+
+	// heard ends when the daemon falls silent or the client is closed, and the lanes' connections end with it.
+	// It outlasts a main connection that the daemon merely closes, as it does with an idle one when it is full.
+	heard context.Context
 
 	// replaced is closed when the next state is published. reconnected is closed when a new connection is
 	// made, or the client is closed.
@@ -77,9 +79,31 @@ func startConnector(address address, log *slog.Logger) *connector {
 		address: address, timeout: responseTimeout, log: log.With("address", address.String()),
 		wake: make(chan struct{}, 1), stop: stop, stopped: make(chan struct{}),
 	}
-	c.state.Store(&connectionState{lostAt: time.Now(), reconnected: make(chan struct{}), replaced: make(chan struct{})})
+	// The daemon leaves a sealing request unread for as long as it lacks the memory, which is no sign of trouble.
+	c.sealingLane = newLane(func(ctx context.Context) (*connection, error) { return c.connectLane(ctx, 0) })
+	c.windowLane = newLane(func(ctx context.Context) (*connection, error) { return c.connectLane(ctx, c.timeout) })
+	c.heard, c.endHeard = context.WithCancelCause(context.Background())
+	c.state.Store(&connectionState{
+		lostAt: time.Now(), heard: c.heard, reconnected: make(chan struct{}), replaced: make(chan struct{}),
+	})
 	go c.run(ctx)
 	return c
+}
+
+func (c *connector) connectLane(ctx context.Context, maxSilence time.Duration) (*connection, error) {
+	heard := c.current().heard
+	conn, err := connect(ctx, c.address, maxSilence)
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		select {
+		case <-heard.Done():
+			conn.Close(context.Cause(heard))
+		case <-conn.Done():
+		}
+	}()
+	return conn, nil
 }
 
 func (c *connector) current() *connectionState { return c.state.Load() }
@@ -135,7 +159,6 @@ func (c *connector) status(ctx context.Context) (Status, error) {
 	if err != nil {
 		return Status{}, cmp.Or(ctx.Err(), c.lostError(err))
 	}
-	status.Software = state.software
 	return status, nil
 }
 
@@ -150,16 +173,26 @@ func (c *connector) lostError(err error) error {
 
 func (c *connector) run(ctx context.Context) {
 	defer close(c.stopped)
-	defer func() { c.publish(connectionState{err: errClosed}) }()
+	defer func() {
+		c.endHeard(errClosed)
+		c.publish(connectionState{err: errClosed})
+	}()
 	for pause := minPause; ; pause = min(2*pause, maxPause) {
+		began := time.Now()
 		err := c.connectAndWatch(ctx)
 		if ctx.Err() != nil {
 			return
 		}
 		down := *c.current()
 		if down.conn != nil {
+			if errors.Is(down.conn.Err(), os.ErrDeadlineExceeded) {
+				c.endLanes(down.conn.Err())
+			}
 			down, pause = connectionState{lostAt: time.Now()}, minPause
 		} else {
+			if time.Since(began) >= connectTimeout && time.Since(down.lostAt) >= c.timeout {
+				c.endLanes(fmt.Errorf("it gave no answer for %v", c.timeout))
+			}
 			down.failedAttempts++
 		}
 		if down.err == nil {
@@ -171,6 +204,12 @@ func (c *connector) run(ctx context.Context) {
 			return
 		}
 	}
+}
+
+// endLanes ends the calls on the lanes of a daemon that has fallen silent.
+func (c *connector) endLanes(reason error) {
+	c.endHeard(reason)
+	c.heard, c.endHeard = context.WithCancelCause(context.Background())
 }
 
 // sleep waits for pause, or until lost is closed. After minPause, wakeUp ends the wait too. It returns false
@@ -193,7 +232,7 @@ func (c *connector) sleep(ctx context.Context, pause time.Duration, lost <-chan 
 
 func (c *connector) publish(state connectionState) {
 	old := c.current()
-	state.replaced, state.reconnected = make(chan struct{}), old.reconnected
+	state.heard, state.replaced, state.reconnected = c.heard, make(chan struct{}), old.reconnected
 	isNew := state.conn != nil && state.conn != old.conn || state.err == errClosed
 	if isNew {
 		state.reconnected = make(chan struct{})
@@ -206,15 +245,9 @@ func (c *connector) publish(state connectionState) {
 	close(old.replaced)
 }
 
-// canSeal says whether sealing work that is sent now is likely to be proved.
-func (c *connector) canSeal(state *connectionState) bool {
-	failedAt := c.sealingFailedAt.Load()
-	return state.isUp() && state.canSeal && (failedAt == nil || time.Since(*failedAt) > sealingBackoff)
-}
-
 // connectAndWatch returns when the attempt fails or its connection ends.
 func (c *connector) connectAndWatch(ctx context.Context) error {
-	conn, daemon, err := c.connect(ctx)
+	conn, err := connect(ctx, c.address, c.timeout)
 	if err != nil {
 		return err
 	}
@@ -229,7 +262,7 @@ func (c *connector) connectAndWatch(ctx context.Context) error {
 			return c.lostError(err)
 		}
 		if isNew {
-			c.log.Info("connected to the Outrigger daemon", "software", daemon.Software)
+			c.log.Info("connected to the Outrigger daemon", "software", status.Software)
 			if status.TestParamsAllowed {
 				c.log.Warn("the Outrigger daemon allows TEST PARAMETERS, whose proofs no network accepts")
 			}
@@ -237,44 +270,7 @@ func (c *connector) connectAndWatch(ctx context.Context) error {
 		// One of our calls may have begun or ended during the query, and must not be counted as another
 		// caller's job.
 		limit := min(status.capacity().Sealing+int(max(ours, c.sealingCalls.Load())), status.MaxJobs)
-		c.publish(connectionState{
-			conn: conn, software: daemon.Software,
-			sealingLimit: limit, maxRequestBytes: status.MaxRequestBytes, canSeal: status.canSeal(),
-		})
+		c.publish(connectionState{conn: conn, status: status, sealingLimit: limit})
 		c.sleep(ctx, pollPeriod, conn.Done())
 	}
-}
-
-func (c *connector) connect(ctx context.Context) (*rpc.Conn, wire.Version, error) {
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	socket, err := c.address.dial(ctx)
-	if err != nil {
-		return nil, wire.Version{}, fmt.Errorf("%w: no daemon answers at %s: %v", ErrUnavailable, c.address, err)
-	}
-	conn := rpc.New(socket, c.timeout)
-	answer, err := conn.Query(ctx, wire.Hello(wire.Version{Protocol: wire.Protocol, Software: "outrigger-go"}))
-	switch daemon := answer.Version; {
-	case err != nil:
-		err = fmt.Errorf("%w: what listens at %s is stuck or full, refuses this user, wants TLS, or is not Outrigger (cuzk, perhaps): %v",
-			ErrUnavailable, c.address, err)
-	case daemon.Protocol < wire.Protocol:
-		err = fmt.Errorf("%w: the daemon at %s (%q) has protocol %d, and this client needs %d: upgrade the daemon",
-			ErrVersion, c.address, daemon.Software, daemon.Protocol, wire.Protocol)
-	default:
-		return conn, daemon, nil
-	}
-	conn.Close(err)
-	return nil, wire.Version{}, err
-}
-
-func queryStatus(ctx context.Context, conn *rpc.Conn) (status Status, err error) {
-	answer, err := conn.Query(ctx, wire.Status())
-	if err != nil {
-		return status, err
-	}
-	if err := json.Unmarshal(answer.Status, &status); err != nil {
-		return status, fmt.Errorf("its status is malformed: %w", err)
-	}
-	return status, nil
 }

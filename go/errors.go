@@ -25,16 +25,19 @@ var (
 	ErrVersion = errors.New("outrigger: version mismatch")
 
 	errCancelledAtDaemon = errors.New("outrigger: cancelled at the daemon")
+	errParameters        = errors.New("outrigger: bad parameters")
+	errStopping          = fmt.Errorf("%w: the daemon is stopping", ErrUnavailable)
 )
 
 var errorsByCause = map[wire.Cause]error{
 	wire.CauseInput:      ErrBadInput,
-	wire.CauseParameters: errors.New("outrigger: bad parameters"),
+	wire.CauseParameters: errParameters,
 	wire.CauseDevice:     ErrDevice,
 	wire.CauseBusy:       ErrBusy,
 	wire.CauseCancelled:  errCancelledAtDaemon,
 	wire.CauseInternal:   errors.New("outrigger: internal error"),
 	wire.CauseMemory:     errors.New("outrigger: out of memory"),
+	wire.CauseStopping:   errStopping,
 }
 
 func errorOf(failure *wire.Failure) error {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 )
 
 // Status is what a daemon is doing.
@@ -113,4 +114,13 @@ func (c *Client) SealingRoom(claimed int) int {
 		limit = min(limit, c.config.MaxPending)
 	}
 	return max(limit-claimed, 0)
+}
+
+// How long SealingRoom treats the daemon as unable to seal after it has failed a sealing job.
+const sealingBackoff = time.Minute
+
+// canSeal says whether sealing work that is sent now is likely to be proved.
+func (c *connector) canSeal(state *connectionState) bool {
+	failedAt := c.sealingFailedAt.Load()
+	return state.isUp() && state.status.canSeal() && (failedAt == nil || time.Since(*failedAt) > sealingBackoff)
 }

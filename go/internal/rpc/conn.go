@@ -3,11 +3,13 @@ package rpc
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -23,24 +25,22 @@ const writeChunkBytes = 256 << 10
 type Conn struct {
 	socket  net.Conn
 	timeout time.Duration
-	// The writer takes from urgent first, so a PoSt waits for one sealing request at most.
-	urgent, bulk chan func() net.Buffers
-	alive        context.Context
-	end          context.CancelCauseFunc
+	outbox  outbox
+	alive   context.Context
+	end     context.CancelCauseFunc
 
 	mu      sync.Mutex
 	lastID  uint64
 	pending map[uint64]chan wire.Answer
 }
 
-// New takes over the socket. The connection ends if the daemon accepts no bytes for as long as timeout, or
-// leaves a Query unanswered for that long.
+// New takes over the socket. The connection ends with [os.ErrDeadlineExceeded] if the daemon accepts no bytes
+// for as long as timeout, or leaves a Query unanswered for that long. A timeout of zero means no limit.
 func New(socket net.Conn, timeout time.Duration) *Conn {
 	c := &Conn{
 		socket:  socket,
-		timeout: timeout,
-		urgent:  make(chan func() net.Buffers),
-		bulk:    make(chan func() net.Buffers),
+		timeout: cmp.Or(timeout, wire.MaxTimeLeft),
+		outbox:  outbox{added: make(chan struct{}, 1)},
 		pending: map[uint64]chan wire.Answer{},
 	}
 	c.alive, c.end = context.WithCancelCause(context.Background())
@@ -63,72 +63,68 @@ func (c *Conn) Err() error { return context.Cause(c.alive) }
 
 // Call waits for an answer until ctx ends, and then tells the daemon to cancel the call. Its error is that of
 // ctx or of the connection.
-func (c *Conn) Call(ctx context.Context, call wire.Call, isUrgent bool) (wire.Answer, error) {
-	queue := c.bulk
-	if isUrgent {
-		queue = c.urgent
-	}
-	return c.exchange(ctx, call, queue, wire.MaxTimeLeft)
+func (c *Conn) Call(ctx context.Context, call wire.Call) (wire.Answer, error) {
+	return c.start(ctx, call, false)()
 }
 
-// Query is an urgent Call of a method that a live daemon answers at once.
+// Query is a Call of a method that a live daemon answers at once. It is sent ahead of the Calls that wait.
 func (c *Conn) Query(ctx context.Context, call wire.Call) (wire.Answer, error) {
-	return c.exchange(ctx, call, c.urgent, c.timeout)
+	return c.start(ctx, call, true)()
 }
 
-func (c *Conn) exchange(ctx context.Context, call wire.Call, queue chan<- func() net.Buffers, timeout time.Duration) (wire.Answer, error) {
+// start queues the call, and returns the function that waits for its answer.
+func (c *Conn) start(ctx context.Context, call wire.Call, isQuery bool) func() (wire.Answer, error) {
+	if err := ctx.Err(); err != nil {
+		return func() (wire.Answer, error) { return wire.Answer{}, err }
+	}
 	id, reply := c.register()
-	defer c.unregister(id)
 	method := call.Method
-	err := c.send(ctx, queue, func() net.Buffers {
+	queued := c.outbox.add(isQuery, func() net.Buffers {
 		timeLeft := wire.MaxTimeLeft
 		if deadline, isSet := ctx.Deadline(); isSet {
 			timeLeft = time.Until(deadline)
 		}
 		return net.Buffers{call.Header(id, timeLeft), call.Arguments}
 	})
-	if err != nil {
-		return wire.Answer{}, err
-	}
-
-	var answer wire.Answer
-	select {
-	case answer = <-reply:
-	case <-ctx.Done():
-		// The writer may still be sending this call's frame, and the caller must not wait for that.
-		go func() { _ = c.send(c.alive, c.urgent, func() net.Buffers { return net.Buffers{wire.Cancel(id)} }) }()
-		return answer, ctx.Err()
-	case <-time.After(timeout):
-		c.Close(fmt.Errorf("it gave no answer for %v", timeout))
-		return answer, c.Err()
-	case <-c.Done():
-		// A daemon that stops hangs up right after its last answer.
-		if len(reply) == 0 {
-			return answer, c.Err()
+	return func() (wire.Answer, error) {
+		defer c.unregister(id)
+		select {
+		case <-queued.taken:
+		case <-ctx.Done():
+		case <-c.Done():
 		}
-		answer = <-reply
+		if c.outbox.withdraw(queued) {
+			return wire.Answer{}, cmp.Or(ctx.Err(), c.Err())
+		}
+		answer, err := c.awaitAnswer(ctx, id, reply, isQuery)
+		if err == nil && answer.Failure == nil && answer.Method != method {
+			c.Close(fmt.Errorf("it answered method %d as if it were %d", method, answer.Method))
+			return wire.Answer{}, c.Err()
+		}
+		return answer, err
 	}
-	if answer.Failure == nil && answer.Method != method {
-		c.Close(fmt.Errorf("it answered method %d as if it were %d", method, answer.Method))
-		return wire.Answer{}, c.Err()
-	}
-	return answer, nil
 }
 
-// send queues a frame for the writer. The frame is built only when its turn comes, so that the time left that
-// it states is accurate.
-func (c *Conn) send(ctx context.Context, queue chan<- func() net.Buffers, frame func() net.Buffers) error {
-	if err := ctx.Err(); err != nil {
-		return err
+func (c *Conn) awaitAnswer(ctx context.Context, id uint64, reply <-chan wire.Answer, isQuery bool) (wire.Answer, error) {
+	var overdue <-chan time.Time
+	if isQuery {
+		overdue = time.After(c.timeout)
 	}
 	select {
-	case queue <- frame:
-		return nil
+	case answer := <-reply:
+		return answer, nil
 	case <-ctx.Done():
-		return ctx.Err()
+		c.outbox.add(true, func() net.Buffers { return net.Buffers{wire.Cancel(id)} })
+		return wire.Answer{}, ctx.Err()
+	case <-overdue:
+		c.Close(fmt.Errorf("it gave no answer for %v: %w", c.timeout, os.ErrDeadlineExceeded))
 	case <-c.Done():
-		return c.Err()
+		// A daemon that stops hangs up right after its last answer.
+		if len(reply) > 0 {
+			return <-reply, nil
+		}
 	}
+	return wire.Answer{}, c.Err()
 }
 
 func (c *Conn) register() (uint64, chan wire.Answer) {
@@ -163,18 +159,16 @@ func (c *Conn) read() error {
 
 func (c *Conn) write() error {
 	for {
-		var frame func() net.Buffers
-		select {
-		case frame = <-c.urgent:
-		default:
+		build := c.outbox.take()
+		if build == nil {
 			select {
-			case frame = <-c.urgent:
-			case frame = <-c.bulk:
+			case <-c.outbox.added:
+				continue
 			case <-c.Done():
 				return nil
 			}
 		}
-		for _, part := range frame() {
+		for _, part := range build() {
 			for chunk := range slices.Chunk(part, writeChunkBytes) {
 				if err := c.socket.SetWriteDeadline(time.Now().Add(c.timeout)); err != nil {
 					return err
