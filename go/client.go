@@ -19,9 +19,9 @@ var winningTimeout = 5 * time.Second
 // Client makes proofs. It is safe for concurrent use.
 type Client struct {
 	config Config
-	// connector is nil if there is no Address.
-	connector *connector
-	fallback  *fallback
+	// daemons is empty if there is no Address.
+	daemons  []*connector
+	fallback *fallback
 }
 
 // New checks the configuration and starts to connect. The daemon need not be up.
@@ -41,15 +41,15 @@ func New(config Config) (*Client, error) {
 				return nil, fmt.Errorf("outrigger: TLSFolder: %w", err)
 			}
 		}
-		client.connector = startConnector(address, config.Logger)
+		client.daemons = []*connector{startConnector(address, config.Logger)}
 	}
 	return client, nil
 }
 
 // Close closes the connection, which cancels this client's jobs at the daemon. Local proofs go on.
 func (c *Client) Close() error {
-	if c.connector != nil {
-		c.connector.close()
+	for _, daemon := range c.daemons {
+		daemon.close()
 	}
 	return nil
 }
@@ -75,7 +75,7 @@ func (c *Client) WinningPoSt(ctx context.Context, request WinningPoSt) (Proof, e
 }
 
 func (c *Client) prove(ctx context.Context, job job) (Proof, error) {
-	if c.connector == nil {
+	if len(c.daemons) == 0 {
 		return proveLocally(ctx, c.config.Local, job)
 	}
 	for sendsLeft := maxSends; ; {
@@ -121,15 +121,15 @@ func (c *Client) proveAtDaemon(ctx context.Context, job job, sendsLeft *int) (pr
 		}()
 	}
 	for {
-		if state, err = c.connector.await(ctx, grace); err != nil {
+		if state, err = c.daemons[0].await(ctx, grace); err != nil {
 			return Proof{}, state, err
 		}
-		proof, err = c.connector.send(ctx, state, job.kind, job.call())
+		proof, err = c.daemons[0].send(ctx, state, job.kind, job.call())
 		if errors.Is(err, errStopping) {
 			// Wait until the old daemon has exited, so that the Grace for its restart is counted from then.
 			select {
 			case <-state.conn.Done():
-				err = c.connector.lostError(state.conn.Err())
+				err = c.daemons[0].lostError(state.conn.Err())
 			case <-ctx.Done():
 				err = ctx.Err()
 			}

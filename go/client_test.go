@@ -197,14 +197,3 @@ func TestAConfigThatCannotWorkIsRefused(t *testing.T) {
 		}
 	}
 }
-
-func TestADeviceThatIsKeptForPoStCannotSeal(t *testing.T) {
-	forPoSt, benched := Device{Kinds: []Kind{KindWindowPoSt}}, Device{Kinds: []Kind{KindPoRep}, Benched: true}
-	status := Status{Devices: []Device{forPoSt, benched}}
-	if status.canSeal() {
-		t.Error("it can seal without a device for that")
-	}
-	if status.Devices[1].Benched = false; !status.canSeal() {
-		t.Error("it cannot seal with a device for that")
-	}
-}

@@ -50,14 +50,25 @@ func (f *fallback) appliesTo(kind Kind, err error) bool {
 	}
 }
 
-// sealingLimit is how many sealing jobs Local can take on now.
-func (f *fallback) sealingLimit() int {
-	if f.config.Fallback {
-		if isReady, err := f.config.Local.Ready(); isReady && err == nil {
-			return f.config.MaxFallbacks
-		}
+// limit is how many jobs of a kind Local can take on now. If the parameter files are why it can take none, the
+// error says so.
+func (f *fallback) limit(kind Kind) (int, error) {
+	if !f.config.Fallback {
+		return 0, nil
 	}
-	return 0
+	if isReady, err := f.config.Local.Ready(); err != nil {
+		return 0, fmt.Errorf("outrigger: the fallback has no parameter files: %w", err)
+	} else if !isReady {
+		return 0, errors.New("outrigger: the fallback is waiting for its parameter files")
+	}
+	switch kind {
+	case KindWindowPoSt:
+		return 1, nil
+	case KindWinningPoSt:
+		return unlimited, nil
+	default:
+		return f.config.MaxFallbacks, nil
+	}
 }
 
 // prove makes the proof with Local. It returns errDaemonIsBack if daemonIsBack is closed while the job is

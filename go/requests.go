@@ -22,6 +22,8 @@ const (
 	KindWinningPoSt Kind = "winning"
 )
 
+var kinds = [...]Kind{KindPoRep, KindSnap, KindWindowPoSt, KindWinningPoSt}
+
 func (k Kind) isSealing() bool { return k == KindPoRep || k == KindSnap }
 
 // PoRep asks for phase 2 of a seal's commit. The JSON that Curio sends and lotus-bench saves
@@ -93,7 +95,7 @@ type Proof struct {
 
 // job is a request of any kind, with the two ways to prove it.
 type job struct {
-	kind    Kind
+	circuit
 	label   string
 	request func() wire.Request
 	local   func(context.Context, Local) ([]byte, error)
@@ -115,7 +117,12 @@ func (r PoRep) job() job {
 			Miner: r.Miner, Sector: r.SectorNum, VanillaProofs: [][]byte{envelope},
 		}
 	}
-	return job{KindPoRep, r.Label, request, func(ctx context.Context, l Local) ([]byte, error) { return l.PoRep(ctx, r) }}
+	wanted := circuit{KindPoRep, r.SectorSize}
+	if r.SectorSize == 0 && r.RegisteredProof != 0 {
+		wanted = circuitOf(KindPoRep, r.RegisteredProof)
+	}
+	local := func(ctx context.Context, l Local) ([]byte, error) { return l.PoRep(ctx, r) }
+	return job{wanted, r.Label, request, local}
 }
 
 func (r Snap) job() job {
@@ -125,7 +132,8 @@ func (r Snap) job() job {
 			CommROld: r.CommROld, CommRNew: r.CommRNew, CommDNew: r.CommDNew,
 		}
 	}
-	return job{KindSnap, r.Label, request, func(ctx context.Context, l Local) ([]byte, error) { return l.Snap(ctx, r) }}
+	local := func(ctx context.Context, l Local) ([]byte, error) { return l.Snap(ctx, r) }
+	return job{circuitOf(KindSnap, r.RegisteredProof), r.Label, request, local}
 }
 
 func (r WindowPoSt) job() job {
@@ -135,7 +143,8 @@ func (r WindowPoSt) job() job {
 			VanillaProofs: r.VanillaProofs, Randomness: r.Randomness, PartitionIndex: r.PartitionIndex,
 		}
 	}
-	return job{KindWindowPoSt, r.Label, request, func(ctx context.Context, l Local) ([]byte, error) { return l.WindowPoSt(ctx, r) }}
+	local := func(ctx context.Context, l Local) ([]byte, error) { return l.WindowPoSt(ctx, r) }
+	return job{circuitOf(KindWindowPoSt, r.RegisteredProof), r.Label, request, local}
 }
 
 func (r WinningPoSt) job() job {
@@ -145,5 +154,6 @@ func (r WinningPoSt) job() job {
 			VanillaProofs: r.VanillaProofs, Randomness: r.Randomness,
 		}
 	}
-	return job{KindWinningPoSt, r.Label, request, func(ctx context.Context, l Local) ([]byte, error) { return l.WinningPoSt(ctx, r) }}
+	local := func(ctx context.Context, l Local) ([]byte, error) { return l.WinningPoSt(ctx, r) }
+	return job{circuitOf(KindWinningPoSt, r.RegisteredProof), r.Label, request, local}
 }

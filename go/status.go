@@ -3,9 +3,7 @@ package outrigger
 import (
 	"context"
 	"fmt"
-	"math"
 	"slices"
-	"time"
 )
 
 // Status is what a daemon is doing.
@@ -24,6 +22,15 @@ type Status struct {
 	Totals map[Kind]Totals `json:"totals"`
 	// Stopping says that the daemon is finishing its jobs, and admits only PoSts.
 	Stopping bool `json:"stopping"`
+	// Readiness has an entry for each circuit, under an id such as "porep-32g". It is nil if the daemon is too old.
+	Readiness map[string]Readiness `json:"readiness"`
+}
+
+// Readiness says whether a daemon can prove a circuit now.
+type Readiness struct {
+	Ready bool `json:"ready"`
+	// Reason says why not.
+	Reason string `json:"reason"`
 }
 
 // Device is a GPU, or the CPU back end, whose byte counts are zero.
@@ -72,55 +79,26 @@ func (s Status) capacity() Capacity {
 	return free
 }
 
-func (s Status) canSeal() bool {
-	seals := func(device Device) bool { return !device.Benched && slices.ContainsFunc(device.Kinds, Kind.isSealing) }
-	return !s.Stopping && slices.ContainsFunc(s.Devices, seals)
+// devicesFor counts the devices in service that take the kind.
+func (s Status) devicesFor(kind Kind) (count int) {
+	for _, device := range s.Devices {
+		if !device.Benched && slices.Contains(device.Kinds, kind) {
+			count++
+		}
+	}
+	return count
 }
 
 // Status asks the daemon. It does not wait out [Config.Grace].
 func (c *Client) Status(ctx context.Context) (Status, error) {
-	if c.connector == nil {
+	if len(c.daemons) == 0 {
 		return Status{}, fmt.Errorf("%w: the client has no Address", ErrUnavailable)
 	}
-	return c.connector.status(ctx)
+	return c.daemons[0].status(ctx)
 }
 
 // Capacity asks the daemon. It does not wait out [Config.Grace].
 func (c *Client) Capacity(ctx context.Context) (Capacity, error) {
 	status, err := c.Status(ctx)
 	return status.capacity(), err
-}
-
-// SealingRoom says how many more PoReps and Snaps to take on. claimed is the number that the caller has taken
-// on already, whether or not it has sent them. SealingRoom never blocks: it uses the daemon's status, which
-// is polled once a second.
-//
-// The answer is zero while the daemon is full. It is also zero while the daemon cannot seal, unless there is
-// a fallback that is Ready. The limit is then [Config.MaxFallbacks], so that other machines get the work that
-// would only queue here.
-//
-// A daemon cannot seal while it is down or stopping, while it has no device for sealing that is in service,
-// and for a minute after it has failed a sealing job through its own fault.
-func (c *Client) SealingRoom(claimed int) int {
-	limit := math.MaxInt32
-	if c.connector != nil {
-		if state := c.connector.current(); c.connector.canSeal(state) {
-			limit = state.sealingLimit
-		} else {
-			limit = c.fallback.sealingLimit()
-		}
-	}
-	if c.config.MaxPending > 0 {
-		limit = min(limit, c.config.MaxPending)
-	}
-	return max(limit-claimed, 0)
-}
-
-// How long SealingRoom treats the daemon as unable to seal after it has failed a sealing job.
-const sealingBackoff = time.Minute
-
-// canSeal says whether sealing work that is sent now is likely to be proved.
-func (c *connector) canSeal(state *connectionState) bool {
-	failedAt := c.sealingFailedAt.Load()
-	return state.isUp() && state.status.canSeal() && (failedAt == nil || time.Since(*failedAt) > sealingBackoff)
 }
