@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 )
@@ -15,8 +17,13 @@ type Config struct {
 	// to Local, and all the settings below but Local and MaxPending are ignored.
 	Address string
 
+	// Standbys are the addresses of further daemons, separated by commas. A proof goes to the first daemon that
+	// is ready for it, and on to the next for the same reasons as it falls back. Local comes last. Sealing does
+	// not move because a queue is full: the standbys share no load.
+	Standbys string
+
 	// TLSFolder has the ca.pem, cert.pem and key.pem for a daemon with mutual TLS. [New] reads
-	// them. A Unix socket does not use them.
+	// them. Every TCP address uses them, and a Unix socket does not.
 	TLSFolder string
 
 	// Local makes proofs without the daemon.
@@ -31,16 +38,16 @@ type Config struct {
 	// 128 GiB. PoSts neither count nor wait. Zero means 1; below zero, only PoSts fall back.
 	MaxFallbacks int
 
-	// MaxPending caps [Client.SealingRoom]. Zero or less leaves it to the daemon's own limit.
+	// MaxPending caps the [Client.Room] for PoReps and Snaps. Zero or less leaves it to the daemon's own limit.
 	MaxPending int
 
-	// ProveTimeout is how long the daemon may take over a proof, queueing included. A call that exceeds it
+	// ProveTimeout is how long a daemon may take over a proof, queueing included. A call that exceeds it
 	// fails with [context.DeadlineExceeded]. It does not apply to Local. Zero means no limit.
 	ProveTimeout time.Duration
 
 	// Grace is how long calls wait for the daemon, counted from when it was lost or from [New].
 	// A proof that was under way is sent again, once. A WinningPoSt has no grace, and with
-	// Fallback gives the daemon 5 seconds in all.
+	// Fallback gives the daemons 5 seconds in all. No call waits while a standby is ready.
 	// Zero means 10 seconds; below zero, no call waits.
 	Grace time.Duration
 
@@ -49,6 +56,8 @@ type Config struct {
 	Logger *slog.Logger
 }
 
+// Local is a prover of the caller's own.
+//
 // The methods should stop when their context ends. A WinningPoSt that falls back needs the GPU and the
 // memory, so it cancels the PoReps and Snaps that have fallen back. They are started again when the
 // WinningPoSt is done.
@@ -79,4 +88,37 @@ func (c Config) withDefaults() (Config, error) {
 	c.Grace = max(cmp.Or(c.Grace, 10*time.Second), 0)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return c, nil
+}
+
+// addresses returns the Address and then the Standbys, or nothing if there is no Address.
+func (c Config) addresses() ([]address, error) {
+	if c.Address == "" {
+		return nil, nil
+	}
+	primary, err := parseAddress(c.Address)
+	if err != nil {
+		return nil, err
+	}
+	all := []address{primary}
+	for text := range strings.SplitSeq(c.Standbys, ",") {
+		if text = strings.TrimSpace(text); text == "" {
+			continue
+		}
+		standby, err := parseAddress(text)
+		if err != nil {
+			return nil, fmt.Errorf("in Standbys: %w", err)
+		}
+		if slices.Contains(all, standby) {
+			return nil, fmt.Errorf("in Standbys: %s is given twice", standby)
+		}
+		all = append(all, standby)
+	}
+	for index := range all {
+		if folder := strings.TrimSpace(c.TLSFolder); folder != "" && all[index].network == "tcp" {
+			if all[index].tls, err = readTLSFolder(folder); err != nil {
+				return nil, fmt.Errorf("TLSFolder: %w", err)
+			}
+		}
+	}
+	return all, nil
 }

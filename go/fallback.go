@@ -11,7 +11,7 @@ import (
 
 const readinessPeriod = 250 * time.Millisecond
 
-var errDaemonIsBack = errors.New("the daemon is back")
+var errWithdrawn = errors.New("the job was withdrawn before the fallback could start")
 
 // fallback decides which of the daemon's failures are retried with Local, and when each may start.
 type fallback struct {
@@ -40,14 +40,7 @@ func (c *Client) Fallbacks() map[Kind]uint64 {
 }
 
 func (f *fallback) appliesTo(kind Kind, err error) bool {
-	switch {
-	case !f.config.Fallback, errors.Is(err, ErrBadInput), errors.Is(err, errCancelledAtDaemon), err == errClosed:
-		return false
-	case kind.isSealing():
-		return f.config.MaxFallbacks > 0 && !errors.Is(err, ErrBusy)
-	default:
-		return true
-	}
+	return f.config.Fallback && isForAnotherProver(kind, err) && (!kind.isSealing() || f.config.MaxFallbacks > 0)
 }
 
 // limit is how many jobs of a kind Local can take on now. If the parameter files are why it can take none, the
@@ -71,12 +64,12 @@ func (f *fallback) limit(kind Kind) (int, error) {
 	}
 }
 
-// prove makes the proof with Local. It returns errDaemonIsBack if daemonIsBack is closed while the job is
+// prove makes the proof with Local. It returns errWithdrawn if withdrawn is closed while the job is
 // still waiting to start.
-func (f *fallback) prove(ctx context.Context, job job, reason error, daemonIsBack <-chan struct{}) (Proof, error) {
-	proof, err := f.waitAndProve(ctx, job, reason, daemonIsBack)
+func (f *fallback) prove(ctx context.Context, job job, reason error, withdrawn <-chan struct{}) (Proof, error) {
+	proof, err := f.waitAndProve(ctx, job, reason, withdrawn)
 	switch {
-	case err == nil || err == errDaemonIsBack:
+	case err == nil || err == errWithdrawn:
 		return proof, err
 	case ctx.Err() != nil:
 		return Proof{}, ctx.Err()
@@ -85,7 +78,7 @@ func (f *fallback) prove(ctx context.Context, job job, reason error, daemonIsBac
 	}
 }
 
-func (f *fallback) waitAndProve(ctx context.Context, job job, reason error, daemonIsBack <-chan struct{}) (Proof, error) {
+func (f *fallback) waitAndProve(ctx context.Context, job job, reason error, withdrawn <-chan struct{}) (Proof, error) {
 	// Curio's logger prints an error value as {}, so reasons go as text.
 	log := f.config.Logger.With("kind", job.kind, "label", job.label)
 	noteWait := sync.OnceFunc(func() { log.Warn("a fallback is waiting for the parameter files", "reason", reason.Error()) })
@@ -98,8 +91,8 @@ func (f *fallback) waitAndProve(ctx context.Context, job job, reason error, daem
 		noteWait()
 		select {
 		case <-time.After(readinessPeriod):
-		case <-daemonIsBack:
-			return Proof{}, errDaemonIsBack
+		case <-withdrawn:
+			return Proof{}, errWithdrawn
 		case <-ctx.Done():
 			return Proof{}, ctx.Err()
 		}
@@ -112,8 +105,8 @@ func (f *fallback) waitAndProve(ctx context.Context, job job, reason error, daem
 		select {
 		case f.sealingSlots <- struct{}{}:
 			defer func() { <-f.sealingSlots }()
-		case <-daemonIsBack:
-			return Proof{}, errDaemonIsBack
+		case <-withdrawn:
+			return Proof{}, errWithdrawn
 		case <-ctx.Done():
 			return Proof{}, ctx.Err()
 		}

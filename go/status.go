@@ -89,7 +89,7 @@ func (s Status) devicesFor(kind Kind) (count int) {
 	return count
 }
 
-// Status asks the daemon. It does not wait out [Config.Grace].
+// Status asks the daemon at [Config.Address]. It does not wait out [Config.Grace].
 func (c *Client) Status(ctx context.Context) (Status, error) {
 	if len(c.daemons) == 0 {
 		return Status{}, fmt.Errorf("%w: the client has no Address", ErrUnavailable)
@@ -97,7 +97,7 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 	return c.daemons[0].status(ctx)
 }
 
-// Capacity asks the daemon. It does not wait out [Config.Grace].
+// Capacity asks the daemon at [Config.Address]. It does not wait out [Config.Grace].
 func (c *Client) Capacity(ctx context.Context) (Capacity, error) {
 	status, err := c.Status(ctx)
 	return status.capacity(), err
