@@ -62,5 +62,8 @@ func (c *Client) prove(ctx context.Context, job job) (Proof, error) {
 	if len(c.daemons) == 0 {
 		return proveLocally(ctx, c.config.Local, job)
 	}
+	if c.config.PersistentPoSts && !job.kind.isSealing() {
+		return c.provePersistently(ctx, job)
+	}
 	return c.newRoute(job).prove(ctx)
 }

@@ -51,6 +51,19 @@ type Config struct {
 	// Zero means 10 seconds; below zero, no call waits.
 	Grace time.Duration
 
+	// PersistentPoSts is for a caller that cannot try a PoSt again. It changes what the settings above say of
+	// PoSts, and nothing for sealing:
+	//
+	//   - A WindowPoSt keeps trying until its context ends, and a WinningPoSt for an epoch of 30 seconds. Neither
+	//     is limited by Grace, or to being sent twice, and ProveTimeout limits only each attempt. A daemon is given
+	//     up only if it calls the request bad, if the job is cancelled there, or if it lacks the parameters and
+	//     its [Status.Readiness] says so.
+	//   - The next standby, or with Fallback then Local, starts on any refusal, bad input included.
+	//   - It also starts, beside the daemon, if there is no proof in time. The daemons have 3 minutes in all for
+	//     a WindowPoSt and 5 seconds for a WinningPoSt, or a quarter of the time until the context's deadline if
+	//     that is less. The first proof ends the call, and cancels the others without waiting for them.
+	PersistentPoSts bool
+
 	// Logger gets a line for each fallback, and when the daemon comes or goes. Nil means
 	// [slog.Default].
 	Logger *slog.Logger

@@ -1,15 +1,16 @@
 // Package outrigger gets Filecoin's Groth16 proofs from an Outrigger daemon, and can fall back to
 // a prover of the caller's. It needs no cgo and no other module.
 //
-// A [Client] keeps one connection, which it opens and reopens by itself, and is safe for concurrent
+// A [Client] opens and reopens its connections by itself, and is safe for concurrent
 // use. A call's context reaches the daemon: its deadline or cancellation stops the job there.
 //
 // Where a proof is made depends on the [Config]:
 //
 //   - With no Address, Local makes every proof.
 //   - With an Address, the daemon does, and its errors are returned.
-//   - With Fallback too, Local makes the proofs that the daemon cannot.
+//   - With Standbys too, further daemons make the proofs that the first cannot.
+//   - With Fallback too, Local makes the proofs that no daemon can.
 //
-// A scheduler asks [Client.SealingRoom] before it takes on PoRep or Snap work. PoSts can be
-// sent without asking.
+// A scheduler asks [Client.Room] before it takes on work, and sets [Config.PersistentPoSts] if it
+// cannot try a PoSt again.
 package outrigger

@@ -96,15 +96,19 @@ type Proof struct {
 // job is a request of any kind, with the two ways to prove it.
 type job struct {
 	circuit
-	label   string
-	request func() wire.Request
-	local   func(context.Context, Local) ([]byte, error)
+	label string
+	// call encodes the request for a daemon.
+	call  func() wire.Call
+	local func(context.Context, Local) ([]byte, error)
 }
 
-func (j job) call() wire.Call {
+func newJob(wanted circuit, label string, request func() wire.Request, local func(context.Context, Local) ([]byte, error)) job {
 	// The daemon keeps no more than this, and refuses text that is not UTF-8.
 	const maxLabelBytes = 1024
-	return wire.Prove(strings.ToValidUTF8(j.label[:min(len(j.label), maxLabelBytes)], "\uFFFD"), j.request())
+	call := func() wire.Call {
+		return wire.Prove(strings.ToValidUTF8(label[:min(len(label), maxLabelBytes)], "\uFFFD"), request())
+	}
+	return job{wanted, label, call, local}
 }
 
 func (r PoRep) job() job {
@@ -122,7 +126,7 @@ func (r PoRep) job() job {
 		wanted = circuitOf(KindPoRep, r.RegisteredProof)
 	}
 	local := func(ctx context.Context, l Local) ([]byte, error) { return l.PoRep(ctx, r) }
-	return job{wanted, r.Label, request, local}
+	return newJob(wanted, r.Label, request, local)
 }
 
 func (r Snap) job() job {
@@ -133,7 +137,7 @@ func (r Snap) job() job {
 		}
 	}
 	local := func(ctx context.Context, l Local) ([]byte, error) { return l.Snap(ctx, r) }
-	return job{circuitOf(KindSnap, r.RegisteredProof), r.Label, request, local}
+	return newJob(circuitOf(KindSnap, r.RegisteredProof), r.Label, request, local)
 }
 
 func (r WindowPoSt) job() job {
@@ -144,7 +148,7 @@ func (r WindowPoSt) job() job {
 		}
 	}
 	local := func(ctx context.Context, l Local) ([]byte, error) { return l.WindowPoSt(ctx, r) }
-	return job{circuitOf(KindWindowPoSt, r.RegisteredProof), r.Label, request, local}
+	return newJob(circuitOf(KindWindowPoSt, r.RegisteredProof), r.Label, request, local)
 }
 
 func (r WinningPoSt) job() job {
@@ -155,5 +159,5 @@ func (r WinningPoSt) job() job {
 		}
 	}
 	local := func(ctx context.Context, l Local) ([]byte, error) { return l.WinningPoSt(ctx, r) }
-	return job{circuitOf(KindWinningPoSt, r.RegisteredProof), r.Label, request, local}
+	return newJob(circuitOf(KindWinningPoSt, r.RegisteredProof), r.Label, request, local)
 }
