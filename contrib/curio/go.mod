@@ -1,0 +1,3 @@
+module outrigger/contrib/curio
+
+go 1.24
