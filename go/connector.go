@@ -35,11 +35,9 @@ type connector struct {
 	timeout time.Duration
 	log     *slog.Logger
 	state   atomic.Pointer[connectionState]
-	// The connections for large requests.
-	sealingLane, windowLane *lane
-	// sealingCalls counts this client's PoReps and Snaps that are at the daemon.
-	sealingCalls atomic.Int32
-	// sealingFailedAt is set if the latest of those calls failed through the daemon's fault.
+	// sealingUploads and windowUploads carry the large requests.
+	sealingUploads, windowUploads *uploader
+	// sealingFailedAt is set if the latest PoRep or Snap failed through the daemon's fault.
 	sealingFailedAt atomic.Pointer[time.Time]
 	wake            chan struct{}
 	stop            context.CancelFunc
@@ -62,7 +60,7 @@ type connectionState struct {
 	lostAt         time.Time
 	failedAttempts int
 
-	// heard ends when the daemon falls silent or the client is closed, and the lanes' connections end with it.
+	// heard ends when the daemon falls silent or the client is closed, and the uploaders' calls end with it.
 	// It outlasts a main connection that the daemon merely closes, as it does with an idle one when it is full.
 	heard context.Context
 
@@ -80,30 +78,14 @@ func startConnector(address address, log *slog.Logger) *connector {
 		wake: make(chan struct{}, 1), stop: stop, stopped: make(chan struct{}),
 	}
 	// The daemon leaves a sealing request unread for as long as it lacks the memory, which is no sign of trouble.
-	c.sealingLane = newLane(func(ctx context.Context) (*connection, error) { return c.connectLane(ctx, 0) })
-	c.windowLane = newLane(func(ctx context.Context) (*connection, error) { return c.connectLane(ctx, c.timeout) })
+	c.sealingUploads = newUploader(address, 0)
+	c.windowUploads = newUploader(address, c.timeout)
 	c.heard, c.endHeard = context.WithCancelCause(context.Background())
 	c.state.Store(&connectionState{
 		lostAt: time.Now(), heard: c.heard, reconnected: make(chan struct{}), replaced: make(chan struct{}),
 	})
 	go c.run(ctx)
 	return c
-}
-
-func (c *connector) connectLane(ctx context.Context, maxSilence time.Duration) (*connection, error) {
-	heard := c.current().heard
-	conn, err := connect(ctx, c.address, maxSilence)
-	if err != nil {
-		return nil, err
-	}
-	go func() {
-		select {
-		case <-heard.Done():
-			conn.Close(context.Cause(heard))
-		case <-conn.Done():
-		}
-	}()
-	return conn, nil
 }
 
 func (c *connector) current() *connectionState { return c.state.Load() }
@@ -163,9 +145,9 @@ func (c *connector) status(ctx context.Context) (Status, error) {
 }
 
 // lostError wraps the error of an established connection in ErrUnavailable. It keeps only the error's text,
-// so that errors.Is cannot mistake a socket's timeout for the caller's own deadline.
+// so that errors.Is cannot mistake a socket's timeout for the caller's own deadline. It leaves nil as it is.
 func (c *connector) lostError(err error) error {
-	if err == errClosed {
+	if err == nil || err == errClosed {
 		return err
 	}
 	return fmt.Errorf("%w: lost the daemon at %s: %v", ErrUnavailable, c.address, err)
@@ -186,12 +168,12 @@ func (c *connector) run(ctx context.Context) {
 		down := *c.current()
 		if down.conn != nil {
 			if errors.Is(down.conn.Err(), os.ErrDeadlineExceeded) {
-				c.endLanes(down.conn.Err())
+				c.endUploads(down.conn.Err())
 			}
 			down, pause = connectionState{lostAt: time.Now()}, minPause
 		} else {
 			if time.Since(began) >= connectTimeout && time.Since(down.lostAt) >= c.timeout {
-				c.endLanes(fmt.Errorf("it gave no answer for %v", c.timeout))
+				c.endUploads(fmt.Errorf("it gave no answer for %v", c.timeout))
 			}
 			down.failedAttempts++
 		}
@@ -206,8 +188,8 @@ func (c *connector) run(ctx context.Context) {
 	}
 }
 
-// endLanes ends the calls on the lanes of a daemon that has fallen silent.
-func (c *connector) endLanes(reason error) {
+// endUploads ends the uploaders' calls to a daemon that has fallen silent.
+func (c *connector) endUploads(reason error) {
 	c.endHeard(reason)
 	c.heard, c.endHeard = context.WithCancelCause(context.Background())
 }
@@ -252,7 +234,7 @@ func (c *connector) connectAndWatch(ctx context.Context) error {
 		return err
 	}
 	for isNew := true; ; isNew = false {
-		ours := c.sealingCalls.Load()
+		ours := c.sealingUploads.calls.Load()
 		status, err := queryStatus(ctx, conn)
 		if err != nil {
 			if ctx.Err() != nil {
@@ -269,7 +251,7 @@ func (c *connector) connectAndWatch(ctx context.Context) error {
 		}
 		// One of our calls may have begun or ended during the query, and must not be counted as another
 		// caller's job.
-		limit := min(status.capacity().Sealing+int(max(ours, c.sealingCalls.Load())), status.MaxJobs)
+		limit := min(status.capacity().Sealing+int(max(ours, c.sealingUploads.calls.Load())), status.MaxJobs)
 		c.publish(connectionState{conn: conn, status: status, sealingLimit: limit})
 		c.sleep(ctx, pollPeriod, conn.Done())
 	}

@@ -109,7 +109,7 @@ func TestSealingWaitsOutADrainForTheNextDaemon(t *testing.T) {
 	check(t, d.process.Process.Signal(syscall.SIGTERM))
 	eventually(t, "claims stop", func() bool { return client.SealingRoom(0) == 0 })
 	refused := startCall(testContext(t), client.Snap, Snap{})
-	eventually(t, "it is sent", func() bool { return client.daemons[0].sealingCalls.Load() == 2 })
+	eventually(t, "it is sent", func() bool { return client.daemons[0].sealingUploads.calls.Load() == 2 })
 	cancel()
 	release()
 	check(t, withinLimit("the daemon exits", d.process.Wait))

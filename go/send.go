@@ -20,21 +20,12 @@ func (c *connector) send(ctx context.Context, state *connectionState, kind Kind,
 		return Proof{}, fmt.Errorf("%w: the request has %d bytes, and the daemon takes %d (daemon.max_request_size)",
 			ErrBadInput, call.Size(), limit)
 	}
-	conn, release, err := c.connectionFor(ctx, state, kind)
-	if err != nil {
-		return Proof{}, cmp.Or(ctx.Err(), err)
-	}
-	defer release()
-	if call.Method == wire.MethodProvePersistently && conn.daemon.Protocol < wire.PersistentProtocol {
+	if call.Method == wire.MethodProvePersistently && state.conn.daemon.Protocol < wire.PersistentProtocol {
 		call.Method = wire.MethodProve
 	}
-	if kind.isSealing() {
-		c.sealingCalls.Add(1)
-		defer c.sealingCalls.Add(-1)
-	}
-	answer, err := conn.Call(ctx, call)
+	answer, err := c.call(ctx, state, kind, call)
 	if err != nil {
-		return Proof{}, cmp.Or(ctx.Err(), c.lostError(err))
+		return Proof{}, cmp.Or(ctx.Err(), err)
 	}
 	if answer.Failure != nil {
 		c.noteFailure(kind, answer.Failure.Cause)
@@ -50,35 +41,37 @@ func (c *connector) send(ctx context.Context, state *connectionState, kind Kind,
 	return proof, nil
 }
 
-// connectionFor chooses the connection for a kind of proof. A WinningPoSt is small and cannot wait, so it takes
-// the main connection, which is open already.
-func (c *connector) connectionFor(ctx context.Context, state *connectionState, kind Kind) (_ *connection, release func(), _ error) {
-	lane := c.sealingLane
-	switch kind {
-	case KindWinningPoSt:
-		return state.conn, func() {}, nil
-	case KindWindowPoSt:
-		lane = c.windowLane
-	}
-	connecting, stop := context.WithCancel(ctx)
-	defer stop()
-	defer context.AfterFunc(state.heard, stop)()
-	conn, laneErr := lane.acquire(connecting)
-	if laneErr == nil {
-		return conn, func() { lane.release(conn) }, nil
-	}
-	// Either the daemon has just gone, or it takes no further connection.
-	if _, err := queryStatus(ctx, state.conn); err != nil {
-		if err == errClosed {
-			return nil, nil, err
+// call chooses the connection. A WinningPoSt is small and cannot wait, so it takes the main one, which is open
+// already. So does a WindowPoSt if the daemon takes no further connection.
+func (c *connector) call(ctx context.Context, state *connectionState, kind Kind, call wire.Call) (wire.Answer, error) {
+	if kind != KindWinningPoSt {
+		answer, err := c.upload(ctx, state, kind, call)
+		if !errors.Is(err, errNoConnection) {
+			return answer, c.lostError(err)
 		}
-		return nil, nil, fmt.Errorf("%w, and %w", c.lostError(err), errNotSent)
+		// Either the daemon has just gone, or it is full.
+		switch _, statusErr := queryStatus(ctx, state.conn); {
+		case statusErr == errClosed:
+			return wire.Answer{}, errClosed
+		case statusErr != nil:
+			return wire.Answer{}, fmt.Errorf("%w, and %w", c.lostError(statusErr), errNotSent)
+		case kind.isSealing():
+			return wire.Answer{}, fmt.Errorf("%w: the daemon at %s is at daemon.max_connections: %v", ErrBusy, c.address, err)
+		}
 	}
-	if kind.isSealing() {
-		return nil, nil, fmt.Errorf("%w: the daemon at %s takes no connection for sealing (daemon.max_connections): %v",
-			ErrBusy, c.address, laneErr)
+	answer, err := state.conn.Call(ctx, call)
+	return answer, c.lostError(err)
+}
+
+// upload gives the call to the uploader for its kind, and ends it if the daemon falls silent.
+func (c *connector) upload(ctx context.Context, state *connectionState, kind Kind, call wire.Call) (wire.Answer, error) {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	defer context.AfterFunc(state.heard, func() { end(context.Cause(state.heard)) })()
+	if !kind.isSealing() {
+		return c.windowUploads.call(ctx, call)
 	}
-	return state.conn, func() {}, nil
+	return c.sealingUploads.call(ctx, call)
 }
 
 // noteFailure updates what the client knows of the daemon.

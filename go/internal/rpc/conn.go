@@ -67,6 +67,17 @@ func (c *Conn) Call(ctx context.Context, call wire.Call) (wire.Answer, error) {
 	return c.start(ctx, call, false)()
 }
 
+// Upload is a Call that runs onSent once the socket has taken all of the request, if it ever does.
+func (c *Conn) Upload(ctx context.Context, call wire.Call, onSent func()) (wire.Answer, error) {
+	wait := c.start(ctx, call, false)
+	// The writer comes to this empty frame when it has finished the request's.
+	c.outbox.add(false, func() net.Buffers {
+		onSent()
+		return nil
+	})
+	return wait()
+}
+
 // Query is a Call of a method that a live daemon answers at once. It is sent ahead of the Calls that wait.
 func (c *Conn) Query(ctx context.Context, call wire.Call) (wire.Answer, error) {
 	return c.start(ctx, call, true)()

@@ -2,12 +2,17 @@
 // gives them.
 package wire
 
-// Protocol is the lowest version of the protocol that this client can work with.
-const Protocol = 1
-
-// PersistentProtocol is the first version that has MethodProvePersistently. An earlier daemon hangs up on that
-// method.
-const PersistentProtocol = 3
+// Versions of the protocol.
+const (
+	// Protocol is what this client says in hello. With 3 it promises to send nothing behind a sealing request, so the
+	// daemon may leave such a request unread until it has the memory, where it would otherwise refuse it.
+	Protocol = 3
+	// OldestProtocol is the lowest version that this client can work with.
+	OldestProtocol = 1
+	// PersistentProtocol is the first version that has MethodProvePersistently. An earlier daemon hangs up on that
+	// method.
+	PersistentProtocol = 3
+)
 
 // Method is a method's number.
 type Method uint64
