@@ -35,7 +35,7 @@ test:
 	$(if $(filter 0,$(shell id -u)),$(CARGO_TEST) --test daemon -- --ignored as_root)
 	$(if $(shell unshare --mount true 2>/dev/null && echo yes),$(CARGO_TEST) --test daemon -- --ignored with_mounts)
 	cd go && go test -race -count=1 -timeout=30m ./...
-	contrib/curio/test.sh
+	cd contrib/curio && go test -count=1 ./...
 	contrib/package/test.sh "$(BINARY)"
 
 test-full: test
@@ -50,5 +50,7 @@ test-gpu:
 lint:
 	cargo fmt --all --check
 	OUTRIGGER_CUDA=off cargo clippy --release --locked --workspace --all-targets --features planted-faults -- -D warnings
-	cd go && test -z "$$(gofmt -l . | tee /dev/stderr)" && go vet ./...
+	test -z "$$(gofmt -l go contrib/curio | tee /dev/stderr)"
+	cd go && go vet ./...
+	cd contrib/curio && go vet ./...
 	shellcheck .ci/run contrib/*.sh contrib/*/*.sh contrib/package/p* fuzz/run.sh
