@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks what is shipped, outside the checkout: both packages, the units, the manual and the alert rules.
+# Checks what is shipped, outside the checkout: both packages, the units, the manual, the patch and the alert rules.
 # Usage: test.sh BINARY. `make test` runs it.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
@@ -33,6 +33,17 @@ cmp deb/usr/bin/outrigger tarball/bin/outrigger || fail "the packages have diffe
 offered=$(bash -c '. "$0"; COMP_WORDS=(outrigger doc) COMP_CWORD=1; _outrigger outrigger doc outrigger; echo "${COMPREPLY[@]}"' \
   tarball/share/bash-completion/completions/outrigger)
 [ "$offered" = doctor ] || fail "bash completes \"doc\" as \"$offered\""
+
+diff -r deb/usr/share/outrigger tarball/share/outrigger || fail "the packages have different sources"
+cmp "$here/../../rust/rpc/cuzk/proving.proto" tarball/share/outrigger/proving.proto || fail "the .proto is not shipped"
+if has go; then
+  for copy in by-package by-checkout; do
+    cp -r "$here/../curio/patcher/testdata/curio" "$copy"
+  done
+  tarball/share/outrigger/contrib/curio/apply.sh by-package >/dev/null
+  "$here/../curio/apply.sh" by-checkout >/dev/null
+  diff -r by-package by-checkout || fail "the package's patch is not the checkout's"
+fi
 
 if has systemd-analyze; then
   # systemd looks for a bare name only in the system's own folders.

@@ -18,7 +18,7 @@ const (
 )
 
 func TestEachInsertionLandsAtItsAnchor(t *testing.T) {
-	patched := patch(t, madeUpCurio().checkout(t))
+	patched := patch(t, madeUpCurio(t).checkout(t))
 	for file, order := range map[string][]string{
 		"deps/config/settings.go":   {"last line.\n", "Outrigger OutriggerConfig", "func Default", `"red",`, "Outrigger: default"},
 		clientFile:                  {"sharedMax", "*outriggerClient", "Prove(", "c.IsOutrigger()", "made up"},
@@ -46,7 +46,7 @@ func TestEachInsertionLandsAtItsAnchor(t *testing.T) {
 func TestTheScriptPatchesAndUndoesFromAnyFolder(t *testing.T) {
 	script, err := filepath.Abs("../apply.sh")
 	check(t, err)
-	root := madeUpCurio().checkout(t)
+	root := madeUpCurio(t).checkout(t)
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	defer cancel()
 	runIn := func(folder string, args ...string) (string, error) {
@@ -67,11 +67,11 @@ func TestTheScriptPatchesAndUndoesFromAnyFolder(t *testing.T) {
 	if output, err := runIn(filepath.Dir(root), script, "--undo", filepath.Base(root)); err != nil {
 		t.Fatal(err, output)
 	}
-	wantFiles(t, root, madeUpCurio())
+	wantFiles(t, root, madeUpCurio(t))
 }
 
 func TestAnAnchorIsFoundInAnyFileOfItsPackage(t *testing.T) {
-	curio := madeUpCurio()
+	curio := madeUpCurio(t)
 	curio["lib/cuzk/moved.go"], curio["lib/cuzk/moved_test.go"] = curio[clientFile], curio[clientFile]
 	delete(curio, clientFile)
 	patched := patch(t, curio.checkout(t))
@@ -82,38 +82,38 @@ func TestAnAnchorIsFoundInAnyFileOfItsPackage(t *testing.T) {
 
 func TestOnlyASchedulerThatActsOnEventsGetsThePrompt(t *testing.T) {
 	const prompt = "harmony/harmonytask/outrigger.go"
-	polling := madeUpCurio().replace(t, "harmony/harmonytask/events.go", "schedulerSourceInitialPoll", "pollPeriod")
-	if patch(t, madeUpCurio().checkout(t))[prompt] == "" || patch(t, polling.checkout(t))[prompt] != "" {
+	polling := madeUpCurio(t).replace(t, "harmony/harmonytask/events.go", "schedulerSourceInitialPoll", "pollPeriod")
+	if patch(t, madeUpCurio(t).checkout(t))[prompt] == "" || patch(t, polling.checkout(t))[prompt] != "" {
 		t.Error("the prompt is in the wrong version")
 	}
 }
 
 func TestEveryAnchorThatDoesNotFitIsNamed(t *testing.T) {
-	wantRefusal(t, madeUpCurio().replace(t, startFile, "harmonytask.New", "harmonytask.Start").replace(t, clientFile, "Prove", "Submit"),
+	wantRefusal(t, madeUpCurio(t).replace(t, startFile, "harmonytask.New", "harmonytask.Start").replace(t, clientFile, "Prove", "Submit"),
 		"cmd/curio/tasks has no call of harmonytask.New in func StartTasks", "lib/cuzk has no func Client.Prove")
-	wantRefusal(t, madeUpCurio().replace(t, startFile, `print("between")`, "cuzk.NewClient()"), "more than one call of cuzk.NewClient")
-	wantRefusal(t, madeUpCurio().replace(t, startFile, "asyncParams", "fetch"), startFile, "lacks the name asyncParams")
-	wantRefusal(t, madeUpCurio().replace(t, clientFile, "any\n}", "any }"), clientFile, "shares its line")
-	wantRefusal(t, madeUpCurio().replace(t, clientFile, "func", "<<<<<<< HEAD\nfunc"), clientFile+":7")
+	wantRefusal(t, madeUpCurio(t).replace(t, startFile, `print("between")`, "cuzk.NewClient()"), "more than one call of cuzk.NewClient")
+	wantRefusal(t, madeUpCurio(t).replace(t, startFile, "asyncParams", "fetch"), startFile, "lacks the name asyncParams")
+	wantRefusal(t, madeUpCurio(t).replace(t, clientFile, "any\n}", "any }"), clientFile, "shares its line")
+	wantRefusal(t, madeUpCurio(t).replace(t, clientFile, "func", "<<<<<<< HEAD\nfunc"), clientFile+":7")
 }
 
 func TestWhatIsNotAPatchableCheckoutIsRefused(t *testing.T) {
 	wantRefusal(t, files{"README": "another project"}, "is not a checkout of Curio")
-	wantRefusal(t, madeUpCurio().replace(t, "go.mod", "require", "requires"), "go.mod:5")
-	occupied := madeUpCurio()
+	wantRefusal(t, madeUpCurio(t).replace(t, "go.mod", "require", "requires"), "go.mod:5")
+	occupied := madeUpCurio(t)
 	occupied["tasks/window/outrigger.go"] = "package window\n"
 	wantRefusal(t, occupied, "tasks/window/outrigger.go is in the way")
 }
 
 func TestAWriteThatFailsTakesBackThoseBeforeIt(t *testing.T) {
 	// The patch needs a folder of this name, and has by then written the files in cmd, deps and extern.
-	curio := madeUpCurio()
+	curio := madeUpCurio(t)
 	curio["lib/outrigger"] = "a file"
 	wantRefusal(t, curio, "cannot write lib/outrigger/")
 }
 
 func TestLineEndsAndModesAreKept(t *testing.T) {
-	curio := madeUpCurio()
+	curio := madeUpCurio(t)
 	for file, text := range curio {
 		curio[file] = strings.ReplaceAll(text, "\n", "\r\n")
 	}

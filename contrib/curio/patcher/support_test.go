@@ -17,51 +17,7 @@ const outriggerRoot = "../../.."
 type files map[string]string
 
 // madeUpCurio has the names that the anchors look for, and none of Curio's code.
-func madeUpCurio() files {
-	return files{
-		"go.mod": "module example.com/curio\n\ngo 1.99\n\nrequire example.com/other v1.0.0\n",
-		"deps/config/settings.go": `package config
-
-type CurioConfig struct {
-	Colour string // A comment that ends the last line.
-}
-
-func DefaultCurioConfig() *CurioConfig {
-	return &CurioConfig{
-		Colour: "red",
-	}
-}
-`,
-		"lib/cuzk/remote.go": `package cuzk
-
-type Client struct {
-	addr, sharedMax any
-}
-
-func (c *Client) Prove(ctx, req any) (any, error) {
-	panic("made up")
-}
-`,
-		"tasks/window/partition.go": `package window
-
-func (t *WdPostTask) DoPartition(ctx, di, test any) {
-	panic("made up")
-}
-`,
-		"cmd/curio/tasks/start.go": `package tasks
-
-func StartTasks(ctx, dependencies, asyncParams, cuzkClient, activeTasks any) (any, error) {
-	for range 1 {
-		cuzkClient = cuzk.NewClient()
-	}
-	print("between")
-	ht := harmonytask.New(activeTasks)
-	return ht, nil
-}
-`,
-		"harmony/harmonytask/events.go": "package harmonytask\n\nconst schedulerSourceInitialPoll = 0\n",
-	}
-}
+func madeUpCurio(t *testing.T) files { return readAll(t, "testdata/curio") }
 
 func check(t *testing.T, err error) {
 	t.Helper()

@@ -1,0 +1,3 @@
+package harmonytask
+
+const schedulerSourceInitialPoll = 0

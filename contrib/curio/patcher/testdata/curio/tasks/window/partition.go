@@ -1,0 +1,5 @@
+package window
+
+func (t *WdPostTask) DoPartition(ctx, di, test any) {
+	panic("made up")
+}
