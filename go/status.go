@@ -20,6 +20,8 @@ type Status struct {
 	// Jobs are every caller's unfinished ones, oldest first.
 	Jobs   []Job           `json:"jobs"`
 	Totals map[Kind]Totals `json:"totals"`
+	// Uploads counts the requests that are still arriving. They count against MaxJobs, but are not among the Jobs yet.
+	Uploads int `json:"uploads"`
 	// Stopping says that the daemon is finishing its jobs, and admits only PoSts.
 	Stopping bool `json:"stopping"`
 	// Readiness has an entry for each circuit, under an id such as "porep-32g". It is nil if the daemon is too old.
@@ -68,7 +70,8 @@ type Capacity struct {
 }
 
 func (s Status) capacity() Capacity {
-	free := Capacity{s.MaxJobs, s.MaxJobs}
+	// The status does not give an upload's kind, but only sealing requests are kept waiting for long.
+	free := Capacity{s.MaxJobs - s.Uploads, s.MaxJobs}
 	for _, job := range s.Jobs {
 		if job.Kind.isSealing() {
 			free.Sealing--
@@ -76,6 +79,7 @@ func (s Status) capacity() Capacity {
 			free.PoSt--
 		}
 	}
+	free.Sealing = max(free.Sealing, 0)
 	return free
 }
 
