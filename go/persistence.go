@@ -87,7 +87,7 @@ func (r *race) run(ctx context.Context) (Proof, error) {
 		case next == provers:
 			return
 		case next == len(daemons):
-			go r.runLocal(ctx, next, errors.Join(setbacks...))
+			go r.runLocal(ctx, next, errors.Join(setbacks...), localRetryPause)
 		default:
 			go r.runDaemon(ctx, next)
 		}
@@ -152,7 +152,9 @@ func (r *race) runDaemon(ctx context.Context, index int) {
 	daemon := r.client.daemons[index]
 	limit := timeLimit{"the ProveTimeout", r.client.config.ProveTimeout}
 	// The first attempt is an ordinary one, which fails as soon as there is trouble and so starts the next prover.
-	proof, err := r.client.newRoute(r.job).proveAt(ctx, daemon, r.client.daemons[index+1:], limit)
+	first := r.client.newRoute(r.job)
+	first.waitsOutStop = false
+	proof, err := first.proveAt(ctx, daemon, r.client.daemons[index+1:], limit)
 
 	call := r.job.call()
 	longestPause := minResendPause
@@ -201,7 +203,7 @@ func (r *race) isFinal(daemon *connector, err error) bool {
 
 // runLocal gives the job to Local. It tries a WindowPoSt again after a failure for as long as a daemon is still
 // trying, since the caller cannot.
-func (r *race) runLocal(ctx context.Context, index int, reason error) {
+func (r *race) runLocal(ctx context.Context, index int, reason error, retryPause time.Duration) {
 	for {
 		proof, err := r.client.fallback.waitAndProve(ctx, r.job, reason, r.worthTrying.Done())
 		if err != nil {
@@ -212,7 +214,7 @@ func (r *race) runLocal(ctx context.Context, index int, reason error) {
 		}
 		if err != nil && r.job.kind == KindWindowPoSt {
 			select {
-			case <-time.After(localRetryPause):
+			case <-time.After(retryPause):
 				continue
 			case <-r.daemonsGaveUp:
 			case <-ctx.Done():

@@ -24,12 +24,14 @@ type route struct {
 	client    *Client
 	job       job
 	sendsLeft int
+	// waitsOutStop says that a job which a stopping daemon refuses waits for that daemon to exit and start again.
+	waitsOutStop bool
 	// seen has the last state in which the job saw each daemon that it has tried.
 	seen map[*connector]*connectionState
 }
 
 func (c *Client) newRoute(job job) *route {
-	return &route{client: c, job: job, sendsLeft: maxSends, seen: map[*connector]*connectionState{}}
+	return &route{client: c, job: job, sendsLeft: maxSends, waitsOutStop: true, seen: map[*connector]*connectionState{}}
 }
 
 func (r *route) prove(ctx context.Context) (Proof, error) {
@@ -125,6 +127,9 @@ func (r *route) proveAt(ctx context.Context, daemon *connector, standbys []*conn
 				r.sendsLeft--
 			}
 			if errors.Is(err, errStopping) {
+				if !r.waitsOutStop {
+					return Proof{}, err
+				}
 				// The grace for the daemon's restart is counted from its exit.
 				if err := r.awaitExit(ctx, daemon, standbys, state); err != nil {
 					return Proof{}, err
