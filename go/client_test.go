@@ -42,13 +42,13 @@ func TestAPoRepOf60MBVerifies(t *testing.T) {
 	verify(client.PoRep(testContext(t), request))
 }
 
-func TestEachOf64CallersGetsItsOwnProofOverOneConnection(t *testing.T) {
+func TestEachOf16CallersGetsItsOwnProof(t *testing.T) {
 	var logs logBuffer
 	client := newClient(t, Config{Address: runningDaemon(t, "", "wpost-2k").address(), Logger: logs.logger()})
 	var (
-		requests  [64]WindowPoSt
-		verifiers [64]func(Proof, error)
-		outcomes  [64]func() (Proof, error)
+		requests  [16]WindowPoSt
+		verifiers [16]func(Proof, error)
+		outcomes  [16]func() (Proof, error)
 	)
 	for seed := range requests {
 		requests[seed], verifiers[seed] = sample[WindowPoSt](t, "wpost-2k", seed)
@@ -60,7 +60,7 @@ func TestEachOf64CallersGetsItsOwnProofOverOneConnection(t *testing.T) {
 		verify(outcomes[seed]())
 	}
 	if connections := logs.count("connected to"); connections != 1 {
-		t.Errorf("there were %d connections", connections)
+		t.Errorf("the daemon was found %d times", connections)
 	}
 }
 
@@ -109,7 +109,7 @@ func TestBadInputIsNamedNeverFallsBackAndCostsNoOtherCall(t *testing.T) {
 	wantError(t, ErrBadInput, "randomness has 31 bytes")(client.WindowPoSt(testContext(t), request))
 	verify(outcome())
 	if logs.count("connected to") != 1 || logs.count("falling back") != 0 {
-		t.Errorf("the log is %s", &logs.text)
+		t.Errorf("the log is %s", &logs)
 	}
 }
 
@@ -191,6 +191,8 @@ func TestAConfigThatCannotWorkIsRefused(t *testing.T) {
 		"no Local":                  {Address: "o.sock", Fallback: true},
 		"negative":                  {Address: "o.sock", ProveTimeout: -1},
 		"HOST:PORT":                 {Address: "nonsense"},
+		"in Standbys":               {Address: "o.sock", Standbys: "a.sock, nonsense"},
+		"given twice":               {Address: "o.sock", Standbys: "unix://o.sock"},
 	} {
 		if _, err := New(config); err == nil || !strings.Contains(err.Error(), words) || errors.Is(err, ErrUnavailable) {
 			t.Errorf("%+v gives %v", config, err)

@@ -53,7 +53,7 @@ func Example_errors() {
 	case errors.Is(err, outrigger.ErrBadInput):
 		fmt.Println("make the vanilla proof again")
 	case errors.Is(err, outrigger.ErrUnavailable), errors.Is(err, outrigger.ErrBusy):
-		fmt.Println("try startCall")
+		fmt.Println("try again later")
 	}
 	// Output: make the vanilla proof again
 }
@@ -81,8 +81,8 @@ func ExampleLocal() {
 	// Output: true <nil> 1
 }
 
-func ExampleClient_SealingRoom() {
-	client, err := outrigger.New(outrigger.Config{Address: os.Getenv("OUTRIGGER_ADDRESS"), MaxPending: 10})
+func ExampleClient_Room() {
+	client, err := outrigger.New(outrigger.Config{Address: os.Getenv("OUTRIGGER_ADDRESS")})
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -94,6 +94,14 @@ func ExampleClient_SealingRoom() {
 	if _, err := client.Status(ctx); err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println("with 7 claimed, there is room for", client.SealingRoom(7))
-	// Output: with 7 claimed, there is room for 3
+	for claimed := range 2 {
+		room, _ := client.Room(outrigger.KindWindowPoSt, 2<<10, claimed)
+		fmt.Println("with", claimed, "claimed, there is room for", room)
+	}
+	_, err = client.Room(outrigger.KindPoRep, 64<<30, 0)
+	fmt.Println("64 GiB can be sealed:", err == nil)
+	// Output:
+	// with 0 claimed, there is room for 1
+	// with 1 claimed, there is room for 0
+	// 64 GiB can be sealed: false
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -25,7 +26,7 @@ func TestADaemonKilledMidJobWithTheFallbackOnAndOff(t *testing.T) {
 	wantError(t, ErrUnavailable, d.address())(failing())
 	wantLocal(t, "snap-2k")(saved())
 	if on.Fallbacks()[KindSnap] != 1 || off.Fallbacks()[KindSnap] != 0 || logs.count("falling back to the local prover\" kind=snap label=snap-2k") != 1 {
-		t.Errorf("the counts are %v and %v, and the log is %s", on.Fallbacks(), off.Fallbacks(), &logs.text)
+		t.Errorf("the counts are %v and %v, and the log is %s", on.Fallbacks(), off.Fallbacks(), &logs)
 	}
 	if off.SealingRoom(0) != 0 || on.SealingRoom(0) != 1 || on.SealingRoom(1) != 0 {
 		t.Errorf("the rooms are %d without a fallback and %d with one", off.SealingRoom(0), on.SealingRoom(0))
@@ -77,10 +78,9 @@ func (d *daemon) freeze(t *testing.T) {
 
 func TestAFrozenDaemonCountsAsLost(t *testing.T) {
 	d := runningDaemon(t, "")
-	defer func(limit time.Duration) { responseTimeout = limit }(responseTimeout)
-	responseTimeout = time.Second
+	shorten(t, &responseTimeout, time.Second)
 	client := newClient(t, Config{Address: d.address(), Grace: -1})
-	eventually(t, "it connects", func() bool { return client.SealingRoom(0) > 0 })
+	eventually(t, "it connects", func() bool { return client.daemons[0].current().isUp() })
 	d.freeze(t)
 	wantError(t, ErrUnavailable, "")(client.WindowPoSt(testContext(t), WindowPoSt{}))
 }
@@ -88,20 +88,21 @@ func TestAFrozenDaemonCountsAsLost(t *testing.T) {
 func TestAWinningPoStDoesNotWaitForAFrozenDaemonToCountAsLost(t *testing.T) {
 	var logs logBuffer
 	d := runningDaemon(t, "")
-	defer func(limit time.Duration) { winningTimeout = limit }(winningTimeout)
-	winningTimeout = 200 * time.Millisecond
+	shorten(t, &winningTimeout, 200*time.Millisecond)
 	client := newClient(t, Config{Address: d.address(), Local: fakeLocal{}, Fallback: true, Logger: logs.logger()})
 	status(t, client)
 	d.freeze(t)
 	wantLocal(t, "block")(client.WinningPoSt(testContext(t), WinningPoSt{Label: "block"}))
 	if logs.count("a WinningPoSt's limit") != 1 {
-		t.Errorf("the log is %s", &logs.text)
+		t.Errorf("the log is %s", &logs)
 	}
 }
 
 func TestSealingWaitsOutADrainForTheNextDaemon(t *testing.T) {
+	var sends atomic.Int32
 	d, release := daemonThatHoldsSnaps(t, "")
-	client := newClient(t, Config{Address: d.address(), Grace: time.Hour})
+	counting := relay{onProve: func(relayedCall) bool { return sends.Add(1) > 0 }}
+	client := newClient(t, Config{Address: counting.before(t, d), Grace: time.Hour})
 	request, _ := sample[Snap](t, "snap-2k", 1)
 	ctx, cancel := context.WithCancel(testContext(t))
 	startCall(ctx, client.Snap, request)
@@ -109,7 +110,7 @@ func TestSealingWaitsOutADrainForTheNextDaemon(t *testing.T) {
 	check(t, d.process.Process.Signal(syscall.SIGTERM))
 	eventually(t, "claims stop", func() bool { return client.SealingRoom(0) == 0 })
 	refused := startCall(testContext(t), client.Snap, Snap{})
-	eventually(t, "it is sent", func() bool { return client.daemons[0].sealingUploads.calls.Load() == 2 })
+	eventually(t, "it is sent and refused", func() bool { return sends.Load() == 2 && client.daemons[0].sealingUploads.calls.Load() == 1 })
 	cancel()
 	release()
 	check(t, withinLimit("the daemon exits", d.process.Wait))
@@ -120,7 +121,6 @@ func TestSealingWaitsOutADrainForTheNextDaemon(t *testing.T) {
 
 func TestADaemonThatFailsSealingIsOfferedNoMoreUntilItRestarts(t *testing.T) {
 	held, d := newHeldLocal(), absentDaemon(t)
-	d.params = t.TempDir()
 	check(t, d.start())
 	client := newClient(t, Config{Address: d.address(), Local: fakeLocal{work: held.work}, Fallback: true})
 	request, _ := sample[Snap](t, "snap-2k", 1)
@@ -144,7 +144,6 @@ func TestADaemonThatFailsSealingIsOfferedNoMoreUntilItRestarts(t *testing.T) {
 func TestTheDaemonsOwnFailuresFallBack(t *testing.T) {
 	// Two of h's points change places, so that no proof verifies.
 	d := absentDaemon(t, "wpost-2k")
-	d.params = linkParams(t, windowPoStFiles)
 	damaged, _ := filepath.Glob(filepath.Join(d.params, "*.params"))
 	contents, err := os.ReadFile(damaged[0])
 	check(t, err)

@@ -128,16 +128,14 @@ type daemon struct {
 	process *exec.Cmd
 }
 
-// absentDaemon is ready to be started.
+// absentDaemon is ready to be started. It has the parameters of these circuits and no others.
 func absentDaemon(t *testing.T, circuits ...string) *daemon {
 	// The name of a test's own folder can be too long for a socket.
 	folder, err := os.MkdirTemp("", "outrigger")
 	check(t, err)
-	for _, circuit := range circuits {
-		check(t, makeParams(circuit))
-	}
-	d := &daemon{folder: folder, params: params}
+	d := &daemon{folder: folder, params: t.TempDir()}
 	t.Cleanup(func() { d.kill(); os.RemoveAll(folder) })
+	d.provide(t, circuits...)
 	return d
 }
 
@@ -148,18 +146,22 @@ func runningDaemon(t *testing.T, config string, circuits ...string) *daemon {
 	return d
 }
 
-// daemonThatHoldsSnaps is a running daemon in which no Snap gets past the phase "loading", however fast the
-// prover is. The verifying key is a named pipe that nobody writes to, so reading it blocks. The .params file
-// is left out, so that the daemon does not read the key as it starts.
-//
-// The hold lasts across restarts. release puts the real files in place, and fails any Snap that is held.
+// daemonThatHoldsSnaps is a [daemonThatHolds] Snaps. It has the files for a PoRep, so it counts as able to seal.
 func daemonThatHoldsSnaps(t *testing.T, config string, circuits ...string) (d *daemon, release func()) {
-	d = absentDaemon(t, append(circuits, "snap-2k")...)
+	return daemonThatHolds(t, "snap-2k", config, append(circuits, "porep-2k")...)
+}
+
+// daemonThatHolds is a running daemon in which no job of the held circuit gets past the phase "loading", however
+// fast the prover is. The verifying key is a named pipe that nobody writes to, so reading it blocks. The .params
+// file is left out, so that the daemon reads the key only for a job.
+//
+// The hold lasts across restarts. release puts the real files in place, and fails any job that is held.
+func daemonThatHolds(t *testing.T, held, config string, circuits ...string) (d *daemon, release func()) {
+	d = absentDaemon(t, append(circuits, held)...)
 	d.config = config
-	d.params = linkParams(t, "v28-*")
-	keys, _ := filepath.Glob(filepath.Join(d.params, snapFiles+".vk"))
+	keys, _ := filepath.Glob(filepath.Join(d.params, circuitFiles[held]+".vk"))
 	if len(keys) != 1 {
-		t.Fatalf("the keys of snap-2k are %q", keys)
+		t.Fatalf("the keys of %s are %q", held, keys)
 	}
 	key := keys[0]
 	bases := strings.TrimSuffix(key, ".vk") + ".params"
@@ -174,22 +176,25 @@ func daemonThatHoldsSnaps(t *testing.T, config string, circuits ...string) (d *d
 	}
 }
 
-// The names of two circuits' files, without their extensions.
-const (
-	snapFiles       = "*empty-sector-update*fb9e095b*"
-	windowPoStFiles = "*fallback*0170db1f*"
-)
+// circuitFiles has a pattern for the names of each circuit's files, without their extensions.
+var circuitFiles = map[string]string{
+	"porep-2k":   "*stacked-proof-of-replication*032d3138*",
+	"snap-2k":    "*empty-sector-update*fb9e095b*",
+	"wpost-2k":   "*fallback*0170db1f*",
+	"winning-2k": "*fallback*3ea05428*",
+}
 
-// linkParams makes a folder with a symbolic link to each test parameter file that matches the pattern.
-func linkParams(t *testing.T, pattern string) string {
-	folder := t.TempDir()
-	files, _ := filepath.Glob(filepath.Join(params, pattern))
-	for _, file := range files {
-		absolute, err := filepath.Abs(file)
-		check(t, err)
-		check(t, os.Symlink(absolute, filepath.Join(folder, filepath.Base(file))))
+// provide gives the daemon a symbolic link to each test parameter file of the circuits.
+func (d *daemon) provide(t *testing.T, circuits ...string) {
+	for _, circuit := range circuits {
+		check(t, makeParams(circuit))
+		files, _ := filepath.Glob(filepath.Join(params, circuitFiles[circuit]))
+		for _, file := range files {
+			absolute, err := filepath.Abs(file)
+			check(t, err)
+			check(t, os.Symlink(absolute, filepath.Join(d.params, filepath.Base(file))))
+		}
 	}
-	return folder
 }
 
 func (d *daemon) address() string {
@@ -357,8 +362,31 @@ func (b *logBuffer) Write(line []byte) (int, error) {
 
 func (b *logBuffer) logger() *slog.Logger { return slog.New(slog.NewTextHandler(b, nil)) }
 
-func (b *logBuffer) count(words string) int {
+func (b *logBuffer) String() string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return strings.Count(b.text.String(), words)
+	return b.text.String()
+}
+
+func (b *logBuffer) count(words string) int { return strings.Count(b.String(), words) }
+
+func (b *logBuffer) await(t *testing.T, words string) {
+	t.Helper()
+	eventually(t, "the log says "+words, func() bool { return b.count(words) > 0 })
+}
+
+// shorten changes one of the package's times until the test and its clients have ended.
+func shorten(t *testing.T, limit *time.Duration, length time.Duration) {
+	old := *limit
+	t.Cleanup(func() { *limit = old })
+	*limit = length
+}
+
+// awaitRoom waits until the client has this much room for 2 KiB sectors, and an error with these words or none.
+func awaitRoom(t *testing.T, client *Client, kind Kind, want int, words string) {
+	t.Helper()
+	eventually(t, fmt.Sprintf("the room for %s is %d, with %q", kind, want, words), func() bool {
+		room, err := client.Room(kind, 2<<10, 0)
+		return room == want && (err == nil) == (words == "") && strings.Contains(fmt.Sprint(err), words)
+	})
 }

@@ -1,0 +1,228 @@
+package outrigger
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"outrigger/internal/wire"
+)
+
+// persistent gives a client no Grace, so that whatever a PoSt outlasts is owed to PersistentPoSts.
+func persistent(address string, logs *logBuffer) Config {
+	return Config{Address: address, PersistentPoSts: true, Grace: -1, Logger: logs.logger()}
+}
+
+func withFallback(config Config, local Local) Config {
+	config.Local, config.Fallback = local, true
+	return config
+}
+
+// holdAPoSt has another caller put a WinningPoSt into a [daemonThatHolds] them, until leave is called.
+func holdAPoSt(t *testing.T, d *daemon) (leave func()) {
+	neighbour := newClient(t, Config{Address: d.address()})
+	request, _ := sample[WinningPoSt](t, "winning-2k", 1)
+	ctx, leave := context.WithCancel(testContext(t))
+	startCall(ctx, neighbour.WinningPoSt, request)
+	awaitPhase(t, neighbour, "loading")
+	return leave
+}
+
+func TestAPersistentWindowPoStOutlastsAnAbsentDaemonAndEveryCrash(t *testing.T) {
+	var logs logBuffer
+	d, release := daemonThatHolds(t, "wpost-2k", "")
+	d.kill()
+	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
+	outcome := startCall(testContext(t), newClient(t, persistent(d.address(), &logs)).WindowPoSt, request)
+	logs.await(t, "a PoSt is held up")
+	wantError(t, ErrUnavailable, "no daemon answers")(newClient(t, Config{Address: d.address(), Grace: -1}).WindowPoSt(testContext(t), request))
+
+	for range maxSends + 1 {
+		check(t, d.start())
+		awaitPhase(t, newClient(t, Config{Address: d.address()}), "loading")
+		d.kill()
+	}
+	release()
+	check(t, d.start())
+	verify(outcome())
+}
+
+func TestAPersistentWindowPoStEndsWithItsContextOrItsClient(t *testing.T) {
+	var logs logBuffer
+	client := newClient(t, persistent(absentDaemon(t).address(), &logs))
+	outcome := startCall(testContext(t), client.WindowPoSt, WindowPoSt{})
+	logs.await(t, "a PoSt is held up")
+	ctx, cancel := context.WithTimeout(testContext(t), 100*time.Millisecond)
+	defer cancel()
+	wantError(t, context.DeadlineExceeded, "")(client.WindowPoSt(ctx, WindowPoSt{}))
+	check(t, client.Close())
+	wantError(t, net.ErrClosed, "")(outcome())
+}
+
+func TestAPersistentWindowPoStOutlastsAFullQueueOrFallsBack(t *testing.T) {
+	var logs logBuffer
+	d, _ := daemonThatHolds(t, "winning-2k", "daemon.max_jobs = 1", "wpost-2k")
+	leave := holdAPoSt(t, d)
+	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
+	client := newClient(t, persistent(d.address(), &logs))
+	outcome := startCall(testContext(t), client.WindowPoSt, request)
+	logs.await(t, "daemon.max_jobs")
+	awaitRoom(t, client, KindWindowPoSt, 0, "daemon.max_jobs")
+
+	withLocal := newClient(t, withFallback(persistent(d.address(), &logs), fakeLocal{}))
+	wantLocal(t, "wpost-2k")(withLocal.WindowPoSt(testContext(t), request))
+	awaitRoom(t, withLocal, KindWindowPoSt, 1, "")
+	leave()
+	verify(outcome())
+}
+
+func TestAPersistentWindowPoStOutlastsAStoppingDaemonOrFallsBack(t *testing.T) {
+	var logs logBuffer
+	shorten(t, &windowTimeout, time.Hour)
+	d, release := daemonThatHolds(t, "winning-2k", `daemon.drain_time = "0s"`, "wpost-2k")
+	leave := holdAPoSt(t, d)
+	client := newClient(t, persistent(d.address(), &logs))
+	check(t, d.process.Process.Signal(syscall.SIGTERM))
+	awaitRoom(t, client, KindWindowPoSt, 0, "stopping")
+
+	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
+	outcome := startCall(testContext(t), client.WindowPoSt, request)
+	logs.await(t, "the daemon is stopping")
+	withLocal := newClient(t, withFallback(persistent(d.address(), &logs), fakeLocal{}))
+	wantLocal(t, "wpost-2k")(withLocal.WindowPoSt(testContext(t), request))
+	if !status(t, client).Stopping {
+		t.Error("the fallback waited for the daemon to exit")
+	}
+
+	leave()
+	release()
+	check(t, withinLimit("the daemon exits", d.process.Wait))
+	check(t, d.start())
+	verify(outcome())
+}
+
+func TestAPersistentWindowPoStAsksADaemonWithBenchedCardsToWaitForThem(t *testing.T) {
+	var logs logBuffer
+	benched := relay{onProve: func(call relayedCall) bool {
+		if call.method == wire.MethodProve {
+			call.refuse(wire.CauseDevice, "every card is benched")
+		}
+		return call.method == wire.MethodProvePersistently
+	}}
+	address := benched.before(t, runningDaemon(t, "", "wpost-2k"))
+	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
+	wantError(t, ErrDevice, "benched")(newClient(t, Config{Address: address}).WindowPoSt(testContext(t), request))
+	verify(newClient(t, persistent(address, &logs)).WindowPoSt(testContext(t), request))
+}
+
+func TestAPersistentWindowPoStIsSentAgainToADaemonOfTheFirstRelease(t *testing.T) {
+	var logs logBuffer
+	var sends atomic.Int32
+	benchedAtFirst := relay{isFirstRelease: true, onProve: func(call relayedCall) bool {
+		isBenched := sends.Add(1) <= 2
+		if isBenched {
+			call.refuse(wire.CauseDevice, "every card is benched")
+		}
+		return !isBenched
+	}}
+	client := newClient(t, persistent(benchedAtFirst.before(t, runningDaemon(t, "", "wpost-2k")), &logs))
+	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
+	verify(client.WindowPoSt(testContext(t), request))
+	if logs.count("hung up") != 0 {
+		t.Errorf("the log is %s", &logs)
+	}
+}
+
+func TestAPersistentPoStFallsBackInTimeFromADaemonThatDoesNotProve(t *testing.T) {
+	var logs logBuffer
+	shorten(t, &winningTimeout, 200*time.Millisecond)
+	client := newClient(t, withFallback(persistent(neverProving.before(t, runningDaemon(t, "")), &logs), fakeLocal{}))
+	wantLocal(t, "block")(client.WinningPoSt(testContext(t), WinningPoSt{Label: "block"}))
+
+	// The daemon has a quarter of this time, and not the 3 minutes.
+	ctx, cancel := context.WithTimeout(testContext(t), 4*time.Second)
+	defer cancel()
+	wantLocal(t, "window")(client.WindowPoSt(ctx, WindowPoSt{Label: "window"}))
+	shorten(t, &windowTimeout, 200*time.Millisecond)
+	wantLocal(t, "no deadline")(client.WindowPoSt(testContext(t), WindowPoSt{Label: "no deadline"}))
+	if logs.count("falling back") != 3 || client.Fallbacks()[KindWindowPoSt] != 2 {
+		t.Errorf("the log is %s", &logs)
+	}
+}
+
+func TestASlowDaemonStillWinsOverASlowerFallback(t *testing.T) {
+	var logs logBuffer
+	shorten(t, &winningTimeout, 100*time.Millisecond)
+	link, _, resume := stallingLink(t)
+	started, stopped := make(chan struct{}), make(chan struct{})
+	local := fakeLocal{work: func(ctx context.Context, _ string) error {
+		close(started)
+		<-ctx.Done()
+		close(stopped)
+		return ctx.Err()
+	}}
+	client := newClient(t, withFallback(persistent(link.before(t, runningDaemon(t, "", "winning-2k")), &logs), local))
+	request, verify := sample[WinningPoSt](t, "winning-2k", 1)
+	request.Label = "stalled"
+	outcome := startCall(testContext(t), client.WinningPoSt, request)
+	check(t, withinLimit("Local starts", func() error { <-started; return nil }))
+	resume()
+	verify(outcome())
+	check(t, withinLimit("Local is stopped", func() error { <-stopped; return nil }))
+}
+
+func TestAPersistentPoStFallsBackOnAnyRefusalButSealingDoesNot(t *testing.T) {
+	var logs logBuffer
+	config := persistent(runningDaemon(t, "").address(), &logs)
+	valid, _ := sample[WindowPoSt](t, "wpost-2k", 1)
+	wantError(t, ErrBadInput, "")(newClient(t, config).WindowPoSt(testContext(t), WindowPoSt{}))
+	wantError(t, nil, "bad parameters")(newClient(t, config).WindowPoSt(testContext(t), valid))
+
+	client := newClient(t, withFallback(config, fakeLocal{}))
+	wantLocal(t, "window")(client.WindowPoSt(testContext(t), WindowPoSt{Label: "window"}))
+	wantLocal(t, "block")(client.WinningPoSt(testContext(t), WinningPoSt{Label: "block"}))
+	wantLocal(t, "wpost-2k")(client.WindowPoSt(testContext(t), valid))
+	wantError(t, ErrBadInput, "")(client.Snap(testContext(t), Snap{}))
+
+	failure := errors.New("the disk is full")
+	client = newClient(t, withFallback(config, fakeLocal{work: func(context.Context, string) error { return failure }}))
+	proof, err := client.WindowPoSt(testContext(t), WindowPoSt{})
+	wantError(t, ErrBadInput, "")(proof, err)
+	wantError(t, failure, "the fallback failed too")(proof, err)
+}
+
+func TestAFailedFallbackDoesNotEndAPersistentWindowPoSt(t *testing.T) {
+	var logs logBuffer
+	var attempts atomic.Int32
+	shorten(t, &localRetryPause, 10*time.Millisecond)
+	d := absentDaemon(t, "wpost-2k")
+	local := fakeLocal{work: func(context.Context, string) error {
+		attempts.Add(1)
+		return errors.New("out of memory")
+	}}
+	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
+	outcome := startCall(testContext(t), newClient(t, withFallback(persistent(d.address(), &logs), local)).WindowPoSt, request)
+	eventually(t, "Local is tried again", func() bool { return attempts.Load() > 1 })
+	check(t, d.start())
+	verify(outcome())
+}
+
+func TestAPersistentWinningPoStRidesOutARestartWithinItsEpoch(t *testing.T) {
+	var logs logBuffer
+	d := absentDaemon(t, "winning-2k")
+	client := newClient(t, persistent(d.address(), &logs))
+	request, verify := sample[WinningPoSt](t, "winning-2k", 1)
+	shorten(t, &epoch, 200*time.Millisecond)
+	wantError(t, ErrUnavailable, "no daemon answers")(client.WinningPoSt(testContext(t), request))
+
+	shorten(t, &epoch, waitLimit)
+	request.Label = "second"
+	outcome := startCall(testContext(t), client.WinningPoSt, request)
+	logs.await(t, "label=second")
+	check(t, d.start())
+	verify(outcome())
+}
