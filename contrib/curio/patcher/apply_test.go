@@ -55,7 +55,7 @@ func TestTheScriptPatchesAndUndoesFromAnyFolder(t *testing.T) {
 		output, err := command.CombinedOutput()
 		return string(output), err
 	}
-	if output, err := runIn(root, script, "."); err != nil || !strings.Contains(output, "Patched .") {
+	if output, err := runIn(root, script, "."); err != nil || !strings.Contains(output, "Patched "+root) {
 		t.Fatal(err, output)
 	}
 	if output, err := runIn(filepath.Join(root, packageFolder), "go", "build", "./..."); err != nil {

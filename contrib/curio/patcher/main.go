@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 )
 
@@ -29,8 +30,12 @@ func run(source string, args []string) (message string, _ error) {
 	if len(args) != 1 || strings.HasPrefix(args[0], "-") {
 		return "", errors.New("usage: apply.sh [--undo] CURIO_FOLDER")
 	}
-	curio := newTree(args[0])
-	message, err := plan(curio, source, isUndo)
+	root, err := filepath.Abs(args[0])
+	if err != nil {
+		return "", err
+	}
+	curio := newTree(root)
+	message, err = plan(curio, source, isUndo)
 	if err != nil {
 		return "", fmt.Errorf("%w\nNothing was changed", err)
 	}
