@@ -65,6 +65,14 @@ outrigger *outriggerClient`,
 defer releaseOutriggerDeadline()`,
 	},
 	{
+		folder: "tasks/winning",
+		anchor: startOf("WinPostTask.Do"),
+		needs:  []string{"t", "taskID"},
+		code: `if t.isTooLateWithOutrigger(taskID) {
+	return true, nil
+}`,
+	},
+	{
 		folder: "cmd/curio/tasks",
 		anchor: afterCall("StartTasks", "cuzk.NewClient"),
 		needs:  []string{"dependencies", "asyncParams", "cuzkClient"},

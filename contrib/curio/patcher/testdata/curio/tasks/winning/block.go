@@ -1,0 +1,5 @@
+package winning
+
+func (t *WinPostTask) Do(taskID any) (bool, error) {
+	panic("made up")
+}
