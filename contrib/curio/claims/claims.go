@@ -27,6 +27,8 @@ type Gate struct {
 	// Overflow, if not zero, is how long the node leaves tasks to other nodes once it has all that it has room for.
 	// After that it claims as many again, so that a task that is slow or stuck holds up no other.
 	Overflow time.Duration
+	// AddsForMarket says that the node must go on adding tasks that it cannot prove, since it buys their proofs.
+	AddsForMarket bool
 
 	mu        sync.Mutex
 	lastClaim time.Time
@@ -43,6 +45,11 @@ func (g *Gate) Headroom(inHand int, now time.Time) int {
 	defer g.mu.Unlock()
 	room, _ := g.headroom(inHand, now)
 	return room
+}
+
+// AtMax says whether the scheduler should pass over this type of task, which also keeps it from adding new ones.
+func (g *Gate) AtMax(inHand int, now time.Time) bool {
+	return !g.AddsForMarket && g.Headroom(inHand, now) == 0
 }
 
 // headroom also says why, if nothing can prove a task of any size.

@@ -45,6 +45,23 @@ func TestHeadroomIsTheMostForAnySizeUpToTheOperatorsLimit(t *testing.T) {
 	}
 }
 
+func TestANodeThatBuysProofsAddsTasksThatItCannotClaim(t *testing.T) {
+	for _, test := range []struct {
+		prover               prover
+		addsForMarket, atMax bool
+		headroom             int
+	}{
+		{prover{0: 1}, false, false, 1},
+		{prover{}, false, true, 0},
+		{prover{}, true, false, 0},
+	} {
+		gate := Gate{Room: test.prover.room, AddsForMarket: test.addsForMarket}
+		if atMax, headroom := gate.AtMax(0, start), gate.Headroom(0, start); atMax != test.atMax || headroom != test.headroom {
+			t.Errorf("%+v gives %v and %d", test, atMax, headroom)
+		}
+	}
+}
+
 func TestADeadlinesPartitionsSpreadOverNodesAndAStuckOneHoldsUpNoOther(t *testing.T) {
 	const overflow = 10 * time.Second
 	gate := Gate{Room: prover{0: 2}.room, Overflow: overflow, Max: 5}

@@ -53,7 +53,7 @@ func (n *outriggerNode) gate(tasks []harmonytask.TaskInterface) []harmonytask.Ta
 		case *seal.PoRepTask:
 			gate, count = &claims.Gate{Room: poRep, Sizes: sizes}, sealingCount
 		case *snap.ProveTask:
-			gate, count = &claims.Gate{Room: update, Sizes: sizes}, sealingCount
+			gate, count = &claims.Gate{Room: update, Sizes: sizes, AddsForMarket: subsystems.EnableRemoteProofs}, sealingCount
 		case *proofshare.TaskProvideSnark:
 			gate, count = &claims.Gate{Room: market}, sealingCount
 		case *proofshare.TaskRequestProofs:
@@ -172,7 +172,7 @@ func (t *gatedTask) TypeDetails() harmonytask.TaskTypeDetails {
 // CanAccept refuses too while there is no room, since the scheduler asks only this before it preempts other tasks
 // for a PoSt.
 func (t *gatedTask) CanAccept(ids []harmonytask.TaskID, engine *harmonytask.TaskEngine) ([]harmonytask.TaskID, error) {
-	if t.limiter.AtMax() {
+	if t.limiter.Headroom() == 0 {
 		return nil, nil
 	}
 	if task, hasMiner := t.TaskInterface.(minerTask); hasMiner {
@@ -194,7 +194,7 @@ type gatedLimiter struct {
 
 func (l gatedLimiter) Headroom() int { return l.gate.Headroom(l.Active(), time.Now()) }
 
-func (l gatedLimiter) AtMax() bool { return l.Headroom() == 0 }
+func (l gatedLimiter) AtMax() bool { return l.gate.AtMax(l.Active(), time.Now()) }
 
 func (l gatedLimiter) Add(delta int) {
 	if delta > 0 {
