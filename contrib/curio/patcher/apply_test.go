@@ -23,7 +23,7 @@ func TestEachInsertionLandsAtItsAnchor(t *testing.T) {
 		"deps/config/settings.go":   {"last line.\n", "Outrigger OutriggerConfig", "func Default", `"red",`, "Outrigger: default"},
 		clientFile:                  {"sharedMax", "*outriggerClient", "Prove(", "c.IsOutrigger()", "made up"},
 		"tasks/window/partition.go": {"DoPartition(", "withOutriggerDeadline", "made up"},
-		"tasks/winning/block.go":    {"Do(", "isTooLateWithOutrigger", "made up"},
+		"tasks/winning/block.go":    {"Do(", "isTooLateWithOutrigger", "MinerCreateBlock()\n\t}", "isTooLateWithOutrigger", "made up"},
 		startFile:                   {"NewClient()\n\t}", "newOutriggerNode", "between", ".gate(", "harmonytask.New", ".watch(", "return ht"},
 		"go.mod":                    {"example.com/other v1.0.0", "outrigger v0.0.0", "replace outrigger => ./extern/outrigger"},
 	} {

@@ -30,6 +30,10 @@ type insertion struct {
 	code  string
 }
 
+const stopIfTooLate = `if t.isTooLateWithOutrigger(taskID) {
+	return true, nil
+}`
+
 var insertions = []insertion{
 	{
 		folder: "deps/config",
@@ -68,9 +72,13 @@ defer releaseOutriggerDeadline()`,
 		folder: "tasks/winning",
 		anchor: startOf("WinPostTask.Do"),
 		needs:  []string{"t", "taskID"},
-		code: `if t.isTooLateWithOutrigger(taskID) {
-	return true, nil
-}`,
+		code:   stopIfTooLate,
+	},
+	{
+		folder: "tasks/winning",
+		anchor: afterCall("WinPostTask.Do", "t.api.MinerCreateBlock"),
+		needs:  []string{"t", "taskID"},
+		code:   stopIfTooLate,
 	},
 	{
 		folder: "cmd/curio/tasks",

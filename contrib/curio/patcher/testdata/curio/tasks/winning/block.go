@@ -1,5 +1,8 @@
 package winning
 
 func (t *WinPostTask) Do(taskID any) (bool, error) {
+	{
+		t.api.MinerCreateBlock()
+	}
 	panic("made up")
 }
