@@ -75,3 +75,15 @@ fn mutual_tls_lets_in_only_a_client_of_its_own_authority() {
     std::fs::copy(format!("{ours}/key.pem"), format!("{daemons}/key.pem")).unwrap();
     assert_fails(outrigger(&["serve"]).args(folders.flags(&config, &[])), "cannot be used together");
 }
+
+#[test]
+fn a_daemon_listens_on_a_unix_socket_and_on_tcp_together() {
+    let sockets = Scratch::new();
+    let socket = sockets.path("socket");
+    let daemon = Daemon::configured(&format!("daemon.listen = ['127.0.0.1:0', {socket:?}, {socket:?}]"), &[]);
+    daemon.await_log(&format!("listening on unix://{socket}"));
+    assert!(daemon.address.starts_with("127.0.0.1:") && daemon.log().matches("listening on").count() == 2);
+    for address in [&daemon.address, &socket] {
+        assert!(succeed(&["status", "--connect", address]).contains("device 0"));
+    }
+}

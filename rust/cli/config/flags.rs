@@ -22,9 +22,9 @@ pub struct ConfigFlag {
 pub struct DaemonFlags {
     #[command(flatten)]
     file: ConfigFlag,
-    /// unix://PATH or HOST:PORT [default: unix:///run/curio/cuzk.sock]
+    /// unix://PATH or HOST:PORT; repeat the flag for several [default: unix:///run/curio/cuzk.sock]
     #[arg(short, long, value_name = "ADDRESS")]
-    listen: Option<Address>,
+    listen: Vec<Address>,
     /// The folder of parameter files [default: $FIL_PROOFS_PARAMETER_CACHE, else Curio's, else cuzk's]
     #[arg(long, value_name = "DIR")]
     param_cache: Option<PathBuf>,
@@ -54,7 +54,9 @@ impl DaemonFlags {
     /// Reads the file, and overrides its keys with the flags.
     pub fn read(&self) -> anyhow::Result<Config> {
         let mut config = self.file.read()?;
-        config.listen = self.listen.clone().or(config.listen);
+        if !self.listen.is_empty() {
+            config.listen = self.listen.clone();
+        }
         config.param_cache = self.param_cache.clone().or(config.param_cache);
         config.backend = self.backend.or(config.backend);
         config.allow_test_params |= self.allow_test_params;

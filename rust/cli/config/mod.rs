@@ -29,8 +29,8 @@ use crate::rpc::Address;
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Config {
-    #[serde(rename = "daemon.listen", deserialize_with = "values::address")]
-    pub listen: Option<Address>,
+    #[serde(rename = "daemon.listen", deserialize_with = "values::addresses")]
+    pub listen: Vec<Address>,
     #[serde(rename = "daemon.status_listen", deserialize_with = "values::tcp_address")]
     pub status_listen: Option<Address>,
     #[serde(rename = "daemon.allowed_users", deserialize_with = "values::users")]
@@ -102,6 +102,13 @@ pub struct Config {
     pub ignored: Vec<String>,
     #[serde(skip)]
     pub warnings: Vec<String>,
+}
+
+impl Config {
+    /// Where a daemon listens if systemd passes it no socket. There is at least one address.
+    pub fn addresses(&self) -> Vec<Address> {
+        if self.listen.is_empty() { vec![Address::default()] } else { self.listen.clone() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

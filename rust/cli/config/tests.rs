@@ -14,7 +14,7 @@ fn parse(text: &str) -> anyhow::Result<Config> {
 #[test]
 fn a_file_as_people_save_it_reads_like_a_clean_one() {
     let clean = parse(CLEAN).unwrap();
-    assert_eq!((&clean.listen, clean.max_request_bytes), (&Some(Address::Unix("/run/a.sock".into())), Some(1 << 30)));
+    assert_eq!((&clean.listen, clean.max_request_bytes), (&vec![Address::Unix("/run/a.sock".into())], Some(1 << 30)));
     assert_eq!((clean.preload[0].to_string(), clean.devices.len()), ("porep-32g".into(), 2));
     let saved = format!("\u{feff}{}", CLEAN.replace('\n', "\r\n"));
     let typed = CLEAN
@@ -166,7 +166,7 @@ fn with_public_data_cuzks_example_loads() {
         Config::parse(std::fs::read(crate::testing::public_data().join("cuzk/cuzk.example.toml")).unwrap()).unwrap();
     assert_eq!(
         (config.listen, config.param_cache),
-        (Some(Address::Tcp("0.0.0.0:9820".into())), Some("/data/zk/params".into()))
+        (vec![Address::Tcp("0.0.0.0:9820".into())], Some("/data/zk/params".into()))
     );
     assert!(config.warnings.is_empty() && config.ignored.len() == 8, "{:?}", config.ignored);
 }

@@ -34,8 +34,8 @@ pub fn from_table<T: DeserializeOwned>(table: &Table) -> anyhow::Result<T> {
     })
 }
 
-pub fn address<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Address>, D::Error> {
-    with_value(input, |value| text(value)?.parse().map(Some).map_err(plain))
+pub fn addresses<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Address>, D::Error> {
+    with_list(input, |value| text(value)?.parse().map_err(plain))
 }
 
 /// `None` for the empty string.

@@ -50,7 +50,7 @@ fn check(findings: &mut Findings, config: &Config, connect: Option<Address>, tls
     }
     config.warnings.iter().for_each(|warning| findings.warn("config", warning, "correct the name, or remove it"));
     sockets::check(findings, config);
-    let address = connect.unwrap_or_else(|| config.listen.clone().unwrap_or_default().for_dialling());
+    let address = connect.unwrap_or_else(|| config.addresses()[0].for_dialling());
     let error = match ask_daemon(findings, &address, &tls) {
         // The daemon holds the cards and their memory, so its status is checked and the cards are not opened here.
         Ok(status) => {

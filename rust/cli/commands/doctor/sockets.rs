@@ -15,12 +15,13 @@ pub fn check(findings: &mut Findings, config: &Config) {
         Ok(access) => access,
         Err(error) => return findings.fail("socket", format!("{error:#}"), "the manual shows how to make these files"),
     };
-    let address = config.listen.clone().unwrap_or_default();
-    match (&address, listener_risk(&address, &access)) {
-        (_, Some(risk)) => findings.warn("socket", risk.description, risk.advice),
-        (Address::Unix(path), _) => check_unix_socket(findings, path, &access),
-        _ if access.tls.is_some() => findings.ok("socket", format!("{address}, with mutual TLS")),
-        _ => findings.ok("socket", format!("{address}, which every user of this host may use")),
+    for address in config.addresses() {
+        match (&address, listener_risk(&address, &access)) {
+            (_, Some(risk)) => findings.warn("socket", risk.description, risk.advice),
+            (Address::Unix(path), _) => check_unix_socket(findings, path, &access),
+            _ if access.tls.is_some() => findings.ok("socket", format!("{address}, with mutual TLS")),
+            _ => findings.ok("socket", format!("{address}, which every user of this host may use")),
+        }
     }
     if let Some(risk) = config.status_listen.as_ref().and_then(status_page_risk) {
         findings.warn("HTTP", risk.description, risk.advice);

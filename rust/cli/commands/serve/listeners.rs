@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 
+use crate::cli::config::Config;
 use crate::cli::config::access::{Risk, status_page_risk};
 use crate::rpc::{self, Address, Listener, Server};
 
@@ -13,16 +14,16 @@ const BINDING_PERIOD: Duration = Duration::from_secs(5);
 
 /// systemd's sockets replace the default address. An address that was configured is bound as well, unless one of
 /// systemd's sockets has it.
-pub async fn for_callers(inherited: Vec<OwnedFd>, wanted: Option<&Address>) -> anyhow::Result<Vec<Listener>> {
+pub async fn for_callers(inherited: Vec<OwnedFd>, config: &Config) -> anyhow::Result<Vec<Listener>> {
     let inherited: anyhow::Result<Vec<Listener>> = inherited.into_iter().map(Listener::inherit).collect();
     let mut listeners = inherited.context("cannot use systemd's socket")?;
-    let default = Address::default();
-    let wanted = wanted.or(listeners.is_empty().then_some(&default));
-    if let Some(address) =
-        wanted.filter(|&wanted| listeners.iter().all(|listener| !listener.address.is_same_socket(wanted)))
-    {
-        let mut bound = Listener::bind(address).await;
-        if !listeners.is_empty() && matches!(address, Address::Unix(_)) {
+    let is_under_systemd = !listeners.is_empty();
+    for address in if is_under_systemd { config.listen.clone() } else { config.addresses() } {
+        if listeners.iter().any(|listener| listener.address.is_same_socket(&address)) {
+            continue;
+        }
+        let mut bound = Listener::bind(&address).await;
+        if is_under_systemd && matches!(address, Address::Unix(_)) {
             bound = bound.context("daemon.listen must be the ListenStream of outrigger.socket");
         }
         listeners.push(bound?);

@@ -85,7 +85,7 @@ async fn serve(
     }
 
     // The sockets are bound first, so that a second daemon gives up before it takes a card.
-    let listeners = listeners::for_callers(inherited, config.listen.as_ref()).await?;
+    let listeners = listeners::for_callers(inherited, &config).await?;
     let addresses: Vec<_> = listeners.iter().map(|listener| listener.address.clone()).collect();
     addresses.iter().for_each(|address| listeners::warn_of(listener_risk(address, &access)));
     systemd::notify(NotifyState::Status("opening the devices"));
