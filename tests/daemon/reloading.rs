@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal::*;
 
-use crate::support::Daemon;
+use crate::support::{Daemon, Scratch, outrigger};
 use crate::wire::Connection;
 
 #[test]
@@ -35,4 +35,15 @@ fn sighup_applies_what_is_safe_and_names_the_rest_and_a_bad_file_changes_nothing
     daemon.assert_proves(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");
     reload("logging.level = 'info'", "applied=\"logging.level\"");
     assert!(!daemon.log().contains("INFO proved"), "{}", daemon.log());
+}
+
+#[test]
+fn a_variable_overrides_the_file_and_a_flag_overrides_both() {
+    let scratch = Scratch::new();
+    let mut command = outrigger(&["serve"]);
+    command.args(scratch.flags("daemon.max_jobs = 3", &[]));
+    command.env("OUTRIGGER_DAEMON_MAX_JOBS", "5").env("OUTRIGGER_DAEMON_BACKEND", "cuda");
+    let daemon = Daemon::start(command, scratch);
+    assert_eq!(Connection::to(&daemon).status()["max_jobs"], 5);
+    daemon.await_log("overridden=\"daemon.backend daemon.max_jobs");
 }

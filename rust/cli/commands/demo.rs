@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
 use nix::sys::signal::Signal;
 
-use crate::cli::config::{BackendKind, devices};
+use crate::cli::config::{BackendKind, devices, variables};
 use crate::cli::process::own_command;
 use crate::filecoin::sample::Sample;
 use crate::filecoin::{CircuitId, ParamCache};
@@ -68,6 +68,9 @@ pub fn run(Options { circuit, backend, keep }: Options) -> anyhow::Result<()> {
     eprintln!("\n== 3/5 The daemon");
     let mut serve = step("serve");
     serve.args(["--config=/dev/null", "--allow-test-params", &backend, "--param-cache"]).arg(&params.folder);
+    for (name, _) in std::env::vars_os().filter(|(name, _)| variables::key_of(&name.to_string_lossy()).is_some()) {
+        serve.env_remove(name);
+    }
     let mut daemon =
         Daemon(serve.arg("--listen").arg(&socket).env_remove("RUST_LOG").stderr(File::create(&log)?).spawn()?);
     await_start(&mut daemon, &log)?;

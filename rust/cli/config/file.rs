@@ -19,7 +19,7 @@ const OPTIONAL_KEYS: [&str; 3] = ["daemon.status_listen", "logging.level", "logg
 /// Values by their whole keys in lower case. Two configurations that mean the same are equal however they are written,
 /// so this takes no part in comparing them.
 #[derive(Debug, Default)]
-pub struct Entries(Table);
+pub struct Entries(pub(super) Table);
 
 impl PartialEq for Entries {
     fn eq(&self, _: &Self) -> bool {
@@ -51,24 +51,32 @@ const CUZK_ONLY_KEYS: [(&str, &[&str]); 4] = [
 
 impl Config {
     /// A missing file gives the defaults, as in cuzk, whose documented unit names a file whether or not there is one.
-    pub fn read(path: &Path) -> anyhow::Result<Self> {
-        match std::fs::read(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self {
+    /// `overrides` replace the file's values, and must be valid.
+    pub fn read(path: Option<&Path>, overrides: Table) -> anyhow::Result<Self> {
+        let overridden = overrides.keys().cloned().collect();
+        let config = match path.map(|path| (path, std::fs::read(path))) {
+            None => Self::from_entries(overrides)?,
+            Some((path, Err(error))) if error.kind() == ErrorKind::NotFound => Self {
                 warnings: vec![format!("{} does not exist: using the defaults", path.display())],
-                ..Self::default()
-            }),
-            bytes => {
+                ..Self::from_entries(overrides)?
+            },
+            Some((path, bytes)) => {
+                let entries = bytes.map_err(Into::into).and_then(parse_entries);
                 let config =
-                    bytes.map_err(Into::into).and_then(Self::parse).with_context(|| path.display().to_string())?;
-                Ok(Self { file: Some(path.into()), ..config })
+                    entries.and_then(|entries| Self::from_entries(entries.into_iter().chain(overrides).collect()));
+                Self { file: Some(path.into()), ..config.with_context(|| path.display().to_string())? }
             }
-        }
+        };
+        Ok(Self { overridden, ..config })
     }
 
+    #[cfg(test)]
     pub fn parse(bytes: Vec<u8>) -> anyhow::Result<Self> {
-        let text = crate::text::decode(bytes).map_err(plain)?.replace("\r\n", "\n").replace('\r', "\n");
-        let mut entries = Table::new();
-        flatten("", text.parse()?, &mut entries)?;
+        parse_entries(bytes).and_then(Self::from_entries)
+    }
+
+    /// From values by their whole keys in lower case.
+    pub(super) fn from_entries(mut entries: Table) -> anyhow::Result<Self> {
         let mut warnings = Vec::new();
         for key in OPTIONAL_KEYS {
             let alone = entries.get(key).map(|value| Table::from_iter([(key.to_owned(), value.clone())]));
@@ -92,15 +100,25 @@ impl Config {
         Ok(Self { entries: Entries(entries), ..config })
     }
 
-    /// The known keys that the two files set differently.
+    /// The known keys whose values mean different things in the two.
     pub fn keys_that_differ(&self, other: &Self) -> Vec<&'static str> {
-        Self::keys().iter().copied().filter(|&key| self.entries.0.get(key) != other.entries.0.get(key)).collect()
+        let with_only = |config: &Self, key: &str| {
+            let entry = config.entries.0.get(key).map(|value| (key.to_owned(), value.clone()));
+            values::from_table::<Self>(&entry.into_iter().collect()).ok()
+        };
+        Self::keys().iter().copied().filter(|key| with_only(self, key) != with_only(other, key)).collect()
     }
 
     /// The keys that the fields declare.
     pub(super) fn keys() -> &'static [&'static str] {
         serde_introspect::<Self>()
     }
+}
+
+fn parse_entries(bytes: Vec<u8>) -> anyhow::Result<Table> {
+    let text = crate::text::decode(bytes).map_err(plain)?.replace("\r\n", "\n").replace('\r', "\n");
+    let mut entries = Table::new();
+    flatten("", text.parse()?, &mut entries).map(|()| entries)
 }
 
 /// Adds the values in `table` to `entries` under their whole keys in lower case, like `daemon.listen`.

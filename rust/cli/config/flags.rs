@@ -1,11 +1,12 @@
-//! The flags that name the configuration file or override its keys. `serve` and `doctor` take the same ones.
+//! The flags that name the configuration file or override its keys. `serve`, `doctor` and `qualify` take the same ones.
 
 use std::path::PathBuf;
 
 use anyhow::Context;
-use clap::Args;
+use clap::{Args, ValueEnum};
+use toml::{Table, Value};
 
-use super::{BackendKind, Config, values};
+use super::{BackendKind, Config, values, variables};
 use crate::rpc::Address;
 
 /// Our default file, and then cuzk's.
@@ -44,25 +45,43 @@ impl ConfigFlag {
         self.config.is_some()
     }
 
+    /// Reads the file, and overrides its keys with the variables.
     pub fn read(&self) -> anyhow::Result<Config> {
+        self.read_with(Table::new())
+    }
+
+    fn read_with(&self, flags: Table) -> anyhow::Result<Config> {
         let usual = || USUAL_CONFIGS.iter().map(PathBuf::from).find(|path| path.try_exists().unwrap_or(true));
-        self.config.clone().or_else(usual).map_or_else(|| Ok(Config::default()), |path| Config::read(&path))
+        let variables = variables::read(std::env::vars_os())?;
+        let overrides = variables.values.into_iter().chain(flags).collect();
+        let mut config = Config::read(self.config.clone().or_else(usual).as_deref(), overrides)?;
+        config.warnings.extend(variables.warnings);
+        Ok(config)
     }
 }
 
 impl DaemonFlags {
-    /// Reads the file, and overrides its keys with the flags.
+    /// Reads the file, and overrides its keys with the variables and then with the flags.
     pub fn read(&self) -> anyhow::Result<Config> {
-        let mut config = self.file.read()?;
-        if !self.listen.is_empty() {
-            config.listen = self.listen.clone();
-        }
+        let mut config = self.file.read_with(self.values()?)?;
+        // A path need not be UTF-8, as a key's value must.
         config.param_cache = self.param_cache.clone().or(config.param_cache);
-        config.backend = self.backend.or(config.backend);
-        config.allow_test_params |= self.allow_test_params;
-        if let Some(limit) = self.vram_limit.clone() {
-            config.vram_limit = values::parse_memory_limit(&limit.into()).context("--vram-limit")?;
-        }
         Ok(config)
+    }
+
+    /// By their keys.
+    fn values(&self) -> anyhow::Result<Table> {
+        let vram_limit = self.vram_limit.clone().map(Value::String);
+        vram_limit.as_ref().map(values::parse_memory_limit).transpose().context("--vram-limit")?;
+        let addresses: Vec<String> = self.listen.iter().map(Address::to_string).collect();
+        let folder = self.param_cache.as_ref().map(std::path::absolute).transpose().context("--param-cache")?;
+        let values = [
+            ("daemon.listen", (!addresses.is_empty()).then(|| addresses.into())),
+            ("srs.param_cache", folder.map(|folder| folder.display().to_string().into())),
+            ("daemon.backend", self.backend.and_then(|it| it.to_possible_value()).map(|it| it.get_name().into())),
+            ("gpus.vram_limit", vram_limit),
+            ("srs.allow_test_params", self.allow_test_params.then_some(true.into())),
+        ];
+        Ok(values.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect())
     }
 }

@@ -1,7 +1,7 @@
 //! The configuration: cuzk's TOML, old and new, with a few keys of our own.
 //!
-//! [`Config`] declares the keys, `values` parses their values, and `file` and `flags` read them. `access`, `devices`,
-//! `folders` and `settings` build the daemon's parts from a [`Config`].
+//! [`Config`] declares the keys, `values` parses their values, and `file`, `variables` and `flags` read them, each
+//! overriding the one before. `access`, `devices`, `folders` and `settings` build the daemon's parts from a [`Config`].
 
 pub mod access;
 mod cards;
@@ -13,6 +13,7 @@ pub mod settings;
 #[cfg(test)]
 mod tests;
 mod values;
+pub mod variables;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -91,9 +92,12 @@ pub struct Config {
     #[serde(rename = "logging.format", deserialize_with = "values::is_json")]
     pub json_log: bool,
 
-    /// What the file gives for each known key, so that a later reading can be compared with it.
+    /// Each key's value as it was written, so that a later reading can be compared with it.
     #[serde(skip)]
     pub entries: Entries,
+    /// The keys that a variable or a flag has set.
+    #[serde(skip)]
+    pub overridden: Vec<String>,
     /// The file that was read. This and the two lists below are kept for the log, which starts only afterwards.
     #[serde(skip)]
     pub file: Option<PathBuf>,

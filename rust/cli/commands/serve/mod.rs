@@ -48,6 +48,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let log = logging.start();
     tracing::info!(
         config = config.file.as_ref().and_then(|file| file.to_str()),
+        overridden = config.overridden.join(" "),
         "outrigger {}",
         env!("CARGO_PKG_VERSION")
     );
