@@ -170,7 +170,8 @@ impl Engine {
                 (self.shared.admission.take_place(request.kind)?, memory)
             }
         };
-        let (job, receipt) = self.jobs.add(caller, &place, delivery);
+        let (job, receipt) =
+            self.jobs.add(Caller { subject: status::Subject::of(&request), ..caller }, &place, delivery);
         let engine = self.clone();
         let running = job.clone();
         tokio::spawn(async move {

@@ -48,6 +48,7 @@ impl Engine {
             circuits,
             uploads: shared.admission.places_taken().saturating_sub(jobs.len()),
             jobs,
+            failures: self.jobs.failures(),
             totals: self.jobs.totals(),
             retries: summary.retries,
             digests: shared.digests.digests(),

@@ -54,9 +54,9 @@ pub fn trace(engine: &Engine) -> String {
     }
     events.extend(timeline.loads.iter().filter_map(|span| device_slice(span, None)));
     for (pid, job) in (DEVICES_PID + 1..).zip(&timeline.jobs) {
-        let JobTimeline { id, label, circuit, start, end, error, seconds, spans } = job;
-        events.push(process_name_event(pid, &format!("{circuit} {id}")));
-        let args = json!({"label": label, "error": error, "seconds": seconds});
+        let JobTimeline { id, label, subject, circuit, start, end, error, seconds, spans } = job;
+        events.push(process_name_event(pid, format!("{circuit} {id} {subject}").trim_end()));
+        let args = json!({"label": label, "miner": subject.miner, "sector": subject.sector, "error": error, "seconds": seconds});
         events.push(slice(Track::of_job(pid, None), circuit, *start, *end, args));
         let mut partitions = BTreeSet::from([None]);
         for span in spans {

@@ -5,6 +5,7 @@ mod commands;
 mod deadline;
 mod doctor;
 mod faulty_disk;
+mod finding;
 mod flood;
 mod grpc;
 mod hold;

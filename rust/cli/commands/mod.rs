@@ -30,7 +30,7 @@ pub enum Command {
     Status(status::Options),
     /// Save the timeline of a daemon's latest jobs, for Perfetto
     Trace(trace::Options),
-    /// Cancel one of a daemon's jobs
+    /// Cancel a daemon's job, by its id, its sector or its label
     Cancel(cancel::Options),
     /// Have a daemon load a circuit now
     Preload(preload::Options),

@@ -9,7 +9,7 @@ use clap::Args;
 use crate::cli::arguments::ConnectFlags;
 use crate::cli::process::block_on;
 use crate::engine::status::{
-    BackupTotals, CircuitStatus, DeviceStatus, FileStatus, JobStatus, PlacementStatus, Status,
+    BackupTotals, CircuitStatus, DeviceStatus, FailureStatus, FileStatus, JobStatus, PlacementStatus, Status,
 };
 use crate::filecoin::preparation;
 
@@ -76,6 +76,8 @@ fn describe(status: &Status) -> String {
     let (waiting, running) = status.count_jobs(|_| true);
     lines.push(format!("\njobs: {running} running, {waiting} waiting, {} arriving", status.uploads));
     lines.extend(status.jobs.iter().map(describe_job));
+    lines.extend((!status.failures.is_empty()).then(|| "\nthe latest failures:".into()));
+    lines.extend(status.failures.iter().map(describe_failure));
     lines.join("\n")
 }
 
@@ -131,7 +133,13 @@ fn describe_job(job: &JobStatus) -> String {
     let circuit = job.circuit.as_deref().unwrap_or(job.kind.name());
     let phase = format!("{:?}", job.phase).to_lowercase();
     let progress = format!("{}/{}", job.partitions_done(), job.partitions.len());
-    format!("  {}  {circuit:12} {phase:12} {progress:>7} {:7.1} s  {:?}", job.id, job.age_seconds, job.label)
+    let JobStatus { id, subject, age_seconds, label, .. } = job;
+    format!("  {id}  {circuit:12} {:24} {phase:12} {progress:>7} {age_seconds:7.1} s  {label:?}", subject.to_string())
+}
+
+fn describe_failure(FailureStatus { id, label, subject, circuit, error, seconds_ago }: &FailureStatus) -> String {
+    let ago = humantime::format_duration(Duration::from_secs(*seconds_ago as u64));
+    format!("  {id}  {circuit:12} {:24} {ago} ago  {label:?}\n    {error}", subject.to_string())
 }
 
 #[cfg(test)]

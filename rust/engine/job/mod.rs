@@ -28,13 +28,15 @@ use super::lock;
 use super::rank::{Priority, Rank};
 use super::report::JobTrace;
 use super::report::recorder::Activity;
-use super::report::status::{JobStatus, PartitionStatus, Phase};
+use super::report::status::{FailureStatus, JobStatus, PartitionStatus, Phase, Subject};
 use super::report::stopwatch::{Stage, Times};
 use super::report::timeline::{Frame, JobTimeline};
 use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, Kind};
 
 const MAX_LABEL_CHARS: usize = 256;
+/// An error can name thousands of sectors, and callers poll the status every second.
+const MAX_STATUS_ERROR_CHARS: usize = 500;
 
 /// The layout is part of the native protocol.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +59,8 @@ impl Proof {
 pub struct Caller {
     pub label: String,
     pub priority: Priority,
+    /// The engine takes it from the request.
+    pub subject: Subject,
     /// Whether a PoSt is to wait out trouble that may pass, instead of failing.
     pub is_persistent: bool,
     /// The place and the memory that the request was given while it arrived. Without them the job takes its own.
@@ -82,6 +86,7 @@ pub struct Job {
     /// It counts the jobs that have been admitted, and ends the job's id.
     number: u64,
     label: String,
+    subject: Subject,
     kind: Kind,
     rank: Rank,
     arrived: Instant,
@@ -120,6 +125,7 @@ impl Job {
         Self {
             number,
             label: caller.label,
+            subject: caller.subject,
             kind: place.kind,
             rank: Rank::of_job(place.kind, caller.priority, arrived),
             arrived,
@@ -206,13 +212,15 @@ impl Job {
         times.insert("total".into(), at - self.arrived);
         let time = |stage: &str| times.get(stage).map(|time| (time.as_secs_f64() * 1e3).round() / 1e3);
         let circuit = self.circuit_name();
+        let Subject { miner, sector } = self.subject;
+        let miner = miner.map(|miner| format!("f0{miner}"));
         macro_rules! log {
             ($level:ident, $($rest:tt)+) => {
                 tracing::$level!(
-                    job = self.id(), label = self.label, circuit, seconds = time("total"), queue = time("queue"),
-                    read = time("read"), check = time("check"), load = time("load"), synthesis = time("synthesis"),
-                    device = time("device"), backup = time("backup"), verify = time("verify"),
-                    aggregate = time("aggregate"), $($rest)+
+                    job = self.id(), label = self.label, circuit, miner, sector, seconds = time("total"),
+                    queue = time("queue"), read = time("read"), check = time("check"), load = time("load"),
+                    synthesis = time("synthesis"), device = time("device"), backup = time("backup"),
+                    verify = time("verify"), aggregate = time("aggregate"), $($rest)+
                 )
             };
         }
@@ -228,6 +236,7 @@ impl Job {
         JobStatus {
             id: self.id().into(),
             label: self.label.clone(),
+            subject: self.subject,
             kind: self.kind,
             circuit: progress.circuit.map(|circuit| circuit.to_string()),
             phase: progress.phase,
@@ -236,12 +245,26 @@ impl Job {
         }
     }
 
+    /// `None` unless the job has ended with an error.
+    pub fn failure(&self) -> Option<FailureStatus> {
+        let Ending { at, outcome, .. } = self.ending.borrow().clone()?;
+        Some(FailureStatus {
+            id: self.id().into(),
+            label: self.label.clone(),
+            subject: self.subject,
+            circuit: self.circuit_name(),
+            error: outcome.err()?.to_string().chars().take(MAX_STATUS_ERROR_CHARS).collect(),
+            seconds_ago: at.elapsed().as_secs_f64(),
+        })
+    }
+
     pub fn timeline(&self, frame: &Frame) -> JobTimeline {
         let ending = self.ending.borrow().clone();
         let times = ending.as_ref().map_or_else(|| self.trace.stopwatch.times(), |ending| ending.times.clone());
         JobTimeline {
             id: self.id().into(),
             label: self.label.clone(),
+            subject: self.subject,
             circuit: self.circuit_name(),
             start: frame.time(self.arrived),
             end: ending.as_ref().map(|ending| frame.time(ending.at)),

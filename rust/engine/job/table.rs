@@ -12,7 +12,7 @@ use crate::engine::lock;
 use crate::engine::policy::Urgency;
 use crate::engine::rank::{Priority, Rank};
 use crate::engine::report::histogram::Histogram;
-use crate::engine::report::status::Totals;
+use crate::engine::report::status::{FailureStatus, Totals};
 use crate::failure::{Cause, Result};
 use crate::filecoin::Kind;
 
@@ -22,6 +22,8 @@ const RESULT_LIFETIME: Duration = Duration::from_secs(3600);
 const MAX_RESULTS: usize = 10_000;
 /// How many ended jobs the timeline shows.
 const MAX_REMEMBERED: usize = 200;
+/// How many failed jobs the status shows.
+const MAX_FAILURES: usize = 10;
 /// The stages that have a histogram.
 const STAGES: [&str; 8] = ["queue", "read", "check", "load", "synthesis", "device", "verify", "total"];
 
@@ -54,6 +56,8 @@ struct Jobs {
     endings: VecDeque<(Instant, u64)>,
     /// The last jobs to end, for the timeline.
     remembered: VecDeque<Arc<Job>>,
+    /// The last jobs to fail, newest first.
+    failed: VecDeque<Arc<Job>>,
     totals: BTreeMap<Kind, Totals>,
     stage_times: StageTimes,
 }
@@ -129,6 +133,10 @@ impl JobTable {
         jobs.active.remove(&job.number);
         jobs.ranks_like(job.rank).remove(&(job.rank, job.number));
         jobs.remembered.push_back(job.clone());
+        if ending.outcome.as_ref().is_err_and(|error| error.cause != Cause::Cancelled) {
+            jobs.failed.push_front(job.clone());
+            jobs.failed.truncate(MAX_FAILURES);
+        }
         if job.delivery == Delivery::Collected {
             jobs.uncollected.insert(job.number, job.clone());
             jobs.endings.push_back((ending.at, job.number));
@@ -163,6 +171,11 @@ impl JobTable {
         let mut latest: Vec<_> = jobs.remembered.iter().chain(jobs.active.values()).cloned().collect();
         latest.sort_by_key(|job| job.arrived);
         latest
+    }
+
+    /// Newest first.
+    pub fn failures(&self) -> Vec<FailureStatus> {
+        lock(&self.jobs).failed.iter().filter_map(|job| job.failure()).collect()
     }
 
     pub fn totals(&self) -> BTreeMap<Kind, Totals> {
@@ -211,5 +224,6 @@ mod tests {
         assert_eq!((verify.count, verify.seconds), (3, 30.0));
         assert_eq!([7.5, 10.0, 1800.0].map(within), [0, 3, 3]);
         assert!(table.latest().len() == MAX_REMEMBERED && table.latest()[0].id().ends_with("-201"));
+        assert!(table.failures().len() == MAX_FAILURES && table.failures()[0].id.ends_with("-400"));
     }
 }

@@ -1,11 +1,12 @@
 //! A snapshot of the engine. As JSON it is the native protocol's status: keys may be added.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use crate::backend::{Needs, Placement, WorkspaceSize};
-use crate::filecoin::{CircuitId, Kind};
+use crate::filecoin::{CircuitId, Kind, Request};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -26,6 +27,8 @@ pub struct Status {
     pub circuits: Vec<CircuitStatus>,
     /// The jobs that have not ended, oldest first.
     pub jobs: Vec<JobStatus>,
+    /// The last jobs that failed, newest first. A cancelled job is no failure.
+    pub failures: Vec<FailureStatus>,
     pub totals: BTreeMap<Kind, Totals>,
     /// Tasks and partitions that had to be done again.
     pub retries: u64,
@@ -205,10 +208,48 @@ pub struct CircuitStatus {
     pub prepared: bool,
 }
 
+/// Whose proof a job makes, as far as its request says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subject {
+    pub miner: Option<u64>,
+    /// Null for a PoSt.
+    pub sector: Option<u64>,
+}
+
+impl Subject {
+    /// A Snap's proof depends on neither number, so its caller may leave both at zero, which is no miner's id.
+    pub fn of(request: &Request) -> Self {
+        let miner = Some(request.miner).filter(|&miner| miner != 0);
+        Self { miner, sector: (miner.is_some() && !request.kind.is_post()).then_some(request.sector) }
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.miner.iter().try_for_each(|miner| write!(out, "f0{miner}"))?;
+        self.sector.iter().try_for_each(|sector| write!(out, " sector {sector}"))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FailureStatus {
+    pub id: String,
+    pub label: String,
+    #[serde(flatten)]
+    pub subject: Subject,
+    /// The name of the job's kind, if its request could not be read.
+    pub circuit: String,
+    /// Only its start, if it is long. The log has all of it.
+    pub error: String,
+    pub seconds_ago: f64,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobStatus {
     pub id: String,
     pub label: String,
+    #[serde(flatten)]
+    pub subject: Subject,
     pub kind: Kind,
     pub circuit: Option<String>,
     pub phase: Phase,

@@ -7,6 +7,7 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 use super::recorder::{Record, Recorder};
+use super::status::Subject;
 
 #[derive(Debug, Serialize)]
 pub struct Timeline {
@@ -21,6 +22,8 @@ pub struct Timeline {
 pub struct JobTimeline {
     pub id: String,
     pub label: String,
+    #[serde(flatten)]
+    pub subject: Subject,
     pub circuit: String,
     pub start: f64,
     pub end: Option<f64>,

@@ -60,7 +60,7 @@ function jobTable({ now, jobs }, status) {
     // A stage's time is known only when the stage ends, so an active job has no longest stage yet.
     const longest = active ? null : times.indexOf(Math.max(...times));
     const cells = [
-      ...[job.id, job.circuit, job.label].map((text) => element("td", { title: text }, text)),
+      ...[job.id, job.circuit, job.miner === null ? "" : `f0${job.miner}`, String(job.sector ?? ""), job.label].map((text) => element("td", { title: text }, text)),
       element("td", { className: job.error ? "bad" : "" }, jobState(job, active)),
       ...times.map((time, index) => element("td", { className: index === longest ? "longest" : "" }, time ? time.toFixed(2) : "")),
       element("td", {}, ((job.end ?? now) - job.start).toFixed(2)),
@@ -68,7 +68,7 @@ function jobTable({ now, jobs }, status) {
     const error = job.error ? [element("tr", {}, element("td", { colSpan: cells.length, className: "error" }, job.error))] : [];
     return [element("tr", {}, ...cells), ...error];
   };
-  const headings = ["job", "circuit", "label", "state", ...STAGES, "total"].map((name) => element("th", {}, name));
+  const headings = ["job", "circuit", "miner", "sector", "label", "state", ...STAGES, "total"].map((name) => element("th", {}, name));
   return [element("tr", {}, ...headings), ...[...jobs].reverse().flatMap(rows)];
 }
 
