@@ -1,5 +1,9 @@
 //! SnarkPack, which aggregates the proofs of a non-interactive PoRep's partitions into one, by bellperson.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
 use bellperson::groth16::Proof;
 use bellperson::groth16::aggregate::{
     AggregateProof, AggregateVersion, GenericSRS, ProverSRS, VerifierSRS, aggregate_proofs, verify_aggregate_proof,
@@ -10,6 +14,9 @@ use rand::rngs::OsRng;
 use super::Statement;
 use crate::failure::{Cause, Result, contain};
 use crate::groth16::{Key, PROOF_BYTES};
+
+/// An SRS has four vectors, each after its length. These are the sizes of their compressed points.
+const POINT_BYTES: [usize; 4] = [48, 48, 96, 96];
 
 pub struct Aggregator {
     prover: ProverSRS<Bls12>,
@@ -27,6 +34,20 @@ impl Aggregator {
             let (prover, verifier) = generic.specialize(padded);
             Ok(Self { prover, verifier })
         })
+    }
+
+    /// Fails unless the file is as long as its vectors' lengths say. It reads nothing else.
+    pub fn require_complete(path: &Path) -> Result<()> {
+        let name = path.display();
+        let opened = File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
+        let (size, file) = opened.map_err(|error| failure!(Parameters, "cannot read {name}: {error}"))?;
+        let end = POINT_BYTES.into_iter().try_fold(0, |start: u64, point_bytes| {
+            let mut len = [0; 4];
+            file.read_exact_at(&mut len, start).ok()?;
+            (len != [0; 4]).then(|| start + 4 + u64::from(u32::from_be_bytes(len)) * point_bytes as u64)
+        });
+        require!(end.is_some_and(|end| end <= size), Parameters, "{name} is unfinished: it has {size} bytes");
+        Ok(())
     }
 
     /// Aggregates the partitions' proofs, and verifies the very bytes that it returns.
@@ -67,7 +88,7 @@ impl Aggregator {
 /// take minutes.
 fn first_powers(mut srs: &[u8], count: usize) -> Option<Vec<u8>> {
     let mut needed = Vec::new();
-    for point_bytes in [48, 48, 96, 96] {
+    for point_bytes in POINT_BYTES {
         let len = u32::from_be_bytes(srs.split_off(..4)?.try_into().ok()?) as usize;
         needed.extend((count as u32).to_be_bytes());
         needed.extend(srs.split_off(..len * point_bytes)?.get(..count * point_bytes)?);

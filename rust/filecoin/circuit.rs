@@ -85,6 +85,10 @@ impl CircuitId {
         Kind::ALL.into_iter().flat_map(|kind| SectorSize::ALL.map(|size| Self { kind, size }))
     }
 
+    pub fn join(circuits: &[Self], separator: &str) -> String {
+        circuits.iter().map(Self::to_string).collect::<Vec<_>>().join(separator)
+    }
+
     /// Whether its domain is the largest, of 2^27 rows.
     pub fn is_large(self) -> bool {
         match self.kind {

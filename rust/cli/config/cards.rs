@@ -79,6 +79,15 @@ pub fn choose(entries: &[DeviceEntry], cards: &[Identity]) -> anyhow::Result<Vec
     Ok(devices)
 }
 
+/// Whether any device would take this kind of proof.
+pub fn take(entries: &[DeviceEntry], kind: Kind) -> bool {
+    let takes = |entry: &DeviceEntry| match entry {
+        DeviceEntry::Card(_) => true,
+        DeviceEntry::Table(table) => table.kinds.contains(&kind),
+    };
+    entries.is_empty() || entries.iter().any(takes)
+}
+
 fn find_ordinal(name: &CardName, cards: &[Identity]) -> anyhow::Result<usize> {
     let shown = match name {
         CardName::Ordinal(ordinal) => ordinal.to_string(),

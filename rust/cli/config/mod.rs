@@ -23,7 +23,7 @@ use serde::Deserialize;
 
 use self::cards::DeviceEntry;
 use self::file::Entries;
-use crate::filecoin::CircuitId;
+use crate::filecoin::{CircuitId, MissingFiles, ParamCache};
 use crate::rpc::Address;
 
 /// A new key is one more field here. `None` leaves the choice to the default of the code that uses the key.
@@ -112,6 +112,11 @@ impl Config {
     /// Where a daemon listens if systemd passes it no socket. There is at least one address.
     pub fn addresses(&self) -> Vec<Address> {
         if self.listen.is_empty() { vec![Address::default()] } else { self.listen.clone() }
+    }
+
+    pub fn missing_files(&self, params: &ParamCache) -> MissingFiles {
+        let is_taken = |kind| self.backend == Some(BackendKind::Cpu) || cards::take(&self.devices, kind);
+        MissingFiles::of(params, &self.preload, is_taken)
     }
 }
 

@@ -4,13 +4,14 @@ use super::folders::{digest_cache, param_cache};
 use super::{BackendKind, Config};
 use crate::engine::MemoryLimits;
 use crate::engine::Settings;
-use crate::filecoin::{CircuitId, ParamCache};
+use crate::filecoin::{CircuitId, MissingFiles, ParamCache};
 
 pub const SAFETY_MARGIN: u64 = 5 << 30;
 
 pub fn settings(config: &Config) -> anyhow::Result<Settings> {
     let params = param_cache(config)?;
     log_parameter_files(&params);
+    log_missing_files(config.missing_files(&params));
     let defaults = Settings::new(params, budget(config, MemoryLimits::detect()));
     let max_request_bytes = config.max_request_bytes.unwrap_or(defaults.max_request_bytes);
     let max_queued_bytes = config.max_queued_bytes.map_or(defaults.max_queued_bytes, |bytes| bytes as usize);
@@ -59,11 +60,26 @@ fn log_parameter_files(params: &ParamCache) {
     if usable.is_empty() {
         tracing::warn!("the folder has no usable parameters yet");
     } else {
-        let names = |circuits: &[CircuitId]| circuits.iter().map(CircuitId::to_string).collect::<Vec<_>>().join(" ");
         let circuits = names(&usable);
         usable.retain(|&circuit| params.open_prepared(circuit).is_ok());
         tracing::info!(circuits, prepared = names(&usable), "found parameters");
     }
+}
+
+fn log_missing_files(MissingFiles { required, optional, inner_product_srs }: MissingFiles) {
+    if !required.is_empty() {
+        tracing::warn!(circuits = names(&required), "the daemon is not ready until these have parameter files");
+    }
+    if !optional.is_empty() {
+        tracing::info!(circuits = names(&optional), "these have no parameter files, and will be refused");
+    }
+    if let Some(Err(error)) = inner_product_srs {
+        tracing::warn!("non-interactive PoReps will be refused: {error}");
+    }
+}
+
+fn names(circuits: &[CircuitId]) -> String {
+    CircuitId::join(circuits, " ")
 }
 
 #[cfg(test)]
