@@ -8,6 +8,18 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} does not answer. Read journalctl -u outrigger."
+      - alert: OutriggerNotReady
+        expr: outrigger_ready == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot prove all that it should. outrigger ready says why."
+      - alert: OutriggerCircuitNotReady
+        expr: outrigger_circuit_ready == 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot prove {{ $labels.circuit }}. outrigger status says why."
       - alert: OutriggerPoStFailed
         expr: increase(outrigger_jobs_total{kind=~"wpost|winning", outcome="failed"}[10m]) > 0
         labels: { severity: critical }

@@ -29,16 +29,25 @@ impl Engine {
         }
         shared.scheduler.preload(&circuit).await?;
         shared.circuits.set_preloaded(id, true);
+        shared.preloads.record(id, Ok(()));
         Ok(before.loaded == before.serving)
     }
 
-    /// The circuits are recorded side by side, and then loaded one after another.
+    /// Makes these the circuits that the daemon must be able to prove, and returns those that are new in the list.
+    pub fn configure_preloads(&self, circuits: &[CircuitId]) -> Vec<CircuitId> {
+        self.shared.preloads.configure(circuits)
+    }
+
+    /// The circuits are recorded side by side, and then loaded one after another. One that fails is not ready until
+    /// [`Self::keep_warm`] has loaded it.
     pub async fn preload_all(&self, mut circuits: Vec<CircuitId>) {
         let _leases: Vec<_> = circuits.iter().map(|&id| self.shared.circuits.lease(id)).collect();
         join_all(circuits.iter().map(|&id| self.shared.circuit(id, recording_rank(id)))).await;
         circuits.sort_by_key(|id| Policy::of(id.kind).preload_order);
         for id in circuits {
-            if let Err(error) = self.preload(id).await {
+            if let Err(error) = self.preload(id).await
+                && self.shared.preloads.record(id, Err(error.clone()))
+            {
                 tracing::warn!("cannot preload {id}: {error}");
             }
         }
@@ -55,12 +64,22 @@ impl Engine {
         self.preload_all(CircuitId::all().filter(is_wanted).collect()).await;
     }
 
-    /// Warms up again whenever parameter files have arrived. It never returns.
+    /// Warms up again whenever parameter files have arrived, and repeats the preloads that have failed. It never
+    /// returns.
     pub async fn keep_warm(&self) {
-        loop {
-            self.shared.files_arrived.notified().await;
-            self.warm_up().await;
-        }
+        let warming = async {
+            loop {
+                self.shared.files_arrived.notified().await;
+                self.warm_up().await;
+            }
+        };
+        let repeating = async {
+            loop {
+                tokio::time::sleep(self.settings().delays.preload).await;
+                self.preload_all(self.shared.preloads.failed()).await;
+            }
+        };
+        tokio::join!(warming, repeating);
     }
 
     /// Returns the size of the circuit's parameters, times the number of devices that had them.

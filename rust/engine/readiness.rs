@@ -1,21 +1,50 @@
-//! Whether each circuit could be proved now, so that a caller can leave the work to another host if not.
+//! Whether each circuit could be proved now, so that a caller can leave the work to another host if not, and whether
+//! the daemon as a whole is ready.
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::Engine;
 use super::job::backup;
 use super::report::status::{Digest, Readiness, Status};
-use crate::failure::Result;
-use crate::filecoin::CircuitId;
+use crate::failure::{Cause, Result};
+use crate::filecoin::{CircuitId, required_circuits};
+
+const LOGGING_PERIOD: Duration = Duration::from_secs(2);
 
 impl Engine {
-    /// `status` has all but the readiness.
-    pub(super) fn readiness(&self, status: &Status) -> BTreeMap<String, Readiness> {
+    /// Fills in the readiness of a status that has all else.
+    pub(super) fn with_readiness(&self, mut status: Status) -> Status {
+        let shared = &self.shared;
+        let mut preloaded = shared.preloads.configured();
+        preloaded.extend(CircuitId::all().filter(|&id| shared.circuits.usage(id).is_preloaded));
+        let with_files = shared.survey.ever_present();
+        let required =
+            required_circuits(&preloaded, &with_files, |kind| shared.scheduler.require_configured(kind).is_ok());
         let of = |id: CircuitId| {
-            let reason = self.require_ready(id, status).err().map(|error| error.message);
-            (id.to_string(), Readiness { ready: reason.is_none(), reason })
+            let reason = self.require_ready(id, &status).err().map(|error| error.message);
+            let required = required.contains(&id);
+            let in_use = required || with_files.contains(&id);
+            (id.to_string(), Readiness { ready: reason.is_none(), reason, required, in_use })
         };
-        CircuitId::all().map(of).collect()
+        status.readiness = CircuitId::all().map(of).collect();
+        Status { unready_reasons: Some(unready_reasons(&status)), ..status }
+    }
+
+    /// Logs each change in whether the daemon is ready. It never returns.
+    pub async fn log_readiness(&self) {
+        let mut last = None;
+        loop {
+            let reasons = self.status().unready_reasons;
+            // A reason may give the size of a file that is still growing, so only a change in their number counts.
+            let count = reasons.as_ref().map(Vec::len);
+            match reasons.filter(|_| count != last).as_deref() {
+                None => {}
+                Some([]) => tracing::info!("ready"),
+                Some(reasons) => tracing::warn!("NOT READY: {}", reasons.join("; ")),
+            }
+            last = count;
+            tokio::time::sleep(LOGGING_PERIOD).await;
+        }
     }
 
     fn require_ready(&self, id: CircuitId, status: &Status) -> Result<()> {
@@ -35,6 +64,26 @@ impl Engine {
         }
 
         require!(shared.admission.admits(id.kind), Stopping, "the daemon is stopping");
-        if backup::serves(shared, id.kind) { Ok(()) } else { shared.scheduler.require_usable_device(id.kind) }
+        let has_backup = backup::serves(shared, id.kind);
+        if !has_backup {
+            shared.scheduler.require_usable_device(id.kind)?;
+        }
+        // A job may have loaded the circuit since its preload failed.
+        let is_loaded = shared.scheduler.coverage(id).loaded > 0;
+        let error = shared.preloads.error(id).filter(|error| !has_backup || error.cause == Cause::Parameters);
+        error.filter(|_| !is_loaded).map_or(Ok(()), |error| Err(error.within("its preload failed")))
     }
+}
+
+/// The daemon is ready while it is not stopping, every required circuit is ready, and at least one circuit is.
+fn unready_reasons(status: &Status) -> Vec<String> {
+    if status.stopping {
+        return vec!["the daemon is stopping".into()];
+    }
+    if status.circuits_in_use().next().is_none() {
+        return vec![format!("{} has no parameter files", status.param_cache)];
+    }
+    let is_any_ready = status.circuits_in_use().any(|(_, circuit)| circuit.ready);
+    let deciding = status.circuits_in_use().filter(|(_, circuit)| circuit.required || !is_any_ready);
+    deciding.filter_map(|(id, circuit)| Some(format!("{id}: {}", circuit.reason.as_ref()?))).collect()
 }

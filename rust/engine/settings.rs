@@ -57,6 +57,8 @@ pub struct Delays {
     pub backup: Duration,
     /// Between the attempts of a PoSt that waits out trouble.
     pub persistence: Duration,
+    /// Before a preload that has failed is tried again.
+    pub preload: Duration,
 }
 
 impl Default for Delays {
@@ -69,6 +71,7 @@ impl Default for Delays {
             stall: Duration::from_secs(10),
             backup: Duration::from_secs(1),
             persistence: Duration::from_secs(5),
+            preload: Duration::from_secs(30),
         }
     }
 }

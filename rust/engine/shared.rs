@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use tokio::sync::Notify;
 
 use super::circuits::{
-    CachedCircuit, Circuit, CircuitCache, DigestChecker, Epoch, FileSelector, FileSurvey, Files, ReadWatch,
+    CachedCircuit, Circuit, CircuitCache, DigestChecker, Epoch, FileSelector, FileSurvey, Files, Preloads, ReadWatch,
 };
 use super::host::{Amount, Budget, Executor, Reservation};
 use super::job::Admission;
@@ -37,6 +37,7 @@ pub struct Shared {
     pub files: Arc<dyn Files>,
     pub selector: Arc<FileSelector>,
     pub survey: FileSurvey,
+    pub preloads: Preloads,
     /// Notified when some circuit's files have become usable.
     pub files_arrived: Notify,
     pub digests: DigestChecker,
@@ -69,6 +70,7 @@ impl Shared {
             scheduler,
             survey: FileSurvey::new(files.clone()),
             files,
+            preloads: Preloads::default(),
             files_arrived: Notify::new(),
             backups: BackupCounters::default(),
             cache_memory: Arc::new(CacheMemory::new(settings.segment_bytes, buffers)?),
@@ -145,6 +147,7 @@ impl Shared {
         for id in self.survey_files() {
             tracing::info!(circuit = %id, "found new parameters");
             self.digests.check(id);
+            self.preloads.note_new_files(id);
             self.files_arrived.notify_one();
         }
     }

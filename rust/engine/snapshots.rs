@@ -34,7 +34,7 @@ impl Engine {
         let circuits = shared.circuits.recorded().into_iter().map(circuit_status).collect();
         let absolute = |folder: &PathBuf| std::path::absolute(folder).unwrap_or_default().display().to_string();
         let jobs: Vec<_> = self.jobs.active().iter().map(|job| job.status()).collect();
-        let status = Status {
+        self.with_readiness(Status {
             uptime_seconds: self.started.elapsed().as_secs_f64(),
             test_params_allowed: settings.params.allow_test_params,
             user: Some(nix::unistd::geteuid().as_raw()),
@@ -56,9 +56,8 @@ impl Engine {
             files: shared.reads.status(),
             stopping: shared.admission.stopping().is_cancelled(),
             cpu_backups: shared.backups.totals(),
-            readiness: Default::default(),
-        };
-        Status { readiness: self.readiness(&status), ..status }
+            ..Status::default()
+        })
     }
 
     /// Every job that is remembered is listed, but only the work of the last `window` has spans.

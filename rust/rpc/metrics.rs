@@ -15,6 +15,7 @@ pub fn metrics(server: &Server) -> String {
     let mut metrics = Exposition::default();
     metrics.cuzk_families(&status);
     metrics.jobs(&status, &server.engine.stage_times());
+    metrics.readiness(&status);
     metrics.devices(&status);
     metrics.host(&status);
     metrics.files(&status);
@@ -134,6 +135,15 @@ impl Exposition {
             "WinningPoSts that the CPU finished before any card.",
         )
         .unlabelled(status.cpu_backups.won);
+    }
+
+    fn readiness(&mut self, status: &Status) {
+        self.family("outrigger_ready", "gauge", "1 while /readyz answers 200.")
+            .unlabelled(u8::from(status.unready_reasons.as_ref().is_some_and(Vec::is_empty)));
+        self.family("outrigger_circuit_ready", "gauge", "1 while a circuit that is in use could be proved.");
+        for (id, circuit) in status.circuits_in_use() {
+            self.sample("", &[("circuit", id)], u8::from(circuit.ready));
+        }
     }
 
     fn devices(&mut self, status: &Status) {

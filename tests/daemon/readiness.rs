@@ -1,9 +1,9 @@
-//! Parameter files that arrive while the daemon runs.
+//! Parameter files that are missing, cut short or late, and how the daemon shows that it is not ready.
 
 use std::os::unix::fs::FileExt;
 
 use crate::deadline::poll;
-use crate::support::{Scratch, assert_fails, outrigger};
+use crate::support::{Scratch, WITH_HTTP, assert_fails, outrigger, succeed};
 use crate::wire::Connection;
 
 #[test]
@@ -38,4 +38,40 @@ fn a_circuit_is_ready_only_once_its_download_is_whole() {
     download.write_all_at(&bytes, 0).unwrap();
     await_reason("none");
     daemon.prove(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");
+}
+
+#[test]
+fn an_empty_folder_a_missing_post_and_a_file_that_is_cut_short_each_make_the_daemon_unready() {
+    let scratch = Scratch::new();
+    std::fs::create_dir(scratch.path("params")).unwrap();
+    let daemon = scratch.serve_own_params("cpu", WITH_HTTP);
+    let ready = |args: &[&str]| outrigger(&[&["ready", "--connect", &daemon.address], args].concat());
+    let assert_unready = |words: &str| {
+        let is_named = |(head, body): (String, String)| head.contains(" 503 ") && body.contains(words);
+        assert!(poll(|| is_named(daemon.get("/readyz")).then_some(())).is_some(), "{:?}", daemon.get("/readyz"));
+        assert_fails(&mut ready(&[]), words);
+        assert!(daemon.status().lines().any(|line| line.starts_with("NOT READY") && line.contains(words)));
+        assert!(
+            daemon.get("/metrics").1.contains("\noutrigger_ready 0\n") && daemon.get("/healthz").0.contains(" 200 ")
+        );
+    };
+    assert_unready("has no parameter files");
+    daemon.await_log("NOT READY");
+
+    daemon.scratch.make_params("wpost-2k", "params", &[]);
+    let files = std::fs::read_dir(daemon.scratch.path("params")).unwrap().map(|entry| entry.unwrap().path());
+    let window_post = files.into_iter().find(|path| path.extension().unwrap() == "params").unwrap();
+    assert_unready("winning-2k: it has no parameter file");
+    assert!(daemon.get("/metrics").1.contains("outrigger_circuit_ready{circuit=\"winning-2k\"} 0"));
+    assert_fails(&mut ready(&["--circuit", "snap-2k"]), "snap-2k: it has no parameter file");
+    succeed(&["preload", "wpost-2k", "--connect", &daemon.address]);
+    succeed(&["ready", "--circuit", "wpost-2k", "--connect", &daemon.address]);
+
+    daemon.scratch.make_params("winning-2k", "params", &[]);
+    assert!(poll(|| daemon.get("/readyz").0.contains(" 200 ").then_some(())).is_some(), "{}", daemon.status());
+    assert_eq!(succeed(&["ready", "--connect", &daemon.address]), "ready\n");
+    assert!(daemon.get("/metrics").1.contains("\noutrigger_ready 1\n"));
+
+    std::fs::File::options().write(true).open(window_post).unwrap().set_len(5000).unwrap();
+    assert_unready("is truncated");
 }

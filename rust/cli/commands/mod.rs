@@ -11,6 +11,7 @@ mod man;
 mod params;
 mod preload;
 mod prove;
+mod ready;
 pub mod serve;
 mod status;
 mod trace;
@@ -28,6 +29,8 @@ pub enum Command {
     Demo(demo::Options),
     /// Show a daemon's devices, circuits and jobs
     Status(status::Options),
+    /// Succeed only if a daemon is ready to prove, for a health check
+    Ready(ready::Options),
     /// Save the timeline of a daemon's latest jobs, for Perfetto
     Trace(trace::Options),
     /// Cancel a daemon's job, by its id, its sector or its label
@@ -59,6 +62,7 @@ pub fn run(command: Command) -> anyhow::Result<()> {
         Command::Doctor(options) => doctor::run(options),
         Command::Demo(options) => demo::run(options),
         Command::Status(options) => status::run(options),
+        Command::Ready(options) => ready::run(options),
         Command::Trace(options) => trace::run(options),
         Command::Cancel(options) => cancel::run(options),
         Command::Preload(options) => preload::run(options),

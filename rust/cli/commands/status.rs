@@ -58,6 +58,7 @@ fn describe(status: &Status) -> String {
             ByteSize(memory.budget_bytes)
         ),
     ];
+    lines.extend(describe_readiness(status));
     lines.extend(status.stopping.then(|| "STOPPING: only PoSts are admitted".into()));
     let BackupTotals { started, won } = status.cpu_backups;
     lines.extend(
@@ -79,6 +80,21 @@ fn describe(status: &Status) -> String {
     lines.extend((!status.failures.is_empty()).then(|| "\nthe latest failures:".into()));
     lines.extend(status.failures.iter().map(describe_failure));
     lines.join("\n")
+}
+
+fn describe_readiness(status: &Status) -> Vec<String> {
+    let Some(reasons) = &status.unready_reasons else { return Vec::new() };
+    let mut lines: Vec<String> = reasons.iter().map(|reason| format!("NOT READY: {reason}")).collect();
+    let mut ready = Vec::new();
+    for (id, circuit) in status.circuits_in_use() {
+        match circuit.reason.as_ref().map(|reason| format!("{id}: {reason}")) {
+            None => ready.push(id.as_str()),
+            Some(line) if status.stopping || reasons.contains(&line) => {}
+            Some(line) => lines.push(format!("CANNOT PROVE {line}")),
+        }
+    }
+    lines.extend((!ready.is_empty()).then(|| format!("can prove: {}", ready.join(" "))));
+    lines
 }
 
 fn describe_file_trouble(

@@ -3,6 +3,7 @@
 mod cache;
 mod digests;
 mod files;
+mod preloads;
 mod selection;
 mod survey;
 mod watch;
@@ -14,6 +15,7 @@ use tokio::sync::OnceCell;
 pub use self::cache::{CachedCircuit, CircuitCache, Usage};
 pub use self::digests::DigestChecker;
 pub use self::files::{BackupProver, DiskFiles, Files, OpenFile};
+pub use self::preloads::Preloads;
 pub use self::selection::{Epoch, EpochId, FileSelector, Selection};
 pub use self::survey::FileSurvey;
 pub use self::watch::ReadWatch;

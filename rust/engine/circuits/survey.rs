@@ -10,8 +10,8 @@ use crate::filecoin::{CircuitId, Stamp, UsableFiles};
 
 pub struct FileSurvey {
     files: Arc<dyn Files>,
-    /// Only the circuits that have a file of bases.
-    findings: Mutex<BTreeMap<CircuitId, Finding>>,
+    /// Only the circuits that have had a file of bases. `None` if it has gone.
+    findings: Mutex<BTreeMap<CircuitId, Option<Finding>>>,
 }
 
 #[derive(Clone)]
@@ -34,25 +34,34 @@ impl FileSurvey {
 
     fn poll_circuit(&self, id: CircuitId) -> bool {
         let Some(stamp) = self.files.stamp(id) else {
-            lock(&self.findings).remove(&id);
+            lock(&self.findings).entry(id).and_modify(|finding| *finding = None);
             return false;
         };
-        if lock(&self.findings).get(&id).is_some_and(|last| last.stamp == stamp && last.usable.is_ok()) {
+        if self.finding(id).is_some_and(|last| last.stamp == stamp && last.usable.is_ok()) {
             return false;
         }
         let usable = self.files.check(id);
         let is_usable = usable.is_ok();
-        lock(&self.findings).insert(id, Finding { stamp, usable });
+        lock(&self.findings).insert(id, Some(Finding { stamp, usable }));
         is_usable
     }
 
     /// As of the last poll. `None` if the circuit has no file of bases.
     pub fn usable_files(&self, id: CircuitId) -> Option<Result<UsableFiles>> {
-        lock(&self.findings).get(&id).map(|finding| finding.usable.clone())
+        self.finding(id).map(|finding| finding.usable)
+    }
+
+    fn finding(&self, id: CircuitId) -> Option<Finding> {
+        lock(&self.findings).get(&id).cloned().flatten()
     }
 
     /// The circuits that have a file of bases, even if it is not usable yet.
     pub fn present(&self) -> Vec<CircuitId> {
+        lock(&self.findings).iter().filter(|(_, finding)| finding.is_some()).map(|(&id, _)| id).collect()
+    }
+
+    /// Those, and the circuits whose files have gone since the start.
+    pub fn ever_present(&self) -> Vec<CircuitId> {
         lock(&self.findings).keys().copied().collect()
     }
 }

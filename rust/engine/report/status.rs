@@ -44,6 +44,8 @@ pub struct Status {
     pub uploads: usize,
     /// For every circuit, by its id.
     pub readiness: BTreeMap<String, Readiness>,
+    /// Why the daemon as a whole is not ready: it is empty if it is. Null from a daemon of the first release.
+    pub unready_reasons: Option<Vec<String>>,
     pub cpu_backups: BackupTotals,
 }
 
@@ -54,6 +56,10 @@ pub struct Readiness {
     pub ready: bool,
     /// Why not.
     pub reason: Option<String>,
+    /// Whether the daemon as a whole is ready only while this circuit is.
+    pub required: bool,
+    /// Whether it is required, or has had a file of bases since the start.
+    pub in_use: bool,
 }
 
 /// The WinningPoSts that the CPU has begun beside the cards, and those of them that it has finished first.
@@ -314,6 +320,10 @@ impl Status {
     /// The circuits whose `.params` file lacks mainnet's digest.
     pub fn damaged_files(&self) -> impl Iterator<Item = &String> {
         self.digests.iter().filter(|(_, digest)| **digest == Digest::Wrong).map(|(circuit, _)| circuit)
+    }
+
+    pub fn circuits_in_use(&self) -> impl Iterator<Item = (&String, &Readiness)> {
+        self.readiness.iter().filter(|(_, readiness)| readiness.in_use)
     }
 
     pub fn total(&self, part: impl Fn(&Totals) -> u64) -> u64 {

@@ -59,3 +59,38 @@ async fn a_circuit_without_files_is_refused_before_anything_is_evicted_for_it() 
     let error = stepped.drive(engine.preload("snap-32g".parse().unwrap())).await.unwrap_err();
     assert_eq!((error.cause, engine.status().circuits.len()), (Cause::Parameters, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_post_whose_files_have_gone_is_missed_and_sealing_only_if_it_is_preloaded() {
+    let (stepped, _) = SteppedEngine::with_cards([80]);
+    let unready_without = |missing: &[Kind]| {
+        stepped.files.folder().missing = missing.into();
+        stepped.engine.shared.poll_folder();
+        let reasons = stepped.engine.status().unready_reasons.unwrap();
+        reasons.iter().map(|reason| reason.split(':').next().unwrap().to_owned()).collect::<Vec<_>>()
+    };
+    assert!(unready_without(&[]).is_empty() && unready_without(&[Snap]).is_empty());
+    assert_eq!(unready_without(&[WindowPoSt, WinningPoSt]), ["winning-2k", "wpost-2k"]);
+    stepped.engine.configure_preloads(&[circuit(Snap)]);
+    assert_eq!(unready_without(&[Snap]), ["snap-2k"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_preload_that_finds_no_room_is_not_ready_until_a_later_attempt_has_loaded_it() {
+    let delays = Delays { preload: Duration::from_secs(2), ..delays() };
+    let (mut stepped, [card]) = SteppedEngine::with(Settings { delays, ..settings() }, [80]);
+    let engine = stepped.engine.clone();
+    stepped.pass(Duration::from_secs(1)).await;
+    card.state().others = 78 * GIB;
+    stepped.drive(engine.preload_all(engine.configure_preloads(&[circuit(PoRep)]))).await;
+    let reasons = engine.status().unready_reasons.unwrap();
+    assert!(
+        matches!(&reasons[..], [reason] if reason.contains("preload failed") && reason.contains("VRAM")),
+        "{reasons:?}"
+    );
+
+    card.state().others = 0;
+    tokio::spawn(async move { engine.keep_warm().await });
+    stepped.until(|status| status.unready_reasons == Some(Vec::new())).await;
+    assert_eq!(card.state().loads.last(), Some(&PoRep));
+}

@@ -49,7 +49,8 @@ pub async fn serve_http(server: Arc<Server>, listener: Listener) -> Infallible {
         .route("/trace", get(download_trace))
         .route("/status", get(status))
         .route("/metrics", get(scrape))
-        .route("/healthz", get(health));
+        .route("/healthz", get(health))
+        .route("/readyz", get(readiness));
     let routes = TowerToHyperService::new(routes.with_state(server.clone()));
     let connections = Connections::new(server.access().max_http_connections);
     loop {
@@ -104,5 +105,12 @@ async fn health(State(server): ServerState) -> impl IntoResponse {
     match server.engine.unhealthy_reason() {
         Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
         None => (StatusCode::OK, "ok\n".into()),
+    }
+}
+
+async fn readiness(State(server): ServerState) -> impl IntoResponse {
+    match server.engine.status().unready_reasons.unwrap_or_default() {
+        reasons if reasons.is_empty() => (StatusCode::OK, "ready\n".into()),
+        reasons => (StatusCode::SERVICE_UNAVAILABLE, reasons.join("\n") + "\n"),
     }
 }

@@ -14,9 +14,12 @@ function summary({ uptime_seconds: up, totals, retries, memory }) {
   ].join(" · ");
 }
 
-function notices({ stopping, test_params_allowed: testParams, digests, prepared_errors: preparedErrors, files }) {
+function notices({ stopping, test_params_allowed: testParams, digests, prepared_errors: preparedErrors, files, readiness, unready_reasons: unready }) {
   const damaged = Object.keys(digests).filter((circuit) => digests[circuit] === "wrong");
+  const unprovable = Object.entries(readiness).filter(([, circuit]) => circuit.in_use && !circuit.ready);
   return [
+    unready.length > 0 && `Not ready: ${unready.join("; ")}.`,
+    ...unprovable.map(([id, { reason }]) => !stopping && !unready.includes(`${id}: ${reason}`) && `${id} cannot be proved: ${reason}.`),
     stopping && "Stopping: only PoSts are admitted.",
     testParams && "Test parameters are allowed. No network accepts proofs made with them.",
     ...damaged.map((circuit) => `The parameter file of ${circuit} is damaged, and must be fetched again.`),

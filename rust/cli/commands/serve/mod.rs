@@ -92,6 +92,7 @@ async fn serve(
     systemd::notify(NotifyState::Status("opening the devices"));
     let engine = Engine::start(settings, devices).context("no usable GPU")?;
     log_devices(&engine);
+    let preload = engine.configure_preloads(&config.preload);
 
     let server = Server::new(engine.clone(), access, log.dropped_lines());
     if let Some(address) = &config.status_listen {
@@ -99,8 +100,8 @@ async fn serve(
     }
     engine.warm_up().await;
     tokio::spawn({
-        let (engine, preload) = (engine.clone(), config.preload.clone());
-        async move { tokio::join!(engine.preload_all(preload), engine.keep_warm()) }
+        let engine = engine.clone();
+        async move { tokio::join!(engine.preload_all(preload), engine.keep_warm(), engine.log_readiness()) }
     });
 
     let mut stops = signals::catch(&signals::STOPPING)?;

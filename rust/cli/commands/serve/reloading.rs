@@ -60,7 +60,7 @@ impl Reloader<'_> {
         config.warnings.iter().for_each(|line| tracing::warn!("{line}"));
         self.addresses.iter().for_each(|address| warn_of(listener_risk(address, &access)));
         self.server.set_access(access);
-        let added = config.preload.iter().filter(|id| !self.config().preload.contains(id)).copied().collect();
+        let added = self.engine.configure_preloads(&config.preload);
         let engine = self.engine.clone();
         tokio::spawn(async move { engine.preload_all(added).await });
         self.log.set_level(log_level(self.options, &config));

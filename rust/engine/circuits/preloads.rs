@@ -1,0 +1,56 @@
+//! The circuits that the configuration preloads, and the preloads that have failed.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use crate::engine::lock;
+use crate::failure::{Failure, Result};
+use crate::filecoin::CircuitId;
+
+#[derive(Default)]
+pub struct Preloads(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    configured: Vec<CircuitId>,
+    /// The circuits that are to be tried again. The error is dropped when a circuit's files change, since that may
+    /// have cured it.
+    failed: BTreeMap<CircuitId, Option<Failure>>,
+}
+
+impl Preloads {
+    /// Returns the circuits that are new in the list.
+    pub fn configure(&self, circuits: &[CircuitId]) -> Vec<CircuitId> {
+        let mut state = lock(&self.0);
+        let before = std::mem::replace(&mut state.configured, circuits.into());
+        state.failed.retain(|id, _| circuits.contains(id) || !before.contains(id));
+        circuits.iter().copied().filter(|id| !before.contains(id)).collect()
+    }
+
+    pub fn configured(&self) -> Vec<CircuitId> {
+        lock(&self.0).configured.clone()
+    }
+
+    /// Returns whether the outcome is an error other than the last one.
+    pub fn record(&self, id: CircuitId, outcome: Result<()>) -> bool {
+        let failed = &mut lock(&self.0).failed;
+        let last = failed.remove(&id).flatten();
+        outcome.is_err_and(|error| {
+            let is_new = last.as_ref() != Some(&error);
+            failed.insert(id, Some(error));
+            is_new
+        })
+    }
+
+    pub fn note_new_files(&self, id: CircuitId) {
+        lock(&self.0).failed.entry(id).and_modify(|error| *error = None);
+    }
+
+    pub fn failed(&self) -> Vec<CircuitId> {
+        lock(&self.0).failed.keys().copied().collect()
+    }
+
+    pub fn error(&self, id: CircuitId) -> Option<Failure> {
+        lock(&self.0).failed.get(&id).cloned().flatten()
+    }
+}
