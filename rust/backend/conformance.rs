@@ -10,7 +10,7 @@ use ff::Field;
 use group::{Curve, Group};
 use rand::Rng;
 
-use super::driver::{CACHE, Driven};
+use super::driver::Driven;
 use super::{Backend, CachedSegment, Cursor, Progress};
 use crate::failure::{Cause, Result};
 use crate::groth16::prepare::{PointArithmetic, Step};
@@ -34,8 +34,7 @@ pub fn sums(backend: &dyn Backend, template: &Arc<Template>, source: &Source, wi
 /// Runs a batch's tasks one after another, and `between` after every step but a task's last.
 pub fn run(driven: &mut Driven, witnesses: &[Arc<Witness>], mut between: impl FnMut()) -> Result<Vec<Sums>> {
     let mut sums = vec![Sums::default(); witnesses.len()];
-    let is_streamed = driven.placement.resident < driven.needs.segments.count();
-    for PlannedTask { first_witness, task } in Task::plan(&driven.needs.segments, is_streamed, witnesses) {
+    for PlannedTask { first_witness, task } in driven.tasks(witnesses) {
         // A task that was left half done must not disturb the next.
         if witnesses.len() > 1 {
             driven.prover.start(task.clone())?;
@@ -65,7 +64,7 @@ pub fn run_task(driven: &mut Driven, task: Task, mut between: impl FnMut()) -> R
         held.extend(offered);
         let copying = cursor.copying_from.unwrap_or(cursor.next)..cursor.next;
         for CachedSegment { buffer, .. } in held.extract_if(.., |offer| !copying.contains(&offer.segment)) {
-            CACHE.map(buffer, driven.needs.segments.full_bytes)?.fill(0x55);
+            driven.cache.map(buffer, driven.needs.segments.full_bytes)?.fill(0x55);
         }
         between();
     }

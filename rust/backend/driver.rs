@@ -1,49 +1,70 @@
-//! Drives one circuit on a back end as the engine would, but with no scheduler: for tests and for fuzzing.
+//! Drives one circuit on a back end as the engine would, but with no scheduler: for a card's self-test, for tests
+//! and for fuzzing.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
+use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Backend, Bases, CacheMemory, CachedSegment, Needs, Placement, Prover};
+use super::{Backend, Bases, CacheMemory, CachedSegment, Needs, Placement, Progress, Prover};
 use crate::failure::Result;
-use crate::groth16::{BaseFile, STRIPE_BYTES, Segments, Source};
-use crate::r1cs::Template;
+use crate::groth16::{BaseFile, PlannedTask, Sums, Task};
+use crate::r1cs::{Template, Witness};
 
 /// The shortest segment that is a multiple of both a page and a point, so that a toy circuit has many.
 pub const SMALL_SEGMENT_BYTES: usize = 12 << 10;
 const DEADLINE: Duration = Duration::from_secs(300);
 
-/// Every circuit of every back end uses this, and no buffer is given to two of them.
-pub static CACHE: LazyLock<Arc<CacheMemory>> =
-    LazyLock::new(|| Arc::new(CacheMemory::new(STRIPE_BYTES, 1 << 30).expect("it is sparse")));
-
 pub struct Driven {
     pub prover: Box<dyn Prover>,
     pub needs: Needs,
     pub placement: Placement,
+    pub(super) cache: Arc<CacheMemory>,
+    /// One for each segment.
+    buffers: Range<usize>,
     file: BaseFile,
-    buffers: BTreeMap<usize, usize>,
 }
 
 impl Driven {
-    /// Waits for the circuit's tables. It has no workspace yet.
-    pub fn new(backend: &dyn Backend, template: &Arc<Template>, source: &Source) -> Result<Self> {
-        let file = BaseFile::open(source, template)?;
-        let segment_bytes = if template.domain() < 1 << 16 { SMALL_SEGMENT_BYTES } else { STRIPE_BYTES };
-        let bases = Bases { source: source.clone(), segments: Segments::new(template, source.basis, segment_bytes) };
-        let mut prover = backend.load(template, &bases, &CACHE)?;
+    /// Waits for the circuit's tables. It has no workspace yet. The cache's buffers from `first_buffer` on must be unused.
+    pub fn with_cache(
+        backend: &dyn Backend,
+        template: &Arc<Template>,
+        bases: Bases,
+        cache: Arc<CacheMemory>,
+        first_buffer: usize,
+    ) -> Result<Self> {
+        let file = BaseFile::open(&bases.source, template)?;
+        let mut prover = backend.load(template, &bases, &cache)?;
         let began = Instant::now();
         while !prover.has_tables()? {
-            assert!(began.elapsed() < DEADLINE, "the tables are never made");
+            require!(began.elapsed() < DEADLINE, Device, "the tables are never made");
             std::thread::sleep(Duration::from_millis(1));
         }
         let needs = backend.needs(template, &bases);
-        Ok(Self { prover, needs, placement: Placement::default(), file, buffers: BTreeMap::new() })
+        let buffers = first_buffer..first_buffer + bases.segments.count();
+        Ok(Self { prover, needs, placement: Placement::default(), cache, buffers, file })
+    }
+
+    /// With buffers of one cache, so that several circuits can share a back end.
+    #[cfg(any(test, feature = "fuzzing"))]
+    pub fn new(backend: &dyn Backend, template: &Arc<Template>, source: &crate::groth16::Source) -> Result<Self> {
+        use std::sync::LazyLock;
+        use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+        use crate::groth16::{STRIPE_BYTES, Segments};
+
+        static CACHE: LazyLock<Arc<CacheMemory>> =
+            LazyLock::new(|| Arc::new(CacheMemory::new(STRIPE_BYTES, 1 << 36).expect("it is sparse")));
+        static BUFFERS_USED: AtomicUsize = AtomicUsize::new(0);
+        let segment_bytes = if template.domain() < 1 << 16 { SMALL_SEGMENT_BYTES } else { STRIPE_BYTES };
+        let segments = Segments::new(template, source.basis, segment_bytes);
+        let first_buffer = BUFFERS_USED.fetch_add(segments.count(), Relaxed);
+        Self::with_cache(backend, template, Bases { source: source.clone(), segments }, CACHE.clone(), first_buffer)
     }
 
     /// With all of its bases resident.
-    pub fn resident(backend: &dyn Backend, template: &Arc<Template>, source: &Source) -> Result<Self> {
+    #[cfg(any(test, feature = "fuzzing"))]
+    pub fn resident(backend: &dyn Backend, template: &Arc<Template>, source: &crate::groth16::Source) -> Result<Self> {
         let mut driven = Self::new(backend, template, source)?;
         driven.place(driven.needs.place(u64::MAX).expect("any circuit fits")).map(|_| driven)
     }
@@ -56,24 +77,50 @@ impl Driven {
         let mut loaded = 0;
         while loaded < offered.len() {
             let count = self.prover.load_segments(&offered[loaded..])?;
-            assert!(count > 0, "a step has loaded nothing");
+            require!(count > 0, Internal, "a step has loaded nothing");
             loaded += count;
         }
         Ok(loaded)
     }
 
     /// Reads a segment into its buffer.
-    pub fn offer(&mut self, segment: usize) -> Result<CachedSegment> {
-        static BUFFERS_USED: AtomicUsize = AtomicUsize::new(0);
-        let buffer = *self.buffers.entry(segment).or_insert_with(|| BUFFERS_USED.fetch_add(1, Relaxed));
+    pub fn offer(&self, segment: usize) -> Result<CachedSegment> {
+        let buffer = self.buffers.start + segment;
         let piece = self.needs.segments.piece(segment);
-        self.file.stream(&piece, &mut CACHE.map(buffer, piece.bytes())?).map(|()| CachedSegment { segment, buffer })
+        self.file
+            .stream(&piece, &mut self.cache.map(buffer, piece.bytes())?)
+            .map(|()| CachedSegment { segment, buffer })
+    }
+
+    pub fn tasks(&self, witnesses: &[Arc<Witness>]) -> Vec<PlannedTask> {
+        Task::plan(&self.needs.segments, self.placement.resident < self.needs.segments.count(), witnesses)
+    }
+
+    /// Runs all of a batch's tasks.
+    pub fn sums(&mut self, witnesses: &[Arc<Witness>]) -> Result<Vec<Sums>> {
+        let mut sums = vec![Sums::default(); witnesses.len()];
+        for PlannedTask { first_witness, task } in self.tasks(witnesses) {
+            sums[first_witness..].iter_mut().zip(self.run(task)?).for_each(|(sum, part)| *sum += part);
+        }
+        Ok(sums)
+    }
+
+    fn run(&mut self, task: Task) -> Result<Vec<Sums>> {
+        let streamed = self.needs.streamed(&task.work, &self.placement);
+        let mut offered = streamed.map(|segment| self.offer(segment)).collect::<Result<Vec<_>>>()?;
+        self.prover.start(task)?;
+        loop {
+            match self.prover.step(&offered)? {
+                Progress::Unfinished(cursor) => offered.retain(|offer| offer.segment >= cursor.next),
+                Progress::Finished(sums) => return Ok(sums),
+            }
+        }
     }
 }
 
 impl Drop for Driven {
     fn drop(&mut self) {
         self.prover.stop();
-        self.buffers.values().for_each(|&buffer| CACHE.free(buffer).expect("it is a memfd"));
+        self.buffers.clone().for_each(|buffer| self.cache.free(buffer).expect("it is a memfd"));
     }
 }

@@ -5,7 +5,6 @@ mod cache_memory;
 #[cfg(test)]
 pub mod conformance;
 mod deferred;
-#[cfg(any(test, feature = "fuzzing"))]
 pub mod driver;
 mod placement;
 

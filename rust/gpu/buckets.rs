@@ -67,6 +67,9 @@ pub struct Buckets {
     buckets: Buffer,
     spills: Buffer,
     counters: Buffer,
+    /// The most blocks of the batched affine kernel that may work at once. The self-test lowers it, so that a small
+    /// MSM is enough for that kernel.
+    pub(super) most_paired_blocks: usize,
 }
 
 /// How large the parts of [`Buckets`] are. `longest` is the most bases that are added at once.
@@ -125,7 +128,7 @@ impl Buckets {
         let counters = memory.take_front(COUNTER_BYTES);
         let sorter = Sorter::within(gpu, keys, g1_buckets, &mut memory);
         let scratch = memory.slice(0, memory.bytes().min(SCRATCH_PER_BASE * longest));
-        Self { gpu: gpu.clone(), sorter, scratch, buckets, spills, counters }
+        Self { gpu: gpu.clone(), sorter, scratch, buckets, spills, counters, most_paired_blocks: usize::MAX }
     }
 
     pub fn capacity<P: Point>(&self) -> usize {
@@ -167,7 +170,7 @@ impl Buckets {
         }
         let kernel = format!("accumulate_pairs_{}", P::GROUP);
         let coordinate_bytes = P::BYTES / 2;
-        let part_count = self.gpu.driver.resident_blocks(&kernel, THREADS)?;
+        let part_count = self.gpu.driver.resident_blocks(&kernel, THREADS)?.min(self.most_paired_blocks);
         // A cell has three coordinates, and a thread needs one cell for every two entries.
         let threads = part_count * THREADS;
         let cells = (self.scratch.bytes() / (threads * 3 * coordinate_bytes)).clamp(1, PAIRED_SHARE.end() / 2);

@@ -118,10 +118,16 @@ impl Gpu {
 
     /// The kernels' times since the last call.
     pub(super) fn take_times(&self) -> KernelTimes {
-        self.times
-            .as_ref()
-            .map(|times| std::mem::take(&mut *times.lock().expect("holders do not panic")))
-            .unwrap_or_default()
+        let Some(times) = &self.times else { return KernelTimes::new() };
+        let mut times = times.lock().expect("holders do not panic");
+        let taken = times.iter_mut().map(|(kernel, time)| (kernel.clone(), std::mem::take(time)));
+        taken.filter(|(_, time)| time.launches > 0).collect()
+    }
+
+    /// All that have been timed.
+    #[cfg(test)]
+    pub(super) fn launched_kernels(&self) -> Vec<String> {
+        self.times.iter().flat_map(|times| times.lock().unwrap().clone().into_keys()).collect()
     }
 
     pub(super) fn allocate(&self, bytes: usize) -> Result<Buffer> {

@@ -145,6 +145,8 @@ impl Evaluation {
         Plan::new(gpu, size, root_of_unity, Fr::ONE, Fr::ONE).map(Self)
     }
 
+    /// Proving evaluates only within a [`RoundTrip`].
+    #[cfg(test)]
     pub fn run(&self, data: &Buffer) -> Result<()> {
         self.0.passes.iter().rev().try_for_each(|pass| self.0.launch("ntt_in_time", pass, data, &[]))
     }

@@ -1,25 +1,42 @@
-//! The known-answer test that a card passes before it gets any work.
+//! The test that a card passes before it gets any work. It launches every kernel that proving will use on that card, so
+//! that a miscompiled one is found at once.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use blstrs::{G1Projective, G2Projective};
 use ff::Field;
 
-use super::buckets::Buckets;
+use super::buckets::{BucketSizes, Buckets};
 use super::device::Gpu;
-use super::ntt::Evaluation;
-use super::{bases, scalars};
-use crate::failure::Result;
-use crate::groth16::{COSET, Point, bit_reversed, inverse, powers, root_of_unity};
-use crate::r1cs::{Fr, Limbs, from_limbs, to_limbs};
+use super::{Card, GpuMultiples, bases, scalars};
+use crate::backend::driver::{Driven, SMALL_SEGMENT_BYTES};
+use crate::backend::{Bases, CacheMemory, Needs, Placement, WorkspaceSize};
+use crate::failure::{Cause, Result};
+use crate::files;
+use crate::groth16::prepared::{Draft, Origin};
+use crate::groth16::setup::{self, Output};
+use crate::groth16::{Basis, COSET, Key, Point, Segments, Source, inverse, powers};
+use crate::r1cs::toy::Toy;
+use crate::r1cs::{Fr, Template, witness_from_gadgets};
 
-const MSM_SIZE: usize = 1 << 10;
-const TRANSFORM_BITS: u32 = 12;
+/// This many terms need both levels of the sort, and are enough for one block of batched affine additions.
+const MSM_SIZE: usize = 1 << 12;
+/// Buckets for vectors this long have the scratch memory for that block.
+const LONGEST_VECTOR: usize = 1 << 18;
 
 impl Gpu {
     pub fn self_test(&self) -> Result<()> {
-        require!(self.msm_is_right::<G1Projective>()?, Device, "the card failed its known-answer test, in G1");
-        require!(self.msm_is_right::<G2Projective>()?, Device, "the card failed its known-answer test, in G2");
-        require!(self.transform_is_right()?, Device, "the card failed its known-answer test, in the NTT");
-        Ok(())
+        require!(self.msm_is_right::<G1Projective>()?, Device, "the card failed its self-test, in an MSM over G1");
+        require!(self.msm_is_right::<G2Projective>()?, Device, "the card failed its self-test, in an MSM over G2");
+        let multiples = GpuMultiples::new(self, setup::window_width(0))?;
+        let resident = |needs: &Needs| needs.place(u64::MAX).expect("any circuit fits");
+        let streamed =
+            |needs: &Needs| Placement { workspace: WorkspaceSize::Compact(needs.workspace.least_compact), resident: 0 };
+        self.prove_toy(&multiples, Basis::Coefficient, resident)?;
+        self.prove_toy(&multiples, Basis::Evaluation, streamed)
     }
 
     /// Point i is i + 1 times the generator.
@@ -30,19 +47,57 @@ impl Gpu {
         let expected = P::generator() * scalars.iter().zip(1..).map(|(scalar, i)| scalar * Fr::from(i)).sum::<Fr>();
 
         let bases = bases::upload::<P>(self, &points)?;
-        let buckets = Buckets::new(self, MSM_SIZE)?;
+        let sizes = BucketSizes::small(LONGEST_VECTOR);
+        let mut buckets = Buckets::within(self, sizes, self.allocate(sizes.best_bytes())?);
+        buckets.most_paired_blocks = 1;
         let scalars = scalars::upload(self, &scalars)?;
         Ok(buckets.msm::<P>(bases.at(0), &scalars, MSM_SIZE)? == expected)
     }
 
-    /// With the powers of g for coefficients, the value at x is (g^n - 1) / (g * x - 1).
-    fn transform_is_right(&self) -> Result<bool> {
-        let size = 1 << TRANSFORM_BITS;
-        let coefficients: Vec<Fr> = powers(Fr::ONE, COSET).take(size + 1).collect();
-        let reversed: Vec<Limbs> = (0..size).map(|i| to_limbs(coefficients[bit_reversed(i, TRANSFORM_BITS)])).collect();
-        let data = self.copy_of(&reversed)?;
-        Evaluation::new(self, size)?.run(&data)?;
-        let mut values = data.download(size)?.into_iter().zip(powers(COSET, root_of_unity(size)));
-        Ok(values.all(|(value, gx)| from_limbs(value) * (gx - Fr::ONE) == coefficients[size] - Fr::ONE))
+    /// Makes test parameters for the toy circuit and a batch of two proofs from them, by the engine's route.
+    fn prove_toy(&self, multiples: &GpuMultiples, basis: Basis, place: impl Fn(&Needs) -> Placement) -> Result<()> {
+        let toys = [1, 2].map(|seed| Toy::new(seed, 2));
+        let template = Arc::new(toys[0].template());
+        let witnesses = toys.into_iter().map(|toy| witness_from_gadgets(toy, &template).map(Arc::new));
+        let witnesses = witnesses.collect::<Result<Vec<_>>>()?;
+
+        let file =
+            files::anonymous("self-test").map_err(|error| failure!(Memory, "no file for a self-test: {error}"))?;
+        let source = Source { basis, path: PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd())) };
+        let key = write_parameters(&template, multiples, &file, &source)?;
+        let segments = Segments::new(&template, basis, SMALL_SEGMENT_BYTES);
+        let cache = Arc::new(CacheMemory::new(SMALL_SEGMENT_BYTES, segments.count())?);
+
+        let card = Card::new(self)?;
+        let mut driven = Driven::with_cache(&card, &template, Bases { source, segments }, cache, 0)?;
+        // The card has made the parameters itself, so a bad point is its fault too.
+        let sums =
+            driven.place(place(&driven.needs)).and_then(|_| driven.sums(&witnesses)).map_err(|error| {
+                match error.cause {
+                    Cause::Parameters => failure!(Device, "the card failed its self-test: {}", error.message),
+                    _ => error,
+                }
+            })?;
+        for (witness, sums) in witnesses.iter().zip(&sums) {
+            let inputs: Vec<Fr> = template.inputs()[1..].iter().map(|&slot| witness.value(slot)).collect();
+            require!(
+                key.accepts(&key.assemble(sums), &inputs),
+                Device,
+                "the card failed its self-test: a proof is wrong"
+            );
+        }
+        Ok(())
     }
+}
+
+fn write_parameters(template: &Template, multiples: &GpuMultiples, file: &File, source: &Source) -> Result<Key> {
+    let key = match source.basis {
+        Basis::Coefficient => setup::write(template, multiples, Output::Params(file), &|_| ())?,
+        Basis::Evaluation => {
+            let draft = Draft::new(file, &source.path, template)?;
+            let key = setup::write(template, multiples, Output::Prepared(&draft), &|_| ())?;
+            draft.finish(Origin { key: [0; 16], params: [0; 16] }).map(|()| key)?
+        }
+    };
+    Key::parse(&key).map_err(|error| failure!(Device, "the card failed its self-test: {}", error.message))
 }

@@ -1,4 +1,5 @@
-//! Makes a compact witness by running a circuit's own gadgets: slow, and the tests' reference.
+//! Makes a compact witness by running a circuit's own gadgets: slow, and so only for the toy circuit and as the
+//! tests' reference.
 
 use bellperson::Circuit;
 use bellperson::ConstraintSystem;

@@ -2,19 +2,16 @@
 //! takes one bit. Any other variable is called wide, and takes a whole field element.
 
 mod audit;
-#[cfg(test)]
 mod gadget_witness;
 mod query;
 mod record;
 mod slot;
 mod subcircuit;
 mod template;
-#[cfg(any(test, feature = "fuzzing"))]
 pub mod toy;
 mod witness;
 
 pub use audit::Fingerprint;
-#[cfg(test)]
 pub use gadget_witness::witness_from_gadgets;
 pub use query::Query;
 pub use record::{Blocks, Stride, record};

@@ -1,5 +1,5 @@
-//! A small repeating circuit for tests, with everything that the real ones have: bits and wide
-//! values, inputs inside blocks, long rows, and reads of the preamble.
+//! A small repeating circuit for tests and for a card's self-test, with everything that the real ones have: bits and
+//! wide values, inputs inside blocks, long rows, and reads of the preamble.
 
 use bellperson::gadgets::boolean::Boolean;
 use bellperson::gadgets::multipack::{pack_bits, pack_into_inputs};
@@ -32,7 +32,7 @@ impl Toy {
     }
 
     pub fn template(&self) -> Template {
-        record(self.clone(), self.blocks()).unwrap()
+        record(self.clone(), self.blocks()).expect("the toy is well formed")
     }
 }
 
@@ -61,7 +61,7 @@ impl Circuit<Fr> for Toy {
             }
 
             // A wide coefficient, an input in B, and a term that cancels.
-            let weight = Fr::from(3).invert().unwrap();
+            let weight = Fr::from(3).invert().expect("three is not zero");
             let scale = Fr::random(&mut rng);
             let input = cs.alloc_input(|| "scale", || Ok(scale))?;
             let error = Fr::from(u64::from(self.lies));

@@ -103,8 +103,19 @@ fn test_parameters_are_sound_and_damage_is_named(gpu: &Gpu, _: u32) {
     conformance::damaged_files_are_named(&Card::new(gpu).unwrap(), &multiples);
 }
 
-fn the_known_answer_test_passes(gpu: &Gpu, _: u32) {
-    gpu.self_test().unwrap();
+fn the_self_test_passes_and_launches_every_kernel_that_proving_uses(gpu: &Gpu, _: u32) {
+    let timed = gpu.clone().timed();
+    let launched = timed.self_test().map(|()| timed.launched_kernels()).unwrap();
+    let table = include_str!("../../../cuda/emulator/emulator.cpp").split_once("KERNELS = {").unwrap().1;
+    let entries = table.split_once("};").unwrap().0.split(',').filter_map(|entry| entry.trim().split_once('('));
+    let names = entries.flat_map(|(macro_name, rest)| {
+        let suffixes: &[&str] = if macro_name == "BOTH" { &["_g1", "_g2"] } else { &[""] };
+        suffixes.iter().map(move |suffix| format!("{}{suffix}", rest.trim_end_matches(')')))
+    });
+    let is_unused = |name: &String| name.starts_with("accumulate_pairs") && !gpu.driver.limits().has_hbm;
+    let left: Vec<String> = names.filter(|name| !launched.contains(name) && !is_unused(name)).collect();
+    // Only preparing uses these, and it checks its whole result.
+    assert_eq!(left, ["scale_points", "point_butterflies"]);
 }
 
 fn every_placement_gives_the_same_sums(gpu: &Gpu, _: u32) {
@@ -156,7 +167,7 @@ on_both!(
     proofs_equal_bellpersons,
     prepared_proofs_equal_bellpersons,
     test_parameters_are_sound_and_damage_is_named,
-    the_known_answer_test_passes,
+    the_self_test_passes_and_launches_every_kernel_that_proving_uses,
     every_placement_gives_the_same_sums,
     the_profile_checks_its_msm
 );
