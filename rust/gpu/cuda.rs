@@ -14,6 +14,7 @@ use cudarc::nvrtc::Ptx;
 use serde::{Deserialize, Serialize};
 
 use super::buckets::MAX_SHARES;
+use super::compatibility::{CudaVersion, KERNEL_BUILD};
 use super::device::{Address, Driver, Gpu, Grid, Limits};
 use super::imitation::Imitation;
 use crate::backend::{DeviceMemory, DeviceReport};
@@ -34,33 +35,56 @@ const HBM_BUS_BITS: usize = 2048;
 /// The default stream, which keeps everything in order.
 const STREAM: sys::CUstream = std::ptr::null_mut();
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Identity {
     /// As `nvidia-smi -L` prints it.
     pub uuid: String,
     /// As Linux names it.
     pub pci_address: String,
     pub total_bytes: u64,
+    /// The compute capability, like 86 for 8.6.
+    pub architecture: u32,
+    /// The newest CUDA that the driver supports.
+    pub driver_cuda: CudaVersion,
+}
+
+impl Identity {
+    /// Fails unless this build's kernels can run on the card.
+    pub fn require_support(&self) -> Result<()> {
+        KERNEL_BUILD.map_or(Ok(()), |build| build.require_card(self.architecture, self.driver_cuda))
+    }
 }
 
 /// The cards that CUDA shows, by ordinal, or why there are none.
 pub fn cards() -> Result<Vec<Identity>> {
-    require!(!KERNELS.is_empty(), Device, "this binary was built without CUDA; `make sidecar` builds one with it");
+    let build = KERNEL_BUILD
+        .ok_or_else(|| failure!(Device, "this binary was built without CUDA; `make sidecar` builds one with it"))?;
     // SAFETY: loading NVIDIA's driver library runs only its own initialisers.
     require!(unsafe { sys::is_culib_present() }, Device, "NVIDIA's driver (libcuda.so) is not installed");
+    let mut version = 0;
+    // SAFETY: the call writes one integer, and needs no initialisation.
+    unsafe { sys::cuDriverGetVersion(&mut version) }.result().map_err(during("asking about the driver"))?;
+    let driver_cuda = CudaVersion(version as u32);
+    build.require_driver(driver_cuda)?;
     let count = CudaContext::device_count().map_err(during("starting CUDA"))?;
     require!(count > 0, Device, "CUDA shows no card");
-    (0..count).map(identify).collect::<Result<_, _>>().map_err(during("asking about the cards"))
+    (0..count)
+        .map(|ordinal| identify(ordinal, driver_cuda))
+        .collect::<Result<_, _>>()
+        .map_err(during("asking about the cards"))
 }
 
-fn identify(ordinal: i32) -> Result<Identity, DriverError> {
+fn identify(ordinal: i32, driver_cuda: CudaVersion) -> Result<Identity, DriverError> {
     use CUdevice_attribute::*;
     let card = result::device::get(ordinal)?;
     let hex = hex::encode(result::device::get_uuid(card)?.bytes.map(|byte| byte as u8));
     // SAFETY: the driver has just given this handle.
     let attribute = |which| unsafe { result::device::get_attribute(card, which) };
     let (domain, bus) = (attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?, attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?);
+    let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
     Ok(Identity {
+        architecture: (10 * major + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?) as u32,
+        driver_cuda,
         // SAFETY: the driver has just given this handle.
         total_bytes: unsafe { result::device::total_mem(card) }? as u64,
         uuid: format!("GPU-{}", [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| &hex[digits]).join("-")),
@@ -70,6 +94,7 @@ fn identify(ordinal: i32) -> Result<Identity, DriverError> {
 
 impl Gpu {
     pub fn open(ordinal: usize) -> Result<Self> {
+        cards()?.get(ordinal).map_or(Ok(()), Identity::require_support)?;
         Self::open_with(ordinal, KERNELS)
     }
 
@@ -77,9 +102,12 @@ impl Gpu {
     pub fn open_with(ordinal: usize, kernels: &[u8]) -> Result<Self> {
         let count = cards()?.len();
         require!(ordinal < count, Device, "there is no card {ordinal}: CUDA shows {count}");
-        let context = CudaContext::new(ordinal).map_err(during("opening the card"))?;
+        let card = result::device::get(ordinal as i32).map_err(during("opening the card"))?;
         // Waiting for the card must not take a core from synthesis.
-        context.set_blocking_synchronize().map_err(during("opening the card"))?;
+        let flags = sys::CUctx_flags::CU_CTX_SCHED_BLOCKING_SYNC as u32;
+        // SAFETY: the driver has just given this handle.
+        unsafe { sys::cuDevicePrimaryCtxSetFlags_v2(card, flags) }.result().map_err(during("opening the card"))?;
+        let context = CudaContext::new(ordinal).map_err(during("opening the card"))?;
         let module = context.load_module(Ptx::from_binary(kernels.to_vec())).map_err(during("loading the kernels"))?;
         let attribute =
             |which| context.attribute(which).map(|value| value as usize).map_err(during("opening the card"));

@@ -4,6 +4,7 @@ mod arithmetic;
 mod bases;
 mod buckets;
 mod card;
+mod compatibility;
 mod cuda;
 mod device;
 #[cfg(test)]
@@ -36,7 +37,8 @@ pub mod worker;
 mod workspace;
 
 pub use arithmetic::GpuArithmetic;
-pub use card::Card;
+pub use card::{Card, needs};
+pub use compatibility::{KERNEL_BUILD, driver_version};
 pub use cuda::{Identity, cards};
 pub use device::Gpu;
 pub use locality::bind_to_numa_node;

@@ -63,7 +63,7 @@ mod tests {
 
     #[test]
     fn a_card_is_found_after_renumbering_and_no_other_stands_in_for_it() {
-        let card = |uuid: &str| Identity { uuid: uuid.into(), pci_address: String::new(), total_bytes: 0 };
+        let card = |uuid: &str| Identity { uuid: uuid.into(), ..Identity::default() };
         let without_the_first = [card("GPU-b"), card("GPU-c")];
         assert_eq!(ordinal_of("GPU-c", &without_the_first), Ok(1));
         assert!(ordinal_of("GPU-a", &without_the_first).unwrap_err().message.contains("no longer shows"));

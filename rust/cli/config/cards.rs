@@ -113,11 +113,8 @@ mod tests {
     use crate::cli::config::Config;
 
     fn chosen(devices: &str) -> anyhow::Result<Vec<ChosenDevice>> {
-        let cards = ["GPU-aa11", "GPU-aa22", "GPU-bb33"].map(|uuid| Identity {
-            total_bytes: 0,
-            uuid: uuid.into(),
-            pci_address: "".into(),
-        });
+        let cards =
+            ["GPU-aa11", "GPU-aa22", "GPU-bb33"].map(|uuid| Identity { uuid: uuid.into(), ..Identity::default() });
         choose(&Config::parse(format!("[gpus]\ndevices = {devices}").into())?.devices, &cards)
     }
 
