@@ -1,12 +1,13 @@
 //! The command line.
 //!
 //! `commands` has one file a command. The other modules are what commands share: `arguments` (flags), `config` (the
-//! configuration, and what is built from it), `process` (the runtime, child processes, systemd) and `terminal` (the log
-//! and progress bars).
+//! configuration, and what is built from it), `forecast` (placements without a daemon), `process` (the runtime, child
+//! processes, systemd) and `terminal` (the log and progress bars).
 
 mod arguments;
 mod commands;
 mod config;
+mod forecast;
 mod process;
 mod terminal;
 

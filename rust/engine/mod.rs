@@ -44,7 +44,7 @@ pub use self::host::MemoryLimits;
 use self::host::ThreadPools;
 pub use self::job::{Caller, Proof, Receipt, StageTimes, Upload};
 use self::job::{Delivery, Job, JobTable, pipeline};
-pub use self::planner::Planner;
+pub use self::planner::{CONTEXT_BYTES, Planner};
 pub use self::policy::{Policy, Urgency};
 pub use self::rank::Priority;
 pub use self::report::histogram::Histogram;

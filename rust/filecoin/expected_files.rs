@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use super::param_cache::INNER_PRODUCT_SRS;
 use super::{Aggregator, CircuitId, Kind, ParamCache};
 use crate::failure::Result;
 
@@ -36,7 +35,7 @@ impl MissingFiles {
         let absent = CircuitId::all().filter(|id| is_size_in_use(id) && !present.contains(id));
         let (required, optional) = absent.partition(|id| required.contains(id));
         let has_porep = present.iter().any(|id| id.kind == Kind::PoRep);
-        let inner_product_srs = has_porep.then(|| Aggregator::require_complete(&params.folder.join(INNER_PRODUCT_SRS)));
+        let inner_product_srs = has_porep.then(|| Aggregator::require_complete(&params.mainnet_srs().path));
         Self { required, optional, inner_product_srs }
     }
 }

@@ -137,6 +137,12 @@ impl ParamCache {
         Ok(listed.map(|listed| MainnetFile { path: self.params_path(circuit), digest: listed.digest.clone() }))
     }
 
+    /// The path and the expected digest of the inner-product SRS.
+    pub fn mainnet_srs(&self) -> MainnetFile {
+        let listed = get_srs_parameter_data_from_id(INNER_PRODUCT_SRS).expect("upstream lists it");
+        MainnetFile { path: self.folder.join(INNER_PRODUCT_SRS), digest: listed.digest.clone() }
+    }
+
     pub fn read_key(&self, circuit: CircuitId) -> Result<KeyFile> {
         let path = self.key_path(circuit);
         let bytes = std::fs::read(&path).map_err(|error| {
@@ -223,14 +229,10 @@ impl ParamCache {
 
     /// For an aggregate of this many proofs.
     pub fn aggregator(&self, proofs: usize) -> Result<Aggregator> {
-        let path = self.folder.join(INNER_PRODUCT_SRS);
+        let MainnetFile { path, digest } = self.mainnet_srs();
         let bytes = std::fs::read(&path)
             .map_err(|error| failure!(Parameters, "a non-interactive PoRep needs {}: {error}", path.display()))?;
-        self.accept(
-            &path,
-            &bytes,
-            &get_srs_parameter_data_from_id(INNER_PRODUCT_SRS).expect("upstream lists it").digest,
-        )?;
+        self.accept(&path, &bytes, &digest)?;
         Aggregator::new(&bytes, proofs).map_err(|error| error.within(path.display()))
     }
 

@@ -1,6 +1,7 @@
 //! Admits connections, and tells the two protocols apart by a connection's first byte.
 
 use std::convert::Infallible;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use super::message_reader::{check_length, unless_stalled};
 use super::refusal::{Interruption, Reason, Refusal, RefusalCounts};
 use super::uploads::Precedence;
 use super::{Stream, cuzk, native};
+use crate::engine::status::{Configuration, Status};
 use crate::engine::{Engine, Proof};
 use crate::failure::Failure;
 
@@ -64,6 +66,8 @@ impl AllowedUsers {
 pub struct Server {
     pub(super) engine: Arc<Engine>,
     access: RwLock<Arc<Access>>,
+    configuration: RwLock<Option<Configuration>>,
+    pub(super) has_status_page: AtomicBool,
     pub(super) connections: Connections,
     pub(super) precedence: Precedence,
     pub(super) refusals: RefusalCounts,
@@ -81,6 +85,8 @@ impl Server {
             engine,
             connections: Connections::new(access.max_connections),
             access: RwLock::new(Arc::new(access)),
+            configuration: RwLock::default(),
+            has_status_page: false.into(),
             precedence: Precedence::default(),
             refusals: RefusalCounts::default(),
             dropped_log_lines: Box::new(dropped_log_lines),
@@ -90,6 +96,16 @@ impl Server {
     /// It applies to new connections. The limits on the number of connections stay as they were.
     pub fn set_access(&self, access: Access) {
         *self.access.write().expect("holders do not panic") = Arc::new(access);
+    }
+
+    /// It is only shown in the status.
+    pub fn set_configuration(&self, configuration: Configuration) {
+        *self.configuration.write().expect("holders do not panic") = Some(configuration);
+    }
+
+    pub(super) fn status(&self) -> Status {
+        let configuration = self.configuration.read().expect("holders do not panic").clone();
+        Status { configuration, has_status_page: self.has_status_page.load(Relaxed), ..self.engine.status() }
     }
 
     pub(super) fn access(&self) -> Arc<Access> {

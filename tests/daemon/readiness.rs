@@ -58,20 +58,18 @@ fn an_empty_folder_a_missing_post_and_a_file_that_is_cut_short_each_make_the_dae
     assert_unready("has no parameter files");
     daemon.await_log("NOT READY");
 
-    daemon.scratch.make_params("wpost-2k", "params", &[]);
-    let files = std::fs::read_dir(daemon.scratch.path("params")).unwrap().map(|entry| entry.unwrap().path());
-    let window_post = files.into_iter().find(|path| path.extension().unwrap() == "params").unwrap();
+    daemon.scratch.link_params(&["wpost-2k"]);
     assert_unready("winning-2k: it has no parameter file");
     assert!(daemon.get("/metrics").1.contains("outrigger_circuit_ready{circuit=\"winning-2k\"} 0"));
     assert_fails(&mut ready(&["--circuit", "snap-2k"]), "snap-2k: it has no parameter file");
     succeed(&["preload", "wpost-2k", "--connect", &daemon.address]);
     succeed(&["ready", "--circuit", "wpost-2k", "--connect", &daemon.address]);
 
-    daemon.scratch.make_params("winning-2k", "params", &[]);
+    daemon.scratch.link_params(&["winning-2k"]);
     assert!(poll(|| daemon.get("/readyz").0.contains(" 200 ").then_some(())).is_some(), "{}", daemon.status());
     assert_eq!(succeed(&["ready", "--connect", &daemon.address]), "ready\n");
     assert!(daemon.get("/metrics").1.contains("\noutrigger_ready 1\n"));
 
-    std::fs::File::options().write(true).open(window_post).unwrap().set_len(5000).unwrap();
+    daemon.scratch.damage("wpost-2k", |bytes| bytes.truncate(5000));
     assert_unready("is truncated");
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
+use filecoin_proofs_api::RegisteredPoStProof;
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -49,6 +50,16 @@ pub fn params(circuits: &[&str]) -> &'static str {
         assert!(output.status.success() || stderr.contains("never overwritten"), "{stderr}");
     }
     FOLDER
+}
+
+/// The name of a 2 KiB PoSt's file.
+pub fn file_name(circuit: &str, extension: &str) -> String {
+    let proof = match circuit {
+        "wpost-2k" => RegisteredPoStProof::StackedDrgWindow2KiBV1_2,
+        "winning-2k" => RegisteredPoStProof::StackedDrgWinning2KiBV1,
+        _ => panic!("{circuit} is no 2 KiB PoSt"),
+    };
+    format!("v28-{}.{extension}", proof.circuit_identifier().unwrap())
 }
 
 pub fn public_data(name: &str) -> PathBuf {
@@ -96,6 +107,24 @@ impl Scratch {
     /// Makes test parameters in the subfolder `folder`. `options` are those of `dev params`.
     pub fn make_params(&self, circuit: &str, folder: &str, options: &[&str]) {
         succeed(&[&["dev", "params", "--circuit", circuit, "--out", &self.path(folder)], options].concat());
+    }
+
+    /// Links these circuits' files from the folder that all tests share into the subfolder `params`.
+    pub fn link_params(&self, circuits: &[&str]) {
+        std::fs::create_dir_all(self.path("params")).unwrap();
+        for name in circuits.iter().flat_map(|circuit| ["vk", "params"].map(|extension| file_name(circuit, extension)))
+        {
+            std::os::unix::fs::symlink(Path::new(params(circuits)).join(&name), self.path(&format!("params/{name}")))
+                .unwrap();
+        }
+    }
+
+    /// Replaces a linked `.params` file by a copy that `change` has changed.
+    pub fn damage(&self, circuit: &str, change: impl FnOnce(&mut Vec<u8>)) {
+        let path = self.path(&format!("params/{}", file_name(circuit, "params")));
+        let mut bytes = std::fs::read(&path).unwrap();
+        change(&mut bytes);
+        std::fs::rename(self.write("damaged", bytes), path).unwrap();
     }
 
     /// Makes a request file, and returns its path. `options` are those of `dev request`.

@@ -6,7 +6,9 @@ use anyhow::Context;
 use clap::{Args, ValueEnum};
 use toml::{Table, Value};
 
+use super::report::overrides_in;
 use super::{BackendKind, Config, values, variables};
+use crate::engine::status::Configuration;
 use crate::rpc::Address;
 
 /// Our default file, and then cuzk's.
@@ -47,14 +49,15 @@ impl ConfigFlag {
 
     /// Reads the file, and overrides its keys with the variables.
     pub fn read(&self) -> anyhow::Result<Config> {
-        self.read_with(Table::new())
+        self.read_with(Table::new(), &Configuration::default())
     }
 
-    fn read_with(&self, flags: Table) -> anyhow::Result<Config> {
+    fn read_with(&self, flags: Table, running: &Configuration) -> anyhow::Result<Config> {
         let usual = || USUAL_CONFIGS.iter().map(PathBuf::from).find(|path| path.try_exists().unwrap_or(true));
         let variables = variables::read(std::env::vars_os())?;
-        let overrides = variables.values.into_iter().chain(flags).collect();
-        let mut config = Config::read(self.config.clone().or_else(usual).as_deref(), overrides)?;
+        let overrides = overrides_in(running).into_iter().chain(variables.values).chain(flags).collect();
+        let running_file = || running.file.as_ref().map(PathBuf::from).filter(|path| path.exists());
+        let mut config = Config::read(self.config.clone().or_else(running_file).or_else(usual).as_deref(), overrides)?;
         config.warnings.extend(variables.warnings);
         Ok(config)
     }
@@ -63,7 +66,13 @@ impl ConfigFlag {
 impl DaemonFlags {
     /// Reads the file, and overrides its keys with the variables and then with the flags.
     pub fn read(&self) -> anyhow::Result<Config> {
-        let mut config = self.file.read_with(self.values()?)?;
+        self.read_like(&Configuration::default())
+    }
+
+    /// Reads what a running daemon would read at a restart: its own file, flags and variables, unless these flags
+    /// replace them.
+    pub fn read_like(&self, running: &Configuration) -> anyhow::Result<Config> {
+        let mut config = self.file.read_with(self.values()?, running)?;
         // A path need not be UTF-8, as a key's value must.
         config.param_cache = self.param_cache.clone().or(config.param_cache);
         Ok(config)

@@ -7,8 +7,10 @@ use anyhow::{bail, ensure};
 use super::Config;
 use crate::filecoin::{DigestCache, ParamCache};
 
+pub const FOLDER_VARIABLE: &str = "FIL_PROOFS_PARAMETER_CACHE";
+pub const CURIO_PARAM_CACHE: &str = "/var/tmp/filecoin-proof-parameters";
 /// Curio's default folder, and then cuzk's.
-const USUAL_PARAM_CACHES: [&str; 2] = ["/var/tmp/filecoin-proof-parameters", "/data/zk/params"];
+const USUAL_PARAM_CACHES: [&str; 2] = [CURIO_PARAM_CACHE, "/data/zk/params"];
 
 /// The cache is in the folder that systemd gives the service, or else in the user's cache folder.
 pub fn digest_cache() -> DigestCache {
@@ -26,13 +28,13 @@ pub fn param_cache(config: &Config) -> anyhow::Result<ParamCache> {
 }
 
 fn find_param_cache(setting: Option<PathBuf>) -> anyhow::Result<PathBuf> {
-    let variable = std::env::var_os("FIL_PROOFS_PARAMETER_CACHE").filter(|folder| !folder.is_empty());
+    let variable = std::env::var_os(FOLDER_VARIABLE).filter(|folder| !folder.is_empty());
     let usual: Vec<PathBuf> = USUAL_PARAM_CACHES.iter().map(PathBuf::from).filter(|folder| folder.is_dir()).collect();
     // Curio makes its folder on every node, with or without the large files in it.
     let has_params = |folder: &&PathBuf| ParamCache::with_any_keys(folder).present().next().is_some();
     let (folder, source) = match (setting, variable, usual.iter().find(has_params).or(usual.first())) {
         (Some(folder), ..) => (folder, "the setting"),
-        (_, Some(folder), _) => (folder.into(), "FIL_PROOFS_PARAMETER_CACHE"),
+        (_, Some(folder), _) => (folder.into(), FOLDER_VARIABLE),
         (.., Some(folder)) => (folder.clone(), "the usual places"),
         _ => bail!(
             "there is no folder of parameters at {}: name one with --param-cache",

@@ -9,6 +9,8 @@ pub mod devices;
 mod file;
 pub mod flags;
 pub mod folders;
+pub mod inherited;
+pub mod report;
 pub mod settings;
 #[cfg(test)]
 mod tests;

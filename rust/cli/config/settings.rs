@@ -12,10 +12,15 @@ pub fn settings(config: &Config) -> anyhow::Result<Settings> {
     let params = param_cache(config)?;
     log_parameter_files(&params);
     log_missing_files(config.missing_files(&params));
-    let defaults = Settings::new(params, budget(config, MemoryLimits::detect()));
+    Ok(settings_within(config, params, MemoryLimits::detect()))
+}
+
+/// For a host with this much memory.
+pub fn settings_within(config: &Config, params: ParamCache, memory: MemoryLimits) -> Settings {
+    let defaults = Settings::new(params, budget(config, memory));
     let max_request_bytes = config.max_request_bytes.unwrap_or(defaults.max_request_bytes);
     let max_queued_bytes = config.max_queued_bytes.map_or(defaults.max_queued_bytes, |bytes| bytes as usize);
-    Ok(Settings {
+    Settings {
         digests: digest_cache(),
         max_jobs: config.max_jobs.unwrap_or(defaults.max_jobs),
         max_request_bytes,
@@ -27,7 +32,7 @@ pub fn settings(config: &Config) -> anyhow::Result<Settings> {
         release_after: config.release_after,
         min_idle: config.eviction_min_idle.unwrap_or(defaults.min_idle),
         ..defaults
-    })
+    }
 }
 
 /// The memory budget in bytes. The margin is at most a quarter of the memory, or a small host would have no budget.

@@ -17,7 +17,7 @@ use crate::failure::{Failure, Result};
 use crate::filecoin::CircuitId;
 
 /// The VRAM that a worker takes before any circuit. `vram_limit` includes it, and free memory already lacks it.
-const CONTEXT_BYTES: u64 = 600 << 20;
+pub const CONTEXT_BYTES: u64 = 600 << 20;
 /// CUDA allocates a little when a kernel first runs, so this much stays free even without the reserve.
 const SLACK_BYTES: u64 = 64 << 20;
 

@@ -47,6 +47,23 @@ pub struct Status {
     /// Why the daemon as a whole is not ready: it is empty if it is. Null from a daemon of the first release.
     pub unready_reasons: Option<Vec<String>>,
     pub cpu_backups: BackupTotals,
+    /// The native protocol's server fills in this and the next. Null from a daemon of the first release.
+    pub configuration: Option<Configuration>,
+    /// Whether the daemon has been able to listen on `daemon.status_listen`.
+    pub has_status_page: bool,
+}
+
+/// What the daemon runs with.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Configuration {
+    pub file: Option<String>,
+    /// The keys that are set, with their values in TOML.
+    pub keys: BTreeMap<String, String>,
+    /// Those that a variable or a flag has set.
+    pub overridden: Vec<String>,
+    /// The variables of other software that bear on proving.
+    pub variables: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use axum::extract::{Path, State};
@@ -43,6 +44,7 @@ const POLICY: &str =
 type ServerState = State<Arc<Server>>;
 
 pub async fn serve_http(server: Arc<Server>, listener: Listener) -> Infallible {
+    server.has_status_page.store(true, Relaxed);
     let routes = Router::new()
         .route("/", get(async || ([(CONTENT_SECURITY_POLICY, POLICY)], Html(PAGE))))
         .route("/page/{seconds}", get(page_data))

@@ -152,7 +152,7 @@ impl Outrigger for Service {
     }
 
     async fn status(self, _: Context) -> String {
-        serde_json::to_string(&self.session.server.engine.status()).expect("plain data is valid JSON")
+        serde_json::to_string(&self.session.server.status()).expect("plain data is valid JSON")
     }
 
     async fn prove(mut self, _: Context, label: String, request: Request) -> Result<Proof, Failure> {

@@ -1,64 +1,38 @@
 //! Checks the parameter files, and where each circuit's parameters would be placed.
 
-use std::sync::Arc;
-
-use bytesize::ByteSize;
-
+use super::daemon::Running;
 use super::findings::Findings;
-use super::hardware::{self, OpenDevice};
-use super::permissions;
-use crate::backend::{Bases, Needs};
 use crate::cli::commands::status::describe_placement;
 use crate::cli::config::Config;
 use crate::cli::config::folders::digest_cache;
-use crate::cli::config::settings::{budget, settings};
+use crate::cli::forecast::{PlannedCircuit, PlannedDevice};
 use crate::cli::terminal::progress::Progress;
-use crate::engine::MemoryLimits;
 use crate::engine::status::{Digest, PlacementStatus, Status};
-use crate::engine::{Planner, Policy, Settings};
+use crate::engine::{Policy, Settings};
 use crate::failure::Failure;
-use crate::filecoin::{CircuitId, Kind, ParamCache, preparation};
-use crate::groth16::{Basis, Segments};
+use crate::filecoin::{CircuitId, Kind, MissingFiles, ParamCache, preparation};
+use crate::groth16::Basis;
 
-const FETCH_ADVICE: &str = "run `curio fetch-params 32GiB`, or name the folder in srs.param_cache";
+pub const FETCH_ADVICE: &str =
+    "run `outrigger params fetch --sector-size 32GiB`, or name the folder in srs.param_cache";
+
+fn fetch_command(circuit: CircuitId) -> String {
+    format!("`outrigger params fetch --circuit {circuit}`")
+}
 
 fn refetch_advice(circuit: CircuitId) -> String {
-    let size = ByteSize(circuit.size.bytes()).to_string().replace(".0 ", "");
-    format!("if its permissions are right, delete the file and run `curio fetch-params {size}`")
+    format!("if its permissions are right, run {}, which replaces it", fetch_command(circuit))
 }
 
-/// For a host where no daemon runs.
-pub fn check(findings: &mut Findings, config: &Config, devices: &[OpenDevice]) {
-    let allowance = MemoryLimits::detect();
-    hardware::report_memory(findings, allowance, budget(config, allowance));
-    let settings = match settings(config) {
-        Ok(settings) => settings,
-        Err(error) => return findings.fail("parameters", error, FETCH_ADVICE),
-    };
-    permissions::check_service(findings, config, &settings.params);
-    check_preloads(findings, config, &settings.params);
-    let mut circuits = check_files(findings, &settings.params, |circuit| remembered_digest(&settings.params, circuit));
-    // The daemon loads WinningPoSt first, and the other circuits get the memory that is left.
-    circuits.sort_by_key(|circuit| Policy::of(circuit.kind).preload_order);
-    let mut warm = vec![Vec::new(); devices.len()];
-    circuits.into_iter().for_each(|circuit| forecast(findings, &settings, circuit, devices, &mut warm));
-}
-
-pub fn check_running_daemon(findings: &mut Findings, config: &Config, status: &Status) {
-    let params = ParamCache {
-        folder: status.param_cache.clone().into(),
-        prepared_folder: status.prepared_dir.clone().map(Into::into),
-        allow_test_params: status.test_params_allowed,
-    };
-    status.user.inspect(|&user| permissions::check_running_daemon(findings, user, config, &params));
-    check_preloads(findings, config, &params);
-    for circuit in check_files(findings, &params, |circuit| status.digests.get(&circuit.to_string()).copied()) {
+/// For a running daemon whose settings are unchanged.
+pub fn report_placements(findings: &mut Findings, params: &ParamCache, circuits: &[CircuitId], status: &Status) {
+    for &circuit in circuits {
         let id = circuit.to_string();
         // The daemon's own finding comes first, because it has read more of the prepared file than the header.
         let daemon_error = status.prepared_errors.get(&id);
         let outcome = daemon_error
             .map_or_else(|| params.open_prepared(circuit).map(drop), |error| Err(failure!(Parameters, "{error}")));
-        report_prepared(findings, &params, circuit, outcome);
+        report_prepared(findings, params, circuit, outcome);
         let mut is_placed = false;
         for (index, device) in status.devices.iter().enumerate() {
             for place in device.placements.iter().filter(|place| place.circuit == id) {
@@ -77,13 +51,22 @@ pub fn check_running_daemon(findings: &mut Findings, config: &Config, status: &S
     }
 }
 
-fn check_preloads(findings: &mut Findings, config: &Config, params: &ParamCache) {
-    for circuit in config.preload.iter().filter(|&&circuit| !params.has(circuit)) {
-        findings.fail(
-            &circuit.to_string(),
-            "srs.preload names it, but it has no .params file, and none is prepared",
-            FETCH_ADVICE,
+fn report_missing(findings: &mut Findings, config: &Config, params: &ParamCache) {
+    let MissingFiles { required, optional, inner_product_srs } = config.missing_files(params);
+    for circuit in required {
+        let why = if config.preload.contains(&circuit) { "srs.preload names it" } else { "the other PoSt is in use" };
+        let fact = format!("{why}, but it has no .params file, and none is prepared");
+        findings.fail(&circuit.to_string(), fact, format!("run {}", fetch_command(circuit)));
+    }
+    if !optional.is_empty() {
+        findings.ok(
+            "parameters",
+            format!("there are none for {}, so this host cannot prove those", CircuitId::join(&optional, ", ")),
         );
+    }
+    if let Some(Err(error)) = inner_product_srs {
+        let fact = format!("{}; only non-interactive PoReps need it", error.message);
+        findings.warn("parameters", fact, "`outrigger params fetch` of any PoRep circuit gets it");
     }
 }
 
@@ -92,12 +75,17 @@ fn remembered_digest(params: &ParamCache, circuit: CircuitId) -> Option<Digest> 
     digest_cache().remembered(&file.path).map(|found| Digest::of(&file.check_digest(Ok(found))))
 }
 
-/// Returns the circuits that a daemon would accept. `digest` gives what is known of a circuit's `.params` file.
-fn check_files(
+/// Returns the circuits that a daemon would accept.
+pub fn check_files(
     findings: &mut Findings,
+    config: &Config,
     params: &ParamCache,
-    digest: impl Fn(CircuitId) -> Option<Digest>,
+    running: Option<&Running>,
 ) -> Vec<CircuitId> {
+    let digest = |circuit: CircuitId| match running.filter(|running| running.reads_alike()) {
+        Some(running) => running.status.digests.get(&circuit.to_string()).copied(),
+        None => remembered_digest(params, circuit),
+    };
     let folder = params.folder.display();
     match std::fs::read_dir(&params.folder) {
         Err(error) => findings.fail("parameters", format!("{folder}: {error}"), "let this user read the folder"),
@@ -109,13 +97,14 @@ fn check_files(
     if let Some(problem) = params.unreachable_prepared_folder() {
         findings.warn("parameters", problem, "mount or make that folder, or correct the key");
     }
+    report_missing(findings, config, params);
     let mut usable = Vec::new();
     for circuit in params.present() {
         let topic = circuit.to_string();
         match (params.check(circuit).map(|(key, _)| key), digest(circuit)) {
             (Err(error), _) => {
                 let advice = if !params.key_path(circuit).exists() {
-                    "copy the .vk file too, or run `curio fetch-params`".into()
+                    format!("copy the .vk file too, or run {}", fetch_command(circuit))
                 } else if params.read_key(circuit).is_ok() && !params.params_path(circuit).exists() {
                     preparation::remedy(params, circuit)
                 } else {
@@ -140,15 +129,19 @@ fn check_files(
     usable
 }
 
-/// Reports where each device would place the circuit. For each device, `warm` lists the circuits that have been
-/// forecast there before, and this adds the circuit.
-fn forecast(
+/// Reports where each device would place each circuit.
+pub fn forecast(
     findings: &mut Findings,
     settings: &Settings,
-    circuit: CircuitId,
-    devices: &[OpenDevice],
-    warm: &mut [Vec<(CircuitId, Arc<Needs>)>],
+    mut circuits: Vec<CircuitId>,
+    mut devices: Vec<PlannedDevice>,
 ) {
+    // The daemon loads WinningPoSt first, and the other circuits get the memory that is left.
+    circuits.sort_by_key(|circuit| Policy::of(circuit.kind).preload_order);
+    circuits.into_iter().for_each(|circuit| forecast_circuit(findings, settings, circuit, &mut devices));
+}
+
+fn forecast_circuit(findings: &mut Findings, settings: &Settings, circuit: CircuitId, devices: &mut [PlannedDevice]) {
     let loaded = {
         let progress = Progress::only_on_terminal();
         progress.stage(&format!("recording {circuit}"));
@@ -158,35 +151,30 @@ fn forecast(
         let prepared = settings.params.open(circuit, Basis::Evaluation, &parameters);
         report_prepared(findings, &settings.params, circuit, prepared.as_ref().map(drop).map_err(Clone::clone));
         let file = prepared.or_else(|_| settings.params.open(circuit, Basis::Coefficient, &parameters))?;
-        Ok((parameters.template, file.source()))
+        Ok(PlannedCircuit { id: circuit, template: parameters.template, basis: file.basis() })
     });
-    let (template, source) = match chosen {
-        Ok(chosen) => chosen,
+    let planned = match chosen {
+        Ok(planned) => planned,
         Err(error) => return findings.fail(&circuit.to_string(), error.message, refetch_advice(circuit)),
     };
-    let bases = Bases { segments: Segments::new(&template, source.basis, settings.segment_bytes), source };
-    let budget = settings.new_budget();
-    budget.expect_window_post(settings.params.present().any(|id| id.kind == Kind::WindowPoSt));
-    let eligible: Vec<_> = devices.iter().enumerate().filter(|(_, it)| it.spec.kinds.contains(&circuit.kind)).collect();
-    if eligible.is_empty() && !devices.is_empty() {
+    let takes_it = |device: &PlannedDevice| device.spec.kinds.contains(&circuit.kind);
+    if !devices.is_empty() && !devices.iter().any(takes_it) {
         findings.warn(
             "placement",
             format!("no device takes {circuit}"),
             "if this node proves it, correct gpus.devices",
         );
     }
-    for (index, OpenDevice { spec, backend, report }) in eligible {
-        let needs = backend.needs(&template, &bases);
-        let planner = Planner { settings, spec, memory: report.memory, budget_room: budget.room_for_circuits() };
-        match planner.forecast(circuit, &needs, &warm[index], budget.room_for_cache()) {
-            Ok(place) => report_placement(findings, index, &place),
+    let expects_window_post = settings.params.present().any(|id| id.kind == Kind::WindowPoSt);
+    for (index, device) in devices.iter_mut().enumerate().filter(|(_, device)| takes_it(device)) {
+        match device.place(settings, &planned, expects_window_post) {
+            Ok(forecast) => report_placement(findings, index, &forecast.placement),
             Err(error) => {
                 let advice =
                     "free that memory, raise the limit if one is set, or keep this kind off the device (gpus.devices)";
                 findings.fail("placement", error.message, advice);
             }
         }
-        warm[index].push((circuit, Arc::new(needs)));
     }
 }
 

@@ -4,48 +4,76 @@ use bytesize::ByteSize;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::findings::Findings;
-use crate::backend::{Backend, DeviceMemory, DeviceReport};
+use crate::backend::{DeviceMemory, DeviceReport};
+use crate::cli::config::settings::budget;
 use crate::cli::config::{BackendKind, Config, devices};
+use crate::cli::forecast::PlannedDevice;
 use crate::cli::terminal::logging::Logging;
-use crate::engine::DeviceSpec;
-use crate::engine::MemoryLimits;
 use crate::engine::status::Status;
+use crate::engine::{DeviceSpec, MemoryLimits};
 use crate::failure::Cause;
+use crate::gpu::{Identity, KERNEL_BUILD, driver_version};
 
 const FREE_CARD_ADVICE: &str = "stop what else holds the card (nvidia-smi lists it), or choose another in gpus.devices";
 const FAULT_ADVICE: &str = "look for Xid errors in dmesg, undo any overclock, or leave the card out of gpus.devices";
+const BUILD_ADVICE: &str = "the manual's page on installing says which build suits which driver and card";
 
-pub struct OpenDevice {
-    pub spec: DeviceSpec,
-    pub backend: Box<dyn Backend>,
-    pub report: DeviceReport,
+/// A configured device that this build can use. The CPU has no card.
+pub struct Supported {
+    spec: DeviceSpec,
+    card: Option<Identity>,
 }
 
-/// For a host where no daemon runs. Opens each card, which runs its known-answer test.
-pub fn check(findings: &mut Findings, config: &Config) -> Vec<OpenDevice> {
-    let mut opened = Vec::new();
-    if config.backend == Some(BackendKind::Cpu) {
-        warn_of_cpu(findings);
-    } else if let Err(error) = devices::list_cards() {
-        findings.fail("driver", format!("{error:#}"), driver_advice());
-        return opened;
-    } else {
-        report_driver(findings);
+/// Checks the driver and the cards against the build. It opens no card.
+pub fn check_support(findings: &mut Findings, config: &Config) -> Vec<Supported> {
+    let cards = if config.backend == Some(BackendKind::Cpu) { Ok(Vec::new()) } else { devices::list_cards() };
+    let Ok(cards) = cards.inspect_err(|error| findings.fail("driver", format!("{error:#}"), BUILD_ADVICE)) else {
+        return Vec::new();
+    };
+    match cards.first() {
+        Some(card) => report_driver(findings, card),
+        None => findings.warn(
+            "driver",
+            "the CPU makes the proofs, slowly",
+            "for 32 GiB sectors, set daemon.backend to \"cuda\"",
+        ),
     }
     let specs = devices::configured(config, &Logging::new("error", false));
     let specs = specs.inspect_err(|error| findings.fail("card", format!("{error:#}"), "correct gpus.devices"));
-    for spec in specs.unwrap_or_default() {
-        let topic = format!("device {}", opened.len());
-        match (spec.opener)().and_then(|backend| Ok((backend.report()?, backend))) {
-            Ok((report, backend)) => {
-                report_card(findings, &topic, &report, spec.uuid.as_deref());
-                opened.push(OpenDevice { spec, backend, report });
+    let supported =
+        specs.unwrap_or_default().into_iter().map(|spec| Supported { card: cards.get(spec.ordinal).cloned(), spec });
+    supported
+        .filter(|it| it.card.as_ref().is_none_or(|card| check_architecture(findings, it.spec.ordinal, card)))
+        .collect()
+}
+
+/// Returns whether the card can be used.
+fn check_architecture(findings: &mut Findings, ordinal: usize, card: &Identity) -> bool {
+    let topic = format!("card {ordinal}");
+    let architecture = card.architecture;
+    match card.require_support() {
+        Err(error) => findings.fail(&topic, error.message, BUILD_ADVICE),
+        Ok(()) if KERNEL_BUILD.is_some_and(|build| !build.has_machine_code(architecture)) => findings.warn(
+            &topic,
+            format!("this build has no machine code for sm_{architecture}, so the driver compiles the kernels, which takes minutes"),
+            BUILD_ADVICE,
+        ),
+        Ok(()) => findings.ok(&topic, format!("sm_{architecture}, for which this build has machine code")),
+    }
+    card.require_support().is_ok()
+}
+
+/// For a host where no daemon runs. Opens each card, which runs its self-test.
+pub fn open(findings: &mut Findings, devices: Vec<Supported>) -> Vec<PlannedDevice> {
+    let mut opened = Vec::new();
+    for Supported { spec, .. } in devices {
+        match (spec.opener)().and_then(|backend| backend.report()) {
+            Ok(report) => {
+                report_card(findings, &format!("device {}", opened.len()), &report, spec.uuid.as_deref());
+                opened.push(PlannedDevice::new(spec, report.memory));
             }
             Err(error) => {
-                let advice = match error.cause {
-                    Cause::Memory => FREE_CARD_ADVICE.into(),
-                    _ => format!("{}; if that is not the cause, {FAULT_ADVICE}", driver_advice()),
-                };
+                let advice = if error.cause == Cause::Memory { FREE_CARD_ADVICE } else { FAULT_ADVICE };
                 findings.fail(&format!("card {}", spec.ordinal), error, advice);
             }
         }
@@ -53,12 +81,22 @@ pub fn check(findings: &mut Findings, config: &Config) -> Vec<OpenDevice> {
     opened
 }
 
+/// The devices as a restart would find them. A card that the running daemon does not use counts as empty.
+pub fn after_restart(devices: Vec<Supported>, status: &Status) -> Vec<PlannedDevice> {
+    let plan = |Supported { spec, card }| {
+        let Some(Identity { total_bytes, .. }) = card else { return PlannedDevice::new(spec, DeviceMemory::Host) };
+        let on_card = || status.devices.iter().filter(|device| device.uuid == spec.uuid);
+        let Some(free_now) = on_card().map(|device| device.free_bytes).min() else {
+            return PlannedDevice::empty_card(spec, total_bytes);
+        };
+        let held = on_card().flat_map(|device| &device.placements).map(|it| it.resident_bytes + it.workspace_bytes);
+        let free_bytes = total_bytes.min(free_now + held.sum::<u64>());
+        PlannedDevice::new(spec, DeviceMemory::Card { total_bytes, free_bytes })
+    };
+    devices.into_iter().map(plan).collect()
+}
+
 pub fn check_running_daemon(findings: &mut Findings, status: &Status) {
-    if status.devices.iter().any(|device| device.uuid.is_some()) {
-        report_driver(findings);
-    } else {
-        warn_of_cpu(findings);
-    }
     for (index, device) in status.devices.iter().enumerate() {
         let topic = format!("device {index}");
         let faults = device.fault_count();
@@ -77,22 +115,10 @@ pub fn check_running_daemon(findings: &mut Findings, status: &Status) {
     findings.ok("RAM", format!("{used} in use, with a budget of {budget}; the host has {total}"));
 }
 
-fn warn_of_cpu(findings: &mut Findings) {
-    findings.warn("driver", "the CPU makes the proofs, slowly", "for 32 GiB sectors, set daemon.backend to \"cuda\"");
-}
-
-fn driver_advice() -> String {
-    match option_env!("OUTRIGGER_NVCC_MAJOR") {
-        Some(major) => format!("this build needs NVIDIA's driver for CUDA {major} or later, as nvidia-smi shows it"),
-        None => "install the package, or build with nvcc".into(),
-    }
-}
-
-fn report_driver(findings: &mut Findings) {
-    let module = std::fs::read_to_string("/proc/driver/nvidia/version").unwrap_or_default();
-    let is_version = |word: &&str| word.contains('.') && word.starts_with(|first: char| first.is_ascii_digit());
-    findings
-        .ok("driver", format!("NVIDIA {}", module.split_whitespace().find(is_version).unwrap_or("of unknown version")));
+fn report_driver(findings: &mut Findings, card: &Identity) {
+    let version = driver_version().unwrap_or_else(|| "of unknown version".into());
+    let built = KERNEL_BUILD.map_or("none".into(), |build| build.toolkit.to_string());
+    findings.ok("driver", format!("NVIDIA {version}, for CUDA {}; this build is for CUDA {built}", card.driver_cuda));
 }
 
 fn report_card(findings: &mut Findings, topic: &str, report: &DeviceReport, uuid: Option<&str>) {
@@ -109,7 +135,17 @@ fn report_card(findings: &mut Findings, topic: &str, report: &DeviceReport, uuid
     }
 }
 
-pub fn report_memory(findings: &mut Findings, MemoryLimits { total, limit, available }: MemoryLimits, budget: u64) {
+pub fn report_memory(findings: &mut Findings, config: &Config, limits: MemoryLimits) {
+    let MemoryLimits { total, limit, available } = limits;
+    let budget = budget(config, limits);
+    if let Some(wanted) = config.total_budget.filter(|&wanted| wanted > budget.min(available)) {
+        let [wanted, most] = [wanted, budget.min(available)].map(ByteSize);
+        findings.warn(
+            "RAM",
+            format!("memory.total_budget is {wanted}, and this host can give only {most}"),
+            "lower it, or remove the key so that the daemon takes what is available",
+        );
+    }
     let cgroup = if limit < total {
         format!("limited to {} by a cgroup or ulimit", ByteSize(limit))
     } else {

@@ -1,24 +1,26 @@
-//! `outrigger doctor`: whether this host can prove, and what to do if not.
+//! `outrigger doctor`: whether this host can prove, and what to do if not. It judges the configuration that the next
+//! start would read, even while a daemon runs with another.
 
 mod circuits;
+mod curio;
+mod daemon;
 mod findings;
 mod hardware;
 mod permissions;
 mod sockets;
 
-use std::io::ErrorKind;
-
-use anyhow::ensure;
 use clap::Args;
 
+use self::daemon::{Answer, Running};
 use self::findings::Findings;
 use crate::cli::arguments::TlsFlag;
 use crate::cli::config::Config;
 use crate::cli::config::flags::DaemonFlags;
-use crate::cli::process::block_on;
-use crate::engine::status::Status;
+use crate::cli::config::folders::param_cache;
+use crate::cli::config::inherited::{self, Note};
+use crate::cli::config::settings::settings_within;
+use crate::engine::MemoryLimits;
 use crate::rpc::Address;
-use crate::rpc::native::Client;
 
 #[derive(Args)]
 pub struct Options {
@@ -29,68 +31,73 @@ pub struct Options {
     connect: Option<Address>,
     #[command(flatten)]
     tls: TlsFlag,
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
 }
 
-pub fn run(Options { flags, connect, tls }: Options) -> anyhow::Result<()> {
-    let mut findings = Findings::default();
-    match flags.read() {
-        Ok(config) => check(&mut findings, &config, connect, tls),
-        Err(error) => findings.fail("config", format!("{error:#}"), "correct the file; the manual lists every key"),
+pub fn run(options: Options) -> anyhow::Result<()> {
+    let mut findings = Findings::new(options.json);
+    match read_config(&options) {
+        Ok((config, answer)) => check(&mut findings, config, answer),
+        Err(error) => findings.fail("config", format!("{error:#}"), "correct it; the manual lists every key"),
     }
-    let Findings { failures, warnings } = findings;
-    ensure!(failures == 0, "not ready to prove; failures: {failures}, warnings: {warnings}");
-    findings.conclude();
-    Ok(())
+    findings.conclude()
 }
 
-fn check(findings: &mut Findings, config: &Config, connect: Option<Address>, tls: TlsFlag) {
+/// The configuration says where the daemon is, and the daemon says which file, flags and variables it has.
+fn read_config(Options { flags, connect, tls, .. }: &Options) -> anyhow::Result<(Config, Answer)> {
+    let config = flags.read()?;
+    let answer = Answer::ask(connect.clone().unwrap_or_else(|| config.addresses()[0].for_dialling()), tls);
+    Ok((answer.configuration().map_or(Ok(config), |running| flags.read_like(running))?, answer))
+}
+
+fn check(findings: &mut Findings, mut config: Config, answer: Answer) {
     match &config.file {
         Some(file) => findings.ok("config", file.display()),
         None => findings.ok("config", "no file, so the defaults"),
     }
-    config.warnings.iter().for_each(|warning| findings.warn("config", warning, "correct the name, or remove it"));
-    sockets::check(findings, config);
-    let address = connect.unwrap_or_else(|| config.addresses()[0].for_dialling());
-    let error = match ask_daemon(findings, &address, &tls) {
-        // The daemon holds the cards and their memory, so its status is checked and the cards are not opened here.
-        Ok(status) => {
-            hardware::check_running_daemon(findings, &status);
-            return circuits::check_running_daemon(findings, config, &status);
+    config.warnings.iter().for_each(|warning| findings.warn("config", warning, "correct it, or remove it"));
+    let variables = answer.configuration().map_or_else(inherited::variables, |running| running.variables.clone());
+    for Note { text, advice } in inherited::notes(&variables) {
+        match advice {
+            Some(advice) => findings.warn("variable", text, advice),
+            None => findings.ok("variable", text),
         }
-        Err(error) => error,
-    };
-    let fact = format!("{error:#}");
-    match error.downcast_ref().map(std::io::Error::kind) {
-        Some(ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
-            findings.ok("daemon", format!("none runs at {address}"))
-        }
-        Some(ErrorKind::TimedOut) => findings.fail("daemon", fact, "read its log; what follows may show the cause too"),
-        Some(ErrorKind::PermissionDenied) => return findings.fail("daemon", fact, "run this with sudo"),
-        _ if config.tls.is_some() && matches!(address, Address::Tcp(_)) => {
-            let advice =
-                format!("to check that daemon, add --tls with a client's folder, or --connect {}", Address::DEFAULT);
-            return findings.warn(
-                "daemon",
-                format!("something listens at {address}, but refused this connection"),
-                advice,
-            );
-        }
-        _ => return findings.fail("daemon", fact, "if it is cuzk, stop that; otherwise read the daemon's log"),
     }
-    let devices = hardware::check(findings, config);
-    circuits::check(findings, config, &devices);
+    sockets::check(findings, &config);
+    let Ok(running) = answer.judge(findings, &config) else { return };
+    sockets::check_status_port(findings, &config, running.as_ref());
+    running.iter().for_each(|running| running.adopt_folders(&mut config));
+    check_host(findings, &config, running.as_ref());
 }
 
-fn ask_daemon(findings: &mut Findings, address: &Address, tls: &TlsFlag) -> anyhow::Result<Status> {
-    block_on(async {
-        let client = Client::connect(address, tls.folder.as_deref()).await?;
-        let status = client.status().await?;
-        let software = &client.daemon_version.software;
-        if software.ends_with(concat!(" ", env!("CARGO_PKG_VERSION"))) {
-            findings.ok("daemon", format!("{software} runs at {address}"));
-        } else {
-            findings.warn("daemon", format!("{software:?} runs, which is not this version"), "restart it");
+/// A running daemon holds the cards and their memory, so they are then not opened.
+fn check_host(findings: &mut Findings, config: &Config, running: Option<&Running>) {
+    let supported = hardware::check_support(findings, config);
+    let mut memory = MemoryLimits::detect();
+    let devices = match running {
+        None => hardware::open(findings, supported),
+        Some(Running { status, .. }) => {
+            hardware::check_running_daemon(findings, status);
+            memory.available = memory.limit.min(memory.available + status.memory.reserved_bytes);
+            hardware::after_restart(supported, status)
         }
-        Ok(status)
-    })
+    };
+    hardware::report_memory(findings, config, memory);
+
+    let params = match param_cache(config) {
+        Ok(params) => params,
+        Err(error) => return findings.fail("parameters", error, circuits::FETCH_ADVICE),
+    };
+    match running.and_then(|running| running.status.user) {
+        Some(user) => permissions::check_running_daemon(findings, user, config, &params),
+        None => permissions::check_service(findings, config, &params),
+    }
+    curio::compare_folders(findings, &params);
+    let usable = circuits::check_files(findings, config, &params, running);
+    match running.filter(|running| running.places_alike()) {
+        Some(running) => circuits::report_placements(findings, &params, &usable, &running.status),
+        None => circuits::forecast(findings, &settings_within(config, params, memory), usable, devices),
+    }
 }

@@ -5,9 +5,11 @@ use std::path::Path;
 
 use nix::unistd::{AccessFlags, Gid, Group, Uid, User};
 
+use super::daemon::Running;
 use super::findings::Findings;
 use crate::cli::config::Config;
 use crate::cli::config::access::{access, listener_risk, status_page_risk};
+use crate::engine::status::Status;
 use crate::rpc::{Access, Address, AllowedUsers};
 
 pub fn check(findings: &mut Findings, config: &Config) {
@@ -25,6 +27,21 @@ pub fn check(findings: &mut Findings, config: &Config) {
     }
     if let Some(risk) = config.status_listen.as_ref().and_then(status_page_risk) {
         findings.warn("HTTP", risk.description, risk.advice);
+    }
+}
+
+pub fn check_status_port(findings: &mut Findings, config: &Config, running: Option<&Running>) {
+    let Some(Address::Tcp(endpoint)) = &config.status_listen else { return };
+    // A daemon of the first release does not start without its page.
+    let has_page = |status: &Status| status.has_status_page || status.configuration.is_none();
+    let is_ours = running.is_some_and(|it| has_page(&it.status) && !it.has_changed("daemon.status_listen"));
+    match std::net::TcpListener::bind(endpoint) {
+        Err(error) if !is_ours => findings.warn(
+            "HTTP",
+            format!("cannot listen on {endpoint}: {error}, so there is no status page, /readyz or /metrics"),
+            "free the port (ss -ltnp shows who has it), or change daemon.status_listen",
+        ),
+        _ => findings.ok("HTTP", format!("http://{endpoint}/")),
     }
 }
 

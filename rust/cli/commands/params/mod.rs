@@ -13,8 +13,8 @@ use crate::cli::config::Config;
 use crate::cli::config::flags::ConfigFlag;
 use crate::cli::config::folders::{digest_cache, param_cache};
 use crate::cli::terminal::progress::Progress;
-use crate::failure::Result;
-use crate::filecoin::{CircuitId, ParamCache, preparation};
+use crate::failure::{Result, plain};
+use crate::filecoin::{CircuitId, MissingFiles, ParamCache, preparation};
 
 #[derive(Args)]
 pub struct Options {
@@ -52,11 +52,12 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     config.param_cache = options.param_cache.or(config.param_cache);
     match options.circuit {
         Some(circuit) if options.action == Action::Prepare => prepare::run(circuit, config, options.preparing),
-        only => report(&ParamCache { allow_test_params: true, ..param_cache(&config)? }, only, options.action),
+        only => report(&config, only, options.action),
     }
 }
 
-fn report(params: &ParamCache, only: Option<CircuitId>, action: Action) -> anyhow::Result<()> {
+fn report(config: &Config, only: Option<CircuitId>, action: Action) -> anyhow::Result<()> {
+    let params = &ParamCache { allow_test_params: true, ..param_cache(config)? };
     let circuits: Vec<CircuitId> = params.present().filter(|&circuit| only.is_none_or(|it| it == circuit)).collect();
     let wanted = only.map_or("any circuit".into(), |circuit| circuit.to_string());
     ensure!(!circuits.is_empty(), "{} has no .params file of {wanted}, and none is prepared", params.folder.display());
@@ -72,9 +73,27 @@ fn report(params: &ParamCache, only: Option<CircuitId>, action: Action) -> anyho
         unusable += usize::from(prepared.is_err());
         print_line("", &params.prepared_path(circuit), prepared)?;
     }
+    let srs = if only.is_none() { report_missing(params, config.missing_files(params), action)? } else { Ok(()) };
     ensure!(action == Action::List || unusable == 0, "{unusable} of the prepared files cannot be used");
     ensure!(action == Action::List || not_mainnet == 0, "{not_mainnet} of the circuits' files are not mainnet's");
-    Ok(())
+    srs.or_else(|error| if action == Action::List { Ok(()) } else { Err(plain(error)) })
+}
+
+/// Lists the other files of the same sector sizes, and returns what is wrong with an inner-product SRS that is there.
+fn report_missing(params: &ParamCache, missing: MissingFiles, action: Action) -> std::io::Result<Result<()>> {
+    for (circuits, words) in
+        [(missing.required, "MISSING: the daemon is not ready without it"), (missing.optional, "missing")]
+    {
+        circuits.iter().try_for_each(|&id| print_line(&id.to_string(), &params.params_path(id), Ok(words.into())))?;
+    }
+    let Some(mut outcome) = missing.inner_product_srs else { return Ok(Ok(())) };
+    let srs = params.mainnet_srs();
+    if action == Action::Verify {
+        outcome = outcome.and_then(|()| srs.check_digest(digest_cache().fresh_digest_of(&srs.path, |_| ())));
+    }
+    let words = if action == Action::Verify { "mainnet's" } else { "whole" };
+    print_line("srs", &srs.path, outcome.clone().map(|()| format!("{words}; only non-interactive PoReps need it")))?;
+    Ok(if srs.path.exists() { outcome } else { Ok(()) })
 }
 
 fn print_line(name: &str, file: &Path, finding: Result<String>) -> std::io::Result<()> {

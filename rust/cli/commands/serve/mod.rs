@@ -15,6 +15,7 @@ use sd_notify::NotifyState;
 use self::reloading::Reloader;
 use crate::cli::config::access::{access, listener_risk};
 use crate::cli::config::flags::DaemonFlags;
+use crate::cli::config::inherited::{self, Note};
 use crate::cli::config::settings::settings;
 use crate::cli::config::{Config, devices};
 use crate::cli::process::{block_on, descriptors, signals, systemd};
@@ -54,6 +55,12 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     );
     config.ignored.iter().for_each(|line| tracing::info!("{line}"));
     config.warnings.iter().for_each(|line| tracing::warn!("{line}"));
+    for Note { text, advice } in inherited::notes(&inherited::variables()) {
+        match advice {
+            Some(advice) => tracing::warn!("{text}: {advice}"),
+            None => tracing::info!("{text}"),
+        }
+    }
 
     if block_on(serve(&options, config, inherited, &logging, &log))? == Ending::DevicesLost {
         // An error would be printed on standard error, which may be blocked. The log has the reason.
@@ -95,6 +102,7 @@ async fn serve(
     let preload = engine.configure_preloads(&config.preload);
 
     let server = Server::new(engine.clone(), access, log.dropped_lines());
+    server.set_configuration(config.report(&config));
     if let Some(address) = &config.status_listen {
         listeners::start_status_page(server.clone(), address.clone()).await;
     }

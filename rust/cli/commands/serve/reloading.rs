@@ -8,20 +8,10 @@ use super::listeners::warn_of;
 use super::{Options, log_level};
 use crate::cli::config::Config;
 use crate::cli::config::access::{access, listener_risk};
+use crate::cli::config::report::RELOADED_KEYS;
 use crate::cli::terminal::logging::Log;
 use crate::engine::Engine;
 use crate::rpc::{Access, Address, Server};
-
-/// Any other key needs a restart.
-const RELOADED_KEYS: [&str; 7] = [
-    "daemon.allowed_users",
-    "daemon.tls",
-    "daemon.idle_time",
-    "daemon.drain_time",
-    "daemon.exit_without_gpu",
-    "srs.preload",
-    "logging.level",
-];
 
 pub struct Reloader<'a> {
     pub options: &'a Options,
@@ -60,6 +50,7 @@ impl Reloader<'_> {
         config.warnings.iter().for_each(|line| tracing::warn!("{line}"));
         self.addresses.iter().for_each(|address| warn_of(listener_risk(address, &access)));
         self.server.set_access(access);
+        self.server.set_configuration(self.first.report(&config));
         let added = self.engine.configure_preloads(&config.preload);
         let engine = self.engine.clone();
         tokio::spawn(async move { engine.preload_all(added).await });

@@ -1,0 +1,67 @@
+//! Where a daemon that has just started would place a circuit, by the engine's own planner.
+
+use std::sync::Arc;
+
+use crate::backend::{Backend, Bases, DeviceMemory, Needs};
+use crate::cpu::CpuBackend;
+use crate::engine::status::PlacementStatus;
+use crate::engine::{CONTEXT_BYTES, DeviceSpec, Planner, Settings};
+use crate::failure::Result;
+use crate::filecoin::CircuitId;
+use crate::gpu;
+use crate::groth16::{Basis, Segments, Source};
+use crate::r1cs::Template;
+
+pub struct PlannedDevice {
+    pub spec: DeviceSpec,
+    memory: DeviceMemory,
+    /// The circuits that have been placed so far. The planner leaves room for the permanent ones.
+    placed: Vec<(CircuitId, Arc<Needs>)>,
+}
+
+/// A circuit, and the format of the file that it proves from.
+pub struct PlannedCircuit {
+    pub id: CircuitId,
+    pub template: Arc<Template>,
+    pub basis: Basis,
+}
+
+pub struct Forecast {
+    pub placement: PlacementStatus,
+    pub needs: Arc<Needs>,
+}
+
+impl PlannedDevice {
+    pub fn new(spec: DeviceSpec, memory: DeviceMemory) -> Self {
+        Self { spec, memory, placed: Vec::new() }
+    }
+
+    /// A card on which only the worker's own context takes memory.
+    pub fn empty_card(spec: DeviceSpec, total_bytes: u64) -> Self {
+        Self::new(spec, DeviceMemory::Card { total_bytes, free_bytes: total_bytes.saturating_sub(CONTEXT_BYTES) })
+    }
+
+    /// WinningPoSt must be placed first, as the daemon does.
+    pub fn place(
+        &mut self,
+        settings: &Settings,
+        circuit: &PlannedCircuit,
+        expects_window_post: bool,
+    ) -> Result<Forecast> {
+        let PlannedCircuit { id, ref template, basis } = *circuit;
+        let source = Source { basis, path: id.to_string().into() };
+        let bases = Bases { source, segments: Segments::new(template, basis, settings.segment_bytes) };
+        let needs = Arc::new(match self.memory {
+            DeviceMemory::Host => CpuBackend.needs(template, &bases),
+            DeviceMemory::Card { .. } => gpu::needs(template, &bases),
+        });
+        let budget = settings.new_budget();
+        budget.expect_window_post(expects_window_post);
+        let planner =
+            Planner { settings, spec: &self.spec, memory: self.memory, budget_room: budget.room_for_circuits() };
+        let cache_room = budget.room_for_cache().saturating_sub(template.bytes() as u64);
+        let placement = planner.forecast(id, &needs, &self.placed, cache_room)?;
+        self.placed.push((id, needs.clone()));
+        Ok(Forecast { placement, needs })
+    }
+}
