@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use bytesize::ByteSize;
 use clap::Args;
 
 use crate::filecoin::{Request, request_file};
@@ -36,6 +37,14 @@ pub fn parse_miner(text: &str) -> Result<u64, String> {
     let text = text.trim().to_ascii_lowercase();
     let digits = text.strip_prefix("f0").or(text.strip_prefix("t0")).unwrap_or(&text);
     digits.parse().map_err(|_| "a miner is a number like 1000 or f01000".into())
+}
+
+/// Parses an amount of memory, which must have its unit.
+pub fn parse_memory(text: &str) -> Result<u64, String> {
+    let bytes = text.trim().parse().ok().map(|ByteSize(bytes)| bytes);
+    bytes
+        .filter(|bytes| (1 << 20..1 << 50).contains(bytes))
+        .ok_or_else(|| "it must be a size with its unit, like 24GiB".into())
 }
 
 pub fn read_request(path: &Path, miner: u64) -> anyhow::Result<Request> {

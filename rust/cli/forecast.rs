@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::backend::{Backend, Bases, DeviceMemory, Needs};
+use crate::backend::{Backend, Bases, DeviceMemory, Needs, Placement};
 use crate::cpu::CpuBackend;
 use crate::engine::status::PlacementStatus;
-use crate::engine::{CONTEXT_BYTES, DeviceSpec, Planner, Settings};
+use crate::engine::{CONTEXT_BYTES, DeviceSpec, Planner, Policy, Settings};
 use crate::failure::Result;
 use crate::filecoin::CircuitId;
 use crate::gpu;
-use crate::groth16::{Basis, Segments, Source};
+use crate::groth16::{Basis, MAX_BATCH, Segments, Source};
 use crate::r1cs::Template;
 
 pub struct PlannedDevice {
@@ -27,7 +27,8 @@ pub struct PlannedCircuit {
 }
 
 pub struct Forecast {
-    pub placement: PlacementStatus,
+    pub placement: Placement,
+    pub status: PlacementStatus,
     pub needs: Arc<Needs>,
 }
 
@@ -60,8 +61,23 @@ impl PlannedDevice {
         let planner =
             Planner { settings, spec: &self.spec, memory: self.memory, budget_room: budget.room_for_circuits() };
         let cache_room = budget.room_for_cache().saturating_sub(template.bytes() as u64);
-        let placement = planner.forecast(id, &needs, &self.placed, cache_room)?;
+        let (placement, status) = planner.forecast(id, &needs, &self.placed, cache_room)?;
+        let least = least_budget(circuit, &needs, status.compact);
+        let most = budget.ceiling(Policy::of(id.kind).urgency);
+        require!(
+            least <= most,
+            Memory,
+            "{id} needs {} MiB of RAM, and the memory budget leaves it {}",
+            least >> 20,
+            most >> 20
+        );
         self.placed.push((id, needs.clone()));
-        Ok(Forecast { placement, needs })
+        Ok(Forecast { placement, status, needs })
     }
+}
+
+/// What a circuit takes of the budget besides its parameters: while it is recorded, or else with one batch under way.
+fn least_budget(PlannedCircuit { id, template, .. }: &PlannedCircuit, needs: &Needs, is_compact: bool) -> u64 {
+    let batch = template.bytes() + id.partitions().min(MAX_BATCH) * template.layout().bytes();
+    id.recording_bytes().max(batch as u64 + if is_compact { needs.workspace.compact_host_bytes } else { 0 })
 }

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use super::proof_type::{SEAL, UPDATE, current_number};
 use super::{CircuitId, Kind, Request, Statement, porep, post, snap};
 use crate::failure::{Cause, Result, contain};
 use crate::r1cs::{Blocks, Stride, Template, record};
@@ -21,6 +22,15 @@ impl Statement {
 }
 
 impl CircuitId {
+    /// In a request of the type that the network uses today.
+    pub fn partitions(self) -> usize {
+        match self.kind {
+            Kind::PoRep => SEAL[current_number(self)].partitions().into(),
+            Kind::Snap => UPDATE[current_number(self)].partitions().into(),
+            Kind::WindowPoSt | Kind::WinningPoSt => 1,
+        }
+    }
+
     /// Upstream's name for the circuit, which its files carry.
     pub(super) fn identifier(self) -> &'static str {
         // The daemon looks for every circuit's files twice a second, and upstream derives a name afresh each time.

@@ -31,6 +31,7 @@ mod store;
 mod task_sums;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod uploader;
 mod witness_window;
 pub mod worker;
@@ -43,3 +44,4 @@ pub use cuda::{Identity, cards};
 pub use device::Gpu;
 pub use locality::bind_to_numa_node;
 pub use multiples::GpuMultiples;
+pub use traffic::uploaded_bytes;

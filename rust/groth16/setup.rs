@@ -85,6 +85,12 @@ pub fn point_count(template: &Template, basis: Basis) -> usize {
     witness_vectors(basis).iter().chain(&[Vector::H]).map(|vector| vector.msm().len(template, basis)).sum()
 }
 
+/// The size of a circuit's file, but for its header.
+pub fn file_bytes(template: &Template, basis: Basis) -> u64 {
+    let bytes = |vector: &Vector| (vector.msm().len(template, basis) * vector.point_bytes()) as u64;
+    witness_vectors(basis).iter().chain(&[Vector::H]).map(bytes).sum()
+}
+
 /// Writes the bases, and returns the bytes of the `.vk` file.
 pub fn write(
     template: &Template,

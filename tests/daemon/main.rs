@@ -14,6 +14,7 @@ mod lifetime;
 mod limits;
 mod native;
 mod on_gpu;
+mod planning;
 mod preparing;
 mod readiness;
 mod reloading;

@@ -9,6 +9,7 @@ mod doctor;
 mod evict;
 mod man;
 mod params;
+mod plan;
 mod preload;
 mod prove;
 mod ready;
@@ -25,6 +26,8 @@ pub enum Command {
     Serve(serve::Options),
     /// Check the driver, the cards, the memory, the parameters and the socket, and say what to do
     Doctor(doctor::Options),
+    /// Calculate the placement, RAM, disk and PCIe traffic for a host of a given size
+    Plan(plan::Options),
     /// Prove a small sector with test parameters, and ask Filecoin's verifier
     Demo(demo::Options),
     /// Show a daemon's devices, circuits and jobs
@@ -60,6 +63,7 @@ pub fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Serve(options) => serve::run(options),
         Command::Doctor(options) => doctor::run(options),
+        Command::Plan(options) => plan::run(options),
         Command::Demo(options) => demo::run(options),
         Command::Status(options) => status::run(options),
         Command::Ready(options) => ready::run(options),

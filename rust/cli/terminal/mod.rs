@@ -2,3 +2,4 @@
 
 pub mod logging;
 pub mod progress;
+pub mod table;

@@ -12,7 +12,7 @@ use self::eviction::{Incoming, Occupant, Plan, Protection, Room};
 use super::policy::{Policy, Retention};
 use super::report::status::PlacementStatus;
 use super::{DeviceSpec, Settings};
-use crate::backend::{DeviceMemory, Needs};
+use crate::backend::{DeviceMemory, Needs, Placement};
 use crate::failure::{Failure, Result};
 use crate::filecoin::CircuitId;
 
@@ -46,7 +46,7 @@ impl Planner<'_> {
         needs: &Needs,
         others: &[(CircuitId, Arc<Needs>)],
         cache_room: u64,
-    ) -> Result<PlacementStatus> {
+    ) -> Result<(Placement, PlacementStatus)> {
         let permanent = others.iter().filter(|(other, _)| Policy::of(other.kind).retention == Retention::Permanent);
         let occupants = permanent.map(|(id, needs)| Occupant {
             id: *id,
@@ -58,7 +58,7 @@ impl Planner<'_> {
         let Plan { placement, .. } = self.plan(Incoming { id, needs, resident: 0 }, occupants.collect(), 0)?;
         let status = PlacementStatus::new(id, needs, &placement);
         let cache_room = cache_room.saturating_sub(if status.compact { needs.workspace.compact_host_bytes } else { 0 });
-        Ok(PlacementStatus { pinned_bytes: Some(status.streamed_bytes.min(cache_room)), ..status })
+        Ok((placement, PlacementStatus { pinned_bytes: Some(status.streamed_bytes.min(cache_room)), ..status }))
     }
 
     fn room(&self, allocated: u64) -> Room {

@@ -146,3 +146,22 @@ fn a_bad_point_in_a_streamed_segment_is_named_when_it_first_arrives() {
     let error = conformance::run(driven, &case.witnesses, || ()).unwrap_err();
     assert!(error.cause == Cause::Parameters && error.message.contains("point 300 of its h vector"), "{error}");
 }
+
+#[test]
+fn the_planned_traffic_is_what_a_batch_sends() {
+    for (case, basis) in
+        [(2, 8, Basis::Evaluation), (2, 450, Basis::Coefficient)].map(|it| (Case::new(it.0, it.1, it.2), it.2))
+    {
+        let card = Card::new(&Gpu::emulated()).unwrap();
+        let driven = &mut case.on(&card);
+        let needs = &driven.needs.clone();
+        for placement in [compact(needs, 0), full(needs, needs.segments.of(Msm::H).end)] {
+            driven.place(placement).unwrap();
+            let before = uploaded_bytes(&card);
+            assert!(driven.sums(&case.witnesses).unwrap() == case.expected);
+            let planned = crate::gpu::uploaded_bytes(&case.template, basis, needs, &placement, 2);
+            let ratio = planned as f64 / (uploaded_bytes(&card) - before) as f64;
+            assert!((0.95..1.05).contains(&ratio), "{ratio} for {placement:?}");
+        }
+    }
+}

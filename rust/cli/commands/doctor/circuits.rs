@@ -168,7 +168,7 @@ fn forecast_circuit(findings: &mut Findings, settings: &Settings, circuit: Circu
     let expects_window_post = settings.params.present().any(|id| id.kind == Kind::WindowPoSt);
     for (index, device) in devices.iter_mut().enumerate().filter(|(_, device)| takes_it(device)) {
         match device.place(settings, &planned, expects_window_post) {
-            Ok(forecast) => report_placement(findings, index, &forecast.placement),
+            Ok(forecast) => report_placement(findings, index, &forecast.status),
             Err(error) => {
                 let advice =
                     "free that memory, raise the limit if one is set, or keep this kind off the device (gpus.devices)";

@@ -1,0 +1,33 @@
+//! How many bytes a proof sends to a card.
+
+use crate::backend::{Needs, Placement, WorkspaceSize};
+use crate::groth16::{Basis, MAX_BATCH, Msm, Work};
+use crate::r1cs::Template;
+
+/// For a proof that has the card to itself. Queued proofs share one pass over the bit sums' bases, and so send less.
+pub fn uploaded_bytes(
+    template: &Template,
+    basis: Basis,
+    needs: &Needs,
+    placement: &Placement,
+    partitions: usize,
+) -> u64 {
+    let streamed =
+        |work: Work| needs.streamed(&work, placement).map(|segment| needs.segment_sizes[segment]).sum::<u64>();
+    let layout = template.layout();
+    // With a compact workspace, the witness crosses for each of the quotient's four passes over the rows, and for the
+    // wide sums. The vector that waits on the host comes back once or twice (`quotient/compact.rs`).
+    let (witnesses, vectors) = match (placement.workspace, basis) {
+        (WorkspaceSize::Compact(_), Basis::Evaluation) => (5, 1),
+        (WorkspaceSize::Compact(_), Basis::Coefficient) => (5, 2),
+        _ => (1, 0),
+    };
+    let sparse = || Msm::OF_WITNESS.into_iter().filter(|&msm| !needs.is_dense[msm]);
+    let per_partition = streamed(Work::Quotient)
+        + streamed(Work::WideSums)
+        + vectors * needs.workspace.compact_host_bytes
+        + (witnesses * layout.bytes() + sparse().count() * layout.bitmap_bytes()) as u64;
+    let per_batch: u64 =
+        sparse().map(|msm| streamed(Work::BitSums { msm, bases: 0..needs.segments.lengths[msm] })).sum();
+    partitions as u64 * per_partition + partitions.div_ceil(MAX_BATCH) as u64 * per_batch
+}

@@ -1,0 +1,34 @@
+//! `outrigger plan`.
+
+use serde_json::Value;
+
+use crate::deadline::OutputInTime;
+use crate::support::{assert_fails, outrigger, succeed};
+
+fn window_post(vram: &str, ram: &str) -> Value {
+    let json = succeed(&["plan", "--vram", vram, "--ram", ram, "--circuits", "wpost-32g", "--json"]);
+    serde_json::from_str::<Value>(&json).unwrap()["circuits"][0].take()
+}
+
+#[test]
+fn what_a_card_lacks_comes_from_ram_and_what_ram_lacks_from_the_file() {
+    let gib = |bytes: &Value| bytes.as_u64().unwrap() >> 30;
+    let large = window_post("80GiB", "16GiB");
+    // Mainnet's file has 60,780,374,232 bytes, of which the key takes 2.5 MB.
+    assert_eq!(large["disk_bytes"].as_u64().unwrap() / 10_000_000, 6077);
+    assert!(large["placement"]["ram_bytes"] == 0 && gib(&large["placement"]["pcie_bytes_per_proof"]) < 5, "{large}");
+
+    let small = window_post("8GiB", "16GiB");
+    assert!(small["placement"]["compact"] == true && gib(&small["placement"]["file_bytes"]) > 30, "{small}");
+    let wanted = gib(&small["wanted_ram_bytes"]);
+    let from_file = |ram: u64| window_post("8GiB", &format!("{ram}GiB"))["placement"]["file_bytes"].as_u64().unwrap();
+    assert!(from_file(wanted) == 0 && from_file(wanted - 1) > 0, "{small}");
+}
+
+#[test]
+fn a_host_that_is_too_small_and_a_size_without_its_unit_are_explained() {
+    let plan = |vram, ram| outrigger(&["plan", "--vram", vram, "--ram", ram, "--circuits", "wpost-32g"]);
+    assert_fails(&mut plan("4GiB", "64GiB"), "MiB of VRAM");
+    assert_fails(&mut plan("24GiB", "4GiB"), "MiB of RAM");
+    assert!(String::from_utf8(plan("24", "64GiB").output_in_time().stderr).unwrap().contains("with its unit"));
+}
