@@ -74,6 +74,17 @@ impl SectorSize {
     }
 }
 
+/// Takes 32GiB, and 32g, 32G and 32GB too, since there is no doubt what they mean.
+impl FromStr for SectorSize {
+    type Err = Failure;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.replace(' ', "").to_lowercase();
+        let found = Self::ALL.into_iter().find(|size| size.name() == text.trim_end_matches(['i', 'b']));
+        found.ok_or_else(|| failure!(Input, "a sector size is 2KiB, 8MiB, 512MiB, 32GiB or 64GiB"))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CircuitId {
     pub kind: Kind,

@@ -12,6 +12,15 @@ pub(super) fn digest(bytes: &[u8]) -> String {
     shortened(blake2b_simd::blake2b(bytes))
 }
 
+/// `progress` is called with the size of each read.
+pub(super) fn digest_of_stream(mut input: impl Read, progress: impl Fn(usize)) -> io::Result<String> {
+    let mut hasher = blake2b_simd::State::new();
+    while let bytes @ 1.. = io::copy(&mut BufReader::with_capacity(1 << 20, (&mut input).take(1 << 26)), &mut hasher)? {
+        progress(bytes as usize);
+    }
+    Ok(shortened(hasher.finalize()))
+}
+
 pub(super) fn digest_bytes(digest: &str) -> [u8; 16] {
     hex::FromHex::from_hex(digest).expect("a digest is 32 hexadecimal digits")
 }
@@ -46,15 +55,9 @@ impl DigestCache {
 
     /// Reads the file even if its digest is remembered, which finds damage that a disk has done without any write.
     pub fn fresh_digest_of(&self, path: &Path, progress: impl Fn(usize)) -> io::Result<String> {
-        let mut file = File::open(path)?;
-        let mut hasher = blake2b_simd::State::new();
+        let file = File::open(path)?;
         let before = file.metadata()?;
-        while let bytes @ 1.. =
-            io::copy(&mut BufReader::with_capacity(1 << 20, (&mut file).take(1 << 26)), &mut hasher)?
-        {
-            progress(bytes as usize);
-        }
-        let found = shortened(hasher.finalize());
+        let found = digest_of_stream(file, progress)?;
         if let Some(Err(error)) = self.entry_path(path).map(|entry_path| save(&entry_path, &entry(&before, &found))) {
             tracing::warn!(%error, folder = ?self.folder, "a digest cannot be remembered, so the next start reads the file again");
         }

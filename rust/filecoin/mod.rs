@@ -6,6 +6,7 @@ mod circuit;
 mod digest_cache;
 mod dispatch;
 mod expected_files;
+pub mod fetching;
 mod gadgets;
 mod merkle;
 mod param_cache;

@@ -14,9 +14,9 @@ use super::digest_cache::{digest, digest_bytes};
 use super::param_cache::{INNER_PRODUCT_SRS, unwritable};
 use super::{CircuitId, Kind, ParamCache};
 use crate::failure::Result;
-use crate::groth16::Basis;
 use crate::groth16::prepared::{Draft, Origin};
 use crate::groth16::setup::{self, Multiples, Output};
+use crate::groth16::{Basis, require_complete};
 use crate::r1cs::Template;
 
 /// Enough for the 126 partitions of the largest non-interactive PoRep.
@@ -36,15 +36,8 @@ pub fn check_destination(folder: &Path, circuit: CircuitId, basis: Basis) -> Res
         if name.starts_with(DRAFT_PREFIX) && File::open(&path).is_ok_and(|draft| draft.try_lock().is_ok()) {
             fs::remove_file(&path).map_err(unwritable(&path))?;
         } else if name.starts_with("v28-") {
-            let ours = if name == INNER_PRODUCT_SRS {
-                inner_product_srs(AGGREGATED_PROOFS)
-            } else {
-                setup::test_file_prefix().to_vec()
-            };
-            let mut head = vec![0; ours.len()];
-            let is_ours = File::open(&path).and_then(|mut file| file.read_exact(&mut head)).is_ok() && head == ours;
             require!(
-                is_ours,
+                starts_like_test_file(&path, &path),
                 Parameters,
                 "{} holds parameters that may be real ({name:?}); test parameters need a folder of their own",
                 folder.display()
@@ -54,6 +47,23 @@ pub fn check_destination(folder: &Path, circuit: CircuitId, basis: Basis) -> Res
     let path = ParamCache::with_any_keys(folder).source(circuit, basis).path;
     require!(!path.exists(), Parameters, "{} exists, and is never overwritten", path.display());
     Ok(())
+}
+
+/// Whether the file at `path` starts as the test file does whose own path is `named`.
+fn starts_like_test_file(path: &Path, named: &Path) -> bool {
+    let ours = if named.ends_with(INNER_PRODUCT_SRS) {
+        inner_product_srs(AGGREGATED_PROOFS)
+    } else {
+        setup::test_file_prefix().to_vec()
+    };
+    let mut head = vec![0; ours.len()];
+    File::open(path).and_then(|mut file| file.read_exact(&mut head)).is_ok() && head == ours
+}
+
+/// Test files have no listed digest, so this checks only the first bytes, and the length of a `.params` file.
+pub fn is_whole_test_file(path: &Path, named: &Path) -> bool {
+    let is_params = named.extension().is_some_and(|extension| extension == "params");
+    starts_like_test_file(path, named) && (!is_params || require_complete(path).is_ok())
 }
 
 /// A file gets its name only once it is whole.

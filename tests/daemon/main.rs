@@ -5,6 +5,7 @@ mod commands;
 mod deadline;
 mod doctor;
 mod faulty_disk;
+mod fetching;
 mod finding;
 mod flood;
 mod grpc;

@@ -42,7 +42,7 @@ pub enum Command {
     Preload(preload::Options),
     /// Have a daemon unload a circuit
     Evict(evict::Options),
-    /// List or verify the parameter files, or prepare them for faster proofs
+    /// Fetch, list or verify the parameter files, or prepare them for faster proofs
     Params(params::Options),
     /// Send a request file to a daemon
     Prove(prove::Options),

@@ -1,8 +1,9 @@
 //! The folder of parameters and the folder for cached digests, and where they are looked for by default.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 
 use super::Config;
 use crate::filecoin::{DigestCache, ParamCache};
@@ -27,14 +28,29 @@ pub fn param_cache(config: &Config) -> anyhow::Result<ParamCache> {
     })
 }
 
+/// Like [`param_cache`], but a folder that is named and not there is made. If none is named or found, that is Curio's.
+pub fn make_param_cache(config: &Config) -> anyhow::Result<ParamCache> {
+    param_cache(config).or_else(|_| {
+        let folder = config.param_cache.clone().or_else(folder_in_variable).unwrap_or(CURIO_PARAM_CACHE.into());
+        // The daemon's user must be able to enter it, whatever the umask.
+        let made = std::fs::create_dir_all(&folder)
+            .and_then(|()| std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)));
+        made.with_context(|| format!("cannot make {}", folder.display()))?;
+        param_cache(config)
+    })
+}
+
+fn folder_in_variable() -> Option<PathBuf> {
+    std::env::var_os(FOLDER_VARIABLE).filter(|folder| !folder.is_empty()).map(Into::into)
+}
+
 fn find_param_cache(setting: Option<PathBuf>) -> anyhow::Result<PathBuf> {
-    let variable = std::env::var_os(FOLDER_VARIABLE).filter(|folder| !folder.is_empty());
     let usual: Vec<PathBuf> = USUAL_PARAM_CACHES.iter().map(PathBuf::from).filter(|folder| folder.is_dir()).collect();
     // Curio makes its folder on every node, with or without the large files in it.
     let has_params = |folder: &&PathBuf| ParamCache::with_any_keys(folder).present().next().is_some();
-    let (folder, source) = match (setting, variable, usual.iter().find(has_params).or(usual.first())) {
+    let (folder, source) = match (setting, folder_in_variable(), usual.iter().find(has_params).or(usual.first())) {
         (Some(folder), ..) => (folder, "the setting"),
-        (_, Some(folder), _) => (folder.into(), FOLDER_VARIABLE),
+        (_, Some(folder), _) => (folder, FOLDER_VARIABLE),
         (.., Some(folder)) => (folder.clone(), "the usual places"),
         _ => bail!(
             "there is no folder of parameters at {}: name one with --param-cache",

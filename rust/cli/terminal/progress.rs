@@ -71,7 +71,7 @@ impl Progress {
     pub fn estimate(&self, stage: &str, share: f64) {
         let first = self.first_estimate.get_or_init(|| {
             if share > 0.0 {
-                self.bar.suspend(|| eprintln!("going on from an earlier run"));
+                self.print("going on from an earlier run");
             }
             FirstEstimate { time: Instant::now(), share }
         });
@@ -91,6 +91,11 @@ impl Progress {
         self.bar.set_message(text);
         self.bar.set_length(1000);
         self.bar.set_position((1000.0 * share) as u64);
+    }
+
+    /// Prints a line above the bar.
+    pub fn print(&self, line: &str) {
+        self.bar.suspend(|| eprintln!("{line}"));
     }
 
     fn set_layout(&self, layout: &str) {

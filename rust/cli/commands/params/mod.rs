@@ -1,11 +1,12 @@
-//! `outrigger params`: which parameter files are there, whether they are mainnet's, and whether they are prepared.
+//! `outrigger params`: lists and verifies the parameter files, and leads to the commands that fetch and prepare them.
 
+mod fetch;
 mod prepare;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 
@@ -14,19 +15,25 @@ use crate::cli::config::flags::ConfigFlag;
 use crate::cli::config::folders::{digest_cache, param_cache};
 use crate::cli::terminal::progress::Progress;
 use crate::failure::{Result, plain};
-use crate::filecoin::{CircuitId, MissingFiles, ParamCache, preparation};
+use crate::filecoin::{CircuitId, MissingFiles, ParamCache, SectorSize, preparation};
 
 #[derive(Args)]
 pub struct Options {
     action: Action,
-    /// Like porep-32g. `prepare` needs one; without it, `list` and `verify` take all in the folder
-    #[arg(long, value_name = "ID", required_if_eq("action", "prepare"))]
-    circuit: Option<CircuitId>,
+    /// Like porep-32g. `prepare` needs one. The others take several, with commas between them [default: all in the folder]
+    #[arg(long, value_name = "ID", value_delimiter = ',', required_if_eq("action", "prepare"))]
+    circuit: Vec<CircuitId>,
+    /// All four circuits of this size, like 32GiB
+    #[arg(long, value_name = "SIZE", conflicts_with = "circuit")]
+    sector_size: Option<SectorSize>,
     #[command(flatten)]
     file: ConfigFlag,
     /// The folder of parameter files. With it, no configuration is read unless --config names one [default: the daemon's]
     #[arg(long, value_name = "DIR")]
     param_cache: Option<PathBuf>,
+    /// For `fetch` and `prepare`: accept files other than mainnet's. For tests only
+    #[arg(long)]
+    allow_test_params: bool,
     #[command(flatten, next_help_heading = "Options for prepare")]
     preparing: prepare::Options,
 }
@@ -37,6 +44,8 @@ enum Action {
     List,
     /// Read every file whole, and fail unless all are intact and mainnet's
     Verify,
+    /// Download mainnet's files from $IPFS_GATEWAY, or go on with a download that was interrupted
+    Fetch,
     /// Make a circuit's prepared file from its .params, or go on with one that was interrupted
     Prepare,
 }
@@ -44,22 +53,33 @@ enum Action {
 pub fn run(options: Options) -> anyhow::Result<()> {
     ensure!(
         options.action == Action::Prepare || options.preparing == prepare::Options::default(),
-        "--backend, --scratch and --allow-test-params are only for `params prepare`"
+        "--backend and --scratch are only for `params prepare`"
+    );
+    let may_allow = matches!(options.action, Action::Fetch | Action::Prepare);
+    ensure!(
+        may_allow || !options.allow_test_params,
+        "--allow-test-params is only for `params fetch` and `params prepare`"
     );
     // The folder that --param-cache names need not be the daemon's, so the daemon's srs.prepared_dir may not apply.
     let reads_config = options.param_cache.is_none() || options.file.is_named();
     let mut config = if reads_config { options.file.read()? } else { Config::default() };
     config.param_cache = options.param_cache.or(config.param_cache);
-    match options.circuit {
-        Some(circuit) if options.action == Action::Prepare => prepare::run(circuit, config, options.preparing),
-        only => report(&config, only, options.action),
+    config.allow_test_params |= options.allow_test_params;
+    let mut circuits = options.circuit;
+    circuits.extend(CircuitId::all().filter(|id| Some(id.size) == options.sector_size));
+    match (options.action, &circuits[..]) {
+        (Action::Prepare, &[circuit]) => prepare::run(circuit, &config, options.preparing),
+        (Action::Prepare, _) => bail!("`params prepare` takes one circuit at a time"),
+        (Action::Fetch, _) => fetch::run(circuits, &config),
+        (action, only) => report(&config, only, action),
     }
 }
 
-fn report(config: &Config, only: Option<CircuitId>, action: Action) -> anyhow::Result<()> {
+fn report(config: &Config, only: &[CircuitId], action: Action) -> anyhow::Result<()> {
     let params = &ParamCache { allow_test_params: true, ..param_cache(config)? };
-    let circuits: Vec<CircuitId> = params.present().filter(|&circuit| only.is_none_or(|it| it == circuit)).collect();
-    let wanted = only.map_or("any circuit".into(), |circuit| circuit.to_string());
+    let circuits: Vec<CircuitId> =
+        params.present().filter(|circuit| only.is_empty() || only.contains(circuit)).collect();
+    let wanted = if only.is_empty() { "any circuit".into() } else { CircuitId::join(only, " or ") };
     ensure!(!circuits.is_empty(), "{} has no .params file of {wanted}, and none is prepared", params.folder.display());
     writeln!(std::io::stdout(), "{}", params.folder.display())?;
     params.unreachable_prepared_folder().inspect(|problem| eprintln!("{problem}"));
@@ -73,7 +93,9 @@ fn report(config: &Config, only: Option<CircuitId>, action: Action) -> anyhow::R
         unusable += usize::from(prepared.is_err());
         print_line("", &params.prepared_path(circuit), prepared)?;
     }
-    let srs = if only.is_none() { report_missing(params, config.missing_files(params), action)? } else { Ok(()) };
+    let absent: Vec<CircuitId> = only.iter().copied().filter(|&circuit| !params.has(circuit)).collect();
+    ensure!(absent.is_empty(), "there is no file of {}", CircuitId::join(&absent, " or "));
+    let srs = if only.is_empty() { report_missing(params, config.missing_files(params), action)? } else { Ok(()) };
     ensure!(action == Action::List || unusable == 0, "{unusable} of the prepared files cannot be used");
     ensure!(action == Action::List || not_mainnet == 0, "{not_mainnet} of the circuits' files are not mainnet's");
     srs.or_else(|error| if action == Action::List { Ok(()) } else { Err(plain(error)) })

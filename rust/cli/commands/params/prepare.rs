@@ -25,14 +25,10 @@ pub struct Options {
     /// A folder for the scratch file, which takes up to 36 GiB [default: that of the prepared file]
     #[arg(long, value_name = "DIR")]
     scratch: Option<PathBuf>,
-    /// Accept files other than mainnet's. For tests only
-    #[arg(long)]
-    allow_test_params: bool,
 }
 
-pub fn run(circuit: CircuitId, mut config: Config, options: Options) -> anyhow::Result<()> {
-    config.allow_test_params |= options.allow_test_params;
-    let params = param_cache(&config)?;
+pub fn run(circuit: CircuitId, config: &Config, options: Options) -> anyhow::Result<()> {
+    let params = param_cache(config)?;
     let began = Instant::now();
     let path = params.prepared_path(circuit);
     params.read_key(circuit).map_err(plain)?;
