@@ -32,7 +32,7 @@ mod shared;
 mod snapshots;
 mod stopping;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -47,6 +47,7 @@ use self::job::{Delivery, Job, JobTable, pipeline};
 pub use self::planner::{CONTEXT_BYTES, Planner};
 pub use self::policy::{Policy, Urgency};
 pub use self::rank::Priority;
+pub use self::report::build::BuildInfo;
 pub use self::report::histogram::Histogram;
 pub use self::report::status::Fault;
 pub use self::report::{status, timeline};

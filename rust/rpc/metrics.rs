@@ -7,13 +7,19 @@ use std::path::Path;
 use super::Server;
 use super::cuzk::kind_name;
 use crate::engine::status::{DeviceStatus, FileStatus, Status, Totals};
-use crate::engine::{Fault, Histogram, StageTimes};
+use crate::engine::{BuildInfo, Fault, Histogram, StageTimes};
 use crate::filecoin::Kind;
 
 pub fn metrics(server: &Server) -> String {
     let status = server.engine.status();
     let mut metrics = Exposition::default();
     metrics.cuzk_families(&status);
+    let BuildInfo { version, commit, cuda } = BuildInfo::ours();
+    let labels: [Label; 3] =
+        [("version", &version), ("commit", &commit.unwrap_or_default()), ("cuda", &cuda.unwrap_or_default())];
+    metrics
+        .family("outrigger_build_info", "gauge", "Always 1. The labels say which build runs.")
+        .sample("", &labels, 1);
     metrics.jobs(&status, &server.engine.stage_times());
     metrics.readiness(&status);
     metrics.devices(&status);

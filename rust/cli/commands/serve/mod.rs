@@ -20,7 +20,7 @@ use crate::cli::config::settings::settings;
 use crate::cli::config::{Config, devices};
 use crate::cli::process::{block_on, descriptors, signals, systemd};
 use crate::cli::terminal::logging::{Log, Logging};
-use crate::engine::{Engine, POST_OVERTIME};
+use crate::engine::{BuildInfo, Engine, POST_OVERTIME};
 use crate::rpc::Server;
 
 pub const DRAIN_TIME: Duration = Duration::from_secs(60);
@@ -51,7 +51,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         config = config.file.as_ref().and_then(|file| file.to_str()),
         overridden = config.overridden.join(" "),
         "outrigger {}",
-        env!("CARGO_PKG_VERSION")
+        BuildInfo::ours()
     );
     config.ignored.iter().for_each(|line| tracing::info!("{line}"));
     config.warnings.iter().for_each(|line| tracing::warn!("{line}"));
