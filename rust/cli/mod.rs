@@ -2,7 +2,7 @@
 //!
 //! `commands` has one file a command. The other modules are what commands share: `arguments` (flags), `config` (the
 //! configuration, and what is built from it), `forecast` (placements without a daemon), `process` (the runtime, child
-//! processes, systemd) and `terminal` (the log and progress bars).
+//! processes, systemd), `terminal` (the log, progress bars and tables) and `verification` (reading files whole).
 
 mod arguments;
 mod commands;
@@ -10,16 +10,21 @@ mod config;
 mod forecast;
 mod process;
 mod terminal;
+mod verification;
 
 use std::process::ExitCode;
+use std::sync::LazyLock;
 
 use clap::Parser;
 
 use self::commands::{Command, serve};
+use crate::engine::BuildInfo;
+
+static LONG_VERSION: LazyLock<String> = LazyLock::new(|| BuildInfo::ours().to_string());
 
 /// Makes Filecoin's Groth16 proofs for Curio. With no command it serves, and takes cuzk's flags.
 #[derive(Parser)]
-#[command(name = "outrigger", version, args_conflicts_with_subcommands = true)]
+#[command(name = "outrigger", version, long_version = LONG_VERSION.as_str(), args_conflicts_with_subcommands = true)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,

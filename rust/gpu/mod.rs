@@ -12,6 +12,7 @@ mod emulator;
 mod host_memory;
 mod imitation;
 mod locality;
+pub mod monitor;
 mod msm;
 mod multiples;
 mod ntt;

@@ -17,6 +17,7 @@ mod native;
 mod on_gpu;
 mod planning;
 mod preparing;
+mod qualifying;
 mod readiness;
 mod reloading;
 mod support;

@@ -12,6 +12,7 @@ mod params;
 mod plan;
 mod preload;
 mod prove;
+mod qualify;
 mod ready;
 pub mod serve;
 mod status;
@@ -26,6 +27,8 @@ pub enum Command {
     Serve(serve::Options),
     /// Check the driver, the cards, the memory, the parameters and the socket, and say what to do
     Doctor(doctor::Options),
+    /// Prove made-up requests on each card with this host's files, and ask Filecoin's verifier
+    Qualify(qualify::Options),
     /// Calculate the placement, RAM, disk and PCIe traffic for a host of a given size
     Plan(plan::Options),
     /// Prove a small sector with test parameters, and ask Filecoin's verifier
@@ -63,6 +66,7 @@ pub fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Serve(options) => serve::run(options),
         Command::Doctor(options) => doctor::run(options),
+        Command::Qualify(options) => qualify::run(options),
         Command::Plan(options) => plan::run(options),
         Command::Demo(options) => demo::run(options),
         Command::Status(options) => status::run(options),

@@ -114,7 +114,7 @@ fn start_with(settings: Settings, devices: Vec<DeviceSpec>) -> Arc<Engine> {
 }
 
 /// With cards of these sizes.
-fn start<const N: usize>(settings: Settings, gib: [u64; N]) -> (Arc<Engine>, [FakeCard; N]) {
+pub fn start<const N: usize>(settings: Settings, gib: [u64; N]) -> (Arc<Engine>, [FakeCard; N]) {
     let cards = gib.map(FakeCard::new);
     (start_with(settings, cards.iter().map(spec).collect()), cards)
 }

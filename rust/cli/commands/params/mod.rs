@@ -13,7 +13,7 @@ use clap::{Args, ValueEnum};
 use crate::cli::config::Config;
 use crate::cli::config::flags::ConfigFlag;
 use crate::cli::config::folders::{digest_cache, param_cache};
-use crate::cli::terminal::progress::Progress;
+use crate::cli::verification::{verify_checksums, verify_digest};
 use crate::failure::{Result, plain};
 use crate::filecoin::{CircuitId, MissingFiles, ParamCache, SectorSize, preparation};
 
@@ -132,13 +132,7 @@ fn check_params(params: &ParamCache, circuit: CircuitId, action: Action) -> Resu
     if action == Action::List {
         return Ok("its key is mainnet's".into());
     }
-    let progress = Progress::new();
-    progress.counted_stage(
-        &format!("reading {circuit}"),
-        file.path.metadata().map_or(0, |metadata| metadata.len() as usize),
-    );
-    let found = digest_cache().fresh_digest_of(&file.path, |bytes| progress.advance(bytes));
-    file.check_digest(found).map(|()| "mainnet's".into())
+    verify_digest(circuit, &file).map(|()| "mainnet's".into())
 }
 
 fn check_prepared(params: &ParamCache, circuit: CircuitId, action: Action) -> Result<String> {
@@ -161,7 +155,5 @@ fn read_prepared(params: &ParamCache, circuit: CircuitId, action: Action) -> Res
     if action == Action::List {
         return Ok("prepared".into());
     }
-    let progress = Progress::new();
-    progress.counted_stage(&format!("reading the prepared {circuit}"), file.bytes() as usize);
-    file.read_all(|bytes| progress.advance(bytes)).map(|()| "prepared, and every checksum holds".into())
+    verify_checksums(circuit, &file).map(|()| "prepared, and every checksum holds".into())
 }
