@@ -22,8 +22,9 @@ sidecar:
 install:
 	contrib/package/install.sh "$(BINARY)" "$(DESTDIR)$(PREFIX)"
 
-dist: sidecar
-	contrib/package/dist.sh "$(BINARY)" "$(TARGET)/dist"
+# CUDA=12 or CUDA=13 installs that nvcc below the target folder, and builds with it.
+dist:
+	binary=$$(contrib/package/build.sh "$(TARGET)" $(CUDA)) && contrib/package/dist.sh "$$binary" "$(TARGET)/dist"
 
 demo: build
 	"$(BINARY)" demo --keep "$(TARGET)/demo"
@@ -49,7 +50,7 @@ test-gpu:
 # The release profile shares its macros and build scripts with the tests.
 lint:
 	cargo fmt --all --check
-	OUTRIGGER_CUDA=off cargo clippy --release --locked --workspace --all-targets --features planted-faults -- -D warnings
+	OUTRIGGER_CUDA=$(or $(OUTRIGGER_CUDA),off) cargo clippy --release --locked --workspace --all-targets --features planted-faults -- -D warnings
 	test -z "$$(gofmt -l go contrib/curio | tee /dev/stderr)"
 	cd go && go vet ./...
 	cd contrib/curio && go vet ./...

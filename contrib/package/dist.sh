@@ -9,7 +9,8 @@ if ! command -v dpkg-deb >/dev/null; then
   echo "the .deb needs dpkg-deb" >&2
   exit 1
 fi
-version=$("$binary" --version | cut -d' ' -f2)
+# "outrigger 0.1.0 for CUDA 13.2, commit 1a2b3c4" gives 0.1.0+cuda13.
+version=$("$binary" --version | sed -E 's/^outrigger //; s/ for CUDA ([0-9]+).*/+cuda\1/; s/ .*//')
 root=$(mktemp -d)
 trap 'rm -rf "$root"' EXIT
 chmod 755 "$root"
@@ -41,6 +42,7 @@ Architecture: $architecture
 Maintainer: The Outrigger project
 Installed-Size: $(du -sk "$root/usr" | cut -f1)
 Depends: libc6 (>= ${glibc#GLIBC_}), libgcc-s1
+Recommends: ca-certificates
 Section: utils
 Priority: optional
 Description: Groth16 prover for Filecoin storage providers
