@@ -31,6 +31,8 @@ tar --create --gzip --file "$out/$name.tar.gz" --directory "$root" --sort=name -
 
 # Debian's zsh looks elsewhere under /usr.
 mv "$root"/usr/share/zsh/{site-functions,vendor-completions}
+install -Dm644 "$here/../systemd/needrestart.conf" "$root/etc/needrestart/conf.d/outrigger.conf"
+echo /etc/needrestart/conf.d/outrigger.conf >"$root/DEBIAN/conffiles"
 install -t "$root/DEBIAN" "$here"/{postinst,prerm,postrm}
 glibc=$(objdump -p "$binary" | grep -o 'GLIBC_[0-9][0-9.]*' | sort -V | tail -1)
 architecture=$(dpkg --print-architecture)

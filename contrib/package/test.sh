@@ -45,6 +45,11 @@ if has go; then
   diff -r by-package by-checkout || fail "the package's patch is not the checkout's"
 fi
 
+if has perl; then
+  # shellcheck disable=SC2016 # It is Perl.
+  perl -e 'do $ARGV[0]; %rules = %{$nrconf{override_rc}}; exit !grep { "outrigger.service" =~ $_ && !$rules{$_} } keys %rules' \
+    ./deb/etc/needrestart/conf.d/outrigger.conf || fail "needrestart would restart the daemon"
+fi
 if has systemd-analyze; then
   # systemd looks for a bare name only in the system's own folders.
   sed -i -E "s|^(Exec[A-Za-z]*=[-+]*)outrigger|\1$scratch/deb/usr/bin/outrigger|" deb/usr/lib/systemd/system/*.service
