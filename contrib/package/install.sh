@@ -23,7 +23,7 @@ install -Dm644 "$source/contrib/systemd/outrigger.sysusers" "$prefix/lib/sysuser
 
 install -Dm644 -t "$docs" "$source"/{README.md,LICENSE-*}
 install -Dm644 -t "$docs/docs" "$source"/docs/*
-install -Dm644 -t "$docs/contrib" "$source"/contrib/{outrigger.toml,systemd/needrestart.conf}
+install -Dm644 -t "$docs/contrib" "$source"/contrib/{outrigger.toml,Containerfile,systemd/needrestart.conf}
 install -D -t "$docs/contrib" "$source/contrib/make-certificates.sh"
 install -Dm644 -t "$docs/contrib/monitoring" "$source"/contrib/monitoring/{alerts.yml,dashboard.json}
 
