@@ -23,7 +23,11 @@ install -Dm644 "$source/contrib/systemd/outrigger.sysusers" "$prefix/lib/sysuser
 
 install -Dm644 -t "$docs" "$source"/{README.md,LICENSE-*}
 install -Dm644 -t "$docs/docs" "$source"/docs/*
-install -Dm644 -t "$docs/contrib" "$source"/contrib/{outrigger.toml,Containerfile,systemd/needrestart.conf}
+install -Dm644 -t "$docs/contrib" "$source"/contrib/{outrigger.toml,Containerfile}
+# The manual links to these.
+for file in contrib/systemd/needrestart.conf go/example_test.go rust/rpc/cuzk/proving.proto testdata/frames.hex; do
+  install -Dm644 "$source/$file" "$docs/$file"
+done
 install -D -t "$docs/contrib" "$source/contrib/make-certificates.sh"
 install -Dm644 -t "$docs/contrib/monitoring" "$source"/contrib/monitoring/{alerts.yml,dashboard.json}
 

@@ -34,6 +34,16 @@ offered=$(bash -c '. "$0"; COMP_WORDS=(outrigger doc) COMP_CWORD=1; _outrigger o
   tarball/share/bash-completion/completions/outrigger)
 [ "$offered" = doctor ] || fail "bash completes \"doc\" as \"$offered\""
 
+# Every link in the manual must lead to a file of the package, and to a heading that the file has.
+while IFS= read -r page; do
+  while IFS='#' read -r file heading; do
+    target=$(dirname "$page")/${file:-$(basename "$page")}
+    [ -e "$target" ] || fail "$page links to $file, which the package lacks"
+    [ -z "$heading" ] || sed -nE 's/^#+ //p' "$target" | tr 'A-Z ' 'a-z-' | tr -cd 'a-z0-9_\n-' | grep -x -- "$heading" >/dev/null ||
+      fail "$page links to $file#$heading, and there is no such heading"
+  done < <(grep -oE '\]\([^) ]+\)' "$page" | sed -E 's/^..//; s/.$//' | grep -v '://')
+done < <(find deb/usr/share/doc -name '*.md')
+
 diff -r deb/usr/share/outrigger tarball/share/outrigger || fail "the packages have different sources"
 cmp "$here/../../rust/rpc/cuzk/proving.proto" tarball/share/outrigger/proving.proto || fail "the .proto is not shipped"
 if has go; then
