@@ -112,7 +112,7 @@ fn segment_bytes(budget: u64) -> usize {
     (STRIPE_BYTES << stripes.max(1).ilog2()).min(MAX_SEGMENT_BYTES)
 }
 
-/// Opens a device and runs its known-answer test: at the start, and again after each fault.
+/// Opens a device and runs its self-test: at the start, and again after each fault.
 pub type Opener = Box<dyn Fn() -> Result<Box<dyn Backend>> + Send>;
 
 pub struct DeviceSpec {

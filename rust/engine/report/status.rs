@@ -130,7 +130,7 @@ impl Digest {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fault {
-    /// A CUDA error, a hang, a dead worker, a panic or a failed known-answer test.
+    /// A CUDA error, a hang, a dead worker, a panic or a failed self-test.
     Crash,
     WrongResult,
     /// The device gave the same wrong sums twice, and right ones once it had loaded the parameters again.

@@ -69,7 +69,7 @@ impl<M> Next<M> {
 
 /// One short piece of work for a device. Any move can end in [`Event::Failed`].
 pub enum Move {
-    /// Open the back end, which runs its known-answer test. It ends in [`Event::Opened`].
+    /// Open the back end, which runs its self-test. It ends in [`Event::Opened`].
     Open,
     /// Drop the back end and all its circuits.
     Close,
