@@ -16,8 +16,17 @@ use crate::failure::Result;
 static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
     let folder = tempfile::tempdir().unwrap();
     let library = folder.path().join("emulator.so");
-    let flags =
-        ["-std=c++17", "-O2", "-fno-strict-aliasing", "-shared", "-fPIC", "-Wall", "-Werror", "-Wno-unknown-pragmas"];
+    let flags = [
+        "-std=c++17",
+        "-O3",
+        "-fno-semantic-interposition",
+        "-fno-strict-aliasing",
+        "-shared",
+        "-fPIC",
+        "-Wall",
+        "-Werror",
+        "-Wno-unknown-pragmas",
+    ];
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/cuda/emulator/emulator.cpp");
     let built = Command::new("timeout").args(["600", "c++"]).args(flags).arg(source).arg("-o").arg(&library).status();
     assert!(built.unwrap().success(), "the emulator was not built: the kernel tests need a C++ compiler");
