@@ -1,7 +1,9 @@
 //! A dense witness is as large as one of the quotient's vectors. Where a card cannot hold both, the witness passes
 //! through a window, a few blocks at a time:
 //!
-//!     | the preamble's wide values | the wide values of some blocks, or all the inputs | the whole bitmap |
+//! ```text
+//! | the preamble's wide values | the wide values of some blocks, or all the inputs | the whole bitmap |
+//! ```
 
 use std::ops::Range;
 

@@ -7,13 +7,17 @@
 //! give the values of the polynomials a, b and c on a domain of n roots of unity, where Z = x^n - 1
 //! vanishes. Four MSMs ([`Msm`]) make the proof for r = s = 0:
 //!
-//!     A = alpha + <w, a bases>
-//!     B = beta  + <w, b_g2 bases>
-//!     C = <coefficients of (a * b - c) / Z, h bases> + <w, l bases>
+//! ```text
+//! A = alpha + <w, a bases>
+//! B = beta  + <w, b_g2 bases>
+//! C = <coefficients of (a * b - c) / Z, h bases> + <w, l bases>
+//! ```
 //!
 //! [`Key::assemble`] then blinds it with a random x, which is not zero, and a random y:
 //!
-//!     (A / x,  x * (B + y * delta),  C + y * A)
+//! ```text
+//! (A / x,  x * (B + y * delta),  C + y * A)
+//! ```
 //!
 //! That is distributed as a proof with random r and s is (Baghery, Kohlweiss, Siim and Volkhov,
 //! "Another Look at Extraction and Randomization of Groth's zk-SNARK"), and never reads `b_g1`.
@@ -23,14 +27,18 @@
 //! The quotient's coefficients are dense, but a third of its values on the domain can be made zero.
 //! With NTT taking coefficients to values, let
 //!
-//!     ramp(v)_k = k * v_k / n        D = NTT . ramp . iNTT
+//! ```text
+//! ramp(v)_k = k * v_k / n        D = NTT . ramp . iNTT
+//! ```
 //!
 //! At a root of unity both a * b - c and Z vanish, so the quotient there is the ratio of their
 //! derivatives: a * D(b) + b * D(a) - D(c). The last term is linear in w, and so can move into the
 //! `l` bases. So can a fixed shift a0 of a, which is 1 on the bit checks (1 - x) * x = 0 and 0 on
 //! other rows. [`prepare`] makes the bases g and l' for which, with a' = a - a0,
 //!
-//!     C = <a' * D(b) + b * D(a'), g> + <w, l'>
+//! ```text
+//! C = <a' * D(b) + b * D(a'), g> + <w, l'>
+//! ```
 //!
 //! That takes four NTTs instead of six, and a scalar is zero wherever a' = b = 0. The two forms of C are
 //! equal only as wholes, so all of a partition's sums must use one [`Basis`].
@@ -39,7 +47,9 @@
 //!
 //! Most variables are bits, and the rest are wide: whole field elements. So each MSM over w is
 //!
-//!     <w, P> = (the sum of the P_i whose variable is a set bit) + <wide values, their P_i>
+//! ```text
+//! <w, P> = (the sum of the P_i whose variable is a set bit) + <wide values, their P_i>
+//! ```
 //!
 //! The first term is a bit sum, and the second a wide sum. A back end computes these and the
 //! quotient's MSM as separate tasks ([`Work`]), whose [`Sums`] add up in any order.

@@ -1,6 +1,8 @@
 //! The file that a download fills, and that a later run goes on with:
 //!
-//!     | the data, with holes | a byte for each piece: 1 once it is on the disk | the footer |
+//! ```text
+//! | the data, with holes | a byte for each piece: 1 once it is on the disk | the footer |
+//! ```
 //!
 //! The footer has the format's version, the data's length and the length of a piece. A draft with another footer is
 //! begun again, and mainnet's digest serves as the checksum. All but the data is cut off when the file gets its name.

@@ -1,10 +1,12 @@
 //! The quotient on a card that has room for only one of its vectors, v. The other, s, waits in the host's memory.
 //! Both s and the witness reach the card through a window, a part at a time.
 //!
-//!     coefficient basis                          evaluation basis
-//!     s = a on the coset                         s = b * D(a')
-//!     s = the coefficients of s * (b there)      v = s + a' * D(b)
-//!     v = s - the coefficients of a * b
+//! ```text
+//! coefficient basis                          evaluation basis
+//! s = a on the coset                         s = b * D(a')
+//! s = the coefficients of s * (b there)      v = s + a' * D(b)
+//! v = s - the coefficients of a * b
+//! ```
 
 use std::ops::Range;
 

@@ -1,12 +1,16 @@
 //! How a circuit divides its workspace. A full one has both of the quotient's vectors:
 //!
-//!     | witness | scalars, or bitmaps | staging buffer | staging buffer | buckets |
-//!                                     | the quotient's second vector |
+//! ```text
+//! | witness | scalars, or bitmaps | staging buffer | staging buffer | buckets |
+//!                                 | the quotient's second vector |
+//! ```
 //!
 //! A compact one has one vector, and makes the scalars of one piece at a time from it:
 //!
-//!     | the quotient's vector, or the witness, or bitmaps | scalars | staging buffer | staging buffer | buckets |
-//!                                                         | window |
+//! ```text
+//! | the quotient's vector, or the witness, or bitmaps | scalars | staging buffer | staging buffer | buckets |
+//!                                                     | window |
+//! ```
 //!
 //! The second vector and the window are no longer needed when the sums begin, so they overlap what only the sums use.
 

@@ -1,7 +1,9 @@
 //! Checks a prepared file against its `.params` file, with no trapdoor and none of the transforms
 //! over G1. For random x on the circuit's rows and random w, with b = Bw and c = Cw,
 //!
-//!     <x - b * D(a0), g> + <w, l'> = <iNTT(x + a0 * D(b)), h> - <ramp(iNTT(c)), h> + <w, l>
+//! ```text
+//! <x - b * D(a0), g> + <w, l'> = <iNTT(x + a0 * D(b)), h> - <ramp(iNTT(c)), h> + <w, l>
+//! ```
 //!
 //! x and w have 64 bits, so a file with any wrong point passes once in 2^64 times.
 

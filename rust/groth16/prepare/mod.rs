@@ -1,8 +1,10 @@
 //! Makes a prepared file from a `.params` file alone. With h the file's bases and a zero, and the
 //! notation of [`groth16`](super),
 //!
-//!     g  = iNTT(h)
-//!     l' = l + B^T (D(a0) * g + D^T(a0 * g)) - C^T iNTT(ramp(h))        D^T = iNTT . ramp . NTT
+//! ```text
+//! g  = iNTT(h)
+//! l' = l + B^T (D(a0) * g + D^T(a0 * g)) - C^T iNTT(ramp(h))        D^T = iNTT . ramp . NTT
+//! ```
 //!
 //! That is four NTTs over G1, whose vectors need not fit in memory. Each is cut into two passes over
 //! a scratch file: an inner one for the stages within a chunk of neighbouring points, and an outer
