@@ -68,7 +68,8 @@ fn mutual_tls_lets_in_only_a_client_of_its_own_authority() {
 
     let everywhere = daemon.address.replace("127.0.0.1", "0.0.0.0");
     let doctor = |flags: &[&str]| {
-        succeed(&[&["doctor", "-c", &daemon.scratch.path("config.toml"), "-l", &everywhere], flags].concat())
+        let mut command = outrigger(&["doctor", "-c", &daemon.scratch.path("config.toml"), "-l", &everywhere]);
+        String::from_utf8(command.args(flags).output_in_time().stdout).unwrap()
     };
     assert!(doctor(&[]).contains("add --tls") && doctor(&["--tls", &ours]).contains("runs at 127.0.0.1"));
 

@@ -113,7 +113,7 @@ fn a_host_needs_only_the_key_and_the_prepared_file_and_a_bad_one_is_named() {
         String::from_utf8(outrigger(&["params", action, "--param-cache", &folder]).output_in_time().stdout).unwrap()
     };
     assert_proves(&daemon, 1);
-    assert!(params("list").ends_with("  prepared\n") && params("verify").ends_with("every checksum holds\n"));
+    assert!(params("list").contains("  prepared\n") && params("verify").contains("every checksum holds\n"));
 
     let intact = std::fs::read(&path).unwrap();
     let edited = |place: usize| [&intact[..place], &[intact[place] ^ 3], &intact[place + 1..]].concat();

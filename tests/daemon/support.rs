@@ -44,6 +44,7 @@ pub fn params(circuits: &[&str]) -> &'static str {
     const FOLDER: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/params");
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _guard = ONE_AT_A_TIME.lock();
+    std::fs::create_dir_all(FOLDER).unwrap();
     for circuit in circuits {
         let output = outrigger(&["dev", "params", "--circuit", circuit, "--out", FOLDER]).output_in_time();
         let stderr = String::from_utf8_lossy(&output.stderr);

@@ -6,11 +6,12 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::deadline::{DEADLINE, receive};
-use crate::support::{Daemon, Scratch, params};
+use crate::support::{Daemon, Scratch};
 
 #[test]
 fn the_daemon_inherits_a_socket_and_notifies_readiness_status_the_watchdog_and_stopping() {
     let scratch = Scratch::new();
+    scratch.link_params(&["wpost-2k", "winning-2k"]);
     let socket = scratch.path("socket");
     let notifications = UnixDatagram::bind(scratch.path("notify")).unwrap();
     notifications.set_read_timeout(Some(DEADLINE)).unwrap();
@@ -18,7 +19,7 @@ fn the_daemon_inherits_a_socket_and_notifies_readiness_status_the_watchdog_and_s
     command
         .args(["-c", "exec 3<&0 </dev/null; LISTEN_PID=$$ LISTEN_FDS=1 WATCHDOG_PID=$$ exec \"$@\"", "sh"])
         .args([env!("CARGO_BIN_EXE_outrigger"), "serve", "--config=/dev/null", "--backend=cpu", "--allow-test-params"])
-        .args(["--param-cache", params(&["wpost-2k"])])
+        .args(["--param-cache", &scratch.path("params")])
         .envs([("NOTIFY_SOCKET", &*scratch.path("notify")), ("WATCHDOG_USEC", "1000000"), ("RUST_LOG", "info")])
         .stdin(OwnedFd::from(UnixListener::bind(&socket).unwrap()));
     // The daemon would block if this socket's queue were full, so a thread reads the socket all the time.
