@@ -3,7 +3,7 @@
 use crate::filecoin::Kind;
 
 /// More urgent work goes first wherever work waits, and interrupts less urgent work on a device.
-/// Each urgency has its own threads and its own share of the memory budget.
+/// Each urgency has its own threads, its own places in the queue and its own share of the memory budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
     Winning,
@@ -29,9 +29,8 @@ pub enum Retention {
 #[derive(Clone, Copy)]
 pub struct Policy {
     pub urgency: Urgency,
-    /// Jobs with a deadline count apart from the others against the queue's limits, and are admitted
-    /// while the daemon drains. Their tasks stay with the devices that have the circuit loaded, and
-    /// never wait for it to be reloaded into a better placement.
+    /// Jobs with a deadline are admitted while the daemon drains. Their tasks stay with the devices that have the
+    /// circuit loaded, and never wait for it to be reloaded into a better placement.
     pub has_deadline: bool,
     /// A larger request waits for its memory among sealing's, so that it holds up no real request of its kind.
     pub largest_request_bytes: usize,

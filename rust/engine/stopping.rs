@@ -24,7 +24,7 @@ impl Engine {
         }
         // A WinningPoSt takes seconds, and a block is lost without it, so those are admitted to the last.
         admission.narrow_to(Some(Urgency::Winning));
-        admission.give_up(false);
+        admission.give_up(Urgency::Sealing);
         if timeout(POST_OVERTIME, self.close_once_empty()).await.is_err() {
             self.stop_now().await;
         }
@@ -34,8 +34,7 @@ impl Engine {
     pub async fn stop_now(&self) {
         let admission = &self.shared.admission;
         admission.narrow_to(None);
-        admission.give_up(false);
-        admission.give_up(true);
+        Urgency::ALL.into_iter().for_each(|urgency| admission.give_up(urgency));
         self.close_once_empty().await;
     }
 

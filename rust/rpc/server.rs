@@ -16,7 +16,7 @@ use super::refusal::{Interruption, Reason, Refusal, RefusalCounts};
 use super::uploads::Precedence;
 use super::{Stream, cuzk, native};
 use crate::engine::status::{Configuration, Status};
-use crate::engine::{Engine, Proof};
+use crate::engine::{Engine, Proof, Urgency};
 use crate::failure::Failure;
 
 /// The calls in flight that a connection may have besides one for each job, such as those for the status.
@@ -118,7 +118,7 @@ impl Server {
 
     /// The limit on calls in flight on one connection, which may carry all the sealing jobs and all the PoSts.
     pub(super) fn max_calls(&self) -> usize {
-        2 * self.engine.settings().max_jobs + SPARE_CALLS
+        Urgency::ALL.len() * self.engine.settings().max_jobs + SPARE_CALLS
     }
 
     /// In both protocols, a `timeout_ms` of zero means no limit.

@@ -7,19 +7,19 @@ use crate::engine::policy::{Policy, Urgency};
 use crate::failure::Result;
 use crate::filecoin::Kind;
 
-/// Requests with a deadline count apart from the others, so sealing cannot crowd them out.
+/// Each urgency has `max_jobs` places of its own, so less urgent requests cannot crowd out a more urgent one.
 pub struct Admission {
     max_jobs: usize,
     places: watch::Sender<Places>,
     /// Fires when the daemon begins to stop.
     stopping: CancellationToken,
-    /// Each fires when the stopping daemon gives up those requests. Indexed by whether they have a deadline.
-    given_up: [CancellationToken; 2],
+    /// By urgency. Each fires when the stopping daemon gives up those requests.
+    given_up: [CancellationToken; Urgency::ALL.len()],
 }
 
 struct Places {
-    /// Indexed by whether the requests have a deadline.
-    taken: [usize; 2],
+    /// By urgency.
+    taken: [usize; Urgency::ALL.len()],
     /// The least urgent requests that are admitted, or `None` once none is.
     least_urgent: Option<Urgency>,
 }
@@ -33,10 +33,14 @@ pub struct Place {
 }
 
 fn index(kind: Kind) -> usize {
-    Policy::of(kind).has_deadline.into()
+    Policy::of(kind).urgency as usize
 }
 
 impl Places {
+    fn are_all_free(&self) -> bool {
+        self.taken.iter().all(|&count| count == 0)
+    }
+
     fn admit(&self, kind: Kind) -> bool {
         self.least_urgent.is_some_and(|least| Policy::of(kind).urgency <= least)
     }
@@ -44,7 +48,7 @@ impl Places {
 
 impl Admission {
     pub fn new(max_jobs: usize) -> Self {
-        let places = watch::Sender::new(Places { taken: [0; 2], least_urgent: Some(Urgency::Sealing) });
+        let places = watch::Sender::new(Places { taken: Default::default(), least_urgent: Some(Urgency::Sealing) });
         Self { max_jobs, places, stopping: CancellationToken::new(), given_up: Default::default() }
     }
 
@@ -89,19 +93,19 @@ impl Admission {
     /// Admits nothing more if no place is taken, and returns whether that was so.
     pub fn close_if_empty(&self) -> bool {
         self.places.send_if_modified(|places| {
-            let is_empty = places.taken == [0; 2];
+            let is_empty = places.are_all_free();
             places.least_urgent.take_if(|_| is_empty);
             is_empty
         })
     }
 
-    /// Ends the jobs and the uploads that have a deadline, or those that have none.
-    pub fn give_up(&self, has_deadline: bool) {
-        self.given_up[usize::from(has_deadline)].cancel();
+    /// Ends the jobs and the uploads of this urgency.
+    pub fn give_up(&self, urgency: Urgency) {
+        self.given_up[urgency as usize].cancel();
     }
 
     pub async fn until_empty(&self) {
-        self.places.subscribe().wait_for(|places| places.taken == [0; 2]).await.expect("this holds a sender");
+        self.places.subscribe().wait_for(Places::are_all_free).await.expect("this holds a sender");
     }
 }
 
