@@ -53,7 +53,7 @@ impl Failure {
     }
 
     /// Whether the same work may succeed later, with no help from the operator.
-    pub fn may_pass(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self.cause, Cause::Device | Cause::Memory) && !self.is_lasting
     }
 }

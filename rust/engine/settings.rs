@@ -24,7 +24,7 @@ pub struct Settings {
     pub max_queued_bytes: usize,
     /// The size of each urgency's thread pool. Rayon takes zero to mean one thread for each core.
     pub synthesis_threads: usize,
-    /// The bytes of host memory for circuits, the segment cache and witnesses.
+    /// The bytes of host memory for circuits, the segment cache, requests and witnesses.
     pub budget: u64,
     pub segment_bytes: usize,
     /// The bytes that are left free on each card for other programs.

@@ -24,11 +24,11 @@ const SHARED_CONNECTION_TIME: Duration = Duration::from_secs(2);
 
 /// How a connection carries its requests.
 #[derive(Clone, Copy)]
-pub enum Carriage<'a> {
+pub enum Multiplexing<'a> {
     /// Side by side, so that one can pause while another goes on. The semaphore has [`SEALING_STREAMS`] permits.
     Streams(&'a Semaphore),
     /// One after another.
-    Frames { may_hold_up_a_post: bool },
+    None { may_hold_up_a_post: bool },
 }
 
 /// What a request has been given while it arrived.
@@ -45,14 +45,17 @@ pub struct Precedence(watch::Sender<[usize; Urgency::ALL.len()]>);
 impl Precedence {
     /// Has precedence for [`PRECEDENCE_TIME`] or until it is dropped, and never returns.
     async fn hold(&self, urgency: Urgency) -> std::convert::Infallible {
-        struct Held<'a>(&'a Precedence, Urgency);
+        struct Held<'a> {
+            precedence: &'a Precedence,
+            urgency: Urgency,
+        }
         impl Drop for Held<'_> {
             fn drop(&mut self) {
-                self.0.0.send_modify(|counts| counts[self.1 as usize] -= 1);
+                self.precedence.0.send_modify(|counts| counts[self.urgency as usize] -= 1);
             }
         }
         self.0.send_modify(|counts| counts[urgency as usize] += 1);
-        let held = Held(self, urgency);
+        let held = Held { precedence: self, urgency };
         sleep(PRECEDENCE_TIME).await;
         drop(held);
         std::future::pending().await
@@ -71,21 +74,21 @@ impl Server {
         connection: &Arc<Connection>,
         kind: Option<Kind>,
         message: &mut Arriving<impl AsyncRead + Unpin>,
-        carriage: Carriage<'_>,
+        multiplexing: Multiplexing<'_>,
     ) -> Result<Received, Interruption> {
         let kind = kind.unwrap_or(Kind::PoRep);
         let Policy { urgency, has_deadline, .. } = Policy::of(kind);
         let mut upload = self.engine.begin_upload(kind, message.len()).map_err(Refusal::from)?;
         let _call = connection.begin_call();
 
-        let _stream = match carriage {
-            Carriage::Streams(streams) if !has_deadline => {
+        let _stream = match multiplexing {
+            Multiplexing::Streams(streams) if !has_deadline => {
                 Some(upload.unless_given_up(streams.acquire()).await.map_err(Refusal::from)?)
             }
             _ => None,
         };
-        let reserved = match carriage {
-            Carriage::Frames { may_hold_up_a_post: true } if !has_deadline => {
+        let reserved = match multiplexing {
+            Multiplexing::None { may_hold_up_a_post: true } if !has_deadline => {
                 timeout(SHARED_CONNECTION_TIME, upload.reserve()).await.map_err(|_| {
                     Reason::QueuedBytes.because("earlier requests hold the memory for it (daemon.max_queued_size)")
                 })?
@@ -96,7 +99,7 @@ impl Server {
 
         // A frame never pauses, since a more urgent one may be behind it.
         let turn = || async move {
-            if matches!(carriage, Carriage::Streams(_)) {
+            if matches!(multiplexing, Multiplexing::Streams(_)) {
                 self.precedence.until_none_above(urgency).await;
             }
         };

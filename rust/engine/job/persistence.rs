@@ -25,7 +25,7 @@ where
     let mut last_error = None;
     loop {
         let error = match attempt().await {
-            Err(error) if error.may_pass() && may_wait() => error,
+            Err(error) if error.is_transient() && may_wait() => error,
             outcome => return outcome,
         };
         if last_error.replace(error.clone()).is_none_or(|last| last.cause != error.cause) {

@@ -26,7 +26,7 @@ use super::service::Service;
 use crate::failure::Failure;
 use crate::rpc::connections::Connection;
 use crate::rpc::refusal::{Interruption, Reason};
-use crate::rpc::uploads::{Carriage, Received, SEALING_STREAMS};
+use crate::rpc::uploads::{Multiplexing, Received, SEALING_STREAMS};
 use crate::rpc::{MAX_REQUEST_BYTES, STALL_TIME, Server, Stream};
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/cuzk.v1.descriptors"));
@@ -155,8 +155,8 @@ impl Session {
         };
         self.server.check_request_length(message.len() - PREFIX_BYTES)?;
         let kind = message.read_until(|start| messages::kind_in(start, path)).await?;
-        let carriage = Carriage::Streams(&self.sealing_streams);
-        let received = self.server.receive(&self.connection, kind, &mut message, carriage).await?;
+        let multiplexing = Multiplexing::Streams(&self.sealing_streams);
+        let received = self.server.receive(&self.connection, kind, &mut message, multiplexing).await?;
         messages::check(&message.bytes, path)?;
         Ok((message.bytes, Some(received)))
     }

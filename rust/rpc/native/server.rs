@@ -20,7 +20,7 @@ use crate::rpc::message_reader::Arriving;
 use crate::rpc::metrics::metrics;
 use crate::rpc::refusal::{Interruption, Reason};
 use crate::rpc::trace::trace;
-use crate::rpc::uploads::{Carriage, Received};
+use crate::rpc::uploads::{Multiplexing, Received};
 use crate::rpc::{STALL_TIME, Server, Stream};
 
 /// A caller of an earlier protocol sends its PoSts on the connection that carries its sealing requests.
@@ -117,8 +117,8 @@ impl Session {
         let received = if is_for_a_proof {
             self.server.check_request_length(payload.len())?;
             let kind = payload.read_until(frames::kind_in).await?;
-            let carriage = Carriage::Frames { may_hold_up_a_post: self.mixes_kinds.load(Relaxed) };
-            Some(self.server.receive(&self.connection, kind, payload, carriage).await?)
+            let multiplexing = Multiplexing::None { may_hold_up_a_post: self.mixes_kinds.load(Relaxed) };
+            Some(self.server.receive(&self.connection, kind, payload, multiplexing).await?)
         } else {
             payload.finish_control().await.map(|()| None)?
         };

@@ -211,10 +211,11 @@ impl Budget {
     }
 
     /// Memory for one more buffer of the cache, if there is room.
-    pub fn grow_cache(self: &Arc<Self>, bytes: u64, may_pass_floor: bool) -> Option<Reservation> {
+    pub fn grow_cache(self: &Arc<Self>, bytes: u64, may_exceed_floor: bool) -> Option<Reservation> {
         let mut ledger = lock(&self.ledger);
         let is_wanted_by_others = !ledger.waiting.is_empty() || self.excess_for_requests(&ledger) > 0;
-        let most = if may_pass_floor && !is_wanted_by_others { self.most_for_cache(&ledger) } else { self.cache_floor };
+        let most =
+            if may_exceed_floor && !is_wanted_by_others { self.most_for_cache(&ledger) } else { self.cache_floor };
         (ledger.cache_bytes + bytes <= most).then(|| self.grant(&mut ledger, Holder::Cache, bytes))
     }
 

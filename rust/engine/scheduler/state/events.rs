@@ -325,8 +325,11 @@ impl State {
         {
             task.route.barred.insert(device);
             // The refusal that may pass is the one to report, since the job can wait for that device.
-            task.refusal =
-                task.refusal.take().filter(|earlier| earlier.may_pass() && !reason.may_pass()).or(Some(reason.clone()));
+            task.refusal = task
+                .refusal
+                .take()
+                .filter(|earlier| earlier.is_transient() && !reason.is_transient())
+                .or(Some(reason.clone()));
         }
         self.queue.settle_preloads(|preload| {
             (preload.device == device && is_chosen(preload.circuit.id)).then(|| Err(reason.clone()))
