@@ -19,16 +19,14 @@ use crate::filecoin::Kind;
 pub const SEALING_STREAMS: usize = 2;
 /// How long a PoSt's upload may pause the less urgent ones.
 const PRECEDENCE_TIME: Duration = Duration::from_secs(60);
-/// How long a sealing request may wait for memory if a PoSt could be waiting behind it.
-const SHARED_CONNECTION_TIME: Duration = Duration::from_secs(2);
 
 /// How a connection carries its requests.
 #[derive(Clone, Copy)]
 pub enum Multiplexing<'a> {
     /// Side by side, so that one can pause while another goes on. The semaphore has [`SEALING_STREAMS`] permits.
     Streams(&'a Semaphore),
-    /// One after another.
-    None { may_hold_up_a_post: bool },
+    /// One after another. If a more urgent request may be behind it, a request waits for memory for at most `max_wait`.
+    None { max_wait: Option<Duration> },
 }
 
 /// What a request has been given while it arrived.
@@ -88,9 +86,10 @@ impl Server {
             _ => None,
         };
         let reserved = match multiplexing {
-            Multiplexing::None { may_hold_up_a_post: true } if !has_deadline => {
-                timeout(SHARED_CONNECTION_TIME, upload.reserve()).await.map_err(|_| {
-                    Reason::QueuedBytes.because("earlier requests hold the memory for it (daemon.max_queued_size)")
+            Multiplexing::None { max_wait: Some(max_wait) } if urgency != Urgency::Winning => {
+                timeout(max_wait, upload.reserve()).await.map_err(|_| {
+                    Reason::QueuedBytes
+                        .because("other jobs hold the memory for it (daemon.max_queued_size, memory.total_budget)")
                 })?
             }
             _ => upload.reserve().await,

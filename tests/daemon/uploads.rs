@@ -80,6 +80,20 @@ fn a_native_sealing_request_waits_unless_its_caller_may_send_a_post_behind_it() 
 }
 
 #[test]
+fn window_posts_that_wait_for_memory_hold_up_no_winning_post_of_a_caller_that_mixes_them() {
+    let daemon = Daemon::configured(SMALL_QUEUE, &["wpost-2k", "winning-2k"]);
+    let first = SlowCall::begin(&daemon, post_frame(&daemon));
+    let mut without_hello = Connection::to(&daemon);
+    let window = daemon.scratch.request("wpost-2k", 2, &[]);
+    for _ in 0..6 {
+        let refusal = without_hello.call::<Result<Proof, Failure>>(method::PROVE, request(kind::WINDOW_POST, &window));
+        assert_eq!(refusal.unwrap_err().0, cause::BUSY);
+    }
+    let winning = request(kind::WINNING_POST, &daemon.scratch.request("winning-2k", 1, &[]));
+    assert!(without_hello.call::<Result<Proof, Failure>>(method::PROVE, winning).is_ok() && first.finish().is_ok());
+}
+
+#[test]
 fn an_arriving_post_is_neither_displaced_nor_cut_off_by_a_stop() {
     let mut daemon = Daemon::configured("daemon.max_connections = 2\ndaemon.drain_time = '1ms'", &["wpost-2k"]);
     let post = SlowCall::begin(&daemon, post_frame(&daemon));

@@ -62,6 +62,13 @@ impl Connection {
         Self::over(UnixStream::connect(daemon.address.strip_prefix("unix://").unwrap()).unwrap())
     }
 
+    /// Its `hello` promises that nothing urgent follows a request, so the daemon may leave that unread.
+    pub fn for_one_kind(daemon: &Daemon) -> Self {
+        let mut connection = Self::to(daemon);
+        connection.call::<(u32, String)>(method::HELLO, (3u32, "test"));
+        connection
+    }
+
     pub fn over(stream: UnixStream) -> Self {
         stream.set_read_timeout(Some(DEADLINE)).unwrap();
         stream.set_write_timeout(Some(DEADLINE)).unwrap();
@@ -160,7 +167,7 @@ pub struct SlowCall {
 impl SlowCall {
     /// Returns once the daemon has taken the call's first bytes as an upload.
     pub fn begin(daemon: &Daemon, frame: Vec<u8>) -> Self {
-        let mut connection = Connection::to(daemon);
+        let mut connection = Connection::for_one_kind(daemon);
         let uploads = |connection: &mut Connection| connection.status()["uploads"].as_u64().unwrap();
         let before = uploads(&mut connection);
         let call = Self::over(connection, frame);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use futures::{SinkExt, StreamExt};
 use tarpc::context::Context;
@@ -9,6 +10,7 @@ use tarpc::server::{BaseChannel, Channel, Serve};
 use tarpc::{ClientMessage, RequestName};
 use tokio::io::AsyncRead;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use super::frames::{self, Frame};
 use super::{Outrigger, OutriggerRequest, Version};
@@ -23,8 +25,11 @@ use crate::rpc::trace::trace;
 use crate::rpc::uploads::{Multiplexing, Received};
 use crate::rpc::{STALL_TIME, Server, Stream};
 
-/// A caller of an earlier protocol sends its PoSts on the connection that carries its sealing requests.
-const FIRST_PROTOCOL_WITH_POSTS_APART: u32 = 3;
+/// A caller of an earlier protocol, or one that says no `hello`, may send every kind of request on one connection.
+const FIRST_PROTOCOL_WITH_KINDS_APART: u32 = 3;
+/// How long a request of such a caller may wait for memory, since a WinningPoSt could be behind it. For as long again
+/// after a refusal the next ones do not wait at all, so that the waits of a burst do not add up.
+const MIXED_CONNECTION_WAIT: Duration = Duration::from_secs(2);
 
 /// What tarpc carries from the reader to the service.
 struct Call {
@@ -55,17 +60,23 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
     let (mut to_tarpc, answers) = our_end.split();
     let (mut to_writer, refusals) = futures::channel::mpsc::channel(0);
     let session =
-        Arc::new(Session { server: server.clone(), connection: connection.clone(), mixes_kinds: false.into() });
+        Arc::new(Session { server: server.clone(), connection: connection.clone(), mixes_kinds: true.into() });
     // No send can fail, because both receivers live until this function returns.
     let reading = async {
+        let mut no_waiting_until = Instant::now();
         loop {
             let Frame { call, mut payload } = frames::begin(&mut input, || connection.mark_active()).await?;
-            match (session.read(&mut payload, call.is_some()).await, call) {
+            let max_wait = if Instant::now() < no_waiting_until { Duration::ZERO } else { MIXED_CONNECTION_WAIT };
+            match (session.read(&mut payload, call.is_some(), max_wait).await, call) {
                 (Err(Interruption::Refused(refusal)), Some(call)) if refusal.reason != Reason::Stalled => {
                     server.refusals.record(&connection.caller, &refusal);
+                    let reason = refusal.reason;
                     let _call = connection.begin_call();
                     drop(to_writer.send(call.answer(refusal.into())).await);
                     payload.discard().await?;
+                    if reason == Reason::QueuedBytes {
+                        no_waiting_until = Instant::now() + MIXED_CONNECTION_WAIT;
+                    }
                 }
                 (message, _) => {
                     drop(payload);
@@ -109,15 +120,17 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
 }
 
 impl Session {
+    /// `max_wait` applies only if the caller mixes kinds.
     async fn read(
         &self,
         payload: &mut Arriving<impl AsyncRead + Unpin>,
         is_for_a_proof: bool,
+        max_wait: Duration,
     ) -> Result<ClientMessage<Call>, Interruption> {
         let received = if is_for_a_proof {
             self.server.check_request_length(payload.len())?;
             let kind = payload.read_until(frames::kind_in).await?;
-            let multiplexing = Multiplexing::None { may_hold_up_a_post: self.mixes_kinds.load(Relaxed) };
+            let multiplexing = Multiplexing::None { max_wait: self.mixes_kinds.load(Relaxed).then_some(max_wait) };
             Some(self.server.receive(&self.connection, kind, payload, multiplexing).await?)
         } else {
             payload.finish_control().await.map(|()| None)?
@@ -147,7 +160,7 @@ impl Service {
 
 impl Outrigger for Service {
     async fn hello(self, _: Context, caller: Version) -> Version {
-        self.session.mixes_kinds.store(caller.protocol < FIRST_PROTOCOL_WITH_POSTS_APART, Relaxed);
+        self.session.mixes_kinds.store(caller.protocol < FIRST_PROTOCOL_WITH_KINDS_APART, Relaxed);
         Version::ours()
     }
 
