@@ -67,6 +67,15 @@ impl Connections {
         Some(connection)
     }
 
+    /// Whether `connection`, which has just begun a call, leaves a quarter of the limit without calls. A PoSt's new
+    /// connection can always displace one of those. A further call on a connection takes nothing more.
+    pub fn leaves_room_for_posts(&self, connection: &Connection) -> bool {
+        let calls = |connection: &Connection| connection.activity().calls_in_flight;
+        let open = self.open.lock().expect("holders do not panic");
+        let with_calls = open.iter().filter_map(Weak::upgrade).filter(|other| calls(other) > 0).count();
+        with_calls <= self.limit - self.limit / 4 || calls(connection) > 1
+    }
+
     /// `None` if no connection is idle.
     fn displace_idlest(&self) -> Option<()> {
         let with_rank = |connection: Arc<Connection>| {

@@ -57,7 +57,7 @@ impl Refusal {
 impl From<Refusal> for Failure {
     fn from(Refusal { reason, detail }: Refusal) -> Self {
         let cause = match reason {
-            Reason::QueuedBytes | Reason::QueueFull => Cause::Busy,
+            Reason::Connections | Reason::QueuedBytes | Reason::QueueFull => Cause::Busy,
             Reason::Stopping => Cause::Stopping,
             Reason::Memory => Cause::Memory,
             _ => Cause::Input,

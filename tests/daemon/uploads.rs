@@ -94,6 +94,16 @@ fn window_posts_that_wait_for_memory_hold_up_no_winning_post_of_a_caller_that_mi
 }
 
 #[test]
+fn sealing_leaves_a_quarter_of_the_connections_to_posts() {
+    let daemon = Daemon::configured("daemon.max_connections = 4", &["wpost-2k"]);
+    let sealing = [(); 3].map(|()| slow_sealing(&daemon));
+    let refusal = Connection::for_one_kind(&daemon).call::<Result<Proof, Failure>>(method::PROVE, porep(1000, b"["));
+    assert!(refusal.is_err_and(|(cause, message)| cause == cause::BUSY && message.contains("kept for PoSts")));
+    daemon.assert_proves(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");
+    assert_eq!(sealing.map(|call| call.finish().unwrap_err().0), [cause::INPUT; 3]);
+}
+
+#[test]
 fn an_arriving_post_is_neither_displaced_nor_cut_off_by_a_stop() {
     let mut daemon = Daemon::configured("daemon.max_connections = 2\ndaemon.drain_time = '1ms'", &["wpost-2k"]);
     let post = SlowCall::begin(&daemon, post_frame(&daemon));
