@@ -49,6 +49,7 @@ struct Ledger {
     work_bytes: u64,
     circuit_bytes: u64,
     claimed_bytes: u64,
+    device_bytes: u64,
     cache_bytes: u64,
     /// By urgency.
     requests: [Requests; Urgency::ALL.len()],
@@ -80,6 +81,8 @@ enum Holder {
     Circuit,
     /// A circuit that gets the memory once work and the cache have given it up.
     Claim,
+    /// A claim that has been granted, such as the host's part of a compact workspace.
+    Device,
     Cache,
     /// A request that is arriving or being parsed. It will shrink, so its memory is worth waiting for.
     Unparsed(Urgency),
@@ -93,10 +96,16 @@ impl Ledger {
             Holder::Work => &mut self.work_bytes,
             Holder::Circuit => &mut self.circuit_bytes,
             Holder::Claim => &mut self.claimed_bytes,
+            Holder::Device => &mut self.device_bytes,
             Holder::Cache => &mut self.cache_bytes,
             Holder::Unparsed(urgency) => &mut self.requests[urgency as usize].unparsed_bytes,
             Holder::Parsed(urgency) => &mut self.requests[urgency as usize].parsed_bytes,
         }
+    }
+
+    /// What the circuits hold, with their parts for the devices.
+    fn loaded_bytes(&self) -> u64 {
+        self.circuit_bytes + self.device_bytes
     }
 
     fn request_bytes(&self) -> u64 {
@@ -111,7 +120,7 @@ impl Ledger {
     /// All but the cache. A claim that is not granted yet holds up all work but WinningPoSt's.
     fn taken_from(&self, urgency: Urgency) -> u64 {
         let claimed_bytes = if urgency == Urgency::Winning { 0 } else { self.claimed_bytes };
-        self.work_bytes + self.request_bytes() + self.circuit_bytes + claimed_bytes
+        self.work_bytes + self.request_bytes() + self.loaded_bytes() + claimed_bytes
     }
 }
 
@@ -149,7 +158,7 @@ impl Budget {
 
     pub fn reserved(&self) -> u64 {
         let ledger = lock(&self.ledger);
-        ledger.work_bytes + ledger.request_bytes() + ledger.circuit_bytes + ledger.cache_bytes
+        ledger.work_bytes + ledger.request_bytes() + ledger.loaded_bytes() + ledger.cache_bytes
     }
 
     /// How far work of this urgency and the circuits together may fill the budget.
@@ -203,7 +212,7 @@ impl Budget {
     ) -> Result<Reservation> {
         let mut ledger = lock(&self.ledger);
         let ceiling = self.ceiling(urgency);
-        let taken = ledger.circuit_bytes + ledger.claimed_bytes;
+        let taken = ledger.loaded_bytes() + ledger.claimed_bytes;
         if taken + bytes + spare > ceiling {
             return Err(refusal(purpose, bytes + spare, ceiling, taken));
         }
@@ -317,8 +326,8 @@ impl Reservation {
         let fits = self.budget.has_room(&ledger, Urgency::Window, 0.into());
         if self.holder == Holder::Claim && fits && self.budget.excess_beside(&ledger, Urgency::Window, 0) == 0 {
             ledger.claimed_bytes -= self.bytes;
-            ledger.circuit_bytes += self.bytes;
-            self.holder = Holder::Circuit;
+            ledger.device_bytes += self.bytes;
+            self.holder = Holder::Device;
         }
         self.holder != Holder::Claim
     }

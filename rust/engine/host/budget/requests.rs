@@ -4,14 +4,17 @@
 //! ends. The job meanwhile waits for more, so requests must never take the room in which jobs run.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Budget, Holder, Ledger, Reservation, refusal};
+use super::{Budget, Holder, Ledger, Reservation, WINDOW_SHARE, refusal};
 use crate::engine::lock;
 use crate::engine::policy::Urgency;
 use crate::failure::Result;
 
-/// The requests of one urgency may take this fraction of what the circuits leave.
+/// The requests of one urgency may take this fraction of [`Budget::room_for_requests`].
 const FRACTION: u64 = 4;
+/// The host's part of the largest compact workspace: one vector of 2^27 scalars.
+const COMPACT_WORKSPACE_BYTES: u64 = 4 << 30;
 
 /// The requests of one urgency.
 #[derive(Default)]
@@ -70,7 +73,6 @@ impl Budget {
     fn admits_request(&self, ledger: &Ledger, urgency: Urgency, bytes: u64) -> bool {
         let is_within = |held: u64, limit: u64| held == 0 || held + bytes <= limit;
         let requests = &ledger.requests[urgency as usize];
-        let beside_circuits = self.ceiling(urgency).saturating_sub(ledger.circuit_bytes + ledger.claimed_bytes);
         // Work of the same urgency goes first only if it waits for nothing but requests.
         let is_behind_work = ledger
             .waiting
@@ -80,7 +82,18 @@ impl Budget {
         !is_behind_work
             && self.has_room(ledger, urgency, bytes.into())
             && is_within(requests.unparsed_bytes, self.max_unparsed_bytes)
-            && is_within(requests.bytes(), beside_circuits / FRACTION)
+            && is_within(requests.bytes(), self.room_for_requests(ledger, urgency) / FRACTION)
+    }
+
+    /// What the circuits leave, and a full WindowPoSt on a small card too, if one is expected and the budget can hold it.
+    fn room_for_requests(&self, ledger: &Ledger, urgency: Urgency) -> u64 {
+        let for_devices = ledger.device_bytes + ledger.claimed_bytes;
+        let beside_circuits = self.ceiling(urgency).saturating_sub(ledger.circuit_bytes + for_devices);
+        let for_window_post = ledger.circuit_bytes + WINDOW_SHARE + for_devices.max(COMPACT_WORKSPACE_BYTES);
+        match self.window_ceiling.checked_sub(for_window_post) {
+            Some(left) if self.expects_window_post.load(Relaxed) => left.min(beside_circuits),
+            _ => beside_circuits,
+        }
     }
 }
 

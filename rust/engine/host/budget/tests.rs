@@ -112,7 +112,7 @@ fn window_post_gets_its_share_once_it_is_expected() {
 
 #[test]
 fn sealing_requests_wait_at_both_of_their_limits_and_hold_up_neither_a_post_nor_their_own_jobs() {
-    let budget = new_budget(17 * GIB, 0, true);
+    let budget = new_budget(13 * GIB, 0, false);
     let request = |urgency| Box::pin(budget.reserve_for_request(urgency, GIB));
     let granted = |urgency| request(urgency).now_or_never().unwrap().unwrap();
     let [first, second] = [Urgency::Sealing; 2].map(granted);
@@ -122,7 +122,7 @@ fn sealing_requests_wait_at_both_of_their_limits_and_hold_up_neither_a_post_nor_
 
     let parsed = [first, second].map(|memory| memory.keep_for_parsed_form(GIB));
     let _third = third.now_or_never().unwrap().unwrap();
-    // A fourth would take the requests past a quarter of the 12.7 GiB that sealing has.
+    // A fourth would take the requests past a quarter of the 12.9 GiB that sealing has.
     let mut fourth = request(Urgency::Sealing);
     assert!(fourth.as_mut().now_or_never().is_none());
     drop(budget.reserve(rank(PoRep, Normal), 9 * GIB, "it").now_or_never().unwrap().unwrap());
@@ -150,4 +150,28 @@ fn the_cache_gives_way_to_a_request() {
     assert!(request.as_mut().now_or_never().is_none() && budget.cache_excess() > GIB);
     buffers.truncate(26);
     assert!(request.now_or_never().unwrap().is_ok());
+}
+
+#[test]
+fn queued_requests_leave_a_window_post_its_witness_and_a_compact_workspace() {
+    let budget = new_budget(11 * GIB, GIB, true);
+    let fill_queues = || -> Vec<Reservation> {
+        let parsed = |urgency| {
+            Some(budget.reserve_for_request(urgency, GIB / 4).now_or_never()?.unwrap().keep_for_parsed_form(96 << 20))
+        };
+        [Urgency::Sealing, Urgency::Window]
+            .into_iter()
+            .flat_map(|urgency| std::iter::from_fn(move || parsed(urgency)))
+            .collect()
+    };
+    let witness = || budget.reserve(rank(WindowPoSt, Normal), WINDOW_SHARE, "it").now_or_never().unwrap().unwrap();
+    let queued = fill_queues();
+    let first = witness();
+    let mut workspace = budget.claim(Urgency::Window, Amount { bytes: 4 * GIB, spare: WINDOW_SHARE }, "it").unwrap();
+    assert!(queued.len() == 4 && workspace.try_grant());
+
+    drop((first, queued));
+    let queued = fill_queues();
+    assert_eq!(queued.len(), 4);
+    witness();
 }
