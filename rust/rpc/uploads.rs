@@ -110,6 +110,10 @@ impl Server {
             biased;
             never = self.precedence.hold(urgency) => match never {},
             read = upload.unless_given_up(message.finish(turn)) => read.map_err(Refusal::from)??,
+            () = upload.until_in_a_posts_way() => {
+                let detail = "it is slow to arrive, and a PoSt needs its memory (memory.total_budget)";
+                return Err(Reason::QueuedBytes.because(detail).into());
+            }
         }
         Ok(Received { upload, _call })
     }

@@ -5,7 +5,7 @@ use crate::grpc::proto::await_proof_response::Status as Outcome;
 use crate::grpc::proto::proving_engine_client::ProvingEngineClient;
 use crate::grpc::proto::{ProofKind, SubmitProofRequest};
 use crate::grpc::{channel, submission, to_prove};
-use crate::support::Daemon;
+use crate::support::{Daemon, Scratch};
 use crate::wire::{Connection, Failure, Proof, SlowCall, cause, frame, kind, method, porep, request};
 
 /// One request of [`GARBAGE_BYTES`] fills it.
@@ -101,6 +101,16 @@ fn sealing_leaves_a_quarter_of_the_connections_to_posts() {
     assert!(refusal.is_err_and(|(cause, message)| cause == cause::BUSY && message.contains("kept for PoSts")));
     daemon.assert_proves(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");
     assert_eq!(sealing.map(|call| call.finish().unwrap_err().0), [cause::INPUT; 3]);
+}
+
+#[test]
+fn a_slow_sealing_request_is_refused_once_a_post_needs_its_memory() {
+    let scratch = Scratch::new();
+    scratch.link_params(&["wpost-2k"]);
+    let daemon = scratch.serve_own_params("cpu", "memory.total_budget = '600MiB'");
+    let slow = SlowCall::begin(&daemon, frame(method::PROVE, porep(1000, &vec![b'['; 60 << 20])));
+    daemon.assert_proves(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");
+    assert!(slow.finish().is_err_and(|(cause, message)| cause == cause::BUSY && message.contains("a PoSt needs")));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A request whose first bytes have come. The rest is taken from the socket only once the budget covers it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Place, given_up};
 use crate::engine::Shared;
@@ -8,6 +9,9 @@ use crate::engine::host::Reservation;
 use crate::engine::policy::{Policy, Urgency};
 use crate::failure::Result;
 use crate::filecoin::{Kind, Statement};
+
+/// How long a sealing request that is arriving may keep a PoSt waiting for memory.
+const TIME_TO_ARRIVE: Duration = Duration::from_secs(5);
 
 pub struct Upload {
     shared: Arc<Shared>,
@@ -39,6 +43,17 @@ impl Upload {
         self.place.given_up.run_until_cancelled(work).await.ok_or_else(given_up)
     }
 
+    /// Returns once this is a sealing request that is slow to arrive, and a PoSt waits for the memory that those hold.
+    pub async fn until_in_a_posts_way(&self) {
+        let is_sealing = urgency_for_memory(self.kind(), self.bytes) == Urgency::Sealing;
+        loop {
+            tokio::time::sleep(TIME_TO_ARRIVE).await;
+            if is_sealing && self.shared.budget.is_post_behind_sealing_uploads() {
+                return;
+            }
+        }
+    }
+
     /// The memory is `None` unless it has been reserved.
     pub(in crate::engine) fn into_parts(self) -> (Place, Option<Reservation>) {
         (self.place, self.memory)
@@ -46,7 +61,10 @@ impl Upload {
 }
 
 pub(super) async fn reserve(shared: &Shared, kind: Kind, request_bytes: usize) -> Result<Reservation> {
+    shared.reserve_for_request(urgency_for_memory(kind, request_bytes), Statement::reading_bytes(request_bytes)).await
+}
+
+fn urgency_for_memory(kind: Kind, request_bytes: usize) -> Urgency {
     let Policy { urgency, largest_request_bytes, .. } = Policy::of(kind);
-    let urgency = if request_bytes <= largest_request_bytes { urgency } else { Urgency::Sealing };
-    shared.reserve_for_request(urgency, Statement::reading_bytes(request_bytes)).await
+    if request_bytes <= largest_request_bytes { urgency } else { Urgency::Sealing }
 }

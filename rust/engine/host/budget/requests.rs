@@ -69,6 +69,19 @@ impl Budget {
         Urgency::ALL.into_iter().filter_map(excess).max().unwrap_or(0)
     }
 
+    /// Whether a PoSt's work, request or workspace lacks only the memory of the sealing requests that are unparsed.
+    pub fn is_post_behind_sealing_uploads(&self) -> bool {
+        let ledger = lock(&self.ledger);
+        let work = ledger.waiting.first_key_value().map(|((rank, _), amount)| (rank.urgency, amount.bytes));
+        let requests = Urgency::ALL.map(|urgency| Some((urgency, ledger.requests[urgency as usize].wanted_bytes?)));
+        let claims = (ledger.claimed_bytes > 0).then_some((Urgency::Window, 0));
+        let uploads = ledger.requests[Urgency::Sealing as usize].unparsed_bytes;
+        requests.into_iter().chain([work, claims]).flatten().any(|(urgency, bytes)| {
+            let shortfall = (ledger.taken_from(urgency) + bytes).saturating_sub(self.ceiling(urgency));
+            urgency < Urgency::Sealing && (1..=uploads).contains(&shortfall)
+        })
+    }
+
     /// Neither limit on the requests of an urgency holds up one that would be alone within it.
     fn admits_request(&self, ledger: &Ledger, urgency: Urgency, bytes: u64) -> bool {
         let is_within = |held: u64, limit: u64| held == 0 || held + bytes <= limit;

@@ -175,3 +175,16 @@ fn queued_requests_leave_a_window_post_its_witness_and_a_compact_workspace() {
     assert_eq!(queued.len(), 4);
     witness();
 }
+
+#[test]
+fn an_upload_is_in_a_posts_way_only_if_its_memory_would_be_enough() {
+    let budget = new_budget(16 * GIB, 0, false);
+    let _arriving = budget.reserve_for_request(Urgency::Sealing, 2 * GIB).now_or_never().unwrap().unwrap();
+    let _running = budget.reserve(rank(PoRep, Normal), 4 * GIB, "it").now_or_never().unwrap().unwrap();
+    let is_in_the_way = |kind, gib| {
+        let mut work = Box::pin(budget.reserve(rank(kind, Normal), gib * GIB, "it"));
+        assert!(work.as_mut().now_or_never().is_none());
+        budget.is_post_behind_sealing_uploads()
+    };
+    assert!(is_in_the_way(WindowPoSt, 11) && !is_in_the_way(WindowPoSt, 13) && !is_in_the_way(PoRep, 11));
+}
