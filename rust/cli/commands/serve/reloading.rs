@@ -41,8 +41,8 @@ impl Reloader<'_> {
 
     fn read(&self) -> anyhow::Result<(Config, Access)> {
         let config = self.options.flags.read()?;
-        // The defaults would let everyone in.
-        ensure!(config.file.is_some() || self.config().file.is_none(), "its file has gone");
+        // The defaults, or the next file that is looked for, could let everyone in.
+        ensure!(self.config().file.as_ref().is_none_or(|file| file.exists()), "its file has gone");
         access(&config).map(|access| (config, access))
     }
 
