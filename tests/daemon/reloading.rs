@@ -35,6 +35,7 @@ fn sighup_applies_what_is_safe_and_names_the_rest_and_a_bad_file_changes_nothing
     daemon.assert_proves(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");
     reload("logging.level = 'info'", "applied=\"logging.level\"");
     assert!(!daemon.log().contains("INFO proved"), "{}", daemon.log());
+    reload("logging.level = 'verbose'", "applied=\"\"");
 }
 
 #[test]

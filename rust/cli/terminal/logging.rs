@@ -67,12 +67,14 @@ impl Logging {
 }
 
 impl Log {
-    /// A level that is not understood gets a warning, and changes nothing.
-    pub fn set_level(&self, level: &str) {
-        match filter_for(level).and_then(|filter| Ok(self.filter.reload(filter)?)) {
+    /// A level that is not understood gets a warning, and changes nothing. Returns whether `level` now decides.
+    pub fn set_level(&self, level: &str) -> bool {
+        let outcome = filter_for(level).and_then(|filter| Ok(self.filter.reload(filter)?));
+        match &outcome {
             Ok(()) => *self.settings.level.lock().expect("holders do not panic") = level.into(),
             Err(error) => tracing::warn!("{error:#}, and is ignored"),
         }
+        outcome.is_ok() && filter_variable().is_none()
     }
 
     pub fn dropped_lines(&self) -> impl Fn() -> usize + use<> {
@@ -92,9 +94,13 @@ impl Drop for Log {
     }
 }
 
-/// As in cuzk, `RUST_LOG` overrides `level`.
+/// As in cuzk, `RUST_LOG` overrides the configured level.
+fn filter_variable() -> Option<String> {
+    std::env::var("RUST_LOG").ok().filter(|filter| !filter.is_empty())
+}
+
 fn filter_for(level: &str) -> anyhow::Result<EnvFilter> {
-    let variable = std::env::var("RUST_LOG").ok().filter(|filter| !filter.is_empty());
+    let variable = filter_variable();
     let wanted = variable.as_deref().unwrap_or(level).to_ascii_lowercase().replace("warning", "warn");
     let is_understood = variable.is_some() || wanted.contains('=') || wanted.trim().parse::<LevelFilter>().is_ok();
     ensure!(is_understood, "the log level {wanted:?} is not off, error, warn, info, debug or trace");

@@ -54,11 +54,11 @@ impl Reloader<'_> {
         let added = self.engine.configure_preloads(&config.preload);
         let engine = self.engine.clone();
         tokio::spawn(async move { engine.preload_all(added).await });
-        self.log.set_level(log_level(self.options, &config));
+        let has_new_level = self.log.set_level(log_level(self.options, &config));
 
         let keys = |other: &Config, is_reloaded: bool| {
             let mut keys = config.keys_that_differ(other);
-            keys.retain(|key| RELOADED_KEYS.contains(key) == is_reloaded);
+            keys.retain(|key| RELOADED_KEYS.contains(key) == is_reloaded && (has_new_level || *key != "logging.level"));
             keys.join(" ")
         };
         let waiting = keys(&self.first, false);
