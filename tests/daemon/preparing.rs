@@ -27,7 +27,8 @@ fn assert_proves(daemon: &Daemon, seed: u64) {
 }
 
 fn doctor(daemon: &Daemon) -> String {
-    let output = outrigger(&["doctor", "--config=/dev/null", "--connect", &daemon.address]).output_in_time();
+    let config = daemon.scratch.path("config.toml");
+    let output = outrigger(&["doctor", "--config", &config, "--connect", &daemon.address]).output_in_time();
     String::from_utf8(output.stdout).unwrap()
 }
 

@@ -6,7 +6,7 @@ use crate::grpc::proto::proving_engine_client::ProvingEngineClient;
 use crate::grpc::proto::{ProofKind, SubmitProofRequest};
 use crate::grpc::{channel, submission, to_prove};
 use crate::support::{Daemon, Scratch};
-use crate::wire::{Connection, Failure, Proof, SlowCall, cause, frame, kind, method, porep, request};
+use crate::wire::{Connection, Failure, Proof, SlowCall, cause, frame, kind, method, porep, request, with_one_proof};
 
 /// One request of [`GARBAGE_BYTES`] fills it.
 const SMALL_QUEUE: &str = "daemon.max_request_size = '3MiB'\ndaemon.max_queued_size = '3MiB'";
@@ -82,7 +82,8 @@ fn a_native_sealing_request_waits_unless_its_caller_may_send_a_post_behind_it() 
 #[test]
 fn window_posts_that_wait_for_memory_hold_up_no_winning_post_of_a_caller_that_mixes_them() {
     let daemon = Daemon::configured(SMALL_QUEUE, &["wpost-2k", "winning-2k"]);
-    let first = SlowCall::begin(&daemon, post_frame(&daemon));
+    let first =
+        SlowCall::begin(&daemon, frame(method::PROVE, with_one_proof(kind::WINDOW_POST, 1000, &[0; GARBAGE_BYTES])));
     let mut without_hello = Connection::to(&daemon);
     let window = daemon.scratch.request("wpost-2k", 2, &[]);
     for _ in 0..6 {
@@ -90,7 +91,8 @@ fn window_posts_that_wait_for_memory_hold_up_no_winning_post_of_a_caller_that_mi
         assert_eq!(refusal.unwrap_err().0, cause::BUSY);
     }
     let winning = request(kind::WINNING_POST, &daemon.scratch.request("winning-2k", 1, &[]));
-    assert!(without_hello.call::<Result<Proof, Failure>>(method::PROVE, winning).is_ok() && first.finish().is_ok());
+    assert!(without_hello.call::<Result<Proof, Failure>>(method::PROVE, winning).is_ok());
+    assert_eq!(first.finish().unwrap_err().0, cause::INPUT);
 }
 
 #[test]
@@ -108,7 +110,7 @@ fn a_slow_sealing_request_is_refused_once_a_post_needs_its_memory() {
     let scratch = Scratch::new();
     scratch.link_params(&["wpost-2k"]);
     let daemon = scratch.serve_own_params("cpu", "memory.total_budget = '600MiB'");
-    let slow = SlowCall::begin(&daemon, frame(method::PROVE, porep(1000, &vec![b'['; 60 << 20])));
+    let slow = SlowCall::begin(&daemon, frame(method::PROVE, porep(1000, &vec![b'['; 80 << 20])));
     daemon.assert_proves(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");
     assert!(slow.finish().is_err_and(|(cause, message)| cause == cause::BUSY && message.contains("a PoSt needs")));
 }

@@ -153,8 +153,12 @@ pub fn labelled(label: &str, kind: u32, path: &str) -> impl Serialize + use<> {
 
 /// The same for a PoRep of sector 1, whose envelope is given.
 pub fn porep(miner: u64, envelope: &[u8]) -> impl Serialize + '_ {
-    let (kind, registered_proof, sector_size, sector, partition_index) = (0u32, None::<u64>, 0u64, 1u64, 0u32);
-    let proofs = vec![serde_bytes::Bytes::new(envelope)];
+    with_one_proof(0, miner, envelope)
+}
+
+pub fn with_one_proof(kind: u32, miner: u64, proof: &[u8]) -> impl Serialize + '_ {
+    let (registered_proof, sector_size, sector, partition_index) = (None::<u64>, 0u64, 1u64, 0u32);
+    let proofs = vec![serde_bytes::Bytes::new(proof)];
     ("label", kind, registered_proof, sector_size, miner, sector, proofs, "", partition_index, "", "", "")
 }
 
