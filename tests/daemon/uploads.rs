@@ -117,9 +117,9 @@ fn a_slow_sealing_request_is_refused_once_a_post_needs_its_memory() {
 
 #[test]
 fn an_arriving_post_is_neither_displaced_nor_cut_off_by_a_stop() {
-    let mut daemon = Daemon::configured("daemon.max_connections = 2\ndaemon.drain_time = '1ms'", &["wpost-2k"]);
+    let mut daemon = Daemon::configured("daemon.max_connections = 4\ndaemon.drain_time = '1ms'", &["wpost-2k"]);
     let post = SlowCall::begin(&daemon, post_frame(&daemon));
-    let _newcomers = [(); 5].map(|()| {
+    let _newcomers = [(); 8].map(|()| {
         let mut connection = Connection::to(&daemon);
         connection.status();
         connection

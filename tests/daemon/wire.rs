@@ -171,11 +171,11 @@ pub struct SlowCall {
 impl SlowCall {
     /// Returns once the daemon has taken the call's first bytes as an upload.
     pub fn begin(daemon: &Daemon, frame: Vec<u8>) -> Self {
-        let mut connection = Connection::for_one_kind(daemon);
-        let uploads = |connection: &mut Connection| connection.status()["uploads"].as_u64().unwrap();
-        let before = uploads(&mut connection);
-        let call = Self::over(connection, frame);
-        wait_until("the upload has begun", || uploads(&mut Connection::to(daemon)) > before);
+        let mut watcher = Connection::to(daemon);
+        let mut uploads = || watcher.status()["uploads"].as_u64().unwrap();
+        let before = uploads();
+        let call = Self::over(Connection::for_one_kind(daemon), frame);
+        wait_until("the upload has begun", || uploads() > before);
         call
     }
 
