@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -93,6 +94,26 @@ func TestACallerThatGivesUpStopsItsJobAndNeverFallsBack(t *testing.T) {
 	wantError(t, net.ErrClosed, "")(outcome())
 	wantError(t, net.ErrClosed, "")(closing.Snap(testContext(t), request))
 	cancelled(3)
+}
+
+func TestASnapIsCancelledByItsMinerAndSector(t *testing.T) {
+	d, _ := daemonThatHoldsSnaps(t, "")
+	client := newClient(t, Config{Address: d.address()})
+	named, _ := sample[Snap](t, "snap-2k", 1)
+	named.Miner, named.SectorNum = miner, 77
+	unnamed := named
+	unnamed.Miner, unnamed.Label = 0, "unnamed"
+	outcome := startCall(testContext(t), client.Snap, named)
+	startCall(testContext(t), client.Snap, unnamed)
+	eventually(t, "both are admitted", func() bool { return len(status(t, client).Jobs) == 2 })
+
+	_, err := command("cancel", "--connect", d.address(), "--miner", strconv.Itoa(miner), "--sector", "77")
+	check(t, err)
+	wantError(t, errCancelledAtDaemon, "")(outcome())
+	eventually(t, "only the other is left", func() bool {
+		jobs := status(t, client).Jobs
+		return len(jobs) == 1 && jobs[0].Label == unnamed.Label
+	})
 }
 
 func TestBadInputIsNamedNeverFallsBackAndCostsNoOtherCall(t *testing.T) {

@@ -48,6 +48,9 @@ type Snap struct {
 	Label string
 	// RegisteredProof is the abi.RegisteredUpdateProof.
 	RegisteredProof int64
+	// Miner and SectorNum only name the job, in the daemon's log and status and for `outrigger cancel --sector`.
+	// The proof does not depend on them. If Miner is zero, both are ignored.
+	Miner, SectorNum uint64
 	// The commitments to the sector key, the new replica and the new data: 32 bytes each, not CIDs.
 	CommROld, CommRNew, CommDNew []byte
 	// VanillaProofs has one for each partition, in order.
@@ -132,8 +135,8 @@ func (r PoRep) job() job {
 func (r Snap) job() job {
 	request := func() wire.Request {
 		return wire.Request{
-			Kind: wire.KindSnap, RegisteredProof: uint64(r.RegisteredProof), VanillaProofs: r.VanillaProofs,
-			CommROld: r.CommROld, CommRNew: r.CommRNew, CommDNew: r.CommDNew,
+			Kind: wire.KindSnap, RegisteredProof: uint64(r.RegisteredProof), Miner: r.Miner, Sector: r.SectorNum,
+			VanillaProofs: r.VanillaProofs, CommROld: r.CommROld, CommRNew: r.CommRNew, CommDNew: r.CommDNew,
 		}
 	}
 	local := func(ctx context.Context, l Local) ([]byte, error) { return l.Snap(ctx, r) }

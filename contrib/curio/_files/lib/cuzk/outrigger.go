@@ -47,6 +47,7 @@ func (c *Client) askOutrigger(ctx context.Context, req *SubmitProofRequest) (out
 	case ProofKind_SNAP_DEALS_UPDATE:
 		return c.outrigger.Snap(ctx, outrigger.Snap{
 			Label: label, RegisteredProof: proofType, VanillaProofs: req.VanillaProofs,
+			Miner: req.MinerId, SectorNum: req.SectorNumber,
 			CommROld: req.CommROld, CommRNew: req.CommRNew, CommDNew: req.CommDNew,
 		})
 	case ProofKind_WINDOW_POST_PARTITION:
