@@ -12,15 +12,17 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::deadline::wait_until;
-use crate::grpc::proto::SubmitProofRequest;
 use crate::grpc::proto::proving_engine_client::ProvingEngineClient;
-use crate::grpc::{channel, to_prove};
+use crate::grpc::proto::{ProofKind, SubmitProofRequest};
+use crate::grpc::{channel, submission, to_prove};
 use crate::support::{Daemon, assert_upstream_accepts};
 use crate::wire::{Connection, Failure, Proof, cancel_frame, cause, frame, kind, method, porep, request};
 
 const CAP: u64 = 1536 << 20;
 const NATIVE_CALLERS: u64 = 12;
 const GRPC_CALLS: usize = 8;
+/// The native PoSts' seeds count up from 0, and a seed names its request's file.
+const GRPC_POST_SEED: u64 = 1 << 32;
 /// The request is not this miner's, which the daemon finds only once it has parsed all of it.
 const OTHER_MINER: u64 = 1001;
 
@@ -45,6 +47,7 @@ fn native_caller(daemon: &Daemon, frames: &[Vec<u8>; 2], mut rng: ChaCha8Rng) {
     }
 }
 
+/// Sends PoSts behind sealing requests on one connection, as stock Curio does.
 #[tokio::main(flavor = "current_thread")]
 async fn grpc_caller(daemon: &Daemon, envelope: &[u8]) {
     let client = ProvingEngineClient::new(channel(daemon).await);
@@ -58,7 +61,16 @@ async fn grpc_caller(daemon: &Daemon, envelope: &[u8]) {
         let result = client.clone().prove(to_prove(submit)).await.unwrap().into_inner().result.unwrap();
         assert!(result.error_message.starts_with("bad input: replica_id"), "{result:?}");
     };
-    futures::future::join_all((0..GRPC_CALLS).map(call)).await;
+    let posts = async {
+        for (circuit, kind) in [("winning-2k", ProofKind::WinningPost), ("wpost-2k", ProofKind::WindowPostPartition)] {
+            let path = daemon.scratch.request(circuit, GRPC_POST_SEED, &[]);
+            let answer = client.clone().prove(to_prove(submission(kind, &path))).await.unwrap();
+            let result = answer.into_inner().result.unwrap();
+            assert_eq!(result.error_message, "");
+            assert_upstream_accepts(&path, "1000", &daemon.scratch.write("grpc-proof", result.proof));
+        }
+    };
+    futures::join!(futures::future::join_all((0..GRPC_CALLS).map(call)), posts);
 }
 
 #[test]
