@@ -71,7 +71,8 @@ func (g *Gate) headroom(inHand int, now time.Time) (int, error) {
 	if isProvable {
 		return most, nil
 	}
-	return 0, errors.Join(reasons...)
+	// A daemon that is absent is so for every size.
+	return 0, errors.Join(slices.CompactFunc(reasons, func(a, b error) bool { return a.Error() == b.Error() })...)
 }
 
 // NoteClaim records that the node has claimed a task.

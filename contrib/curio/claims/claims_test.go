@@ -120,6 +120,20 @@ func TestWatchReportsNewRoomOnceAndLogsEachChangeOfReasonAtMostEveryMinute(t *te
 	}
 }
 
+func TestWatchGivesEachReasonOnce(t *testing.T) {
+	absent := func(uint64, int) (int, error) { return 0, errors.New("absent") }
+	for want, room := range map[string]Room{
+		"reason=absent\n": absent,
+		`reason="no files for 32 GiB\nno files for 64 GiB"`: prover{}.room,
+	} {
+		var logs strings.Builder
+		gate := Gate{Room: room, Sizes: []uint64{small, large}}
+		if gate.Watch(0, start, slog.New(slog.NewTextHandler(&logs, nil))); !strings.Contains(logs.String(), want) {
+			t.Errorf("the log has %q", &logs)
+		}
+	}
+}
+
 func TestOnlyTasksOfAProvableSizeAreKept(t *testing.T) {
 	const unknown = 1
 	tasks := []uint64{small, large, unknown}
