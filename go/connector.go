@@ -251,7 +251,7 @@ func (c *connector) connectAndWatch(ctx context.Context) error {
 		}
 		// One of our calls may have begun or ended during the query, and must not be counted as another
 		// caller's job.
-		limit := min(status.capacity().Sealing+int(max(ours, c.sealingUploads.calls.Load())), status.MaxJobs)
+		limit := min(status.freePlaces(KindPoRep)+int(max(ours, c.sealingUploads.calls.Load())), status.MaxJobs)
 		c.publish(connectionState{conn: conn, status: status, sealingLimit: limit})
 		c.sleep(ctx, pollPeriod, conn.Done())
 	}

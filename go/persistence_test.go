@@ -22,12 +22,12 @@ func withFallback(config Config, local Local) Config {
 	return config
 }
 
-// holdAPoSt has another caller put a WinningPoSt into a [daemonThatHolds] them, until leave is called.
+// holdAPoSt has another caller put a WindowPoSt for 8 MiB sectors into a [daemonThatHolds] them, until leave is called.
 func holdAPoSt(t *testing.T, d *daemon) (leave func()) {
 	neighbour := newClient(t, Config{Address: d.address()})
-	request, _ := sample[WinningPoSt](t, "winning-2k", 1)
+	request, _ := sample[WindowPoSt](t, "wpost-8m", 1)
 	ctx, leave := context.WithCancel(testContext(t))
-	startCall(ctx, neighbour.WinningPoSt, request)
+	startCall(ctx, neighbour.WindowPoSt, request)
 	awaitPhase(t, neighbour, "loading")
 	return leave
 }
@@ -65,7 +65,7 @@ func TestAPersistentWindowPoStEndsWithItsContextOrItsClient(t *testing.T) {
 
 func TestAPersistentWindowPoStOutlastsAFullQueueOrFallsBack(t *testing.T) {
 	var logs logBuffer
-	d, _ := daemonThatHolds(t, "winning-2k", "daemon.max_jobs = 1", "wpost-2k")
+	d, _ := daemonThatHolds(t, "wpost-8m", "daemon.max_jobs = 1", "wpost-2k")
 	leave := holdAPoSt(t, d)
 	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
 	client := newClient(t, persistent(d.address(), &logs))
@@ -83,7 +83,7 @@ func TestAPersistentWindowPoStOutlastsAFullQueueOrFallsBack(t *testing.T) {
 func TestAPersistentWindowPoStOutlastsAStoppingDaemonOrFallsBack(t *testing.T) {
 	var logs logBuffer
 	shorten(t, &windowTimeout, time.Hour)
-	d, release := daemonThatHolds(t, "winning-2k", `daemon.drain_time = "0s"`, "wpost-2k")
+	d, release := daemonThatHolds(t, "wpost-8m", `daemon.drain_time = "0s"`, "wpost-2k")
 	leave := holdAPoSt(t, d)
 	client := newClient(t, persistent(d.address(), &logs))
 	check(t, d.process.Process.Signal(syscall.SIGTERM))

@@ -24,8 +24,8 @@ const unlimited = math.MaxInt32
 //
 // A daemon is ready as its [Status.Readiness] says, except that it cannot seal for a minute after it has failed a
 // sealing job through its own fault. A daemon too old to have Readiness is ready if a device in service takes the
-// kind, unless the daemon is stopping and the proof is for sealing. A daemon whose queue for PoSts is full is not
-// ready for a PoSt, since that would go on to the next prover.
+// kind, unless the daemon is stopping and the proof is for sealing. A daemon is not ready for a PoSt while its queue
+// for that kind is full, since the PoSt would go on to the next prover.
 func (c *Client) Room(kind Kind, sectorSize uint64, claimed int) (int, error) {
 	wanted := circuit{kind, sectorSize}
 	if err := wanted.check(); err != nil {
@@ -59,8 +59,8 @@ func (c *Client) limit(anyOf []circuit) (int, error) {
 		state := daemon.current()
 		for _, wanted := range anyOf {
 			reason := daemon.whyNot(state, wanted)
-			if reason == nil && !wanted.kind.isSealing() && state.status.capacity().PoSt <= 0 {
-				reason = fmt.Errorf("%w: the daemon at %s has as many PoSts as daemon.max_jobs allows", ErrBusy, daemon.address)
+			if reason == nil && !wanted.kind.isSealing() && state.status.freePlaces(wanted.kind) == 0 {
+				reason = fmt.Errorf("%w: the daemon at %s has as many such PoSts as daemon.max_jobs allows", ErrBusy, daemon.address)
 			}
 			if reason == nil {
 				return state.limit(wanted.kind), nil
@@ -78,9 +78,9 @@ func (c *Client) limit(anyOf []circuit) (int, error) {
 func (s *connectionState) limit(kind Kind) int {
 	switch kind {
 	case KindWindowPoSt:
-		return min(s.status.devicesFor(kind), s.status.capacity().PoSt)
+		return min(s.status.devicesFor(kind), s.status.freePlaces(kind))
 	case KindWinningPoSt:
-		return s.status.capacity().PoSt
+		return s.status.freePlaces(kind)
 	default:
 		return s.sealingLimit
 	}

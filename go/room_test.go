@@ -79,6 +79,20 @@ func TestAWindowPoStHasRoomOnEachDeviceInService(t *testing.T) {
 	}
 }
 
+func TestAQueueFullOfWindowPoStsLeavesRoomForAWinningPoSt(t *testing.T) {
+	d, _ := daemonThatHolds(t, "wpost-8m", "daemon.max_jobs = 1", "wpost-2k", "winning-2k")
+	holdAPoSt(t, d)
+	client := newClient(t, Config{Address: d.address()})
+	awaitRoom(t, client, KindWindowPoSt, 0, "daemon.max_jobs")
+	awaitRoom(t, client, KindWinningPoSt, 1, "")
+
+	ofFirstRelease := status(t, client)
+	ofFirstRelease.Readiness = nil
+	if free := ofFirstRelease.freePlaces(KindWinningPoSt); free != 0 {
+		t.Errorf("a daemon with one queue for both PoSts has %d free places", free)
+	}
+}
+
 func TestRoomNamesAKindOrSizeThatDoesNotExist(t *testing.T) {
 	client := newClient(t, Config{Local: fakeLocal{}})
 	_, err := client.Room("sdr", 0, 0)

@@ -14,7 +14,7 @@ type Status struct {
 	// TestParamsAllowed warns that the daemon may make proofs that no network accepts.
 	TestParamsAllowed bool `json:"test_params_allowed"`
 	MaxRequestBytes   int  `json:"max_request_bytes"`
-	// MaxJobs limits the number of sealing jobs, and separately the number of PoSts.
+	// MaxJobs limits the number of sealing jobs, and separately the number of each kind of PoSt.
 	MaxJobs int      `json:"max_jobs"`
 	Devices []Device `json:"devices"`
 	// Jobs are every caller's unfinished ones, oldest first.
@@ -65,22 +65,35 @@ type Totals struct {
 
 // Capacity is how many more jobs a daemon would admit.
 type Capacity struct {
-	// Sealing is for PoReps and Snaps together, and PoSt for both PoSts.
+	// Sealing is for PoReps and Snaps together, and PoSt for whichever kind of PoSt has fewer places.
 	Sealing, PoSt int
 }
 
 func (s Status) capacity() Capacity {
-	// The status does not give an upload's kind, but only sealing requests are kept waiting for long.
-	free := Capacity{s.MaxJobs - s.Uploads, s.MaxJobs}
+	return Capacity{s.freePlaces(KindPoRep), min(s.freePlaces(KindWindowPoSt), s.freePlaces(KindWinningPoSt))}
+}
+
+// freePlaces is how many more jobs of the kind the daemon would admit.
+func (s Status) freePlaces(kind Kind) int {
+	free := s.MaxJobs
+	if kind.isSealing() {
+		// The status does not give an upload's kind, but only sealing requests are kept waiting for long.
+		free -= s.Uploads
+	}
 	for _, job := range s.Jobs {
-		if job.Kind.isSealing() {
-			free.Sealing--
-		} else {
-			free.PoSt--
+		if s.shareAQueue(kind, job.Kind) {
+			free--
 		}
 	}
-	free.Sealing = max(free.Sealing, 0)
-	return free
+	return max(free, 0)
+}
+
+func (s Status) shareAQueue(a, b Kind) bool {
+	if a.isSealing() || b.isSealing() {
+		return a.isSealing() == b.isSealing()
+	}
+	// A daemon too old to have Readiness has one queue for both PoSts.
+	return a == b || s.Readiness == nil
 }
 
 // devicesFor counts the devices in service that take the kind.

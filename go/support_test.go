@@ -181,6 +181,7 @@ var circuitFiles = map[string]string{
 	"porep-2k":   "*stacked-proof-of-replication*032d3138*",
 	"snap-2k":    "*empty-sector-update*fb9e095b*",
 	"wpost-2k":   "*fallback*0170db1f*",
+	"wpost-8m":   "*fallback*5294475d*",
 	"winning-2k": "*fallback*3ea05428*",
 }
 
