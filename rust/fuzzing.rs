@@ -9,7 +9,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::backend::driver::Driven;
 use crate::cpu::{CpuBackend, CpuMultiples};
-use crate::failure::Result;
+use crate::failure::{Cause, Result};
 use crate::filecoin::sample::Sample;
 use crate::filecoin::{Aggregator, Request, Statement, request_file, test_params};
 use crate::groth16::prepared::{Draft, Origin};
@@ -45,7 +45,10 @@ impl Target {
 
 /// Also panics if `failure::contain` caught a panic. That is a bug too, because its message names no cause.
 fn is_accepted<T>(outcome: Result<T>) -> bool {
-    outcome.inspect_err(|error| assert!(!error.message.contains("panicked: "), "{error}")).is_ok()
+    let Err(error) = outcome else { return true };
+    // No parser reports a panic as bad input, and a message about bad input may quote any text.
+    assert!(error.cause == Cause::Input || !error.message.contains("panicked: "), "{error}");
+    false
 }
 
 fn tagged(tag: u8, bytes: &[u8]) -> Vec<u8> {
