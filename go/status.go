@@ -65,12 +65,8 @@ type Totals struct {
 
 // Capacity is how many more jobs a daemon would admit.
 type Capacity struct {
-	// Sealing is for PoReps and Snaps together, and PoSt for whichever kind of PoSt has fewer places.
+	// Sealing is for PoReps and Snaps together. PoSt is the smaller of the numbers for WindowPoSt and WinningPoSt.
 	Sealing, PoSt int
-}
-
-func (s Status) capacity() Capacity {
-	return Capacity{s.freePlaces(KindPoRep), min(s.freePlaces(KindWindowPoSt), s.freePlaces(KindWinningPoSt))}
 }
 
 // freePlaces is how many more jobs of the kind the daemon would admit.
@@ -117,5 +113,8 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 // Capacity asks the daemon at [Config.Address]. It does not wait out [Config.Grace].
 func (c *Client) Capacity(ctx context.Context) (Capacity, error) {
 	status, err := c.Status(ctx)
-	return status.capacity(), err
+	return Capacity{
+		Sealing: status.freePlaces(KindPoRep),
+		PoSt:    min(status.freePlaces(KindWindowPoSt), status.freePlaces(KindWinningPoSt)),
+	}, err
 }
