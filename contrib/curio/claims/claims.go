@@ -71,7 +71,7 @@ func (g *Gate) headroom(inHand int, now time.Time) (int, error) {
 	if isProvable {
 		return most, nil
 	}
-	// A daemon that is absent is so for every size.
+	// Every sector size may give the same reason, such as an absent daemon. It is reported once.
 	return 0, errors.Join(slices.CompactFunc(reasons, func(a, b error) bool { return a.Error() == b.Error() })...)
 }
 
