@@ -37,6 +37,9 @@ pub struct Options {
     /// Send the proofs one at a time, with this pause before each, like 500ms
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     pause: Option<Duration>,
+    /// How many requests to keep at the daemon [default: 3 for each device]
+    #[arg(long, value_name = "N", conflicts_with = "pause", value_parser = clap::value_parser!(u16).range(1..=128))]
+    queued: Option<u16>,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -112,7 +115,8 @@ async fn measure(options: &Options) -> anyhow::Result<Report> {
     progress.counted_stage("proving back to back", count);
     let before = client.status().await?;
     let began = Instant::now();
-    let in_flight = options.pause.map_or(IN_FLIGHT_PER_DEVICE * before.devices.len(), |_| 1);
+    let queued = options.queued.map_or(IN_FLIGHT_PER_DEVICE * before.devices.len(), usize::from);
+    let in_flight = if options.pause.is_some() { 1 } else { queued };
     let (steady, times): (Vec<Proof>, Vec<f64>) =
         futures::stream::iter(&requests[2..]).map(prove).buffered(in_flight).try_collect().await?;
     let seconds = began.elapsed().as_secs_f64();
