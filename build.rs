@@ -2,6 +2,7 @@
 
 use std::env;
 use std::error::Error;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -91,13 +92,15 @@ fn compile_kernels(nvcc: &str, archs: &[u32], fatbin: &Path) -> Result<(), Box<d
     // The kernels use nothing newer than the oldest target, so its PTX serves all, and later cards too.
     let oldest = archs.first().ok_or("OUTRIGGER_CUDA_ARCHS names no architecture")?;
     let mut command = Command::new(nvcc);
-    command
-        .args(["-fatbin", "-std=c++17", "-O3", "-Werror=all-warnings", "--threads=0", "cuda/kernels.cu", "-o"])
-        .arg(fatbin);
+    command.args(["-fatbin", "-std=c++17", "-O3", "-Werror=all-warnings", "--threads=0", "--resource-usage"]);
+    command.args(["cuda/kernels.cu", "-o"]).arg(fatbin);
     command.args(archs.iter().map(|arch| format!("-gencode=arch=compute_{oldest},code=sm_{arch}")));
     command.arg(format!("-gencode=arch=compute_{oldest},code=compute_{oldest}"));
-    if !command.status()?.success() {
+    let output = command.output()?;
+    if !output.status.success() {
+        std::io::stderr().write_all(&output.stderr)?;
         return Err("nvcc failed; OUTRIGGER_CUDA=off builds without it".into());
     }
-    Ok(())
+    // A test reads each kernel's stack size from this report.
+    Ok(std::fs::write(fatbin.with_extension("log"), output.stderr)?)
 }

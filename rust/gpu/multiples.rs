@@ -11,8 +11,6 @@ use crate::groth16::setup::{CHUNK, Multiples, window_table};
 use crate::groth16::{Encoding, Point};
 use crate::r1cs::{Fr, Limbs, to_limbs};
 
-const POINTS_PER_THREAD: usize = 16;
-
 pub struct GpuMultiples {
     gpu: Gpu,
     width: u32,
@@ -46,7 +44,7 @@ impl GpuMultiples {
         let mut points = vec![1; limbs.len() * P::BYTES];
         let Memory { input, output } = &*self.memory.lock().expect("holders do not panic");
         input.upload(0, &limbs)?;
-        let grid = Grid::covering(limbs.len().div_ceil(POINTS_PER_THREAD), 128);
+        let grid = Grid::covering(limbs.len(), 128);
         let kernel = format!("multiples_{}", P::GROUP);
         let is_standard = encoding == Encoding::Standard;
         launch!(self.gpu, &kernel, grid, table, self.width, input, limbs.len(), is_standard, output)?;

@@ -2,6 +2,8 @@
 
 mod placements;
 
+use std::collections::BTreeSet;
+
 use blstrs::{G1Projective, G2Projective};
 use ff::Field;
 
@@ -127,6 +129,21 @@ fn the_profile_checks_its_msm(gpu: &Gpu, max_bits: u32) {
     assert!(
         measurements[0].kernels.contains_key("accumulate_g1") && measurements[1].kernels.contains_key("ntt_round_trip")
     );
+}
+
+/// CUDA sets aside the largest stack of any kernel that has run for every thread that the card can hold: 264 MiB for
+/// each KiB on an H100. The planner's figure for a context allows for no more than this.
+#[test]
+#[cfg_attr(not(has_kernels), ignore = "skipped: needs nvcc")]
+fn no_kernel_that_a_worker_launches_has_a_large_stack() {
+    let report = std::fs::read_to_string(concat!(env!("OUT_DIR"), "/kernels.log")).unwrap();
+    let stacks = report.split("Compiling entry function '").skip(1).filter_map(|entry| {
+        let bytes = entry.split_once(" bytes cumulative stack size")?.0.rsplit(' ').next()?;
+        Some((entry.split_once('\'')?.0, bytes.parse::<usize>().unwrap()))
+    });
+    let large: BTreeSet<&str> = stacks.filter(|&(_, bytes)| bytes > 1400).map(|(kernel, _)| kernel).collect();
+    // Only preparing uses this one.
+    assert_eq!(large, ["scale_points"].into(), "{report}");
 }
 
 macro_rules! on_both {
