@@ -41,14 +41,15 @@ struct Query {
     }
 };
 
-// Writes the keys of a bit sum. Bit w of a base's bucket number is the value of its variable in witness w.
-KERNEL bit_keys(const Query* query, u32 first, u32 count, const u32* bitmaps, u32 bitmap_words, u32 witnesses,
-                u32* keys) {
+// Writes the keys of a bit sum. Bit w of a base's bucket number is the value of its variable in witness w. `bitmaps`
+// has `bitmap_words` words of each witness's bitmap, from the slot `first_slot` on.
+KERNEL bit_keys(const Query* query, u32 first, u32 count, const u32* bitmaps, u32 first_slot, u32 bitmap_words,
+                u32 witnesses, u32* keys) {
     u32 i = thread_index();
     if (i >= count) return;
     u32 slot = query->slot(first + i), pattern = 0;
     if (!(slot & SLOT_WIDE))
-        for (u32 w = 0; w < witnesses; w++) pattern |= bit_at(bitmaps + u64(w) * bitmap_words, slot) << w;
+        for (u32 w = 0; w < witnesses; w++) pattern |= bit_at(bitmaps + u64(w) * bitmap_words, slot - first_slot) << w;
     keys[i] = pattern ? pattern : NO_BUCKET;
 }
 

@@ -15,6 +15,17 @@ pub fn anonymous(name: &str) -> io::Result<File> {
     Ok(memfd_create(name, MFdFlags::MFD_CLOEXEC)?.into())
 }
 
+/// Cuts `out`, which is for the bytes from `start` on, at each multiple of `unit`. Each part comes with its start.
+pub fn cut_at_multiples(unit: usize, mut start: usize, mut out: &mut [u8]) -> Vec<(usize, &mut [u8])> {
+    let mut parts = Vec::new();
+    while !out.is_empty() {
+        let bytes = out.len().min(unit - start % unit);
+        parts.push((start, out.split_off_mut(..bytes).expect("it has that many")));
+        start += bytes;
+    }
+    parts
+}
+
 /// Fills `out` from `offset` on. It uses all threads, because one copies more slowly than the page cache can deliver.
 pub fn read_in_parallel(file: &File, offset: u64, out: &mut [u8]) -> io::Result<()> {
     const PIECE: usize = 2 << 20;

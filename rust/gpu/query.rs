@@ -81,7 +81,8 @@ impl DeviceQuery {
     }
 
     /// Adds each of `points`, which start at `bases`, into one bucket: bit i of the bucket's number is the value of
-    /// the point's variable in bitmap i. The fold's sum for bit i is then the bit sum of bitmap i.
+    /// the point's variable in bitmap i. The fold's sum for bit i is then the bit sum of bitmap i. `bitmaps` has only
+    /// `bitmap_bytes` of each bitmap, end to end.
     pub fn fill_by_bits<P: Point>(
         &self,
         buckets: &Buckets,
@@ -89,10 +90,10 @@ impl DeviceQuery {
         points: &Range<usize>,
         bases: Address,
         bitmaps: &Buffer,
+        bitmap_bytes: &Range<usize>,
     ) -> Result<()> {
         let grid = Grid::covering(points.len(), 256);
         let keys = &buckets.sorter.keys;
-        let words = self.layout.bitmap_bytes() / 4;
         launch!(
             self.gpu,
             "bit_keys",
@@ -101,7 +102,8 @@ impl DeviceQuery {
             points.start,
             points.len(),
             bitmaps,
-            words,
+            8 * bitmap_bytes.start,
+            bitmap_bytes.len() / 4,
             shape.bits,
             keys
         )?;

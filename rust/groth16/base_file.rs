@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::named_file::NamedFile;
 use super::{Basis, Encoding, Msm, PerMsm, Piece, Point, Source};
 use crate::failure::Result;
-use crate::files::read_without_caching;
+use crate::files::{cut_at_multiples, read_without_caching};
 use crate::r1cs::Template;
 
 /// The bytes of a prepared file that one checksum covers. It is a multiple of a page, and of a point of either
@@ -70,7 +70,7 @@ impl BaseFile {
     /// Fills `out` with points from `first` on, in the file's encoding. It uses all of rayon's threads.
     pub fn read(&self, msm: Msm, first: usize, out: &mut [u8]) -> Result<()> {
         let read_at = |offset, out: &mut [u8]| self.file.file.read_exact_at(out, offset);
-        let parts = by_stripe(first * msm.point_bytes(), out);
+        let parts = cut_at_multiples(STRIPE_BYTES, first * msm.point_bytes(), out);
         parts.into_par_iter().try_for_each(|(start, out)| self.read_within_stripe(msm, start, out, read_at))
     }
 
@@ -78,7 +78,7 @@ impl BaseFile {
     /// that hangs holds up no other work.
     pub fn stream(&self, piece: &Piece, out: &mut [u8]) -> Result<()> {
         let read_at = |offset, out: &mut [u8]| read_without_caching(&self.file.file, offset, out);
-        let parts = by_stripe(piece.points.start * piece.msm.point_bytes(), out);
+        let parts = cut_at_multiples(STRIPE_BYTES, piece.points.start * piece.msm.point_bytes(), out);
         parts.into_iter().try_for_each(|(start, out)| self.read_within_stripe(piece.msm, start, out, read_at))
     }
 
@@ -137,15 +137,4 @@ impl BaseFile {
         let mut decoded: Vec<_> = rayon::iter::repeat_n(P::identity().to_affine(), points.len()).collect();
         self.source().decode::<P>(&Piece { msm, points }, &bytes, &mut decoded).map(|()| decoded)
     }
-}
-
-/// Cuts `out`, which is for a vector's bytes from `start` on, at the borders of stripes. Each part comes with its start.
-fn by_stripe(mut start: usize, mut out: &mut [u8]) -> Vec<(usize, &mut [u8])> {
-    let mut parts = Vec::new();
-    while !out.is_empty() {
-        let bytes = out.len().min(STRIPE_BYTES - start % STRIPE_BYTES);
-        parts.push((start, out.split_off_mut(..bytes).expect("it has that many")));
-        start += bytes;
-    }
-    parts
 }

@@ -6,11 +6,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use blstrs::{G1Projective, G2Projective};
+use rayon::prelude::*;
 
 use super::circuit::DeviceCircuit;
 use super::plan::{Location, Pass};
 use crate::backend::CachedSegment;
 use crate::failure::Result;
+use crate::files::cut_at_multiples;
 use crate::gpu::device::{Address, Gpu};
 use crate::gpu::host_memory::HostMemory;
 use crate::gpu::quotient::{CompactMemory, Quotient};
@@ -86,8 +88,8 @@ impl Executor<'_> {
             Fetch::Waiting => return Ok(Advance::Waiting),
         };
         match pass.piece.msm {
-            Msm::B => self.run_pass::<G2Projective>(pass, bases)?,
-            _ => self.run_pass::<G1Projective>(pass, bases)?,
+            Msm::B => self.run_pass::<G2Projective>(pass, bases, task)?,
+            _ => self.run_pass::<G1Projective>(pass, bases, task)?,
         }
         task.passes.pop_front();
         Ok(Advance::Launched)
@@ -146,15 +148,14 @@ impl Executor<'_> {
         Ok(())
     }
 
+    /// It is one upload for all the witnesses, since a streamed bit sum is short and would feel a wait for each.
     fn upload_bitmaps(&mut self, witnesses: &[Arc<Witness>], bytes: &Range<usize>) -> Result<()> {
-        let layout = self.circuit.witness_layout;
-        for (index, witness) in witnesses.iter().enumerate() {
-            let to = self.areas.bitmaps.slice(index * layout.bitmap_bytes() + bytes.start, bytes.len());
-            self.host
-                .uploader
-                .upload(&to, |offset, out| witness.read(layout.wide_bytes() + bytes.start + offset, out))?;
-        }
-        Ok(())
+        let first_byte = self.circuit.witness_layout.wide_bytes() + bytes.start;
+        let read = |(at, out): (usize, &mut [u8])| witnesses[at / bytes.len()].read(first_byte + at % bytes.len(), out);
+        let to = self.areas.bitmaps.slice(0, witnesses.len() * bytes.len());
+        self.host
+            .uploader
+            .upload(&to, |offset, out| cut_at_multiples(bytes.len(), offset, out).into_par_iter().try_for_each(read))
     }
 
     /// How much of this witness is in the witness's area.
@@ -188,14 +189,21 @@ impl Executor<'_> {
         streamer.fetch(&pass.piece, task.streamed_pieces().find(|&next| *next != pass.piece))
     }
 
-    fn run_pass<P: Point>(&mut self, pass: &Pass, bases: Address) -> Result<()> {
+    fn run_pass<P: Point>(&mut self, pass: &Pass, bases: Address, task: &ActiveTask) -> Result<()> {
         let Pass { piece, summation, .. } = pass;
         let Areas { buckets, scalars, bitmaps, .. } = self.areas;
         match *summation {
             Summation::Windows(windows) => buckets.fill_windows::<P>(windows, bases, scalars, &self.terms(piece)?)?,
             Summation::Bits(_) => {
                 let query = self.circuit.queries.of(piece.msm);
-                query.fill_by_bits::<P>(buckets, summation.shape(), &piece.points, bases, bitmaps)?
+                query.fill_by_bits::<P>(
+                    buckets,
+                    summation.shape(),
+                    &piece.points,
+                    bases,
+                    bitmaps,
+                    &task.bitmap_bytes,
+                )?
             }
         }
         self.circuit.sums.fold::<P>(buckets, piece.msm, *summation)

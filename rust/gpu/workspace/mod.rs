@@ -44,7 +44,7 @@ pub enum Scalars {
     Quotient { parts_done: usize },
     /// The scalars of this MSM's wide sum.
     Wide(Msm),
-    /// For bit sums: a bitmap for each witness, end to end, of which only these bytes have been uploaded.
+    /// For bit sums: these bytes of each witness's bitmap, end to end.
     Bitmaps { witness_ids: Vec<u64>, bytes: Range<usize> },
 }
 
