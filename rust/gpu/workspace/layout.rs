@@ -22,10 +22,10 @@ use crate::gpu::witness_window::WitnessWindow;
 use crate::groth16::{MAX_BATCH, Msm, Segments};
 use crate::r1cs::{Limbs, Template};
 
-/// The sizes that a staging buffer can have, as fractions of the domain's size in G1 points. Each streamed piece is
-/// an MSM of its own, and a longer MSM can use wider windows, so the largest that fits is used.
-const FULL_STAGING: [usize; 2] = [16, 8];
-const COMPACT_STAGING: [usize; 3] = [64, 32, 16];
+/// The least and the most for a staging buffer, as fractions of the domain's size in G1 points. Each streamed piece is
+/// an MSM of its own, which folds its own buckets, so the buffers are as large as the workspace allows.
+const FULL_STAGING: [usize; 2] = [16, 4];
+const COMPACT_STAGING: [usize; 2] = [64, 16];
 
 #[derive(Clone, Copy)]
 pub struct WorkspaceLayout {
@@ -83,7 +83,7 @@ impl WorkspaceLayout {
     pub fn needs(&self) -> WorkspaceNeeds {
         let buckets = BucketSizes::new(self.longest);
         let [small, large] = FULL_STAGING.map(|fraction| self.staging_of(fraction));
-        let [least_compact, _, best_compact] =
+        let [least_compact, best_compact] =
             COMPACT_STAGING.map(|fraction| self.compact_bytes(self.staging_of(fraction)));
         let least = self.full_bytes(buckets.least_bytes(), small);
         WorkspaceNeeds {
@@ -92,19 +92,19 @@ impl WorkspaceLayout {
             compact_host_bytes: self.vector_bytes() as u64,
             least: least as u64,
             best: self.full_bytes(buckets.best_bytes(), 0).max(least) as u64,
-            best_streaming: self.full_bytes(buckets.best_bytes(), large) as u64,
+            best_streaming: self.full_bytes(buckets.least_bytes(), large) as u64,
         }
     }
 
     /// The size of each staging buffer.
     pub fn staging_bytes(&self, workspace: WorkspaceSize) -> usize {
         let is_compact = matches!(workspace, WorkspaceSize::Compact(_));
-        let fractions: &[usize] = if is_compact { &COMPACT_STAGING } else { &FULL_STAGING };
+        let [least, most] = if is_compact { COMPACT_STAGING } else { FULL_STAGING }.map(|it| self.staging_of(it));
         let total = |staging| match is_compact {
             true => self.compact_bytes(staging),
             false => self.full_bytes(BucketSizes::new(self.longest).least_bytes(), staging),
         };
-        let sizes = fractions.iter().map(|&fraction| self.staging_of(fraction));
+        let sizes = (least..most).step_by(self.segments.full_bytes).chain([most]);
         sizes.filter(|&staging| total(staging) as u64 <= workspace.bytes()).max().expect("it is at least the least")
     }
 
