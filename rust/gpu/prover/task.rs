@@ -80,7 +80,8 @@ impl Executor<'_> {
         let Some(pass) = task.passes.front() else { return Ok(Advance::Launched) };
         let needed = self.scalars_for(pass, task);
         if self.workspace.contents.scalars.as_ref() != Some(&needed) {
-            return self.advance_scalars(needed, &task.witnesses).map(|()| Advance::Launched);
+            self.advance_scalars(needed, &task.witnesses)?;
+            return self.prefetch_beside_quotient(task).map(|()| Advance::Launched);
         }
         let bases = match self.fetch_bases(pass, task)? {
             Fetch::Ready(bases) => bases,
@@ -134,7 +135,7 @@ impl Executor<'_> {
             _ if self.uploaded_bytes(&witnesses[0]) < self.circuit.witness_layout.bytes() => {
                 return self.continue_witness_upload(&witnesses[0]);
             }
-            (Scalars::Quotient { .. }, QuotientAreas::Full { second_vector }) => {
+            (Scalars::Quotient { .. }, QuotientAreas::Full { second_vector, .. }) => {
                 self.circuit.quotient.run_part(part, witness, scalars, second_vector, self.circuit.store.h_order())?;
                 Scalars::Quotient { parts_done: part + 1 }
             }
@@ -179,14 +180,27 @@ impl Executor<'_> {
         if let Location::Gathered(address) = pass.location {
             return Ok(Fetch::Ready(address));
         }
-        let mut streamer = Streamer {
+        self.streamer().fetch(&pass.piece, task.streamed_pieces().find(|&next| *next != pass.piece))
+    }
+
+    /// It waits until the quotient has begun, since the witness's upload would otherwise queue behind these bases.
+    fn prefetch_beside_quotient(&mut self, task: &ActiveTask) -> Result<()> {
+        match (&self.workspace.contents.scalars, &self.areas.quotient) {
+            (Some(Scalars::Quotient { .. }), QuotientAreas::Full { spares_first_staging: true, .. }) => {
+                self.streamer().prefetch(task.streamed_pieces().next(), 0)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn streamer(&mut self) -> Streamer<'_> {
+        Streamer {
             store: &mut self.circuit.store,
             buffers: &self.areas.staging,
             contents: &mut self.workspace.contents.staging,
             host: self.host,
             offered: self.offered,
-        };
-        streamer.fetch(&pass.piece, task.streamed_pieces().find(|&next| *next != pass.piece))
+        }
     }
 
     fn run_pass<P: Point>(&mut self, pass: &Pass, bases: Address, task: &ActiveTask) -> Result<()> {

@@ -97,7 +97,8 @@ impl Streamer<'_> {
         Ok(Fetch::Ready(self.buffers[number].at(0)))
     }
 
-    fn prefetch(&mut self, piece: Option<&Piece>, unused: usize) -> Result<()> {
+    /// Begins to upload a piece, to the staging buffer that has some of it or else to the buffer `unused`.
+    pub fn prefetch(&mut self, piece: Option<&Piece>, unused: usize) -> Result<()> {
         let Some(piece) = piece else { return Ok(()) };
         let number = self.find_or_assign(piece, unused);
         self.continue_upload(number).map(drop)

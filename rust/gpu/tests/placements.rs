@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::backend::driver::Driven;
-use crate::backend::{Backend, DeviceMemory, Needs, Placement, WorkspaceSize, conformance};
+use crate::backend::{Backend, DeviceMemory, Needs, Placement, Progress, WorkspaceSize, conformance};
 use crate::cpu::{CpuBackend, CpuMultiples};
 use crate::failure::Cause;
 use crate::gpu::{Card, Gpu};
@@ -133,6 +133,21 @@ fn two_batches_share_one_copy_of_a_bit_sums_bases() {
     assert_eq!(first - second, segments.full_bytes as u64);
     // Only the blocks that have these bases' variables are uploaded.
     assert!(second < case.template.layout().bitmap_bytes() as u64);
+}
+
+#[test]
+fn the_first_streamed_bases_are_uploaded_during_the_quotients_transforms() {
+    let case = Case::new(2, 8, Basis::Evaluation);
+    let driven = &mut case.on(&Card::new(&Gpu::emulated()).unwrap());
+    case.check(driven, full(&driven.needs, 0), || ());
+    let offered = [driven.offer(0).unwrap()];
+    driven.prover.start(Task { work: Work::Quotient, witnesses: case.witnesses[..1].to_vec() }).unwrap();
+    // The first step uploads the witness, and the second launches the first of the quotient's three parts.
+    let copying = [(); 2].map(|()| match driven.prover.step(&offered).unwrap() {
+        Progress::Unfinished(cursor) => cursor.copying_from,
+        Progress::Finished(_) => panic!("the task has ended"),
+    });
+    assert_eq!(copying, [None, Some(0)]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! | witness | scalars, or bitmaps | staging buffer | staging buffer | buckets |
-//!                                 | the quotient's second vector |
+//!                                            | the quotient's second vector |
 //! ```
 //!
 //! A compact one has one vector, and makes the scalars of one piece at a time from it:
@@ -61,7 +61,11 @@ pub struct Areas {
 
 pub enum QuotientAreas {
     /// `scalars` is the first vector.
-    Full { second_vector: Buffer },
+    Full {
+        second_vector: Buffer,
+        /// Whether the second vector leaves the first staging buffer free, so that it can fill during the NTTs.
+        spares_first_staging: bool,
+    },
     /// The witness and the vector that waits on the host pass through the window, a part at a time.
     Compact { vector: Buffer, window: Buffer },
 }
@@ -126,11 +130,13 @@ impl WorkspaceLayout {
         }
         let witness = memory.take_front(self.witness_bytes);
         let scalars = memory.take_front(self.full_scalar_bytes());
+        let vector_start = (memory.bytes() - self.vector_bytes()) / ALIGNMENT * ALIGNMENT;
+        let second_vector = memory.slice(vector_start, self.vector_bytes());
         Areas {
             witness,
             bitmaps: scalars.clone(),
             scalars,
-            quotient: QuotientAreas::Full { second_vector: memory.slice(0, self.vector_bytes()) },
+            quotient: QuotientAreas::Full { second_vector, spares_first_staging: staging_bytes <= vector_start },
             staging: [(); 2].map(|()| memory.take_front(if mode == Mode::Streaming { staging_bytes } else { 0 })),
             buckets: Buckets::within(gpu, BucketSizes::new(self.longest), memory),
             longest_piece: self.longest,
