@@ -1,5 +1,5 @@
-// Package claims decides how many proving tasks of one type a Curio node claims, and which. The patch copies it
-// into Curio. It imports nothing of Curio's, so that it can be tested without Curio.
+// Package claims decides how many proving tasks of one type a Curio node claims, which, and how long a partition
+// has. The patch copies it into Curio. It imports nothing of Curio's, so that it can be tested without Curio.
 package claims
 
 import (

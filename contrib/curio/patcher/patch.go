@@ -65,7 +65,10 @@ outrigger *outriggerClient`,
 		folder: "tasks/window",
 		anchor: startOf("WdPostTask.DoPartition"),
 		needs:  []string{"t", "ctx", "di", "test"},
-		code: `ctx, releaseOutriggerDeadline := t.withOutriggerDeadline(ctx, di, test)
+		code: `ctx, releaseOutriggerDeadline, outriggerErr := t.withOutriggerDeadline(ctx, di, test)
+if outriggerErr != nil {
+	return nil, outriggerErr
+}
 defer releaseOutriggerDeadline()`,
 	},
 	{

@@ -7,14 +7,19 @@ import (
 	"github.com/filecoin-project/go-state-types/dline"
 
 	"github.com/filecoin-project/curio/build"
+	"github.com/filecoin-project/curio/lib/outrigger/claims"
 )
 
-// withOutriggerDeadline tells Outrigger how long the partition has, so that it can start the fallback in time. The
-// time is counted in epochs from now and not by the clock, so it ends no sooner than Curio's own cancellation.
-func (t *WdPostTask) withOutriggerDeadline(ctx context.Context, deadline *dline.Info, isTest bool) (context.Context, func()) {
+// withOutriggerDeadline tells Outrigger how long the partition has, so that it can start the fallback in time. It
+// fails if the deadline has closed.
+func (t *WdPostTask) withOutriggerDeadline(ctx context.Context, deadline *dline.Info, isTest bool) (context.Context, func(), error) {
 	if isTest || !t.cuzkClient.IsOutrigger() {
-		return ctx, func() {}
+		return ctx, func() {}, nil
 	}
-	epochsLeft := max(deadline.Close-deadline.CurrentEpoch, 0) + 1
-	return context.WithTimeout(ctx, time.Duration(epochsLeft)*time.Duration(build.BlockDelaySecs)*time.Second)
+	left, err := claims.TimeLeft(int64(deadline.CurrentEpoch), int64(deadline.Close), time.Duration(build.BlockDelaySecs)*time.Second)
+	if err != nil {
+		return nil, nil, err
+	}
+	ctx, release := context.WithTimeout(ctx, left)
+	return ctx, release, nil
 }
