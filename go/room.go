@@ -41,6 +41,17 @@ func (c *Client) SealingRoom(claimed int) int {
 	return room
 }
 
+// HasReadyDaemon says whether a daemon is ready for the proof, in the terms of [Client.Room]. If none is, any room
+// is Local's, which a scheduler may want to fill more slowly. It never blocks.
+func (c *Client) HasReadyDaemon(kind Kind, sectorSize uint64) bool {
+	wanted := circuit{kind, sectorSize}
+	if wanted.check() != nil {
+		return false
+	}
+	state, _ := c.firstReady([]circuit{wanted})
+	return state != nil
+}
+
 // room is the room for any of the circuits, which are all for sealing or all of one kind.
 func (c *Client) room(claimed int, anyOf ...circuit) (int, error) {
 	limit, err := c.limit(anyOf)
@@ -54,7 +65,19 @@ func (c *Client) limit(anyOf []circuit) (int, error) {
 	if len(c.daemons) == 0 {
 		return unlimited, nil
 	}
-	var reasons []error
+	state, reasons := c.firstReady(anyOf)
+	if state != nil {
+		return state.limit(anyOf[0].kind), nil
+	}
+	limit, reason := c.fallback.limit(anyOf[0].kind)
+	if limit > 0 {
+		return limit, nil
+	}
+	return 0, errors.Join(append(reasons, reason)...)
+}
+
+// firstReady returns the state of the first daemon that is ready for any of the circuits, or else why none is.
+func (c *Client) firstReady(anyOf []circuit) (_ *connectionState, reasons []error) {
 	for _, daemon := range c.daemons {
 		state := daemon.current()
 		for _, wanted := range anyOf {
@@ -63,16 +86,12 @@ func (c *Client) limit(anyOf []circuit) (int, error) {
 				reason = fmt.Errorf("%w: the daemon at %s has as many such PoSts as daemon.max_jobs allows", ErrBusy, daemon.address)
 			}
 			if reason == nil {
-				return state.limit(wanted.kind), nil
+				return state, nil
 			}
 			reasons = append(reasons, reason)
 		}
 	}
-	limit, reason := c.fallback.limit(anyOf[0].kind)
-	if limit > 0 {
-		return limit, nil
-	}
-	return 0, errors.Join(append(reasons, reason)...)
+	return nil, reasons
 }
 
 func (s *connectionState) limit(kind Kind) int {

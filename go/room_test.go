@@ -62,6 +62,23 @@ func TestTheFallbackGivesRoomOnceItIsReady(t *testing.T) {
 	}
 }
 
+func TestHasReadyDaemonTellsADaemonsRoomFromTheFallbacks(t *testing.T) {
+	standby := runningDaemon(t, "", "wpost-2k")
+	config := withoutDaemon(t, fakeLocal{})
+	config.Standbys = standby.address()
+	client := newClient(t, config)
+	eventually(t, "the standby is ready", func() bool { return client.HasReadyDaemon(KindWindowPoSt, 2<<10) })
+	for _, other := range []circuit{{KindWindowPoSt, 32 << 30}, {KindWindowPoSt, 32}, {KindSnap, 0}, {"sdr", 0}} {
+		if client.HasReadyDaemon(other.kind, other.sectorBytes) {
+			t.Errorf("a daemon is ready for %v", other)
+		}
+	}
+
+	standby.kill()
+	eventually(t, "no daemon is ready", func() bool { return !client.HasReadyDaemon(KindWindowPoSt, 2<<10) })
+	awaitRoom(t, client, KindWindowPoSt, 1, "")
+}
+
 func TestADaemonOfTheFirstReleaseIsReadyIfItHasADevice(t *testing.T) {
 	client := newClient(t, Config{Address: relay{isFirstRelease: true}.before(t, runningDaemon(t, "")), MaxPending: 10})
 	for kind, room := range map[Kind]int{KindPoRep: 10, KindSnap: 10, KindWindowPoSt: 1, KindWinningPoSt: 128} {
