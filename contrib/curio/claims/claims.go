@@ -10,8 +10,16 @@ import (
 	"time"
 )
 
-// reasonPeriod limits the log while the reason keeps changing, as it does during a download.
-const reasonPeriod = time.Minute
+const (
+	// reasonPeriod limits the log while the reason keeps changing, as it does during a download.
+	reasonPeriod = time.Minute
+	// daemonOverflow is long enough for other nodes to claim a task. They usually hear of it at once, or within a
+	// poll of 3 seconds.
+	daemonOverflow = 10 * time.Second
+	// fallbackOverflow is longer, since ffiselect takes minutes over a partition and makes one at a time on each GPU.
+	// At a daemon's pace the node would take as many as any other, and they would wait here past their deadline.
+	fallbackOverflow = time.Minute
+)
 
 // Room says how many more proofs of one sector size to take on, as the Go package's Client.Room does for one kind.
 type Room func(sectorSize uint64, claimed int) (int, error)
@@ -24,9 +32,9 @@ type Gate struct {
 	Sizes []uint64
 	// Max is the operator's limit on the tasks in hand. Zero or less means none.
 	Max int
-	// Overflow, if not zero, is how long the node leaves tasks to other nodes once it has all that it has room for.
+	// Overflow, if set, says how long the node leaves tasks to other nodes once it has all that it has room for.
 	// After that it claims as many again, so that a task that is slow or stuck holds up no other.
-	Overflow time.Duration
+	Overflow func(sectorSize uint64) time.Duration
 	// AddsForMarket says that the node must go on adding tasks that it cannot prove, since it buys their proofs.
 	AddsForMarket bool
 
@@ -37,6 +45,16 @@ type Gate struct {
 	// loggedReason is why nothing could prove the tasks at loggedAt. It is empty while something can.
 	loggedReason string
 	loggedAt     time.Time
+}
+
+// PartitionOverflow is the Overflow for WindowPoSts.
+func PartitionOverflow(hasReadyDaemon func(sectorSize uint64) bool) func(uint64) time.Duration {
+	return func(sectorSize uint64) time.Duration {
+		if hasReadyDaemon(sectorSize) {
+			return daemonOverflow
+		}
+		return fallbackOverflow
+	}
 }
 
 // Headroom is how many more tasks to claim.
@@ -54,13 +72,13 @@ func (g *Gate) AtMax(inHand int, now time.Time) bool {
 
 // headroom also says why, if nothing can prove a task of any size.
 func (g *Gate) headroom(inHand int, now time.Time) (int, error) {
-	counted := inHand
-	if g.Overflow > 0 && now.Sub(g.lastClaim) >= g.Overflow {
-		counted = 0
-	}
 	most, isProvable := 0, false
 	var reasons []error
 	for _, size := range orAnySize(g.Sizes) {
+		counted := inHand
+		if g.Overflow != nil && now.Sub(g.lastClaim) >= g.Overflow(size) {
+			counted = 0
+		}
 		room, err := g.Room(size, counted)
 		most, isProvable, reasons = max(most, room), isProvable || err == nil, append(reasons, err)
 	}

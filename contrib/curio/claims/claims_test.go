@@ -63,8 +63,8 @@ func TestANodeThatBuysProofsAddsTasksThatItCannotClaim(t *testing.T) {
 }
 
 func TestADeadlinesPartitionsSpreadOverNodesAndAStuckOneHoldsUpNoOther(t *testing.T) {
-	const overflow = 10 * time.Second
-	gate := Gate{Room: prover{0: 2}.room, Overflow: overflow, Max: 5}
+	const overflow = daemonOverflow
+	gate := Gate{Room: prover{0: 2}.room, Overflow: PartitionOverflow(func(uint64) bool { return true }), Max: 5}
 	inHand := 0
 	for _, step := range []struct {
 		after time.Duration
@@ -79,6 +79,26 @@ func TestADeadlinesPartitionsSpreadOverNodesAndAStuckOneHoldsUpNoOther(t *testin
 			inHand += room
 			gate.NoteClaim(now)
 		}
+	}
+}
+
+func TestANodeWithOnlyTheFallbackLeavesMostPartitionsToOneWithADaemon(t *testing.T) {
+	var gates [2]Gate
+	for node := range gates {
+		gates[node].Room, gates[node].Overflow = prover{0: 1}.room, PartitionOverflow(func(uint64) bool { return node == 1 })
+	}
+	// No partition ends meanwhile, as when the challenges take minutes to read.
+	var inHand [2]int
+	for now := start; inHand[0]+inHand[1] < 14; now = now.Add(time.Second) {
+		for node := range gates {
+			if room := gates[node].Headroom(inHand[node], now); room > 0 {
+				inHand[node] += room
+				gates[node].NoteClaim(now)
+			}
+		}
+	}
+	if inHand != [2]int{2, 12} {
+		t.Errorf("the nodes have %v", inHand)
 	}
 }
 

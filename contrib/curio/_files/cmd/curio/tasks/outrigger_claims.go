@@ -26,9 +26,6 @@ import (
 )
 
 const (
-	// partitionOverflow is how long a deadline's other partitions are left to other nodes. Those hear of a task at
-	// once, or within their poll of 3 seconds.
-	partitionOverflow = 10 * time.Second
 	// gateWatchPeriod is short beside the seconds that a WinningPoSt can spare.
 	gateWatchPeriod = 250 * time.Millisecond
 	// minerInfoTimeout bounds a call that the scheduler's own thread may make.
@@ -59,9 +56,8 @@ func (n *outriggerNode) gate(tasks []harmonytask.TaskInterface) []harmonytask.Ta
 		case *proofshare.TaskRequestProofs:
 			gate = &claims.Gate{Room: market}
 		case *window.WdPostTask:
-			gate = &claims.Gate{
-				Room: n.roomFor(outrigger.KindWindowPoSt), Sizes: sizes, Max: subsystems.WindowPostMaxTasks, Overflow: partitionOverflow,
-			}
+			overflow := claims.PartitionOverflow(func(size uint64) bool { return n.prover.HasReadyDaemon(outrigger.KindWindowPoSt, size) })
+			gate = &claims.Gate{Room: n.roomFor(outrigger.KindWindowPoSt), Sizes: sizes, Max: subsystems.WindowPostMaxTasks, Overflow: overflow}
 		case *winning.WinPostTask:
 			gate = &claims.Gate{Room: n.roomFor(outrigger.KindWinningPoSt), Sizes: sizes, Max: subsystems.WinningPostMaxTasks}
 		default:
