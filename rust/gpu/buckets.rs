@@ -14,6 +14,9 @@ pub const MAX_SHARES: usize = 1 << 19;
 const MERGE_FAN_IN: usize = 8;
 /// Shorter shares would spend more on merging than on adding.
 const MIN_SHARE: usize = 16;
+/// The same where a bucket spans several shares, as in a bit sum. Few of a warp's threads then have spills to merge,
+/// so each spill takes as long as about 16 additions.
+const MIN_SHARE_OF_LONG_BUCKETS: usize = 160;
 /// The length of a share for batched affine additions. Shorter shares would spend too much on inversions, and the
 /// kernel cannot take longer ones.
 const PAIRED_SHARE: RangeInclusive<usize> = 192..=768;
@@ -146,8 +149,9 @@ impl Buckets {
         let shares = match self.add_in_pairs::<P>(bases, most_entries, buckets)? {
             Some(shares) => shares,
             None => {
-                let shares = most_entries.div_ceil(MIN_SHARE).min(self.gpu.driver.limits().threads_to_fill);
                 let kernel = format!("accumulate_{}", P::GROUP);
+                let wave = self.gpu.driver.resident_blocks(&kernel, THREADS)? * THREADS;
+                let shares = share_count(most_entries, buckets, wave, self.gpu.driver.limits().threads_to_fill);
                 let grid = Grid::covering(shares, THREADS);
                 launch!(self.gpu, &kernel, grid, bases, entries, offsets, buckets, &self.buckets, &self.spills)?;
                 shares.next_multiple_of(THREADS)
@@ -215,5 +219,22 @@ impl Buckets {
         #[cfg(feature = "planted-faults")]
         super::planted::corrupt_if_triggered(result)?;
         Ok(())
+    }
+}
+
+/// How many shares the entries are cut into for additions in XYZZ coordinates. The card runs `wave` threads at once.
+fn share_count(entries: usize, buckets: usize, wave: usize, threads_to_fill: usize) -> usize {
+    let most = entries.div_ceil(MIN_SHARE).min(threads_to_fill);
+    let waves = (entries / (wave * MIN_SHARE_OF_LONG_BUCKETS)).max(1);
+    if buckets < most { most.min(waves * wave) } else { most }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn long_buckets_get_long_shares_in_whole_waves() {
+        let shares = |entries, buckets| super::share_count(entries, buckets, 50_000, 400_000);
+        assert_eq!([160, 8_000_000, 20_000_000].map(|entries| shares(entries, 8)), [10, 50_000, 100_000]);
+        assert_eq!([shares(130_000_000, 1024), shares(8_000_000, 1 << 19)], [400_000; 2]);
     }
 }
