@@ -4,8 +4,8 @@ use std::fs::File;
 
 use crate::filecoin::{CircuitId, Kind, ParamCache};
 
-/// What preparing a circuit would gain and cost, as a sentence. PoRep's gain is measured in
-/// docs/performance.md. Snap's gain and the time to prepare are estimates.
+/// What preparing a circuit would gain and cost, as a sentence. PoRep's gain and time are measured in
+/// docs/performance.md, and Snap's are estimates.
 pub fn advice(circuit: CircuitId) -> String {
     let (share, gib) = match circuit.kind {
         Kind::PoRep | Kind::Snap if !circuit.is_large() => return "preparing a circuit this small gains little".into(),
