@@ -1,24 +1,35 @@
 //! Files' digests, in upstream's form. A large file takes a minute, so each is remembered.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use crate::files::read_without_caching;
+
 const VERSION: &str = "outrigger-digest-1";
+const PIECE_BYTES: usize = 16 << 20;
 
 /// The first quarter of BLAKE2b-512.
 pub(super) fn digest(bytes: &[u8]) -> String {
     shortened(blake2b_simd::blake2b(bytes))
 }
 
-/// `progress` is called with the size of each read.
-pub(super) fn digest_of_stream(mut input: impl Read, progress: impl Fn(usize)) -> io::Result<String> {
+/// The digest of a file's first `len` bytes. One piece is hashed while the next is read, and the page cache is left as
+/// it was. `progress` is called with the size of each read.
+pub(super) fn digest_of_file(file: &File, len: u64, progress: impl Fn(usize)) -> io::Result<String> {
     let mut hasher = blake2b_simd::State::new();
-    while let bytes @ 1.. = io::copy(&mut BufReader::with_capacity(1 << 20, (&mut input).take(1 << 26)), &mut hasher)? {
-        progress(bytes as usize);
+    let [mut to_hash, mut to_read] = [Vec::new(), Vec::new()];
+    for start in (0..len).step_by(PIECE_BYTES) {
+        to_read.resize((len - start).min(PIECE_BYTES as u64) as usize, 0);
+        rayon::in_place_scope(|scope| {
+            scope.spawn(|_| _ = hasher.update(&to_hash));
+            read_without_caching(file, start, &mut to_read)
+        })?;
+        progress(to_read.len());
+        std::mem::swap(&mut to_hash, &mut to_read);
     }
-    Ok(shortened(hasher.finalize()))
+    Ok(shortened(hasher.update(&to_hash).finalize()))
 }
 
 pub(super) fn digest_bytes(digest: &str) -> [u8; 16] {
@@ -57,7 +68,7 @@ impl DigestCache {
     pub fn fresh_digest_of(&self, path: &Path, progress: impl Fn(usize)) -> io::Result<String> {
         let file = File::open(path)?;
         let before = file.metadata()?;
-        let found = digest_of_stream(file, progress)?;
+        let found = digest_of_file(&file, before.len(), progress)?;
         if let Some(Err(error)) = self.entry_path(path).map(|entry_path| save(&entry_path, &entry(&before, &found))) {
             tracing::warn!(%error, folder = ?self.folder, "a digest cannot be remembered, so the next start reads the file again");
         }
@@ -91,6 +102,16 @@ fn save(entry_path: &Path, entry: &str) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_of_several_pieces_has_the_digest_of_its_bytes() {
+        let bytes: Vec<u8> = (0..2 * PIECE_BYTES + 7).map(|index| (index % 251) as u8).collect();
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(&bytes).unwrap();
+        for len in [0, PIECE_BYTES, bytes.len()] {
+            assert_eq!(digest_of_file(&file, len as u64, |_| ()).unwrap(), digest(&bytes[..len]));
+        }
+    }
 
     #[test]
     fn an_entry_is_trusted_only_if_it_is_whole_and_of_this_version() {

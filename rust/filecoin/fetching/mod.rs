@@ -6,7 +6,6 @@ mod draft;
 mod tests;
 
 use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use storage_proofs_core::parameter_cache::{
@@ -14,7 +13,7 @@ use storage_proofs_core::parameter_cache::{
 };
 
 pub use self::download::Gateway;
-use super::digest_cache::digest_of_stream;
+use super::digest_cache::digest_of_file;
 use super::param_cache::INNER_PRODUCT_SRS;
 use super::{CircuitId, Kind, ParamCache, test_params};
 use crate::failure::Result;
@@ -97,8 +96,8 @@ impl Fetcher<'_> {
             return Ok(true);
         }
         self.observer.begin(&format!("checking {}", wanted.title), len, 0);
-        let found = File::open(path)
-            .and_then(|file| digest_of_stream(file.take(len), |bytes| self.observer.advance(bytes as u64)));
+        let found =
+            File::open(path).and_then(|file| digest_of_file(&file, len, |bytes| self.observer.advance(bytes as u64)));
         Ok(found.map_err(|error| failure!(Parameters, "cannot read {}: {error}", path.display()))? == wanted.digest)
     }
 }
