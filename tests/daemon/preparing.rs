@@ -133,7 +133,7 @@ fn a_host_needs_only_the_key_and_the_prepared_file_and_a_bad_one_is_named() {
         }
     }
     let status = daemon.status();
-    assert!(!status.contains("faults") && status.contains("CANNOT BE PROVED"), "{status}");
+    assert!(!status.contains("faults") && status.contains("CANNOT BE LOADED"), "{status}");
     assert!(doctor(&daemon).contains("copy the prepared file again"));
 
     // An intact file is not called damaged for the lack of its key.

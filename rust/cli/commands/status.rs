@@ -107,7 +107,7 @@ fn describe_file_trouble(
 
 fn describe_circuit(CircuitStatus { id, prepared, .. }: &CircuitStatus, has_bad_prepared_file: bool) -> String {
     match id.parse() {
-        _ if *prepared && has_bad_prepared_file => format!("{id}: CANNOT BE PROVED, since it has no other file"),
+        _ if *prepared && has_bad_prepared_file => format!("{id}: CANNOT BE LOADED again, since it has no other file"),
         _ if *prepared => format!("{id}: prepared"),
         Ok(circuit) if !has_bad_prepared_file => format!("{id}: not prepared; {}", preparation::advice(circuit)),
         _ => format!("{id}: not prepared"),

@@ -4,17 +4,16 @@ use std::fs::File;
 
 use crate::filecoin::{CircuitId, Kind, ParamCache};
 
-/// What preparing a circuit would gain and cost, as a sentence. PoRep's gain and time are measured in
-/// docs/performance.md, and Snap's are estimates.
+/// What preparing a circuit would gain and cost, as a sentence. PoRep's figures are from docs/performance.md.
 pub fn advice(circuit: CircuitId) -> String {
     let (share, gib) = match circuit.kind {
         Kind::PoRep | Kind::Snap if !circuit.is_large() => return "preparing a circuit this small gains little".into(),
-        Kind::PoRep => (25, 41),
-        Kind::Snap => (45, 26),
+        Kind::PoRep => ("about 25%", 41),
+        Kind::Snap => ("an estimated 45%", 26),
         Kind::WindowPoSt | Kind::WinningPoSt => return "preparing gains little for a PoSt".into(),
     };
     format!(
-        "`outrigger params prepare --circuit {circuit}` would cut a proof's time by about {share}%, \
+        "`outrigger params prepare --circuit {circuit}` would cut a proof's time by {share}, \
          for {gib} GiB of disk and, once, about a quarter of an hour of an H100"
     )
 }
