@@ -1,7 +1,6 @@
 //! Multi-scalar multiplication by Pippenger's method with signed (Booth) digits, a few windows at a time.
 //!
-//! A 32 GiB quotient gets 12 windows. By count, 11 would take 11% more products, and 4% more even if the buckets were
-//! folded in affine coordinates. Ten windows of digits in Z[omega] would save at most 4% on that.
+//! A 32 GiB quotient gets 12 windows. docs/performance.md has the count that rules out fewer.
 
 use std::ops::Range;
 
