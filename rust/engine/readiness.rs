@@ -27,7 +27,11 @@ impl Engine {
             (id.to_string(), Readiness { ready: reason.is_none(), reason, required, in_use })
         };
         status.readiness = CircuitId::all().map(of).collect();
-        Status { unready_reasons: Some(unready_reasons(&status)), ..status }
+        // Such a circuit takes requests, but its preload may yet find a damaged file or too little room.
+        let is_loading = |id: &&CircuitId| shared.preloads.is_pending(**id) && status.readiness[&id.to_string()].ready;
+        let loading = required.iter().filter(is_loading).map(|id| format!("{id}: its preload has not ended yet"));
+        let reasons = unready_reasons(&status).into_iter().chain(loading).collect();
+        Status { unready_reasons: Some(reasons), ..status }
     }
 
     /// Logs each change in whether the daemon is ready. It never returns.

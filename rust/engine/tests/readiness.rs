@@ -82,12 +82,18 @@ async fn a_preload_that_finds_no_room_is_not_ready_until_a_later_attempt_has_loa
     let engine = stepped.engine.clone();
     stepped.pass(Duration::from_secs(1)).await;
     card.state().others = 78 * GIB;
-    stepped.drive(engine.preload_all(engine.configure_preloads(&[circuit(PoRep)]))).await;
+    let new = engine.configure_preloads(&[circuit(PoRep)]);
+    let is_pending = || engine.status().unready_reasons.unwrap() == ["porep-2k: its preload has not ended yet"];
+    assert!(is_pending() && ready_kinds(&engine).contains(&PoRep));
+    stepped.drive(engine.preload_all(new)).await;
     let reasons = engine.status().unready_reasons.unwrap();
     assert!(
         matches!(&reasons[..], [reason] if reason.contains("preload failed") && reason.contains("VRAM")),
         "{reasons:?}"
     );
+
+    engine.shared.preloads.note_new_files(circuit(PoRep));
+    assert!(is_pending());
 
     card.state().others = 0;
     tokio::spawn(async move { engine.keep_warm().await });
