@@ -42,7 +42,8 @@ impl Draft {
             outcome => outcome.map_err(|error| unwritable(&path)(error.into()))?,
         }
         let draft = Self { path, file, len, piece_bytes };
-        let earlier_len = draft.earlier_len();
+        // A draft without a whole piece may have been begun for the length of an error page.
+        let earlier_len = draft.earlier_len().filter(|&earlier| draft.has_a_piece(earlier));
         // A gateway that sends an error page as if it were the file must not cost the pieces that are there.
         if let Some(earlier) = earlier_len.filter(|&earlier| earlier != len) {
             let path = draft.path.display();
@@ -69,6 +70,11 @@ impl Draft {
         let (numbers, _) = footer.strip_prefix(VERSION)?.as_chunks();
         let [len, piece_bytes] = [numbers[0], numbers[1]].map(u64::from_le_bytes);
         (piece_bytes == self.piece_bytes && len.checked_add(len.div_ceil(piece_bytes)) == Some(start)).then_some(len)
+    }
+
+    fn has_a_piece(&self, len: u64) -> bool {
+        let mut flags = vec![0; len.div_ceil(self.piece_bytes) as usize];
+        self.file.read_exact_at(&mut flags, len).is_ok() && flags.contains(&1)
     }
 
     fn require_room(&self) -> Result<()> {

@@ -181,6 +181,14 @@ fn a_later_run_goes_on_and_an_error_page_costs_it_nothing() {
 }
 
 #[test]
+fn an_error_page_that_passed_for_the_file_does_not_hold_up_the_next_run() {
+    let folder = Folder::new();
+    let at_first = |number, _| if number == 0 { Reply::ErrorPage("text/plain") } else { Reply::Honest };
+    assert!(folder.fetch(at_first).unwrap_err().message.contains("and not 7"));
+    assert_eq!(folder.fetch(|_, _| Reply::Honest), Ok(FILE.len()));
+}
+
+#[test]
 fn a_draft_of_another_version_is_begun_again_and_a_locked_one_is_left_alone() {
     let folder = Folder::new();
     folder.begin();
