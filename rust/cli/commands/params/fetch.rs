@@ -22,7 +22,7 @@ pub fn run(mut circuits: Vec<CircuitId>, config: &Config) -> anyhow::Result<()> 
     let gateway =
         &Gateway::new(base.as_deref().unwrap_or(Gateway::DEFAULT)).map_err(plain).context(GATEWAY_VARIABLE)?;
     let params = make_param_cache(config)?;
-    eprintln!("fetching into {}", params.folder.display());
+    eprintln!("fetching into {}, from {}", params.folder.display(), gateway.host());
     if params.allow_test_params {
         eprintln!("TEST PARAMETERS are accepted, and no network accepts their proofs");
     }
