@@ -32,9 +32,12 @@ pub fn param_cache(config: &Config) -> anyhow::Result<ParamCache> {
 pub fn make_param_cache(config: &Config) -> anyhow::Result<ParamCache> {
     param_cache(config).or_else(|_| {
         let folder = config.param_cache.clone().or_else(folder_in_variable).unwrap_or(CURIO_PARAM_CACHE.into());
-        // The daemon's user must be able to enter it, whatever the umask.
-        let made = std::fs::create_dir_all(&folder)
-            .and_then(|()| std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)));
+        // The daemon's user must be able to enter each new folder, whatever the umask.
+        let absolute = std::path::absolute(&folder)?;
+        let new: Vec<_> = absolute.ancestors().take_while(|it| !it.exists()).collect();
+        let made = std::fs::create_dir_all(&folder).and_then(|()| {
+            new.iter().try_for_each(|it| std::fs::set_permissions(it, PermissionsExt::from_mode(0o755)))
+        });
         made.with_context(|| format!("cannot make {}", folder.display()))?;
         param_cache(config)
     })
