@@ -141,6 +141,20 @@ fn a_taken_status_port_and_a_budget_above_the_ram_get_a_warning() {
 }
 
 #[test]
+fn a_taken_port_for_callers_fails_as_the_start_would() {
+    let scratch = Scratch::new();
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let config = scratch.write("config.toml", folder_of_posts(&scratch) + "srs.allow_test_params = true");
+    let mut command = outrigger(&["doctor", "--config", &config, "--listen", &scratch.path("socket")]);
+    command.args(["--listen", &taken.local_addr().unwrap().to_string()]);
+    let output = command.output_in_time();
+    let findings = String::from_utf8(output.stdout).unwrap();
+    assert!(!output.status.success() && findings.contains("cannot listen on 127.0.0.1"), "{findings}");
+    drop(taken);
+    assert!(command.output_in_time().status.success());
+}
+
+#[test]
 fn each_variable_that_the_daemon_has_inherited_gets_a_line() {
     let scratch = Scratch::new();
     let mut command = outrigger(&["serve"]);

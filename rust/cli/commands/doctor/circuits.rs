@@ -42,6 +42,12 @@ pub fn report_placements(findings: &mut Findings, params: &ParamCache, circuits:
         }
         if is_placed {
             continue;
+        } else if status.readiness.get(&id).is_some_and(|it| !it.ready) {
+            findings.warn(
+                "placement",
+                format!("{id} is not loaded"),
+                format!("`outrigger ready --circuit {id}` says why"),
+            );
         } else if circuit.kind.is_post() {
             let advice = format!("if this node proves it, run `outrigger preload {id}`, and add it to srs.preload");
             findings.warn("placement", format!("{id} is not loaded, so its first proof would wait for that"), advice);

@@ -65,7 +65,7 @@ impl Answer {
         let fact = format!("{error:#}");
         match error.downcast_ref().map(std::io::Error::kind) {
             Some(ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
-                findings.ok("daemon", format!("none runs at {address}"));
+                findings.ok("daemon", format!("none runs at {address}; --connect names one that listens elsewhere"));
                 return Ok(None);
             }
             Some(ErrorKind::TimedOut) => {

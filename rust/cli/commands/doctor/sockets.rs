@@ -30,6 +30,18 @@ pub fn check(findings: &mut Findings, config: &Config) {
     }
 }
 
+/// For a host on which no daemon runs.
+pub fn check_ports_are_free(findings: &mut Findings, config: &Config) {
+    for address in config.addresses() {
+        if let Address::Tcp(endpoint) = address
+            && let Err(error) = std::net::TcpListener::bind(&endpoint)
+        {
+            let advice = "free the port (ss -ltnp shows who has it), or change daemon.listen";
+            findings.fail("socket", format!("cannot listen on {endpoint}: {error}"), advice);
+        }
+    }
+}
+
 pub fn check_status_port(findings: &mut Findings, config: &Config, running: Option<&Running>) {
     let Some(Address::Tcp(endpoint)) = &config.status_listen else { return };
     // A daemon of the first release does not start without its page.
@@ -62,12 +74,16 @@ fn check_unix_socket(findings: &mut Findings, path: &Path, access: &Access) {
     }
     let curios = Process::named("curio");
     if curios.is_empty() {
-        findings.ok("Curio", format!("is not running here; its user must be {owner} or in the group {group}"));
+        let or_member = if socket.gid() == 0 { String::new() } else { format!(" or in the group {group}") };
+        findings.ok("Curio", format!("is not running here; its user must be {owner}{or_member}"));
     }
     for curio in curios {
         let user = user_name(curio.user);
         if !curio.may_write(socket.uid(), socket.gid(), mode) {
-            let advice = format!("run `sudo usermod -aG {group} {user}`, then restart Curio from a fresh login");
+            let advice = match socket.gid() {
+                0 => format!("run the daemon as {user} or as the systemd service, and not as root"),
+                _ => format!("run `sudo usermod -aG {group} {user}`, then restart Curio from a fresh login"),
+            };
             findings.fail("Curio", format!("runs as {user}, who may not open the socket"), advice);
         } else if !access.users.includes(curio.user, socket.uid()) {
             findings.fail("Curio", format!("runs as {user}, who is refused"), "add that user to daemon.allowed_users");
