@@ -61,6 +61,9 @@ fn qualify(options: &Options, report: &mut Report) -> anyhow::Result<()> {
     let specs = devices::configured(&config, &logging)?;
 
     let circuits = sound_circuits(&options.circuit, &config, &params, report)?;
+    let is_required = |id: &&CircuitId| options.circuit.contains(id) || config.preload.contains(id);
+    let untaken = circuits.iter().filter(is_required).filter(|id| specs.iter().all(|it| !it.kinds.contains(&id.kind)));
+    report.problems.extend(untaken.map(|id| format!("no card is set to take {id} (gpus.devices)")));
     let settings = Settings { has_cpu_backup: false, ..settings_within(&config, params, MemoryLimits::detect()) };
     for spec in specs {
         let circuits: Vec<CircuitId> = circuits.iter().copied().filter(|id| spec.kinds.contains(&id.kind)).collect();
