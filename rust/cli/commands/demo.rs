@@ -74,6 +74,9 @@ pub fn run(Options { circuit, backend, keep }: Options) -> anyhow::Result<()> {
     let mut daemon =
         Daemon(serve.arg("--listen").arg(&socket).env_remove("RUST_LOG").stderr(File::create(&log)?).spawn()?);
     await_start(&mut daemon, &log)?;
+    if circuit.kind.is_post() {
+        eprintln!("The demo needs the files of only one PoSt, so the status may say NOT READY for the other.");
+    }
     run_step(step("status").arg("--connect").arg(&socket))?;
 
     eprintln!("\n== 4/5 The proof");
