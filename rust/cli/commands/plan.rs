@@ -166,6 +166,9 @@ fn print_table(rows: &[Row]) {
     let lines: Vec<Vec<String>> = [heading.map(String::from).into()].into_iter().chain(rows.iter().map(line)).collect();
     println!("{}\n", table::markdown(&lines));
     println!("The files take {} of disk in all.", size(rows.iter().map(|row| row.disk_bytes).sum()));
+    if rows.iter().any(|row| row.prepared) {
+        println!("That is without the .params files that the prepared ones are made from, which Curio keeps.");
+    }
     println!(
         "Each row is for one circuit beside WinningPoSt. With the RAM wanted, its proofs read nothing from the file."
     );
