@@ -6,10 +6,10 @@ tests:
       - { series: 'outrigger_stage_seconds_count{instance="a", kind="winning", stage="total"}', values: 0 1 2 3 3 }
       - { series: 'outrigger_stage_seconds_bucket{instance="a", kind="winning", stage="total", le="5"}', values: 0 1 2 2 2 }
       - { series: 'outrigger_jobs_total{instance="a", kind="wpost", outcome="failed"}', values: 0 0 0 1 1 }
-      - { series: 'outrigger_ready{instance="a"}', values: 1 0 0 0 0 }
+      - { series: 'outrigger_ready{instance="a"}', values: 1 0x7 }
     alert_rule_test:
-      - { eval_time: 2m, alertname: OutriggerNotReady, exp_alerts: [] }
-      - eval_time: 4m
+      - { eval_time: 5m, alertname: OutriggerNotReady, exp_alerts: [] }
+      - eval_time: 7m
         alertname: OutriggerNotReady
         exp_alerts:
           - exp_labels: { severity: critical, instance: a }

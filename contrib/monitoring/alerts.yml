@@ -8,9 +8,10 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} does not answer. Read journalctl -u outrigger."
+      # A daemon that starts is not ready until its preloads have read their files, which takes minutes on a slow disk.
       - alert: OutriggerNotReady
         expr: outrigger_ready == 0
-        for: 2m
+        for: 5m
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} cannot prove all that it should. outrigger ready says why."
