@@ -43,7 +43,8 @@ impl Draft {
         }
         let draft = Self { path, file, len, piece_bytes };
         // A draft without a whole piece may have been begun for the length of an error page.
-        let earlier_len = draft.earlier_len().filter(|&earlier| draft.has_a_piece(earlier));
+        let has_a_piece = |&len: &u64| draft.piece_flags(len).is_ok_and(|flags| flags.contains(&1));
+        let earlier_len = draft.earlier_len().filter(has_a_piece);
         // A gateway that sends an error page as if it were the file must not cost the pieces that are there.
         if let Some(earlier) = earlier_len.filter(|&earlier| earlier != len) {
             let path = draft.path.display();
@@ -56,7 +57,7 @@ impl Draft {
         if earlier_len.is_none() {
             let footer = [&VERSION[..], &len.to_le_bytes(), &piece_bytes.to_le_bytes()].concat();
             let written =
-                draft.file.set_len(0).and_then(|()| draft.file.write_all_at(&footer, len + draft.piece_count()));
+                draft.file.set_len(0).and_then(|()| draft.file.write_all_at(&footer, len + len.div_ceil(piece_bytes)));
             written.map_err(unwritable(&draft.path))?;
         }
         Ok(draft)
@@ -72,9 +73,10 @@ impl Draft {
         (piece_bytes == self.piece_bytes && len.checked_add(len.div_ceil(piece_bytes)) == Some(start)).then_some(len)
     }
 
-    fn has_a_piece(&self, len: u64) -> bool {
+    /// The byte for each piece, if the data has `len` bytes.
+    fn piece_flags(&self, len: u64) -> Result<Vec<u8>> {
         let mut flags = vec![0; len.div_ceil(self.piece_bytes) as usize];
-        self.file.read_exact_at(&mut flags, len).is_ok() && flags.contains(&1)
+        self.file.read_exact_at(&mut flags, len).map(|()| flags).map_err(unwritable(&self.path))
     }
 
     fn require_room(&self) -> Result<()> {
@@ -89,14 +91,9 @@ impl Draft {
         Ok(())
     }
 
-    fn piece_count(&self) -> u64 {
-        self.len.div_ceil(self.piece_bytes)
-    }
-
     /// The bytes of each piece that is not on the disk yet.
     pub fn missing(&self) -> Result<Vec<Range<u64>>> {
-        let mut flags = vec![0; self.piece_count() as usize];
-        self.file.read_exact_at(&mut flags, self.len).map_err(unwritable(&self.path))?;
+        let flags = self.piece_flags(self.len)?;
         let starts = (0..self.len).step_by(self.piece_bytes as usize).zip(flags).filter(|&(_, flag)| flag != 1);
         Ok(starts.map(|(start, _)| start..self.len.min(start + self.piece_bytes)).collect())
     }
