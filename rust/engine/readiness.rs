@@ -27,11 +27,8 @@ impl Engine {
             (id.to_string(), Readiness { ready: reason.is_none(), reason, required, in_use })
         };
         status.readiness = CircuitId::all().map(of).collect();
-        // Such a circuit takes requests, but its preload may yet find a damaged file or too little room.
-        let is_loading = |id: &&CircuitId| shared.preloads.is_pending(**id) && status.readiness[&id.to_string()].ready;
-        let loading = required.iter().filter(is_loading).map(|id| format!("{id}: its preload has not ended yet"));
-        let reasons = unready_reasons(&status).into_iter().chain(loading).collect();
-        Status { unready_reasons: Some(reasons), ..status }
+        let preloading = required.into_iter().filter(|&id| shared.preloads.is_pending(id));
+        Status { unready_reasons: Some(unready_reasons(&status, preloading)), ..status }
     }
 
     /// Logs each change in whether the daemon is ready. It never returns.
@@ -79,8 +76,18 @@ impl Engine {
     }
 }
 
-/// The daemon is ready while it is not stopping, every required circuit is ready, and at least one circuit is.
-fn unready_reasons(status: &Status) -> Vec<String> {
+/// The daemon is ready while [`obstacles_to_proving`] finds nothing and no required circuit is still `preloading`. A
+/// circuit takes requests during its preload, but the preload may yet find a damaged file or too little room.
+fn unready_reasons(status: &Status, preloading: impl Iterator<Item = CircuitId>) -> Vec<String> {
+    // A circuit that is not ready has a reason of its own.
+    let otherwise_ready = preloading.filter(|id| status.readiness[&id.to_string()].ready);
+    let mut reasons = obstacles_to_proving(status);
+    reasons.extend(otherwise_ready.map(|id| format!("{id}: its preload has not ended yet")));
+    reasons
+}
+
+/// There are none while the daemon is not stopping, every required circuit is ready, and at least one circuit is.
+fn obstacles_to_proving(status: &Status) -> Vec<String> {
     if status.stopping {
         return vec!["the daemon is stopping".into()];
     }
