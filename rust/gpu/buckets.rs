@@ -14,8 +14,8 @@ pub const MAX_SHARES: usize = 1 << 19;
 const MERGE_FAN_IN: usize = 8;
 /// Shorter shares would spend more on merging than on adding.
 const MIN_SHARE: usize = 16;
-/// The same where a bucket spans several shares, as in a bit sum. Few of a warp's threads then have spills to merge,
-/// so each spill takes as long as about 16 additions.
+/// The least share where a bucket spans several shares, as in a bit sum. Most threads of a warp are then idle while
+/// the spills are merged, so by count each spill takes as long as about 16 additions.
 const MIN_SHARE_OF_LONG_BUCKETS: usize = 160;
 /// The length of a share for batched affine additions. Shorter shares would spend too much on inversions, and the
 /// kernel cannot take longer ones.

@@ -1,5 +1,5 @@
-// Package claims decides how many proving tasks of one type a Curio node claims, which, and how long a partition
-// has. The patch copies it into Curio. It imports nothing of Curio's, so that it can be tested without Curio.
+// Package claims decides which proving tasks a Curio node claims, and how long it may work on a WindowPoSt
+// partition. The patch copies it into Curio. It imports nothing of Curio's, so that it can be tested without Curio.
 package claims
 
 import (
@@ -47,7 +47,7 @@ type Gate struct {
 	loggedAt     time.Time
 }
 
-// PartitionOverflow is the Overflow for WindowPoSts.
+// PartitionOverflow gives [Gate.Overflow] for WindowPoSts. A node without a ready daemon waits longer.
 func PartitionOverflow(hasReadyDaemon func(sectorSize uint64) bool) func(uint64) time.Duration {
 	return func(sectorSize uint64) time.Duration {
 		if hasReadyDaemon(sectorSize) {

@@ -149,7 +149,8 @@ impl Executor<'_> {
         Ok(())
     }
 
-    /// It is one upload for all the witnesses, since a streamed bit sum is short and would feel a wait for each.
+    /// Uploads these bytes of every witness's bitmap, end to end, as one transfer. A streamed bit sum takes only
+    /// milliseconds, so a wait for each witness's transfer would be much of its time.
     fn upload_bitmaps(&mut self, witnesses: &[Arc<Witness>], bytes: &Range<usize>) -> Result<()> {
         let first_byte = self.circuit.witness_layout.wide_bytes() + bytes.start;
         let read = |(at, out): (usize, &mut [u8])| witnesses[at / bytes.len()].read(first_byte + at % bytes.len(), out);
@@ -183,7 +184,8 @@ impl Executor<'_> {
         self.streamer().fetch(&pass.piece, task.streamed_pieces().find(|&next| *next != pass.piece))
     }
 
-    /// It waits until the quotient has begun, since the witness's upload would otherwise queue behind these bases.
+    /// Begins to upload the task's first streamed piece while the NTTs run. Before the quotient has begun this does
+    /// nothing, since the witness's upload would queue behind those bases.
     fn prefetch_beside_quotient(&mut self, task: &ActiveTask) -> Result<()> {
         match (&self.workspace.contents.scalars, &self.areas.quotient) {
             (Some(Scalars::Quotient { .. }), QuotientAreas::Full { spares_first_staging: true, .. }) => {

@@ -131,8 +131,8 @@ fn the_profile_checks_its_msm(gpu: &Gpu, max_bits: u32) {
     );
 }
 
-/// CUDA sets aside the largest stack of any kernel that has run for every thread that the card can hold: 264 MiB for
-/// each KiB on an H100. The planner's figure for a context allows for no more than this.
+/// For every thread that the card can hold, CUDA sets aside the largest stack of any kernel that has run. On an H100
+/// each KiB of stack so takes 264 MiB, and the planner's `CONTEXT_BYTES` allows for only a small one.
 #[test]
 #[cfg_attr(not(has_kernels), ignore = "skipped: needs nvcc")]
 fn no_kernel_that_a_worker_launches_has_a_large_stack() {
@@ -142,7 +142,7 @@ fn no_kernel_that_a_worker_launches_has_a_large_stack() {
         Some((entry.split_once('\'')?.0, bytes.parse::<usize>().unwrap()))
     });
     let large: BTreeSet<&str> = stacks.filter(|&(_, bytes)| bytes > 1400).map(|(kernel, _)| kernel).collect();
-    // Only preparing uses this one.
+    // No worker launches `scale_points`, which is for preparing parameters.
     assert_eq!(large, ["scale_points"].into(), "{report}");
 }
 

@@ -22,8 +22,9 @@ use crate::gpu::witness_window::WitnessWindow;
 use crate::groth16::{MAX_BATCH, Msm, Segments};
 use crate::r1cs::{Limbs, Template};
 
-/// The least and the most for a staging buffer, as fractions of the domain's size in G1 points. Each streamed piece is
-/// an MSM of its own, which folds its own buckets, so the buffers are as large as the workspace allows.
+/// A staging buffer holds between n / 16 and n / 4 points of G1, where n is the domain's size, or between n / 64 and
+/// n / 16 in a compact workspace. Each streamed piece is an MSM of its own, which folds its own buckets, so the buffers
+/// are as large as the workspace allows.
 const FULL_STAGING: [usize; 2] = [16, 4];
 const COMPACT_STAGING: [usize; 2] = [64, 16];
 
@@ -63,7 +64,7 @@ pub enum QuotientAreas {
     /// `scalars` is the first vector.
     Full {
         second_vector: Buffer,
-        /// Whether the second vector leaves the first staging buffer free, so that it can fill during the NTTs.
+        /// Whether the second vector leaves the first staging buffer free, so that bases can be uploaded during the NTTs.
         spares_first_staging: bool,
     },
     /// The witness and the vector that waits on the host pass through the window, a part at a time.

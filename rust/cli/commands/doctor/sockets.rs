@@ -30,7 +30,7 @@ pub fn check(findings: &mut Findings, config: &Config) {
     }
 }
 
-/// For a host on which no daemon runs.
+/// Call this only if no daemon runs, since a running one holds its own ports.
 pub fn check_ports_are_free(findings: &mut Findings, config: &Config) {
     for address in config.addresses() {
         if let Address::Tcp(endpoint) = address
