@@ -12,8 +12,10 @@ use crate::groth16::Point;
 /// A scalar's bits, with its sign.
 const BITS: u32 = 255;
 
-/// The relative times of sorting and adding a base, and of clearing and folding a bucket.
+/// Relative times, in products of the base field: adding a base in XYZZ coordinates, adding it by a batched affine
+/// addition, and folding a bucket.
 const ADD_COST: usize = 10;
+const PAIRED_ADD_COST: usize = 6;
 const FOLD_COST: usize = 32;
 
 /// Neighbouring windows of one width, which are sorted and summed together.
@@ -46,14 +48,21 @@ fn widths(windows: u32) -> impl Iterator<Item = u32> {
     (0..windows).map(move |window| BITS / windows + u32::from(window < BITS % windows))
 }
 
+/// The number of windows with the least total cost, if no window may have more than `capacity` buckets. A window of
+/// width w costs `add_cost * terms + FOLD_COST * 2^(w - 1)`.
+fn cheapest_window_count(terms: usize, add_cost: usize, capacity: usize) -> u32 {
+    let fits = |&windows: &u32| widths(windows).all(|width| 1 << (width - 1) <= capacity);
+    let cost =
+        |&windows: &u32| widths(windows).map(|width| add_cost * terms + (FOLD_COST << (width - 1))).sum::<usize>();
+    (8..=BITS.div_ceil(2)).filter(fits).min_by_key(cost).expect("two-bit windows always fit")
+}
+
 impl Buckets {
-    /// The cheapest windows that fit in the buckets, for an MSM of `count` bases. The MSM is the sum of the groups'
-    /// parts.
-    pub fn plan<P: Point>(&self, count: usize) -> Vec<Windows> {
-        let fits = |&windows: &u32| widths(windows).all(|width| 1 << (width - 1) <= self.capacity::<P>());
-        let cost =
-            |&windows: &u32| widths(windows).map(|width| ADD_COST * count + (FOLD_COST << (width - 1))).sum::<usize>();
-        let windows = (8..=BITS.div_ceil(2)).filter(fits).min_by_key(cost).expect("two-bit windows always fit");
+    /// The cheapest windows for an MSM of `count` bases, of which about `nonzero` have a scalar other than zero. The
+    /// MSM is the sum of the groups' parts.
+    pub fn plan<P: Point>(&self, count: usize, nonzero: usize) -> Vec<Windows> {
+        let add_cost = if self.gpu.driver.limits().has_hbm { PAIRED_ADD_COST } else { ADD_COST };
+        let windows = cheapest_window_count(nonzero, add_cost, self.capacity::<P>());
 
         let mut plan = Vec::<Windows>::new();
         let mut first_bit = 0;
@@ -76,7 +85,7 @@ impl Buckets {
             self.fold::<P>(windows.shape(), &result)?;
             Ok(windows.sum::<P>(&result.download(windows.shape().result_bytes::<P>() / size_of::<FpLimbs>())?))
         };
-        self.plan::<P>(count).into_iter().map(part).sum()
+        self.plan::<P>(count, count).into_iter().map(part).sum()
     }
 
     /// Fills the buckets of these windows. `terms` index the scalars, and their bases start at `bases`.
@@ -92,5 +101,19 @@ impl Buckets {
         let keys = &self.sorter.keys;
         launch!(self.gpu, "digit_keys", grid, scalars, terms.start, terms.len(), first_bit, width, sets, keys)?;
         self.fill::<P>(windows.shape(), bases, terms.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_streamed_piece_of_a_quotient_gets_more_windows_than_the_whole() {
+        for add_cost in [ADD_COST, PAIRED_ADD_COST] {
+            let windows = |terms| cheapest_window_count(terms, add_cost, 1 << 21);
+            assert_eq!([90_000_000, 90_000_000 / 4].map(windows), [12, 13]);
+        }
+        assert_eq!(cheapest_window_count(90_000_000, ADD_COST, 1 << 17), 15);
     }
 }

@@ -66,7 +66,9 @@ impl PassPlanner<'_> {
         let plan_windows = if msm == Msm::B { Buckets::plan::<G2Projective> } else { Buckets::plan::<G1Projective> };
         let mut passes = Vec::new();
         for (piece, location) in pieces {
-            for windows in plan_windows(&self.areas.buckets, piece.points.len()) {
+            let count = piece.points.len();
+            let nonzero = if msm == Msm::H { self.circuit.quotient.expected_nonzero(count) } else { count };
+            for windows in plan_windows(&self.areas.buckets, count, nonzero) {
                 passes.push(Pass { piece: piece.clone(), location, summation: Summation::Windows(windows) });
             }
         }

@@ -76,6 +76,15 @@ impl Quotient {
         self.len
     }
 
+    /// About how many of `count` scalars are not zero. In the evaluation basis that depends on the witness, and is
+    /// close to 67% for PoRep and 75% for Snap.
+    pub fn expected_nonzero(&self, count: usize) -> usize {
+        match self.transforms {
+            Transforms::Coefficient { .. } => count,
+            Transforms::Evaluation { .. } => count * 7 / 10,
+        }
+    }
+
     /// The order in which the transforms leave the quotient, relative to bases in `h_order`. It is natural if both
     /// are bit-reversed.
     pub fn relative_order(&self, h_order: Order) -> Order {
