@@ -17,6 +17,9 @@ const BITS: u32 = 255;
 const ADD_COST: usize = 10;
 const PAIRED_ADD_COST: usize = 6;
 const FOLD_COST: usize = 32;
+/// What a pass takes whatever its size, in the same unit: about 0.8 ms on an H100. The last levels of its fold have
+/// too few threads to fill the card.
+const PASS_COST: usize = 20_000_000;
 
 /// Neighbouring windows of one width, which are sorted and summed together.
 #[derive(Clone, Copy, Debug)]
@@ -48,34 +51,48 @@ fn widths(windows: u32) -> impl Iterator<Item = u32> {
     (0..windows).map(move |window| BITS / windows + u32::from(window < BITS % windows))
 }
 
-/// The number of windows with the least total cost, if no window may have more than `capacity` buckets. A window of
-/// width w costs `add_cost * terms + FOLD_COST * 2^(w - 1)`.
-fn cheapest_window_count(terms: usize, add_cost: usize, capacity: usize) -> u32 {
-    let fits = |&windows: &u32| widths(windows).all(|width| 1 << (width - 1) <= capacity);
-    let cost =
-        |&windows: &u32| widths(windows).map(|width| add_cost * terms + (FOLD_COST << (width - 1))).sum::<usize>();
-    (8..=BITS.div_ceil(2)).filter(fits).min_by_key(cost).expect("two-bit windows always fit")
+/// What one pass can hold, and what an addition costs on the card.
+#[derive(Clone, Copy)]
+struct WindowPlanner {
+    most_entries: usize,
+    most_buckets: usize,
+    add_cost: usize,
 }
 
-impl Buckets {
-    /// The cheapest windows for an MSM of `count` bases, of which about `nonzero` have a scalar other than zero. The
-    /// MSM is the sum of the groups' parts.
-    pub fn plan<P: Point>(&self, count: usize, nonzero: usize) -> Vec<Windows> {
-        let add_cost = if self.gpu.driver.limits().has_hbm { PAIRED_ADD_COST } else { ADD_COST };
-        let windows = cheapest_window_count(nonzero, add_cost, self.capacity::<P>());
+impl WindowPlanner {
+    fn cheapest(self, count: usize, nonzero: usize) -> Vec<Windows> {
+        let fits = |&windows: &u32| widths(windows).all(|width| 1 << (width - 1) <= self.most_buckets);
+        let pass_cost = |pass: &Windows| {
+            PASS_COST + pass.count as usize * (self.add_cost * nonzero + (FOLD_COST << (pass.width - 1)))
+        };
+        let plans = (8..=BITS.div_ceil(2)).filter(fits).map(|windows| self.passes(windows, count));
+        plans.min_by_key(|passes| passes.iter().map(pass_cost).sum::<usize>()).expect("two-bit windows always fit")
+    }
 
-        let mut plan = Vec::<Windows>::new();
+    /// Groups `windows` windows of `count` bases into as few passes as hold them.
+    fn passes(self, windows: u32, count: usize) -> Vec<Windows> {
+        let mut passes = Vec::<Windows>::new();
         let mut first_bit = 0;
         for width in widths(windows) {
-            let has_room =
-                |sets: usize| sets * count <= self.sorter.capacity() && sets << (width - 1) <= self.capacity::<P>();
-            match plan.last_mut() {
+            let has_room = |sets: usize| sets * count <= self.most_entries && sets << (width - 1) <= self.most_buckets;
+            match passes.last_mut() {
                 Some(last) if last.width == width && has_room(last.count as usize + 1) => last.count += 1,
-                _ => plan.push(Windows { first_bit, width, count: 1 }),
+                _ => passes.push(Windows { first_bit, width, count: 1 }),
             }
             first_bit += width;
         }
-        plan
+        passes
+    }
+}
+
+impl Buckets {
+    /// The cheapest passes for an MSM of `count` bases, of which about `nonzero` have a scalar other than zero. The
+    /// MSM is the sum of their parts.
+    pub fn plan<P: Point>(&self, count: usize, nonzero: usize) -> Vec<Windows> {
+        let add_cost = if self.gpu.driver.limits().has_hbm { PAIRED_ADD_COST } else { ADD_COST };
+        let planner =
+            WindowPlanner { most_entries: self.sorter.capacity(), most_buckets: self.capacity::<P>(), add_cost };
+        planner.cheapest(count, nonzero)
     }
 
     pub fn msm<P: Point>(&self, bases: Address, scalars: &Buffer, count: usize) -> Result<P> {
@@ -108,12 +125,27 @@ impl Buckets {
 mod tests {
     use super::*;
 
+    /// With a 32 GiB PoRep's workspace, on a card with HBM.
+    const PLANNER: WindowPlanner =
+        WindowPlanner { most_entries: 1 << 27, most_buckets: 1 << 21, add_cost: PAIRED_ADD_COST };
+
+    fn window_count(planner: WindowPlanner, count: usize, nonzero: usize) -> u32 {
+        planner.cheapest(count, nonzero).iter().map(|pass| pass.count).sum()
+    }
+
     #[test]
     fn a_streamed_piece_of_a_quotient_gets_more_windows_than_the_whole() {
-        for add_cost in [ADD_COST, PAIRED_ADD_COST] {
-            let windows = |terms| cheapest_window_count(terms, add_cost, 1 << 21);
-            assert_eq!([90_000_000, 90_000_000 / 4].map(windows), [12, 13]);
+        for planner in [PLANNER, WindowPlanner { add_cost: ADD_COST, ..PLANNER }] {
+            let windows = |pieces: usize| window_count(planner, (1 << 27) / pieces, 90_000_000 / pieces);
+            assert_eq!([1, 4].map(windows), [12, 13]);
         }
-        assert_eq!(cheapest_window_count(90_000_000, ADD_COST, 1 << 17), 15);
+        assert_eq!(window_count(WindowPlanner { most_buckets: 1 << 16, ..PLANNER }, 1 << 27, 90_000_000), 15);
+    }
+
+    #[test]
+    fn a_wide_sum_gets_windows_of_one_width_so_that_one_pass_does_it() {
+        for count in [1_200_000, 1_700_000] {
+            assert!(matches!(PLANNER.cheapest(count, count)[..], [Windows { width: 15, count: 17, .. }]));
+        }
     }
 }
