@@ -155,6 +155,24 @@ fn a_taken_port_for_callers_fails_as_the_start_would() {
 }
 
 #[test]
+fn a_port_that_is_added_while_the_daemon_runs_must_be_free_but_its_own_need_not_be() {
+    let scratch = Scratch::new();
+    let config = scratch.write("config.toml", folder_of_posts(&scratch) + "srs.allow_test_params = true");
+    let bind = || std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (taken, own) = (bind(), bind().local_addr().unwrap().to_string());
+    let mut serve = outrigger(&["serve"]);
+    serve.args(["--config", &config, "--listen", &own]);
+    let daemon = Daemon::start(serve, scratch);
+
+    let mut doctor = outrigger(&["doctor", "--config", &config, "--listen", &own, "--listen", &daemon.address]);
+    assert!(doctor.output_in_time().status.success());
+    let taken = taken.local_addr().unwrap().to_string();
+    let output = doctor.args(["--listen", &taken]).output_in_time();
+    let findings = String::from_utf8(output.stdout).unwrap();
+    assert!(!output.status.success() && findings.contains(&format!("cannot listen on {taken}")), "{findings}");
+}
+
+#[test]
 fn each_variable_that_the_daemon_has_inherited_gets_a_line() {
     let scratch = Scratch::new();
     let mut command = outrigger(&["serve"]);

@@ -31,6 +31,8 @@ pub struct Running {
     pub status: Status,
     /// The keys whose values a restart would change.
     changed: Vec<&'static str>,
+    /// Where it listens for callers. A daemon of the first release does not say.
+    addresses: Option<Vec<Address>>,
 }
 
 /// Something listens that may hold the cards, but it cannot be asked.
@@ -87,8 +89,9 @@ impl Answer {
 impl Running {
     fn compare(findings: &mut Findings, status: Status, config: &Config) -> Self {
         let mut changed = Vec::new();
-        if let Some(Ok(running)) = status.configuration.as_ref().map(Config::from_report) {
-            changed = config.keys_that_differ(&running);
+        let running = status.configuration.as_ref().and_then(|report| Config::from_report(report).ok());
+        if let Some(running) = &running {
+            changed = config.keys_that_differ(running);
             for key in &changed {
                 let action = if RELOADED_KEYS.contains(key) { "reload" } else { "restart" };
                 findings.warn(
@@ -106,7 +109,16 @@ impl Running {
                 findings.warn("daemon", fact, "apply the changes, and run `outrigger ready`");
             }
         }
-        Self { status, changed }
+        Self { status, changed, addresses: running.map(|running| running.addresses()) }
+    }
+
+    /// Only the port numbers are compared, since a listener on one host address can block another.
+    pub fn may_hold_port_of(&self, endpoint: &str) -> bool {
+        let has_same_port = |address: &Address| match address {
+            Address::Tcp(own) => own.rsplit(':').next() == endpoint.rsplit(':').next(),
+            Address::Unix(_) => false,
+        };
+        self.addresses.as_ref().is_none_or(|addresses| addresses.iter().any(has_same_port))
     }
 
     pub fn has_changed(&self, key: &str) -> bool {

@@ -67,9 +67,7 @@ fn check(findings: &mut Findings, mut config: Config, answer: Answer) {
     }
     sockets::check(findings, &config);
     let Ok(running) = answer.judge(findings, &config) else { return };
-    if running.is_none() {
-        sockets::check_ports_are_free(findings, &config);
-    }
+    sockets::check_ports_are_free(findings, &config, running.as_ref());
     sockets::check_status_port(findings, &config, running.as_ref());
     running.iter().for_each(|running| running.adopt_folders(&mut config));
     check_host(findings, &config, running.as_ref());

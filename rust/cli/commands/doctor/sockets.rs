@@ -30,10 +30,11 @@ pub fn check(findings: &mut Findings, config: &Config) {
     }
 }
 
-/// Call this only if no daemon runs, since a running one holds its own ports.
-pub fn check_ports_are_free(findings: &mut Findings, config: &Config) {
+/// A port that the running daemon holds will be free for its next start.
+pub fn check_ports_are_free(findings: &mut Findings, config: &Config, running: Option<&Running>) {
     for address in config.addresses() {
         if let Address::Tcp(endpoint) = address
+            && !running.is_some_and(|daemon| daemon.may_hold_port_of(&endpoint))
             && let Err(error) = std::net::TcpListener::bind(&endpoint)
         {
             let advice = "free the port (ss -ltnp shows who has it), or change daemon.listen";
