@@ -46,7 +46,8 @@ pub struct Budget {
 
 #[derive(Default)]
 struct Ledger {
-    work_bytes: u64,
+    /// By urgency.
+    work: [u64; Urgency::ALL.len()],
     circuit_bytes: u64,
     claimed_bytes: u64,
     device_bytes: u64,
@@ -76,7 +77,7 @@ impl From<u64> for Amount {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Holder {
     /// Work that is under way. It will end, so its memory is worth waiting for.
-    Work,
+    Work(Urgency),
     /// A circuit, which stays until it is evicted.
     Circuit,
     /// A circuit that gets the memory once work and the cache have given it up.
@@ -93,13 +94,29 @@ enum Holder {
 impl Ledger {
     fn of(&mut self, holder: Holder) -> &mut u64 {
         match holder {
-            Holder::Work => &mut self.work_bytes,
+            Holder::Work(urgency) => &mut self.work[urgency as usize],
             Holder::Circuit => &mut self.circuit_bytes,
             Holder::Claim => &mut self.claimed_bytes,
             Holder::Device => &mut self.device_bytes,
             Holder::Cache => &mut self.cache_bytes,
             Holder::Unparsed(urgency) => &mut self.requests[urgency as usize].unparsed_bytes,
             Holder::Parsed(urgency) => &mut self.requests[urgency as usize].parsed_bytes,
+        }
+    }
+
+    fn work_bytes(&self) -> u64 {
+        self.work.iter().sum()
+    }
+
+    /// How much of a batch's spare must be free. Other work that is as urgent may be waiting for the same workspace,
+    /// so then all must. Beside less urgent work, the batch's circuit can take over the workspaces that exist.
+    fn spare_to_keep(&self, urgency: Urgency, spare: u64) -> u64 {
+        if self.work[..=urgency as usize].iter().any(|&bytes| bytes > 0) {
+            spare
+        } else if self.work_bytes() > 0 {
+            spare.saturating_sub(self.device_bytes)
+        } else {
+            0
         }
     }
 
@@ -114,13 +131,13 @@ impl Ledger {
 
     /// What will be given back with no help from anything that waits.
     fn passing_bytes(&self) -> u64 {
-        self.work_bytes + self.requests.iter().map(|requests| requests.unparsed_bytes).sum::<u64>()
+        self.work_bytes() + self.requests.iter().map(|requests| requests.unparsed_bytes).sum::<u64>()
     }
 
     /// All but the cache. A claim that is not granted yet holds up all work but WinningPoSt's.
     fn taken_from(&self, urgency: Urgency) -> u64 {
         let claimed_bytes = if urgency == Urgency::Winning { 0 } else { self.claimed_bytes };
-        self.work_bytes + self.request_bytes() + self.loaded_bytes() + claimed_bytes
+        self.work_bytes() + self.request_bytes() + self.loaded_bytes() + claimed_bytes
     }
 }
 
@@ -158,7 +175,7 @@ impl Budget {
 
     pub fn reserved(&self) -> u64 {
         let ledger = lock(&self.ledger);
-        ledger.work_bytes + ledger.request_bytes() + ledger.loaded_bytes() + ledger.cache_bytes
+        ledger.work_bytes() + ledger.request_bytes() + ledger.loaded_bytes() + ledger.cache_bytes
     }
 
     /// How far work of this urgency and the circuits together may fill the budget.
@@ -190,7 +207,7 @@ impl Budget {
                 let fits = self.has_room(&ledger, rank.urgency, amount);
                 let is_its_turn = fits && ledger.waiting.keys().next() == Some(&waiter.key);
                 if is_its_turn && self.excess_beside(&ledger, rank.urgency, bytes) == 0 {
-                    return Ok(self.grant(&mut ledger, Holder::Work, bytes));
+                    return Ok(self.grant(&mut ledger, Holder::Work(rank.urgency), bytes));
                 }
                 if bytes > ceiling || (!fits && ledger.passing_bytes() == 0) {
                     return Err(refusal(purpose, bytes, ceiling, ledger.taken_from(rank.urgency)));
@@ -249,7 +266,7 @@ impl Budget {
     }
 
     fn has_room(&self, ledger: &Ledger, urgency: Urgency, Amount { bytes, spare }: Amount) -> bool {
-        ledger.taken_from(urgency) + bytes + if ledger.work_bytes > 0 { spare } else { 0 } <= self.ceiling(urgency)
+        ledger.taken_from(urgency) + bytes + ledger.spare_to_keep(urgency, spare) <= self.ceiling(urgency)
     }
 
     fn most_for_cache(&self, ledger: &Ledger) -> u64 {

@@ -50,7 +50,7 @@ impl Budget {
                 if is_admitted && self.excess_beside(&ledger, urgency, bytes) == 0 {
                     return Ok(self.grant(&mut ledger, Holder::Unparsed(urgency), bytes));
                 }
-                if !is_admitted && ledger.work_bytes + ledger.request_bytes() == 0 && ledger.waiting.is_empty() {
+                if !is_admitted && ledger.work_bytes() + ledger.request_bytes() == 0 && ledger.waiting.is_empty() {
                     return refuse(&ledger);
                 }
                 is_admitted
@@ -87,11 +87,10 @@ impl Budget {
         let is_within = |held: u64, limit: u64| held == 0 || held + bytes <= limit;
         let requests = &ledger.requests[urgency as usize];
         // Work of the same urgency goes first only if it waits for nothing but requests.
-        let is_behind_work = ledger
-            .waiting
-            .keys()
-            .next()
-            .is_some_and(|(rank, _)| rank.urgency < urgency || (rank.urgency == urgency && ledger.work_bytes == 0));
+        let is_behind_work =
+            ledger.waiting.keys().next().is_some_and(|(rank, _)| {
+                rank.urgency < urgency || (rank.urgency == urgency && ledger.work_bytes() == 0)
+            });
         !is_behind_work
             && self.has_room(ledger, urgency, bytes.into())
             && is_within(requests.unparsed_bytes, self.max_unparsed_bytes)

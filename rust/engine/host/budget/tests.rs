@@ -60,6 +60,29 @@ fn a_second_batch_leaves_room_for_the_workspace_that_the_first_needs() {
 }
 
 #[test]
+fn a_post_counts_on_the_compact_workspace_of_running_sealing_but_its_second_batch_does_not() {
+    let post = |budget: &Arc<Budget>| {
+        let amount = Amount { bytes: WINDOW_SHARE, spare: 4 * GIB };
+        budget.reserve(rank(WindowPoSt, Normal), amount, "it").now_or_never().map(Result::unwrap)
+    };
+    for limit in [12, 16] {
+        let budget = new_budget(limit * GIB, GIB, true);
+        let mut workspace = budget.claim(Urgency::Sealing, (4 * GIB).into(), "it").unwrap();
+        assert!(workspace.try_grant());
+        let _sealing = budget.reserve(rank(PoRep, Normal), 2 * GIB, "it").now_or_never().unwrap().unwrap();
+        let first = post(&budget);
+        assert!(first.is_some() && post(&budget).is_none(), "{limit}");
+        drop(workspace);
+        assert!(budget.claim(Urgency::Window, (4 * GIB).into(), "it").unwrap().try_grant());
+    }
+
+    // Sealing that has no workspace could not end while the PoSt waited for its own.
+    let budget = new_budget(12 * GIB, GIB, true);
+    let _sealing = budget.reserve(rank(PoRep, Normal), 3 * GIB, "it").now_or_never().unwrap().unwrap();
+    assert!(post(&budget).is_none());
+}
+
+#[test]
 fn a_hopeless_wait_fails_with_the_numbers() {
     let budget = new_budget(32 * GIB, GIB, false);
     let _tables = budget.claim(Urgency::Sealing, (28 * GIB).into(), "tables").unwrap();
