@@ -259,6 +259,31 @@ async fn a_short_stall_does_not_cost_a_post_its_task() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_post_goes_on_as_soon_as_a_short_stall_ends_although_sealing_is_queued() {
+    let time_after_the_stall = async |is_sealing_queued: bool| {
+        let mut host = Host::new(24, 20);
+        host.prove(PoRep).await;
+        host.stepped.has_slow_disk = true;
+        let uploads = host.card.state().uploads;
+        let post = host.submit(WindowPoSt);
+        host.stepped.until(|_| host.card.state().uploads > uploads).await;
+        host.stepped.hung_files = Some(WindowPoSt);
+        if is_sealing_queued {
+            host.submit(PoRep);
+        }
+        host.stepped.pass(3 * Delays::default().stall).await;
+        host.stepped.hung_files = None;
+        let (ended, uploads) = (Instant::now(), host.card.state().uploads);
+        host.stepped.until(|_| host.card.state().uploads > uploads + 4).await;
+        let time = ended.elapsed();
+        host.await_proof(&post).await;
+        time
+    };
+    let [alone, beside_sealing] = [time_after_the_stall(false).await, time_after_the_stall(true).await];
+    assert!(beside_sealing < alone + Duration::from_secs(2), "{beside_sealing:?}, and {alone:?} alone");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_failed_read_is_repeated_and_a_file_that_keeps_failing_is_named() {
     let mut host = Host::new(16, 20);
     host.stepped.files.folder().failing_reads = [(Basis::Coefficient, 2)].into();

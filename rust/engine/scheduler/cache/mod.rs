@@ -150,8 +150,7 @@ impl SegmentCache {
         self.files.get(&epoch).is_some_and(|file| file.is_bad)
     }
 
-    /// Whether work that needs this file may have to wait for long.
-    pub fn is_held_up(&self, epoch: EpochId) -> bool {
+    pub fn is_stalled_or_bad(&self, epoch: EpochId) -> bool {
         self.files.get(&epoch).is_some_and(|file| file.stalled_since.is_some() || file.is_bad)
     }
 

@@ -28,6 +28,8 @@ pub struct Demand {
     positions: FxHashMap<Key, usize>,
     /// The buffers that devices may be reading.
     pub held: BTreeSet<usize>,
+    /// When the order will change even if nothing else does.
+    pub changes_at: Option<Instant>,
 }
 
 impl Demand {
@@ -85,7 +87,7 @@ impl SegmentCache {
         self.retire_useless_buffers(demand, now);
         match self.bad_files.pop().or_else(|| self.free()).or_else(|| self.read(demand, now)) {
             Some(next) => Next::Now(next),
-            None => Next::at_earliest(self.times_of_change().filter(|&time| time > now)),
+            None => Next::at_earliest(self.times_of_change().chain(demand.changes_at).filter(|&time| time > now)),
         }
     }
 

@@ -19,8 +19,6 @@ use crate::groth16::Work;
 const MAX_OFFER: usize = 64;
 /// The most buffers that one move unpins, so that it is short.
 const MAX_UNPINNED: usize = 4;
-/// How long a PoSt keeps its workspace from other circuits after its file has stalled.
-const POST_GRACE: Duration = Duration::from_secs(60);
 
 /// What an item of the agenda needs next.
 enum Need {
@@ -144,12 +142,6 @@ impl State {
         })
     }
 
-    /// A PoSt that has been begun would lose much with its workspace, so it keeps that through a short stall.
-    fn end_of_grace(&self, item: &Item) -> Option<Instant> {
-        let is_begun_post = matches!(item.goal, Goal::Resume(_)) && Policy::of(item.circuit.id.kind).has_deadline;
-        self.cache.stalled_since(item.epoch.id).filter(|_| is_begun_post).map(|since| since + POST_GRACE)
-    }
-
     fn time_to_ask_again(&self, device: usize, agenda: &[Item], now: Instant) -> Next {
         let retries =
             agenda.iter().filter_map(|item| Some(self.devices[device].load_retries.get(&item.circuit.id)?.at));
@@ -168,8 +160,7 @@ impl State {
     /// it from each other over and over. An item whose file has stalled has no such claim, and itself changes the
     /// memory only if no other circuit has work.
     fn work(&mut self, device: usize, agenda: &[Item], now: Instant) -> Option<Move> {
-        let is_held_up =
-            |item: &Item| self.cache.is_held_up(item.epoch.id) && self.end_of_grace(item).is_none_or(|end| end <= now);
+        let is_held_up = |item: &Item| self.is_held_up(item, now);
         let are_all_held_up = agenda.iter().all(is_held_up);
         // A circuit's first queued task stands for all of them.
         let mut seen = BTreeSet::new();

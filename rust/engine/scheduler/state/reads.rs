@@ -33,7 +33,7 @@ impl State {
         self.cache.update_files(now);
         self.settle();
         self.register_files(now);
-        self.cache.next(&self.demand(), now)
+        self.cache.next(&self.demand(now), now)
     }
 
     pub fn read_ended(&mut self, buffer: usize, outcome: Result<()>, now: Instant) {
@@ -97,7 +97,7 @@ impl State {
 
     /// All devices' work in one order. The work of a file that has stalled comes last, so that it takes no buffers
     /// from work that could use them.
-    fn demand(&self) -> Demand {
+    fn demand(&self, now: Instant) -> Demand {
         let mut items: Vec<(Item, &PlacedCircuit)> = Vec::new();
         for (index, device) in self.devices.iter().enumerate() {
             let with_placement = |item: Item| device.placed(item.circuit.id, &item.epoch).map(|placed| (item, placed));
@@ -105,11 +105,10 @@ impl State {
                 self.agenda(index).into_iter().filter_map(with_placement).filter(|(_, it)| !it.is_making_tables()),
             );
         }
-        items.sort_by_cached_key(|(item, placed)| {
-            (self.cache.is_held_up(item.epoch.id), item.urgency, self.turn(item, placed))
-        });
+        items.sort_by_cached_key(|(item, placed)| (self.is_held_up(item, now), item.urgency, self.turn(item, placed)));
 
         let mut demand = Demand::default();
+        demand.changes_at = items.iter().filter_map(|(item, _)| self.end_of_grace(item)).filter(|&end| end > now).min();
         for (Item { goal, epoch, .. }, placed) in items {
             match goal {
                 Goal::Resume(task) => {
