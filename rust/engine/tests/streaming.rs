@@ -221,6 +221,27 @@ async fn queued_sealing_reads_nothing_while_a_post_waits_for_the_disk() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_card_goes_on_loading_while_another_that_loads_the_same_file_turns_to_a_post() {
+    let (mut stepped, cards) = SteppedEngine::with(Settings { budget: 128 * GIB, ..settings() }, [128, 128]);
+    let engine = stepped.engine.clone();
+    stepped.drive(engine.preload(circuit(WindowPoSt))).await.unwrap();
+    stepped.hung_files = Some(PoRep);
+    let sealing = engine.submit("", request(PoRep, 1)).unwrap().job_id;
+    let is_porep = |id: &str| id == circuit(PoRep).to_string();
+    let has_room_for_porep = |device: usize, status: &Status| {
+        status.devices[device].placements.iter().any(|it| is_porep(&it.circuit) && it.resident_bytes > 0)
+    };
+    stepped.until(|status| has_room_for_porep(0, status) && has_room_for_porep(1, status)).await;
+
+    cards[0].state().blocks_tasks = Some(WindowPoSt);
+    let post = engine.submit("", request(WindowPoSt, 1)).unwrap().job_id;
+    stepped.until(|status| status.devices[0].job.as_ref() == Some(&post)).await;
+    stepped.hung_files = None;
+    stepped.drive(proved(&engine, &sealing)).await;
+    assert_eq!(engine.status().devices[0].job, Some(post));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_file_that_hangs_holds_up_only_its_own_jobs() {
     for (hung, other) in [(PoRep, Snap), (WindowPoSt, PoRep)] {
         let mut host = Host::new(16, 20);

@@ -95,21 +95,27 @@ impl State {
         can_stream && (is_released || (is_sealing(placed) && device.circuits.values().any(is_rival)))
     }
 
-    /// All devices' work in one order. The work of a file that has stalled comes last, so that it takes no buffers
-    /// from work that could use them.
+    /// All devices' work in one order. Work that cannot run soon comes late, so that it takes no buffers from work
+    /// that can: first that of a device which has more urgent work, and last that of a file which has stalled.
     fn demand(&self, now: Instant) -> Demand {
-        let mut items: Vec<(Item, &PlacedCircuit)> = Vec::new();
+        let mut items = Vec::new();
         for (index, device) in self.devices.iter().enumerate() {
-            let with_placement = |item: Item| device.placed(item.circuit.id, &item.epoch).map(|placed| (item, placed));
-            items.extend(
-                self.agenda(index).into_iter().filter_map(with_placement).filter(|(_, it)| !it.is_making_tables()),
-            );
+            let agenda = self.agenda(index);
+            let most_urgent = agenda.iter().find(|item| !self.is_held_up(item, now)).map(|item| item.urgency);
+            for item in agenda {
+                let placed = device.placed(item.circuit.id, &item.epoch).filter(|placed| !placed.is_making_tables());
+                let Some(placed) = placed else { continue };
+                let is_device_busy = most_urgent.is_some_and(|urgency| urgency < item.urgency);
+                let order = (self.is_held_up(&item, now), is_device_busy, item.urgency, self.turn(&item, placed));
+                items.push((order, item, placed));
+            }
         }
-        items.sort_by_cached_key(|(item, placed)| (self.is_held_up(item, now), item.urgency, self.turn(item, placed)));
+        items.sort_by_key(|&(order, ..)| order);
 
         let mut demand = Demand::default();
-        demand.changes_at = items.iter().filter_map(|(item, _)| self.end_of_grace(item)).filter(|&end| end > now).min();
-        for (Item { goal, epoch, .. }, placed) in items {
+        demand.changes_at =
+            items.iter().filter_map(|(_, item, _)| self.end_of_grace(item)).filter(|&end| end > now).min();
+        for (_, Item { goal, epoch, .. }, placed) in items {
             match goal {
                 Goal::Resume(task) => {
                     let next = self.tasks[&task].run().expect("it has been begun").cursor.next;
