@@ -71,15 +71,19 @@ fn a_file_that_hangs_crawls_or_fails_is_named_and_holds_up_only_its_own_jobs() {
         let stalls_before = stalls();
         let caller = Process::spawn_captured(&mut prove());
         wait_until("the log names the file", || stalls() > stalls_before);
-        if fault == "hang" {
-            assert!(daemon.status().contains(&format!("STALLED: a read of {path}")), "{}", daemon.status());
-            assert_eq!(metric(&daemon, "outrigger_file_stalled", path), Some(1));
+        if fault == "crawl" {
+            let read_bytes = || metric(&daemon, "outrigger_file_read_bytes_total", path);
+            let before = read_bytes();
+            wait_until("a slow read ends", || read_bytes() > before);
         }
+        assert!(daemon.status().contains(&format!("STALLED: a read of {path}")), "{}", daemon.status());
+        assert_eq!(metric(&daemon, "outrigger_file_stalled", path), Some(1));
         daemon.assert_proves(other, "1000");
 
         file.set("none", 0);
         assert!(caller.output().status.success(), "{fault}: {}", daemon.log());
         assert_upstream_accepts(&troubled, "1000", &proof);
+        wait_until("the stall ends", || daemon.log().matches("no longer stalled").count() == stalls());
         assert_eq!(metric(&daemon, "outrigger_file_stalled", path), Some(0));
         succeed(&["evict", "wpost-8m", "--connect", &daemon.address]);
     }

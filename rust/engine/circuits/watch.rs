@@ -21,6 +21,8 @@ pub struct ReadWatch {
 struct Reads {
     /// When each read that is under way began.
     under_way: Vec<Instant>,
+    /// When the last read that had stalled ended, and how long it took.
+    last_stall: Option<(Instant, Duration)>,
     is_stall_logged: bool,
     bytes: u64,
     failures: u64,
@@ -40,6 +42,9 @@ impl ReadWatch {
         self.update(circuit, path, |reads| {
             let index = reads.under_way.iter().position(|&other| other == began);
             reads.under_way.swap_remove(index.expect("only its own end removes a read"));
+            if began.elapsed() >= self.stall {
+                reads.last_stall = Some((Instant::now(), began.elapsed()));
+            }
         });
         outcome
     }
@@ -68,7 +73,7 @@ impl ReadWatch {
                 let seconds = self.stall.as_secs();
                 tracing::error!(%circuit, ?file, "a read has STALLED for {seconds} s: the jobs that need this file wait");
             } else {
-                tracing::info!(%circuit, ?file, "the stalled read has ended");
+                tracing::info!(%circuit, ?file, "the file is no longer stalled");
             }
         }
     }
@@ -87,8 +92,11 @@ impl ReadWatch {
         lock(&self.files).iter().map(status).filter(is_notable).collect()
     }
 
+    /// As in the segment cache, a file counts as stalled for one more `stall` after such a read has ended. One that
+    /// crawls therefore stays stalled between its reads.
     fn stalled_for(&self, reads: &Reads) -> Option<Duration> {
-        reads.under_way.iter().map(Instant::elapsed).max().filter(|&time| time >= self.stall)
+        let recent = reads.last_stall.filter(|(ended, _)| ended.elapsed() < self.stall).map(|(_, took)| took);
+        reads.under_way.iter().map(Instant::elapsed).chain(recent).max().filter(|&time| time >= self.stall)
     }
 
     fn update(&self, circuit: CircuitId, path: &Path, change: impl FnOnce(&mut Reads)) {
