@@ -16,7 +16,7 @@ pub struct FaultyFile {
 }
 
 impl FaultyFile {
-    /// The fault is `hang`, `crawl`, `fail` or `none`, and is for the reads of at least `least_bytes`.
+    /// The fault is `hang`, `crawl`, `slow`, `fail` or `none`, and is for the reads of at least `least_bytes`.
     pub fn set(&self, fault: &str, least_bytes: usize) {
         let draft = format!("{}.draft", self.control);
         std::fs::write(&draft, format!("{fault} {least_bytes} {}", self.path)).unwrap();
@@ -87,6 +87,14 @@ fn a_file_that_hangs_crawls_or_fails_is_named_and_holds_up_only_its_own_jobs() {
         assert_eq!(metric(&daemon, "outrigger_file_stalled", path), Some(0));
         succeed(&["evict", "wpost-8m", "--connect", &daemon.address]);
     }
+
+    file.set("slow", BASES);
+    let caller = Process::spawn_captured(&mut prove());
+    let warnings = || daemon.log().lines().filter(|line| line.contains("slow file") && line.contains(path)).count();
+    wait_until("the log names the slow file", || warnings() > 0);
+    file.set("none", 0);
+    assert!(caller.output().status.success() && warnings() == 1, "{}", daemon.log());
+    succeed(&["evict", "wpost-8m", "--connect", &daemon.address]);
 
     file.set("fail", BASES);
     let named = format!("cannot read {path}: Input/output error");

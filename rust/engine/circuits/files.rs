@@ -104,7 +104,7 @@ impl Files for DiskFiles {
             read: Box::new(move |CachedSegment { segment, buffer }, cache| {
                 let piece = segments.piece(segment);
                 let mut out = cache.map(buffer, piece.bytes())?;
-                let outcome = watch.during(id, &path, || file.stream(&piece, &mut out));
+                let outcome = watch.during_segment(id, &path, || file.stream(&piece, &mut out));
                 watch.count(id, &path, piece.bytes(), &outcome);
                 outcome
             }),

@@ -11,6 +11,9 @@ use crate::engine::report::status::FileStatus;
 use crate::failure::Result;
 use crate::filecoin::CircuitId;
 
+/// The least time between two warnings that one file is slow.
+const SLOW_WARNING_PERIOD: Duration = Duration::from_secs(600);
+
 pub struct ReadWatch {
     /// A read that has lasted this long has stalled.
     stall: Duration,
@@ -24,6 +27,7 @@ struct Reads {
     /// When the last read that had stalled ended, and how long it took.
     last_stall: Option<(Instant, Duration)>,
     is_stall_logged: bool,
+    last_slow_warning: Option<Instant>,
     bytes: u64,
     failures: u64,
     last_failure: Option<String>,
@@ -39,13 +43,32 @@ impl ReadWatch {
         let began = Instant::now();
         self.update(circuit, path, |reads| reads.under_way.push(began));
         let outcome = read();
+        let took = began.elapsed();
         self.update(circuit, path, |reads| {
             let index = reads.under_way.iter().position(|&other| other == began);
             reads.under_way.swap_remove(index.expect("only its own end removes a read"));
-            if began.elapsed() >= self.stall {
-                reads.last_stall = Some((Instant::now(), began.elapsed()));
+            if took >= self.stall {
+                reads.last_stall = Some((Instant::now(), took));
             }
         });
+        outcome
+    }
+
+    /// Like [`Self::during`], for a read of one segment. It also warns of a file that is slow but has not stalled.
+    pub fn during_segment<T>(&self, circuit: CircuitId, path: &Path, read: impl FnOnce() -> T) -> T {
+        let began = Instant::now();
+        let outcome = self.during(circuit, path, read);
+        let took = began.elapsed();
+        let claim_warning = |reads: &mut Reads| {
+            let is_due = reads.last_slow_warning.is_none_or(|time| time.elapsed() >= SLOW_WARNING_PERIOD);
+            if is_due {
+                reads.last_slow_warning = Some(Instant::now());
+            }
+            is_due
+        };
+        if (self.stall / 3..self.stall).contains(&took) && self.update(circuit, path, claim_warning) {
+            tracing::warn!(%circuit, file = ?path, "a read took {took:.1?}: this slow file delays its jobs and later ones");
+        }
         outcome
     }
 
@@ -99,7 +122,7 @@ impl ReadWatch {
         reads.under_way.iter().map(Instant::elapsed).chain(recent).max().filter(|&time| time >= self.stall)
     }
 
-    fn update(&self, circuit: CircuitId, path: &Path, change: impl FnOnce(&mut Reads)) {
-        change(lock(&self.files).entry((circuit, path.into())).or_default());
+    fn update<T>(&self, circuit: CircuitId, path: &Path, change: impl FnOnce(&mut Reads) -> T) -> T {
+        change(lock(&self.files).entry((circuit, path.into())).or_default())
     }
 }
