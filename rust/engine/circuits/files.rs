@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::rereads::Rereads;
 use super::{DigestChecker, ReadWatch};
 use crate::backend::{Bases, CacheMemory, CachedSegment};
 use crate::cpu::{HostBases, IsCancelled};
@@ -97,6 +98,8 @@ impl Files for DiskFiles {
         let file = self.watch.during(id, &path, || self.params.open(id, basis, parameters))?;
         let segments = Segments::new(&parameters.template, basis, self.segment_bytes);
         let watch = self.watch.clone();
+        // A prepared file has checksums of its own.
+        let rereads = (basis == Basis::Coefficient).then(Rereads::default);
         Ok(OpenFile {
             bases: Bases { source, segments },
             bytes: file.bytes(),
@@ -104,7 +107,9 @@ impl Files for DiskFiles {
             read: Box::new(move |CachedSegment { segment, buffer }, cache| {
                 let piece = segments.piece(segment);
                 let mut out = cache.map(buffer, piece.bytes())?;
-                let outcome = watch.during_segment(id, &path, || file.stream(&piece, &mut out));
+                let outcome = watch
+                    .during_segment(id, &path, || file.stream(&piece, &mut out))
+                    .and_then(|()| rereads.as_ref().map_or(Ok(()), |rereads| rereads.check(&path, segment, &out)));
                 watch.count(id, &path, piece.bytes(), &outcome);
                 outcome
             }),

@@ -4,6 +4,7 @@ mod cache;
 mod digests;
 mod files;
 mod preloads;
+mod rereads;
 mod selection;
 mod survey;
 mod watch;
