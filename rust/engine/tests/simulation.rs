@@ -271,6 +271,10 @@ impl Simulation {
             let behaviour = self.behaviour_for(device, assignment);
             self.cards[device].state().script = [behaviour].into();
         }
+        // The reader goes on while a move is under way, and must leave the buffers that the move was offered.
+        if self.rng.gen_bool(0.3) {
+            self.move_reader();
+        }
         self.stepped.make_move(device, next);
     }
 
