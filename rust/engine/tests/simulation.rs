@@ -46,6 +46,7 @@ enum Plant {
 struct SimulatedJob {
     id: String,
     number: usize,
+    kind: Kind,
     submitted: Instant,
     plant: Plant,
     /// Whether it is a PoSt that is persistent or has the CPU backup, and so outlasts any outage.
@@ -73,7 +74,8 @@ struct Simulation {
     submitted: usize,
     proofs: u64,
     outage: Outage,
-    /// When the hung reads, if there are any, go on.
+    /// The hung reads, if there are any, go on once the other kinds' jobs from before this time have ended. So a job
+    /// that waits for another's file starves.
     hang_ends: Instant,
     /// The first card gets no fault before this, so that only an outage can bench it.
     first_card_spared_until: Instant,
@@ -177,7 +179,11 @@ impl Simulation {
     }
 
     fn move_reader(&mut self) {
-        self.stepped.hung_files.take_if(|_| self.hang_ends <= Instant::now());
+        let is_over = |hung: &mut Kind| {
+            self.hang_ends <= Instant::now()
+                && self.jobs.iter().all(|job| job.kind == *hung || job.submitted > self.hang_ends)
+        };
+        self.stepped.hung_files.take_if(is_over);
         for _ in 0..self.rng.gen_range(0..12) {
             self.history.extend(self.stepped.run_reader(|under_way| self.rng.gen_range(0..under_way)));
         }
@@ -210,6 +216,7 @@ impl Simulation {
         self.jobs.push(SimulatedJob {
             id,
             number: self.submitted,
+            kind,
             submitted: Instant::now(),
             plant,
             is_protected,
@@ -368,6 +375,8 @@ impl Simulation {
         }
         self.stepped.until(|status| status.memory.reserved_bytes == 0).await;
         assert!(self.cards.iter().all(|card| card.state().holds_nothing()), "seed {}", self.seed);
+        let cache_file = nix::sys::stat::fstat(engine.shared.cache_memory.fd()).unwrap();
+        assert_eq!(cache_file.st_blocks, 0, "seed {}: the cache has kept pages", self.seed);
     }
 }
 
