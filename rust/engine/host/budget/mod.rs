@@ -48,6 +48,8 @@ pub struct Budget {
 struct Ledger {
     /// By urgency.
     work: [u64; Urgency::ALL.len()],
+    /// The spare of each piece of work that is under way.
+    spares: Vec<(Urgency, u64)>,
     circuit_bytes: u64,
     claimed_bytes: u64,
     device_bytes: u64,
@@ -109,7 +111,7 @@ impl Ledger {
     }
 
     /// How much of a batch's spare must be free. Other work that is as urgent may be waiting for the same workspace,
-    /// so then all must. Beside less urgent work, the batch's circuit can take over the workspaces that exist.
+    /// so then all must. Less urgent work that has a workspace will either lose it to the batch's circuit, or end.
     fn spare_to_keep(&self, urgency: Urgency, spare: u64) -> u64 {
         if self.work[..=urgency as usize].iter().any(|&bytes| bytes > 0) {
             spare
@@ -190,14 +192,14 @@ impl Budget {
     }
 
     /// Reserves memory for work. It fails only if nothing is under way that could make room by ending. While other
-    /// work is under way, it also waits for the spare.
+    /// work is under way, it also waits for the spare. Until it ends, only more urgent work may take that spare.
     pub async fn reserve(
         self: &Arc<Self>,
         rank: Rank,
         amount: impl Into<Amount>,
         purpose: &str,
     ) -> Result<Reservation> {
-        let amount @ Amount { bytes, .. } = amount.into();
+        let amount @ Amount { bytes, spare } = amount.into();
         let waiter = Waiter::new(self, rank, amount);
         loop {
             let changed = self.changed.notified();
@@ -207,7 +209,10 @@ impl Budget {
                 let fits = self.has_room(&ledger, rank.urgency, amount);
                 let is_its_turn = fits && ledger.waiting.keys().next() == Some(&waiter.key);
                 if is_its_turn && self.excess_beside(&ledger, rank.urgency, bytes) == 0 {
-                    return Ok(self.grant(&mut ledger, Holder::Work(rank.urgency), bytes));
+                    let mut reservation = self.grant(&mut ledger, Holder::Work(rank.urgency), bytes);
+                    reservation.spare = (spare > 0).then_some((rank.urgency, spare));
+                    ledger.spares.extend(reservation.spare);
+                    return Ok(reservation);
                 }
                 if bytes > ceiling || (!fits && ledger.passing_bytes() == 0) {
                     return Err(refusal(purpose, bytes, ceiling, ledger.taken_from(rank.urgency)));
@@ -266,7 +271,14 @@ impl Budget {
     }
 
     fn has_room(&self, ledger: &Ledger, urgency: Urgency, Amount { bytes, spare }: Amount) -> bool {
-        ledger.taken_from(urgency) + bytes + ledger.spare_to_keep(urgency, spare) <= self.ceiling(urgency)
+        let taken = ledger.taken_from(urgency) + bytes;
+        // A device frees one circuit's workspace some time before it claims another's. Work that took the memory in
+        // between could not end without a workspace, and the claim would wait for it for ever.
+        let leaves_spare = |&(holder, spare): &(Urgency, u64)| {
+            let unclaimed = spare.saturating_sub(ledger.device_bytes + ledger.claimed_bytes);
+            urgency < holder || taken + unclaimed <= self.ceiling(holder)
+        };
+        taken + ledger.spare_to_keep(urgency, spare) <= self.ceiling(urgency) && ledger.spares.iter().all(leaves_spare)
     }
 
     fn most_for_cache(&self, ledger: &Ledger) -> u64 {
@@ -287,7 +299,7 @@ impl Budget {
 
     fn grant(self: &Arc<Self>, ledger: &mut Ledger, holder: Holder, bytes: u64) -> Reservation {
         *ledger.of(holder) += bytes;
-        Reservation { budget: self.clone(), bytes, holder }
+        Reservation { budget: self.clone(), bytes, holder, spare: None }
     }
 
     fn update(&self, change: impl FnOnce(&mut Ledger)) {
@@ -334,13 +346,15 @@ pub struct Reservation {
     budget: Arc<Budget>,
     bytes: u64,
     holder: Holder,
+    /// Its entry in [`Ledger::spares`].
+    spare: Option<(Urgency, u64)>,
 }
 
 impl Reservation {
     /// Turns a claim into memory that may be used, if work and the cache have made room for it.
     pub fn try_grant(&mut self) -> bool {
         let mut ledger = lock(&self.budget.ledger);
-        let fits = self.budget.has_room(&ledger, Urgency::Window, 0.into());
+        let fits = ledger.taken_from(Urgency::Window) <= self.budget.window_ceiling;
         if self.holder == Holder::Claim && fits && self.budget.excess_beside(&ledger, Urgency::Window, 0) == 0 {
             ledger.claimed_bytes -= self.bytes;
             ledger.device_bytes += self.bytes;
@@ -368,6 +382,11 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.budget.update(|ledger| *ledger.of(self.holder) -= self.bytes);
+        self.budget.update(|ledger| {
+            *ledger.of(self.holder) -= self.bytes;
+            if let Some(index) = ledger.spares.iter().position(|&entry| Some(entry) == self.spare) {
+                ledger.spares.swap_remove(index);
+            }
+        });
     }
 }

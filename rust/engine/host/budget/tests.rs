@@ -83,6 +83,25 @@ fn a_post_counts_on_the_compact_workspace_of_running_sealing_but_its_second_batc
 }
 
 #[test]
+fn waiting_sealing_cannot_take_the_ram_that_its_workspace_has_freed_for_a_posts() {
+    let budget = new_budget(12 * GIB, GIB, true);
+    let batch = || Box::pin(budget.reserve(rank(PoRep, Normal), GIB, "it"));
+    let mut workspace = budget.claim(Urgency::Sealing, (4 * GIB).into(), "it").unwrap();
+    assert!(workspace.try_grant());
+    let _running = [(); 2].map(|()| batch().now_or_never().unwrap().unwrap());
+    let amount = Amount { bytes: WINDOW_SHARE, spare: 4 * GIB };
+    let post = budget.reserve(rank(WindowPoSt, Normal), amount, "it").now_or_never().unwrap().unwrap();
+
+    let mut waiting = batch();
+    drop(workspace);
+    assert!(waiting.as_mut().now_or_never().is_none());
+    let mut workspace = budget.claim(Urgency::Window, (4 * GIB).into(), "it").unwrap();
+    assert!(workspace.try_grant());
+    drop((post, workspace));
+    assert!(waiting.now_or_never().unwrap().is_ok() && lock(&budget.ledger).spares.is_empty());
+}
+
+#[test]
 fn a_hopeless_wait_fails_with_the_numbers() {
     let budget = new_budget(32 * GIB, GIB, false);
     let _tables = budget.claim(Urgency::Sealing, (28 * GIB).into(), "tables").unwrap();
