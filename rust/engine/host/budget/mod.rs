@@ -351,10 +351,11 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    /// Turns a claim into memory that may be used, if work and the cache have made room for it.
+    /// Turns a claim into memory that may be used, if work and the cache have made room for it. It does not wait for
+    /// room for other claims too, since the work in their way may need this one in order to end.
     pub fn try_grant(&mut self) -> bool {
         let mut ledger = lock(&self.budget.ledger);
-        let fits = ledger.taken_from(Urgency::Window) <= self.budget.window_ceiling;
+        let fits = ledger.taken_from(Urgency::Window) - ledger.claimed_bytes + self.bytes <= self.budget.window_ceiling;
         if self.holder == Holder::Claim && fits && self.budget.excess_beside(&ledger, Urgency::Window, 0) == 0 {
             ledger.claimed_bytes -= self.bytes;
             ledger.device_bytes += self.bytes;

@@ -144,6 +144,16 @@ fn a_claim_waits_for_work_to_end_and_holds_up_all_new_work_but_winning_post() {
 }
 
 #[test]
+fn one_of_two_cards_gets_its_workspace_although_work_leaves_no_room_for_both() {
+    let budget = new_budget(16 * GIB, GIB, true);
+    let work = budget.reserve(rank(WindowPoSt, Normal), 8 * GIB, "it").now_or_never().unwrap().unwrap();
+    let [mut first, mut second] = [(); 2].map(|()| budget.claim(Urgency::Window, (4 * GIB).into(), "it").unwrap());
+    assert!(first.try_grant() && !second.try_grant());
+    drop(work);
+    assert!(second.try_grant());
+}
+
+#[test]
 fn window_post_gets_its_share_once_it_is_expected() {
     let budget = new_budget(32 * GIB, 0, false);
     let fits = || budget.reserve(rank(PoRep, Normal), 30 * GIB, "it").now_or_never().unwrap().is_ok();
