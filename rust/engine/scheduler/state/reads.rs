@@ -8,7 +8,7 @@ use super::State;
 use super::agenda::{Goal, Item};
 use super::device::{CurrentMove, DeviceState, PlacedCircuit, Unload};
 use crate::engine::circuits::Epoch;
-use crate::engine::policy::{Policy, Retention};
+use crate::engine::policy::{Policy, Retention, Urgency};
 use crate::engine::scheduler::cache::Demand;
 use crate::engine::scheduler::messages::{Next, ReaderMove};
 use crate::failure::{Failure, Result};
@@ -101,7 +101,9 @@ impl State {
         let mut items = Vec::new();
         for (index, device) in self.devices.iter().enumerate() {
             let agenda = self.agenda(index);
-            let most_urgent = agenda.iter().find(|item| !self.is_held_up(item, now)).map(|item| item.urgency);
+            // A WinningPoSt is too short to be worth losing the segments that have been read ahead.
+            let occupies_device = |item: &&Item| item.urgency != Urgency::Winning && !self.is_held_up(item, now);
+            let most_urgent = agenda.iter().find(occupies_device).map(|item| item.urgency);
             for item in agenda {
                 let placed = device.placed(item.circuit.id, &item.epoch).filter(|placed| !placed.is_making_tables());
                 let Some(placed) = placed else { continue };
