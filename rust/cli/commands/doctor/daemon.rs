@@ -31,7 +31,7 @@ pub struct Running {
     pub status: Status,
     /// The keys whose values a restart would change.
     changed: Vec<&'static str>,
-    /// Where it listens for callers. A daemon of the first release does not say.
+    /// Where it listens, for callers and for its status page. A daemon of the first release does not say.
     addresses: Option<Vec<Address>>,
 }
 
@@ -109,7 +109,8 @@ impl Running {
                 findings.warn("daemon", fact, "apply the changes, and run `outrigger ready`");
             }
         }
-        Self { status, changed, addresses: running.map(|running| running.addresses()) }
+        let addresses = running.map(|running| running.addresses().into_iter().chain(running.status_listen).collect());
+        Self { status, changed, addresses }
     }
 
     /// Only the port numbers are compared, since a listener on one host address can block another.
