@@ -15,7 +15,7 @@ use crate::r1cs::Template;
 /// group.
 pub const STRIPE_BYTES: usize = 3 << 19;
 
-pub(super) fn checksum(bytes: &[u8]) -> u64 {
+pub fn checksum(bytes: &[u8]) -> u64 {
     twox_hash::XxHash3_64::oneshot(bytes)
 }
 

@@ -70,7 +70,7 @@ mod task;
 #[cfg(test)]
 pub mod test_file;
 
-pub use base_file::{BaseFile, STRIPE_BYTES};
+pub use base_file::{BaseFile, STRIPE_BYTES, checksum};
 pub use domain::Domain;
 pub use msm::{Basis, Msm, PerMsm, Sums};
 #[cfg(test)]

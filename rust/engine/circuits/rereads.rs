@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Mutex;
 
-use twox_hash::XxHash3_64;
-
 use crate::engine::lock;
 use crate::failure::Result;
+use crate::groth16::checksum;
 
-/// For each segment, the hashes of all that its reads have returned.
+/// For each segment, the distinct checksums that its reads have had.
 #[derive(Default)]
 pub struct Rereads(Mutex<BTreeMap<usize, Vec<u64>>>);
 
@@ -18,7 +17,7 @@ impl Rereads {
     /// Accepts a segment's first read, and any that agrees with an earlier one. The first may itself be the wrong one,
     /// so a read that is refused still counts as an earlier one.
     pub fn check(&self, path: &Path, segment: usize, bytes: &[u8]) -> Result<()> {
-        let hash = XxHash3_64::oneshot(bytes);
+        let hash = checksum(bytes);
         let mut hashes = lock(&self.0);
         let seen = hashes.entry(segment).or_default();
         if !seen.contains(&hash) {
