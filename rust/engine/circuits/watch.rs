@@ -33,6 +33,17 @@ struct Reads {
     last_failure: Option<String>,
 }
 
+impl Reads {
+    /// Whether a warning that the file is slow is due. If so, it counts as given.
+    fn take_slow_warning(&mut self) -> bool {
+        let is_due = self.last_slow_warning.is_none_or(|time| time.elapsed() >= SLOW_WARNING_PERIOD);
+        if is_due {
+            self.last_slow_warning = Some(Instant::now());
+        }
+        is_due
+    }
+}
+
 impl ReadWatch {
     pub fn new(stall: Duration) -> Self {
         Self { stall, files: Mutex::default() }
@@ -40,6 +51,20 @@ impl ReadWatch {
 
     /// Counts `read` as under way while it runs.
     pub fn during<T>(&self, circuit: CircuitId, path: &Path, read: impl FnOnce() -> T) -> T {
+        self.timed(circuit, path, read).0
+    }
+
+    /// Like [`Self::during`], for a read of one segment. It also warns of a file that is slow but has not stalled.
+    pub fn during_segment<T>(&self, circuit: CircuitId, path: &Path, read: impl FnOnce() -> T) -> T {
+        let (outcome, took) = self.timed(circuit, path, read);
+        let is_slow = (self.stall / 3..self.stall).contains(&took);
+        if is_slow && self.update(circuit, path, Reads::take_slow_warning) {
+            tracing::warn!(%circuit, file = ?path, "a read took {took:.1?}: this slow file delays its jobs and later ones");
+        }
+        outcome
+    }
+
+    fn timed<T>(&self, circuit: CircuitId, path: &Path, read: impl FnOnce() -> T) -> (T, Duration) {
         let began = Instant::now();
         self.update(circuit, path, |reads| reads.under_way.push(began));
         let outcome = read();
@@ -51,25 +76,7 @@ impl ReadWatch {
                 reads.last_stall = Some((Instant::now(), took));
             }
         });
-        outcome
-    }
-
-    /// Like [`Self::during`], for a read of one segment. It also warns of a file that is slow but has not stalled.
-    pub fn during_segment<T>(&self, circuit: CircuitId, path: &Path, read: impl FnOnce() -> T) -> T {
-        let began = Instant::now();
-        let outcome = self.during(circuit, path, read);
-        let took = began.elapsed();
-        let claim_warning = |reads: &mut Reads| {
-            let is_due = reads.last_slow_warning.is_none_or(|time| time.elapsed() >= SLOW_WARNING_PERIOD);
-            if is_due {
-                reads.last_slow_warning = Some(Instant::now());
-            }
-            is_due
-        };
-        if (self.stall / 3..self.stall).contains(&took) && self.update(circuit, path, claim_warning) {
-            tracing::warn!(%circuit, file = ?path, "a read took {took:.1?}: this slow file delays its jobs and later ones");
-        }
-        outcome
+        (outcome, took)
     }
 
     /// For a read of bases that has ended.
@@ -115,8 +122,8 @@ impl ReadWatch {
         lock(&self.files).iter().map(status).filter(is_notable).collect()
     }
 
-    /// As in the segment cache, a file counts as stalled for one more `stall` after such a read has ended. One that
-    /// crawls therefore stays stalled between its reads.
+    /// As in the segment cache, a file stays stalled for `stall` after the end of a read that stalled. So a file whose
+    /// every read is that slow counts as stalled throughout.
     fn stalled_for(&self, reads: &Reads) -> Option<Duration> {
         let recent = reads.last_stall.filter(|(ended, _)| ended.elapsed() < self.stall).map(|(_, took)| took);
         reads.under_way.iter().map(Instant::elapsed).chain(recent).max().filter(|&time| time >= self.stall)
