@@ -60,6 +60,8 @@ struct WindowPlanner {
 }
 
 impl WindowPlanner {
+    /// Chooses the number of windows. A pass of k windows of w bits costs
+    /// `PASS_COST + k * (add_cost * nonzero + FOLD_COST * 2^(w - 1))`.
     fn cheapest(self, count: usize, nonzero: usize) -> Vec<Windows> {
         let fits = |&windows: &u32| widths(windows).all(|width| 1 << (width - 1) <= self.most_buckets);
         let pass_cost = |pass: &Windows| {

@@ -74,8 +74,8 @@ struct Simulation {
     submitted: usize,
     proofs: u64,
     outage: Outage,
-    /// The hung reads, if there are any, go on once the other kinds' jobs from before this time have ended. So a job
-    /// that waits for another's file starves.
+    /// A hang lasts until this time, and then until all jobs of other kinds that were submitted before it have ended.
+    /// So a job that waits for another kind's file is reported as starving.
     hang_ends: Instant,
     /// The first card gets no fault before this, so that only an outage can bench it.
     first_card_spared_until: Instant,

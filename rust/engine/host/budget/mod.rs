@@ -48,7 +48,7 @@ pub struct Budget {
 struct Ledger {
     /// By urgency.
     work: [u64; Urgency::ALL.len()],
-    /// The spare of each piece of work that is under way.
+    /// The [`Amount::spare`] of each piece of work that is under way: room that is kept for its circuit's workspace.
     spares: Vec<(Urgency, u64)>,
     circuit_bytes: u64,
     claimed_bytes: u64,
@@ -110,8 +110,12 @@ impl Ledger {
         self.work.iter().sum()
     }
 
-    /// How much of a batch's spare must be free. Other work that is as urgent may be waiting for the same workspace,
-    /// so then all must. Less urgent work that has a workspace will either lose it to the batch's circuit, or end.
+    /// How much room for its circuit's workspace a new batch must find free, by the work that is under way.
+    ///
+    /// - Work that is at least as urgent: all of `spare`, since that work may be waiting for the same workspace.
+    /// - Only less urgent work: `spare - device_bytes`. Work that has a workspace will either lose that to the batch's
+    ///   circuit, or run to its end.
+    /// - No work: nothing, since waiting would free no memory.
     fn spare_to_keep(&self, urgency: Urgency, spare: u64) -> u64 {
         if self.work[..=urgency as usize].iter().any(|&bytes| bytes > 0) {
             spare
@@ -192,7 +196,7 @@ impl Budget {
     }
 
     /// Reserves memory for work. It fails only if nothing is under way that could make room by ending. While other
-    /// work is under way, it also waits for the spare. Until it ends, only more urgent work may take that spare.
+    /// work is under way, it also waits for the spare. While the reservation lasts, only more urgent work may take that.
     pub async fn reserve(
         self: &Arc<Self>,
         rank: Rank,

@@ -95,13 +95,13 @@ impl State {
         can_stream && (is_released || (is_sealing(placed) && device.circuits.values().any(is_rival)))
     }
 
-    /// All devices' work in one order. Work that cannot run soon comes late, so that it takes no buffers from work
-    /// that can: first that of a device which has more urgent work, and last that of a file which has stalled.
+    /// All devices' work in one order, so that work which cannot run soon takes no buffers from work which can. Work
+    /// that can run comes first, then work whose device has more urgent work, and last work whose file has stalled.
     fn demand(&self, now: Instant) -> Demand {
         let mut items = Vec::new();
         for (index, device) in self.devices.iter().enumerate() {
             let agenda = self.agenda(index);
-            // A WinningPoSt is too short to be worth losing the segments that have been read ahead.
+            // A WinningPoSt ends so soon that the device's other work keeps its place, and so its cached segments.
             let occupies_device = |item: &&Item| item.urgency != Urgency::Winning && !self.is_held_up(item, now);
             let most_urgent = agenda.iter().find(occupies_device).map(|item| item.urgency);
             for item in agenda {
