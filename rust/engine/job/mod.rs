@@ -6,6 +6,7 @@ mod batch;
 mod persistence;
 pub mod pipeline;
 mod recovery;
+mod stall;
 mod table;
 mod upload;
 

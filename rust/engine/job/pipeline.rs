@@ -2,7 +2,8 @@
 //!
 //! A job's partitions are proved in batches of up to [`MAX_BATCH`], which share one pass over the
 //! bases. A partition that does not verify leaves this route for `recovery.rs`. For a PoSt, `persistence.rs` repeats
-//! a step that has met trouble, and `backup.rs` runs the CPU beside the devices.
+//! a step that has met trouble, and `backup.rs` runs the CPU beside the devices. `stall.rs` says when a batch
+//! gives up its memory because its file has stalled.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use tokio::time::Instant;
 
 use super::batch::{Batch, PartitionProof};
 use super::persistence::persist;
+use super::stall::StallWatch;
 use super::{Job, backup, recovery, upload};
 use crate::engine::Shared;
 use crate::engine::circuits::Circuit;
@@ -74,13 +76,20 @@ pub async fn prove_statement(shared: &Arc<Shared>, job: &Arc<Job>, statement: Ar
     };
 
     let mut proofs = Vec::new();
-    for first in (0..partitions).step_by(MAX_BATCH) {
+    let mut unproved = 0..partitions;
+    while !unproved.is_empty() {
         let permit = match free_permit.take() {
             Some(permit) => permit,
             None => job.during(Stage::Queue, shared.scheduler.permit(job.rank, id)).await,
         };
-        let range = first..partitions.min(first + MAX_BATCH);
-        proofs.extend(prove_batch(shared, job, &statement, &circuit, permit, range).await?);
+        let batch = unproved.start..unproved.end.min(unproved.start + MAX_BATCH);
+        match prove_batch(shared, job, &statement, &circuit, permit, batch.clone()).await? {
+            Some(batch_proofs) => {
+                proofs.extend(batch_proofs.concat());
+                unproved.start = batch.end;
+            }
+            None => StallWatch { shared, job, circuit: &circuit }.wait_for_recovery().await,
+        }
     }
 
     // Only a non-interactive PoRep folds its partitions' proofs into one.
@@ -108,7 +117,7 @@ fn require_prover(shared: &Shared, job: &Job) -> Result<()> {
     }
 }
 
-/// Returns the proofs of `partitions`, one after another.
+/// Returns the proofs of `partitions`, or `None` if their file has stalled and the batch has left its memory to others.
 async fn prove_batch(
     shared: &Arc<Shared>,
     job: &Arc<Job>,
@@ -116,7 +125,8 @@ async fn prove_batch(
     circuit: &Arc<Circuit>,
     permit: Permit<'_>,
     partitions: Range<usize>,
-) -> Result<Vec<u8>> {
+) -> Result<Option<Vec<PartitionProof>>> {
+    let watch = StallWatch { shared, job, circuit };
     let template = &circuit.parameters.template;
     let layout = template.layout();
     // A circuit that has no workspace yet may get a compact one, which keeps one of the quotient's vectors on the host.
@@ -124,7 +134,8 @@ async fn prove_batch(
     let spare = if is_placed { 0 } else { (template.domain() * size_of::<Fr>()) as u64 };
     let amount = Amount { bytes: (partitions.len() * layout.bytes()) as u64, spare };
     let reserve = || job.during(Stage::Queue, shared.reserve(job.rank, amount, "a batch of witnesses"));
-    let memory = Arc::new(persist(shared, job, reserve).await?);
+    let Some(memory) = watch.unless_stalled(persist(shared, job, reserve)).await else { return Ok(None) };
+    let memory = Arc::new(memory?);
 
     let synthesis = {
         let job = job.clone();
@@ -142,9 +153,11 @@ async fn prove_batch(
 
     let batch = Batch { shared, job, statement, circuit, partitions, witnesses, memory, permit };
     let on_devices = persist(shared, job, || prove_on_devices(&batch));
-    let proofs =
-        if backup::serves(shared, job.kind) { backup::race(&batch, on_devices).await } else { on_devices.await };
-    Ok(proofs?.concat())
+    if backup::serves(shared, job.kind) {
+        backup::race(&batch, on_devices).await.map(Some)
+    } else {
+        watch.unless_in_the_way(on_devices).await.transpose()
+    }
 }
 
 async fn prove_on_devices(batch: &Batch<'_>) -> Result<Vec<PartitionProof>> {

@@ -51,6 +51,15 @@ pub struct DeviceLoad {
     pub number: u64,
 }
 
+/// How badly a file has stalled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stall {
+    /// Its reads may yet end, so that its jobs end too.
+    Slow,
+    /// One read has outlasted even the time for which a PoSt keeps its workspace.
+    Hung,
+}
+
 /// The scheduler's answer to a device, or to the reader, that asks for its next move.
 pub enum Next<M = Move> {
     Now(M),

@@ -19,7 +19,7 @@ use tokio::time::Instant;
 
 pub use self::cache::CACHE_FLOOR_SEGMENTS;
 use self::messages::Next;
-pub use self::messages::{Assignment, DeviceLoad, Event, Load, Move, ReaderMove, Route, Step, TaskOutput};
+pub use self::messages::{Assignment, DeviceLoad, Event, Load, Move, ReaderMove, Route, Stall, Step, TaskOutput};
 use self::queue::BatchId;
 use self::state::{Coverage, State, Summary};
 use super::circuits::{Circuit, Epoch};
@@ -200,6 +200,10 @@ impl Scheduler {
 
     pub fn coverage(&self, circuit: CircuitId) -> Coverage {
         lock(&self.state).coverage(circuit)
+    }
+
+    pub fn stall_of(&self, circuit: &Circuit) -> Option<Stall> {
+        lock(&self.state).stall_of(circuit, Instant::now())
     }
 
     pub fn is_every_device_benched(&self) -> bool {

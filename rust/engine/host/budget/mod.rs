@@ -140,6 +140,14 @@ impl Ledger {
         self.work_bytes() + self.requests.iter().map(|requests| requests.unparsed_bytes).sum::<u64>()
     }
 
+    /// What the first of each line waits for. A claim counts as taken already, so it asks for no more.
+    fn demands(&self) -> impl Iterator<Item = (Urgency, Amount)> {
+        let work = self.waiting.first_key_value().map(|((rank, _), &amount)| (rank.urgency, amount));
+        let request = |urgency: Urgency| Some((urgency, self.requests[urgency as usize].wanted_bytes?.into()));
+        let claims = (self.claimed_bytes > 0).then_some((Urgency::Window, 0.into()));
+        Urgency::ALL.map(request).into_iter().chain([work, claims]).flatten()
+    }
+
     /// All but the cache. A claim that is not granted yet holds up all work but WinningPoSt's.
     fn taken_from(&self, urgency: Urgency) -> u64 {
         let claimed_bytes = if urgency == Urgency::Winning { 0 } else { self.claimed_bytes };
@@ -262,6 +270,14 @@ impl Budget {
         let for_work = able.map_or(0, |(urgency, amount)| self.excess_beside(&ledger, urgency, amount.bytes));
         let for_claims = if ledger.claimed_bytes > 0 { self.excess_beside(&ledger, Urgency::Window, 0) } else { 0 };
         for_work.max(for_claims).max(self.excess_for_requests(&ledger))
+    }
+
+    /// The urgency of the most urgent work, request or workspace that waits for other work to give up memory. A
+    /// workspace counts as a WindowPoSt's.
+    pub fn most_urgent_shortage(&self) -> Option<Urgency> {
+        let ledger = lock(&self.ledger);
+        let unmet = ledger.demands().filter(|&(urgency, amount)| !self.has_room(&ledger, urgency, amount));
+        unmet.map(|(urgency, _)| urgency).min()
     }
 
     /// The size to which the cache may grow now.

@@ -22,7 +22,7 @@ pub(super) struct Requests {
     pub unparsed_bytes: u64,
     pub parsed_bytes: u64,
     /// What the first in line is waiting for.
-    wanted_bytes: Option<u64>,
+    pub wanted_bytes: Option<u64>,
 }
 
 impl Requests {
@@ -72,12 +72,9 @@ impl Budget {
     /// Whether a PoSt's work, request or workspace lacks only the memory of the sealing requests that are unparsed.
     pub fn is_post_behind_sealing_uploads(&self) -> bool {
         let ledger = lock(&self.ledger);
-        let work = ledger.waiting.first_key_value().map(|((rank, _), amount)| (rank.urgency, amount.bytes));
-        let requests = Urgency::ALL.map(|urgency| Some((urgency, ledger.requests[urgency as usize].wanted_bytes?)));
-        let claims = (ledger.claimed_bytes > 0).then_some((Urgency::Window, 0));
         let uploads = ledger.requests[Urgency::Sealing as usize].unparsed_bytes;
-        requests.into_iter().chain([work, claims]).flatten().any(|(urgency, bytes)| {
-            let shortfall = (ledger.taken_from(urgency) + bytes).saturating_sub(self.ceiling(urgency));
+        ledger.demands().any(|(urgency, amount)| {
+            let shortfall = (ledger.taken_from(urgency) + amount.bytes).saturating_sub(self.ceiling(urgency));
             urgency < Urgency::Sealing && (1..=uploads).contains(&shortfall)
         })
     }

@@ -158,6 +158,11 @@ impl SegmentCache {
         self.files.get(&epoch)?.stalled_since
     }
 
+    /// Of the file's reads that are under way. It is zero if there are none.
+    pub fn longest_read(&self, epoch: EpochId, now: Instant) -> Duration {
+        self.reads().filter(|(key, _)| key.epoch == epoch).map(|(_, began)| now - began).max().unwrap_or_default()
+    }
+
     pub fn stalled_circuits(&self) -> BTreeSet<CircuitId> {
         self.files.values().filter(|file| file.stalled_since.is_some()).map(|file| file.id).collect()
     }
@@ -233,6 +238,14 @@ impl SegmentCache {
             stalled_since: None,
             slow_until: now,
             has_overflowed: false,
+        })
+    }
+
+    /// The reads that are under way, each with its start.
+    fn reads(&self) -> impl Iterator<Item = (Key, Instant)> {
+        self.buffers.values().filter_map(|buffer| match buffer.content {
+            Content::Reading { key, began } => Some((key, began)),
+            _ => None,
         })
     }
 

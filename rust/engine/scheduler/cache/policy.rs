@@ -216,14 +216,6 @@ impl SegmentCache {
         self.files.get(&key.epoch).is_some_and(|file| key.segment >= file.kept_from)
     }
 
-    /// The reads that are under way, each with its start.
-    fn reads(&self) -> impl Iterator<Item = (Key, Instant)> {
-        self.buffers.values().filter_map(|buffer| match buffer.content {
-            Content::Reading { key, began } => Some((key, began)),
-            _ => None,
-        })
-    }
-
     /// When a file may stall or recover, or a failed read is due again.
     fn times_of_change(&self) -> impl Iterator<Item = Instant> {
         let retries = self.files.values().flat_map(|file| file.failed_reads.values().map(|failed| failed.retry_at));

@@ -13,7 +13,7 @@ use crate::engine::scheduler::queue::QueuedWork;
 use crate::groth16::{STREAMED_SEGMENTS, Work};
 
 /// How long a PoSt keeps its workspace and its buffers from other circuits after its file has stalled.
-const POST_GRACE: Duration = Duration::from_secs(60);
+pub(super) const POST_GRACE: Duration = Duration::from_secs(60);
 
 pub(super) struct Item {
     pub goal: Goal,

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use tokio::time::Instant;
 
 use super::State;
-use super::agenda::{Goal, Item};
+use super::agenda::{Goal, Item, POST_GRACE};
 use super::device::{CurrentMove, DeviceState, PlacedCircuit, Unload};
-use crate::engine::circuits::Epoch;
+use crate::engine::circuits::{Circuit, Epoch};
 use crate::engine::policy::{Policy, Retention, Urgency};
 use crate::engine::scheduler::cache::Demand;
-use crate::engine::scheduler::messages::{Next, ReaderMove};
+use crate::engine::scheduler::messages::{Next, ReaderMove, Stall};
 use crate::failure::{Failure, Result};
 use crate::filecoin::CircuitId;
 use crate::groth16::{Msm, Work};
@@ -46,6 +46,22 @@ impl State {
 
     pub fn forget_segments(&mut self, circuit: CircuitId) {
         self.cache.forget(circuit);
+    }
+
+    /// `None` unless the circuit's file has stalled, and every device would need something from it for a proof.
+    pub fn stall_of(&self, circuit: &Circuit, now: Instant) -> Option<Stall> {
+        let epoch = circuit.selection.epoch();
+        self.cache.stalled_since(epoch.id)?;
+        let needs_no_read = |placed: &PlacedCircuit| {
+            let streamed = placed.placement.resident..placed.needs.segments.count();
+            let mut needed = placed.missing.iter().copied().chain(streamed);
+            placed.has_workspace() && needed.all(|segment| self.cache.has(epoch.id, segment))
+        };
+        if self.devices.iter().filter_map(|device| device.placed(circuit.id, &epoch)).any(needs_no_read) {
+            return None;
+        }
+        let has_hung = self.cache.longest_read(epoch.id, now) >= self.delays.stall + POST_GRACE;
+        Some(if has_hung { Stall::Hung } else { Stall::Slow })
     }
 
     /// For a bad file that no other can replace. Its tasks and preloads fail, and its circuit leaves the devices.
