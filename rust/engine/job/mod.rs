@@ -3,10 +3,10 @@
 mod admission;
 pub mod backup;
 mod batch;
+mod displacement;
 mod persistence;
 pub mod pipeline;
 mod recovery;
-mod stall;
 mod table;
 mod upload;
 

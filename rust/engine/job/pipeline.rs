@@ -2,7 +2,7 @@
 //!
 //! A job's partitions are proved in batches of up to [`MAX_BATCH`], which share one pass over the
 //! bases. A partition that does not verify leaves this route for `recovery.rs`. For a PoSt, `persistence.rs` repeats
-//! a step that has met trouble, and `backup.rs` runs the CPU beside the devices. `stall.rs` says when a batch
+//! a step that has met trouble, and `backup.rs` runs the CPU beside the devices. `displacement.rs` says when a batch
 //! gives up its memory because its file has stalled.
 
 use std::ops::Range;
@@ -13,8 +13,8 @@ use rayon::prelude::*;
 use tokio::time::Instant;
 
 use super::batch::{Batch, PartitionProof};
+use super::displacement::Displacement;
 use super::persistence::persist;
-use super::stall::StallWatch;
 use super::{Job, backup, recovery, upload};
 use crate::engine::Shared;
 use crate::engine::circuits::Circuit;
@@ -88,7 +88,7 @@ pub async fn prove_statement(shared: &Arc<Shared>, job: &Arc<Job>, statement: Ar
                 proofs.extend(batch_proofs.concat());
                 unproved.start = batch.end;
             }
-            None => StallWatch { shared, job, circuit: &circuit }.wait_for_recovery().await,
+            None => Displacement { shared, job, circuit: &circuit }.wait_for_recovery().await,
         }
     }
 
@@ -126,7 +126,7 @@ async fn prove_batch(
     permit: Permit<'_>,
     partitions: Range<usize>,
 ) -> Result<Option<Vec<PartitionProof>>> {
-    let watch = StallWatch { shared, job, circuit };
+    let watch = Displacement { shared, job, circuit };
     let template = &circuit.parameters.template;
     let layout = template.layout();
     // A circuit that has no workspace yet may get a compact one, which keeps one of the quotient's vectors on the host.

@@ -11,13 +11,13 @@ use crate::engine::scheduler::Stall;
 
 const LOOKING_PERIOD: Duration = Duration::from_millis(500);
 
-pub struct StallWatch<'a> {
+pub struct Displacement<'a> {
     pub shared: &'a Shared,
     pub job: &'a Job,
     pub circuit: &'a Circuit,
 }
 
-impl StallWatch<'_> {
+impl Displacement<'_> {
     /// Runs `reserving`, or drops it and returns `None` if the file stalls. Only the first in line gets memory, so a
     /// batch that waited there would hold up all behind it.
     pub async fn unless_stalled<T>(&self, reserving: impl Future<Output = T>) -> Option<T> {
