@@ -159,13 +159,17 @@ fn a_port_that_is_added_while_the_daemon_runs_must_be_free_but_its_own_need_not_
     let scratch = Scratch::new();
     let config = scratch.write("config.toml", folder_of_posts(&scratch) + "srs.allow_test_params = true");
     let bind = || std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let (taken, own) = (bind(), bind().local_addr().unwrap().to_string());
+    let taken = bind();
+    let [own, page] = [bind(), bind()].map(|listener| listener.local_addr().unwrap().to_string());
+    let with_page = std::fs::read_to_string(&config).unwrap() + &format!("\ndaemon.status_listen = '{page}'");
     let mut serve = outrigger(&["serve"]);
-    serve.args(["--config", &config, "--listen", &own]);
+    serve.args(["--config", &scratch.write("running.toml", with_page), "--listen", &own]);
     let daemon = Daemon::start(serve, scratch);
+    daemon.await_log("the status page is at");
 
+    // The new config has no status page, and gives its port to callers.
     let mut doctor = outrigger(&["doctor", "--config", &config, "--listen", &own, "--listen", &daemon.address]);
-    assert!(doctor.output_in_time().status.success());
+    assert!(doctor.args(["--listen", &page]).output_in_time().status.success());
     let taken = taken.local_addr().unwrap().to_string();
     let output = doctor.args(["--listen", &taken]).output_in_time();
     let findings = String::from_utf8(output.stdout).unwrap();
