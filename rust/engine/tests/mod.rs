@@ -7,6 +7,7 @@ mod emulated_card;
 pub mod fake_card;
 pub mod fake_files;
 mod faults;
+mod host;
 mod jobs;
 mod partitions;
 mod persistence;

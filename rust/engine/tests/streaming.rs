@@ -3,62 +3,13 @@
 
 use tokio::time::Instant;
 
+use super::host::Host;
 use super::stepped::SteppedEngine;
 use super::*;
 use crate::engine::rank::{Priority, Rank};
 use crate::failure::Cause;
 use crate::filecoin::Kind::*;
 use crate::groth16::{Basis, Work};
-
-struct Host {
-    stepped: SteppedEngine,
-    engine: Arc<Engine>,
-    card: FakeCard,
-}
-
-impl Host {
-    fn new(vram_gib: u64, budget_gib: u64) -> Self {
-        Self::with(vram_gib, Settings { budget: budget_gib * GIB, ..settings() })
-    }
-
-    fn with(vram_gib: u64, settings: Settings) -> Self {
-        let (stepped, [card]) = SteppedEngine::with(settings, [vram_gib]);
-        Self { engine: stepped.engine.clone(), stepped, card }
-    }
-
-    fn submit(&self, kind: Kind) -> String {
-        self.engine.submit("", request(kind, 1)).unwrap().job_id
-    }
-
-    async fn await_proof(&mut self, job: &str) {
-        self.stepped.drive(proved(&self.engine, job)).await;
-    }
-
-    async fn prove(&mut self, kind: Kind) {
-        self.await_proof(&self.submit(kind)).await;
-    }
-
-    async fn preload(&mut self, kind: Kind) {
-        self.stepped.drive(self.engine.preload(circuit(kind))).await.unwrap();
-    }
-
-    /// Submits a job, and runs until the card has begun it and can get no further.
-    async fn stick(&mut self, kind: Kind) -> String {
-        self.card.state().blocks_tasks = Some(kind);
-        let job = self.submit(kind);
-        self.stepped.until(|status| status.devices[0].job.as_ref() == Some(&job)).await;
-        job
-    }
-
-    /// How many segments have been read since the last call.
-    fn take_reads(&self) -> usize {
-        std::mem::take(&mut self.stepped.files.folder().reads).values().map(Vec::len).sum()
-    }
-
-    fn cached_segments(&self) -> usize {
-        self.engine.status().circuits.iter().map(|circuit| circuit.host_bytes as usize / SEGMENT_BYTES).sum()
-    }
-}
 
 #[tokio::test(start_paused = true)]
 async fn a_card_that_holds_everything_needs_few_buffers_and_keeps_none() {
