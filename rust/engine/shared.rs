@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use super::circuits::{
     CachedCircuit, Circuit, CircuitCache, DigestChecker, Epoch, FileSelector, FileSurvey, Files, Preloads, ReadWatch,
 };
-use super::host::{Amount, Budget, Executor, Reservation};
+use super::host::{Budget, Executor, Reservation};
 use super::job::Admission;
 use super::job::backup::BackupCounters;
 use super::planner::eviction::{self, HostOccupant};
@@ -95,8 +95,8 @@ impl Shared {
     }
 
     /// Reserves memory for work, and evicts circuits if waiting cannot make room.
-    pub async fn reserve(&self, rank: Rank, amount: Amount, purpose: &str) -> Result<Reservation> {
-        self.with_evictions(rank.urgency, amount.bytes, || self.budget.reserve(rank, amount, purpose)).await
+    pub async fn reserve(&self, rank: Rank, bytes: u64, purpose: &str) -> Result<Reservation> {
+        self.with_evictions(rank.urgency, bytes, || self.budget.reserve(rank, bytes, purpose)).await
     }
 
     /// Reserves memory for a request that is arriving, and evicts circuits if waiting cannot make room.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::rereads::Rereads;
-use super::{DigestChecker, ReadWatch};
+use super::{Circuit, DigestChecker, ReadWatch};
 use crate::backend::{Bases, CacheMemory, CachedSegment};
 use crate::cpu::{HostBases, IsCancelled};
 use crate::failure::{Failure, Result};
@@ -26,7 +26,7 @@ pub type ReadSegment = Box<dyn Fn(CachedSegment, &CacheMemory) -> Result<()> + S
 /// Makes all of a witness's sums on the current pool, from bases that it holds in memory.
 pub type BackupProver = Arc<dyn Fn(&Witness, IsCancelled) -> Sums + Send + Sync>;
 
-/// Each call may wait for a disk.
+/// Each call may wait for a disk, except for the two that only calculate an amount of memory.
 pub trait Files: Send + Sync {
     /// The checks that need no template.
     fn check(&self, id: CircuitId) -> Result<UsableFiles>;
@@ -46,6 +46,11 @@ pub trait Files: Send + Sync {
     /// The memory that the CPU backup takes, while it proves too.
     fn backup_bytes(&self, basis: Basis, parameters: &Parameters) -> u64 {
         HostBases::bytes_for_all_sums(&parameters.template, basis)
+    }
+
+    /// The memory of a batch's witnesses.
+    fn batch_bytes(&self, circuit: &Circuit, partitions: usize) -> u64 {
+        (partitions * circuit.parameters.template.layout().bytes()) as u64
     }
 
     /// What is wrong with the prepared file's header, if there is such a file. It needs no template.

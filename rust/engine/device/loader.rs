@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::Device;
 use crate::backend::{CachedSegment, DeviceMemory, Needs, Placement, Prover, WorkspaceSize};
 use crate::engine::circuits::Circuit;
-use crate::engine::host::{Amount, Reservation};
+use crate::engine::host::Reservation;
 use crate::engine::planner::Planner;
 use crate::engine::planner::eviction::{self, Incoming, Occupant, Plan, Protection};
 use crate::engine::policy::Policy;
@@ -21,7 +21,7 @@ use crate::failure::{Cause, Result};
 use crate::filecoin::CircuitId;
 use crate::groth16::MAX_BATCH;
 
-/// How long a compact workspace waits for other jobs to free its RAM. Those could be waiting for this device in turn.
+/// How long a compact workspace waits for RAM that it cannot displace: that of more urgent work, or of requests.
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A circuit that has its tables on the device, or is getting them.
@@ -58,7 +58,7 @@ impl Device {
                 Err(reason) => return Ok(Event::Refused(reason)),
             }
             let mut table_memory =
-                (memory == DeviceMemory::Host).then(|| device.claim(circuit.id, needs.tables.into())).transpose()?;
+                (memory == DeviceMemory::Host).then(|| device.claim(circuit.id, needs.tables, 0)).transpose()?;
             // Such a device streams nothing, so the cache stays within its floor and is never in the way.
             require!(
                 table_memory.as_mut().is_none_or(Reservation::try_grant),
@@ -173,8 +173,12 @@ impl Device {
     }
 
     /// Claims the host's part of a compact workspace, and says whether it has been granted. Meanwhile the other circuits
-    /// keep their memory and go on, so that their jobs end, unless it is their own such part that the plan takes.
+    /// keep their memory and go on, unless it is their own such part that the plan takes.
     fn get_workspace_memory(&mut self, circuit: CircuitId, plan: &Plan) -> Result<bool> {
+        // A circuit whose turn has passed while it waited for its own workspace claims again at its next turn.
+        for other in self.circuits.values_mut().filter(|other| other.circuit.id != circuit) {
+            other.workspace_memory.take_if(|_| other.placement.workspace == WorkspaceSize::None);
+        }
         for &(other, kept) in &plan.concessions {
             let loses_workspace = kept.is_none_or(|kept| kept.workspace == WorkspaceSize::None);
             let loaded = self.loaded(other);
@@ -183,13 +187,13 @@ impl Device {
                 self.shrink(other, placement)?;
             }
         }
+        let partitions = if Policy::of(circuit.kind).has_deadline { 1 } else { MAX_BATCH };
+        let batch_bytes = self.shared.files.batch_bytes(&self.circuits[&circuit].circuit, partitions);
         let loaded = self.loaded(circuit);
-        let witnesses = if Policy::of(circuit.kind).has_deadline { 1 } else { MAX_BATCH };
-        let spare = (witnesses * loaded.circuit.parameters.template.layout().bytes()) as u64;
-        let amount = Amount { bytes: loaded.needs.workspace.compact_host_bytes, spare };
+        let bytes = loaded.needs.workspace.compact_host_bytes;
         let mut claim = match loaded.workspace_memory.take() {
             Some(claim) => claim,
-            None => Claim { memory: self.claim(circuit, amount)?, made: Instant::now() },
+            None => Claim { memory: self.claim(circuit, bytes, batch_bytes)?, made: Instant::now() },
         };
         let is_granted = claim.memory.try_grant();
         let is_in_time = is_granted || claim.made.elapsed() < CLAIM_TIMEOUT;
@@ -198,8 +202,9 @@ impl Device {
         Ok(is_granted)
     }
 
-    fn claim(&self, circuit: CircuitId, amount: Amount) -> Result<Reservation> {
-        self.shared.budget.claim(Policy::of(circuit.kind).urgency, amount, &format!("proving {circuit} on this device"))
+    fn claim(&self, circuit: CircuitId, bytes: u64, batch_bytes: u64) -> Result<Reservation> {
+        let purpose = format!("proving {circuit} on this device");
+        self.shared.budget.claim(Policy::of(circuit.kind).urgency, bytes, batch_bytes, &purpose)
     }
 
     /// Gathers the facts for the planner.

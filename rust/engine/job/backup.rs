@@ -46,7 +46,7 @@ pub async fn load(shared: &Arc<Shared>, circuit: &Arc<Circuit>, rank: Rank) -> R
         let read = async || {
             let (id, parameters, basis) = (circuit.id, circuit.parameters.clone(), circuit.selection.epoch().basis());
             let bytes = shared.files.backup_bytes(basis, &parameters);
-            let memory = shared.reserve(rank, bytes.into(), "the CPU backup").await?;
+            let memory = shared.reserve(rank, bytes, "the CPU backup").await?;
             let files = shared.files.clone();
             let prover = shared.executor.io(move || files.load_backup(id, basis, &parameters)).await?;
             tracing::info!(circuit = %id, mib = bytes >> 20, "the CPU backup is ready");

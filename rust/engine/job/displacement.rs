@@ -1,11 +1,12 @@
-//! A batch whose file has stalled must not keep RAM from jobs that could run. It gives up its witnesses or its place in
-//! the line for memory, and begins again once the file has recovered.
+//! A batch that cannot go on must not keep RAM from work that could. It gives up its witnesses and begins again
+//! later. That happens if its file has stalled, or if a compact workspace needs the room.
 
 use std::time::Duration;
 
-use super::{Job, backup};
+use super::Job;
 use crate::engine::Shared;
 use crate::engine::circuits::Circuit;
+use crate::engine::host::Reservation;
 use crate::engine::report::stopwatch::Stage;
 use crate::engine::scheduler::Stall;
 
@@ -18,44 +19,33 @@ pub struct Displacement<'a> {
 }
 
 impl Displacement<'_> {
-    /// Runs `reserving`, or drops it and returns `None` if the file stalls. Only the first in line gets memory, so a
-    /// batch that waited there would hold up all behind it.
-    pub async fn unless_stalled<T>(&self, reserving: impl Future<Output = T>) -> Option<T> {
-        unless(|| self.stall().is_some(), reserving).await
+    /// Runs `proving`, or drops it and returns `None` once other work must have the batch's `memory`.
+    pub async fn unless_in_the_way<T>(&self, memory: &Reservation, proving: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            outcome = proving => Some(outcome),
+            () = until(|| memory.blocks_a_claim() || self.is_stalled_in_the_way()) => None,
+        }
     }
 
-    /// Runs `proving`, or drops it and returns `None` if the file stalls and other work needs the batch's memory.
-    ///
-    /// Only more urgent work displaces a batch whose file is merely slow. Otherwise two circuits on one slow disk would
-    /// displace each other for ever.
-    pub async fn unless_in_the_way<T>(&self, proving: impl Future<Output = T>) -> Option<T> {
-        let is_in_the_way = || {
-            let shortage = self.stall().zip(self.shared.budget.most_urgent_shortage());
-            shortage.is_some_and(|(stall, urgency)| stall == Stall::Hung || urgency < self.job.rank.urgency)
-        };
-        unless(is_in_the_way, proving).await
-    }
-
-    pub async fn wait_for_recovery(&self) {
-        tracing::warn!(job = self.job.id(), "the job leaves its RAM to others until its file is no longer stalled");
+    pub async fn wait_to_begin_again(&self) {
+        let reason = if self.stall().is_some() { "its file has stalled" } else { "a compact workspace needs it" };
+        tracing::info!(job = self.job.id(), reason, "the job gives up its RAM, and will make its witnesses again");
         self.job.during(Stage::Queue, until(|| self.stall().is_none())).await;
     }
 
-    /// A job that has the CPU backup does not depend on its file.
+    /// Only more urgent work displaces a batch whose file is merely slow. Otherwise two circuits on one slow disk would
+    /// displace each other for ever.
+    fn is_stalled_in_the_way(&self) -> bool {
+        let shortage = self.stall().zip(self.shared.budget.most_urgent_shortage());
+        shortage.is_some_and(|(stall, urgency)| stall == Stall::Hung || urgency < self.job.rank.urgency)
+    }
+
     fn stall(&self) -> Option<Stall> {
-        self.shared.scheduler.stall_of(self.circuit).filter(|_| !backup::serves(self.shared, self.job.kind))
+        self.shared.scheduler.stall_of(self.circuit)
     }
 }
 
-async fn unless<T>(holds: impl Fn() -> bool, work: impl Future<Output = T>) -> Option<T> {
-    tokio::select! {
-        biased;
-        outcome = work => Some(outcome),
-        () = until(holds) => None,
-    }
-}
-
-/// The first look comes after one period, in which the cache can make room for a reservation.
 async fn until(holds: impl Fn() -> bool) {
     loop {
         tokio::time::sleep(LOOKING_PERIOD).await;

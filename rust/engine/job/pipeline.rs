@@ -3,7 +3,7 @@
 //! A job's partitions are proved in batches of up to [`MAX_BATCH`], which share one pass over the
 //! bases. A partition that does not verify leaves this route for `recovery.rs`. For a PoSt, `persistence.rs` repeats
 //! a step that has met trouble, and `backup.rs` runs the CPU beside the devices. `displacement.rs` says when a batch
-//! gives up its memory because its file has stalled.
+//! gives up its memory to other work.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use super::persistence::persist;
 use super::{Job, backup, recovery, upload};
 use crate::engine::Shared;
 use crate::engine::circuits::Circuit;
-use crate::engine::host::{Amount, Executor, Reservation};
+use crate::engine::host::{Executor, Reservation};
 use crate::engine::policy::Policy;
 use crate::engine::report::recorder::Activity;
 use crate::engine::report::status::PartitionStatus;
@@ -27,7 +27,7 @@ use crate::engine::scheduler::{Permit, Route};
 use crate::failure::Result;
 use crate::filecoin::{Request, Statement};
 use crate::groth16::MAX_BATCH;
-use crate::r1cs::{Fr, Layout, Witness};
+use crate::r1cs::{Layout, Witness};
 
 /// `memory` is the request's, if it was reserved while the request arrived.
 pub async fn prove(
@@ -88,7 +88,7 @@ pub async fn prove_statement(shared: &Arc<Shared>, job: &Arc<Job>, statement: Ar
                 proofs.extend(batch_proofs.concat());
                 unproved.start = batch.end;
             }
-            None => Displacement { shared, job, circuit: &circuit }.wait_for_recovery().await,
+            None => Displacement { shared, job, circuit: &circuit }.wait_to_begin_again().await,
         }
     }
 
@@ -117,7 +117,7 @@ fn require_prover(shared: &Shared, job: &Job) -> Result<()> {
     }
 }
 
-/// Returns the proofs of `partitions`, or `None` if their file has stalled and the batch has left its memory to others.
+/// Returns the proofs of `partitions`, or `None` if the batch has been displaced and must begin again.
 async fn prove_batch(
     shared: &Arc<Shared>,
     job: &Arc<Job>,
@@ -126,16 +126,10 @@ async fn prove_batch(
     permit: Permit<'_>,
     partitions: Range<usize>,
 ) -> Result<Option<Vec<PartitionProof>>> {
-    let watch = Displacement { shared, job, circuit };
-    let template = &circuit.parameters.template;
-    let layout = template.layout();
-    // A circuit that has no workspace yet may get a compact one, which keeps one of the quotient's vectors on the host.
-    let is_placed = shared.scheduler.coverage(circuit.id).has_workspace;
-    let spare = if is_placed { 0 } else { (template.domain() * size_of::<Fr>()) as u64 };
-    let amount = Amount { bytes: (partitions.len() * layout.bytes()) as u64, spare };
-    let reserve = || job.during(Stage::Queue, shared.reserve(job.rank, amount, "a batch of witnesses"));
-    let Some(memory) = watch.unless_stalled(persist(shared, job, reserve)).await else { return Ok(None) };
-    let memory = Arc::new(memory?);
+    let layout = circuit.parameters.template.layout();
+    let bytes = shared.files.batch_bytes(circuit, partitions.len());
+    let reserve = || job.during(Stage::Queue, shared.reserve(job.rank, bytes, "a batch of witnesses"));
+    let memory = Arc::new(persist(shared, job, reserve).await?);
 
     let synthesis = {
         let job = job.clone();
@@ -156,7 +150,7 @@ async fn prove_batch(
     if backup::serves(shared, job.kind) {
         backup::race(&batch, on_devices).await.map(Some)
     } else {
-        watch.unless_in_the_way(on_devices).await.transpose()
+        Displacement { shared, job, circuit }.unless_in_the_way(&batch.memory, on_devices).await.transpose()
     }
 }
 

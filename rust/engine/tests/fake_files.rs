@@ -7,9 +7,9 @@ use bellperson::groth16::VerifyingKey;
 use blstrs::{Bls12, G1Affine, G2Affine};
 use group::prime::PrimeCurveAffine;
 
-use super::fake_card::needs;
+use super::fake_card::{GIB, needs};
 use crate::backend::{Bases, CacheMemory, CachedSegment};
-use crate::engine::circuits::{BackupProver, Files, OpenFile};
+use crate::engine::circuits::{BackupProver, Circuit, Files, OpenFile};
 use crate::engine::lock;
 use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, Kind, Parameters, SectorSize, Stamp, UsableFiles};
@@ -88,6 +88,15 @@ impl Files for FakeFiles {
             let error = Fr::from(u64::from(lock(&folder).spoils_backup));
             Sums::of_g1(Msm::H, G1Affine::generator() * (error - inputs))
         }))
+    }
+
+    /// A job has one partition, which takes as much of the budget as a whole batch of 32 GiB sectors.
+    fn batch_bytes(&self, circuit: &Circuit, _: usize) -> u64 {
+        match circuit.id.kind {
+            Kind::PoRep | Kind::Snap => 3 * GIB / 4,
+            Kind::WindowPoSt => 33 * GIB / 8,
+            Kind::WinningPoSt => 16 << 20,
+        }
     }
 
     fn load(&self, id: CircuitId) -> Result<Arc<Parameters>> {

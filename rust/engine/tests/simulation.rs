@@ -27,8 +27,10 @@ const MAX_JOB_TIME: Duration = Duration::from_secs(3 * 3600);
 /// Longer than the scheduler remembers a fault.
 const FAULT_SPACING: Duration = Duration::from_secs(900);
 
-/// The cards' sizes and the host's budget, in GiB. The first card has room for any circuit.
-const HOSTS: [(&[u64], u64); 4] = [(&[9], 24), (&[80, 24], 128), (&[32, 17, 11], 48), (&[48, 24, 17, 5], 30)];
+/// The cards' sizes and the host's budget, in GiB. The first card has room for any circuit. The cache's floor takes 12 GiB
+/// of the budget, so on the hosts with only small cards, witnesses and compact workspaces compete for the rest.
+const HOSTS: [(&[u64], u64); 5] =
+    [(&[9], 24), (&[80, 24], 128), (&[32, 17, 11], 48), (&[48, 24, 17, 5], 30), (&[9, 9], 26)];
 
 /// What is planted for a job.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -196,11 +198,13 @@ impl Simulation {
         let is_persistent = self.rng.gen_bool(0.3);
         let has_backup = kind == WinningPoSt && self.stepped.engine.settings().has_cpu_backup;
         let is_protected = has_backup || (is_persistent && kind.is_post());
+        // A batch that is displaced gets its attempts back, and more crashes would bench the first card.
+        let has_ample_ram = self.stepped.engine.settings().budget >= 48 * GIB;
         let plant = match self.rng.gen_range(0..100) {
             0..10 => Plant::OneFault(*faults.choose(&mut self.rng).unwrap()),
             10..13 => Plant::BadInput,
-            13..15 if !is_protected && self.claim_first_card() => Plant::EndlessCrashes,
-            15..25 => Plant::CancelAt(Instant::now() + Duration::from_secs(self.rng.gen_range(0..60))),
+            13..20 if !is_protected && has_ample_ram && self.claim_first_card() => Plant::EndlessCrashes,
+            20..30 => Plant::CancelAt(Instant::now() + Duration::from_secs(self.rng.gen_range(0..60))),
             _ => Plant::Nothing,
         };
         if plant == Plant::BadInput {
@@ -391,7 +395,7 @@ fn a_job_fails_only_for_what_was_planted_and_nothing_leaks() {
     if let Ok(seed) = std::env::var("OUTRIGGER_SIMULATION_SEED") {
         return drop(simulate(seed.parse().unwrap(), JOBS));
     }
-    let history = (0..4).flat_map(|seed| simulate(seed, JOBS)).collect::<Vec<_>>().join("\n");
+    let history = (0..HOSTS.len() as u64).flat_map(|seed| simulate(seed, JOBS)).collect::<Vec<_>>().join("\n");
     for words in [
         "abandons",
         "closes",

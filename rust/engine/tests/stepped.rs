@@ -45,6 +45,16 @@ impl Executor for Backlog {
     }
 }
 
+/// How many of the reader's moves end in a round.
+pub enum Disk {
+    /// All that are under way.
+    Fast,
+    /// One in every third round.
+    Slow,
+    /// So few that each read stalls.
+    Crawling,
+}
+
 pub struct SteppedEngine {
     pub engine: Arc<Engine>,
     pub files: Arc<FakeFiles>,
@@ -54,8 +64,7 @@ pub struct SteppedEngine {
     pub reader_moves: Vec<ReaderMove>,
     /// No read of this kind's files ends.
     pub hung_files: Option<Kind>,
-    /// Whether only one of the reader's moves ends in every third round, and not all of them in each.
-    pub has_slow_disk: bool,
+    pub disk: Disk,
     /// Each of these devices takes one more move, and never ends it.
     pub frozen_devices: Vec<usize>,
     unended_moves: BTreeMap<usize, Move>,
@@ -79,7 +88,7 @@ impl SteppedEngine {
             backlog,
             reader_moves: Vec::new(),
             hung_files: None,
-            has_slow_disk: false,
+            disk: Disk::Fast,
             frozen_devices: Vec::new(),
             unended_moves: BTreeMap::new(),
             rounds: 0,
@@ -151,7 +160,11 @@ impl SteppedEngine {
             }
         }
         self.rounds += 1;
-        let reads = if self.has_slow_disk { usize::from(self.rounds.is_multiple_of(3)) } else { usize::MAX };
+        let reads = match self.disk {
+            Disk::Fast => usize::MAX,
+            Disk::Slow => usize::from(self.rounds.is_multiple_of(3)),
+            Disk::Crawling => usize::from(self.rounds.is_multiple_of(30)),
+        };
         (0..reads).map_while(|_| self.run_reader(|_| 0)).for_each(drop);
         self.run_work(|_| 0);
         tokio::time::advance(Duration::from_millis(100)).await;

@@ -4,7 +4,7 @@
 use tokio::time::Instant;
 
 use super::host::Host;
-use super::stepped::SteppedEngine;
+use super::stepped::{Disk, SteppedEngine};
 use super::*;
 use crate::engine::rank::{Priority, Rank};
 use crate::failure::Cause;
@@ -31,7 +31,7 @@ async fn a_card_that_holds_everything_needs_few_buffers_and_keeps_none() {
 async fn a_first_proof_begins_before_its_file_has_been_read_and_reads_it_once() {
     for (kind, segments) in [(PoRep, 56), (WindowPoSt, 64)] {
         let mut host = Host::new(24, 20);
-        host.stepped.has_slow_disk = true;
+        host.stepped.disk = Disk::Slow;
         let job = host.submit(kind);
         host.stepped.until(|_| !host.card.state().quotients.is_empty()).await;
         let before_the_quotient = host.take_reads();
@@ -45,7 +45,7 @@ async fn a_first_proof_begins_before_its_file_has_been_read_and_reads_it_once() 
 async fn porep_and_snap_take_turns_in_vram_and_reread_only_what_the_cache_cannot_hold() {
     for budget in [128, 59] {
         let mut host = Host::new(24, budget);
-        host.stepped.has_slow_disk = true;
+        host.stepped.disk = Disk::Slow;
         for pair in 0..4 {
             host.take_reads();
             for (kind, h_gib) in [(PoRep, 12.0), (Snap, 9.0)] {
@@ -64,7 +64,7 @@ async fn queued_jobs_share_one_pass_over_the_bases() {
     for budget in [128, 20] {
         let mut host = Host::new(24, budget);
         host.preload(PoRep).await;
-        host.stepped.has_slow_disk = true;
+        host.stepped.disk = Disk::Slow;
         let mut jobs = vec![host.stick(PoRep).await];
         jobs.extend([(); 3].map(|()| host.submit(PoRep)));
         host.stepped.until(|status| in_phase(status, Phase::Proving) == 4).await;
@@ -119,22 +119,27 @@ async fn every_circuit_proves_on_a_small_card_with_a_small_cache() {
 
 #[tokio::test(start_paused = true)]
 async fn a_compact_post_waits_for_the_ram_that_other_work_holds_and_lets_go_if_it_is_cancelled() {
-    let mut host = Host::new(12, 20);
+    let mut host = Host::new(12, 24);
     // With its share kept free, the PoSt would have no need to wait.
     host.engine.shared.budget.expect_window_post(false);
     host.preload(WindowPoSt).await;
     host.prove(PoRep).await;
-    let rank = Rank::of_job(WindowPoSt, Priority::Normal, Instant::now());
-    let other_work = host.stepped.drive(host.engine.shared.reserve(rank, (5 * GIB).into(), "it")).await.unwrap();
-    let wait = || tokio::time::sleep(Duration::from_secs(20));
+    // The other work is more urgent, so the workspace cannot displace it.
+    let waiting_post = async |host: &mut Host| {
+        let post = host.submit(WindowPoSt);
+        host.stepped.until(|status| in_phase(status, Phase::Synthesizing) == 1).await;
+        let rank = Rank::of_job(WinningPoSt, Priority::Normal, Instant::now());
+        let other_work = host.stepped.drive(host.engine.shared.reserve(rank, 5 * GIB, "it")).await.unwrap();
+        host.stepped.pass(Duration::from_secs(20)).await;
+        (post, other_work)
+    };
 
-    let cancelled = host.submit(WindowPoSt);
-    host.stepped.drive(wait()).await;
+    let (cancelled, other_work) = waiting_post(&mut host).await;
     assert_eq!(host.stepped.drive(host.engine.cancel(&cancelled, "a test")).await, Ok(true));
     host.prove(PoRep).await;
+    drop(other_work);
 
-    let post = host.submit(WindowPoSt);
-    host.stepped.drive(wait()).await;
+    let (post, other_work) = waiting_post(&mut host).await;
     drop(other_work);
     host.await_proof(&post).await;
     assert_eq!(host.card.state().loads, [WindowPoSt, PoRep]);
@@ -160,7 +165,7 @@ async fn a_post_costs_sealing_its_task_only_on_a_card_without_room_for_both() {
 async fn queued_sealing_reads_nothing_while_a_post_waits_for_the_disk() {
     let mut host = Host::new(24, 20);
     host.prove(PoRep).await;
-    host.stepped.has_slow_disk = true;
+    host.stepped.disk = Disk::Slow;
     let post = host.submit(WindowPoSt);
     host.stepped.until(|status| status.devices[0].job.as_ref() == Some(&post)).await;
     let sealing = host.submit(PoRep);
@@ -195,7 +200,7 @@ async fn a_card_goes_on_loading_while_another_that_loads_the_same_file_turns_to_
 #[tokio::test(start_paused = true)]
 async fn a_file_that_hangs_holds_up_only_its_own_jobs() {
     for (hung, other) in [(PoRep, Snap), (WindowPoSt, PoRep)] {
-        let mut host = Host::new(16, 20);
+        let mut host = Host::new(16, 24);
         host.preload(WinningPoSt).await;
         host.prove(hung).await;
         host.stepped.hung_files = Some(hung);
@@ -219,7 +224,7 @@ async fn a_file_that_hangs_holds_up_only_its_own_jobs() {
 #[tokio::test(start_paused = true)]
 async fn a_short_stall_does_not_cost_a_post_its_task() {
     let mut host = Host::new(16, 20);
-    host.stepped.has_slow_disk = true;
+    host.stepped.disk = Disk::Slow;
     let post = host.submit(WindowPoSt);
     host.stepped.until(|_| host.card.state().uploads > 0).await;
     host.stepped.hung_files = Some(WindowPoSt);
@@ -235,7 +240,7 @@ async fn a_post_goes_on_as_soon_as_a_short_stall_ends_although_sealing_is_queued
     let time_after_the_stall = async |is_sealing_queued: bool| {
         let mut host = Host::new(24, 20);
         host.prove(PoRep).await;
-        host.stepped.has_slow_disk = true;
+        host.stepped.disk = Disk::Slow;
         let uploads = host.card.state().uploads;
         let post = host.submit(WindowPoSt);
         host.stepped.until(|_| host.card.state().uploads > uploads).await;
@@ -277,7 +282,7 @@ async fn the_cache_gives_way_to_work_and_grows_again_only_later() {
     host.prove(PoRep).await;
     let full = host.cached_segments();
     let rank = Rank::of_job(WindowPoSt, Priority::Normal, Instant::now());
-    drop(host.stepped.drive(host.engine.shared.reserve(rank, (20 * GIB).into(), "witnesses")).await.unwrap());
+    drop(host.stepped.drive(host.engine.shared.reserve(rank, 20 * GIB, "witnesses")).await.unwrap());
     host.prove(PoRep).await;
     assert!(full > 45 && host.cached_segments() == 26, "{full}, and then {}", host.cached_segments());
 

@@ -3,12 +3,15 @@
 //! The segment cache has a small part of the budget for its own, its floor. Beyond that it takes what nothing else
 //! needs, and gives that back when something does. `requests.rs` has the rules for requests, which are held while
 //! their jobs wait for everything else.
+//!
+//! A batch reserves its witnesses before a device decides whether it needs a compact workspace, and cannot end without
+//! that. So a workspace does not wait for batches to end: it [displaces](Reservation::blocks_a_claim) them.
 
 mod requests;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -46,44 +49,32 @@ pub struct Budget {
 
 #[derive(Default)]
 struct Ledger {
-    /// By urgency.
-    work: [u64; Urgency::ALL.len()],
-    /// The [`Amount::spare`] of each piece of work that is under way: room that is kept for its circuit's workspace.
-    spares: Vec<(Urgency, u64)>,
+    work_bytes: u64,
+    /// The work that is under way.
+    working: BTreeSet<Ticket>,
     circuit_bytes: u64,
-    claimed_bytes: u64,
+    /// The bytes that have been claimed but not granted, by urgency.
+    claims: [u64; Urgency::ALL.len()],
     device_bytes: u64,
     cache_bytes: u64,
     /// By urgency.
     requests: [Requests; Urgency::ALL.len()],
-    /// By rank and then by arrival. Only the first may reserve, so small requests
-    /// cannot starve a large one.
-    waiting: BTreeMap<(Rank, u64), Amount>,
+    /// The bytes that each waits for. Only the first may reserve, so small amounts cannot starve a large one.
+    waiting: BTreeMap<Ticket, u64>,
     arrivals: u64,
 }
 
-/// What a piece of work, or a circuit on a device, asks for.
-#[derive(Clone, Copy)]
-pub struct Amount {
-    pub bytes: u64,
-    /// What must stay free for the asker to be of any use: a workspace for a batch, or a batch for a workspace.
-    pub spare: u64,
-}
-
-impl From<u64> for Amount {
-    fn from(bytes: u64) -> Self {
-        Self { bytes, spare: 0 }
-    }
-}
+/// Orders work by rank and then by arrival.
+type Ticket = (Rank, u64);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Holder {
     /// Work that is under way. It will end, so its memory is worth waiting for.
-    Work(Urgency),
+    Work(Ticket),
     /// A circuit, which stays until it is evicted.
     Circuit,
     /// A circuit that gets the memory once work and the cache have given it up.
-    Claim,
+    Claim(Urgency),
     /// A claim that has been granted, such as the host's part of a compact workspace.
     Device,
     Cache,
@@ -96,9 +87,9 @@ enum Holder {
 impl Ledger {
     fn of(&mut self, holder: Holder) -> &mut u64 {
         match holder {
-            Holder::Work(urgency) => &mut self.work[urgency as usize],
+            Holder::Work(_) => &mut self.work_bytes,
             Holder::Circuit => &mut self.circuit_bytes,
-            Holder::Claim => &mut self.claimed_bytes,
+            Holder::Claim(urgency) => &mut self.claims[urgency as usize],
             Holder::Device => &mut self.device_bytes,
             Holder::Cache => &mut self.cache_bytes,
             Holder::Unparsed(urgency) => &mut self.requests[urgency as usize].unparsed_bytes,
@@ -106,24 +97,15 @@ impl Ledger {
         }
     }
 
-    fn work_bytes(&self) -> u64 {
-        self.work.iter().sum()
+    fn release(&mut self, holder: Holder, bytes: u64) {
+        *self.of(holder) -= bytes;
+        if let Holder::Work(ticket) = holder {
+            self.working.remove(&ticket);
+        }
     }
 
-    /// How much room for its circuit's workspace a new batch must find free, by the work that is under way.
-    ///
-    /// - Work that is at least as urgent: all of `spare`, since that work may be waiting for the same workspace.
-    /// - Only less urgent work: `spare - device_bytes`. Work that has a workspace will either lose that to the batch's
-    ///   circuit, or run to its end.
-    /// - No work: nothing, since waiting would free no memory.
-    fn spare_to_keep(&self, urgency: Urgency, spare: u64) -> u64 {
-        if self.work[..=urgency as usize].iter().any(|&bytes| bytes > 0) {
-            spare
-        } else if self.work_bytes() > 0 {
-            spare.saturating_sub(self.device_bytes)
-        } else {
-            0
-        }
+    fn claimed_bytes(&self) -> u64 {
+        self.claims.iter().sum()
     }
 
     /// What the circuits hold, with their parts for the devices.
@@ -137,21 +119,21 @@ impl Ledger {
 
     /// What will be given back with no help from anything that waits.
     fn passing_bytes(&self) -> u64 {
-        self.work_bytes() + self.requests.iter().map(|requests| requests.unparsed_bytes).sum::<u64>()
+        self.work_bytes + self.requests.iter().map(|requests| requests.unparsed_bytes).sum::<u64>()
     }
 
     /// What the first of each line waits for. A claim counts as taken already, so it asks for no more.
-    fn demands(&self) -> impl Iterator<Item = (Urgency, Amount)> {
-        let work = self.waiting.first_key_value().map(|((rank, _), &amount)| (rank.urgency, amount));
-        let request = |urgency: Urgency| Some((urgency, self.requests[urgency as usize].wanted_bytes?.into()));
-        let claims = (self.claimed_bytes > 0).then_some((Urgency::Window, 0.into()));
+    fn demands(&self) -> impl Iterator<Item = (Urgency, u64)> {
+        let work = self.waiting.first_key_value().map(|((rank, _), &bytes)| (rank.urgency, bytes));
+        let request = |urgency: Urgency| Some((urgency, self.requests[urgency as usize].wanted_bytes?));
+        let claims = (self.claimed_bytes() > 0).then_some((Urgency::Window, 0));
         Urgency::ALL.map(request).into_iter().chain([work, claims]).flatten()
     }
 
     /// All but the cache. A claim that is not granted yet holds up all work but WinningPoSt's.
     fn taken_from(&self, urgency: Urgency) -> u64 {
-        let claimed_bytes = if urgency == Urgency::Winning { 0 } else { self.claimed_bytes };
-        self.work_bytes() + self.request_bytes() + self.loaded_bytes() + claimed_bytes
+        let claimed_bytes = if urgency == Urgency::Winning { 0 } else { self.claimed_bytes() };
+        self.work_bytes + self.request_bytes() + self.loaded_bytes() + claimed_bytes
     }
 }
 
@@ -189,7 +171,7 @@ impl Budget {
 
     pub fn reserved(&self) -> u64 {
         let ledger = lock(&self.ledger);
-        ledger.work_bytes() + ledger.request_bytes() + ledger.loaded_bytes() + ledger.cache_bytes
+        ledger.work_bytes + ledger.request_bytes() + ledger.loaded_bytes() + ledger.cache_bytes
     }
 
     /// How far work of this urgency and the circuits together may fill the budget.
@@ -203,28 +185,19 @@ impl Budget {
         }
     }
 
-    /// Reserves memory for work. It fails only if nothing is under way that could make room by ending. While other
-    /// work is under way, it also waits for the spare. While the reservation lasts, only more urgent work may take that.
-    pub async fn reserve(
-        self: &Arc<Self>,
-        rank: Rank,
-        amount: impl Into<Amount>,
-        purpose: &str,
-    ) -> Result<Reservation> {
-        let amount @ Amount { bytes, spare } = amount.into();
-        let waiter = Waiter::new(self, rank, amount);
+    /// Reserves memory for work. It fails only if nothing is under way that could make room by ending.
+    pub async fn reserve(self: &Arc<Self>, rank: Rank, bytes: u64, purpose: &str) -> Result<Reservation> {
+        let waiter = Waiter::new(self, rank, bytes);
         loop {
             let changed = self.changed.notified();
             let waits_for_cache = {
                 let mut ledger = lock(&self.ledger);
                 let ceiling = self.ceiling(rank.urgency);
-                let fits = self.has_room(&ledger, rank.urgency, amount);
-                let is_its_turn = fits && ledger.waiting.keys().next() == Some(&waiter.key);
+                let fits = self.has_room(&ledger, rank.urgency, bytes);
+                let is_its_turn = fits && ledger.waiting.keys().next() == Some(&waiter.ticket);
                 if is_its_turn && self.excess_beside(&ledger, rank.urgency, bytes) == 0 {
-                    let mut reservation = self.grant(&mut ledger, Holder::Work(rank.urgency), bytes);
-                    reservation.spare = (spare > 0).then_some((rank.urgency, spare));
-                    ledger.spares.extend(reservation.spare);
-                    return Ok(reservation);
+                    ledger.working.insert(waiter.ticket);
+                    return Ok(self.grant(&mut ledger, Holder::Work(waiter.ticket), bytes));
                 }
                 if bytes > ceiling || (!fits && ledger.passing_bytes() == 0) {
                     return Err(refusal(purpose, bytes, ceiling, ledger.taken_from(rank.urgency)));
@@ -237,20 +210,21 @@ impl Budget {
     }
 
     /// Claims memory for a circuit on a device, which cannot block. New work then waits, and the memory may be used
-    /// once [`Reservation::try_grant`] succeeds. It fails if the claim would not fit even with no work under way.
+    /// once [`Reservation::try_grant`] succeeds. It fails if the claim would not fit beside one batch of `batch_bytes`.
     pub fn claim(
         self: &Arc<Self>,
         urgency: Urgency,
-        Amount { bytes, spare }: Amount,
+        bytes: u64,
+        batch_bytes: u64,
         purpose: &str,
     ) -> Result<Reservation> {
         let mut ledger = lock(&self.ledger);
         let ceiling = self.ceiling(urgency);
-        let taken = ledger.loaded_bytes() + ledger.claimed_bytes;
-        if taken + bytes + spare > ceiling {
-            return Err(refusal(purpose, bytes + spare, ceiling, taken));
+        let taken = ledger.loaded_bytes() + ledger.claimed_bytes();
+        if taken + bytes + batch_bytes > ceiling {
+            return Err(refusal(purpose, bytes + batch_bytes, ceiling, taken));
         }
-        Ok(self.grant(&mut ledger, Holder::Claim, bytes))
+        Ok(self.grant(&mut ledger, Holder::Claim(urgency), bytes))
     }
 
     /// Memory for one more buffer of the cache, if there is room.
@@ -265,10 +239,10 @@ impl Budget {
     /// The bytes that the cache must give up, for claims and for the first in each line of those that wait.
     pub fn cache_excess(&self) -> u64 {
         let ledger = lock(&self.ledger);
-        let first = ledger.waiting.first_key_value().map(|(&(rank, _), &amount)| (rank.urgency, amount));
-        let able = first.filter(|&(urgency, amount)| self.has_room(&ledger, urgency, amount));
-        let for_work = able.map_or(0, |(urgency, amount)| self.excess_beside(&ledger, urgency, amount.bytes));
-        let for_claims = if ledger.claimed_bytes > 0 { self.excess_beside(&ledger, Urgency::Window, 0) } else { 0 };
+        let first = ledger.waiting.first_key_value().map(|(&(rank, _), &bytes)| (rank.urgency, bytes));
+        let able = first.filter(|&(urgency, bytes)| self.has_room(&ledger, urgency, bytes));
+        let for_work = able.map_or(0, |(urgency, bytes)| self.excess_beside(&ledger, urgency, bytes));
+        let for_claims = if ledger.claimed_bytes() > 0 { self.excess_beside(&ledger, Urgency::Window, 0) } else { 0 };
         for_work.max(for_claims).max(self.excess_for_requests(&ledger))
     }
 
@@ -276,7 +250,7 @@ impl Budget {
     /// workspace counts as a WindowPoSt's.
     pub fn most_urgent_shortage(&self) -> Option<Urgency> {
         let ledger = lock(&self.ledger);
-        let unmet = ledger.demands().filter(|&(urgency, amount)| !self.has_room(&ledger, urgency, amount));
+        let unmet = ledger.demands().filter(|&(urgency, bytes)| !self.has_room(&ledger, urgency, bytes));
         unmet.map(|(urgency, _)| urgency).min()
     }
 
@@ -290,15 +264,8 @@ impl Budget {
         self.room_below(self.ceiling(Urgency::Sealing), &lock(&self.ledger))
     }
 
-    fn has_room(&self, ledger: &Ledger, urgency: Urgency, Amount { bytes, spare }: Amount) -> bool {
-        let taken = ledger.taken_from(urgency) + bytes;
-        // A device frees one circuit's workspace some time before it claims another's. Work that took the memory in
-        // between could not end without a workspace, and the claim would wait for it for ever.
-        let leaves_spare = |&(holder, spare): &(Urgency, u64)| {
-            let unclaimed = spare.saturating_sub(ledger.device_bytes + ledger.claimed_bytes);
-            urgency < holder || taken + unclaimed <= self.ceiling(holder)
-        };
-        taken + ledger.spare_to_keep(urgency, spare) <= self.ceiling(urgency) && ledger.spares.iter().all(leaves_spare)
+    fn has_room(&self, ledger: &Ledger, urgency: Urgency, bytes: u64) -> bool {
+        ledger.taken_from(urgency) + bytes <= self.ceiling(urgency)
     }
 
     fn most_for_cache(&self, ledger: &Ledger) -> u64 {
@@ -319,7 +286,7 @@ impl Budget {
 
     fn grant(self: &Arc<Self>, ledger: &mut Ledger, holder: Holder, bytes: u64) -> Reservation {
         *ledger.of(holder) += bytes;
-        Reservation { budget: self.clone(), bytes, holder, spare: None }
+        Reservation { budget: self.clone(), bytes, holder }
     }
 
     fn update(&self, change: impl FnOnce(&mut Ledger)) {
@@ -342,22 +309,22 @@ fn refusal(purpose: &str, bytes: u64, ceiling: u64, taken: u64) -> Failure {
 /// A place among those who wait for memory, until it is dropped.
 struct Waiter<'a> {
     budget: &'a Budget,
-    key: (Rank, u64),
+    ticket: Ticket,
 }
 
 impl<'a> Waiter<'a> {
-    fn new(budget: &'a Budget, rank: Rank, amount: Amount) -> Self {
+    fn new(budget: &'a Budget, rank: Rank, bytes: u64) -> Self {
         let mut ledger = lock(&budget.ledger);
         ledger.arrivals += 1;
-        let key = (rank, ledger.arrivals);
-        ledger.waiting.insert(key, amount);
-        Self { budget, key }
+        let ticket = (rank, ledger.arrivals);
+        ledger.waiting.insert(ticket, bytes);
+        Self { budget, ticket }
     }
 }
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        self.budget.update(|ledger| _ = ledger.waiting.remove(&self.key));
+        self.budget.update(|ledger| _ = ledger.waiting.remove(&self.ticket));
     }
 }
 
@@ -366,8 +333,6 @@ pub struct Reservation {
     budget: Arc<Budget>,
     bytes: u64,
     holder: Holder,
-    /// Its entry in [`Ledger::spares`].
-    spare: Option<(Urgency, u64)>,
 }
 
 impl Reservation {
@@ -375,13 +340,29 @@ impl Reservation {
     /// room for other claims too, since the work in their way may need this one in order to end.
     pub fn try_grant(&mut self) -> bool {
         let mut ledger = lock(&self.budget.ledger);
-        let fits = ledger.taken_from(Urgency::Window) - ledger.claimed_bytes + self.bytes <= self.budget.window_ceiling;
-        if self.holder == Holder::Claim && fits && self.budget.excess_beside(&ledger, Urgency::Window, 0) == 0 {
-            ledger.claimed_bytes -= self.bytes;
+        let fits =
+            ledger.taken_from(Urgency::Window) - ledger.claimed_bytes() + self.bytes <= self.budget.window_ceiling;
+        let is_claim = matches!(self.holder, Holder::Claim(_));
+        if is_claim && fits && self.budget.excess_beside(&ledger, Urgency::Window, 0) == 0 {
+            ledger.release(self.holder, self.bytes);
             ledger.device_bytes += self.bytes;
             self.holder = Holder::Device;
         }
-        self.holder != Holder::Claim
+        self.holder == Holder::Device
+    }
+
+    /// Whether this work must give up its memory, because a claim that is at least as urgent lacks room.
+    ///
+    /// Of the work that is no more urgent than the claim, the last in rank goes first. The first in rank stays, since
+    /// [`Budget::claim`] has left room for one batch.
+    pub fn blocks_a_claim(&self) -> bool {
+        let ledger = lock(&self.budget.ledger);
+        let Some(urgency) = Urgency::ALL.into_iter().find(|&urgency| ledger.claims[urgency as usize] > 0) else {
+            return false;
+        };
+        let displaceable = ledger.working.iter().filter(|(rank, _)| rank.urgency >= urgency).skip(1);
+        !self.budget.has_room(&ledger, Urgency::Window, 0)
+            && displaceable.last().is_some_and(|&last| self.holder == Holder::Work(last))
     }
 
     /// Ends a reservation for work, but keeps up to `bytes` of it for the circuit that the work has made.
@@ -392,7 +373,7 @@ impl Reservation {
     fn keep_for(mut self, holder: Holder, bytes: u64) -> Self {
         let kept = bytes.min(self.bytes);
         self.budget.update(|ledger| {
-            *ledger.of(self.holder) -= self.bytes;
+            ledger.release(self.holder, self.bytes);
             *ledger.of(holder) += kept;
         });
         self.bytes = kept;
@@ -403,11 +384,6 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.budget.update(|ledger| {
-            *ledger.of(self.holder) -= self.bytes;
-            if let Some(index) = ledger.spares.iter().position(|&entry| Some(entry) == self.spare) {
-                ledger.spares.swap_remove(index);
-            }
-        });
+        self.budget.update(|ledger| ledger.release(self.holder, self.bytes));
     }
 }

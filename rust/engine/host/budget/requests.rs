@@ -50,7 +50,7 @@ impl Budget {
                 if is_admitted && self.excess_beside(&ledger, urgency, bytes) == 0 {
                     return Ok(self.grant(&mut ledger, Holder::Unparsed(urgency), bytes));
                 }
-                if !is_admitted && ledger.work_bytes() + ledger.request_bytes() == 0 && ledger.waiting.is_empty() {
+                if !is_admitted && ledger.work_bytes + ledger.request_bytes() == 0 && ledger.waiting.is_empty() {
                     return refuse(&ledger);
                 }
                 is_admitted
@@ -73,8 +73,8 @@ impl Budget {
     pub fn is_post_behind_sealing_uploads(&self) -> bool {
         let ledger = lock(&self.ledger);
         let uploads = ledger.requests[Urgency::Sealing as usize].unparsed_bytes;
-        ledger.demands().any(|(urgency, amount)| {
-            let shortfall = (ledger.taken_from(urgency) + amount.bytes).saturating_sub(self.ceiling(urgency));
+        ledger.demands().any(|(urgency, bytes)| {
+            let shortfall = (ledger.taken_from(urgency) + bytes).saturating_sub(self.ceiling(urgency));
             urgency < Urgency::Sealing && (1..=uploads).contains(&shortfall)
         })
     }
@@ -84,19 +84,20 @@ impl Budget {
         let is_within = |held: u64, limit: u64| held == 0 || held + bytes <= limit;
         let requests = &ledger.requests[urgency as usize];
         // Work of the same urgency goes first only if it waits for nothing but requests.
-        let is_behind_work =
-            ledger.waiting.keys().next().is_some_and(|(rank, _)| {
-                rank.urgency < urgency || (rank.urgency == urgency && ledger.work_bytes() == 0)
-            });
+        let is_behind_work = ledger
+            .waiting
+            .keys()
+            .next()
+            .is_some_and(|(rank, _)| rank.urgency < urgency || (rank.urgency == urgency && ledger.work_bytes == 0));
         !is_behind_work
-            && self.has_room(ledger, urgency, bytes.into())
+            && self.has_room(ledger, urgency, bytes)
             && is_within(requests.unparsed_bytes, self.max_unparsed_bytes)
             && is_within(requests.bytes(), self.room_for_requests(ledger, urgency) / FRACTION)
     }
 
     /// What the circuits leave, and a full WindowPoSt on a small card too, if one is expected and the budget can hold it.
     fn room_for_requests(&self, ledger: &Ledger, urgency: Urgency) -> u64 {
-        let for_devices = ledger.device_bytes + ledger.claimed_bytes;
+        let for_devices = ledger.device_bytes + ledger.claimed_bytes();
         let beside_circuits = self.ceiling(urgency).saturating_sub(ledger.circuit_bytes + for_devices);
         let for_window_post = ledger.circuit_bytes + WINDOW_SHARE + for_devices.max(COMPACT_WORKSPACE_BYTES);
         match self.window_ceiling.checked_sub(for_window_post) {

@@ -48,63 +48,34 @@ fn a_higher_priority_gets_its_memory_first() {
 }
 
 #[test]
-fn a_second_batch_leaves_room_for_the_workspace_that_the_first_needs() {
-    let budget = new_budget(12 * GIB, GIB, true);
-    let batch = |spare| Box::pin(budget.reserve(rank(WindowPoSt, Normal), Amount { bytes: 4 * GIB, spare }, "it"));
-    let first = batch(8 * GIB).now_or_never().unwrap().unwrap();
-    let mut second = batch(4 * GIB);
-    assert!(second.as_mut().now_or_never().is_none());
-    let _workspace = budget.claim(Urgency::Window, (4 * GIB).into(), "it").unwrap();
-    drop(first);
-    assert!(second.now_or_never().unwrap().is_ok());
-}
+fn a_claim_displaces_work_from_the_last_in_rank_on_until_it_has_room() {
+    let budget = new_budget(12 * GIB, GIB, false);
+    let batch = |kind, gib| budget.reserve(rank(kind, Normal), gib * GIB, "it").now_or_never().unwrap().unwrap();
+    let mut batches = vec![batch(WindowPoSt, 4), batch(PoRep, 2), batch(PoRep, 2), batch(Snap, 1)];
+    let blocking = |batches: &[Reservation]| batches.iter().position(Reservation::blocks_a_claim);
+    assert_eq!(blocking(&batches), None);
 
-#[test]
-fn a_post_counts_on_the_compact_workspace_of_running_sealing_but_its_second_batch_does_not() {
-    let post = |budget: &Arc<Budget>| {
-        let amount = Amount { bytes: WINDOW_SHARE, spare: 4 * GIB };
-        budget.reserve(rank(WindowPoSt, Normal), amount, "it").now_or_never().map(Result::unwrap)
-    };
-    for limit in [12, 16] {
-        let budget = new_budget(limit * GIB, GIB, true);
-        let mut workspace = budget.claim(Urgency::Sealing, (4 * GIB).into(), "it").unwrap();
-        assert!(workspace.try_grant());
-        let _sealing = budget.reserve(rank(PoRep, Normal), 2 * GIB, "it").now_or_never().unwrap().unwrap();
-        let first = post(&budget);
-        assert!(first.is_some() && post(&budget).is_none(), "{limit}");
-        drop(workspace);
-        assert!(budget.claim(Urgency::Window, (4 * GIB).into(), "it").unwrap().try_grant());
+    let mut workspace = budget.claim(Urgency::Window, 4 * GIB, 4 * GIB, "it").unwrap();
+    for last in [3, 2] {
+        assert_eq!((workspace.try_grant(), blocking(&batches)), (false, Some(last)));
+        batches.pop();
     }
-
-    // Sealing that has no workspace could not end while the PoSt waited for its own.
-    let budget = new_budget(12 * GIB, GIB, true);
-    let _sealing = budget.reserve(rank(PoRep, Normal), 3 * GIB, "it").now_or_never().unwrap().unwrap();
-    assert!(post(&budget).is_none());
+    assert!(blocking(&batches).is_none() && workspace.try_grant());
 }
 
 #[test]
-fn waiting_sealing_cannot_take_the_ram_that_its_workspace_has_freed_for_a_posts() {
-    let budget = new_budget(12 * GIB, GIB, true);
-    let batch = || Box::pin(budget.reserve(rank(PoRep, Normal), GIB, "it"));
-    let mut workspace = budget.claim(Urgency::Sealing, (4 * GIB).into(), "it").unwrap();
-    assert!(workspace.try_grant());
-    let _running = [(); 2].map(|()| batch().now_or_never().unwrap().unwrap());
-    let amount = Amount { bytes: WINDOW_SHARE, spare: 4 * GIB };
-    let post = budget.reserve(rank(WindowPoSt, Normal), amount, "it").now_or_never().unwrap().unwrap();
-
-    let mut waiting = batch();
-    drop(workspace);
-    assert!(waiting.as_mut().now_or_never().is_none());
-    let mut workspace = budget.claim(Urgency::Window, (4 * GIB).into(), "it").unwrap();
-    assert!(workspace.try_grant());
-    drop((post, workspace));
-    assert!(waiting.now_or_never().unwrap().is_ok() && lock(&budget.ledger).spares.is_empty());
+fn a_claim_displaces_neither_more_urgent_work_nor_the_one_batch_that_it_serves() {
+    let budget = new_budget(12 * GIB, GIB, false);
+    let batch = |kind, gib| budget.reserve(rank(kind, Normal), gib * GIB, "it").now_or_never().unwrap().unwrap();
+    let batches = [batch(WindowPoSt, 4), batch(WindowPoSt, 4), batch(PoRep, 1)];
+    let mut workspace = budget.claim(Urgency::Sealing, 4 * GIB, GIB, "it").unwrap();
+    assert!(!workspace.try_grant() && !batches.iter().any(Reservation::blocks_a_claim));
 }
 
 #[test]
 fn a_hopeless_wait_fails_with_the_numbers() {
     let budget = new_budget(32 * GIB, GIB, false);
-    let _tables = budget.claim(Urgency::Sealing, (28 * GIB).into(), "tables").unwrap();
+    let _tables = budget.claim(Urgency::Sealing, 28 * GIB, 0, "tables").unwrap();
     let error = budget.reserve(rank(PoRep, Normal), 4 * GIB, "a batch").now_or_never().unwrap().err().unwrap();
     assert!(error.message.starts_with("a batch takes 4096 MiB") && error.message.contains("hold 28672"), "{error}");
 }
@@ -121,7 +92,7 @@ fn the_cache_takes_all_but_the_headroom_and_gives_way_down_to_its_floor() {
     buffers.truncate(26);
     let _post = post.now_or_never().unwrap().unwrap();
 
-    let mut claim = budget.claim(Urgency::Window, (23 * GIB).into(), "it").unwrap();
+    let mut claim = budget.claim(Urgency::Window, 23 * GIB, 0, "it").unwrap();
     assert!(!claim.try_grant() && budget.cache_excess() == 22 * GIB + WINNING_SHARE);
     buffers.truncate(3);
     assert!(claim.try_grant() && budget.reserved() == 31 * GIB && budget.grow_cache(GIB, true).is_none());
@@ -133,21 +104,20 @@ fn a_claim_waits_for_work_to_end_and_holds_up_all_new_work_but_winning_post() {
     let reserve = |kind, bytes: u64| Box::pin(budget.reserve(rank(kind, Normal), bytes, "it"));
     let sealing = reserve(PoRep, 4 * GIB).now_or_never().unwrap().unwrap();
     let _post = reserve(WindowPoSt, 4 * GIB).now_or_never().unwrap().unwrap();
-    let workspace = Amount { bytes: 4 * GIB, spare: 4 * GIB };
-    let mut claim = budget.claim(Urgency::Window, workspace, "it").unwrap();
+    let mut claim = budget.claim(Urgency::Window, 4 * GIB, 4 * GIB, "it").unwrap();
     assert!(!claim.try_grant() && reserve(WindowPoSt, 1).now_or_never().is_none());
     assert!(reserve(WinningPoSt, WINNING_SHARE).now_or_never().unwrap().is_ok());
     drop(sealing);
     assert!(claim.try_grant());
     // A second card's would leave no room for a witness.
-    assert!(budget.claim(Urgency::Window, workspace, "it").is_err());
+    assert!(budget.claim(Urgency::Window, 4 * GIB, 4 * GIB, "it").is_err());
 }
 
 #[test]
 fn one_of_two_cards_gets_its_workspace_although_work_leaves_no_room_for_both() {
     let budget = new_budget(16 * GIB, GIB, true);
     let work = budget.reserve(rank(WindowPoSt, Normal), 8 * GIB, "it").now_or_never().unwrap().unwrap();
-    let [mut first, mut second] = [(); 2].map(|()| budget.claim(Urgency::Window, (4 * GIB).into(), "it").unwrap());
+    let [mut first, mut second] = [(); 2].map(|()| budget.claim(Urgency::Window, 4 * GIB, 0, "it").unwrap());
     assert!(first.try_grant() && !second.try_grant());
     drop(work);
     assert!(second.try_grant());
@@ -219,7 +189,7 @@ fn queued_requests_leave_a_window_post_its_witness_and_a_compact_workspace() {
     let witness = || budget.reserve(rank(WindowPoSt, Normal), WINDOW_SHARE, "it").now_or_never().unwrap().unwrap();
     let queued = fill_queues();
     let first = witness();
-    let mut workspace = budget.claim(Urgency::Window, Amount { bytes: 4 * GIB, spare: WINDOW_SHARE }, "it").unwrap();
+    let mut workspace = budget.claim(Urgency::Window, 4 * GIB, WINDOW_SHARE, "it").unwrap();
     assert!(queued.len() == 4 && workspace.try_grant());
 
     drop((first, queued));

@@ -1,0 +1,87 @@
+//! Batches that give up their RAM, on a host that has too little for all its jobs at once.
+
+use tokio::time::Instant;
+
+use super::fake_card::Behaviour;
+use super::host::Host;
+use super::stepped::Disk;
+use super::*;
+use crate::engine::rank::{Priority, Rank};
+use crate::filecoin::Kind::*;
+
+/// Every circuit gets a compact workspace. The cache's floor leaves 12 GiB, as a real budget of 13 GiB does.
+fn small_host() -> Host {
+    Host::new(9, 24)
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_window_posts_cannot_keep_each_other_from_their_workspace() {
+    let mut host = small_host();
+    host.prove(WindowPoSt).await;
+    host.card.state().script.push_back(Behaviour::Crash);
+    let first = host.stick(WindowPoSt).await;
+    let second = host.submit(WindowPoSt);
+    host.stepped.pass(Duration::from_secs(5)).await;
+
+    // The crash frees the workspace, and the second batch takes its RAM.
+    let began = Instant::now();
+    host.card.state().blocks_tasks = None;
+    host.await_proof(&first).await;
+    host.await_proof(&second).await;
+    assert!(began.elapsed() < Duration::from_secs(30), "{:?}", began.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_window_post_takes_the_ram_of_stalled_sealing_as_soon_as_the_stall_is_noticed() {
+    let mut host = Host::new(16, 20);
+    host.engine.shared.budget.expect_window_post(false);
+    host.prove(PoRep).await;
+    host.stepped.hung_files = Some(PoRep);
+    let mut sealing = [(); 4].map(|()| host.submit(PoRep)).to_vec();
+    host.stepped.until(|status| in_phase(status, Phase::Proving) == 4).await;
+    let rank = Rank::of_job(WinningPoSt, Priority::Normal, Instant::now());
+    let _other_work = host.stepped.drive(host.engine.shared.reserve(rank, 2 * GIB, "it")).await.unwrap();
+
+    let began = Instant::now();
+    host.prove(WindowPoSt).await;
+    assert!(began.elapsed() < 2 * Delays::default().stall, "{:?}", began.elapsed());
+    host.stepped.hung_files = None;
+    while let Some(job) = sealing.pop() {
+        host.await_proof(&job).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn sealing_takes_the_ram_of_window_posts_whose_file_has_hung() {
+    let mut host = small_host();
+    host.prove(WindowPoSt).await;
+    host.stepped.hung_files = Some(WindowPoSt);
+    let posts = [(); 3].map(|()| host.submit(WindowPoSt));
+    host.stepped.until(|status| in_phase(status, Phase::Proving) == 1).await;
+
+    let began = Instant::now();
+    host.prove(PoRep).await;
+    assert!((65..90).contains(&began.elapsed().as_secs()), "{:?}", began.elapsed());
+    host.stepped.hung_files = None;
+    for job in posts {
+        host.await_proof(&job).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_window_post_on_a_crawling_disk_keeps_its_ram_and_sealing_follows() {
+    let mut host = small_host();
+    host.stepped.disk = Disk::Crawling;
+    let post = host.submit(WindowPoSt);
+    host.stepped.until(|status| in_phase(status, Phase::Proving) == 1).await;
+    let sealing = host.submit(PoRep);
+    host.stepped
+        .until(|status| {
+            let post = status.jobs.iter().find(|job| job.id == post);
+            assert!(post.is_none_or(|post| post.phase != Phase::Queued));
+            post.is_none()
+        })
+        .await;
+    host.await_proof(&post).await;
+    host.await_proof(&sealing).await;
+}
