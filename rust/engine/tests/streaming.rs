@@ -222,6 +222,23 @@ async fn a_file_that_hangs_holds_up_only_its_own_jobs() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_file_that_hangs_each_time_it_is_opened_does_not_use_up_the_cache() {
+    let mut host = Host::new(16, 20);
+    host.stepped.hung_files = Some(PoRep);
+    for _ in 0..6 {
+        let job = host.submit(PoRep);
+        host.stepped.pass(2 * Delays::default().stall).await;
+        host.stepped.drive(host.engine.cancel(&job, "a test")).await.unwrap();
+        host.stepped.until(|status| status.jobs.is_empty()).await;
+        host.stepped.drive(host.engine.evict(circuit(PoRep))).await.unwrap();
+    }
+    let waiting = host.submit(PoRep);
+    host.prove(Snap).await;
+    host.stepped.hung_files = None;
+    host.await_proof(&waiting).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_short_stall_does_not_cost_a_post_its_task() {
     let mut host = Host::new(16, 20);
     host.stepped.disk = Disk::Slow;

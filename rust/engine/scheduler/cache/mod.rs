@@ -23,8 +23,10 @@ use crate::groth16::STREAMED_SEGMENTS;
 
 /// The reads of one file that may be under way together. One alone would leave a disk's queue short.
 const READS_PER_FILE: usize = 4;
+/// A read that hangs keeps its buffer after its circuit has changed to another file, or has opened the same one again.
+const READS_PER_CIRCUIT: usize = 2 * READS_PER_FILE;
 /// The buffers that the budget always has room for: those that a task needs to start, beside two files that hang.
-pub const CACHE_FLOOR_SEGMENTS: usize = STREAMED_SEGMENTS + 2 * READS_PER_FILE;
+pub const CACHE_FLOOR_SEGMENTS: usize = STREAMED_SEGMENTS + READS_PER_CIRCUIT;
 /// How often a segment is read before its file counts as bad.
 const READ_ATTEMPTS: usize = 3;
 
@@ -60,10 +62,7 @@ struct Buffer {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Content {
     Empty,
-    Reading {
-        key: Key,
-        began: Instant,
-    },
+    Reading(Read),
     Segment {
         key: Key,
         last_use: u64,
@@ -71,6 +70,13 @@ enum Content {
     /// It is to be freed, once every device has unpinned it.
     Retired,
     Freeing,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Read {
+    key: Key,
+    circuit: CircuitId,
+    began: Instant,
 }
 
 struct CachedFile {
@@ -158,9 +164,13 @@ impl SegmentCache {
         self.files.get(&epoch)?.stalled_since
     }
 
-    /// Of the file's reads that are under way. It is zero if there are none.
+    /// Of the reads that the file waits for: its own or, if those leave it none, its circuit's from earlier epochs. It is
+    /// zero if there are none.
     pub fn longest_read(&self, epoch: EpochId, now: Instant) -> Duration {
-        self.reads().filter(|(key, _)| key.epoch == epoch).map(|(_, began)| now - began).max().unwrap_or_default()
+        let of_circuit = self.reads().filter(|read| self.files.get(&epoch).is_some_and(|file| file.id == read.circuit));
+        let (own, earlier): (Vec<_>, Vec<_>) = of_circuit.partition(|read| read.key.epoch == epoch);
+        let awaited = if earlier.len() >= READS_PER_CIRCUIT { earlier } else { own };
+        awaited.iter().map(|read| now - read.began).max().unwrap_or_default()
     }
 
     pub fn stalled_circuits(&self) -> BTreeSet<CircuitId> {
@@ -176,7 +186,7 @@ impl SegmentCache {
 
     pub fn read_ended(&mut self, number: usize, outcome: Result<()>, now: Instant) {
         let buffer = self.buffers.get_mut(&number).expect("a buffer stays while it is read into");
-        let Content::Reading { key, began } = std::mem::replace(&mut buffer.content, Content::Empty) else {
+        let Content::Reading(Read { key, began, .. }) = std::mem::replace(&mut buffer.content, Content::Empty) else {
             unreachable!("a read ends once")
         };
         let Some(file) = self.files.get_mut(&key.epoch) else { return };
@@ -241,10 +251,10 @@ impl SegmentCache {
         })
     }
 
-    /// The reads that are under way, each with its start.
-    fn reads(&self) -> impl Iterator<Item = (Key, Instant)> {
+    /// The reads that are under way.
+    fn reads(&self) -> impl Iterator<Item = Read> {
         self.buffers.values().filter_map(|buffer| match buffer.content {
-            Content::Reading { key, began } => Some((key, began)),
+            Content::Reading(read) => Some(read),
             _ => None,
         })
     }

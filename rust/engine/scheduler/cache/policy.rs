@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
-use super::{Buffer, Content, Key, READS_PER_FILE, SegmentCache};
+use super::{Buffer, Content, Key, READS_PER_CIRCUIT, READS_PER_FILE, Read, SegmentCache};
 use crate::backend::CachedSegment;
 use crate::engine::circuits::EpochId;
 use crate::engine::policy::Policy;
@@ -70,7 +70,7 @@ impl SegmentCache {
     pub fn update_files(&mut self, now: Instant) {
         self.drop_files(|file| file.circuit.upgrade().is_none_or(|circuit| circuit.selection.has_ended(&file.epoch)));
         let stalled: Vec<EpochId> =
-            self.reads().filter(|&(_, began)| now - began >= self.delays.stall).map(|(key, _)| key.epoch).collect();
+            self.files.keys().copied().filter(|&epoch| self.longest_read(epoch, now) >= self.delays.stall).collect();
         for (epoch, file) in &mut self.files {
             let is_stalled = stalled.contains(epoch) || now < file.slow_until;
             file.stalled_since = is_stalled.then(|| file.stalled_since.unwrap_or(now));
@@ -119,26 +119,27 @@ impl SegmentCache {
     }
 
     fn read(&mut self, demand: &Demand, now: Instant) -> Option<ReaderMove> {
-        let under_way: Vec<Key> = self.reads().map(|(key, _)| key).collect();
+        let under_way: Vec<Read> = self.reads().collect();
         let mut files_without_room = Vec::new();
         for (position, &key) in demand.wanted.iter().enumerate() {
             let file = &self.files[&key.epoch];
             let is_due = !file.is_bad
                 && !file.buffers.contains_key(&key.segment)
-                && !under_way.contains(&key)
+                && under_way.iter().all(|read| read.key != key)
                 && file.failed_reads.get(&key.segment).is_none_or(|failed| failed.retry_at <= now)
                 && (self.is_kept(key) || !files_without_room.contains(&key.epoch));
-            let is_file_busy = under_way.iter().filter(|other| other.epoch == key.epoch).count() >= READS_PER_FILE;
+            let is_file_busy = under_way.iter().filter(|read| read.key.epoch == key.epoch).count() >= READS_PER_FILE
+                || under_way.iter().filter(|read| read.circuit == file.id).count() >= READS_PER_CIRCUIT;
             if !is_due || (is_file_busy && file.stalled_since.is_some()) {
                 continue;
             } else if is_file_busy {
                 // Less pressing reads would take the disk from these, and their buffers would be the next to be evicted.
                 return None;
             }
-            let file = file.epoch.file.clone();
+            let (circuit, file) = (file.id, file.epoch.file.clone());
             match self.buffer_for(key, position, demand, now) {
                 Some(buffer) => {
-                    self.set_content(buffer, Content::Reading { key, began: now });
+                    self.set_content(buffer, Content::Reading(Read { key, circuit, began: now }));
                     return Some(ReaderMove::Read { file, segment: CachedSegment { segment: key.segment, buffer } });
                 }
                 // No less pressing segment would get one either.
@@ -154,7 +155,7 @@ impl SegmentCache {
         let worth = Value::Wanted { position: Reverse(position) };
         let lesser = self.candidates(demand, now).filter(|&(value, _)| value < worth);
         let is_in_transit = |buffer: &Buffer| match buffer.content {
-            Content::Reading { key: other, .. } | Content::Segment { key: other, .. } => {
+            Content::Reading(Read { key: other, .. }) | Content::Segment { key: other, .. } => {
                 other.epoch == key.epoch && !self.is_kept(other) && demand.positions.contains_key(&other)
             }
             Content::Empty | Content::Retired | Content::Freeing => false,
@@ -196,7 +197,7 @@ impl SegmentCache {
         unheld.filter_map(move |(&number, buffer)| match buffer.content {
             Content::Empty => Some((Value::Nothing, number)),
             Content::Segment { key, last_use } => Some((self.value(key, Reverse(last_use), demand, now), number)),
-            Content::Reading { .. } | Content::Retired | Content::Freeing => None,
+            Content::Reading(_) | Content::Retired | Content::Freeing => None,
         })
     }
 
@@ -220,6 +221,6 @@ impl SegmentCache {
     fn times_of_change(&self) -> impl Iterator<Item = Instant> {
         let retries = self.files.values().flat_map(|file| file.failed_reads.values().map(|failed| failed.retry_at));
         let recoveries = self.files.values().map(|file| file.slow_until);
-        self.reads().map(|(_, began)| began + self.delays.stall).chain(retries).chain(recoveries)
+        self.reads().map(|read| read.began + self.delays.stall).chain(retries).chain(recoveries)
     }
 }
