@@ -198,6 +198,25 @@ async fn a_card_goes_on_loading_while_another_that_loads_the_same_file_turns_to_
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_winning_post_does_not_cost_a_window_post_the_segments_that_were_read_ahead() {
+    let cards = [24, 24].map(FakeCard::new);
+    let kinds = [vec![WindowPoSt, WinningPoSt], vec![PoRep]];
+    let specs = cards.iter().zip(kinds).map(|(card, kinds)| DeviceSpec { kinds, ..spec(card) }).collect();
+    let stepped = SteppedEngine::new(Settings { budget: 24 * GIB, ..settings() }, specs);
+    let mut host = Host { engine: stepped.engine.clone(), stepped, card: cards[0].clone() };
+    host.preload(WinningPoSt).await;
+    host.stick(WindowPoSt).await;
+    host.submit(PoRep);
+    host.stepped.pass(Duration::from_secs(5)).await;
+
+    host.stepped.frozen_devices = vec![0];
+    host.take_reads();
+    host.submit(WinningPoSt);
+    host.stepped.pass(Duration::from_secs(5)).await;
+    assert_eq!((in_phase(&host.engine.status(), Phase::Proving), host.take_reads()), (3, 0));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_file_that_hangs_holds_up_only_its_own_jobs() {
     for (hung, other) in [(PoRep, Snap), (WindowPoSt, PoRep)] {
         let mut host = Host::new(16, 24);
