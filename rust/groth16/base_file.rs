@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 
 use rayon::prelude::*;
 
-use super::named_file::NamedFile;
+use super::named_file::{FileIdentity, NamedFile};
 use super::{Basis, Encoding, Msm, PerMsm, Piece, Point, Source};
 use crate::failure::Result;
 use crate::files::{cut_at_multiples, read_without_caching};
@@ -54,8 +54,8 @@ impl BaseFile {
         Source { basis: self.basis, path: self.file.path.clone() }
     }
 
-    pub fn inode(&self) -> u64 {
-        self.file.inode
+    pub fn identity(&self) -> FileIdentity {
+        self.file.identity
     }
 
     pub fn len(&self, msm: Msm) -> usize {

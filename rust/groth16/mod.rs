@@ -73,6 +73,7 @@ pub mod test_file;
 pub use base_file::{BaseFile, STRIPE_BYTES, checksum};
 pub use domain::Domain;
 pub use msm::{Basis, Msm, PerMsm, Sums};
+pub use named_file::FileIdentity;
 #[cfg(test)]
 pub use params::Vector;
 pub use params::{leading_key, require_complete};

@@ -7,18 +7,26 @@ use std::path::{Path, PathBuf};
 use crate::failure::{Failure, Result};
 use crate::files::read_in_parallel;
 
+/// A file that is renamed to an old one's path has another, and so has one whose file system is mounted anew.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct FileIdentity {
+    pub device: u64,
+    pub inode: u64,
+}
+
 pub(super) struct NamedFile {
     pub path: PathBuf,
     pub file: File,
     pub size: u64,
-    pub inode: u64,
+    pub identity: FileIdentity,
 }
 
 impl NamedFile {
     pub fn open(path: &Path) -> Result<Self> {
         let opened = File::open(path).and_then(|file| {
             let metadata = file.metadata()?;
-            Ok(Self { path: path.into(), file, size: metadata.len(), inode: metadata.ino() })
+            let identity = FileIdentity { device: metadata.dev(), inode: metadata.ino() };
+            Ok(Self { path: path.into(), file, size: metadata.len(), identity })
         });
         opened.map_err(|error| failure!(Parameters, "cannot open {}: {error}", path.display()))
     }

@@ -8,15 +8,14 @@ use crate::backend::{Bases, CacheMemory, CachedSegment};
 use crate::cpu::{HostBases, IsCancelled};
 use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, KeyFile, ParamCache, Parameters, Stamp, UsableFiles};
-use crate::groth16::{Basis, Segments, Sums};
+use crate::groth16::{Basis, FileIdentity, Segments, Sums};
 use crate::r1cs::Witness;
 
 /// A file whose bases belong with a circuit and its key. It stays readable even if it is deleted.
 pub struct OpenFile {
     pub bases: Bases,
     pub bytes: u64,
-    /// A new file that is renamed to an old one's path has another.
-    pub inode: u64,
+    pub identity: FileIdentity,
     pub read: ReadSegment,
 }
 
@@ -108,7 +107,7 @@ impl Files for DiskFiles {
         Ok(OpenFile {
             bases: Bases { source, segments },
             bytes: file.bytes(),
-            inode: file.inode(),
+            identity: file.identity(),
             read: Box::new(move |CachedSegment { segment, buffer }, cache| {
                 let piece = segments.piece(segment);
                 let mut out = cache.map(buffer, piece.bytes())?;

@@ -67,7 +67,7 @@ impl Selection {
     /// Whether `new` has another file than the present epoch, and so has taken its place.
     fn change_to(&self, new: &Epoch) -> bool {
         let Choice { epoch, .. } = &mut *lock(&self.0);
-        let is_other_file = (epoch.basis(), epoch.file.inode) != (new.basis(), new.file.inode);
+        let is_other_file = (epoch.basis(), epoch.file.identity) != (new.basis(), new.file.identity);
         if is_other_file {
             epoch.clone_from(new);
         }

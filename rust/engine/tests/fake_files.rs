@@ -13,7 +13,7 @@ use crate::engine::circuits::{BackupProver, Circuit, Files, OpenFile};
 use crate::engine::lock;
 use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, Kind, Parameters, SectorSize, Stamp, UsableFiles};
-use crate::groth16::{Basis, Key, Msm, Source, Sums};
+use crate::groth16::{Basis, FileIdentity, Key, Msm, Source, Sums};
 use crate::r1cs::Fr;
 
 /// Every point of the key is a generator. A proof then verifies if its sums for h and l come to
@@ -125,7 +125,8 @@ impl Files for FakeFiles {
                 .map(cached.buffer, 3)
                 .map(|mut bytes| bytes.copy_from_slice(&contents(id.kind, basis, cached.segment)))
         };
-        Ok(OpenFile { bases, bytes: needs.all_bases(), inode, read: Box::new(read) })
+        let identity = FileIdentity { device: 2 * id.kind as u64 + basis as u64, inode };
+        Ok(OpenFile { bases, bytes: needs.all_bases(), identity, read: Box::new(read) })
     }
 
     fn prepared_header_error(&self, id: CircuitId) -> Option<Failure> {

@@ -3,6 +3,7 @@
 
 use tokio::time::Instant;
 
+use super::fake_files::Prepared;
 use super::host::Host;
 use super::stepped::{Disk, SteppedEngine};
 use super::*;
@@ -253,7 +254,12 @@ async fn a_file_that_hangs_each_time_it_is_opened_does_not_use_up_the_cache() {
     }
     let waiting = host.submit(PoRep);
     host.prove(Snap).await;
+
+    // Those reads never end, but another file takes the place of theirs.
+    host.stepped.reader_moves.clear();
     host.stepped.hung_files = None;
+    host.stepped.files.folder().prepared = Some(Prepared::Sound(1));
+    (0..2).for_each(|_| host.engine.shared.poll_files());
     host.await_proof(&waiting).await;
 }
 

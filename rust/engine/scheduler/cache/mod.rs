@@ -19,14 +19,15 @@ use crate::engine::host::{Budget, Reservation};
 use crate::engine::settings::{Delays, Settings};
 use crate::failure::{Failure, Result};
 use crate::filecoin::CircuitId;
-use crate::groth16::STREAMED_SEGMENTS;
+use crate::groth16::{FileIdentity, STREAMED_SEGMENTS};
 
-/// The reads of one file that may be under way together. One alone would leave a disk's queue short.
+/// The reads of one file that may be under way together. One alone would leave a disk's queue short. A read that hangs
+/// keeps its buffer, so it counts even after the file has been opened afresh.
 const READS_PER_FILE: usize = 4;
-/// A read that hangs keeps its buffer after its circuit has changed to another file, or has opened the same one again.
+/// The same for all the files that a circuit has had. It lets another file take the place of one that hangs.
 const READS_PER_CIRCUIT: usize = 2 * READS_PER_FILE;
 /// The buffers that the budget always has room for: those that a task needs to start, beside two files that hang.
-pub const CACHE_FLOOR_SEGMENTS: usize = STREAMED_SEGMENTS + READS_PER_CIRCUIT;
+pub const CACHE_FLOOR_SEGMENTS: usize = STREAMED_SEGMENTS + 2 * READS_PER_FILE;
 /// How often a segment is read before its file counts as bad.
 const READ_ATTEMPTS: usize = 3;
 
@@ -76,6 +77,7 @@ enum Content {
 struct Read {
     key: Key,
     circuit: CircuitId,
+    file: FileIdentity,
     began: Instant,
 }
 
@@ -95,6 +97,14 @@ struct CachedFile {
     /// A file that crawls counts as stalled until this time, and so also between its reads.
     slow_until: Instant,
     has_overflowed: bool,
+}
+
+impl CachedFile {
+    /// Whether these reads keep it from beginning another.
+    fn is_busy(&self, reads: &[Read]) -> bool {
+        reads.iter().filter(|read| read.file == self.epoch.file.identity).count() >= READS_PER_FILE
+            || reads.iter().filter(|read| read.circuit == self.id).count() >= READS_PER_CIRCUIT
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -164,13 +174,15 @@ impl SegmentCache {
         self.files.get(&epoch)?.stalled_since
     }
 
-    /// Of the reads that the file waits for: its own or, if those leave it none, its circuit's from earlier epochs. It is
-    /// zero if there are none.
+    /// The age of the epoch's oldest read, or zero. If reads from its circuit's earlier epochs keep it from beginning any,
+    /// it is the age of the youngest of those.
     pub fn longest_read(&self, epoch: EpochId, now: Instant) -> Duration {
-        let of_circuit = self.reads().filter(|read| self.files.get(&epoch).is_some_and(|file| file.id == read.circuit));
+        let Some(file) = self.files.get(&epoch) else { return Duration::ZERO };
+        let of_circuit = self.reads().filter(|read| read.circuit == file.id);
         let (own, earlier): (Vec<_>, Vec<_>) = of_circuit.partition(|read| read.key.epoch == epoch);
-        let awaited = if earlier.len() >= READS_PER_CIRCUIT { earlier } else { own };
-        awaited.iter().map(|read| now - read.began).max().unwrap_or_default()
+        let age = |read: &Read| now - read.began;
+        let age = if file.is_busy(&earlier) { earlier.iter().map(age).min() } else { own.iter().map(age).max() };
+        age.unwrap_or_default()
     }
 
     pub fn stalled_circuits(&self) -> BTreeSet<CircuitId> {

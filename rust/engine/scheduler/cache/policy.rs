@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
-use super::{Buffer, Content, Key, READS_PER_CIRCUIT, READS_PER_FILE, Read, SegmentCache};
+use super::{Buffer, Content, Key, READS_PER_FILE, Read, SegmentCache};
 use crate::backend::CachedSegment;
 use crate::engine::circuits::EpochId;
 use crate::engine::policy::Policy;
@@ -128,8 +128,7 @@ impl SegmentCache {
                 && under_way.iter().all(|read| read.key != key)
                 && file.failed_reads.get(&key.segment).is_none_or(|failed| failed.retry_at <= now)
                 && (self.is_kept(key) || !files_without_room.contains(&key.epoch));
-            let is_file_busy = under_way.iter().filter(|read| read.key.epoch == key.epoch).count() >= READS_PER_FILE
-                || under_way.iter().filter(|read| read.circuit == file.id).count() >= READS_PER_CIRCUIT;
+            let is_file_busy = file.is_busy(&under_way);
             if !is_due || (is_file_busy && file.stalled_since.is_some()) {
                 continue;
             } else if is_file_busy {
@@ -139,7 +138,7 @@ impl SegmentCache {
             let (circuit, file) = (file.id, file.epoch.file.clone());
             match self.buffer_for(key, position, demand, now) {
                 Some(buffer) => {
-                    self.set_content(buffer, Content::Reading(Read { key, circuit, began: now }));
+                    self.set_content(buffer, Content::Reading(Read { key, circuit, file: file.identity, began: now }));
                     return Some(ReaderMove::Read { file, segment: CachedSegment { segment: key.segment, buffer } });
                 }
                 // No less pressing segment would get one either.
