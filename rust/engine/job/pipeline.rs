@@ -129,7 +129,7 @@ async fn prove_batch(
     let layout = circuit.parameters.template.layout();
     let bytes = shared.files.batch_bytes(circuit, partitions.len());
     let reserve = || job.during(Stage::Queue, shared.reserve(job.rank, bytes, "a batch of witnesses"));
-    let memory = Arc::new(persist(shared, job, reserve).await?);
+    let memory = Arc::new(persist(shared, job, reserve).await?.displaceable());
 
     let synthesis = {
         let job = job.clone();

@@ -50,8 +50,8 @@ pub struct Budget {
 #[derive(Default)]
 struct Ledger {
     work_bytes: u64,
-    /// The work that is under way.
-    working: BTreeSet<Ticket>,
+    /// The work that gives up its memory when it blocks a claim.
+    displaceable: BTreeSet<Ticket>,
     circuit_bytes: u64,
     /// The bytes that have been claimed but not granted, by urgency.
     claims: [u64; Urgency::ALL.len()],
@@ -100,7 +100,7 @@ impl Ledger {
     fn release(&mut self, holder: Holder, bytes: u64) {
         *self.of(holder) -= bytes;
         if let Holder::Work(ticket) = holder {
-            self.working.remove(&ticket);
+            self.displaceable.remove(&ticket);
         }
     }
 
@@ -196,7 +196,6 @@ impl Budget {
                 let fits = self.has_room(&ledger, rank.urgency, bytes);
                 let is_its_turn = fits && ledger.waiting.keys().next() == Some(&waiter.ticket);
                 if is_its_turn && self.excess_beside(&ledger, rank.urgency, bytes) == 0 {
-                    ledger.working.insert(waiter.ticket);
                     return Ok(self.grant(&mut ledger, Holder::Work(waiter.ticket), bytes));
                 }
                 if bytes > ceiling || (!fits && ledger.passing_bytes() == 0) {
@@ -351,18 +350,26 @@ impl Reservation {
         self.holder == Holder::Device
     }
 
+    /// Promises that this work will watch [`Self::blocks_a_claim`]. A claim waits for any other work to end.
+    pub fn displaceable(self) -> Self {
+        if let Holder::Work(ticket) = self.holder {
+            lock(&self.budget.ledger).displaceable.insert(ticket);
+        }
+        self
+    }
+
     /// Whether this work must give up its memory, because a claim that is at least as urgent lacks room.
     ///
-    /// Of the work that is no more urgent than the claim, the last in rank goes first. The first in rank stays, since
+    /// Of the displaceable work that is no more urgent than the claim, the last in rank goes first. The first in rank stays, since
     /// [`Budget::claim`] has left room for one batch.
     pub fn blocks_a_claim(&self) -> bool {
         let ledger = lock(&self.budget.ledger);
         let Some(urgency) = Urgency::ALL.into_iter().find(|&urgency| ledger.claims[urgency as usize] > 0) else {
             return false;
         };
-        let displaceable = ledger.working.iter().filter(|(rank, _)| rank.urgency >= urgency).skip(1);
+        let candidates = ledger.displaceable.iter().filter(|(rank, _)| rank.urgency >= urgency).skip(1);
         !self.budget.has_room(&ledger, Urgency::Window, 0)
-            && displaceable.last().is_some_and(|&last| self.holder == Holder::Work(last))
+            && candidates.last().is_some_and(|&last| self.holder == Holder::Work(last))
     }
 
     /// Ends a reservation for work, but keeps up to `bytes` of it for the circuit that the work has made.

@@ -50,8 +50,10 @@ fn a_higher_priority_gets_its_memory_first() {
 #[test]
 fn a_claim_displaces_work_from_the_last_in_rank_on_until_it_has_room() {
     let budget = new_budget(12 * GIB, GIB, false);
-    let batch = |kind, gib| budget.reserve(rank(kind, Normal), gib * GIB, "it").now_or_never().unwrap().unwrap();
+    let work = |kind, gib| budget.reserve(rank(kind, Normal), gib * GIB, "it").now_or_never().unwrap().unwrap();
+    let batch = |kind, gib| work(kind, gib).displaceable();
     let mut batches = vec![batch(WindowPoSt, 4), batch(PoRep, 2), batch(PoRep, 2), batch(Snap, 1)];
+    let _recording = work(Snap, 0);
     let blocking = |batches: &[Reservation]| batches.iter().position(Reservation::blocks_a_claim);
     assert_eq!(blocking(&batches), None);
 
@@ -66,7 +68,9 @@ fn a_claim_displaces_work_from_the_last_in_rank_on_until_it_has_room() {
 #[test]
 fn a_claim_displaces_neither_more_urgent_work_nor_the_one_batch_that_it_serves() {
     let budget = new_budget(12 * GIB, GIB, false);
-    let batch = |kind, gib| budget.reserve(rank(kind, Normal), gib * GIB, "it").now_or_never().unwrap().unwrap();
+    let work = |kind, gib| budget.reserve(rank(kind, Normal), gib * GIB, "it").now_or_never().unwrap().unwrap();
+    let batch = |kind, gib| work(kind, gib).displaceable();
+    let _recording = work(PoRep, 0);
     let batches = [batch(WindowPoSt, 4), batch(WindowPoSt, 4), batch(PoRep, 1)];
     let mut workspace = budget.claim(Urgency::Sealing, 4 * GIB, GIB, "it").unwrap();
     assert!(!workspace.try_grant() && !batches.iter().any(Reservation::blocks_a_claim));
