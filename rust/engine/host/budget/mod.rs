@@ -108,6 +108,10 @@ impl Ledger {
         self.claims.iter().sum()
     }
 
+    fn most_urgent_claim(&self) -> Option<Urgency> {
+        Urgency::ALL.into_iter().find(|&urgency| self.claims[urgency as usize] > 0)
+    }
+
     /// What the circuits hold, with their parts for the devices.
     fn loaded_bytes(&self) -> u64 {
         self.circuit_bytes + self.device_bytes
@@ -126,7 +130,7 @@ impl Ledger {
     fn demands(&self) -> impl Iterator<Item = (Urgency, u64)> {
         let work = self.waiting.first_key_value().map(|((rank, _), &bytes)| (rank.urgency, bytes));
         let request = |urgency: Urgency| Some((urgency, self.requests[urgency as usize].wanted_bytes?));
-        let claims = (self.claimed_bytes() > 0).then_some((Urgency::Window, 0));
+        let claims = self.most_urgent_claim().map(|urgency| (urgency, 0));
         Urgency::ALL.map(request).into_iter().chain([work, claims]).flatten()
     }
 
@@ -245,8 +249,7 @@ impl Budget {
         for_work.max(for_claims).max(self.excess_for_requests(&ledger))
     }
 
-    /// The urgency of the most urgent work, request or workspace that waits for other work to give up memory. A
-    /// workspace counts as a WindowPoSt's.
+    /// The highest urgency of the work, requests and claims that wait for other work to free memory.
     pub fn most_urgent_shortage(&self) -> Option<Urgency> {
         let ledger = lock(&self.ledger);
         let unmet = ledger.demands().filter(|&(urgency, bytes)| !self.has_room(&ledger, urgency, bytes));
@@ -364,7 +367,7 @@ impl Reservation {
     /// [`Budget::claim`] has left room for one batch.
     pub fn blocks_a_claim(&self) -> bool {
         let ledger = lock(&self.budget.ledger);
-        let Some(urgency) = Urgency::ALL.into_iter().find(|&urgency| ledger.claims[urgency as usize] > 0) else {
+        let Some(urgency) = ledger.most_urgent_claim() else {
             return false;
         };
         let candidates = ledger.displaceable.iter().filter(|(rank, _)| rank.urgency >= urgency).skip(1);

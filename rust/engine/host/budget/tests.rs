@@ -74,6 +74,7 @@ fn a_claim_displaces_neither_more_urgent_work_nor_the_one_batch_that_it_serves()
     let batches = [batch(WindowPoSt, 4), batch(WindowPoSt, 4), batch(PoRep, 1)];
     let mut workspace = budget.claim(Urgency::Sealing, 4 * GIB, GIB, "it").unwrap();
     assert!(!workspace.try_grant() && !batches.iter().any(Reservation::blocks_a_claim));
+    assert_eq!(budget.most_urgent_shortage(), Some(Urgency::Sealing));
 }
 
 #[test]
