@@ -28,10 +28,13 @@ impl Displacement<'_> {
         }
     }
 
+    /// A file that is merely slow is no reason to wait. Younger jobs would keep it slow, and pass this one for ever.
     pub async fn wait_to_begin_again(&self) {
         let reason = if self.stall().is_some() { "its file has stalled" } else { "a compact workspace needs it" };
         tracing::info!(job = self.job.id(), reason, "the job gives up its RAM, and will make its witnesses again");
-        self.job.during(Stage::Queue, until(|| self.stall().is_none())).await;
+        self.job
+            .during(Stage::Queue, until(|| self.stall() != Some(Stall::Hung) && !self.is_stalled_in_the_way()))
+            .await;
     }
 
     /// Only more urgent work displaces a batch whose file is merely slow. Otherwise two circuits on one slow disk would

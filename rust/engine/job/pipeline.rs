@@ -88,7 +88,10 @@ pub async fn prove_statement(shared: &Arc<Shared>, job: &Arc<Job>, statement: Ar
                 proofs.extend(batch_proofs.concat());
                 unproved.start = batch.end;
             }
-            None => Displacement { shared, job, circuit: &circuit }.wait_to_begin_again().await,
+            None => {
+                job.progress().partitions[batch].fill(PartitionStatus::default());
+                Displacement { shared, job, circuit: &circuit }.wait_to_begin_again().await;
+            }
         }
     }
 

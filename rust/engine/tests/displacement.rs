@@ -85,3 +85,23 @@ async fn a_window_post_on_a_crawling_disk_keeps_its_ram_and_sealing_follows() {
     host.await_proof(&post).await;
     host.await_proof(&sealing).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_displaced_job_shows_no_progress_and_begins_again_while_its_file_is_still_slow() {
+    let mut host = Host::new(16, 20);
+    host.prove(PoRep).await;
+    host.stepped.hung_files = Some(PoRep);
+    host.submit(PoRep);
+    host.stepped.pass(2 * Delays::default().stall).await;
+
+    // This fits only once the job has given up its witnesses.
+    let urgent_bytes = 7 * GIB + GIB / 2;
+    let rank = Rank::of_job(WindowPoSt, Priority::Normal, Instant::now());
+    let urgent_work = host.stepped.drive(host.engine.shared.reserve(rank, urgent_bytes, "it")).await.unwrap();
+    let job = host.engine.status().jobs.remove(0);
+    assert_eq!((job.phase, job.partitions[0].synthesis_seconds), (Phase::Queued, None));
+
+    drop(urgent_work);
+    host.stepped.pass(Duration::from_secs(5)).await;
+    assert_eq!(in_phase(&host.engine.status(), Phase::Proving), 1);
+}
