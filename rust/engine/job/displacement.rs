@@ -3,14 +3,20 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::Job;
 use crate::engine::Shared;
 use crate::engine::circuits::Circuit;
 use crate::engine::host::Reservation;
+use crate::engine::policy::Urgency;
 use crate::engine::report::stopwatch::Stage;
 use crate::engine::scheduler::Stall;
 
 const LOOKING_PERIOD: Duration = Duration::from_millis(500);
+/// How long a workspace waits for an equally urgent batch that can run in another one. The wait has a limit because
+/// the batch may be bound to the device that lacks a workspace.
+const TIME_TO_END: Duration = Duration::from_secs(60);
 
 pub struct Displacement<'a> {
     pub shared: &'a Shared,
@@ -24,17 +30,40 @@ impl Displacement<'_> {
         tokio::select! {
             biased;
             outcome = proving => Some(outcome),
-            () = until(|| memory.blocks_a_claim() || self.is_stalled_in_the_way()) => None,
+            reason = self.await_reason_to_give_way(memory) => {
+                tracing::info!(job = self.job.id(), reason, "the job gives up its RAM, and will make its witnesses again");
+                None
+            }
         }
     }
 
     /// A file that is merely slow is no reason to wait. Younger jobs would keep it slow, and pass this one for ever.
     pub async fn wait_to_begin_again(&self) {
-        let reason = if self.stall().is_some() { "its file has stalled" } else { "a compact workspace needs it" };
-        tracing::info!(job = self.job.id(), reason, "the job gives up its RAM, and will make its witnesses again");
-        self.job
-            .during(Stage::Queue, until(|| self.stall() != Some(Stall::Hung) && !self.is_stalled_in_the_way()))
-            .await;
+        loop {
+            self.job.during(Stage::Queue, tokio::time::sleep(LOOKING_PERIOD)).await;
+            if self.stall() != Some(Stall::Hung) && !self.is_stalled_in_the_way() {
+                return;
+            }
+        }
+    }
+
+    async fn await_reason_to_give_way(&self, memory: &Reservation) -> &'static str {
+        let mut last_out_of_the_way = Instant::now();
+        loop {
+            tokio::time::sleep(LOOKING_PERIOD).await;
+            match memory.blocked_claim() {
+                None => last_out_of_the_way = Instant::now(),
+                Some(claim) if self.may_end_before(claim) && last_out_of_the_way.elapsed() < TIME_TO_END => {}
+                Some(_) => return "a compact workspace needs it",
+            }
+            if self.is_stalled_in_the_way() {
+                return "its file has stalled";
+            }
+        }
+    }
+
+    fn may_end_before(&self, claim: Urgency) -> bool {
+        claim == self.job.rank.urgency && self.shared.scheduler.coverage(self.circuit.id).has_workspace
     }
 
     /// Only more urgent work displaces a batch whose file is merely slow. Otherwise two circuits on one slow disk would
@@ -46,14 +75,5 @@ impl Displacement<'_> {
 
     fn stall(&self) -> Option<Stall> {
         self.shared.scheduler.stall_of(self.circuit)
-    }
-}
-
-async fn until(holds: impl Fn() -> bool) {
-    loop {
-        tokio::time::sleep(LOOKING_PERIOD).await;
-        if holds() {
-            return;
-        }
     }
 }

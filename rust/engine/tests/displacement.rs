@@ -4,8 +4,9 @@ use tokio::time::Instant;
 
 use super::fake_card::Behaviour;
 use super::host::Host;
-use super::stepped::Disk;
+use super::stepped::{Disk, SteppedEngine};
 use super::*;
+use crate::engine::Caller;
 use crate::engine::rank::{Priority, Rank};
 use crate::filecoin::Kind::*;
 
@@ -104,4 +105,24 @@ async fn a_displaced_job_shows_no_progress_and_begins_again_while_its_file_is_st
     drop(urgent_work);
     host.stepped.pass(Duration::from_secs(5)).await;
     assert_eq!(in_phase(&host.engine.status(), Phase::Proving), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn sealing_that_has_a_workspace_gets_a_minute_to_end_before_it_gives_way_to_another_cards() {
+    let cards = [9, 9].map(FakeCard::new);
+    let specs = cards.iter().zip([PoRep, Snap]).map(|(card, kind)| DeviceSpec { kinds: vec![kind], ..spec(card) });
+    let stepped = SteppedEngine::new(Settings { budget: 24 * GIB, ..settings() }, specs.collect());
+    let mut host = Host { engine: stepped.engine.clone(), stepped, card: cards[0].clone() };
+    host.engine.shared.budget.expect_window_post(false);
+    host.stick(PoRep).await;
+    host.submit(PoRep);
+    let urgent_caller = Caller { priority: Priority::High, ..Caller::default() };
+    let snap = host.engine.submit(urgent_caller, request(Snap, 1)).unwrap().job_id;
+    host.stepped.until(|status| status.jobs.iter().any(|job| job.id == snap && job.phase == Phase::Synthesizing)).await;
+    let rank = Rank::of_job(WinningPoSt, Priority::Normal, Instant::now());
+    let _other_work = host.stepped.drive(host.engine.shared.reserve(rank, 2 * GIB, "it")).await.unwrap();
+
+    let began = Instant::now();
+    host.stepped.until(|status| status.devices[1].placements.iter().any(|placement| placement.compact)).await;
+    assert!((55..90).contains(&began.elapsed().as_secs()), "{:?}", began.elapsed());
 }

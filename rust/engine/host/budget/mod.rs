@@ -5,7 +5,7 @@
 //! their jobs wait for everything else.
 //!
 //! A batch reserves its witnesses before a device decides whether it needs a compact workspace, and cannot end without
-//! that. So a workspace does not wait for batches to end: it [displaces](Reservation::blocks_a_claim) them.
+//! that. So a workspace cannot just wait for batches to end: it [displaces](Reservation::blocked_claim) them.
 
 mod requests;
 #[cfg(test)]
@@ -353,7 +353,7 @@ impl Reservation {
         self.holder == Holder::Device
     }
 
-    /// Promises that this work will watch [`Self::blocks_a_claim`]. A claim waits for any other work to end.
+    /// Promises that this work will watch [`Self::blocked_claim`]. A claim waits for any other work to end.
     pub fn displaceable(self) -> Self {
         if let Holder::Work(ticket) = self.holder {
             lock(&self.budget.ledger).displaceable.insert(ticket);
@@ -361,18 +361,15 @@ impl Reservation {
         self
     }
 
-    /// Whether this work must give up its memory, because a claim that is at least as urgent lacks room.
+    /// The urgency of a claim that lacks room, if this work is the next to give up its memory for that.
     ///
     /// Of the displaceable work that is no more urgent than the claim, the last in rank goes first. The first in rank stays, since
     /// [`Budget::claim`] has left room for one batch.
-    pub fn blocks_a_claim(&self) -> bool {
+    pub fn blocked_claim(&self) -> Option<Urgency> {
         let ledger = lock(&self.budget.ledger);
-        let Some(urgency) = ledger.most_urgent_claim() else {
-            return false;
-        };
-        let candidates = ledger.displaceable.iter().filter(|(rank, _)| rank.urgency >= urgency).skip(1);
-        !self.budget.has_room(&ledger, Urgency::Window, 0)
-            && candidates.last().is_some_and(|&last| self.holder == Holder::Work(last))
+        let urgency = ledger.most_urgent_claim().filter(|_| !self.budget.has_room(&ledger, Urgency::Window, 0))?;
+        let &last = ledger.displaceable.iter().filter(|(rank, _)| rank.urgency >= urgency).skip(1).last()?;
+        (self.holder == Holder::Work(last)).then_some(urgency)
     }
 
     /// Ends a reservation for work, but keeps up to `bytes` of it for the circuit that the work has made.

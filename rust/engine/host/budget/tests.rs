@@ -54,7 +54,7 @@ fn a_claim_displaces_work_from_the_last_in_rank_on_until_it_has_room() {
     let batch = |kind, gib| work(kind, gib).displaceable();
     let mut batches = vec![batch(WindowPoSt, 4), batch(PoRep, 2), batch(PoRep, 2), batch(Snap, 1)];
     let _recording = work(Snap, 0);
-    let blocking = |batches: &[Reservation]| batches.iter().position(Reservation::blocks_a_claim);
+    let blocking = |batches: &[Reservation]| batches.iter().position(|batch| batch.blocked_claim().is_some());
     assert_eq!(blocking(&batches), None);
 
     let mut workspace = budget.claim(Urgency::Window, 4 * GIB, 4 * GIB, "it").unwrap();
@@ -73,7 +73,7 @@ fn a_claim_displaces_neither_more_urgent_work_nor_the_one_batch_that_it_serves()
     let _recording = work(PoRep, 0);
     let batches = [batch(WindowPoSt, 4), batch(WindowPoSt, 4), batch(PoRep, 1)];
     let mut workspace = budget.claim(Urgency::Sealing, 4 * GIB, GIB, "it").unwrap();
-    assert!(!workspace.try_grant() && !batches.iter().any(Reservation::blocks_a_claim));
+    assert!(!workspace.try_grant() && !batches.iter().any(|batch| batch.blocked_claim().is_some()));
     assert_eq!(budget.most_urgent_shortage(), Some(Urgency::Sealing));
 }
 

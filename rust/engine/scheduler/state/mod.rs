@@ -119,6 +119,8 @@ pub struct Coverage {
     pub loaded: usize,
     /// Whether any of them has it, and none of those streams it.
     pub is_all_resident: bool,
+    /// Whether any of them has given it a workspace.
+    pub has_workspace: bool,
 }
 
 /// The scheduler's part of the engine's status.
@@ -244,6 +246,7 @@ impl State {
             serving: serving().count(),
             loaded: serving().filter(|device| device.has_loaded(circuit)).count(),
             is_all_resident: placed().next().is_some() && placed().all(PlacedCircuit::is_all_resident),
+            has_workspace: placed().any(PlacedCircuit::has_workspace),
         }
     }
 
