@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::failure::{Failure, Result};
 use crate::files::read_in_parallel;
 
-/// A file that is renamed to an old one's path has another, and so has one whose file system is mounted anew.
+/// A file that is renamed to an old one's path has another. One that is overwritten in place has not.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct FileIdentity {
     pub device: u64,

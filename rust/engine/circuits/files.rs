@@ -102,6 +102,7 @@ impl Files for DiskFiles {
         let file = self.watch.during(id, &path, || self.params.open(id, basis, parameters))?;
         let segments = Segments::new(&parameters.template, basis, self.segment_bytes);
         let watch = self.watch.clone();
+        watch.opened(id, file.identity());
         // A prepared file has checksums of its own.
         let rereads = (basis == Basis::Coefficient).then(Rereads::default);
         Ok(OpenFile {
@@ -112,7 +113,7 @@ impl Files for DiskFiles {
                 let piece = segments.piece(segment);
                 let mut out = cache.map(buffer, piece.bytes())?;
                 let outcome = watch
-                    .during_segment(id, &path, || file.stream(&piece, &mut out))
+                    .during_segment(id, &path, file.identity(), || file.stream(&piece, &mut out))
                     .and_then(|()| rereads.as_ref().map_or(Ok(()), |rereads| rereads.check(&path, segment, &out)));
                 watch.count(id, &path, piece.bytes(), &outcome);
                 outcome
