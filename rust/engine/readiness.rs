@@ -61,7 +61,13 @@ impl Engine {
             require!(!is_damaged, Parameters, "its .params file is damaged: the digest is not mainnet's");
         }
         if let Some(file) = status.files.iter().find(|file| file.circuit == name && file.stalled_seconds.is_some()) {
-            require!(shared.scheduler.coverage(id).is_all_resident, Parameters, "a read of {} has stalled", file.path);
+            let coverage = shared.scheduler.coverage(id);
+            require!(
+                coverage.loaded > 0 && coverage.is_all_resident,
+                Parameters,
+                "a read of {} has stalled",
+                file.path
+            );
         }
 
         require!(shared.admission.admits(id.kind), Stopping, "the daemon is stopping");

@@ -78,6 +78,7 @@ fn a_file_that_hangs_crawls_or_fails_is_named_and_holds_up_only_its_own_jobs() {
         }
         assert!(daemon.status().contains(&format!("STALLED: a read of {path}")), "{}", daemon.status());
         assert_eq!(metric(&daemon, "outrigger_file_stalled", path), Some(1));
+        assert_eq!(Connection::to(&daemon).status()["readiness"]["wpost-8m"]["ready"], false);
         daemon.assert_proves(other, "1000");
 
         file.set("none", 0);
