@@ -62,8 +62,10 @@ impl Displacement<'_> {
         }
     }
 
+    /// A claim that lacks room holds up all new work, so it must not wait while more urgent work waits behind it.
     fn may_end_before(&self, claim: Urgency) -> bool {
-        claim == self.job.rank.urgency && self.shared.scheduler.coverage(self.circuit.id).has_workspace
+        let most_urgent = self.shared.budget.most_urgent_shortage().map_or(claim, |other| other.min(claim));
+        most_urgent == self.job.rank.urgency && self.shared.scheduler.coverage(self.circuit.id).has_workspace
     }
 
     /// Only more urgent work displaces a batch whose file is merely slow. Otherwise two circuits on one slow disk would

@@ -7,6 +7,7 @@ use super::host::Host;
 use super::stepped::{Disk, SteppedEngine};
 use super::*;
 use crate::engine::Caller;
+use crate::engine::host::Reservation;
 use crate::engine::rank::{Priority, Rank};
 use crate::filecoin::Kind::*;
 
@@ -107,8 +108,8 @@ async fn a_displaced_job_shows_no_progress_and_begins_again_while_its_file_is_st
     assert_eq!(in_phase(&host.engine.status(), Phase::Proving), 1);
 }
 
-#[tokio::test(start_paused = true)]
-async fn sealing_that_has_a_workspace_gets_a_minute_to_end_before_it_gives_way_to_another_cards() {
+/// One card runs PoReps, and a Snap's workspace on another lacks their RAM and that of the reservation.
+async fn snap_behind_poreps() -> (Host, Reservation) {
     let cards = [9, 9].map(FakeCard::new);
     let specs = cards.iter().zip([PoRep, Snap]).map(|(card, kind)| DeviceSpec { kinds: vec![kind], ..spec(card) });
     let stepped = SteppedEngine::new(Settings { budget: 24 * GIB, ..settings() }, specs.collect());
@@ -120,9 +121,24 @@ async fn sealing_that_has_a_workspace_gets_a_minute_to_end_before_it_gives_way_t
     let snap = host.engine.submit(urgent_caller, request(Snap, 1)).unwrap().job_id;
     host.stepped.until(|status| status.jobs.iter().any(|job| job.id == snap && job.phase == Phase::Synthesizing)).await;
     let rank = Rank::of_job(WinningPoSt, Priority::Normal, Instant::now());
-    let _other_work = host.stepped.drive(host.engine.shared.reserve(rank, 2 * GIB, "it")).await.unwrap();
+    let other_work = host.stepped.drive(host.engine.shared.reserve(rank, 2 * GIB, "it")).await.unwrap();
+    (host, other_work)
+}
 
+#[tokio::test(start_paused = true)]
+async fn sealing_that_has_a_workspace_gets_a_minute_to_end_before_it_gives_way_to_another_cards() {
+    let (mut host, _other_work) = snap_behind_poreps().await;
     let began = Instant::now();
     host.stepped.until(|status| status.devices[1].placements.iter().any(|placement| placement.compact)).await;
     assert!((55..90).contains(&began.elapsed().as_secs()), "{:?}", began.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_post_does_not_wait_for_the_minute_that_sealing_gives_to_sealing() {
+    let (mut host, _other_work) = snap_behind_poreps().await;
+    host.stepped.pass(Duration::from_secs(5)).await;
+    let began = Instant::now();
+    let rank = Rank::of_job(WindowPoSt, Priority::Normal, began);
+    host.stepped.drive(host.engine.shared.reserve(rank, GIB / 8, "it")).await.unwrap();
+    assert!((1..5000).contains(&began.elapsed().as_millis()), "{:?}", began.elapsed());
 }
