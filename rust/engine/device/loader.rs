@@ -21,7 +21,7 @@ use crate::failure::{Cause, Result};
 use crate::filecoin::CircuitId;
 use crate::groth16::MAX_BATCH;
 
-/// How long a compact workspace waits for RAM that it cannot displace: that of more urgent work, or of requests.
+/// How long each of a load's attempts waits for RAM that it cannot displace, such as that of more urgent work.
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A circuit that has its tables on the device, or is getting them.

@@ -353,7 +353,7 @@ impl Reservation {
         self.holder == Holder::Device
     }
 
-    /// Promises that this work will watch [`Self::blocked_claim`]. A claim waits for any other work to end.
+    /// For a batch, which watches [`Self::blocked_claim`] once its witnesses are made. A claim waits for other work to end.
     pub fn displaceable(self) -> Self {
         if let Holder::Work(ticket) = self.holder {
             lock(&self.budget.ledger).displaceable.insert(ticket);

@@ -26,8 +26,9 @@ use crate::groth16::{FileIdentity, STREAMED_SEGMENTS};
 const READS_PER_FILE: usize = 4;
 /// The same for all the files that a circuit has had. It lets another file take the place of one that hangs.
 const READS_PER_CIRCUIT: usize = 2 * READS_PER_FILE;
-/// The buffers that the budget always has room for: those that a task needs to start, beside two files that hang.
-pub const CACHE_FLOOR_SEGMENTS: usize = STREAMED_SEGMENTS + 2 * READS_PER_FILE;
+/// The buffers that the budget always has room for: those that a task needs to start, beside all the hung reads that
+/// one circuit can have, or those of one file each for two circuits.
+pub const CACHE_FLOOR_SEGMENTS: usize = STREAMED_SEGMENTS + READS_PER_CIRCUIT;
 /// How often a segment is read before its file counts as bad.
 const READ_ATTEMPTS: usize = 3;
 
