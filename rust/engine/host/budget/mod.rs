@@ -126,12 +126,16 @@ impl Ledger {
         self.work_bytes + self.requests.iter().map(|requests| requests.unparsed_bytes).sum::<u64>()
     }
 
+    /// The urgency and the bytes of the work that is next to reserve.
+    fn first_waiting_work(&self) -> Option<(Urgency, u64)> {
+        self.waiting.first_key_value().map(|((rank, _), &bytes)| (rank.urgency, bytes))
+    }
+
     /// What the first of each line waits for. A claim counts as taken already, so it asks for no more.
     fn demands(&self) -> impl Iterator<Item = (Urgency, u64)> {
-        let work = self.waiting.first_key_value().map(|((rank, _), &bytes)| (rank.urgency, bytes));
         let request = |urgency: Urgency| Some((urgency, self.requests[urgency as usize].wanted_bytes?));
         let claims = self.most_urgent_claim().map(|urgency| (urgency, 0));
-        Urgency::ALL.map(request).into_iter().chain([work, claims]).flatten()
+        Urgency::ALL.map(request).into_iter().chain([self.first_waiting_work(), claims]).flatten()
     }
 
     /// All but the cache. A claim that is not granted yet holds up all work but WinningPoSt's.
@@ -242,8 +246,7 @@ impl Budget {
     /// The bytes that the cache must give up, for claims and for the first in each line of those that wait.
     pub fn cache_excess(&self) -> u64 {
         let ledger = lock(&self.ledger);
-        let first = ledger.waiting.first_key_value().map(|(&(rank, _), &bytes)| (rank.urgency, bytes));
-        let able = first.filter(|&(urgency, bytes)| self.has_room(&ledger, urgency, bytes));
+        let able = ledger.first_waiting_work().filter(|&(urgency, bytes)| self.has_room(&ledger, urgency, bytes));
         let for_work = able.map_or(0, |(urgency, bytes)| self.excess_beside(&ledger, urgency, bytes));
         let for_claims = if ledger.claimed_bytes() > 0 { self.excess_beside(&ledger, Urgency::Window, 0) } else { 0 };
         for_work.max(for_claims).max(self.excess_for_requests(&ledger))

@@ -85,10 +85,8 @@ impl Budget {
         let requests = &ledger.requests[urgency as usize];
         // Work of the same urgency goes first only if it waits for nothing but requests.
         let is_behind_work = ledger
-            .waiting
-            .keys()
-            .next()
-            .is_some_and(|(rank, _)| rank.urgency < urgency || (rank.urgency == urgency && ledger.work_bytes == 0));
+            .first_waiting_work()
+            .is_some_and(|(first, _)| first < urgency || (first == urgency && ledger.work_bytes == 0));
         !is_behind_work
             && self.has_room(ledger, urgency, bytes)
             && is_within(requests.unparsed_bytes, self.max_unparsed_bytes)
