@@ -4,11 +4,11 @@ use tokio::time::Instant;
 
 use super::fake_card::Behaviour;
 use super::host::Host;
-use super::stepped::{Disk, SteppedEngine};
+use super::stepped::Disk;
 use super::*;
 use crate::engine::Caller;
 use crate::engine::host::Reservation;
-use crate::engine::rank::{Priority, Rank};
+use crate::engine::rank::Priority;
 use crate::filecoin::Kind::*;
 
 /// Every circuit gets a compact workspace. The cache's floor leaves 12 GiB, as a real budget of 13 GiB does.
@@ -41,8 +41,7 @@ async fn a_window_post_takes_the_ram_of_stalled_sealing_as_soon_as_the_stall_is_
     host.stepped.hung_files = Some(PoRep);
     let mut sealing = [(); 4].map(|()| host.submit(PoRep)).to_vec();
     host.stepped.until(|status| in_phase(status, Phase::Proving) == 4).await;
-    let rank = Rank::of_job(WinningPoSt, Priority::Normal, Instant::now());
-    let _other_work = host.stepped.drive(host.engine.shared.reserve(rank, 2 * GIB, "it")).await.unwrap();
+    let _other_work = host.reserve(WinningPoSt, 2 * GIB).await;
 
     let began = Instant::now();
     host.prove(WindowPoSt).await;
@@ -98,8 +97,7 @@ async fn a_displaced_job_shows_no_progress_and_begins_again_while_its_file_is_st
 
     // This fits only once the job has given up its witnesses.
     let urgent_bytes = 7 * GIB + GIB / 2;
-    let rank = Rank::of_job(WindowPoSt, Priority::Normal, Instant::now());
-    let urgent_work = host.stepped.drive(host.engine.shared.reserve(rank, urgent_bytes, "it")).await.unwrap();
+    let urgent_work = host.reserve(WindowPoSt, urgent_bytes).await;
     let job = host.engine.status().jobs.remove(0);
     assert_eq!((job.phase, job.partitions[0].synthesis_seconds), (Phase::Queued, None));
 
@@ -108,20 +106,17 @@ async fn a_displaced_job_shows_no_progress_and_begins_again_while_its_file_is_st
     assert_eq!(in_phase(&host.engine.status(), Phase::Proving), 1);
 }
 
-/// One card runs PoReps, and a Snap's workspace on another lacks their RAM and that of the reservation.
+/// One card is stuck in the first of two PoReps. A Snap on the other card lacks RAM for its workspace until the second
+/// PoRep is displaced, or the returned reservation is dropped.
 async fn snap_behind_poreps() -> (Host, Reservation) {
-    let cards = [9, 9].map(FakeCard::new);
-    let specs = cards.iter().zip([PoRep, Snap]).map(|(card, kind)| DeviceSpec { kinds: vec![kind], ..spec(card) });
-    let stepped = SteppedEngine::new(Settings { budget: 24 * GIB, ..settings() }, specs.collect());
-    let mut host = Host { engine: stepped.engine.clone(), stepped, card: cards[0].clone() };
+    let mut host = Host::with_two_cards(9, 24, [&[PoRep], &[Snap]]);
     host.engine.shared.budget.expect_window_post(false);
     host.stick(PoRep).await;
     host.submit(PoRep);
     let urgent_caller = Caller { priority: Priority::High, ..Caller::default() };
     let snap = host.engine.submit(urgent_caller, request(Snap, 1)).unwrap().job_id;
     host.stepped.until(|status| status.jobs.iter().any(|job| job.id == snap && job.phase == Phase::Synthesizing)).await;
-    let rank = Rank::of_job(WinningPoSt, Priority::Normal, Instant::now());
-    let other_work = host.stepped.drive(host.engine.shared.reserve(rank, 2 * GIB, "it")).await.unwrap();
+    let other_work = host.reserve(WinningPoSt, 2 * GIB).await;
     (host, other_work)
 }
 
@@ -138,7 +133,6 @@ async fn a_post_does_not_wait_for_the_minute_that_sealing_gives_to_sealing() {
     let (mut host, _other_work) = snap_behind_poreps().await;
     host.stepped.pass(Duration::from_secs(5)).await;
     let began = Instant::now();
-    let rank = Rank::of_job(WindowPoSt, Priority::Normal, began);
-    host.stepped.drive(host.engine.shared.reserve(rank, GIB / 8, "it")).await.unwrap();
+    host.reserve(WindowPoSt, GIB / 8).await;
     assert!((1..5000).contains(&began.elapsed().as_millis()), "{:?}", began.elapsed());
 }

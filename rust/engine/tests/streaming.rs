@@ -7,7 +7,6 @@ use super::fake_files::Prepared;
 use super::host::Host;
 use super::stepped::{Disk, SteppedEngine};
 use super::*;
-use crate::engine::rank::{Priority, Rank};
 use crate::failure::Cause;
 use crate::filecoin::Kind::*;
 use crate::groth16::{Basis, Work};
@@ -125,12 +124,10 @@ async fn a_compact_post_waits_for_the_ram_that_other_work_holds_and_lets_go_if_i
     host.engine.shared.budget.expect_window_post(false);
     host.preload(WindowPoSt).await;
     host.prove(PoRep).await;
-    // The other work is more urgent, so the workspace cannot displace it.
     let waiting_post = async |host: &mut Host| {
         let post = host.submit(WindowPoSt);
         host.stepped.until(|status| in_phase(status, Phase::Synthesizing) == 1).await;
-        let rank = Rank::of_job(WinningPoSt, Priority::Normal, Instant::now());
-        let other_work = host.stepped.drive(host.engine.shared.reserve(rank, 5 * GIB, "it")).await.unwrap();
+        let other_work = host.reserve(WinningPoSt, 5 * GIB).await;
         host.stepped.pass(Duration::from_secs(20)).await;
         (post, other_work)
     };
@@ -200,11 +197,7 @@ async fn a_card_goes_on_loading_while_another_that_loads_the_same_file_turns_to_
 
 #[tokio::test(start_paused = true)]
 async fn a_winning_post_does_not_cost_a_window_post_the_segments_that_were_read_ahead() {
-    let cards = [24, 24].map(FakeCard::new);
-    let kinds = [vec![WindowPoSt, WinningPoSt], vec![PoRep]];
-    let specs = cards.iter().zip(kinds).map(|(card, kinds)| DeviceSpec { kinds, ..spec(card) }).collect();
-    let stepped = SteppedEngine::new(Settings { budget: 24 * GIB, ..settings() }, specs);
-    let mut host = Host { engine: stepped.engine.clone(), stepped, card: cards[0].clone() };
+    let mut host = Host::with_two_cards(24, 24, [&[WindowPoSt, WinningPoSt], &[PoRep]]);
     host.preload(WinningPoSt).await;
     host.stick(WindowPoSt).await;
     host.submit(PoRep);
@@ -323,8 +316,7 @@ async fn the_cache_gives_way_to_work_and_grows_again_only_later() {
     let mut host = Host::new(16, 40);
     host.prove(PoRep).await;
     let full = host.cached_segments();
-    let rank = Rank::of_job(WindowPoSt, Priority::Normal, Instant::now());
-    drop(host.stepped.drive(host.engine.shared.reserve(rank, 20 * GIB, "witnesses")).await.unwrap());
+    drop(host.reserve(WindowPoSt, 20 * GIB).await);
     host.prove(PoRep).await;
     assert!(full > 45 && host.cached_segments() == 26, "{full}, and then {}", host.cached_segments());
 
