@@ -13,10 +13,10 @@ use crate::engine::policy::Urgency;
 use crate::engine::report::stopwatch::Stage;
 use crate::engine::scheduler::Stall;
 
-const LOOKING_PERIOD: Duration = Duration::from_millis(500);
+const POLL_PERIOD: Duration = Duration::from_millis(500);
 /// How long a workspace waits for an equally urgent batch that can run in another one. The wait has a limit because
 /// the batch may be bound to the device that lacks a workspace.
-const TIME_TO_END: Duration = Duration::from_secs(60);
+const GRACE: Duration = Duration::from_secs(60);
 
 pub struct Displacement<'a> {
     pub shared: &'a Shared,
@@ -40,7 +40,7 @@ impl Displacement<'_> {
     /// A file that is merely slow is no reason to wait. Younger jobs would keep it slow, and pass this one for ever.
     pub async fn wait_to_begin_again(&self) {
         loop {
-            self.job.during(Stage::Queue, tokio::time::sleep(LOOKING_PERIOD)).await;
+            self.job.during(Stage::Queue, tokio::time::sleep(POLL_PERIOD)).await;
             if self.stall() != Some(Stall::Hung) && !self.is_stalled_in_the_way() {
                 return;
             }
@@ -48,12 +48,12 @@ impl Displacement<'_> {
     }
 
     async fn await_reason_to_give_way(&self, memory: &Reservation) -> &'static str {
-        let mut last_out_of_the_way = Instant::now();
+        let mut blocking_since = Instant::now();
         loop {
-            tokio::time::sleep(LOOKING_PERIOD).await;
+            tokio::time::sleep(POLL_PERIOD).await;
             match memory.blocked_claim() {
-                None => last_out_of_the_way = Instant::now(),
-                Some(claim) if self.may_end_before(claim) && last_out_of_the_way.elapsed() < TIME_TO_END => {}
+                None => blocking_since = Instant::now(),
+                Some(claim) if self.deserves_grace(claim) && blocking_since.elapsed() < GRACE => {}
                 Some(_) => return "a compact workspace needs it",
             }
             if self.is_stalled_in_the_way() {
@@ -63,7 +63,7 @@ impl Displacement<'_> {
     }
 
     /// A claim that lacks room holds up all new work, so it must not wait while more urgent work waits behind it.
-    fn may_end_before(&self, claim: Urgency) -> bool {
+    fn deserves_grace(&self, claim: Urgency) -> bool {
         let most_urgent = self.shared.budget.most_urgent_shortage().map_or(claim, |other| other.min(claim));
         most_urgent == self.job.rank.urgency && self.shared.scheduler.coverage(self.circuit.id).has_workspace
     }

@@ -177,7 +177,7 @@ impl SegmentCache {
 
     /// The age of the epoch's oldest read, or zero. If reads from its circuit's earlier epochs keep it from beginning any,
     /// it is the age of the youngest of those.
-    pub fn longest_read(&self, epoch: EpochId, now: Instant) -> Duration {
+    pub fn time_waited_for_reads(&self, epoch: EpochId, now: Instant) -> Duration {
         let Some(file) = self.files.get(&epoch) else { return Duration::ZERO };
         let of_circuit = self.reads().filter(|read| read.circuit == file.id);
         let (own, earlier): (Vec<_>, Vec<_>) = of_circuit.partition(|read| read.key.epoch == epoch);

@@ -69,8 +69,12 @@ impl SegmentCache {
     /// Drops the files that are no longer in use, and notes which have stalled.
     pub fn update_files(&mut self, now: Instant) {
         self.drop_files(|file| file.circuit.upgrade().is_none_or(|circuit| circuit.selection.has_ended(&file.epoch)));
-        let stalled: Vec<EpochId> =
-            self.files.keys().copied().filter(|&epoch| self.longest_read(epoch, now) >= self.delays.stall).collect();
+        let stalled: Vec<EpochId> = self
+            .files
+            .keys()
+            .copied()
+            .filter(|&epoch| self.time_waited_for_reads(epoch, now) >= self.delays.stall)
+            .collect();
         for (epoch, file) in &mut self.files {
             let is_stalled = stalled.contains(epoch) || now < file.slow_until;
             file.stalled_since = is_stalled.then(|| file.stalled_since.unwrap_or(now));

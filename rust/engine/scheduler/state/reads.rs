@@ -60,7 +60,7 @@ impl State {
         if self.devices.iter().filter_map(|device| device.placed(circuit.id, &epoch)).any(needs_no_read) {
             return None;
         }
-        let has_hung = self.cache.longest_read(epoch.id, now) >= self.delays.stall + POST_GRACE;
+        let has_hung = self.cache.time_waited_for_reads(epoch.id, now) >= self.delays.stall + POST_GRACE;
         Some(if has_hung { Stall::Hung } else { Stall::Slow })
     }
 
