@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use crate::failure::{Failure, Result};
 use crate::files::read_in_parallel;
 
-/// A file that is renamed to an old one's path has another. One that is overwritten in place has not.
+/// Tells files apart whatever their paths. Renaming a new file over a path changes the identity that is found there,
+/// and overwriting the file in place does not.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct FileIdentity {
     pub device: u64,

@@ -25,7 +25,7 @@ pub type ReadSegment = Box<dyn Fn(CachedSegment, &CacheMemory) -> Result<()> + S
 /// Makes all of a witness's sums on the current pool, from bases that it holds in memory.
 pub type BackupProver = Arc<dyn Fn(&Witness, IsCancelled) -> Sums + Send + Sync>;
 
-/// Each call may wait for a disk, except for the two that only calculate an amount of memory.
+/// Each call may wait for a disk, except for `backup_bytes` and `batch_bytes`.
 pub trait Files: Send + Sync {
     /// The checks that need no template.
     fn check(&self, id: CircuitId) -> Result<UsableFiles>;

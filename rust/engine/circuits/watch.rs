@@ -19,7 +19,7 @@ pub struct ReadWatch {
     /// A read that has lasted this long has stalled.
     stall: Duration,
     files: Mutex<BTreeMap<(CircuitId, PathBuf), Reads>>,
-    /// The file that each circuit has opened last. This lock is taken after the other.
+    /// The file that each circuit has opened last. Never lock `files` while this is locked.
     latest: Mutex<BTreeMap<CircuitId, LatestFile>>,
 }
 
@@ -31,7 +31,7 @@ struct LatestFile {
 #[derive(Clone, Copy, PartialEq)]
 struct Read {
     began: Instant,
-    /// It is known only for a read of a segment.
+    /// `None` unless a segment is being read.
     file: Option<FileIdentity>,
 }
 

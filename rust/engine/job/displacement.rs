@@ -14,8 +14,8 @@ use crate::engine::report::stopwatch::Stage;
 use crate::engine::scheduler::Stall;
 
 const POLL_PERIOD: Duration = Duration::from_millis(500);
-/// How long a workspace waits for an equally urgent batch that can run in another one. The wait has a limit because
-/// the batch may be bound to the device that lacks a workspace.
+/// How long a batch may keep a claim waiting, if it [deserves that](Displacement::deserves_grace). There is a limit
+/// because the batch may have to run on the very device that made the claim.
 const GRACE: Duration = Duration::from_secs(60);
 
 pub struct Displacement<'a> {
@@ -37,7 +37,8 @@ impl Displacement<'_> {
         }
     }
 
-    /// A file that is merely slow is no reason to wait. Younger jobs would keep it slow, and pass this one for ever.
+    /// Waits while the file hangs, or while the batch would at once be displaced again for its stall. It does not wait for
+    /// a slow file to recover: younger jobs would go on reading that file, and would pass this job for ever.
     pub async fn wait_to_begin_again(&self) {
         loop {
             self.job.during(Stage::Queue, tokio::time::sleep(POLL_PERIOD)).await;
@@ -62,7 +63,8 @@ impl Displacement<'_> {
         }
     }
 
-    /// A claim that lacks room holds up all new work, so it must not wait while more urgent work waits behind it.
+    /// Whether the batch has a workspace in which to end, and neither the claim nor anything else that lacks RAM is more
+    /// urgent. Those others count because a waiting claim keeps them from reserving.
     fn deserves_grace(&self, claim: Urgency) -> bool {
         let most_urgent = self.shared.budget.most_urgent_shortage().map_or(claim, |other| other.min(claim));
         most_urgent == self.job.rank.urgency && self.shared.scheduler.coverage(self.circuit.id).has_workspace

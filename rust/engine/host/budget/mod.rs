@@ -59,7 +59,7 @@ struct Ledger {
     cache_bytes: u64,
     /// By urgency.
     requests: [Requests; Urgency::ALL.len()],
-    /// The bytes that each waits for. Only the first may reserve, so small amounts cannot starve a large one.
+    /// The bytes that each piece of work waits for. Only the first may reserve, so small amounts cannot starve a large one.
     waiting: BTreeMap<Ticket, u64>,
     arrivals: u64,
 }
@@ -356,7 +356,8 @@ impl Reservation {
         self.holder == Holder::Device
     }
 
-    /// For a batch, which watches [`Self::blocked_claim`] once its witnesses are made. A claim waits for other work to end.
+    /// Marks a batch's memory as available to claims. The batch must poll [`Self::blocked_claim`] once its witnesses are
+    /// made. Work without this mark keeps its memory until it ends.
     pub fn displaceable(self) -> Self {
         if let Holder::Work(ticket) = self.holder {
             lock(&self.budget.ledger).displaceable.insert(ticket);
@@ -366,8 +367,8 @@ impl Reservation {
 
     /// The urgency of a claim that lacks room, if this work is the next to give up its memory for that.
     ///
-    /// Of the displaceable work that is no more urgent than the claim, the last in rank goes first. The first in rank stays, since
-    /// [`Budget::claim`] has left room for one batch.
+    /// Displaceable work that is no more urgent than the claim gives way in reverse order of rank. The first in rank
+    /// never does, since [`Budget::claim`] has left room for one batch.
     pub fn blocked_claim(&self) -> Option<Urgency> {
         let ledger = lock(&self.budget.ledger);
         let urgency = ledger.most_urgent_claim().filter(|_| !self.budget.has_room(&ledger, Urgency::Window, 0))?;

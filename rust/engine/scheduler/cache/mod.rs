@@ -24,7 +24,8 @@ use crate::groth16::{FileIdentity, STREAMED_SEGMENTS};
 /// The reads of one file that may be under way together. One alone would leave a disk's queue short. A read that hangs
 /// keeps its buffer, so it counts even after the file has been opened afresh.
 const READS_PER_FILE: usize = 4;
-/// The same for all the files that a circuit has had. It lets another file take the place of one that hangs.
+/// The reads that may be under way for one circuit, over all its present and former files. It is above
+/// [`READS_PER_FILE`] so that a replacement for a hung file can be read.
 const READS_PER_CIRCUIT: usize = 2 * READS_PER_FILE;
 /// The buffers that the budget always has room for: those that a task needs to start, beside all the hung reads that
 /// one circuit can have, or those of one file each for two circuits.
@@ -101,7 +102,7 @@ struct CachedFile {
 }
 
 impl CachedFile {
-    /// Whether these reads keep it from beginning another.
+    /// Whether these reads use up the file's limit or its circuit's.
     fn is_busy(&self, reads: &[Read]) -> bool {
         reads.iter().filter(|read| read.file == self.epoch.file.identity).count() >= READS_PER_FILE
             || reads.iter().filter(|read| read.circuit == self.id).count() >= READS_PER_CIRCUIT
@@ -175,8 +176,8 @@ impl SegmentCache {
         self.files.get(&epoch)?.stalled_since
     }
 
-    /// The age of the epoch's oldest read, or zero. If reads from its circuit's earlier epochs keep it from beginning any,
-    /// it is the age of the youngest of those.
+    /// The age of the epoch's oldest read, or zero if it has none. If reads from the circuit's earlier epochs use up a
+    /// limit, the epoch can begin none, and this is the age of the youngest of those reads.
     pub fn time_waited_for_reads(&self, epoch: EpochId, now: Instant) -> Duration {
         let Some(file) = self.files.get(&epoch) else { return Duration::ZERO };
         let of_circuit = self.reads().filter(|read| read.circuit == file.id);
