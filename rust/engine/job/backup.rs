@@ -21,7 +21,7 @@ use crate::failure::{Failure, Result};
 use crate::filecoin::Kind;
 
 /// How often a job looks whether its cards are still able to run it.
-const LOOKING_PERIOD: Duration = Duration::from_millis(50);
+const POLL_PERIOD: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct BackupCounters {
@@ -91,7 +91,7 @@ async fn head_start(&Batch { shared, job, circuit, .. }: &Batch<'_>) -> &'static
         if !shared.scheduler.can_run_now(circuit.id, delay) {
             return "no card can run it now";
         }
-        tokio::time::sleep(LOOKING_PERIOD).await;
+        tokio::time::sleep(POLL_PERIOD).await;
     }
     "no card has finished it in time"
 }
