@@ -3,7 +3,7 @@
 //
 // An entry is a base's index with its sign, as sort.cuh orders them. Every thread adds an equal share of the
 // entries, whatever the buckets' sizes, so a bucket can span several threads. The thread that has a bucket's first
-// entry writes the bucket. Each other thread writes its part of that bucket to a point of its own, its spill, and
+// entry adds to the bucket itself. Each other thread writes its part of that bucket to a point of its own, its spill, and
 // `merge_spills` then adds the spills to their buckets.
 #pragma once
 
@@ -35,25 +35,31 @@ INLINE u32 bucket_holding(const u32* offsets, u32 low, u32 high, u32 position) {
     return low;
 }
 
-// The first bucket after `bucket` that is not empty. Its entries start at `position`.
+// The first bucket after `bucket` that is not empty. Its entries start at `position`. It is usually near, so this
+// is an exponential search.
 INLINE u32 bucket_starting_at(const u32* offsets, u32 bucket, u32 bucket_count, u32 position) {
-    return offsets[bucket + 2] > position ? bucket + 1 : bucket_holding(offsets, bucket + 1, bucket_count, position);
+    u32 low = bucket + 1, high = low + 1;
+    while (offsets[high] <= position) low = high, high = min(2 * high - bucket, bucket_count);
+    return bucket_holding(offsets, low, high, position);
 }
 
-// Tracks the bucket that a thread is adding to as the thread goes through its share. Every bucket with an entry is
-// overwritten, so only the empty buckets need to be cleared beforehand.
+// Tracks the bucket that a thread is adding to as the thread goes through its share. `are_empty` says that every
+// bucket holds infinity, which saves reading them.
 template <class F>
 struct BucketCursor {
     const u32* offsets;
     u32 bucket_count, bucket, bucket_end;
+    bool are_empty;
     Xyzz<F>*buckets, *destination;
-    Xyzz<F> sum = Xyzz<F>::infinity();
+    Xyzz<F> sum;
 
-    INLINE BucketCursor(const u32* offsets, u32 bucket_count, u32 begin, Xyzz<F>* buckets, Xyzz<F>* spill)
-        : offsets(offsets), bucket_count(bucket_count), buckets(buckets) {
+    INLINE BucketCursor(const u32* offsets, u32 bucket_count, u32 begin, bool are_empty, Xyzz<F>* buckets, Xyzz<F>* spill)
+        : offsets(offsets), bucket_count(bucket_count), are_empty(are_empty), buckets(buckets) {
         bucket = bucket_holding(offsets, 0, bucket_count, begin);
         bucket_end = offsets[bucket + 1];
-        destination = offsets[bucket] < begin ? spill : &buckets[bucket];
+        bool is_spill = offsets[bucket] < begin;
+        destination = is_spill ? spill : &buckets[bucket];
+        sum = is_spill || are_empty ? Xyzz<F>::infinity() : fetch(destination);
     }
 
     INLINE void advance_to(u32 position) {
@@ -62,7 +68,7 @@ struct BucketCursor {
         bucket = bucket_starting_at(offsets, bucket, bucket_count, position);
         bucket_end = offsets[bucket + 1];
         destination = &buckets[bucket];
-        sum = Xyzz<F>::infinity();
+        sum = are_empty ? Xyzz<F>::infinity() : fetch(destination);
     }
 
     INLINE void finish() { *destination = sum; }
@@ -77,10 +83,10 @@ INLINE Affine<F> signed_base(const Affine<F>* bases, u32 entry) {
 
 template <class F>
 INLINE void accumulate(const Affine<F>* bases, const u32* __restrict__ entries, const u32* __restrict__ offsets,
-                       u32 bucket_count, Xyzz<F>* buckets, Xyzz<F>* spills) {
+                       u32 bucket_count, bool are_empty, Xyzz<F>* buckets, Xyzz<F>* spills) {
     Share share(offsets, bucket_count);
     if (share.begin >= share.end) return;
-    BucketCursor<F> cursor(offsets, bucket_count, share.begin, buckets, spills + thread_index());
+    BucketCursor<F> cursor(offsets, bucket_count, share.begin, are_empty, buckets, spills + thread_index());
 #pragma unroll 1
     for (u32 position = share.begin; position < share.end; position++) {
         u32 entry = entries[position];
@@ -145,8 +151,8 @@ INLINE void collect(const Xyzz<F>* buckets, u32 bits, F* out) {
 #define BUCKET_KERNELS(group, F, blocks_per_multiprocessor)                                                  \
     KERNEL __launch_bounds__(BUCKET_THREADS, blocks_per_multiprocessor)                                      \
         accumulate_##group(const Affine<F>* bases, const u32* entries, const u32* offsets, u32 bucket_count, \
-                           Xyzz<F>* buckets, Xyzz<F>* spills) {                                              \
-        accumulate(bases, entries, offsets, bucket_count, buckets, spills);                                  \
+                           u32 are_empty, Xyzz<F>* buckets, Xyzz<F>* spills) {                               \
+        accumulate(bases, entries, offsets, bucket_count, are_empty, buckets, spills);                       \
     }                                                                                                        \
     KERNEL __launch_bounds__(BUCKET_THREADS)                                                                 \
         merge_spills_##group(const u32* offsets, u32 bucket_count, u32 stride, Xyzz<F>* buckets,             \

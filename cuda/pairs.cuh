@@ -221,8 +221,8 @@ struct ScratchPool {
 // warps, so several waves of short shares keep it busier than one wave of long shares.
 template <class F>
 INLINE void accumulate_pairs(const Affine<F>* bases, const u32* entries, const u32* __restrict__ offsets,
-                             u32 bucket_count, Xyzz<F>* buckets, Xyzz<F>* spills, F* scratch, u32 cells, u32 part_count,
-                             ScratchPool* pool) {
+                             u32 bucket_count, bool are_empty, Xyzz<F>* buckets, Xyzz<F>* spills, F* scratch, u32 cells,
+                             u32 part_count, ScratchPool* pool) {
     u32 part = pool->acquire(part_count);
     Share share(offsets, bucket_count);
     if (share.begin < share.end) {
@@ -231,7 +231,7 @@ INLINE void accumulate_pairs(const Affine<F>* bases, const u32* entries, const u
         F* block_scratch = scratch + u64(part) * BUCKET_THREADS * cells * 3;
         PairTree<F> tree(bases, entries + share.begin, length, starts, block_scratch, cells);
         tree.sum_levels();
-        BucketCursor<F> cursor(offsets, bucket_count, share.begin, buckets, spills + thread_index());
+        BucketCursor<F> cursor(offsets, bucket_count, share.begin, are_empty, buckets, spills + thread_index());
 #pragma unroll 1
         for (u32 position = 0; position < length;) {
             cursor.advance_to(share.begin + position);
@@ -245,9 +245,10 @@ INLINE void accumulate_pairs(const Affine<F>* bases, const u32* entries, const u
 #define PAIR_KERNEL(group, F, blocks_per_multiprocessor)                                                           \
     KERNEL __launch_bounds__(BUCKET_THREADS, blocks_per_multiprocessor)                                            \
         accumulate_pairs_##group(const Affine<F>* bases, const u32* entries, const u32* offsets, u32 bucket_count, \
-                                 Xyzz<F>* buckets, Xyzz<F>* spills, F* scratch, u32 cells, u32 part_count,         \
-                                 ScratchPool* pool) {                                                              \
-        accumulate_pairs(bases, entries, offsets, bucket_count, buckets, spills, scratch, cells, part_count, pool);\
+                                 u32 are_empty, Xyzz<F>* buckets, Xyzz<F>* spills, F* scratch, u32 cells,          \
+                                 u32 part_count, ScratchPool* pool) {                                              \
+        accumulate_pairs(bases, entries, offsets, bucket_count, are_empty, buckets, spills, scratch, cells,        \
+                         part_count, pool);                                                                        \
     }
 
 PAIR_KERNEL(g1, Fp, 3)

@@ -6,7 +6,7 @@ use blstrs::G1Projective;
 use ff::Field;
 use rayon::prelude::*;
 
-use super::buckets::Buckets;
+use super::bucket_memory::BucketMemory;
 use super::device::{Buffer, Gpu, Grid, launch};
 use super::order::Order;
 use super::scalars;
@@ -28,7 +28,7 @@ struct Memory {
     scalars: Buffer,
     /// The same scalars in the layout that an MSM reads.
     arranged: Buffer,
-    buckets: Buckets,
+    buckets: BucketMemory,
 }
 
 impl GpuArithmetic {
@@ -41,7 +41,7 @@ impl GpuArithmetic {
             points: gpu.allocate(2 * chunk_len * size_of::<RawG1>())?,
             scalars: gpu.allocate(chunk_len * size_of::<Limbs>())?,
             arranged: gpu.allocate(scalars::bytes(chunk_len))?,
-            buckets: Buckets::new(gpu, chunk_len)?,
+            buckets: BucketMemory::new(gpu, chunk_len)?,
         };
         let arithmetic = Self { gpu: gpu.clone(), memory: Mutex::new(memory) };
         let mut points = [RawG1::default(); 2];

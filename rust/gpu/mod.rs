@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod bases;
+mod bucket_memory;
 mod buckets;
 mod card;
 mod compatibility;
@@ -34,6 +35,7 @@ mod task_sums;
 mod tests;
 mod traffic;
 mod uploader;
+mod windows;
 mod witness_window;
 pub mod worker;
 mod workspace;

@@ -10,7 +10,7 @@ use rand::SeedableRng;
 use rayon::prelude::*;
 
 use super::GpuMultiples;
-use super::buckets::Buckets;
+use super::bucket_memory::BucketMemory;
 use super::device::{Buffer, Gpu, KernelTimes};
 use super::ntt::RoundTrip;
 use super::{bases, scalars};
@@ -52,7 +52,7 @@ impl Data {
         let bases = self.bases.at(0);
         let scalars = &self.scalars;
         let msm = time(gpu, "MSM", |gpu| {
-            let buckets = Buckets::new(gpu, size)?;
+            let buckets = BucketMemory::new(gpu, size)?;
             Ok(move || {
                 let sum: G1Projective = buckets.msm(bases, scalars, size)?;
                 require!(sum == self.expected, Device, "the MSM's result is wrong");

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::buckets::{Buckets, Shape};
+use super::buckets::Buckets;
 use super::device::{Address, Buffer, Gpu, Grid, launch};
 use crate::failure::Result;
 use crate::groth16::Point;
@@ -83,17 +83,16 @@ impl DeviceQuery {
     /// Adds each of `points`, which start at `bases`, into one bucket: bit i of the bucket's number is the value of
     /// the point's variable in bitmap i. The fold's sum for bit i is then the bit sum of bitmap i. `bitmaps` has only
     /// `bitmap_bytes` of each bitmap, end to end.
-    pub fn fill_by_bits<P: Point>(
+    pub fn add_by_bits<P: Point>(
         &self,
-        buckets: &Buckets,
-        shape: Shape,
+        buckets: &Buckets<P>,
+        witnesses: usize,
         points: &Range<usize>,
         bases: Address,
         bitmaps: &Buffer,
         bitmap_bytes: &Range<usize>,
     ) -> Result<()> {
         let grid = Grid::covering(points.len(), 256);
-        let keys = &buckets.sorter.keys;
         launch!(
             self.gpu,
             "bit_keys",
@@ -104,9 +103,9 @@ impl DeviceQuery {
             bitmaps,
             8 * bitmap_bytes.start,
             bitmap_bytes.len() / 4,
-            shape.bits,
-            keys
+            witnesses,
+            buckets.keys()
         )?;
-        buckets.fill::<P>(shape, bases, points.len())
+        buckets.add(bases)
     }
 }

@@ -9,8 +9,9 @@ use std::sync::Arc;
 use blstrs::{G1Projective, G2Projective};
 use ff::Field;
 
-use super::buckets::{BucketSizes, Buckets};
+use super::bucket_memory::BucketMemory;
 use super::device::Gpu;
+use super::windows::Windows;
 use super::{Card, GpuMultiples, bases, scalars};
 use crate::backend::driver::{Driven, SMALL_SEGMENT_BYTES};
 use crate::backend::{Bases, CacheMemory, Needs, Placement, WorkspaceSize};
@@ -22,10 +23,12 @@ use crate::groth16::{Basis, COSET, Key, Point, Segments, Source, inverse, powers
 use crate::r1cs::toy::Toy;
 use crate::r1cs::{Fr, Template, witness_from_gadgets};
 
-/// This many terms need both levels of the sort, and are enough for one block of batched affine additions.
+/// This many terms in this many windows need both levels of the sort, and are enough for one block of batched affine
+/// additions.
 const MSM_SIZE: usize = 1 << 12;
-/// Buckets for vectors this long have the scratch memory for that block.
-const LONGEST_VECTOR: usize = 1 << 18;
+const WINDOWS: u32 = 29;
+/// This has the scratch memory for that block.
+const BUCKET_MEMORY_BYTES: usize = 32 << 20;
 
 impl Gpu {
     pub fn self_test(&self) -> Result<()> {
@@ -47,11 +50,16 @@ impl Gpu {
         let expected = P::generator() * scalars.iter().zip(1..).map(|(scalar, i)| scalar * Fr::from(i)).sum::<Fr>();
 
         let bases = bases::upload::<P>(self, &points)?;
-        let sizes = BucketSizes::small(LONGEST_VECTOR);
-        let mut buckets = Buckets::within(self, sizes, self.allocate(sizes.best_bytes())?);
+        let mut buckets = BucketMemory::within(self, self.allocate(BUCKET_MEMORY_BYTES)?);
         buckets.most_paired_blocks = 1;
         let scalars = scalars::upload(self, &scalars)?;
-        Ok(buckets.msm::<P>(bases.at(0), &scalars, MSM_SIZE)? == expected)
+        Ok(buckets.msm_by::<P>(
+            &Windows::covering(WINDOWS, WINDOWS, false),
+            MSM_SIZE,
+            bases.at(0),
+            &scalars,
+            MSM_SIZE,
+        )? == expected)
     }
 
     /// Makes test parameters for the toy circuit and a batch of two proofs from them, by the engine's route.

@@ -27,10 +27,15 @@ pub struct Sorter {
     starts: Buffer,
 }
 
+/// The second level writes an offset for every bucket of every bin, and the last bin may reach past the last bucket.
+fn offset_bytes(buckets: usize) -> usize {
+    4 * (buckets.next_power_of_two() + 1)
+}
+
 impl Sorter {
     /// The bytes that [`Self::within`] takes from `memory` for good.
     pub fn own_bytes(keys: usize, buckets: usize) -> usize {
-        4 * keys + 4 * (buckets + 1) + (8 << LEVEL_BITS) + 5 * ALIGNMENT
+        4 * keys + offset_bytes(buckets) + (8 << LEVEL_BITS) + 5 * ALIGNMENT
     }
 
     /// The bytes that must remain in `memory`, and that only a sort in progress uses.
@@ -40,20 +45,16 @@ impl Sorter {
 
     /// Others may use the rest of `memory` from the end of a sort until the next keys are written.
     pub fn within(gpu: &Gpu, keys: usize, buckets: usize, memory: &mut Buffer) -> Self {
-        let (entries, offsets) = (memory.take_front(4 * keys), memory.take_front(4 * (buckets + 1)));
+        let (entries, offsets) = (memory.take_front(4 * keys), memory.take_front(offset_bytes(buckets)));
         let (cursors, starts) = (memory.take_front(4 << LEVEL_BITS), memory.take_front((4 << LEVEL_BITS) + 4));
         let mut scratch = memory.slice(0, memory.bytes());
         let (keys, binned) = (scratch.take_front(4 * keys), scratch.take_front(8 * keys));
         Self { gpu: gpu.clone(), keys, entries, offsets, binned, cursors, starts }
     }
 
-    pub fn capacity(&self) -> usize {
-        self.keys.bytes() / 4
-    }
-
     /// Sorts `count` keys for each of `sets` sets, which have `buckets` buckets in all.
     pub fn sort(&self, count: usize, sets: usize, buckets: usize) -> Result<()> {
-        assert!(count * sets <= self.capacity() && 4 * buckets.next_power_of_two() < self.offsets.bytes());
+        assert!(4 * count * sets <= self.keys.bytes() && offset_bytes(buckets) <= self.offsets.bytes());
         let shared_bytes = self.gpu.driver.limits().shared_bytes;
         let tile_capacity = (shared_bytes - BINNING_COUNTER_BYTES) / BINNING_ITEM_BYTES;
         let bin_capacity = (shared_bytes - SORTING_COUNTER_BYTES) / SORTING_ITEM_BYTES;

@@ -6,13 +6,13 @@ use std::ops::Range;
 use blstrs::{G1Projective, G2Projective};
 use rayon::prelude::*;
 
-use super::buckets::{Buckets, FOLD_RESULT_BYTES, FpLimbs, Shape};
+use super::buckets::{BucketPlace, Buckets, FOLD_RESULT_BYTES, FpLimbs, Shape};
 use super::device::{Buffer, Gpu};
-use super::msm::Windows;
+use super::windows::Windows;
 use crate::failure::Result;
 use crate::groth16::{Msm, Point, Sums};
 
-/// What one filling of the buckets computes.
+/// What one fold of the buckets computes.
 #[derive(Clone, Copy)]
 pub enum Summation {
     /// Some windows of one witness's MSM.
@@ -26,6 +26,13 @@ impl Summation {
         match self {
             Self::Windows(windows) => windows.shape(),
             Self::Bits(witnesses) => Shape { sets: 1, bits: witnesses as u32 },
+        }
+    }
+
+    pub fn place(self) -> BucketPlace {
+        match self {
+            Self::Windows(windows) => windows.place,
+            Self::Bits(_) => BucketPlace::alone(self.shape()),
         }
     }
 
@@ -67,14 +74,14 @@ impl TaskSums {
     }
 
     /// Folds the buckets, which were filled for this summation. The result is added when it is downloaded.
-    pub fn fold<P: Point>(&mut self, buckets: &Buckets, msm: Msm, summation: Summation) -> Result<()> {
+    pub fn fold<P: Point>(&mut self, buckets: &Buckets<P>, msm: Msm, summation: Summation) -> Result<()> {
         let bytes = summation.shape().result_bytes::<P>();
         if self.unread_bytes() + bytes > Self::BYTES {
             self.read()?;
         }
         let start = self.unread_bytes();
         self.unread.push(Unread { msm, summation, bytes: start..start + bytes });
-        buckets.fold::<P>(summation.shape(), &self.results.slice(start, bytes))
+        buckets.fold(&self.results.slice(start, bytes))
     }
 
     /// Waits for the card, and returns the sums of each witness.

@@ -5,18 +5,26 @@ use std::ops::Range;
 use blstrs::{G1Projective, G2Projective};
 
 use super::circuit::DeviceCircuit;
-use crate::gpu::buckets::Buckets;
+use crate::gpu::bucket_memory::BucketMemory;
 use crate::gpu::device::Address;
 use crate::gpu::task_sums::Summation;
+use crate::gpu::windows::{Terms, WindowPlan};
 use crate::gpu::workspace::Areas;
 use crate::groth16::{Msm, Piece, Work};
 
-/// One filling and folding of the buckets, from one piece of bases.
+/// Adds one piece of bases to the buckets of one summation.
 pub struct Pass {
     pub piece: Piece,
     pub location: Location,
     pub summation: Summation,
+    /// No earlier pass has this piece.
+    pub begins_piece: bool,
+    /// The summation's buckets are cleared before its first piece, and folded after its last.
+    pub is_first_piece: bool,
+    pub is_last_piece: bool,
 }
+
+type LocatedPiece = (Piece, Location);
 
 /// Where a pass finds its bases.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,41 +53,73 @@ impl PassPlanner<'_> {
             // A dense vector's bits go through its MSM, so it needs no bit sum.
             Work::BitSums { msm, .. } if queries.of(msm).is_dense() => Vec::new(),
             Work::BitSums { msm, ref bases } => {
-                let pass = |(piece, location)| Pass { piece, location, summation: Summation::Bits(witnesses) };
-                self.pieces(msm, bases.clone()).into_iter().map(pass).collect()
+                let pieces = self.pieces(msm, bases.clone(), self.areas.longest_piece).concat();
+                passes_of(&pieces, &[Summation::Bits(witnesses)])
             }
         }
     }
 
-    /// An MSM of `len` terms takes a pass for each piece and each group of windows.
+    /// The resident terms are an MSM of their own where that is cheaper: in one piece they need the buckets of only
+    /// one window at a time, and so can have wider windows.
     fn msm(&self, msm: Msm, len: usize) -> Vec<Pass> {
-        let pieces = match self.circuit.store.gathered(msm) {
-            Some(gathered) => {
-                let with_location = |piece: Piece| {
-                    let address = gathered.at(piece.points.start * msm.point_bytes());
-                    (piece, Location::Gathered(address))
-                };
-                Piece { msm, points: 0..len }.cut(self.areas.longest_piece).map(with_location).collect()
-            }
-            None => self.pieces(msm, 0..len),
-        };
-        let plan_windows = if msm == Msm::B { Buckets::plan::<G2Projective> } else { Buckets::plan::<G1Projective> };
-        let mut passes = Vec::new();
-        for (piece, location) in pieces {
-            let count = piece.points.len();
-            let nonzero = if msm == Msm::H { self.circuit.quotient.expected_nonzero(count) } else { count };
-            for windows in plan_windows(&self.areas.buckets, count, nonzero) {
-                passes.push(Pass { piece: piece.clone(), location, summation: Summation::Windows(windows) });
-            }
+        let longest = self.areas.longest_piece;
+        if let Some(gathered) = self.circuit.store.gathered(msm) {
+            let with_location = |piece: Piece| {
+                let address = gathered.at(piece.points.start * msm.point_bytes());
+                (piece, Location::Gathered(address))
+            };
+            return self
+                .plan(msm, &Piece { msm, points: 0..len }.cut(longest).map(with_location).collect::<Vec<_>>())
+                .0;
         }
-        passes
+        let [resident, streamed] = self.pieces(msm, 0..len, longest);
+        let (mut apart, resident_cost) = self.plan(msm, &resident);
+        if streamed.is_empty() {
+            return apart;
+        }
+        let (streamed_passes, streamed_cost) = self.plan(msm, &streamed);
+        apart.extend(streamed_passes);
+        let (together, cost) = self.plan(msm, &self.pieces(msm, 0..len, self.staged_len(msm)).concat());
+        if cost < resident_cost + streamed_cost { together } else { apart }
     }
 
-    /// The resident part in pieces as long as a pass can add, and then the rest in pieces that fit a staging buffer.
-    fn pieces(&self, msm: Msm, points: Range<usize>) -> Vec<(Piece, Location)> {
-        let [resident, streamed] = self.circuit.store.split(msm, points);
-        let resident = resident.cut(self.areas.longest_piece).map(|piece| (piece, Location::Resident));
-        let streamed = streamed.cut(self.areas.staging[0].bytes() / msm.point_bytes());
-        resident.chain(streamed.map(|piece| (piece, Location::Streamed))).collect()
+    /// The passes of one MSM over these pieces, and their cost.
+    fn plan(&self, msm: Msm, pieces: &[LocatedPiece]) -> (Vec<Pass>, usize) {
+        let lengths = || pieces.iter().map(|(piece, _)| piece.points.len());
+        let Some(longest) = lengths().max() else { return (Vec::new(), 0) };
+        let count = lengths().sum();
+        let nonzero = if msm == Msm::H { self.circuit.quotient.expected_nonzero(count) } else { count };
+        let plan = if msm == Msm::B { BucketMemory::plan::<G2Projective> } else { BucketMemory::plan::<G1Projective> };
+        let WindowPlan { groups, cost } = plan(&self.areas.buckets, Terms { pieces: pieces.len(), longest, nonzero });
+        (passes_of(pieces, &groups.into_iter().map(Summation::Windows).collect::<Vec<_>>()), cost)
     }
+
+    /// The resident part in pieces of `resident_len`, and the rest in pieces that fit a staging buffer.
+    fn pieces(&self, msm: Msm, points: Range<usize>, resident_len: usize) -> [Vec<LocatedPiece>; 2] {
+        let [resident, streamed] = self.circuit.store.split(msm, points);
+        [
+            resident.cut(resident_len).map(|piece| (piece, Location::Resident)).collect(),
+            streamed.cut(self.staged_len(msm)).map(|piece| (piece, Location::Streamed)).collect(),
+        ]
+    }
+
+    fn staged_len(&self, msm: Msm) -> usize {
+        self.areas.staging[0].bytes() / msm.point_bytes()
+    }
+}
+
+/// A pass for each piece and each summation.
+fn passes_of(pieces: &[LocatedPiece], summations: &[Summation]) -> Vec<Pass> {
+    let mut passes = Vec::new();
+    for (number, (piece, location)) in pieces.iter().enumerate() {
+        passes.extend(summations.iter().enumerate().map(|(index, &summation)| Pass {
+            piece: piece.clone(),
+            location: *location,
+            summation,
+            begins_piece: index == 0,
+            is_first_piece: number == 0,
+            is_last_piece: number + 1 == pieces.len(),
+        }));
+    }
+    passes
 }

@@ -13,6 +13,7 @@ use super::plan::{Location, Pass};
 use crate::backend::CachedSegment;
 use crate::failure::Result;
 use crate::files::cut_at_multiples;
+use crate::gpu::buckets::Fill;
 use crate::gpu::device::{Address, Gpu};
 use crate::gpu::host_memory::HostMemory;
 use crate::gpu::quotient::{CompactMemory, Quotient};
@@ -207,31 +208,32 @@ impl Executor<'_> {
 
     fn run_pass<P: Point>(&mut self, pass: &Pass, bases: Address, task: &ActiveTask) -> Result<()> {
         let Pass { piece, summation, .. } = pass;
-        let Areas { buckets, scalars, bitmaps, .. } = self.areas;
+        let Areas { scalars, bitmaps, .. } = self.areas;
+        let (shape, place) = (summation.shape(), summation.place());
+        let fill = Fill { shape, place, count: piece.points.len(), is_first_piece: pass.is_first_piece };
+        let buckets = &self.areas.buckets.for_pass::<P>(fill);
         match *summation {
-            Summation::Windows(windows) => buckets.fill_windows::<P>(windows, bases, scalars, &self.terms(piece)?)?,
-            Summation::Bits(_) => {
+            Summation::Windows(windows) => buckets.add_by_digits(windows, bases, scalars, &self.terms(pass)?)?,
+            Summation::Bits(witnesses) => {
                 let query = self.circuit.queries.of(piece.msm);
-                query.fill_by_bits::<P>(
-                    buckets,
-                    summation.shape(),
-                    &piece.points,
-                    bases,
-                    bitmaps,
-                    &task.bitmap_bytes,
-                )?
+                query.add_by_bits(buckets, witnesses, &piece.points, bases, bitmaps, &task.bitmap_bytes)?
             }
         }
-        self.circuit.sums.fold::<P>(buckets, piece.msm, *summation)
+        if pass.is_last_piece {
+            self.circuit.sums.fold(buckets, piece.msm, *summation)?;
+        }
+        Ok(())
     }
 
-    /// Where a piece's scalars are in the scalars' area. In a compact workspace they are made now.
-    fn terms(&self, Piece { msm, points }: &Piece) -> Result<Range<usize>> {
+    /// Where a piece's scalars are in the scalars' area. In a compact workspace the piece's first pass makes them.
+    fn terms(&self, pass: &Pass) -> Result<Range<usize>> {
+        let Piece { msm, points } = &pass.piece;
         let Areas { witness, scalars, quotient: QuotientAreas::Compact { vector, .. }, .. } = self.areas else {
             return Ok(points.clone());
         };
         let DeviceCircuit { quotient, queries, store, .. } = &*self.circuit;
         match msm {
+            _ if !pass.begins_piece => {}
             Msm::H => scalars::arrange(self.gpu, vector, points, quotient.relative_order(store.h_order()), scalars)?,
             _ => queries.of(*msm).wide_scalars(witness, points, scalars)?,
         }

@@ -7,8 +7,9 @@ use std::collections::BTreeSet;
 use blstrs::{G1Projective, G2Projective};
 use ff::Field;
 
-use super::buckets::Buckets;
+use super::bucket_memory::BucketMemory;
 use super::ntt::{Evaluation, Interpolation, RoundTrip};
+use super::windows::Windows;
 use super::{Card, Gpu, GpuArithmetic, GpuMultiples, bases, profile, scalars};
 use crate::backend::conformance;
 use crate::groth16::{COSET, Point, bit_reversed, inverse, powers};
@@ -16,7 +17,7 @@ use crate::r1cs::{Fr, Limbs, to_limbs};
 
 /// With buckets sized for vectors of `longest` bases.
 fn msm<P: Point>(gpu: &Gpu, longest: usize) -> impl Fn(&[P::Affine], &[Fr]) -> P {
-    let buckets = Buckets::new(gpu, longest).unwrap();
+    let buckets = BucketMemory::new(gpu, longest).unwrap();
     move |points, scalars| {
         let bases = bases::upload::<P>(gpu, points).unwrap();
         let scalars = scalars::upload(gpu, scalars).unwrap();
@@ -41,6 +42,25 @@ fn msms_are_right_in_pairs(gpu: &Gpu, max_bits: u32) {
     for kernel in ["accumulate_pairs_g1", "accumulate_pairs_g2"] {
         assert_eq!(times.contains_key(kernel), gpu.driver.limits().has_hbm, "{kernel}");
     }
+}
+
+fn msms_are_right_in_pieces(gpu: &Gpu, _: u32) {
+    /// Returns whether any pass used batched affine additions.
+    fn check<P: Point>(gpu: &Gpu, size: usize, piece_len: usize, groups: &[Windows]) -> bool {
+        let timed = gpu.clone().timed();
+        let mut buckets = BucketMemory::new(&timed, 1 << 16).unwrap();
+        buckets.most_paired_blocks = 1;
+        conformance::msm_is_right::<P>(size, |points, scalars| {
+            let (bases, scalars) = (bases::upload::<P>(gpu, points).unwrap(), scalars::upload(gpu, scalars).unwrap());
+            buckets.msm_by(groups, piece_len, bases.at(0), &scalars, points.len()).unwrap()
+        });
+        timed.take_times().contains_key(&format!("accumulate_pairs_{}", P::GROUP))
+    }
+    // A piece leaves most buckets empty, and the last piece is short.
+    assert!(!check::<G1Projective>(gpu, 100, 48, &Windows::covering(32, 16, true)));
+    assert!(!check::<G2Projective>(gpu, 100, 48, &Windows::covering(51, 51, true)));
+    let used_pairs = check::<G1Projective>(gpu, 2048, 1024, &Windows::covering(51, 51, true));
+    assert_eq!(used_pairs, gpu.driver.limits().has_hbm);
 }
 
 fn msms_pass_eip_2537(gpu: &Gpu, _: u32) {
@@ -126,9 +146,7 @@ fn every_placement_gives_the_same_sums(gpu: &Gpu, _: u32) {
 
 fn the_profile_checks_its_msm(gpu: &Gpu, max_bits: u32) {
     let measurements = profile::Data::random(gpu, 1 << max_bits >> 10).unwrap().measure(gpu).unwrap();
-    assert!(
-        measurements[0].kernels.contains_key("accumulate_g1") && measurements[1].kernels.contains_key("ntt_round_trip")
-    );
+    assert!(measurements[0].kernels.contains_key("fold_g1") && measurements[1].kernels.contains_key("ntt_round_trip"));
 }
 
 /// For every thread that the card can hold, CUDA sets aside the largest stack of any kernel that has run. On an H100
@@ -180,6 +198,7 @@ macro_rules! on_both {
 on_both!(
     msms_are_right,
     msms_are_right_in_pairs,
+    msms_are_right_in_pieces,
     transforms_are_right,
     proofs_equal_bellpersons,
     prepared_proofs_equal_bellpersons,

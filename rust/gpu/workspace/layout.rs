@@ -15,18 +15,30 @@
 //! The second vector and the window are no longer needed when the sums begin, so they overlap what only the sums use.
 
 use crate::backend::{WorkspaceNeeds, WorkspaceSize};
-use crate::gpu::buckets::{BucketSizes, Buckets};
+use crate::gpu::bucket_memory::{self, BucketMemory};
 use crate::gpu::device::{ALIGNMENT, Buffer, Gpu};
 use crate::gpu::scalars;
 use crate::gpu::witness_window::WitnessWindow;
 use crate::groth16::{MAX_BATCH, Msm, Segments};
 use crate::r1cs::{Limbs, Template};
 
-/// A staging buffer holds between n / 16 and n / 4 points of G1, where n is the domain's size, or between n / 64 and
-/// n / 16 in a compact workspace. Each streamed piece is an MSM of its own, which folds its own buckets, so the buffers
-/// are as large as the workspace allows.
-const FULL_STAGING: [usize; 2] = [16, 4];
-const COMPACT_STAGING: [usize; 2] = [64, 16];
+/// A staging buffer holds between n / 16 and n / 8 points of G1, where n is the domain's size, or between n / 64 and
+/// n / 32 in a compact workspace. Longer pieces take fewer passes, but beyond these sizes the buckets make better use
+/// of the memory.
+const FULL_STAGING: [usize; 2] = [16, 8];
+const COMPACT_STAGING: [usize; 2] = [64, 32];
+
+/// What a streamed MSM has room for. It keeps the buckets of all its windows, so more room gives it fewer windows.
+#[derive(Clone, Copy)]
+struct StreamedBuckets {
+    terms_per_bucket: usize,
+    windows_per_pass: usize,
+}
+
+/// For 2^27 terms these hold the buckets of 15, 13 and 12 windows.
+const LEAST_COMPACT_BUCKETS: StreamedBuckets = StreamedBuckets { terms_per_bucket: 136, windows_per_pass: 4 };
+const BEST_COMPACT_BUCKETS: StreamedBuckets = StreamedBuckets { terms_per_bucket: 24, windows_per_pass: 8 };
+const BEST_FULL_BUCKETS: StreamedBuckets = StreamedBuckets { terms_per_bucket: 8, windows_per_pass: 8 };
 
 #[derive(Clone, Copy)]
 pub struct WorkspaceLayout {
@@ -54,7 +66,7 @@ pub struct Areas {
     pub bitmaps: Buffer,
     pub scalars: Buffer,
     pub quotient: QuotientAreas,
-    pub buckets: Buckets,
+    pub buckets: BucketMemory,
     pub staging: [Buffer; 2],
     /// The most bases that one pass can add.
     pub longest_piece: usize,
@@ -86,28 +98,28 @@ impl WorkspaceLayout {
     }
 
     pub fn needs(&self) -> WorkspaceNeeds {
-        let buckets = BucketSizes::new(self.longest);
         let [small, large] = FULL_STAGING.map(|fraction| self.staging_of(fraction));
-        let [least_compact, best_compact] =
-            COMPACT_STAGING.map(|fraction| self.compact_bytes(self.staging_of(fraction)));
-        let least = self.full_bytes(buckets.least_bytes(), small);
+        let [compact_small, compact_large] = COMPACT_STAGING.map(|fraction| self.staging_of(fraction));
+        let least_buckets = bucket_memory::least_bytes(self.longest);
+        let streaming_buckets = self.bucket_bytes(BEST_FULL_BUCKETS, large).max(least_buckets);
+        let least = self.full_bytes(least_buckets, small);
         WorkspaceNeeds {
-            least_compact: least_compact as u64,
-            best_compact: best_compact as u64,
+            least_compact: self.compact_bytes(LEAST_COMPACT_BUCKETS, compact_small) as u64,
+            best_compact: self.compact_bytes(BEST_COMPACT_BUCKETS, compact_large) as u64,
             compact_host_bytes: self.vector_bytes() as u64,
             least: least as u64,
-            best: self.full_bytes(buckets.best_bytes(), 0).max(least) as u64,
-            best_streaming: self.full_bytes(buckets.least_bytes(), large) as u64,
+            best: self.full_bytes(bucket_memory::best_bytes(self.longest), 0).max(least) as u64,
+            best_streaming: self.full_bytes(streaming_buckets, large) as u64,
         }
     }
 
-    /// The size of each staging buffer.
+    /// The size of each staging buffer. The buckets get what those leave.
     pub fn staging_bytes(&self, workspace: WorkspaceSize) -> usize {
         let is_compact = matches!(workspace, WorkspaceSize::Compact(_));
         let [least, most] = if is_compact { COMPACT_STAGING } else { FULL_STAGING }.map(|it| self.staging_of(it));
         let total = |staging| match is_compact {
-            true => self.compact_bytes(staging),
-            false => self.full_bytes(BucketSizes::new(self.longest).least_bytes(), staging),
+            true => self.compact_bytes(LEAST_COMPACT_BUCKETS, staging),
+            false => self.full_bytes(bucket_memory::least_bytes(self.longest), staging),
         };
         let sizes = (least..most).step_by(self.segments.full_bytes).chain([most]);
         sizes.filter(|&staging| total(staging) as u64 <= workspace.bytes()).max().expect("it is at least the least")
@@ -125,7 +137,7 @@ impl WorkspaceLayout {
                 quotient: QuotientAreas::Compact { vector, window },
                 scalars: memory.take_front(scalars::bytes(longest_piece)),
                 staging: [(); 2].map(|()| memory.take_front(staging_bytes)),
-                buckets: Buckets::within(gpu, BucketSizes::small(longest_piece), memory),
+                buckets: BucketMemory::within(gpu, memory),
                 longest_piece,
             };
         }
@@ -139,7 +151,7 @@ impl WorkspaceLayout {
             scalars,
             quotient: QuotientAreas::Full { second_vector, spares_first_staging: staging_bytes <= vector_start },
             staging: [(); 2].map(|()| memory.take_front(if mode == Mode::Streaming { staging_bytes } else { 0 })),
-            buckets: Buckets::within(gpu, BucketSizes::new(self.longest), memory),
+            buckets: BucketMemory::within(gpu, memory),
             longest_piece: self.longest,
         }
     }
@@ -159,6 +171,11 @@ impl WorkspaceLayout {
         scalars::bytes(self.longest).max(self.bitmap_bytes)
     }
 
+    fn bucket_bytes(&self, buckets: StreamedBuckets, staging_bytes: usize) -> usize {
+        let entries = buckets.windows_per_pass * staging_bytes / Msm::H.point_bytes();
+        bucket_memory::bytes_for(self.longest / buckets.terms_per_bucket, entries)
+    }
+
     fn full_bytes(&self, bucket_bytes: usize, staging_bytes: usize) -> usize {
         self.witness_bytes + self.full_scalar_bytes() + self.vector_bytes().max(bucket_bytes + 2 * staging_bytes)
     }
@@ -167,10 +184,9 @@ impl WorkspaceLayout {
         self.vector_bytes().max(self.witness_bytes).max(self.bitmap_bytes)
     }
 
-    fn compact_bytes(&self, staging_bytes: usize) -> usize {
+    fn compact_bytes(&self, buckets: StreamedBuckets, staging_bytes: usize) -> usize {
         let longest_piece = staging_bytes / Msm::H.point_bytes();
-        let for_sums =
-            scalars::bytes(longest_piece) + 2 * staging_bytes + BucketSizes::small(longest_piece).least_bytes();
+        let for_sums = scalars::bytes(longest_piece) + 2 * staging_bytes + self.bucket_bytes(buckets, staging_bytes);
         self.compact_vector_bytes() + for_sums.max(self.window_bytes)
     }
 }
