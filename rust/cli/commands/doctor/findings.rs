@@ -1,7 +1,6 @@
 //! Prints each finding as it is made, or all of them as JSON at the end. A warning or a failure comes with advice.
 
 use std::fmt::Display;
-use std::io::Write;
 
 use anyhow::ensure;
 use serde::Serialize;
@@ -52,7 +51,7 @@ impl Findings {
                 Severity::Fail => "FAIL",
             };
             let text = advice.as_ref().map_or(fact.to_string(), |advice| format!("{fact}\n-> {advice}"));
-            print(format_args!("{label:6}{topic:12}{}", text.replace('\n', &format!("\n{:18}", ""))));
+            println!("{label:6}{topic:12}{}", text.replace('\n', &format!("\n{:18}", "")));
         }
         self.all.push(Finding { severity, topic: topic.into(), fact: fact.to_string(), advice });
     }
@@ -62,15 +61,10 @@ impl Findings {
         let count = |severity| self.all.iter().filter(|finding| finding.severity == severity).count();
         let [failures, warnings] = [Severity::Fail, Severity::Warn].map(count);
         if self.is_json {
-            print(format_args!("{:#}", serde_json::json!({"passed": failures == 0, "findings": self.all})));
+            println!("{:#}", serde_json::json!({"passed": failures == 0, "findings": self.all}));
         }
         ensure!(failures == 0, "not ready to prove; failures: {failures}, warnings: {warnings}");
         self.ok("in all", format_args!("no failure was found; warnings: {warnings}"));
         Ok(())
     }
-}
-
-fn print(text: impl Display) {
-    // A closed pipe must not stop the checks, because the exit status still gives their result.
-    let _ = writeln!(std::io::stdout(), "{text}");
 }
