@@ -6,7 +6,7 @@
 
 // Unlike the standard macros, these do not panic when their reader has left, as `head` does. The command goes on, and
 // its exit status still gives its result.
-#[macro_use(eprintln, println)]
+#[macro_use(eprintln, print, println)]
 extern crate anstream;
 
 #[macro_use]

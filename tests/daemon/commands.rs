@@ -223,3 +223,19 @@ fn test_parameters_are_listed_but_do_not_verify() {
     let config = empty.write("config.toml", format!("srs.param_cache = {:?}", empty.path("")));
     assert_fails(&mut outrigger(&["params", "list", "--config", &config]), "has no .params file");
 }
+
+#[test]
+fn a_reader_that_has_left_does_not_change_the_exit_status() {
+    let folder = params(&["winning-2k"]);
+    for (arguments, status) in [
+        (&["plan", "--vram", "24GiB", "--ram", "64GiB", "--circuits", "wpost-32g"][..], 0),
+        (&["plan", "--vram", "4GiB", "--ram", "64GiB", "--circuits", "wpost-32g"], 1),
+        (&["params", "list", "--param-cache", folder], 0),
+        (&["completions", "bash"], 0),
+    ] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let mut command = outrigger(arguments);
+        command.stdout(closed.try_clone().unwrap()).stderr(closed);
+        assert_eq!(Process::spawn(&mut command).wait().code(), Some(status), "{arguments:?}");
+    }
+}

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::deadline::{OutputInTime, Process};
+use crate::deadline::OutputInTime;
 use crate::support::{assert_fails, outrigger, succeed};
 
 fn window_post(vram: &str, ram: &str) -> Value {
@@ -23,16 +23,6 @@ fn what_a_card_lacks_comes_from_ram_and_what_ram_lacks_from_the_file() {
     let wanted = gib(&small["wanted_ram_bytes"]);
     let from_file = |ram: u64| window_post("8GiB", &format!("{ram}GiB"))["placement"]["file_bytes"].as_u64().unwrap();
     assert!(from_file(wanted) == 0 && from_file(wanted - 1) > 0, "{small}");
-}
-
-#[test]
-fn a_reader_that_has_left_does_not_change_the_exit_status() {
-    for (vram, status) in [("24GiB", 0), ("4GiB", 1)] {
-        let (_, closed) = std::io::pipe().unwrap();
-        let mut plan = outrigger(&["plan", "--vram", vram, "--ram", "64GiB", "--circuits", "wpost-32g"]);
-        plan.stdout(closed.try_clone().unwrap()).stderr(closed);
-        assert_eq!(Process::spawn(&mut plan).wait().code(), Some(status));
-    }
 }
 
 #[test]

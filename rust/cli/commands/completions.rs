@@ -1,8 +1,5 @@
 //! `outrigger completions`: prints a shell's completions, made from the commands' own help.
 
-use std::io::Write;
-
-use anyhow::Context;
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 
@@ -19,5 +16,6 @@ pub fn run(Options { shell }: Options) -> anyhow::Result<()> {
     // The script is buffered, because clap_complete would panic if it wrote to a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "outrigger", &mut script);
-    std::io::stdout().write_all(&script).context("cannot print the completions")
+    print!("{}", String::from_utf8(script)?);
+    Ok(())
 }

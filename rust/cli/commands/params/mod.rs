@@ -3,7 +3,6 @@
 mod fetch;
 mod prepare;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
@@ -81,46 +80,46 @@ fn report(config: &Config, only: &[CircuitId], action: Action) -> anyhow::Result
         params.present().filter(|circuit| only.is_empty() || only.contains(circuit)).collect();
     let wanted = if only.is_empty() { "any circuit".into() } else { CircuitId::join(only, " or ") };
     ensure!(!circuits.is_empty(), "{} has no .params file of {wanted}, and none is prepared", params.folder.display());
-    writeln!(std::io::stdout(), "{}", params.folder.display())?;
+    println!("{}", params.folder.display());
     params.unreachable_prepared_folder().inspect(|problem| eprintln!("{problem}"));
     let mut not_mainnet = 0;
     let mut unusable = 0;
     for circuit in circuits {
         let original = check_params(params, circuit, action);
         not_mainnet += usize::from(original.is_err());
-        print_line(&circuit.to_string(), &params.params_path(circuit), original)?;
+        print_line(&circuit.to_string(), &params.params_path(circuit), original);
         let prepared = check_prepared(params, circuit, action);
         unusable += usize::from(prepared.is_err());
-        print_line("", &params.prepared_path(circuit), prepared)?;
+        print_line("", &params.prepared_path(circuit), prepared);
     }
     let absent: Vec<CircuitId> = only.iter().copied().filter(|&circuit| !params.has(circuit)).collect();
     ensure!(absent.is_empty(), "there is no file of {}", CircuitId::join(&absent, " or "));
-    let srs = if only.is_empty() { report_missing(params, config.missing_files(params), action)? } else { Ok(()) };
+    let srs = if only.is_empty() { report_missing(params, config.missing_files(params), action) } else { Ok(()) };
     ensure!(action == Action::List || unusable == 0, "{unusable} of the prepared files cannot be used");
     ensure!(action == Action::List || not_mainnet == 0, "{not_mainnet} of the circuits' files are not mainnet's");
     srs.or_else(|error| if action == Action::List { Ok(()) } else { Err(plain(error)) })
 }
 
 /// Lists the other files of the same sector sizes, and returns what is wrong with an inner-product SRS that is there.
-fn report_missing(params: &ParamCache, missing: MissingFiles, action: Action) -> std::io::Result<Result<()>> {
+fn report_missing(params: &ParamCache, missing: MissingFiles, action: Action) -> Result<()> {
     for (circuits, words) in
         [(missing.required, "MISSING: the daemon is not ready without it"), (missing.optional, "missing")]
     {
-        circuits.iter().try_for_each(|&id| print_line(&id.to_string(), &params.params_path(id), Ok(words.into())))?;
+        circuits.iter().for_each(|&id| print_line(&id.to_string(), &params.params_path(id), Ok(words.into())));
     }
-    let Some(mut outcome) = missing.inner_product_srs else { return Ok(Ok(())) };
+    let Some(mut outcome) = missing.inner_product_srs else { return Ok(()) };
     let srs = params.mainnet_srs();
     if action == Action::Verify {
         outcome = outcome.and_then(|()| srs.check_digest(digest_cache().fresh_digest_of(&srs.path, |_| ())));
     }
     let words = if action == Action::Verify { "mainnet's" } else { "whole" };
-    print_line("srs", &srs.path, outcome.clone().map(|()| format!("{words}; only non-interactive PoReps need it")))?;
-    Ok(if srs.path.exists() { outcome } else { Ok(()) })
+    print_line("srs", &srs.path, outcome.clone().map(|()| format!("{words}; only non-interactive PoReps need it")));
+    if srs.path.exists() { outcome } else { Ok(()) }
 }
 
-fn print_line(name: &str, file: &Path, finding: Result<String>) -> std::io::Result<()> {
+fn print_line(name: &str, file: &Path, finding: Result<String>) {
     let size = file.metadata().map_or("-".into(), |metadata| ByteSize(metadata.len()).to_string());
-    writeln!(std::io::stdout(), "{name:13}{size:>10}  {}", finding.unwrap_or_else(|error| error.message))
+    println!("{name:13}{size:>10}  {}", finding.unwrap_or_else(|error| error.message));
 }
 
 fn check_params(params: &ParamCache, circuit: CircuitId, action: Action) -> Result<String> {
