@@ -115,7 +115,7 @@ impl Needs {
             None => WorkspaceSize::Compact(room.min(best_compact)),
             Some(spare) => WorkspaceSize::Full(match self.h_bytes().saturating_sub(spare) {
                 0 => best.min(room - self.h_bytes()),
-                // Larger staging buffers would push out more of `h` than is streamed without them.
+                // The larger workspace would push out more of `h` than is streamed without it.
                 streamed if streamed <= best_streaming - least => least,
                 _ => best_streaming.min(room),
             }),

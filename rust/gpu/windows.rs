@@ -153,7 +153,7 @@ mod tests {
     #[test]
     fn a_quotient_gets_the_windows_that_are_fastest_for_its_pieces_and_its_memory() {
         assert_eq!(quotient_windows(1, 4096), [12, 12]);
-        assert_eq!(quotient_windows(8, 5200), [12, 13]);
+        assert_eq!(quotient_windows(8, 3300), [12, 13]);
         assert_eq!(quotient_windows(16, 2700), [13, 14]);
         assert_eq!(quotient_windows(64, 360), [15, 15]);
     }

@@ -35,10 +35,9 @@ struct StreamedBuckets {
     windows_per_pass: usize,
 }
 
-/// For 2^27 terms these hold the buckets of 15, 13 and 12 windows.
-const LEAST_COMPACT_BUCKETS: StreamedBuckets = StreamedBuckets { terms_per_bucket: 136, windows_per_pass: 4 };
-const BEST_COMPACT_BUCKETS: StreamedBuckets = StreamedBuckets { terms_per_bucket: 24, windows_per_pass: 8 };
-const BEST_FULL_BUCKETS: StreamedBuckets = StreamedBuckets { terms_per_bucket: 8, windows_per_pass: 8 };
+/// For 2^27 terms these hold the buckets of 15 and of 13 windows. With 2 GiB more, an MSM gains under 3%.
+const LEAST_BUCKETS: StreamedBuckets = StreamedBuckets { terms_per_bucket: 136, windows_per_pass: 4 };
+const BEST_BUCKETS: StreamedBuckets = StreamedBuckets { terms_per_bucket: 24, windows_per_pass: 8 };
 
 #[derive(Clone, Copy)]
 pub struct WorkspaceLayout {
@@ -100,29 +99,26 @@ impl WorkspaceLayout {
     pub fn needs(&self) -> WorkspaceNeeds {
         let [small, large] = FULL_STAGING.map(|fraction| self.staging_of(fraction));
         let [compact_small, compact_large] = COMPACT_STAGING.map(|fraction| self.staging_of(fraction));
-        let least_buckets = bucket_memory::least_bytes(self.longest);
-        let streaming_buckets = self.bucket_bytes(BEST_FULL_BUCKETS, large).max(least_buckets);
-        let least = self.full_bytes(least_buckets, small);
+        let least = self.full_bytes(bucket_memory::least_bytes(self.longest), small);
         WorkspaceNeeds {
-            least_compact: self.compact_bytes(LEAST_COMPACT_BUCKETS, compact_small) as u64,
-            best_compact: self.compact_bytes(BEST_COMPACT_BUCKETS, compact_large) as u64,
+            least_compact: self.compact_bytes(LEAST_BUCKETS, compact_small) as u64,
+            best_compact: self.compact_bytes(BEST_BUCKETS, compact_large) as u64,
             compact_host_bytes: self.vector_bytes() as u64,
             least: least as u64,
             best: self.full_bytes(bucket_memory::best_bytes(self.longest), 0).max(least) as u64,
-            best_streaming: self.full_bytes(streaming_buckets, large) as u64,
+            best_streaming: self.streaming_bytes(large) as u64,
         }
     }
 
-    /// The size of each staging buffer. The buckets get what those leave.
+    /// The size of each staging buffer. They grow only where that leaves the buckets their best size, which gains more.
     pub fn staging_bytes(&self, workspace: WorkspaceSize) -> usize {
         let is_compact = matches!(workspace, WorkspaceSize::Compact(_));
         let [least, most] = if is_compact { COMPACT_STAGING } else { FULL_STAGING }.map(|it| self.staging_of(it));
-        let total = |staging| match is_compact {
-            true => self.compact_bytes(LEAST_COMPACT_BUCKETS, staging),
-            false => self.full_bytes(bucket_memory::least_bytes(self.longest), staging),
+        let total = |staging| {
+            if is_compact { self.compact_bytes(BEST_BUCKETS, staging) } else { self.streaming_bytes(staging) }
         };
         let sizes = (least..most).step_by(self.segments.full_bytes).chain([most]);
-        sizes.filter(|&staging| total(staging) as u64 <= workspace.bytes()).max().expect("it is at least the least")
+        sizes.filter(|&staging| total(staging) as u64 <= workspace.bytes()).max().unwrap_or(least)
     }
 
     pub fn areas(&self, gpu: &Gpu, workspace: WorkspaceSize, mut memory: Buffer, mode: Mode) -> Areas {
@@ -178,6 +174,12 @@ impl WorkspaceLayout {
 
     fn full_bytes(&self, bucket_bytes: usize, staging_bytes: usize) -> usize {
         self.witness_bytes + self.full_scalar_bytes() + self.vector_bytes().max(bucket_bytes + 2 * staging_bytes)
+    }
+
+    /// A full workspace whose buckets suit streamed MSMs as well as resident ones.
+    fn streaming_bytes(&self, staging_bytes: usize) -> usize {
+        let bucket_bytes = self.bucket_bytes(BEST_BUCKETS, staging_bytes).max(bucket_memory::least_bytes(self.longest));
+        self.full_bytes(bucket_bytes, staging_bytes)
     }
 
     fn compact_vector_bytes(&self) -> usize {
