@@ -20,7 +20,7 @@ impl BucketMemory {
         self.msm_by(&plan.groups, count.max(1), bases, scalars, count)
     }
 
-    /// With these windows, and the bases `piece_len` at a time.
+    /// With these windows, and the bases `piece_len` at a time. For several pieces, each group must have its own buckets.
     pub fn msm_by<P: Point>(
         &self,
         groups: &[Windows],
@@ -29,6 +29,7 @@ impl BucketMemory {
         scalars: &Buffer,
         count: usize,
     ) -> Result<P> {
+        assert!(count <= piece_len || groups.iter().skip(1).all(|group| group.place.first > 0));
         let result = self.gpu.allocate(FOLD_RESULT_BYTES)?;
         let mut sum = P::identity();
         for start in (0..count).step_by(piece_len) {

@@ -23,10 +23,12 @@ use crate::groth16::{Basis, COSET, Key, Point, Segments, Source, inverse, powers
 use crate::r1cs::toy::Toy;
 use crate::r1cs::{Fr, Template, witness_from_gadgets};
 
-/// This many terms in this many windows need both levels of the sort, and are enough for one block of batched affine
-/// additions.
-const MSM_SIZE: usize = 1 << 12;
+/// A piece of this many terms in this many windows needs both levels of the sort, and is enough for one block of
+/// batched affine additions.
+const PIECE_LEN: usize = 1 << 12;
 const WINDOWS: u32 = 29;
+/// The second piece is added to buckets that are not empty.
+const MSM_SIZE: usize = 2 * PIECE_LEN;
 /// This has the scratch memory for that block.
 const BUCKET_MEMORY_BYTES: usize = 32 << 20;
 
@@ -53,13 +55,8 @@ impl Gpu {
         let mut buckets = BucketMemory::within(self, self.allocate(BUCKET_MEMORY_BYTES)?);
         buckets.most_paired_blocks = 1;
         let scalars = scalars::upload(self, &scalars)?;
-        Ok(buckets.msm_by::<P>(
-            &Windows::covering(WINDOWS, WINDOWS, false),
-            MSM_SIZE,
-            bases.at(0),
-            &scalars,
-            MSM_SIZE,
-        )? == expected)
+        let groups = Windows::covering(WINDOWS, WINDOWS, true);
+        Ok(buckets.msm_by::<P>(&groups, PIECE_LEN, bases.at(0), &scalars, MSM_SIZE)? == expected)
     }
 
     /// Makes test parameters for the toy circuit and a batch of two proofs from them, by the engine's route.

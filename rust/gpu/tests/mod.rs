@@ -59,8 +59,9 @@ fn msms_are_right_in_pieces(gpu: &Gpu, _: u32) {
     // A piece leaves most buckets empty, and the last piece is short.
     assert!(!check::<G1Projective>(gpu, 100, 48, &Windows::covering(32, 16, true)));
     assert!(!check::<G2Projective>(gpu, 100, 48, &Windows::covering(51, 51, true)));
-    let used_pairs = check::<G1Projective>(gpu, 2048, 1024, &Windows::covering(51, 51, true));
-    assert_eq!(used_pairs, gpu.driver.limits().has_hbm);
+    for check in [check::<G1Projective>, check::<G2Projective>] {
+        assert_eq!(check(gpu, 2048, 1024, &Windows::covering(51, 51, true)), gpu.driver.limits().has_hbm);
+    }
 }
 
 fn msms_pass_eip_2537(gpu: &Gpu, _: u32) {

@@ -93,6 +93,21 @@ pub fn all_agree(gpu: &Gpu) {
 }
 
 #[test]
+fn the_resident_part_of_h_is_an_msm_of_its_own_only_if_it_is_long() {
+    let case = Case::new(3, 8, Basis::Coefficient);
+    let gpu = Gpu::emulated().timed();
+    let driven = &mut case.on(&Card::new(&gpu).unwrap());
+    let h = driven.needs.segments.of(Msm::H).end;
+    let [none, short, long] = [0, 1, h - 1].map(|resident| {
+        let mut folds = 0;
+        let count_folds = || folds += gpu.take_times().get("collect_g1").map_or(0, |time| time.launches);
+        case.check(driven, full(&driven.needs, resident), count_folds);
+        folds
+    });
+    assert!(short == none && long > none, "{none}, {short} and {long} folds");
+}
+
+#[test]
 fn the_sums_are_right_when_pinning_is_refused() {
     let case = Case::new(1, 8, Basis::Coefficient);
     let driven = &mut case.on(&Card::new(&Gpu::emulated_with(1 << 30, 4)).unwrap());
