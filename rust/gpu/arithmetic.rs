@@ -28,7 +28,7 @@ struct Memory {
     scalars: Buffer,
     /// The same scalars in the layout that an MSM reads.
     arranged: Buffer,
-    buckets: BucketMemory,
+    bucket_memory: BucketMemory,
 }
 
 impl GpuArithmetic {
@@ -41,7 +41,7 @@ impl GpuArithmetic {
             points: gpu.allocate(2 * chunk_len * size_of::<RawG1>())?,
             scalars: gpu.allocate(chunk_len * size_of::<Limbs>())?,
             arranged: gpu.allocate(scalars::bytes(chunk_len))?,
-            buckets: BucketMemory::new(gpu, chunk_len)?,
+            bucket_memory: BucketMemory::new(gpu, chunk_len)?,
         };
         let arithmetic = Self { gpu: gpu.clone(), memory: Mutex::new(memory) };
         let mut points = [RawG1::default(); 2];
@@ -83,6 +83,6 @@ impl PointArithmetic for GpuArithmetic {
         memory.points.upload(0, points)?;
         memory.scalars.upload(0, &canonical)?;
         scalars::arrange(&self.gpu, &memory.scalars, &(0..canonical.len()), Order::Natural, &memory.arranged)?;
-        memory.buckets.msm(memory.points.at(0), &memory.arranged, points.len())
+        memory.bucket_memory.msm(memory.points.at(0), &memory.arranged, points.len())
     }
 }

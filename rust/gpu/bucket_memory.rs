@@ -8,7 +8,7 @@
 
 use blstrs::{G1Projective, G2Projective};
 
-use super::buckets::{Buckets, Fill};
+use super::buckets::{Buckets, PassShape};
 use super::device::{ALIGNMENT, Buffer, Gpu};
 use super::sort::Sorter;
 use crate::failure::Result;
@@ -64,7 +64,7 @@ impl BucketMemory {
         self.memory.bytes()
     }
 
-    pub fn for_pass<P: Point>(&self, fill: Fill) -> Buckets<P> {
-        Buckets::within(&self.gpu, fill, self.memory.clone(), self.most_paired_blocks)
+    pub fn for_pass<P: Point>(&self, pass: PassShape) -> Buckets<P> {
+        Buckets::within(&self.gpu, pass, self.memory.clone(), self.most_paired_blocks)
     }
 }

@@ -77,7 +77,7 @@ impl BucketPlace {
 
 /// What one pass adds, and to which buckets.
 #[derive(Clone, Copy)]
-pub struct Fill {
+pub struct PassShape {
     pub shape: Shape,
     pub place: BucketPlace,
     /// The number of bases. Each has a key for each set of buckets.
@@ -86,7 +86,7 @@ pub struct Fill {
     pub is_first_piece: bool,
 }
 
-impl Fill {
+impl PassShape {
     fn most_entries(self) -> usize {
         self.count * self.shape.sets
     }
@@ -95,7 +95,7 @@ impl Fill {
 /// The buckets of one pass, and the memory that it works in.
 pub struct Buckets<P> {
     pub(super) gpu: Gpu,
-    fill: Fill,
+    pass: PassShape,
     sums: Buffer,
     spills: Buffer,
     counters: Buffer,
@@ -117,14 +117,14 @@ impl<P: Point> Buckets<P> {
         bytes.next_multiple_of(ALIGNMENT)
     }
 
-    pub fn within(gpu: &Gpu, fill: Fill, mut memory: Buffer, most_paired_blocks: usize) -> Self {
-        let kept = memory.take_front(fill.place.total * Self::BUCKET_BYTES);
-        let sums = kept.slice(fill.place.first * Self::BUCKET_BYTES, fill.shape.buckets() * Self::BUCKET_BYTES);
-        let spills = memory.take_front(most_shares(fill.most_entries()) * Self::BUCKET_BYTES);
+    pub fn within(gpu: &Gpu, pass: PassShape, mut memory: Buffer, most_paired_blocks: usize) -> Self {
+        let kept = memory.take_front(pass.place.total * Self::BUCKET_BYTES);
+        let sums = kept.slice(pass.place.first * Self::BUCKET_BYTES, pass.shape.buckets() * Self::BUCKET_BYTES);
+        let spills = memory.take_front(most_shares(pass.most_entries()) * Self::BUCKET_BYTES);
         let counters = memory.take_front(COUNTER_BYTES);
-        let sorter = Sorter::within(gpu, fill.most_entries(), fill.shape.buckets(), &mut memory);
+        let sorter = Sorter::within(gpu, pass.most_entries(), pass.shape.buckets(), &mut memory);
         let gpu = gpu.clone();
-        Self { gpu, fill, sums, spills, counters, sorter, scratch: memory, most_paired_blocks, group: PhantomData }
+        Self { gpu, pass, sums, spills, counters, sorter, scratch: memory, most_paired_blocks, group: PhantomData }
     }
 
     /// Where a kernel of `cuda/keys.cuh` must write, before [`Self::add`].
@@ -134,13 +134,13 @@ impl<P: Point> Buckets<P> {
 
     /// Adds the bases to the buckets that their keys name.
     pub fn add(&self, bases: Address) -> Result<()> {
-        let Self { gpu, fill, sums, spills, counters, sorter, .. } = self;
-        let buckets = fill.shape.buckets();
-        if fill.is_first_piece {
+        let Self { gpu, pass, sums, spills, counters, sorter, .. } = self;
+        let buckets = pass.shape.buckets();
+        if pass.is_first_piece {
             sums.zero(0, sums.bytes())?;
         }
         counters.zero(0, COUNTER_BYTES)?;
-        sorter.sort(fill.count, fill.shape.sets, buckets)?;
+        sorter.sort(pass.count, pass.shape.sets, buckets)?;
         let shares = match self.add_in_pairs(bases)? {
             Some(shares) => shares,
             None => self.add_in_xyzz(bases)?,
@@ -156,20 +156,20 @@ impl<P: Point> Buckets<P> {
 
     /// Returns the number of shares.
     fn add_in_xyzz(&self, bases: Address) -> Result<usize> {
-        let Self { gpu, fill, sorter: Sorter { entries, offsets, .. }, sums, spills, .. } = self;
-        let (kernel, buckets) = (format!("accumulate_{}", P::GROUP), fill.shape.buckets());
+        let Self { gpu, pass, sorter: Sorter { entries, offsets, .. }, sums, spills, .. } = self;
+        let (kernel, buckets) = (format!("accumulate_{}", P::GROUP), pass.shape.buckets());
         let wave = gpu.driver.resident_blocks(&kernel, THREADS)? * THREADS;
-        let shares = share_count(fill.most_entries(), buckets, wave, gpu.driver.limits().threads_to_fill);
+        let shares = share_count(pass.most_entries(), buckets, wave, gpu.driver.limits().threads_to_fill);
         let grid = Grid::covering(shares, THREADS);
-        launch!(gpu, &kernel, grid, bases, entries, offsets, buckets, fill.is_first_piece, sums, spills)?;
+        launch!(gpu, &kernel, grid, bases, entries, offsets, buckets, pass.is_first_piece, sums, spills)?;
         Ok(shares)
     }
 
     /// Runs `cuda/pairs.cuh` and returns the number of shares. Returns `None`, and launches nothing, where batched
     /// affine additions would be slower.
     fn add_in_pairs(&self, bases: Address) -> Result<Option<usize>> {
-        let Self { gpu, fill, sorter: Sorter { entries, offsets, .. }, sums, spills, scratch, .. } = self;
-        let (most_entries, buckets) = (fill.most_entries(), fill.shape.buckets());
+        let Self { gpu, pass, sorter: Sorter { entries, offsets, .. }, sums, spills, scratch, .. } = self;
+        let (most_entries, buckets) = (pass.most_entries(), pass.shape.buckets());
         if !gpu.driver.limits().has_hbm || most_entries < MIN_PAIRED_BUCKET * buckets {
             return Ok(None);
         }
@@ -194,7 +194,7 @@ impl<P: Point> Buckets<P> {
             entries,
             offsets,
             buckets,
-            fill.is_first_piece,
+            pass.is_first_piece,
             sums,
             spills,
             scratch,
@@ -207,7 +207,7 @@ impl<P: Point> Buckets<P> {
 
     /// Writes what [`Shape::read_result`] reads. The buckets do not survive it.
     pub fn fold(&self, result: &Buffer) -> Result<()> {
-        let Self { gpu, fill: Fill { shape, .. }, sums, .. } = self;
+        let Self { gpu, pass: PassShape { shape, .. }, sums, .. } = self;
         assert!(shape.result_bytes::<P>() <= result.bytes());
         let [fold, collect] = ["fold", "collect"].map(|kernel| format!("{kernel}_{}", P::GROUP));
         for level in (0..shape.bits).rev() {

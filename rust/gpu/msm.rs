@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::bucket_memory::BucketMemory;
-use super::buckets::{Buckets, FOLD_RESULT_BYTES, Fill, FpLimbs};
+use super::buckets::{Buckets, FOLD_RESULT_BYTES, FpLimbs, PassShape};
 use super::device::{Address, Buffer, Grid, launch};
 use super::windows::{Terms, WindowPlan, WindowPlanner, Windows};
 use crate::failure::Result;
@@ -36,7 +36,8 @@ impl BucketMemory {
             let terms = start..count.min(start + piece_len);
             for &windows in groups {
                 let (shape, place) = (windows.shape(), windows.place);
-                let buckets = self.for_pass::<P>(Fill { shape, place, count: terms.len(), is_first_piece: start == 0 });
+                let buckets =
+                    self.for_pass::<P>(PassShape { shape, place, count: terms.len(), is_first_piece: start == 0 });
                 buckets.add_by_digits(windows, bases + (start * P::BYTES) as u64, scalars, &terms)?;
                 if terms.end == count {
                     buckets.fold(&result)?;

@@ -52,9 +52,9 @@ impl Data {
         let bases = self.bases.at(0);
         let scalars = &self.scalars;
         let msm = time(gpu, "MSM", |gpu| {
-            let buckets = BucketMemory::new(gpu, size)?;
+            let memory = BucketMemory::new(gpu, size)?;
             Ok(move || {
-                let sum: G1Projective = buckets.msm(bases, scalars, size)?;
+                let sum: G1Projective = memory.msm(bases, scalars, size)?;
                 require!(sum == self.expected, Device, "the MSM's result is wrong");
                 Ok(())
             })

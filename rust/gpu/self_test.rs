@@ -52,11 +52,11 @@ impl Gpu {
         let expected = P::generator() * scalars.iter().zip(1..).map(|(scalar, i)| scalar * Fr::from(i)).sum::<Fr>();
 
         let bases = bases::upload::<P>(self, &points)?;
-        let mut buckets = BucketMemory::within(self, self.allocate(BUCKET_MEMORY_BYTES)?);
-        buckets.most_paired_blocks = 1;
+        let mut memory = BucketMemory::within(self, self.allocate(BUCKET_MEMORY_BYTES)?);
+        memory.most_paired_blocks = 1;
         let scalars = scalars::upload(self, &scalars)?;
         let groups = Windows::covering(WINDOWS, WINDOWS, true);
-        Ok(buckets.msm_by::<P>(&groups, PIECE_LEN, bases.at(0), &scalars, MSM_SIZE)? == expected)
+        Ok(memory.msm_by::<P>(&groups, PIECE_LEN, bases.at(0), &scalars, MSM_SIZE)? == expected)
     }
 
     /// Makes test parameters for the toy circuit and a batch of two proofs from them, by the engine's route.

@@ -18,7 +18,7 @@ pub struct Pass {
     pub location: Location,
     pub summation: Summation,
     /// No earlier pass has this piece.
-    pub begins_piece: bool,
+    pub is_first_pass_of_piece: bool,
     /// The summation's buckets are cleared before its first piece, and folded after its last.
     pub is_first_piece: bool,
     pub is_last_piece: bool,
@@ -90,7 +90,8 @@ impl PassPlanner<'_> {
         let count = lengths().sum();
         let nonzero = if msm == Msm::H { self.circuit.quotient.expected_nonzero(count) } else { count };
         let plan = if msm == Msm::B { BucketMemory::plan::<G2Projective> } else { BucketMemory::plan::<G1Projective> };
-        let WindowPlan { groups, cost } = plan(&self.areas.buckets, Terms { pieces: pieces.len(), longest, nonzero });
+        let WindowPlan { groups, cost } =
+            plan(&self.areas.bucket_memory, Terms { pieces: pieces.len(), longest, nonzero });
         (passes_of(pieces, &groups.into_iter().map(Summation::Windows).collect::<Vec<_>>()), cost)
     }
 
@@ -116,7 +117,7 @@ fn passes_of(pieces: &[LocatedPiece], summations: &[Summation]) -> Vec<Pass> {
             piece: piece.clone(),
             location: *location,
             summation,
-            begins_piece: index == 0,
+            is_first_pass_of_piece: index == 0,
             is_first_piece: number == 0,
             is_last_piece: number + 1 == pieces.len(),
         }));

@@ -13,7 +13,7 @@ use super::plan::{Location, Pass};
 use crate::backend::CachedSegment;
 use crate::failure::Result;
 use crate::files::cut_at_multiples;
-use crate::gpu::buckets::Fill;
+use crate::gpu::buckets::PassShape;
 use crate::gpu::device::{Address, Gpu};
 use crate::gpu::host_memory::HostMemory;
 use crate::gpu::quotient::{CompactMemory, Quotient};
@@ -210,8 +210,8 @@ impl Executor<'_> {
         let Pass { piece, summation, .. } = pass;
         let Areas { scalars, bitmaps, .. } = self.areas;
         let (shape, place) = (summation.shape(), summation.place());
-        let fill = Fill { shape, place, count: piece.points.len(), is_first_piece: pass.is_first_piece };
-        let buckets = &self.areas.buckets.for_pass::<P>(fill);
+        let pass_shape = PassShape { shape, place, count: piece.points.len(), is_first_piece: pass.is_first_piece };
+        let buckets = &self.areas.bucket_memory.for_pass::<P>(pass_shape);
         match *summation {
             Summation::Windows(windows) => buckets.add_by_digits(windows, bases, scalars, &self.terms(pass)?)?,
             Summation::Bits(witnesses) => {
@@ -233,7 +233,7 @@ impl Executor<'_> {
         };
         let DeviceCircuit { quotient, queries, store, .. } = &*self.circuit;
         match msm {
-            _ if !pass.begins_piece => {}
+            _ if !pass.is_first_pass_of_piece => {}
             Msm::H => scalars::arrange(self.gpu, vector, points, quotient.relative_order(store.h_order()), scalars)?,
             _ => queries.of(*msm).wide_scalars(witness, points, scalars)?,
         }

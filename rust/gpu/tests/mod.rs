@@ -17,11 +17,11 @@ use crate::r1cs::{Fr, Limbs, to_limbs};
 
 /// With buckets sized for vectors of `longest` bases.
 fn msm<P: Point>(gpu: &Gpu, longest: usize) -> impl Fn(&[P::Affine], &[Fr]) -> P {
-    let buckets = BucketMemory::new(gpu, longest).unwrap();
+    let memory = BucketMemory::new(gpu, longest).unwrap();
     move |points, scalars| {
         let bases = bases::upload::<P>(gpu, points).unwrap();
         let scalars = scalars::upload(gpu, scalars).unwrap();
-        buckets.msm(bases.at(0), &scalars, points.len()).unwrap()
+        memory.msm(bases.at(0), &scalars, points.len()).unwrap()
     }
 }
 
@@ -48,11 +48,11 @@ fn msms_are_right_in_pieces(gpu: &Gpu, _: u32) {
     /// Returns whether any pass used batched affine additions.
     fn check<P: Point>(gpu: &Gpu, size: usize, piece_len: usize, groups: &[Windows]) -> bool {
         let timed = gpu.clone().timed();
-        let mut buckets = BucketMemory::new(&timed, 1 << 16).unwrap();
-        buckets.most_paired_blocks = 1;
+        let mut memory = BucketMemory::new(&timed, 1 << 16).unwrap();
+        memory.most_paired_blocks = 1;
         conformance::msm_is_right::<P>(size, |points, scalars| {
             let (bases, scalars) = (bases::upload::<P>(gpu, points).unwrap(), scalars::upload(gpu, scalars).unwrap());
-            buckets.msm_by(groups, piece_len, bases.at(0), &scalars, points.len()).unwrap()
+            memory.msm_by(groups, piece_len, bases.at(0), &scalars, points.len()).unwrap()
         });
         timed.take_times().contains_key(&format!("accumulate_pairs_{}", P::GROUP))
     }

@@ -65,7 +65,7 @@ pub struct Areas {
     pub bitmaps: Buffer,
     pub scalars: Buffer,
     pub quotient: QuotientAreas,
-    pub buckets: BucketMemory,
+    pub bucket_memory: BucketMemory,
     pub staging: [Buffer; 2],
     /// The most bases that one pass can add.
     pub longest_piece: usize,
@@ -133,7 +133,7 @@ impl WorkspaceLayout {
                 quotient: QuotientAreas::Compact { vector, window },
                 scalars: memory.take_front(scalars::bytes(longest_piece)),
                 staging: [(); 2].map(|()| memory.take_front(staging_bytes)),
-                buckets: BucketMemory::within(gpu, memory),
+                bucket_memory: BucketMemory::within(gpu, memory),
                 longest_piece,
             };
         }
@@ -147,7 +147,7 @@ impl WorkspaceLayout {
             scalars,
             quotient: QuotientAreas::Full { second_vector, spares_first_staging: staging_bytes <= vector_start },
             staging: [(); 2].map(|()| memory.take_front(if mode == Mode::Streaming { staging_bytes } else { 0 })),
-            buckets: BucketMemory::within(gpu, memory),
+            bucket_memory: BucketMemory::within(gpu, memory),
             longest_piece: self.longest,
         }
     }
