@@ -15,7 +15,7 @@ use crate::engine::scheduler::messages::{Load, Move, Next, Step};
 use crate::filecoin::CircuitId;
 use crate::groth16::Work;
 
-/// The most segments that one step is offered: those of two staging buffers.
+/// The most segments that one step is offered. They are enough to fill both staging buffers.
 const MAX_OFFER: usize = 64;
 /// The most buffers that one move unpins, so that it is short.
 const MAX_UNPINNED: usize = 4;
