@@ -96,6 +96,9 @@ pub struct WindowPlan {
 }
 
 /// The memory for the buckets and their passes, and whether the card prefers batched affine additions.
+///
+/// The costs assume that a card which prefers them has the scratch memory for them, about 700 MB on an H100. With
+/// less, its passes add in XYZZ coordinates, and the plan may not be the cheapest for that.
 #[derive(Clone, Copy)]
 pub struct WindowPlanner {
     pub memory_bytes: usize,
