@@ -26,6 +26,13 @@ pub struct Pass {
 
 type LocatedPiece = (Piece, Location);
 
+/// The passes of one MSM, and their estimated time in products of the base field.
+#[derive(Default)]
+struct MsmPlan {
+    passes: Vec<Pass>,
+    cost: usize,
+}
+
 /// Where a pass finds its bases.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Location {
@@ -59,8 +66,8 @@ impl PassPlanner<'_> {
         }
     }
 
-    /// The resident terms are an MSM of their own where that is cheaper: in one piece they need the buckets of only
-    /// one window at a time, and so can have wider windows.
+    /// Where only some bases are resident, their terms are an MSM of their own if that is cheaper: in one piece they
+    /// need the buckets of only one window at a time, and so can have wider windows.
     fn msm(&self, msm: Msm, len: usize) -> Vec<Pass> {
         let longest = self.areas.longest_piece;
         if let Some(gathered) = self.circuit.store.gathered(msm) {
@@ -68,31 +75,32 @@ impl PassPlanner<'_> {
                 let address = gathered.at(piece.points.start * msm.point_bytes());
                 (piece, Location::Gathered(address))
             };
-            return self
-                .plan(msm, &Piece { msm, points: 0..len }.cut(longest).map(with_location).collect::<Vec<_>>())
-                .0;
+            let pieces: Vec<_> = Piece { msm, points: 0..len }.cut(longest).map(with_location).collect();
+            return self.plan(msm, &pieces).passes;
         }
         let [resident, streamed] = self.pieces(msm, 0..len, longest);
-        let (mut apart, resident_cost) = self.plan(msm, &resident);
-        if streamed.is_empty() {
-            return apart;
+        if resident.is_empty() || streamed.is_empty() {
+            return self.plan(msm, &[resident, streamed].concat()).passes;
         }
-        let (streamed_passes, streamed_cost) = self.plan(msm, &streamed);
-        apart.extend(streamed_passes);
-        let (together, cost) = self.plan(msm, &self.pieces(msm, 0..len, self.staged_len(msm)).concat());
-        if cost < resident_cost + streamed_cost { together } else { apart }
+        let [resident, streamed] = [resident, streamed].map(|pieces| self.plan(msm, &pieces));
+        let together = self.plan(msm, &self.pieces(msm, 0..len, self.staged_len(msm)).concat());
+        if together.cost < resident.cost + streamed.cost {
+            together.passes
+        } else {
+            resident.passes.into_iter().chain(streamed.passes).collect()
+        }
     }
 
-    /// The passes of one MSM over these pieces, and their cost.
-    fn plan(&self, msm: Msm, pieces: &[LocatedPiece]) -> (Vec<Pass>, usize) {
+    fn plan(&self, msm: Msm, pieces: &[LocatedPiece]) -> MsmPlan {
         let lengths = || pieces.iter().map(|(piece, _)| piece.points.len());
-        let Some(longest) = lengths().max() else { return (Vec::new(), 0) };
+        let Some(longest) = lengths().max() else { return MsmPlan::default() };
         let count = lengths().sum();
         let nonzero = if msm == Msm::H { self.circuit.quotient.expected_nonzero(count) } else { count };
         let plan = if msm == Msm::B { BucketMemory::plan::<G2Projective> } else { BucketMemory::plan::<G1Projective> };
         let WindowPlan { groups, cost } =
             plan(&self.areas.bucket_memory, Terms { pieces: pieces.len(), longest, nonzero });
-        (passes_of(pieces, &groups.into_iter().map(Summation::Windows).collect::<Vec<_>>()), cost)
+        let summations: Vec<_> = groups.into_iter().map(Summation::Windows).collect();
+        MsmPlan { passes: passes_of(pieces, &summations), cost }
     }
 
     /// The resident part in pieces of `resident_len`, and the rest in pieces that fit a staging buffer.

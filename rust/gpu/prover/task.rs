@@ -232,10 +232,13 @@ impl Executor<'_> {
             return Ok(points.clone());
         };
         let DeviceCircuit { quotient, queries, store, .. } = &*self.circuit;
-        match msm {
-            _ if !pass.is_first_pass_of_piece => {}
-            Msm::H => scalars::arrange(self.gpu, vector, points, quotient.relative_order(store.h_order()), scalars)?,
-            _ => queries.of(*msm).wide_scalars(witness, points, scalars)?,
+        if pass.is_first_pass_of_piece {
+            match msm {
+                Msm::H => {
+                    scalars::arrange(self.gpu, vector, points, quotient.relative_order(store.h_order()), scalars)?
+                }
+                _ => queries.of(*msm).wide_scalars(witness, points, scalars)?,
+            }
         }
         Ok(0..points.len())
     }
