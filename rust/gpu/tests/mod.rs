@@ -147,6 +147,7 @@ fn every_placement_gives_the_same_sums(gpu: &Gpu, _: u32) {
 
 fn the_profile_checks_its_msm(gpu: &Gpu, max_bits: u32) {
     let measurements = profile::Data::random(gpu, 1 << max_bits >> 10).unwrap().measure(gpu).unwrap();
+    assert!(["accumulate_g1", "accumulate_pairs_g1"].iter().any(|&name| measurements[0].kernels.contains_key(name)));
     assert!(measurements[0].kernels.contains_key("fold_g1") && measurements[1].kernels.contains_key("ntt_round_trip"));
 }
 
