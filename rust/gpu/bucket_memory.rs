@@ -17,8 +17,8 @@ use crate::groth16::{MAX_BATCH, Point};
 /// In bytes, for each base of the longest vector. More scratch memory gains almost nothing.
 const SCRATCH_PER_BASE: usize = 20;
 
-/// Room for this many buckets of G1, and for passes of this many entries. Any sum can run in it whose pieces have no
-/// more bases than that.
+/// Room for this many buckets of G1, and for passes of this many entries. Any MSM or bit sum fits if its pieces have
+/// at most `entries` bases each.
 pub fn bytes_for(g1_buckets: usize, entries: usize) -> usize {
     // A bit sum over G2 has 2^MAX_BATCH buckets, each of twice the size.
     let g1_buckets = g1_buckets.max(2 << MAX_BATCH);
@@ -26,12 +26,12 @@ pub fn bytes_for(g1_buckets: usize, entries: usize) -> usize {
     bucket_bytes + Buckets::<G2Projective>::working_bytes(entries, g1_buckets)
 }
 
-/// The least for MSMs of up to `longest` bases in one piece.
+/// The least memory for MSMs of up to `longest` bases in one piece.
 pub fn least_bytes(longest: usize) -> usize {
     bytes_for(longest.next_power_of_two() / 64, entries_for(longest))
 }
 
-/// The size beyond which those are no faster.
+/// The memory beyond which MSMs of up to `longest` bases in one piece are no faster.
 pub fn best_bytes(longest: usize) -> usize {
     let more_scratch = (SCRATCH_PER_BASE * longest).saturating_sub(Sorter::borrowed_bytes(entries_for(longest)));
     least_bytes(longest) + more_scratch.next_multiple_of(ALIGNMENT)

@@ -15,12 +15,13 @@ pub const MAX_SHARES: usize = 1 << 19;
 const MERGE_FAN_IN: usize = 8;
 /// Shorter shares would spend more on merging than on adding.
 const MIN_SHARE: usize = 16;
-/// The entries get a further wave of threads only if the shares then stay this long.
+/// A wave is the threads that a card runs at once. A pass gets more than one only if each share then still has this
+/// many entries.
 const SHARE_OF_SHORT_BUCKETS: usize = 80;
-/// The same where a bucket spans several shares, as in a bit sum. Most threads of a warp are then idle while the
-/// spills are merged, so by count each spill takes as long as about 16 additions.
+/// That least length where a bucket spans several shares, as in a bit sum. Most threads of a warp are then idle while
+/// the spills are merged, so by count each spill takes as long as about 16 additions.
 const SHARE_OF_LONG_BUCKETS: usize = 160;
-/// The threads that the largest cards run at once: 170 multiprocessors of 384.
+/// The wave of the largest cards, rounded up: 170 multiprocessors with 384 threads each.
 const LARGEST_WAVE: usize = 1 << 16;
 /// The length of a share for batched affine additions. Shorter shares would spend too much on inversions, and the
 /// kernel cannot take longer ones.
@@ -82,7 +83,7 @@ pub struct PassShape {
     pub place: BucketPlace,
     /// The number of bases. Each has a key for each set of buckets.
     pub count: usize,
-    /// The buckets then start empty. Otherwise they hold the sums of the earlier pieces.
+    /// For the first piece the buckets are cleared. For a later one they hold the sums of the earlier pieces.
     pub is_first_piece: bool,
 }
 

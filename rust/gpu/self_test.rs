@@ -29,7 +29,7 @@ const PIECE_LEN: usize = 1 << 12;
 const WINDOWS: u32 = 29;
 /// The second piece is added to buckets that are not empty.
 const MSM_SIZE: usize = 2 * PIECE_LEN;
-/// This has the scratch memory for that block.
+/// Enough for the buckets and for the scratch memory of one block of batched affine additions.
 const BUCKET_MEMORY_BYTES: usize = 32 << 20;
 
 impl Gpu {

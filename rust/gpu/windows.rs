@@ -25,7 +25,7 @@ struct Costs {
 
 const XYZZ_COSTS: Costs = Costs { addition: 10, bucket_visit: 1 };
 const PAIRED_COSTS: Costs = Costs { addition: 6, bucket_visit: 16 };
-/// For each bucket.
+/// What a fold spends on each bucket.
 const FOLD_COST: usize = 28;
 /// What a pass and a fold take whatever their size: about 0.15 and 0.6 ms. The last levels of a merge or of a fold
 /// have too few threads to fill the card.
@@ -43,7 +43,7 @@ pub struct Windows {
 
 impl Windows {
     /// Covers a scalar with `windows` windows as evenly as can be, in groups of at most `group_len`. If the buckets
-    /// must outlast a pass, each group gets its own.
+    /// must outlast a pass (`keeps_buckets`), each group gets buckets of its own. Otherwise all reuse the same memory.
     pub fn covering(windows: u32, group_len: u32, keeps_buckets: bool) -> Vec<Self> {
         let widths = (0..windows).map(|window| BITS / windows + u32::from(window < BITS % windows));
         let total = widths.clone().map(|width| 1 << (width - 1)).sum();
@@ -129,6 +129,8 @@ impl WindowPlanner {
         shape.buckets() <= MAX_BUCKETS && kept_bytes + working_bytes <= self.memory_bytes
     }
 
+    /// A group of k windows of w bits has B = k * 2^(w - 1) buckets, and costs
+    /// `addition * nonzero * k + pieces * (PASS_LATENCY + bucket_visit * B) + FOLD_LATENCY + FOLD_COST * B`.
     fn cost(self, shape: Shape, Terms { pieces, nonzero, .. }: Terms) -> usize {
         let costs = if self.adds_in_pairs { PAIRED_COSTS } else { XYZZ_COSTS };
         let additions = costs.addition * nonzero * shape.sets;

@@ -102,7 +102,7 @@ impl Prover for GpuProver {
         self.gpu.driver.await_uploads()?;
         let workspace = required(&mut self.workspace)?;
 
-        // The buckets have no less memory in the other mode, so the plan holds for either.
+        // Without staging buffers the buckets only have more memory, so a plan for streaming holds in both modes.
         let areas = &workspace.areas(Mode::Streaming);
         let passes = PassPlanner { circuit: &self.circuit, areas }.passes(&work, witnesses.len());
         let bitmap_bytes = match &work {

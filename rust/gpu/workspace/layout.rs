@@ -31,7 +31,9 @@ const COMPACT_STAGING: [usize; 2] = [64, 32];
 /// What a streamed MSM has room for. It keeps the buckets of all its windows, so more room gives it fewer windows.
 #[derive(Clone, Copy)]
 struct StreamedBuckets {
+    /// There is room for `longest / terms_per_bucket` buckets of G1, where `longest` is the longest vector's length.
     terms_per_bucket: usize,
+    /// There is room to sort one piece's digits for this many windows at once.
     windows_per_pass: usize,
 }
 
@@ -110,7 +112,8 @@ impl WorkspaceLayout {
         }
     }
 
-    /// The size of each staging buffer. They grow only where that leaves the buckets their best size, which gains more.
+    /// The size of each staging buffer. It exceeds the least only where the workspace still has room for `BEST_BUCKETS`,
+    /// since memory for buckets saves more time than memory for staging.
     pub fn staging_bytes(&self, workspace: WorkspaceSize) -> usize {
         let is_compact = matches!(workspace, WorkspaceSize::Compact(_));
         let [least, most] = if is_compact { COMPACT_STAGING } else { FULL_STAGING }.map(|it| self.staging_of(it));
