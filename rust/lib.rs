@@ -4,11 +4,6 @@
 //! A request flows down through `cli`, `rpc`, `engine`, `filecoin`, `gpu` or `cpu`, `backend`,
 //! `groth16` and `r1cs`, and no module uses one above it.
 
-// Unlike the standard macros, these do not panic on a closed pipe, as in `outrigger plan | head`. The command goes on,
-// and its exit status still gives its result.
-#[macro_use(eprintln, print, println)]
-extern crate anstream;
-
 #[macro_use]
 mod failure;
 

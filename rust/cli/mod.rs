@@ -2,14 +2,16 @@
 //!
 //! `commands` has one file a command. The other modules are what commands share: `arguments` (flags), `config` (the
 //! configuration, and what is built from it), `forecast` (placements without a daemon), `process` (the runtime, child
-//! processes, systemd), `terminal` (the log, progress bars and tables) and `verification` (reading files whole).
+//! processes, systemd), `terminal` (printing, the log, progress bars and tables) and `verification` (reading files whole).
+
+#[macro_use]
+mod terminal;
 
 mod arguments;
 mod commands;
 mod config;
 mod forecast;
 mod process;
-mod terminal;
 mod verification;
 
 use std::process::ExitCode;
@@ -18,6 +20,7 @@ use std::sync::LazyLock;
 use clap::Parser;
 
 use self::commands::{Command, serve};
+use self::terminal::printing;
 use crate::engine::BuildInfo;
 
 static LONG_VERSION: LazyLock<String> = LazyLock::new(|| BuildInfo::ours().to_string());
@@ -34,7 +37,7 @@ struct Cli {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    match commands::run(cli.command.unwrap_or(Command::Serve(cli.serve))) {
+    match commands::run(cli.command.unwrap_or(Command::Serve(cli.serve))).and_then(|()| printing::check()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("outrigger: {error:#}");

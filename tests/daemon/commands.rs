@@ -1,5 +1,6 @@
 //! Starting and stopping the daemon, and the commands around it.
 
+use std::fs::File;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::process::Stdio;
@@ -237,5 +238,23 @@ fn a_reader_that_has_left_does_not_change_the_exit_status() {
         let mut command = outrigger(arguments);
         command.stdout(closed.try_clone().unwrap()).stderr(closed);
         assert_eq!(Process::spawn(&mut command).wait().code(), Some(status), "{arguments:?}");
+    }
+}
+
+#[test]
+fn output_that_cannot_be_written_is_an_error() {
+    let daemon = Daemon::with(&["winning-2k"]);
+    for arguments in [
+        &["plan", "--vram", "24GiB", "--ram", "64GiB", "--circuits", "wpost-32g"][..],
+        &["params", "list", "--param-cache", params(&["winning-2k"])],
+        &["completions", "bash"],
+        &["status", "--watch", "--connect", &daemon.address],
+    ] {
+        let full = File::options().write(true).open("/dev/full").unwrap();
+        let mut process = Process::spawn(outrigger(arguments).stdout(full).stderr(Stdio::piped()));
+        let errors = lines_of(process.take_stderr());
+        assert_eq!(process.wait().code(), Some(1), "{arguments:?}");
+        let last = errors.iter().last().unwrap();
+        assert!(last.starts_with("outrigger: cannot write to standard output: No space left"), "{last}");
     }
 }

@@ -1,6 +1,6 @@
 //! `outrigger status`: what a daemon is doing.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -8,6 +8,7 @@ use clap::Args;
 
 use crate::cli::arguments::ConnectFlags;
 use crate::cli::process::block_on;
+use crate::cli::terminal::printing;
 use crate::engine::status::{
     BackupTotals, CircuitStatus, DeviceStatus, FailureStatus, FileStatus, JobStatus, PlacementStatus, Status,
 };
@@ -33,10 +34,8 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         let client = options.daemon.client().await?;
         loop {
             let text = if options.json { client.status_json().await? } else { describe(&client.status().await?) };
-            // A closed pipe, as after `| head`, ends the command without an error.
-            if writeln!(std::io::stdout(), "{}{text}", if clears { CLEAR_SCREEN } else { "" }).is_err()
-                || !options.watch
-            {
+            println!("{}{text}", if clears { CLEAR_SCREEN } else { "" });
+            if !options.watch || printing::has_failed() {
                 return Ok(());
             }
             tokio::time::sleep(Duration::from_secs(1)).await;

@@ -1,0 +1,42 @@
+//! `print!`, `println!` and `eprintln!` for commands. Unlike the standard macros, they do not panic when a write fails.
+//!
+//! The command goes on, so that its work is not lost, and [`check`] reports the failure at its end.
+
+use std::fmt::Arguments;
+use std::io::{self, ErrorKind, Write};
+use std::sync::OnceLock;
+
+use anyhow::bail;
+
+static FIRST_ERROR: OnceLock<io::Error> = OnceLock::new();
+
+macro_rules! print {
+    ($($text:tt)+) => { $crate::cli::terminal::printing::write(format_args!($($text)+)) };
+}
+
+macro_rules! println {
+    ($($text:tt)+) => { print!("{}\n", format_args!($($text)+)) };
+}
+
+/// A failure is ignored, because there is nowhere left to report it.
+macro_rules! eprintln {
+    ($($text:tt)+) => { drop(std::io::Write::write_all(&mut std::io::stderr(), (format!($($text)+) + "\n").as_bytes())) };
+}
+
+pub fn write(text: Arguments) {
+    if let Err(error) = io::stdout().write_fmt(text) {
+        FIRST_ERROR.get_or_init(|| error);
+    }
+}
+
+pub fn has_failed() -> bool {
+    FIRST_ERROR.get().is_some()
+}
+
+/// Fails if output was lost. A closed pipe, as in `outrigger plan | head`, is the reader's choice and no error.
+pub fn check() -> anyhow::Result<()> {
+    match FIRST_ERROR.get() {
+        Some(error) if error.kind() != ErrorKind::BrokenPipe => bail!("cannot write to standard output: {error}"),
+        _ => Ok(()),
+    }
+}
