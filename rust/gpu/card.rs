@@ -35,7 +35,7 @@ pub fn needs(template: &Template, Bases { source, segments }: &Bases) -> Needs {
     let queries = Msm::OF_WITNESS.map(|msm| DeviceQuery::bytes(msm.query(template, source.basis), msm.point_bytes()));
     Needs {
         tables: (Quotient::bytes(template) + queries.iter().sum::<usize>() + TaskSums::BYTES + ROUNDING_BYTES) as u64,
-        workspace: WorkspaceLayout::of(template, *segments).needs(),
+        workspace: WorkspaceLayout::of(template, source.basis, *segments).needs(),
         segments: *segments,
         segment_sizes: segments.sizes(),
         is_dense: PerMsm::new(|msm| msm == Msm::H || query::is_dense(msm.query(template, source.basis))),

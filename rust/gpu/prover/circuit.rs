@@ -45,7 +45,7 @@ impl DeviceCircuit {
     pub fn new(gpu: &Gpu, template: &Template, bases: Bases, cache: Arc<CacheMemory>) -> Result<Self> {
         let basis = bases.source.basis;
         let witness_layout = template.layout();
-        let workspace_layout = WorkspaceLayout::of(template, bases.segments);
+        let workspace_layout = WorkspaceLayout::of(template, basis, bases.segments);
         let query = |msm: Msm| DeviceQuery::new(gpu, msm.query(template, basis), witness_layout);
         let queries = Queries { l: query(Msm::L)?, a: query(Msm::A)?, b: query(Msm::B)? };
         let indices_to_gather = |msm: Msm| {

@@ -19,7 +19,7 @@ use crate::gpu::bucket_memory::{self, BucketMemory};
 use crate::gpu::device::{ALIGNMENT, Buffer, Gpu};
 use crate::gpu::scalars;
 use crate::gpu::witness_window::WitnessWindow;
-use crate::groth16::{MAX_BATCH, Msm, Segments};
+use crate::groth16::{Basis, MAX_BATCH, Msm, Segments};
 use crate::r1cs::{Limbs, Template};
 
 /// A staging buffer holds between n / 16 and n / 8 points of G1, where n is the domain's size, or between n / 64 and
@@ -48,8 +48,10 @@ pub struct WorkspaceLayout {
     bitmap_bytes: usize,
     window_bytes: usize,
     domain: usize,
-    /// The most terms that any of the circuit's MSMs can have.
+    /// A bound on the terms of any of the circuit's MSMs, and at least the domain's size.
     longest: usize,
+    /// How many scalars a full workspace has room for.
+    scalar_count: usize,
     segments: Segments,
 }
 
@@ -85,15 +87,21 @@ pub enum QuotientAreas {
 }
 
 impl WorkspaceLayout {
-    pub fn of(template: &Template, segments: Segments) -> Self {
+    pub fn of(template: &Template, basis: Basis, segments: Segments) -> Self {
         let domain = template.domain();
         let layout = template.layout();
+        let longest_with = |h: usize| Msm::OF_WITNESS.iter().map(|&msm| segments.lengths[msm]).fold(h, usize::max);
         Self {
             witness_bytes: layout.bytes().next_multiple_of(ALIGNMENT),
             bitmap_bytes: (MAX_BATCH * layout.bitmap_bytes()).next_multiple_of(ALIGNMENT),
             window_bytes: WitnessWindow::of(template).bytes(),
             domain,
-            longest: Msm::OF_WITNESS.iter().map(|&msm| segments.lengths[msm]).fold(domain, usize::max),
+            longest: longest_with(domain),
+            scalar_count: longest_with(match basis {
+                // The scalars' area is also one of the two vectors that are transformed.
+                Basis::Coefficient => domain,
+                Basis::Evaluation => template.rows(),
+            }),
             segments,
         }
     }
@@ -167,7 +175,7 @@ impl WorkspaceLayout {
     }
 
     fn full_scalar_bytes(&self) -> usize {
-        scalars::bytes(self.longest).max(self.bitmap_bytes)
+        scalars::bytes(self.scalar_count).max(self.bitmap_bytes)
     }
 
     fn bucket_bytes(&self, buckets: StreamedBuckets, staging_bytes: usize) -> usize {
