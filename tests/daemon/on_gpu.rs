@@ -42,7 +42,7 @@ fn every_kind_proves_before_and_after_it_is_prepared_beside_the_daemon() {
 #[test]
 #[ignore = "skipped: needs a GPU"]
 fn porep_proves_with_its_parameters_streamed_and_with_a_compact_workspace() {
-    for (vram_limit, words) in [("2GiB", "streamed from RAM"), ("1400MiB", "half of the quotient in RAM")] {
+    for (vram_limit, words) in [("2GiB", "streamed from RAM"), ("1400MiB", "compact workspace")] {
         let scratch = Scratch::new();
         scratch.make_params("porep-2k", "params", &["--backend", "cuda"]);
         let config = format!("memory.total_budget = '4GiB'\ngpus.vram_limit = '{vram_limit}'");

@@ -138,7 +138,7 @@ pub fn describe_placement(place: &PlacementStatus) -> String {
         .into_iter()
         .filter(|&(bytes, _)| bytes > 0)
         .map(|(bytes, place)| format!("{} {place}", ByteSize(bytes)))
-        .chain(place.compact.then(|| "half of the quotient in RAM".into()))
+        .chain(place.compact.then(|| "compact workspace".into()))
         .collect();
     if used.is_empty() { "in RAM".into() } else { used.join(", ") }
 }

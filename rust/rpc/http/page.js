@@ -32,7 +32,7 @@ function notices({ stopping, test_params_allowed: testParams, digests, prepared_
 function placement({ circuit, resident_bytes: resident, streamed_bytes: streamed, pinned_bytes: pinned, compact }) {
   const places = [[resident, "on the card"], [pinned, "streamed from RAM"], [streamed - pinned, "read from the file"]];
   const used = places.filter(([bytes]) => bytes > 0).map(([bytes, place]) => `${size(bytes)} ${place}`);
-  if (compact) used.push("half of the quotient in RAM");
+  if (compact) used.push("compact workspace");
   return `${circuit}: ${pinned === null ? "loading" : used.join(", ") || "in RAM"}`;
 }
 

@@ -208,7 +208,7 @@ impl State {
             let [resident_mib, streamed_mib] = [status.resident_bytes >> 20, status.streamed_bytes >> 20];
             tracing::info!(device, %circuit, seconds, resident_mib, streamed_mib, "loaded the parameters");
             if status.compact {
-                tracing::warn!(device, %circuit, "half of the quotient must wait in RAM, which is slower (see gpus.vram_reserve)");
+                tracing::warn!(device, %circuit, "there is room only for a compact workspace, which is slower (see gpus.vram_reserve)");
             }
         }
         self.devices[device].load_retries.remove(&circuit);
