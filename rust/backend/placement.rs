@@ -23,7 +23,7 @@ pub struct WorkspaceNeeds {
     /// The least for a [`WorkspaceSize::Compact`], and the size beyond which that is no faster.
     pub least_compact: u64,
     pub best_compact: u64,
-    /// The pinned host memory that a compact workspace takes.
+    /// The pinned host memory that the least compact workspace takes. A larger one takes no more.
     pub compact_host_bytes: u64,
     /// The least for a [`WorkspaceSize::Full`].
     pub least: u64,
@@ -39,7 +39,8 @@ pub enum WorkspaceSize {
     /// The circuit can do nothing until it is placed again.
     #[default]
     None,
-    /// It has room for one of the quotient's two vectors, and the other waits in the host's memory. That is slower.
+    /// It has room for one of the quotient's two vectors. What does not fit of the other waits in the host's memory, and
+    /// the witness is uploaded for each use. That is slower.
     Compact(u64),
     Full(u64),
 }

@@ -1,5 +1,6 @@
 //! How many bytes a proof sends to a card.
 
+use super::workspace::WorkspaceLayout;
 use crate::backend::{Needs, Placement, WorkspaceSize};
 use crate::groth16::{Basis, MAX_BATCH, Msm, Work};
 use crate::r1cs::Template;
@@ -16,16 +17,17 @@ pub fn uploaded_bytes(
         |work: Work| needs.streamed(&work, placement).map(|segment| needs.segment_sizes[segment]).sum::<u64>();
     let layout = template.layout();
     // With a compact workspace, the witness crosses for each of the quotient's four passes over the rows, and for the
-    // wide sums. The vector that waits on the host comes back once or twice (`quotient/compact.rs`).
-    let (witnesses, vectors) = match (placement.workspace, basis) {
-        (WorkspaceSize::Compact(_), Basis::Evaluation) => (5, 1),
-        (WorkspaceSize::Compact(_), Basis::Coefficient) => (5, 2),
+    // wide sums. What the host holds of the saved vector comes back once or twice (`quotient/compact.rs`).
+    let on_host = |bytes| WorkspaceLayout::of(template, basis, needs.segments).compact_host_bytes(bytes);
+    let (witnesses, saved_bytes) = match (placement.workspace, basis) {
+        (WorkspaceSize::Compact(bytes), Basis::Evaluation) => (5, on_host(bytes)),
+        (WorkspaceSize::Compact(bytes), Basis::Coefficient) => (5, 2 * on_host(bytes)),
         _ => (1, 0),
     };
     let sparse = || Msm::OF_WITNESS.into_iter().filter(|&msm| !needs.is_dense[msm]);
     let per_partition = streamed(Work::Quotient)
         + streamed(Work::WideSums)
-        + vectors * needs.workspace.compact_host_bytes
+        + saved_bytes
         + (witnesses * layout.bytes() + sparse().count() * layout.bitmap_bytes()) as u64;
     let per_batch: u64 =
         sparse().map(|msm| streamed(Work::BitSums { msm, bases: 0..needs.segments.lengths[msm] })).sum();

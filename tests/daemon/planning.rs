@@ -5,9 +5,13 @@ use serde_json::Value;
 use crate::deadline::OutputInTime;
 use crate::support::{assert_fails, outrigger, succeed};
 
-fn window_post(vram: &str, ram: &str) -> Value {
-    let json = succeed(&["plan", "--vram", vram, "--ram", ram, "--circuits", "wpost-32g", "--json"]);
+fn plan_of(circuit: &str, vram: &str, ram: &str) -> Value {
+    let json = succeed(&["plan", "--vram", vram, "--ram", ram, "--circuits", circuit, "--json"]);
     serde_json::from_str::<Value>(&json).unwrap()["circuits"][0].take()
+}
+
+fn window_post(vram: &str, ram: &str) -> Value {
+    plan_of("wpost-32g", vram, ram)
 }
 
 #[test]
@@ -23,6 +27,17 @@ fn what_a_card_lacks_comes_from_ram_and_what_ram_lacks_from_the_file() {
     let wanted = gib(&small["wanted_ram_bytes"]);
     let from_file = |ram: u64| window_post("8GiB", &format!("{ram}GiB"))["placement"]["file_bytes"].as_u64().unwrap();
     assert!(from_file(wanted) == 0 && from_file(wanted - 1) > 0, "{small}");
+}
+
+#[test]
+fn more_vram_keeps_more_of_snaps_quotient_on_the_card_and_12_gb_keep_all() {
+    let [least, larger, full] =
+        ["7.5GiB", "10GiB", "11.5GiB"].map(|vram| plan_of("snap-32g", vram, "64GiB")["placement"].take());
+    assert!(least["compact"] == true && larger["compact"] == true && full["compact"] == false, "{larger} {full}");
+    // No bases are resident, so the difference is in the saved vector: over 512 MiB in each of 16 partitions.
+    assert_eq!(larger["card_bytes"], 0);
+    let sent = |placement: &Value| placement["pcie_bytes_per_proof"].as_u64().unwrap();
+    assert!(sent(&least) > sent(&larger) + (8 << 30), "{least} {larger}");
 }
 
 #[test]

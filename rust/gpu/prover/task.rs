@@ -126,9 +126,9 @@ impl Executor<'_> {
         }
         let result = match (&needed, quotient_areas) {
             (Scalars::Bitmaps { bytes, .. }, _) => self.upload_bitmaps(witnesses, bytes).map(|()| needed)?,
-            (Scalars::Quotient { .. }, QuotientAreas::Compact { vector, window }) => {
-                let host_vector = &mut self.workspace.host_vector;
-                let memory = CompactMemory { vector, window, host_vector, uploader: &mut self.host.uploader };
+            (Scalars::Quotient { .. }, QuotientAreas::Compact { vector, window, idle }) => {
+                let host_chunks = &mut self.workspace.host_chunks;
+                let memory = CompactMemory { vector, window, idle, host_chunks, uploader: &mut self.host.uploader };
                 self.circuit.quotient.run_compact_part(part, &witnesses[0], memory)?;
                 Scalars::Quotient { parts_done: part + 1 }
             }

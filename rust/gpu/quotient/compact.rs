@@ -1,5 +1,5 @@
-//! The quotient on a card that has room for only one of its vectors, v. The other, s, waits in the host's memory.
-//! Both s and the witness reach the card through a window, a part at a time.
+//! The quotient on a card that has room to transform only one of its vectors, v. The other, s, is saved meanwhile
+//! (`saved_vector.rs`). The witness reaches the card through a window, a part at a time.
 //!
 //! ```text
 //! coefficient basis                          evaluation basis
@@ -10,10 +10,10 @@
 
 use std::ops::Range;
 
+use super::saved_vector::{Chunks, HostChunks, SavedVector};
 use super::{Quotient, Transforms};
 use crate::failure::Result;
 use crate::gpu::device::Buffer;
-use crate::gpu::pinned::HostBuffer;
 use crate::gpu::rows::{RowUse, Values};
 use crate::gpu::scalars::{Combination, combine};
 use crate::gpu::uploader::Uploader;
@@ -21,15 +21,12 @@ use crate::gpu::witness_window::WitnessWindow;
 use crate::groth16::Basis;
 use crate::r1cs::{Limbs, Slot, Template, Witness};
 
-/// A vector crosses in this many chunks, each of which fits the window.
-const CHUNKS: usize = 32;
-
 pub(super) struct CompactQuotient {
     parts: Vec<Part>,
     window: WitnessWindow,
     /// The variables of the closing rows. They lie all over the witness, so the host collects their values.
     inputs: Vec<Slot>,
-    chunk_bytes: usize,
+    chunks: Chunks,
 }
 
 /// One short operation on v.
@@ -68,14 +65,11 @@ enum RowRange {
     Closing,
 }
 
-/// The vector s. Its chunks are pinned one by one, when they are first written.
-#[derive(Default)]
-pub struct HostVector(Vec<HostBuffer>);
-
 pub struct CompactMemory<'a> {
     pub vector: &'a Buffer,
     pub window: &'a Buffer,
-    pub host_vector: &'a mut HostVector,
+    pub idle: &'a Buffer,
+    pub host_chunks: &'a mut HostChunks,
     pub uploader: &'a mut Uploader,
 }
 
@@ -83,7 +77,7 @@ impl CompactQuotient {
     pub fn new(template: &Template, basis: Basis) -> Self {
         use Matrix::{A, B};
         let window = WitnessWindow::of(template);
-        let chunks = 0..CHUNKS.min(template.domain());
+        let chunks = Chunks::of(template, basis);
         let rows = |matrix, is_factor| -> Vec<Part> {
             let blocks = window.block_ranges().map(RowRange::Blocks);
             let ranges = [RowRange::Preamble].into_iter().chain(blocks).chain([RowRange::Closing]);
@@ -91,8 +85,8 @@ impl CompactQuotient {
         };
         let store = |matrix| rows(matrix, false);
         let multiply_by = |matrix| rows(matrix, true);
-        let save = || chunks.clone().map(|chunk| Part::Save { chunk }).collect();
-        let with_saved = |combination| chunks.clone().map(|chunk| Part::Combine { combination, chunk }).collect();
+        let save = || (0..chunks.count).map(|chunk| Part::Save { chunk }).collect();
+        let with_saved = |combination| (0..chunks.count).map(|chunk| Part::Combine { combination, chunk }).collect();
         let round_trip = || vec![Part::RoundTrip];
         let lines = match basis {
             Basis::Coefficient => vec![
@@ -105,8 +99,7 @@ impl CompactQuotient {
                 vec![store(B), round_trip(), multiply_by(A), with_saved(Combination::AddTo)],
             ],
         };
-        let chunk_bytes = template.domain() / chunks.len() * size_of::<Limbs>();
-        Self { parts: lines.concat().concat(), window, inputs: template.inputs(), chunk_bytes }
+        Self { parts: lines.concat().concat(), window, inputs: template.inputs(), chunks }
     }
 }
 
@@ -117,10 +110,8 @@ impl Quotient {
 
     /// The parts must run in order. After the last, the vector has the canonical values of the scalars.
     pub fn run_compact_part(&self, part: usize, witness: &Witness, memory: CompactMemory) -> Result<()> {
-        let CompactMemory { vector, window, .. } = memory;
-        let chunk_bytes = self.compact.chunk_bytes;
-        let of_vector = |chunk: usize| vector.slice(chunk * chunk_bytes, chunk_bytes);
-        let HostVector(saved) = memory.host_vector;
+        let CompactMemory { vector, window, idle, .. } = memory;
+        let mut saved = SavedVector { gpu: &self.gpu, chunks: self.compact.chunks, idle, on_host: memory.host_chunks };
         match (&self.compact.parts[part], &self.transforms) {
             (Part::Rows { matrix, is_factor, rows }, _) => {
                 self.evaluate_rows(*matrix, *is_factor, rows, witness, memory)
@@ -130,18 +121,8 @@ impl Quotient {
             (Part::FromCoset, Transforms::Coefficient { from_coset, .. }) => from_coset.run(vector, None, None),
             (Part::FromDomain, Transforms::Coefficient { from_domain, .. }) => from_domain.run(vector, None, None),
             (Part::FromCoset | Part::FromDomain, _) => unreachable!("the evaluation basis has no such part"),
-            (&Part::Save { chunk }, _) => {
-                if saved.len() == chunk {
-                    saved.push(HostBuffer::allocate(&self.gpu, chunk_bytes)?);
-                }
-                of_vector(chunk).download_into(saved[chunk].bytes_mut())
-            }
-            (&Part::Combine { combination, chunk }, _) => {
-                let other = window.slice(0, chunk_bytes);
-                saved[chunk].upload_async(&other)?;
-                self.gpu.driver.await_uploads()?;
-                combine(&self.gpu, &of_vector(chunk), combination, &other)
-            }
+            (&Part::Save { chunk }, _) => saved.save(chunk, vector),
+            (&Part::Combine { combination, chunk }, _) => saved.combine_into(chunk, vector, combination, window),
         }
     }
 

@@ -6,16 +6,18 @@
 //!
 //! In the evaluation basis, a' * D(b) + b * D(a') takes four.
 //!
-//! `compact` gets the same scalars with only one vector on the card.
+//! `compact` gets the same scalars with room to transform only one vector.
 
 mod compact;
+mod saved_vector;
 
 use std::borrow::Cow;
 
 use ff::Field;
 
+pub use self::compact::CompactMemory;
 use self::compact::CompactQuotient;
-pub use self::compact::{CompactMemory, HostVector};
+pub use self::saved_vector::{Chunks, HostChunks};
 use super::device::{Buffer, Gpu};
 use super::ntt::{self, Interpolation, RoundTrip};
 use super::order::Order;

@@ -9,14 +9,16 @@
 //!
 //! ```text
 //! | the quotient's vector, or the witness, or bitmaps | scalars | staging buffer | staging buffer | buckets |
-//!                                                     | window |
+//!                                                     | window | what fits of the saved vector              |
 //! ```
 //!
-//! The second vector and the window are no longer needed when the sums begin, so they overlap what only the sums use.
+//! What the second line of each diagram shows is no longer needed when the sums begin, so it overlaps what only the
+//! sums use.
 
 use crate::backend::{WorkspaceNeeds, WorkspaceSize};
 use crate::gpu::bucket_memory::{self, BucketMemory};
 use crate::gpu::device::{ALIGNMENT, Buffer, Gpu};
+use crate::gpu::quotient::Chunks;
 use crate::gpu::scalars;
 use crate::gpu::witness_window::WitnessWindow;
 use crate::groth16::{Basis, MAX_BATCH, Msm, Segments};
@@ -47,6 +49,8 @@ pub struct WorkspaceLayout {
     /// The most that a bit sum's bitmaps take.
     bitmap_bytes: usize,
     window_bytes: usize,
+    /// Of the vector that a compact workspace saves.
+    saved_chunks: Chunks,
     domain: usize,
     /// A bound on the terms of any of the circuit's MSMs, and at least the domain's size.
     longest: usize,
@@ -82,8 +86,13 @@ pub enum QuotientAreas {
         /// Whether the second vector leaves the first staging buffer free, so that bases can be uploaded during the NTTs.
         spares_first_staging: bool,
     },
-    /// The witness and the vector that waits on the host pass through the window, a part at a time.
-    Compact { vector: Buffer, window: Buffer },
+    Compact {
+        vector: Buffer,
+        /// The witness, and the saved vector's chunks from RAM, pass through it a part at a time.
+        window: Buffer,
+        /// The rest of the workspace, which holds the saved vector's first chunks.
+        idle: Buffer,
+    },
 }
 
 impl WorkspaceLayout {
@@ -94,7 +103,8 @@ impl WorkspaceLayout {
         Self {
             witness_bytes: layout.bytes().next_multiple_of(ALIGNMENT),
             bitmap_bytes: (MAX_BATCH * layout.bitmap_bytes()).next_multiple_of(ALIGNMENT),
-            window_bytes: WitnessWindow::of(template).bytes(),
+            window_bytes: WitnessWindow::of(template).bytes().next_multiple_of(ALIGNMENT),
+            saved_chunks: Chunks::of(template, basis),
             domain,
             longest: longest_with(domain),
             scalar_count: longest_with(match basis {
@@ -110,14 +120,21 @@ impl WorkspaceLayout {
         let [small, large] = FULL_STAGING.map(|fraction| self.staging_of(fraction));
         let [compact_small, compact_large] = COMPACT_STAGING.map(|fraction| self.staging_of(fraction));
         let least = self.full_bytes(bucket_memory::least_bytes(self.longest), small);
+        let least_compact = self.compact_bytes(LEAST_BUCKETS, compact_small) as u64;
+        let saving_on_card = self.idle_start() + self.saved_chunks.most_card_bytes();
         WorkspaceNeeds {
-            least_compact: self.compact_bytes(LEAST_BUCKETS, compact_small) as u64,
-            best_compact: self.compact_bytes(BEST_BUCKETS, compact_large) as u64,
-            compact_host_bytes: self.vector_bytes() as u64,
+            least_compact,
+            best_compact: self.compact_bytes(BEST_BUCKETS, compact_large).max(saving_on_card) as u64,
+            compact_host_bytes: self.compact_host_bytes(least_compact),
             least: least as u64,
             best: self.full_bytes(bucket_memory::best_bytes(self.longest), 0).max(least) as u64,
             best_streaming: self.streaming_bytes(large) as u64,
         }
+    }
+
+    /// How much of the saved vector a compact workspace of this size leaves to the host.
+    pub fn compact_host_bytes(&self, workspace_bytes: u64) -> u64 {
+        self.saved_chunks.host_bytes(workspace_bytes as usize - self.idle_start()) as u64
     }
 
     /// The size of each staging buffer. It exceeds the least only where the workspace still has room for `BEST_BUCKETS`,
@@ -137,11 +154,12 @@ impl WorkspaceLayout {
         if matches!(workspace, WorkspaceSize::Compact(_)) {
             let longest_piece = staging_bytes / Msm::H.point_bytes();
             let vector = memory.take_front(self.compact_vector_bytes());
-            let window = memory.slice(0, self.window_bytes);
+            let mut idle = memory.clone();
+            let window = idle.take_front(self.window_bytes);
             return Areas {
                 witness: vector.clone(),
                 bitmaps: vector.clone(),
-                quotient: QuotientAreas::Compact { vector, window },
+                quotient: QuotientAreas::Compact { vector, window, idle },
                 scalars: memory.take_front(scalars::bytes(longest_piece)),
                 staging: [(); 2].map(|()| memory.take_front(staging_bytes)),
                 bucket_memory: BucketMemory::within(gpu, memory),
@@ -195,6 +213,10 @@ impl WorkspaceLayout {
 
     fn compact_vector_bytes(&self) -> usize {
         self.vector_bytes().max(self.witness_bytes).max(self.bitmap_bytes)
+    }
+
+    fn idle_start(&self) -> usize {
+        self.compact_vector_bytes() + self.window_bytes
     }
 
     fn compact_bytes(&self, buckets: StreamedBuckets, staging_bytes: usize) -> usize {

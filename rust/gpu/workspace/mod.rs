@@ -7,7 +7,7 @@ use std::ops::Range;
 
 pub use self::layout::{Areas, Mode, QuotientAreas, WorkspaceLayout};
 use super::device::{Buffer, Gpu};
-use super::quotient::HostVector;
+use super::quotient::HostChunks;
 use super::store::StagingContents;
 use crate::backend::WorkspaceSize;
 use crate::failure::Result;
@@ -19,7 +19,7 @@ pub struct Workspace {
     size: WorkspaceSize,
     memory: Buffer,
     /// Only a compact workspace uses it.
-    pub host_vector: HostVector,
+    pub host_chunks: HostChunks,
     pub contents: Contents,
 }
 
@@ -55,8 +55,8 @@ impl Workspace {
             return Ok(None);
         }
         let memory = gpu.allocate(size.bytes() as usize)?;
-        let host_vector = HostVector::default();
-        Ok(Some(Self { gpu: gpu.clone(), layout, size, memory, host_vector, contents: Contents::default() }))
+        let host_chunks = HostChunks::default();
+        Ok(Some(Self { gpu: gpu.clone(), layout, size, memory, host_chunks, contents: Contents::default() }))
     }
 
     pub fn areas(&self, mode: Mode) -> Areas {

@@ -13,7 +13,7 @@ use crate::failure::Result;
 
 /// The requests of one urgency may take this fraction of [`Budget::room_for_requests`].
 const FRACTION: u64 = 4;
-/// The host's part of the largest compact workspace: one vector of 2^27 scalars.
+/// A bound on the host's part of any compact workspace: one vector of 2^27 scalars.
 const COMPACT_WORKSPACE_BYTES: u64 = 4 << 30;
 
 /// The requests of one urgency.

@@ -1,0 +1,94 @@
+//! Where a compact workspace keeps the vector s while the other is transformed. s is cut into chunks. The first ones
+//! stay on the card, in memory that is idle until the sums begin, and the rest go to pinned RAM.
+
+use crate::failure::Result;
+use crate::gpu::device::{Buffer, Gpu};
+use crate::gpu::pinned::HostBuffer;
+use crate::gpu::scalars::{Combination, combine};
+use crate::groth16::Basis;
+use crate::r1cs::{Limbs, Template};
+
+/// A vector of the domain's size has this many chunks, so that each fits the witness's window.
+const CHUNKS: usize = 32;
+/// The buckets of a test's small circuit leave room for all of s, so tests need a limit to put some of it in RAM.
+const MOST_ON_CARD: usize = if cfg!(test) { 8 } else { CHUNKS };
+
+#[derive(Clone, Copy)]
+pub struct Chunks {
+    pub count: usize,
+    bytes_each: usize,
+}
+
+impl Chunks {
+    pub fn of(template: &Template, basis: Basis) -> Self {
+        let len = match basis {
+            Basis::Coefficient => template.domain(),
+            // s = b * D(a'), and b is zero past the circuit's rows.
+            Basis::Evaluation => template.rows(),
+        };
+        let len_each = template.domain().div_ceil(CHUNKS);
+        Self { count: len.div_ceil(len_each), bytes_each: len_each * size_of::<Limbs>() }
+    }
+
+    /// The idle memory beyond which no more chunks stay on the card.
+    pub fn most_card_bytes(&self) -> usize {
+        self.count_on_card(usize::MAX) * self.bytes_each
+    }
+
+    /// What goes to RAM if the card has this much idle memory.
+    pub fn host_bytes(&self, idle_bytes: usize) -> usize {
+        (self.count - self.count_on_card(idle_bytes)) * self.bytes_each
+    }
+
+    fn count_on_card(&self, idle_bytes: usize) -> usize {
+        (idle_bytes / self.bytes_each).min(self.count).min(MOST_ON_CARD)
+    }
+
+    fn slice(&self, buffer: &Buffer, chunk: usize) -> Buffer {
+        buffer.slice(chunk * self.bytes_each, self.bytes_each)
+    }
+}
+
+/// The chunks in RAM. They are pinned one by one, when they are first written.
+#[derive(Default)]
+pub struct HostChunks(Vec<HostBuffer>);
+
+pub(super) struct SavedVector<'a> {
+    pub gpu: &'a Gpu,
+    pub chunks: Chunks,
+    pub idle: &'a Buffer,
+    pub on_host: &'a mut HostChunks,
+}
+
+impl SavedVector<'_> {
+    /// s = v, for one chunk. The chunks must be saved in order.
+    pub fn save(&mut self, chunk: usize, vector: &Buffer) -> Result<()> {
+        let part = self.chunks.slice(vector, chunk);
+        let Some(index) = self.index_on_host(chunk) else {
+            return combine(self.gpu, &self.chunks.slice(self.idle, chunk), Combination::ReplaceBy, &part);
+        };
+        let HostChunks(buffers) = self.on_host;
+        if buffers.len() == index {
+            buffers.push(HostBuffer::allocate(self.gpu, part.bytes())?);
+        }
+        part.download_into(buffers[index].bytes_mut())
+    }
+
+    /// Combines one chunk of s into v. A chunk from RAM passes through `window`.
+    pub fn combine_into(&self, chunk: usize, vector: &Buffer, combination: Combination, window: &Buffer) -> Result<()> {
+        let saved = match self.index_on_host(chunk) {
+            None => self.chunks.slice(self.idle, chunk),
+            Some(index) => {
+                let copy = self.chunks.slice(window, 0);
+                self.on_host.0[index].upload_async(&copy)?;
+                self.gpu.driver.await_uploads()?;
+                copy
+            }
+        };
+        combine(self.gpu, &self.chunks.slice(vector, chunk), combination, &saved)
+    }
+
+    fn index_on_host(&self, chunk: usize) -> Option<usize> {
+        chunk.checked_sub(self.chunks.count_on_card(self.idle.bytes()))
+    }
+}
