@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use super::proof_type::{SEAL, UPDATE, current_number};
+use super::proof_type::{SEAL, current_number};
 use super::{CircuitId, Kind, Request, Statement, porep, post, snap};
 use crate::failure::{Cause, Result, contain};
 use crate::r1cs::{Blocks, Stride, Template, record};
@@ -26,7 +26,8 @@ impl CircuitId {
     pub fn partitions(self) -> usize {
         match self.kind {
             Kind::PoRep => SEAL[current_number(self)].partitions().into(),
-            Kind::Snap => UPDATE[current_number(self)].partitions().into(),
+            // Upstream's `RegisteredUpdateProof::partitions` gives PoRep's number.
+            Kind::Snap => snap::public_params(self.size).partition_count,
             Kind::WindowPoSt | Kind::WinningPoSt => 1,
         }
     }

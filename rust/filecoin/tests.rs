@@ -285,6 +285,14 @@ fn a_sector_that_is_given_twice_counts_once() {
 }
 
 #[test]
+fn a_circuit_has_as_many_partitions_as_its_requests() {
+    for (circuit, partitions) in [("porep-32g", 10), ("snap-2k", 1), ("snap-32g", 16), ("winning-32g", 1)] {
+        let statement = Statement::read(&sample(circuit, 1).request().unwrap()).unwrap();
+        assert_eq!([statement.circuit.partitions(), statement.partitions()], [partitions; 2], "{circuit}");
+    }
+}
+
+#[test]
 fn the_bounds_admit_every_proof_type() {
     let bound = |most: usize| serde_json::Value::from(vec![0; most]);
     let partitions = SEAL.iter().map(|proof| usize::from(proof.partitions())).max().unwrap();
