@@ -92,3 +92,29 @@ impl SavedVector<'_> {
         chunk.checked_sub(self.chunks.count_on_card(self.idle.bytes()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_vector_comes_back_whole_however_much_of_it_the_card_keeps() {
+        let gpu = &Gpu::emulated();
+        let chunks = Chunks { count: 6, bytes_each: 4 * size_of::<Limbs>() };
+        let values: Vec<Limbs> = (1..=24).map(|value| [value, 0, 0, 0]).collect();
+        let window = gpu.allocate(chunks.bytes_each).unwrap();
+        for (idle_bytes, count_on_host) in [(0, 6), (3 * chunks.bytes_each - 1, 4), (7 * chunks.bytes_each, 0)] {
+            let vector = gpu.copy_of(&values).unwrap();
+            let idle = &gpu.allocate(idle_bytes).unwrap();
+            let mut saved = SavedVector { gpu, chunks, idle, on_host: &mut HostChunks::default() };
+            (0..chunks.count).for_each(|chunk| saved.save(chunk, &vector).unwrap());
+            vector.zero(0, vector.bytes()).unwrap();
+            for chunk in 0..chunks.count {
+                saved.combine_into(chunk, &vector, Combination::AddTo, &window).unwrap();
+            }
+            assert_eq!(vector.download::<Limbs>(values.len()).unwrap(), values);
+            assert_eq!(saved.on_host.0.len(), count_on_host);
+            assert_eq!(chunks.host_bytes(idle_bytes), count_on_host * chunks.bytes_each);
+        }
+    }
+}
