@@ -34,6 +34,7 @@ pub fn has_failed() -> bool {
 }
 
 /// Fails if output was lost. A closed pipe, as in `outrigger plan | head`, is the reader's choice and no error.
+/// `prove` writes a proof without these macros, since losing that is always an error.
 pub fn check() -> anyhow::Result<()> {
     match FIRST_ERROR.get() {
         Some(error) if error.kind() != ErrorKind::BrokenPipe => bail!("cannot write to standard output: {error}"),
