@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::backend::{Backend, Bases, DeviceMemory, Needs, Placement};
-use crate::cpu::CpuBackend;
+use crate::cpu::{CpuBackend, HostBases};
 use crate::engine::status::PlacementStatus;
 use crate::engine::{CONTEXT_BYTES, DeviceSpec, Planner, Policy, Settings};
 use crate::failure::Result;
@@ -17,6 +17,8 @@ pub struct PlannedDevice {
     memory: DeviceMemory,
     /// The circuits that have been placed so far. The planner leaves room for the permanent ones.
     placed: Vec<(CircuitId, Arc<Needs>)>,
+    /// The RAM that those circuits' CPU backups take.
+    backup_bytes: u64,
 }
 
 /// A circuit, and the format of the file that it proves from.
@@ -34,7 +36,7 @@ pub struct Forecast {
 
 impl PlannedDevice {
     pub fn new(spec: DeviceSpec, memory: DeviceMemory) -> Self {
-        Self { spec, memory, placed: Vec::new() }
+        Self { spec, memory, placed: Vec::new(), backup_bytes: 0 }
     }
 
     /// A card on which only the worker's own context takes memory.
@@ -60,7 +62,10 @@ impl PlannedDevice {
         budget.expect_window_post(expects_window_post);
         let planner =
             Planner { settings, spec: &self.spec, memory: self.memory, budget_room: budget.room_for_circuits() };
-        let cache_room = budget.room_for_cache().saturating_sub(template.bytes() as u64);
+        if settings.has_cpu_backup && Policy::of(id.kind).has_cpu_backup {
+            self.backup_bytes += HostBases::bytes_for_all_sums(template, basis);
+        }
+        let cache_room = budget.room_for_cache(template.bytes() as u64 + self.backup_bytes, batch_bytes(circuit));
         let (placement, status) = planner.forecast(id, &needs, &self.placed, cache_room)?;
         let least = least_budget(circuit, &needs, status.compact);
         let most = budget.ceiling(Policy::of(id.kind).urgency);
@@ -77,7 +82,12 @@ impl PlannedDevice {
 }
 
 /// What a circuit takes of the budget besides its parameters: while it is recorded, or else with one batch under way.
-fn least_budget(PlannedCircuit { id, template, .. }: &PlannedCircuit, needs: &Needs, is_compact: bool) -> u64 {
-    let batch = template.bytes() + id.partitions().min(MAX_BATCH) * template.layout().bytes();
-    id.recording_bytes().max(batch as u64 + if is_compact { needs.workspace.compact_host_bytes } else { 0 })
+fn least_budget(circuit: &PlannedCircuit, needs: &Needs, is_compact: bool) -> u64 {
+    let workspace_bytes = if is_compact { needs.workspace.compact_host_bytes } else { 0 };
+    circuit.id.recording_bytes().max(circuit.template.bytes() as u64 + batch_bytes(circuit) + workspace_bytes)
+}
+
+/// The witnesses of a job's first batch.
+fn batch_bytes(PlannedCircuit { id, template, .. }: &PlannedCircuit) -> u64 {
+    (id.partitions().min(MAX_BATCH) * template.layout().bytes()) as u64
 }

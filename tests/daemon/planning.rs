@@ -24,6 +24,9 @@ fn what_a_card_lacks_comes_from_ram_and_what_ram_lacks_from_the_file() {
 
     let small = window_post("8GiB", "16GiB");
     assert!(small["placement"]["compact"] == true && gib(&small["placement"]["file_bytes"]) > 30, "{small}");
+    // The budget of 12 GiB also holds the witness (3.7 GiB), the saved vector (3.5) and WinningPoSt's CPU backup (0.4).
+    let cached_mib = small["placement"]["ram_bytes"].as_u64().unwrap() >> 20;
+    assert!((4000..4500).contains(&cached_mib), "{small}");
     let wanted = gib(&small["wanted_ram_bytes"]);
     let from_file = |ram: u64| window_post("8GiB", &format!("{ram}GiB"))["placement"]["file_bytes"].as_u64().unwrap();
     assert!(from_file(wanted) == 0 && from_file(wanted - 1) > 0, "{small}");

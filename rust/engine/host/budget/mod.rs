@@ -259,9 +259,9 @@ impl Budget {
         unmet.map(|(urgency, _)| urgency).min()
     }
 
-    /// The size to which the cache may grow now.
-    pub fn room_for_cache(&self) -> u64 {
-        self.most_for_cache(&lock(&self.ledger))
+    /// The size to which the cache could grow if the budget held only these circuits and this work.
+    pub fn room_for_cache(&self, circuit_bytes: u64, work_bytes: u64) -> u64 {
+        self.most_for_cache(&Ledger { circuit_bytes, work_bytes, ..Ledger::default() })
     }
 
     /// How many more bytes a device that works in the host's memory may take.
