@@ -46,6 +46,16 @@ impl Quotient {
     /// The computation is cut into this many parts, between which a task can be interrupted.
     pub const PARTS: usize = 3;
 
+    /// How many elements the first vector needs: a full workspace's scalars, or the vector that a compact one saves.
+    pub fn first_vector_len(template: &Template, basis: Basis) -> usize {
+        match basis {
+            // The vector holds a's values on the whole coset.
+            Basis::Coefficient => template.domain(),
+            // The vector holds b * D(a'), and b is zero past the circuit's rows.
+            Basis::Evaluation => template.rows(),
+        }
+    }
+
     pub fn bytes(template: &Template) -> usize {
         Rows::bytes(template, 0) + Rows::bytes(template, 1) + 4 * ntt::table_bytes(template.domain())
     }

@@ -1,6 +1,7 @@
 //! Where a compact workspace keeps the vector s while the other is transformed. s is cut into chunks. The first ones
 //! stay on the card, in memory that is idle until the sums begin, and the rest go to pinned RAM.
 
+use super::Quotient;
 use crate::failure::Result;
 use crate::gpu::device::{Buffer, Gpu};
 use crate::gpu::pinned::HostBuffer;
@@ -21,11 +22,7 @@ pub struct Chunks {
 
 impl Chunks {
     pub fn of(template: &Template, basis: Basis) -> Self {
-        let len = match basis {
-            Basis::Coefficient => template.domain(),
-            // s = b * D(a'), and b is zero past the circuit's rows.
-            Basis::Evaluation => template.rows(),
-        };
+        let len = Quotient::first_vector_len(template, basis);
         let len_each = template.domain().div_ceil(CHUNKS);
         Self { count: len.div_ceil(len_each), bytes_each: len_each * size_of::<Limbs>() }
     }

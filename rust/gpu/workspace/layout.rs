@@ -18,7 +18,7 @@
 use crate::backend::{WorkspaceNeeds, WorkspaceSize};
 use crate::gpu::bucket_memory::{self, BucketMemory};
 use crate::gpu::device::{ALIGNMENT, Buffer, Gpu};
-use crate::gpu::quotient::Chunks;
+use crate::gpu::quotient::{Chunks, Quotient};
 use crate::gpu::scalars;
 use crate::gpu::witness_window::WitnessWindow;
 use crate::groth16::{Basis, MAX_BATCH, Msm, Segments};
@@ -107,11 +107,7 @@ impl WorkspaceLayout {
             saved_chunks: Chunks::of(template, basis),
             domain,
             longest: longest_with(domain),
-            scalar_count: longest_with(match basis {
-                // The scalars' area is also one of the two vectors that are transformed.
-                Basis::Coefficient => domain,
-                Basis::Evaluation => template.rows(),
-            }),
+            scalar_count: longest_with(Quotient::first_vector_len(template, basis)),
             segments,
         }
     }
