@@ -11,22 +11,26 @@ use anyhow::bail;
 static FIRST_ERROR: OnceLock<io::Error> = OnceLock::new();
 
 macro_rules! print {
-    ($($text:tt)+) => { $crate::cli::terminal::printing::write(format_args!($($text)+)) };
+    ($($text:tt)+) => { $crate::cli::terminal::printing::to_stdout(format_args!($($text)+)) };
 }
 
 macro_rules! println {
     ($($text:tt)+) => { print!("{}\n", format_args!($($text)+)) };
 }
 
-/// A failure is ignored, because there is nowhere left to report it.
 macro_rules! eprintln {
-    ($($text:tt)+) => { drop(std::io::Write::write_all(&mut std::io::stderr(), (format!($($text)+) + "\n").as_bytes())) };
+    ($($text:tt)+) => { $crate::cli::terminal::printing::line_to_stderr(format_args!($($text)+)) };
 }
 
-pub fn write(text: Arguments) {
+pub fn to_stdout(text: Arguments) {
     if let Err(error) = io::stdout().write_fmt(text) {
         FIRST_ERROR.get_or_init(|| error);
     }
+}
+
+/// A failure is ignored, because there is nowhere left to report it.
+pub fn line_to_stderr(text: Arguments) {
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }
 
 pub fn has_failed() -> bool {
