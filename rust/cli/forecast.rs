@@ -17,7 +17,7 @@ pub struct PlannedDevice {
     memory: DeviceMemory,
     /// The circuits that have been placed so far. The planner leaves room for the permanent ones.
     placed: Vec<(CircuitId, Arc<Needs>)>,
-    /// The RAM that those circuits' CPU backups take.
+    /// The RAM of the CPU backups of the circuits tried so far. A backup is loaded even if its circuit fits no card.
     backup_bytes: u64,
 }
 

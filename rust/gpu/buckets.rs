@@ -15,11 +15,11 @@ pub const MAX_SHARES: usize = 1 << 19;
 const MERGE_FAN_IN: usize = 8;
 /// Shorter shares would spend more on merging than on adding.
 const MIN_SHARE: usize = 16;
-/// A wave is the threads that a card runs at once. A pass gets more than one only if each share then still has this
-/// many entries.
+/// A wave is the threads that a card runs at once. A pass is cut into more than one wave of shares only if each share
+/// then still has this many entries.
 const SHARE_OF_SHORT_BUCKETS: usize = 80;
-/// That least length where a bucket spans several shares, as in a bit sum. Most threads of a warp are then idle while
-/// the spills are merged, so by count each spill takes as long as about 16 additions.
+/// Replaces `SHARE_OF_SHORT_BUCKETS` where a bucket spans several shares, as in a bit sum. Most threads of a warp are
+/// then idle while the spills are merged, so by count each spill takes as long as about 16 additions.
 const SHARE_OF_LONG_BUCKETS: usize = 160;
 /// The wave of the largest cards, rounded up: 170 multiprocessors with 384 threads each.
 const LARGEST_WAVE: usize = 1 << 16;

@@ -20,7 +20,8 @@ impl BucketMemory {
         self.msm_by(&plan.groups, count.max(1), bases, scalars, count)
     }
 
-    /// With these windows, and the bases `piece_len` at a time. For several pieces, each group must have its own buckets.
+    /// Computes an MSM with these groups of windows, taking the bases `piece_len` at a time. If that makes several
+    /// pieces, each group must have its own buckets.
     pub fn msm_by<P: Point>(
         &self,
         groups: &[Windows],

@@ -1,5 +1,8 @@
-//! Where a compact workspace keeps the vector s while the other is transformed. s is cut into chunks. The first ones
-//! stay on the card, in memory that is idle until the sums begin, and the rest go to pinned RAM.
+//! Where a compact workspace saves one of the quotient's vectors, s, while it transforms the other, v. `compact.rs` has
+//! their formulas.
+//!
+//! The saved vector is cut into chunks. The first chunks stay on the card, in the workspace's idle memory: the part that
+//! only the MSMs use, after the transforms. The other chunks go to pinned RAM.
 
 use super::Quotient;
 use crate::failure::Result;
@@ -14,6 +17,7 @@ const CHUNKS: usize = 32;
 /// The buckets of a test's small circuit leave room for all of s, so tests need a limit to put some of it in RAM.
 const MOST_ON_CARD: usize = if cfg!(test) { 8 } else { CHUNKS };
 
+/// How the saved vector is cut.
 #[derive(Clone, Copy)]
 pub struct Chunks {
     pub count: usize,
@@ -27,7 +31,7 @@ impl Chunks {
         Self { count: len.div_ceil(len_each), bytes_each: len_each * size_of::<Limbs>() }
     }
 
-    /// The idle memory beyond which no more chunks stay on the card.
+    /// The most idle memory that the chunks can use.
     pub fn most_card_bytes(&self) -> usize {
         self.count_on_card(usize::MAX) * self.bytes_each
     }

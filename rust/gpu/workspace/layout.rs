@@ -9,7 +9,7 @@
 //!
 //! ```text
 //! | the quotient's vector, or the witness, or bitmaps | scalars | staging buffer | staging buffer | buckets |
-//!                                                     | window | what fits of the saved vector              |
+//!                                                     | witness window | what fits of the saved vector      |
 //! ```
 //!
 //! What the second line of each diagram shows is no longer needed when the sums begin, so it overlaps what only the
@@ -39,7 +39,8 @@ struct StreamedBuckets {
     windows_per_pass: usize,
 }
 
-/// For 2^27 terms these hold the buckets of 15 and of 13 windows. With 2 GiB more, an MSM gains under 3%.
+/// For 2^27 terms, the least room holds the buckets of 15 windows, and the best room those of 13. Another 2 GiB would
+/// make an MSM under 3% faster.
 const LEAST_BUCKETS: StreamedBuckets = StreamedBuckets { terms_per_bucket: 136, windows_per_pass: 4 };
 const BEST_BUCKETS: StreamedBuckets = StreamedBuckets { terms_per_bucket: 24, windows_per_pass: 8 };
 
@@ -49,7 +50,7 @@ pub struct WorkspaceLayout {
     /// The most that a bit sum's bitmaps take.
     bitmap_bytes: usize,
     window_bytes: usize,
-    /// Of the vector that a compact workspace saves.
+    /// The chunks of the vector that a compact workspace saves.
     saved_chunks: Chunks,
     domain: usize,
     /// A bound on the terms of any of the circuit's MSMs, and at least the domain's size.
@@ -88,7 +89,7 @@ pub enum QuotientAreas {
     },
     Compact {
         vector: Buffer,
-        /// The witness, and the saved vector's chunks from RAM, pass through it a part at a time.
+        /// The witness, and the saved vector's chunks from RAM, pass through this buffer a part at a time.
         window: Buffer,
         /// The rest of the workspace, which holds the saved vector's first chunks.
         idle: Buffer,
@@ -117,10 +118,10 @@ impl WorkspaceLayout {
         let [compact_small, compact_large] = COMPACT_STAGING.map(|fraction| self.staging_of(fraction));
         let least = self.full_bytes(bucket_memory::least_bytes(self.longest), small);
         let least_compact = self.compact_bytes(LEAST_BUCKETS, compact_small) as u64;
-        let saving_on_card = self.idle_start() + self.saved_chunks.most_card_bytes();
+        let with_saved_vector = self.idle_start() + self.saved_chunks.most_card_bytes();
         WorkspaceNeeds {
             least_compact,
-            best_compact: self.compact_bytes(BEST_BUCKETS, compact_large).max(saving_on_card) as u64,
+            best_compact: self.compact_bytes(BEST_BUCKETS, compact_large).max(with_saved_vector) as u64,
             compact_host_bytes: self.compact_host_bytes(least_compact),
             least: least as u64,
             best: self.full_bytes(bucket_memory::best_bytes(self.longest), 0).max(least) as u64,
@@ -211,6 +212,7 @@ impl WorkspaceLayout {
         self.vector_bytes().max(self.witness_bytes).max(self.bitmap_bytes)
     }
 
+    /// The offset of the `idle` area in a compact workspace.
     fn idle_start(&self) -> usize {
         self.compact_vector_bytes() + self.window_bytes
     }
