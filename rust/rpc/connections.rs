@@ -55,7 +55,10 @@ impl Connections {
     /// `None` if the limit is reached and every connection has a call in flight.
     pub async fn admit(&self, caller: &str) -> Option<Arc<Connection>> {
         if self.permits.available_permits() == 0 {
-            self.displace_idlest()?;
+            if self.count_with_calls() == self.limit {
+                return None;
+            }
+            self.displace_idlest();
         }
         let _permit = timeout(DISPLACEMENT_TIME, self.permits.clone().acquire_owned()).await.ok()?.ok()?;
         let activity = Mutex::new(Activity { calls_in_flight: 0, has_called: false, last_active: Instant::now() });
@@ -70,23 +73,26 @@ impl Connections {
     /// Whether `connection`, which has just begun a call, leaves a quarter of the limit without calls. A PoSt's new
     /// connection can always displace one of those. A further call on a connection takes nothing more.
     pub fn leaves_room_for_posts(&self, connection: &Connection) -> bool {
-        let calls = |connection: &Connection| connection.activity().calls_in_flight;
-        let open = self.open.lock().expect("holders do not panic");
-        let with_calls = open.iter().filter_map(Weak::upgrade).filter(|other| calls(other) > 0).count();
-        with_calls <= self.limit - self.limit / 4 || calls(connection) > 1
+        self.count_with_calls() <= self.limit - self.limit / 4 || connection.activity().calls_in_flight > 1
     }
 
-    /// `None` if no connection is idle.
-    fn displace_idlest(&self) -> Option<()> {
+    fn count_with_calls(&self) -> usize {
+        let open = self.open.lock().expect("holders do not panic");
+        open.iter().filter_map(Weak::upgrade).filter(|connection| connection.activity().calls_in_flight > 0).count()
+    }
+
+    /// It finds none if every connection without a call is closing already.
+    fn displace_idlest(&self) {
         let with_rank = |connection: Arc<Connection>| {
             let Activity { calls_in_flight, has_called, last_active } = *connection.activity();
             let rank = if has_called { last_active + CALLER_BONUS } else { last_active };
             (calls_in_flight == 0 && !connection.displaced.is_cancelled()).then_some((rank, connection))
         };
         let open = self.open.lock().expect("holders do not panic");
-        let (_, idlest) = open.iter().filter_map(Weak::upgrade).filter_map(with_rank).min_by_key(|&(rank, _)| rank)?;
-        idlest.displaced.cancel();
-        Some(())
+        let idle = open.iter().filter_map(Weak::upgrade).filter_map(with_rank);
+        if let Some((_, idlest)) = idle.min_by_key(|&(rank, _)| rank) {
+            idlest.displaced.cancel();
+        }
     }
 }
 
@@ -161,5 +167,13 @@ mod tests {
         assert_eq!((silent.strong_count(), recent.strong_count(), connections.count()), (0, 1, 3));
         let _other_calls = [begin_call(&recent), begin_call(&newest)];
         assert!(connect(&connections).await.is_none());
+    }
+
+    #[tokio::test]
+    async fn a_new_connection_waits_for_one_that_is_closing() {
+        let connections = Connections::new(1);
+        let closing = connect(&connections).await.unwrap();
+        closing.upgrade().unwrap().displaced.cancel();
+        assert!(connect(&connections).await.is_some());
     }
 }
