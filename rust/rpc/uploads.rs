@@ -76,12 +76,12 @@ impl Server {
     ) -> Result<Received, Interruption> {
         let kind = kind.unwrap_or(Kind::PoRep);
         let Policy { urgency, has_deadline, .. } = Policy::of(kind);
-        let mut upload = self.engine.begin_upload(kind, message.len()).map_err(Refusal::from)?;
         let _call = connection.begin_call();
         if !has_deadline && !self.connections.leaves_room_for_posts(connection) {
             let detail = "the connections that are left are kept for PoSts (daemon.max_connections, ulimit -n)";
             return Err(Reason::Connections.because(detail).into());
         }
+        let mut upload = self.engine.begin_upload(kind, message.len()).map_err(Refusal::from)?;
 
         let _stream = match multiplexing {
             Multiplexing::Streams(streams) if !has_deadline => {
