@@ -1,5 +1,7 @@
 //! Requests that are still arriving: sealing waits, and a PoSt goes first and is never cut off.
 
+use std::io::Write;
+
 use crate::deadline::{in_time, wait_until};
 use crate::grpc::proto::await_proof_response::Status as Outcome;
 use crate::grpc::proto::proving_engine_client::ProvingEngineClient;
@@ -12,8 +14,12 @@ use crate::wire::{Connection, Failure, Proof, SlowCall, cause, frame, kind, meth
 const SMALL_QUEUE: &str = "daemon.max_request_size = '3MiB'\ndaemon.max_queued_size = '3MiB'";
 const GARBAGE_BYTES: usize = 2 << 20;
 
+fn sealing_frame() -> Vec<u8> {
+    frame(method::PROVE, porep(1000, &[b'['; GARBAGE_BYTES]))
+}
+
 fn slow_sealing(daemon: &Daemon) -> SlowCall {
-    SlowCall::begin(daemon, frame(method::PROVE, porep(1000, &[b'['; GARBAGE_BYTES])))
+    SlowCall::begin(daemon, sealing_frame())
 }
 
 fn post_frame(daemon: &Daemon) -> Vec<u8> {
@@ -103,6 +109,16 @@ fn sealing_leaves_a_quarter_of_the_connections_to_posts() {
     assert!(refusal.is_err_and(|(cause, message)| cause == cause::BUSY && message.contains("kept for PoSts")));
     daemon.assert_proves(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");
     assert_eq!(sealing.map(|call| call.finish().unwrap_err().0), [cause::INPUT; 3]);
+}
+
+#[test]
+fn a_refused_request_that_is_still_arriving_keeps_no_connection_from_a_post() {
+    let daemon = Daemon::configured("daemon.max_connections = 1\ndaemon.max_request_size = '1MiB'", &["wpost-2k"]);
+    let post = daemon.scratch.request("wpost-2k", 1, &[]);
+    let mut refused = Connection::for_one_kind(&daemon);
+    refused.0.write_all(&sealing_frame()[..200]).unwrap();
+    assert_eq!(refused.answer::<Result<Proof, Failure>>(method::PROVE).unwrap_err().0, cause::INPUT);
+    daemon.assert_proves(&post, "1000");
 }
 
 #[test]

@@ -71,7 +71,8 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
                 (Err(Interruption::Refused(refusal)), Some(call)) if refusal.reason != Reason::Stalled => {
                     server.refusals.record(&connection.caller, &refusal);
                     let reason = refusal.reason;
-                    let _call = connection.begin_call();
+                    // The rest may be slow to arrive, and must not keep a PoSt from the connection's place meanwhile.
+                    connection.note_call();
                     drop(to_writer.send(call.answer(refusal.into())).await);
                     payload.discard().await?;
                     if reason == Reason::QueuedBytes {
