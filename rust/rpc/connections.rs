@@ -108,9 +108,18 @@ impl Connection {
         CallGuard(self.clone())
     }
 
+    /// A brief call waits for nothing, and is only noted. A guard can outlive its call's answer, so one for a `hello`
+    /// would make the request behind it a further call to [`Connections::leaves_room_for_posts`].
+    pub fn begin_call_unless_brief(self: &Arc<Self>, is_brief: bool) -> Option<CallGuard> {
+        self.note_call();
+        (!is_brief).then(|| self.begin_call())
+    }
+
     /// Counts a call that is not to keep the connection open while it lasts.
-    pub fn note_call(self: &Arc<Self>) {
-        drop(self.begin_call());
+    pub fn note_call(&self) {
+        let mut activity = self.activity();
+        activity.has_called = true;
+        activity.last_active = Instant::now();
     }
 
     /// Returns once the connection has had no call in flight, and has sent nothing, for `idle_time`. A connection that

@@ -106,7 +106,21 @@ fn sealing_leaves_a_quarter_of_the_connections_to_posts() {
     let daemon = Daemon::configured("daemon.max_connections = 4", &["wpost-2k"]);
     let sealing = [(); 3].map(|()| slow_sealing(&daemon));
     let refusal = Connection::for_one_kind(&daemon).call::<Result<Proof, Failure>>(method::PROVE, porep(1000, b"["));
-    assert!(refusal.is_err_and(|(cause, message)| cause == cause::BUSY && message.contains("kept for PoSts")));
+    let (cause, message) = refusal.unwrap_err();
+    assert!(cause == cause::BUSY && message.contains("kept for PoSts"), "{message}");
+    daemon.assert_proves(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");
+    assert_eq!(sealing.map(|call| call.finish().unwrap_err().0), [cause::INPUT; 3]);
+}
+
+#[test]
+fn calls_that_are_answered_at_once_give_sealing_none_of_the_connections_kept_for_posts() {
+    let daemon = Daemon::configured("daemon.max_connections = 4", &["wpost-2k"]);
+    let mut last = Connection::for_one_kind(&daemon);
+    let sealing = [(); 3].map(|()| SlowCall::over(Connection::for_one_kind(&daemon), sealing_frame()));
+    wait_until("all have begun", || last.status()["uploads"] == 3);
+    last.send_many_calls_for_the_metrics();
+    last.send(method::PROVE, porep(1000, b"["));
+    daemon.await_log("kept for PoSts");
     daemon.assert_proves(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");
     assert_eq!(sealing.map(|call| call.finish().unwrap_err().0), [cause::INPUT; 3]);
 }

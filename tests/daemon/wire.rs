@@ -44,7 +44,7 @@ pub mod cause {
     pub const STOPPING: u32 = 8;
 }
 
-/// This client gives every call the same id, so it can have only one in flight.
+/// This client gives the same id to every call whose answer it reads, so it can have only one of those in flight.
 const CALL_ID: u64 = 9;
 
 /// tarpc's tracing context: a trace's id, a span's id, and the decision not to sample.
@@ -86,6 +86,12 @@ impl Connection {
         self.0.write_all(&frame(method, arguments)).unwrap();
     }
 
+    /// Asks for more answers than the socket and the daemon's queue hold. If they are not read, calls stay in flight.
+    pub fn send_many_calls_for_the_metrics(&mut self) {
+        let frames: Vec<u8> = (1000..1400).flat_map(|id| frame_with_id(id, method::METRICS, ())).collect();
+        self.0.write_all(&frames).unwrap();
+    }
+
     pub fn answer<T: DeserializeOwned>(&mut self, method: u32) -> T {
         let (header, value): ((u64, u32, u32), T) = bincode::options().deserialize(&self.receive().unwrap()).unwrap();
         assert_eq!(header, (CALL_ID, 0, method));
@@ -108,8 +114,12 @@ impl Connection {
 }
 
 pub fn frame(method: u32, arguments: impl Serialize) -> Vec<u8> {
+    frame_with_id(CALL_ID, method, arguments)
+}
+
+fn frame_with_id(id: u64, method: u32, arguments: impl Serialize) -> Vec<u8> {
     let time_left = DEADLINE;
-    framed((0u32, time_left, NO_TRACE, CALL_ID, method, arguments))
+    framed((0u32, time_left, NO_TRACE, id, method, arguments))
 }
 
 /// Cancels the call in flight.

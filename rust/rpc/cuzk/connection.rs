@@ -124,7 +124,7 @@ impl Session {
         let input = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
         match self.read(method, input).await {
             Ok((message, received)) => {
-                let _call = connection.begin_call();
+                let _call = connection.begin_call_unless_brief(matches!(method, "GetStatus" | "GetMetrics"));
                 let upload = received.map(|received| received.upload).into();
                 let service = Service { server: server.clone(), connection: connection.clone(), upload };
                 let service = ProvingEngineServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES);

@@ -38,6 +38,13 @@ struct Call {
     received: Option<Received>,
 }
 
+impl Call {
+    fn is_brief(&self) -> bool {
+        use OutriggerRequest::{Hello, Metrics, Status, Trace};
+        matches!(self.request, Hello { .. } | Status {} | Metrics {} | Trace {})
+    }
+}
+
 impl RequestName for Call {
     fn name(&self) -> &str {
         self.request.name()
@@ -98,7 +105,7 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
         let mut requests = std::pin::pin!(channel.requests());
         let mut calls = JoinSet::new();
         while let Some(Ok(request)) = requests.next().await {
-            let guard = connection.begin_call();
+            let guard = connection.begin_call_unless_brief(request.get().message.is_brief());
             let session = session.clone();
             let call = request.execute(tarpc::server::serve(move |context, Call { request, received }| {
                 Service { session, upload: received.map(|received| received.upload) }.serve().serve(context, request)
