@@ -1,7 +1,7 @@
 //! The limit on open connections. At the limit a new connection displaces the idlest one, so that idle connections
 //! cannot lock a real caller out.
 
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -13,12 +13,15 @@ use super::refusal::Refusal;
 /// A connection that has made a call ranks as if it had been active this much later. So a caller that polls outlasts
 /// a flood of connections that make no call.
 const CALLER_BONUS: Duration = Duration::from_secs(5);
-/// How long a new connection waits for the displaced one to close.
+/// A call ends before its answer is written, so its connection is not displaced for this long afterwards.
+const ANSWER_TIME: Duration = Duration::from_millis(250);
+/// How long a new connection waits for another to finish its answer, and to close.
 const DISPLACEMENT_TIME: Duration = Duration::from_secs(1);
 
 /// The open connections that count against one limit.
 pub struct Connections {
     pub limit: usize,
+    /// One for each socket that is served, so a new connection waits here until the displaced one has closed.
     permits: Arc<Semaphore>,
     open: Mutex<Vec<Weak<Connection>>>,
 }
@@ -30,14 +33,23 @@ pub struct Connection {
     /// Fires when a new connection takes this one's place. This one must then close at once.
     pub displaced: CancellationToken,
     activity: Mutex<Activity>,
-    _permit: OwnedSemaphorePermit,
+    permit: OnceLock<OwnedSemaphorePermit>,
 }
 
+#[derive(Clone, Copy)]
 struct Activity {
     calls_in_flight: usize,
     has_called: bool,
     /// When bytes last arrived, or a call last ended.
     last_active: Instant,
+    /// [`ANSWER_TIME`] after the end of the last call that had a guard.
+    answered_by: Instant,
+}
+
+/// No connection can be displaced now.
+struct Full {
+    /// `None` if every connection has a call in flight.
+    retry_at: Option<Instant>,
 }
 
 /// A call in flight. Until this is dropped, the call's connection is not idle and cannot be displaced.
@@ -52,47 +64,72 @@ impl Connections {
         self.limit - self.permits.available_permits()
     }
 
-    /// `None` if the limit is reached and every connection has a call in flight.
+    /// `None` if the limit is reached, and no connection can be displaced within [`DISPLACEMENT_TIME`]. It returns at
+    /// once if every connection has a call in flight.
     pub async fn admit(&self, caller: &str) -> Option<Arc<Connection>> {
-        if self.permits.available_permits() == 0 {
-            if self.count_with_calls() == self.limit {
-                return None;
-            }
-            self.displace_idlest();
-        }
-        let _permit = timeout(DISPLACEMENT_TIME, self.permits.clone().acquire_owned()).await.ok()?.ok()?;
-        let activity = Mutex::new(Activity { calls_in_flight: 0, has_called: false, last_active: Instant::now() });
-        let connection =
-            Arc::new(Connection { caller: caller.into(), displaced: CancellationToken::new(), activity, _permit });
-        let mut open = self.open.lock().expect("holders do not panic");
-        open.retain(|connection| connection.strong_count() > 0);
-        open.push(Arc::downgrade(&connection));
-        Some(connection)
-    }
-
-    /// Whether `connection`, which has just begun a call, leaves a quarter of the limit without calls. A PoSt's new
-    /// connection can always displace one of those. A further call on a connection takes nothing more.
-    pub fn leaves_room_for_posts(&self, connection: &Connection) -> bool {
-        self.count_with_calls() <= self.limit - self.limit / 4 || connection.activity().calls_in_flight > 1
-    }
-
-    fn count_with_calls(&self) -> usize {
-        let open = self.open.lock().expect("holders do not panic");
-        open.iter().filter_map(Weak::upgrade).filter(|connection| connection.activity().calls_in_flight > 0).count()
-    }
-
-    /// It finds none if every connection without a call is closing already.
-    fn displace_idlest(&self) {
-        let with_rank = |connection: Arc<Connection>| {
-            let Activity { calls_in_flight, has_called, last_active } = *connection.activity();
-            let rank = if has_called { last_active + CALLER_BONUS } else { last_active };
-            (calls_in_flight == 0 && !connection.displaced.is_cancelled()).then_some((rank, connection))
+        let admission = async {
+            let connection = loop {
+                match self.enter(caller) {
+                    Ok(connection) => break connection,
+                    Err(Full { retry_at }) => sleep_until(retry_at?).await,
+                }
+            };
+            connection.permit.set(self.permits.clone().acquire_owned().await.ok()?).ok()?;
+            Some(connection)
         };
-        let open = self.open.lock().expect("holders do not panic");
-        let idle = open.iter().filter_map(Weak::upgrade).filter_map(with_rank);
-        if let Some((_, idlest)) = idle.min_by_key(|&(rank, _)| rank) {
-            idlest.displaced.cancel();
+        timeout(DISPLACEMENT_TIME, admission).await.ok()?
+    }
+
+    /// Records a new connection, and displaces the idlest one if the limit requires that.
+    fn enter(&self, caller: &str) -> Result<Arc<Connection>, Full> {
+        let mut open = self.open.lock().expect("holders do not panic");
+        let staying = staying(&mut open);
+        if staying.len() >= self.limit {
+            idlest(&staying)?.displaced.cancel();
         }
+        let now = Instant::now();
+        let connection = Arc::new(Connection {
+            caller: caller.into(),
+            displaced: CancellationToken::new(),
+            activity: Mutex::new(Activity {
+                calls_in_flight: 0,
+                has_called: false,
+                last_active: now,
+                answered_by: now,
+            }),
+            permit: OnceLock::new(),
+        });
+        open.push(Arc::downgrade(&connection));
+        Ok(connection)
+    }
+
+    /// Begins a call if that leaves a quarter of the limit without calls, for a PoSt's new connection to displace. A
+    /// further call on a connection takes nothing more, and always begins.
+    pub fn begin_call_with_room_for_posts(&self, connection: &Arc<Connection>) -> Option<CallGuard> {
+        let has_calls = |connection: &&Arc<Connection>| connection.activity().calls_in_flight > 0;
+        // The lock is held until the call has begun, so that two calls cannot both take the last place.
+        let mut open = self.open.lock().expect("holders do not panic");
+        let with_calls = staying(&mut open).iter().filter(has_calls).count();
+        (with_calls < self.limit - self.limit / 4 || has_calls(&connection)).then(|| connection.begin_call())
+    }
+}
+
+/// Forgets the connections that have closed or been displaced, and returns the others.
+fn staying(open: &mut Vec<Weak<Connection>>) -> Vec<Arc<Connection>> {
+    let staying: Vec<_> = open.iter().filter_map(Weak::upgrade).filter(|it| !it.displaced.is_cancelled()).collect();
+    *open = staying.iter().map(Arc::downgrade).collect();
+    staying
+}
+
+/// The connection to displace, among those that have neither a call in flight nor an answer to write.
+fn idlest(connections: &[Arc<Connection>]) -> Result<&Connection, Full> {
+    let now = Instant::now();
+    let without_calls = connections.iter().map(|it| (*it.activity(), it)).filter(|(it, _)| it.calls_in_flight == 0);
+    let (idle, answering): (Vec<_>, Vec<_>) = without_calls.partition(|(activity, _)| activity.answered_by <= now);
+    let rank = |it: &Activity| if it.has_called { it.last_active + CALLER_BONUS } else { it.last_active };
+    match idle.into_iter().min_by_key(|(activity, _)| rank(activity)) {
+        Some((_, connection)) => Ok(connection),
+        None => Err(Full { retry_at: answering.iter().map(|(activity, _)| activity.answered_by).min() }),
     }
 }
 
@@ -108,8 +145,8 @@ impl Connection {
         CallGuard(self.clone())
     }
 
-    /// A brief call waits for nothing, and is only noted. A guard can outlive its call's answer, so one for a `hello`
-    /// would make the request behind it a further call to [`Connections::leaves_room_for_posts`].
+    /// A brief call, such as one for the status, waits for nothing and is only noted. So polling neither takes one of
+    /// sealing's connections, nor lets a sealing request pass as a further call on its own.
     pub fn begin_call_unless_brief(self: &Arc<Self>, is_brief: bool) -> Option<CallGuard> {
         self.note_call();
         (!is_brief).then(|| self.begin_call())
@@ -126,7 +163,7 @@ impl Connection {
     /// has made no call yet has `first_call_time` instead, and is then refused as stalled.
     pub async fn until_idle(&self, idle_time: Duration, first_call_time: Duration) -> Result<(), Refusal> {
         loop {
-            let Activity { calls_in_flight, has_called, last_active } = *self.activity();
+            let Activity { calls_in_flight, has_called, last_active, .. } = *self.activity();
             let idle_since = if calls_in_flight > 0 { Instant::now() } else { last_active };
             let deadline = idle_since + if has_called { idle_time } else { first_call_time };
             if deadline <= Instant::now() {
@@ -147,6 +184,7 @@ impl Drop for CallGuard {
         let mut activity = self.0.activity();
         activity.calls_in_flight -= 1;
         activity.last_active = Instant::now();
+        activity.answered_by = activity.last_active + ANSWER_TIME;
     }
 }
 
@@ -170,7 +208,7 @@ mod tests {
         let silent = connect(&connections).await.unwrap();
         let begin_call = |connection: &Weak<Connection>| connection.upgrade().unwrap().begin_call();
         let _busy_call = begin_call(&busy);
-        drop(begin_call(&recent));
+        recent.upgrade().unwrap().note_call();
 
         let newest = connect(&connections).await.unwrap();
         assert_eq!((silent.strong_count(), recent.strong_count(), connections.count()), (0, 1, 3));
@@ -184,5 +222,31 @@ mod tests {
         let closing = connect(&connections).await.unwrap();
         closing.upgrade().unwrap().displaced.cancel();
         assert!(connect(&connections).await.is_some());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_is_not_displaced_before_its_answer_has_had_time_to_go() {
+        let connections = Connections::new(2);
+        let answering = connect(&connections).await.unwrap();
+        let polling = connect(&connections).await.unwrap();
+        let ended = Instant::now();
+        drop(answering.upgrade().unwrap().begin_call());
+        polling.upgrade().unwrap().note_call();
+
+        let _call = connect(&connections).await.unwrap().upgrade().unwrap().begin_call();
+        assert_eq!((answering.strong_count(), polling.strong_count(), ended.elapsed()), (1, 0, Duration::ZERO));
+        assert!(connect(&connections).await.is_some());
+        assert_eq!((answering.strong_count(), ended.elapsed()), (0, ANSWER_TIME));
+    }
+
+    #[tokio::test]
+    async fn only_a_connection_that_has_a_call_begins_another_in_the_last_quarter() {
+        let connections = Connections::new(4);
+        let mut open = Vec::new();
+        for _ in 0..4 {
+            open.push(connections.admit("").await.unwrap());
+        }
+        let calls = [0, 1, 2, 3, 3, 0].map(|index| connections.begin_call_with_room_for_posts(&open[index]));
+        assert_eq!(calls.each_ref().map(Option::is_some), [true, true, true, false, false, true]);
     }
 }

@@ -158,7 +158,10 @@ impl Server {
     {
         let full = format!("there are {} connections ({limit_name})", connections.limit);
         let Some(connection) = connections.admit(caller).await else {
-            return self.refusals.record(caller, &Reason::Connections.because(format!("{full}, and all have calls")));
+            return self.refusals.record(
+                caller,
+                &Reason::Connections.because(format!("{full}, and all have calls or answers to send")),
+            );
         };
         let server = self.clone();
         let serving = serve(connection.clone());

@@ -32,8 +32,8 @@ pub enum Multiplexing<'a> {
 /// What a request has been given while it arrived.
 pub struct Received {
     pub upload: Upload,
-    /// It keeps the connection from being idle until the call itself does.
-    pub _call: CallGuard,
+    /// It keeps the connection from being idle or displaced.
+    pub call: CallGuard,
 }
 
 /// For each urgency, how many requests are being read with precedence over the less urgent ones.
@@ -76,12 +76,18 @@ impl Server {
     ) -> Result<Received, Interruption> {
         let kind = kind.unwrap_or(Kind::PoRep);
         let Policy { urgency, has_deadline, .. } = Policy::of(kind);
-        let _call = connection.begin_call();
-        if !has_deadline && !self.connections.leaves_room_for_posts(connection) {
-            let detail = "the connections that are left are kept for PoSts (daemon.max_connections, ulimit -n)";
-            return Err(Reason::Connections.because(detail).into());
-        }
+        // The call is counted before the status shows the upload. The engine's refusal is given first, since a caller
+        // that hears of a stop can turn to another daemon.
+        let call = if has_deadline {
+            Some(connection.begin_call())
+        } else {
+            self.connections.begin_call_with_room_for_posts(connection)
+        };
         let mut upload = self.engine.begin_upload(kind, message.len()).map_err(Refusal::from)?;
+        let call = call.ok_or_else(|| {
+            Reason::Connections
+                .because("the connections that are left are kept for PoSts (daemon.max_connections, ulimit -n)")
+        })?;
 
         let _stream = match multiplexing {
             Multiplexing::Streams(streams) if !has_deadline => {
@@ -115,6 +121,6 @@ impl Server {
                 return Err(Reason::QueuedBytes.because(detail).into());
             }
         }
-        Ok(Received { upload, _call })
+        Ok(Received { upload, call })
     }
 }

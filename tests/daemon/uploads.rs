@@ -136,6 +136,17 @@ fn a_refused_request_that_is_still_arriving_keeps_no_connection_from_a_post() {
 }
 
 #[test]
+fn a_stopping_daemon_says_so_even_if_sealing_has_no_connection_left() {
+    let daemon = Daemon::configured("daemon.max_connections = 4\ndaemon.drain_time = '1h'", &["wpost-2k"]);
+    let sealing = [(); 3].map(|()| slow_sealing(&daemon));
+    let mut late = Connection::for_one_kind(&daemon);
+    daemon.terminate();
+    wait_until("it is stopping", || late.status()["stopping"] == true);
+    assert_eq!(late.call::<Result<Proof, Failure>>(method::PROVE, porep(1000, b"[")).unwrap_err().0, cause::STOPPING);
+    assert_eq!(sealing.map(|call| call.finish().unwrap_err().0), [cause::INPUT; 3]);
+}
+
+#[test]
 fn a_slow_sealing_request_is_refused_once_a_post_needs_its_memory() {
     let scratch = Scratch::new();
     scratch.link_params(&["wpost-2k"]);

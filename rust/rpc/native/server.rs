@@ -17,7 +17,7 @@ use super::{Outrigger, OutriggerRequest, Version};
 use crate::engine::{Caller, Proof, Receipt, Upload};
 use crate::failure::Failure;
 use crate::filecoin::Request;
-use crate::rpc::connections::Connection;
+use crate::rpc::connections::{CallGuard, Connection};
 use crate::rpc::message_reader::Arriving;
 use crate::rpc::metrics::metrics;
 use crate::rpc::refusal::{Interruption, Reason};
@@ -35,14 +35,9 @@ const MIXED_CONNECTION_WAIT: Duration = Duration::from_secs(2);
 struct Call {
     request: OutriggerRequest,
     /// `None` unless the call is for a proof.
-    received: Option<Received>,
-}
-
-impl Call {
-    fn is_brief(&self) -> bool {
-        use OutriggerRequest::{Hello, Metrics, Status, Trace};
-        matches!(self.request, Hello { .. } | Status {} | Metrics {} | Trace {})
-    }
+    upload: Option<Upload>,
+    /// `None` for a brief call.
+    guard: Option<CallGuard>,
 }
 
 impl RequestName for Call {
@@ -105,15 +100,14 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
         let mut requests = std::pin::pin!(channel.requests());
         let mut calls = JoinSet::new();
         while let Some(Ok(request)) = requests.next().await {
-            let guard = connection.begin_call_unless_brief(request.get().message.is_brief());
             let session = session.clone();
-            let call = request.execute(tarpc::server::serve(move |context, Call { request, received }| {
-                Service { session, upload: received.map(|received| received.upload) }.serve().serve(context, request)
-            }));
-            calls.spawn(async move {
-                call.await;
-                drop(guard);
-            });
+            calls.spawn(request.execute(tarpc::server::serve(
+                move |context, Call { request, upload, guard }| async move {
+                    // The call ends before its answer leaves, so the caller's next one never finds it still in flight.
+                    let _guard = guard;
+                    Service { session, upload }.serve().serve(context, request).await
+                },
+            )));
             while calls.try_join_next().is_some() {}
         }
     };
@@ -145,12 +139,21 @@ impl Session {
         };
         Ok(match frames::decode(&std::mem::take(&mut payload.bytes))? {
             ClientMessage::Request(tarpc::Request { context, id, message: request }) => {
-                ClientMessage::Request(tarpc::Request { context, id, message: Call { request, received } })
+                let (upload, guard) = match received {
+                    Some(Received { upload, call }) => (Some(upload), Some(call)),
+                    None => (None, self.connection.begin_call_unless_brief(is_brief(&request))),
+                };
+                ClientMessage::Request(tarpc::Request { context, id, message: Call { request, upload, guard } })
             }
             ClientMessage::Cancel { trace_context, request_id } => ClientMessage::Cancel { trace_context, request_id },
             _ => unreachable!("a frame is a call or a cancel"),
         })
     }
+}
+
+fn is_brief(request: &OutriggerRequest) -> bool {
+    use OutriggerRequest::{Hello, Metrics, Status, Trace};
+    matches!(request, Hello { .. } | Status {} | Metrics {} | Trace {})
 }
 
 /// It serves one call.
