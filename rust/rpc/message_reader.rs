@@ -58,12 +58,13 @@ impl<R: AsyncRead + Unpin> Arriving<R> {
         self.finish(async || ()).await
     }
 
-    /// Reads the rest of a refused message, and throws it away.
-    pub async fn discard(mut self) -> Result<(), Interruption> {
+    /// Reads the rest of a refused message, and throws it away. Calls `on_bytes` whenever some have come.
+    pub async fn discard(mut self, on_bytes: impl Fn()) -> Result<(), Interruption> {
         self.bytes = Vec::with_capacity(MAX_CONTROL_BYTES);
         while self.rest.limit() > 0 {
             self.read_some().await?;
             self.bytes.clear();
+            on_bytes();
         }
         Ok(())
     }

@@ -136,6 +136,15 @@ fn a_refused_request_that_is_still_arriving_keeps_no_connection_from_a_post() {
 }
 
 #[test]
+fn a_connection_is_not_idle_while_the_rest_of_a_refused_request_arrives() {
+    let daemon = Daemon::configured("daemon.idle_time = 3\ndaemon.max_request_size = '1MiB'", &["wpost-2k"]);
+    let refused = SlowCall::over(Connection::for_one_kind(&daemon), sealing_frame());
+    // Longer than daemon.idle_time.
+    std::thread::sleep(std::time::Duration::from_millis(3500));
+    assert_eq!(refused.finish().unwrap_err().0, cause::INPUT);
+}
+
+#[test]
 fn a_stopping_daemon_says_so_even_if_sealing_has_no_connection_left() {
     let daemon = Daemon::configured("daemon.max_connections = 4\ndaemon.drain_time = '1h'", &["wpost-2k"]);
     let sealing = [(); 3].map(|()| slow_sealing(&daemon));

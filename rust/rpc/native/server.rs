@@ -73,10 +73,10 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
                 (Err(Interruption::Refused(refusal)), Some(call)) if refusal.reason != Reason::Stalled => {
                     server.refusals.record(&connection.caller, &refusal);
                     let reason = refusal.reason;
-                    // The rest may be slow to arrive, and must not keep a PoSt from the connection's place meanwhile.
+                    // It gets no guard, so that a PoSt can displace this connection while the rest arrives.
                     connection.note_call();
                     drop(to_writer.send(call.answer(refusal.into())).await);
-                    payload.discard().await?;
+                    payload.discard(|| connection.mark_active()).await?;
                     if reason == Reason::QueuedBytes {
                         no_waiting_until = Instant::now() + MIXED_CONNECTION_WAIT;
                     }
