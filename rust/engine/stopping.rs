@@ -15,10 +15,15 @@ const DELIVERY_TIME: Duration = Duration::from_millis(250);
 const DEVICE_WATCH_PERIOD: Duration = Duration::from_secs(1);
 
 impl Engine {
-    /// Returns once no request is left, arriving or under way, and no more are admitted.
-    pub async fn stop(&self, drain_time: Duration) {
+    /// Refuses sealing from this call on. The future ends once no request is left, arriving or under way, and no more
+    /// are admitted.
+    pub fn stop(&self, drain_time: Duration) -> impl Future<Output = ()> {
+        self.shared.admission.narrow_to(Some(Urgency::Window));
+        self.drain(drain_time)
+    }
+
+    async fn drain(&self, drain_time: Duration) {
         let admission = &self.shared.admission;
-        admission.narrow_to(Some(Urgency::Window));
         if timeout(drain_time, self.close_once_empty()).await.is_ok() {
             return;
         }

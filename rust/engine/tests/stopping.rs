@@ -76,3 +76,11 @@ async fn the_devices_are_lost_only_once_none_can_be_opened() {
     stepped.drive(engine.until_devices_are_lost()).await;
     assert_eq!(engine.unhealthy_reason(), Some("every device is benched"));
 }
+
+#[tokio::test]
+async fn sealing_is_refused_from_the_call_to_stop_on() {
+    let (engine, _) = start(settings(), [80]);
+    let drained = engine.stop(DRAIN_TIME);
+    assert_eq!(admitted(&engine), [WindowPoSt, WinningPoSt]);
+    drained.await;
+}

@@ -170,6 +170,8 @@ async fn until_it_must_stop(
 }
 
 async fn stop(engine: &Engine, drain_time: Duration, mut stops: impl Stream + Unpin) {
+    // Sealing is refused before the stop is announced.
+    let drained = engine.stop(drain_time);
     systemd::notify(NotifyState::Stopping);
     // This spares the operator from keeping the unit's TimeoutStopSec in step with daemon.drain_time.
     let most = drain_time + POST_OVERTIME + Duration::from_secs(10);
@@ -182,7 +184,7 @@ async fn stop(engine: &Engine, drain_time: Duration, mut stops: impl Stream + Un
         "stopping once the jobs are done, or the time is up and the PoSts are; a second signal stops at once"
     );
     tokio::select! {
-        () = engine.stop(drain_time) => {}
+        () = drained => {}
         _ = stops.next() => engine.stop_now().await,
     }
     tracing::info!("stopped");
