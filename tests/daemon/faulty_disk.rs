@@ -63,11 +63,12 @@ fn a_file_that_hangs_crawls_or_fails_is_named_and_holds_up_only_its_own_jobs() {
         ["wpost-8m", "wpost-2k", "winning-2k"].map(|it| daemon.scratch.request(it, 1, &[]));
     let proof = daemon.scratch.path("troubled.proof");
     let prove = || outrigger(&["prove", &troubled, "--miner", "1000", "--connect", &daemon.address, "--out", &proof]);
+    let lines_with = |words| daemon.log().lines().filter(|line| line.contains(words) && line.contains(path)).count();
     succeed(&["preload", "winning-2k", "--connect", &daemon.address]);
 
     for (fault, least_bytes, other) in [("hang", BASES, &winning), ("hang", 0, &window), ("crawl", BASES, &window)] {
         file.set(fault, least_bytes);
-        let stalls = || daemon.log().lines().filter(|line| line.contains("STALLED") && line.contains(path)).count();
+        let stalls = || lines_with("STALLED");
         let stalls_before = stalls();
         let caller = Process::spawn_captured(&mut prove());
         wait_until("the log names the file", || stalls() > stalls_before);
@@ -84,14 +85,14 @@ fn a_file_that_hangs_crawls_or_fails_is_named_and_holds_up_only_its_own_jobs() {
         file.set("none", 0);
         assert!(caller.output().status.success(), "{fault}: {}", daemon.log());
         assert_upstream_accepts(&troubled, "1000", &proof);
-        wait_until("the stall ends", || daemon.log().matches("no longer stalled").count() == stalls());
+        wait_until("the stall ends", || lines_with("no longer stalled") == stalls());
         assert_eq!(metric(&daemon, "outrigger_file_stalled", path), Some(0));
         succeed(&["evict", "wpost-8m", "--connect", &daemon.address]);
     }
 
     file.set("slow", BASES);
     let caller = Process::spawn_captured(&mut prove());
-    let warnings = || daemon.log().lines().filter(|line| line.contains("slow file") && line.contains(path)).count();
+    let warnings = || lines_with("slow file");
     wait_until("the log names the slow file", || warnings() > 0);
     file.set("none", 0);
     assert!(caller.output().status.success() && warnings() == 1, "{}", daemon.log());

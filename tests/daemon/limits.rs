@@ -136,7 +136,7 @@ fn a_connection_with_a_call_is_neither_displaced_nor_idle() {
     // This client can have only one call in flight, so it cancels the proof before it asks for the status.
     caller.0.write_all(&cancel_frame()).unwrap();
     daemon.await_log("cancelled: by its caller");
-    assert_eq!(caller.status()["totals"]["wpost"]["cancelled"], 1);
+    wait_until("the status counts it", || caller.status()["totals"]["wpost"]["cancelled"] == 1);
     assert!(caller.is_closed_by_the_daemon());
 }
 

@@ -43,9 +43,10 @@ pub fn assert_fails(command: &mut Command, words: &str) {
 pub fn params(circuits: &[&str]) -> &'static str {
     const FOLDER: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/params");
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _guard = ONE_AT_A_TIME.lock();
     std::fs::create_dir_all(FOLDER).unwrap();
     for circuit in circuits {
+        // A test that needs no new files does not wait for another test's.
+        let _guard = ONE_AT_A_TIME.lock();
         let output = outrigger(&["dev", "params", "--circuit", circuit, "--out", FOLDER]).output_in_time();
         let stderr = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success() || stderr.contains("never overwritten"), "{stderr}");

@@ -63,7 +63,7 @@ async fn queued_running_and_abandoned_jobs_are_cancelled() {
     caller.abort();
     until(&engine, |status| status.jobs.is_empty() && status.devices[0].job.is_none()).await;
     assert_eq!(engine.status().total(|totals| totals.cancelled), 3);
-    assert!(card.state().witnesses.iter().all(|witness| witness.strong_count() == 0));
+    until(&engine, |_| card.state().witnesses.iter().all(|witness| witness.strong_count() == 0)).await;
 
     card.state().blocks_tasks = None;
     engine.prove("", window(4)).await.unwrap();

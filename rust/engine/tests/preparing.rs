@@ -72,8 +72,8 @@ async fn a_file_that_arrives_or_goes_in_the_middle_of_a_job_discards_its_sums() 
         host.go_on(&job).await;
         // A sum of the old basis would have spoilt the proof, and caused a retry.
         assert_eq!((host.partitions_in(basis), host.engine.status().retries, host.faults()), (1, 0, 0), "{basis:?}");
-        until(&host.engine, |status| status.circuits[0].devices == 2).await;
-        assert!(host.cards.iter().all(|card| card.state().provers.len() == 1));
+        let has_one_prover_each = || host.cards.iter().all(|card| card.state().provers.len() == 1);
+        until(&host.engine, |status| status.circuits[0].devices == 2 && has_one_prover_each()).await;
     }
 }
 
