@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
 
 use tokio::sync::Notify;
 
@@ -24,6 +25,8 @@ use crate::filecoin::CircuitId;
 /// The most evictions for one reservation. It exceeds the number of circuits in use, because other
 /// jobs may take the room that an eviction makes.
 const MAX_EVICTIONS: usize = 16;
+/// How long an eviction waits for the circuit's last holder, such as a poll of its file or a report of the status.
+const LAST_HOLDER_TIME: Duration = Duration::from_secs(1);
 
 pub struct Shared {
     pub settings: Settings,
@@ -133,10 +136,13 @@ impl Shared {
         };
         let occupants: Vec<HostOccupant> = self.circuits.recorded().into_iter().map(occupant).collect();
         let Some(id) = eviction::from_host(bytes, self.budget.ceiling(urgency), &occupants) else { return false };
+        let evicted = self.circuits.recorded().into_iter().find(|cached| cached.circuit.id == id);
+        let Some(freed) = evicted.map(|cached| cached.circuit.freed.clone()) else { return true };
         // This fails if a job has just come for the circuit.
         if self.circuits.remove(id).is_ok() {
             tracing::info!(circuit = %id, "evicting a circuit, to stay within the memory budget");
             self.scheduler.unload(id).await;
+            let _ = tokio::time::timeout(LAST_HOLDER_TIME, freed.cancelled()).await;
             self.evictions_done.fetch_add(1, SeqCst);
         }
         true

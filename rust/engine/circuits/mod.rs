@@ -12,6 +12,7 @@ mod watch;
 use std::sync::Arc;
 
 use tokio::sync::OnceCell;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use self::cache::{CachedCircuit, CircuitCache, Usage};
 pub use self::digests::DigestChecker;
@@ -32,10 +33,16 @@ pub struct Circuit {
     pub backup: OnceCell<(BackupProver, Reservation)>,
     /// The template's memory.
     _memory: Reservation,
+    /// Fires when the circuit has been dropped, and its memory is back in the budget.
+    pub freed: CancellationToken,
+    /// It must be the last field, since fields are dropped in order.
+    _fires_freed: DropGuard,
 }
 
 impl Circuit {
     pub fn new(id: CircuitId, parameters: Arc<Parameters>, selection: Selection, memory: Reservation) -> Self {
-        Self { id, parameters, selection, backup: OnceCell::new(), _memory: memory }
+        let freed = CancellationToken::new();
+        let _fires_freed = freed.clone().drop_guard();
+        Self { id, parameters, selection, backup: OnceCell::new(), _memory: memory, freed, _fires_freed }
     }
 }

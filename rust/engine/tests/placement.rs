@@ -102,6 +102,21 @@ async fn two_jobs_that_need_the_same_eviction_both_get_their_room() {
     assert!(stepped.drive(futures::future::try_join(ranked(), ranked())).await.is_ok());
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_eviction_waits_for_the_circuits_last_holder() {
+    let settings = Settings { budget: 1120 << 20, segment_bytes: 12 << 10, ..settings() };
+    let (mut stepped, _) = SteppedEngine::with(settings, [999]);
+    let engine = stepped.engine.clone();
+    engine.shared.budget.expect_window_post(false);
+    stepped.drive(engine.preload(circuit(PoRep))).await.unwrap();
+    let held = engine.shared.circuits.recorded();
+    tokio::spawn(async move {
+        tokio::time::sleep(Duration::from_millis(800)).await;
+        drop(held);
+    });
+    stepped.drive(engine.preload(circuit(Snap))).await.unwrap();
+}
+
 #[tokio::test]
 async fn a_card_is_kept_for_its_kinds() {
     let cards = [80, 80].map(FakeCard::new);
