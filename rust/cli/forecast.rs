@@ -19,6 +19,8 @@ pub struct PlannedDevice {
     placed: Vec<(CircuitId, Arc<Needs>)>,
     /// The RAM of the CPU backups of the circuits tried so far. A backup is loaded even if its circuit fits no card.
     backup_bytes: u64,
+    /// The host's threads, on which the size of a CPU backup depends.
+    pub threads: usize,
 }
 
 /// A circuit, and the format of the file that it proves from.
@@ -36,7 +38,7 @@ pub struct Forecast {
 
 impl PlannedDevice {
     pub fn new(spec: DeviceSpec, memory: DeviceMemory) -> Self {
-        Self { spec, memory, placed: Vec::new(), backup_bytes: 0 }
+        Self { spec, memory, placed: Vec::new(), backup_bytes: 0, threads: rayon::current_num_threads() }
     }
 
     /// A card on which only the worker's own context takes memory.
@@ -63,7 +65,7 @@ impl PlannedDevice {
         let planner =
             Planner { settings, spec: &self.spec, memory: self.memory, budget_room: budget.room_for_circuits() };
         if settings.has_cpu_backup && Policy::of(id.kind).has_cpu_backup {
-            self.backup_bytes += HostBases::bytes_for_all_sums(template, basis);
+            self.backup_bytes += HostBases::bytes_for_all_sums(template, basis, self.threads);
         }
         let cache_room = budget.room_for_cache(template.bytes() as u64 + self.backup_bytes, batch_bytes(circuit));
         let (placement, status) = planner.forecast(id, &needs, &self.placed, cache_room)?;

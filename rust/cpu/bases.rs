@@ -37,9 +37,9 @@ impl HostBases {
     }
 
     /// The same for [`Self::all_sums`], which holds the terms of all four MSMs, and a window's buckets on each thread.
-    pub fn bytes_for_all_sums(template: &Template, basis: Basis) -> u64 {
+    pub fn bytes_for_all_sums(template: &Template, basis: Basis, threads: usize) -> u64 {
         let terms = 4 * template.domain() * size_of::<Fr>();
-        let buckets = rayon::current_num_threads().min(MAX_WINDOWS) * BUCKET_BYTES_PER_ROW * template.domain();
+        let buckets = threads.min(MAX_WINDOWS) * BUCKET_BYTES_PER_ROW * template.domain();
         Self::bytes(template, basis) + (terms + buckets) as u64
     }
 

@@ -24,9 +24,9 @@ fn what_a_card_lacks_comes_from_ram_and_what_ram_lacks_from_the_file() {
 
     let small = window_post("8GiB", "16GiB");
     assert!(small["placement"]["compact"] == true && gib(&small["placement"]["file_bytes"]) > 30, "{small}");
-    // The budget of 12 GiB also holds the witness (3.7 GiB), the saved vector (3.5) and WinningPoSt's CPU backup (0.4).
+    // The budget of 12 GiB also holds the witness (3.7 GiB), the saved vector (3.5) and WinningPoSt's CPU backup (0.9).
     let cached_mib = small["placement"]["ram_bytes"].as_u64().unwrap() >> 20;
-    assert!((4000..4500).contains(&cached_mib), "{small}");
+    assert!((3500..4000).contains(&cached_mib), "{small}");
     let wanted = gib(&small["wanted_ram_bytes"]);
     let from_file = |ram: u64| window_post("8GiB", &format!("{ram}GiB"))["placement"]["file_bytes"].as_u64().unwrap();
     assert!(from_file(wanted) == 0 && from_file(wanted - 1) > 0, "{small}");
@@ -41,6 +41,15 @@ fn more_vram_keeps_more_of_snaps_quotient_on_the_card_and_12_gb_keep_all() {
     assert_eq!(larger["card_bytes"], 0);
     let sent = |placement: &Value| placement["pcie_bytes_per_proof"].as_u64().unwrap();
     assert!(sent(&least) > sent(&larger) + (8 << 30), "{least} {larger}");
+}
+
+#[test]
+fn a_plan_does_not_depend_on_the_threads_of_the_machine_that_makes_it() {
+    let [few, many] = ["1", "64"].map(|threads| {
+        let mut plan = outrigger(&["plan", "--vram", "8GiB", "--ram", "16GiB", "--circuits", "wpost-32g", "--json"]);
+        plan.env("RAYON_NUM_THREADS", threads).output_in_time()
+    });
+    assert!(few.status.success() && few.stdout == many.stdout, "{few:?} {many:?}");
 }
 
 #[test]

@@ -139,6 +139,8 @@ impl Host<'_> {
             opener: Box::new(|| Err(failure!(Internal, "a planned card is never opened"))),
         };
         let mut card = PlannedDevice::empty_card(spec, self.vram);
+        // This host's threads say nothing about another host, so the plan holds for any number.
+        card.threads = usize::MAX;
         for permanent in self.permanent.iter().filter(|permanent| permanent.id != circuit.id) {
             card.place(&settings, permanent, self.expects_window_post)?;
         }

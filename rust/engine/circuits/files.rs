@@ -44,7 +44,7 @@ pub trait Files: Send + Sync {
 
     /// The memory that the CPU backup takes, while it proves too.
     fn backup_bytes(&self, basis: Basis, parameters: &Parameters) -> u64 {
-        HostBases::bytes_for_all_sums(&parameters.template, basis)
+        HostBases::bytes_for_all_sums(&parameters.template, basis, rayon::current_num_threads())
     }
 
     /// The memory of a batch's witnesses.
