@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::backend::{Backend, Bases, DeviceMemory, Needs, Placement};
 use crate::cpu::{CpuBackend, HostBases};
 use crate::engine::status::PlacementStatus;
-use crate::engine::{CONTEXT_BYTES, DeviceSpec, Planner, Policy, Settings};
+use crate::engine::{CONTEXT_BYTES, DeviceSpec, Planner, Policy, Retention, Settings};
 use crate::failure::Result;
 use crate::filecoin::CircuitId;
 use crate::gpu;
@@ -17,8 +17,9 @@ pub struct PlannedDevice {
     memory: DeviceMemory,
     /// The circuits that have been placed so far. The planner leaves room for the permanent ones.
     placed: Vec<(CircuitId, Arc<Needs>)>,
-    /// The RAM of the CPU backups of the circuits tried so far. A backup is loaded even if its circuit fits no card.
-    backup_bytes: u64,
+    /// The RAM that the circuits tried so far never give back, even if they fit no card: WinningPoSt's template and
+    /// its CPU backup.
+    permanent_bytes: u64,
     /// The host's threads, on which the size of a CPU backup depends.
     pub threads: usize,
 }
@@ -38,7 +39,7 @@ pub struct Forecast {
 
 impl PlannedDevice {
     pub fn new(spec: DeviceSpec, memory: DeviceMemory) -> Self {
-        Self { spec, memory, placed: Vec::new(), backup_bytes: 0, threads: rayon::current_num_threads() }
+        Self { spec, memory, placed: Vec::new(), permanent_bytes: 0, threads: rayon::current_num_threads() }
     }
 
     /// A card on which only the worker's own context takes memory.
@@ -64,13 +65,17 @@ impl PlannedDevice {
         budget.expect_window_post(expects_window_post);
         let planner =
             Planner { settings, spec: &self.spec, memory: self.memory, budget_room: budget.room_for_circuits() };
-        if settings.has_cpu_backup && Policy::of(id.kind).has_cpu_backup {
-            self.backup_bytes += HostBases::bytes_for_all_sums(template, basis, self.threads);
+        let policy = Policy::of(id.kind);
+        let has_backup = settings.has_cpu_backup && policy.has_cpu_backup;
+        let backup_bytes = if has_backup { HostBases::bytes_for_all_sums(template, basis, self.threads) } else { 0 };
+        let (others_bytes, own_bytes) = (self.permanent_bytes, template.bytes() as u64 + backup_bytes);
+        if policy.retention == Retention::Permanent {
+            self.permanent_bytes += own_bytes;
         }
-        let cache_room = budget.room_for_cache(template.bytes() as u64 + self.backup_bytes, batch_bytes(circuit));
+        let cache_room = budget.room_for_cache(others_bytes + own_bytes, batch_bytes(circuit));
         let (placement, status) = planner.forecast(id, &needs, &self.placed, cache_room)?;
         let least = least_budget(circuit, &needs, status.compact);
-        let most = budget.ceiling(Policy::of(id.kind).urgency);
+        let most = budget.ceiling(policy.urgency).saturating_sub(others_bytes);
         require!(
             least <= most,
             Memory,

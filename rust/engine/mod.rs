@@ -45,7 +45,7 @@ use self::host::ThreadPools;
 pub use self::job::{Caller, Proof, Receipt, StageTimes, Upload};
 use self::job::{Delivery, Job, JobTable, pipeline};
 pub use self::planner::{CONTEXT_BYTES, Planner};
-pub use self::policy::{Policy, Urgency};
+pub use self::policy::{Policy, Retention, Urgency};
 pub use self::rank::Priority;
 pub use self::report::build::BuildInfo;
 pub use self::report::histogram::Histogram;

@@ -57,5 +57,7 @@ fn a_host_that_is_too_small_and_a_size_without_its_unit_are_explained() {
     let plan = |vram, ram| outrigger(&["plan", "--vram", vram, "--ram", ram, "--circuits", "wpost-32g"]);
     assert_fails(&mut plan("4GiB", "64GiB"), "MiB of VRAM");
     assert_fails(&mut plan("24GiB", "4GiB"), "MiB of RAM");
+    // The witness would fit, but not beside WinningPoSt's CPU backup.
+    assert_fails(&mut plan("80GiB", "6GiB"), "MiB of RAM");
     assert!(String::from_utf8(plan("24", "64GiB").output_in_time().stderr).unwrap().contains("with its unit"));
 }
