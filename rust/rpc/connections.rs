@@ -103,14 +103,23 @@ impl Connections {
         Ok(connection)
     }
 
-    /// Begins a call if that leaves a quarter of the limit without calls, for a PoSt's new connection to displace. A
-    /// further call on a connection takes nothing more, and always begins.
+    /// Begins a call if that leaves a quarter of the limit for a PoSt's new connection to displace at once. A further
+    /// call on a connection takes nothing more, and always begins.
     pub fn begin_call_with_room_for_posts(&self, connection: &Arc<Connection>) -> Option<CallGuard> {
-        let has_calls = |connection: &&Arc<Connection>| connection.activity().calls_in_flight > 0;
         // The lock is held until the call has begun, so that two calls cannot both take the last place.
         let mut open = self.open.lock().expect("holders do not panic");
-        let with_calls = staying(&mut open).iter().filter(has_calls).count();
-        (with_calls < self.limit - self.limit / 4 || has_calls(&connection)).then(|| connection.begin_call())
+        let now = Instant::now();
+        let others = staying(&mut open).into_iter().filter(|other| !Arc::ptr_eq(other, connection));
+        let protected = others.filter(|other| !other.activity().is_displaceable(now)).count();
+        let has_call = connection.activity().calls_in_flight > 0;
+        (protected < self.limit - self.limit / 4 || has_call).then(|| connection.begin_call())
+    }
+}
+
+impl Activity {
+    /// Whether the connection has neither a call in flight nor an answer to write.
+    fn is_displaceable(&self, now: Instant) -> bool {
+        self.calls_in_flight == 0 && self.answered_by <= now
     }
 }
 
@@ -121,11 +130,11 @@ fn staying(open: &mut Vec<Weak<Connection>>) -> Vec<Arc<Connection>> {
     staying
 }
 
-/// The connection to displace, among those that have neither a call in flight nor an answer to write.
+/// The connection to displace.
 fn idlest(connections: &[Arc<Connection>]) -> Result<&Connection, Full> {
     let now = Instant::now();
     let without_calls = connections.iter().map(|it| (*it.activity(), it)).filter(|(it, _)| it.calls_in_flight == 0);
-    let (idle, answering): (Vec<_>, Vec<_>) = without_calls.partition(|(activity, _)| activity.answered_by <= now);
+    let (idle, answering): (Vec<_>, Vec<_>) = without_calls.partition(|(activity, _)| activity.is_displaceable(now));
     let rank = |it: &Activity| if it.has_called { it.last_active + CALLER_BONUS } else { it.last_active };
     match idle.into_iter().min_by_key(|(activity, _)| rank(activity)) {
         Some((_, connection)) => Ok(connection),
@@ -146,7 +155,7 @@ impl Connection {
     }
 
     /// A brief call, such as one for the status, waits for nothing and is only noted. So polling neither takes one of
-    /// sealing's connections, nor lets a sealing request pass as a further call on its own.
+    /// sealing's connections, nor lets a sealing request pass as a further call on the same connection.
     pub fn begin_call_unless_brief(self: &Arc<Self>, is_brief: bool) -> Option<CallGuard> {
         self.note_call();
         (!is_brief).then(|| self.begin_call())
@@ -239,8 +248,8 @@ mod tests {
         assert_eq!((answering.strong_count(), ended.elapsed()), (0, ANSWER_TIME));
     }
 
-    #[tokio::test]
-    async fn only_a_connection_that_has_a_call_begins_another_in_the_last_quarter() {
+    #[tokio::test(start_paused = true)]
+    async fn sealing_protects_at_most_three_quarters_of_the_connections() {
         let connections = Connections::new(4);
         let mut open = Vec::new();
         for _ in 0..4 {
@@ -248,5 +257,12 @@ mod tests {
         }
         let calls = [0, 1, 2, 3, 3, 0].map(|index| connections.begin_call_with_room_for_posts(&open[index]));
         assert_eq!(calls.each_ref().map(Option::is_some), [true, true, true, false, false, true]);
+
+        // Connections with answers to write count too, or callers that retry quickly could protect all four.
+        drop(calls);
+        let begins = |index: usize| connections.begin_call_with_room_for_posts(&open[index]).is_some();
+        assert!(begins(0) && !begins(3));
+        tokio::time::advance(ANSWER_TIME).await;
+        assert!(begins(3));
     }
 }
