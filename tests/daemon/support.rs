@@ -45,7 +45,7 @@ pub fn params(circuits: &[&str]) -> &'static str {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     std::fs::create_dir_all(FOLDER).unwrap();
     for circuit in circuits {
-        // A test that needs no new files does not wait for another test's.
+        // A test that names no circuit does not wait for another test's files.
         let _guard = ONE_AT_A_TIME.lock();
         let output = outrigger(&["dev", "params", "--circuit", circuit, "--out", FOLDER]).output_in_time();
         let stderr = String::from_utf8_lossy(&output.stderr);

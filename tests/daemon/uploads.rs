@@ -132,15 +132,17 @@ fn a_refused_request_that_is_still_arriving_keeps_no_connection_from_a_post() {
     let mut refused = Connection::for_one_kind(&daemon);
     refused.0.write_all(&sealing_frame()[..200]).unwrap();
     assert_eq!(refused.answer::<Result<Proof, Failure>>(method::PROVE).unwrap_err().0, cause::INPUT);
-    daemon.assert_proves(&post, "1000");
+    let mut newcomer = Connection::to(&daemon);
+    assert!(newcomer.call::<Result<Proof, Failure>>(method::PROVE, request(kind::WINDOW_POST, &post)).is_ok());
+    daemon.await_log("is the idlest");
 }
 
 #[test]
 fn a_connection_is_not_idle_while_the_rest_of_a_refused_request_arrives() {
-    let daemon = Daemon::configured("daemon.idle_time = 3\ndaemon.max_request_size = '1MiB'", &["wpost-2k"]);
+    let daemon = Daemon::configured("daemon.idle_time = 6\ndaemon.max_request_size = '1MiB'", &["wpost-2k"]);
     let refused = SlowCall::over(Connection::for_one_kind(&daemon), sealing_frame());
     // Longer than daemon.idle_time.
-    std::thread::sleep(std::time::Duration::from_millis(3500));
+    std::thread::sleep(std::time::Duration::from_millis(6500));
     assert_eq!(refused.finish().unwrap_err().0, cause::INPUT);
 }
 
