@@ -12,16 +12,21 @@ use crate::gpu;
 use crate::groth16::{Basis, MAX_BATCH, Segments, Source};
 use crate::r1cs::Template;
 
+/// What all of a host's devices share.
+pub struct PlannedHost<'a> {
+    pub settings: &'a Settings,
+    expects_window_post: bool,
+    /// The size of a CPU backup depends on them.
+    threads: usize,
+    /// The RAM that circuits never give back: WinningPoSt's template and its CPU backup.
+    permanent_bytes: u64,
+}
+
 pub struct PlannedDevice {
     pub spec: DeviceSpec,
     memory: DeviceMemory,
     /// The circuits that have been placed so far. The planner leaves room for the permanent ones.
     placed: Vec<(CircuitId, Arc<Needs>)>,
-    /// The RAM that the circuits tried so far never give back, even if they fit no card: WinningPoSt's template and
-    /// its CPU backup.
-    permanent_bytes: u64,
-    /// The host's threads, on which the size of a CPU backup depends.
-    pub threads: usize,
 }
 
 /// A circuit, and the format of the file that it proves from.
@@ -37,9 +42,29 @@ pub struct Forecast {
     pub needs: Arc<Needs>,
 }
 
+impl<'a> PlannedHost<'a> {
+    pub fn new(settings: &'a Settings, expects_window_post: bool, threads: usize) -> Self {
+        Self { settings, expects_window_post, threads, permanent_bytes: 0 }
+    }
+
+    /// Call it once the devices have tried the circuit. A permanent one keeps its RAM even if it fits none of them.
+    pub fn keep_if_permanent(&mut self, circuit: &PlannedCircuit) {
+        if Policy::of(circuit.id.kind).retention == Retention::Permanent {
+            self.permanent_bytes += self.bytes_of(circuit);
+        }
+    }
+
+    /// The circuit's template, and its CPU backup if it has one.
+    fn bytes_of(&self, PlannedCircuit { id, template, basis }: &PlannedCircuit) -> u64 {
+        let has_backup = self.settings.has_cpu_backup && Policy::of(id.kind).has_cpu_backup;
+        let backup_bytes = if has_backup { HostBases::bytes_for_all_sums(template, *basis, self.threads) } else { 0 };
+        template.bytes() as u64 + backup_bytes
+    }
+}
+
 impl PlannedDevice {
     pub fn new(spec: DeviceSpec, memory: DeviceMemory) -> Self {
-        Self { spec, memory, placed: Vec::new(), permanent_bytes: 0, threads: rayon::current_num_threads() }
+        Self { spec, memory, placed: Vec::new() }
     }
 
     /// A card on which only the worker's own context takes memory.
@@ -48,12 +73,8 @@ impl PlannedDevice {
     }
 
     /// WinningPoSt must be placed first, as the daemon does.
-    pub fn place(
-        &mut self,
-        settings: &Settings,
-        circuit: &PlannedCircuit,
-        expects_window_post: bool,
-    ) -> Result<Forecast> {
+    pub fn place(&mut self, host: &PlannedHost, circuit: &PlannedCircuit) -> Result<Forecast> {
+        let settings = host.settings;
         let PlannedCircuit { id, ref template, basis } = *circuit;
         let source = Source { basis, path: id.to_string().into() };
         let bases = Bases { source, segments: Segments::new(template, basis, settings.segment_bytes) };
@@ -62,20 +83,13 @@ impl PlannedDevice {
             DeviceMemory::Card { .. } => gpu::needs(template, &bases),
         });
         let budget = settings.new_budget();
-        budget.expect_window_post(expects_window_post);
+        budget.expect_window_post(host.expects_window_post);
         let planner =
             Planner { settings, spec: &self.spec, memory: self.memory, budget_room: budget.room_for_circuits() };
-        let policy = Policy::of(id.kind);
-        let has_backup = settings.has_cpu_backup && policy.has_cpu_backup;
-        let backup_bytes = if has_backup { HostBases::bytes_for_all_sums(template, basis, self.threads) } else { 0 };
-        let (others_bytes, own_bytes) = (self.permanent_bytes, template.bytes() as u64 + backup_bytes);
-        if policy.retention == Retention::Permanent {
-            self.permanent_bytes += own_bytes;
-        }
-        let cache_room = budget.room_for_cache(others_bytes + own_bytes, batch_bytes(circuit));
+        let cache_room = budget.room_for_cache(host.permanent_bytes + host.bytes_of(circuit), batch_bytes(circuit));
         let (placement, status) = planner.forecast(id, &needs, &self.placed, cache_room)?;
         let least = least_budget(circuit, &needs, status.compact);
-        let most = budget.ceiling(policy.urgency).saturating_sub(others_bytes);
+        let most = budget.ceiling(Policy::of(id.kind).urgency).saturating_sub(host.permanent_bytes);
         require!(
             least <= most,
             Memory,

@@ -12,7 +12,7 @@ use crate::cli::arguments::parse_memory;
 use crate::cli::config::Config;
 use crate::cli::config::flags::ConfigFlag;
 use crate::cli::config::settings::settings_within;
-use crate::cli::forecast::{Forecast, PlannedCircuit, PlannedDevice};
+use crate::cli::forecast::{Forecast, PlannedCircuit, PlannedDevice, PlannedHost};
 use crate::cli::terminal::progress::Progress;
 use crate::cli::terminal::table;
 use crate::engine::{DeviceSpec, MemoryLimits};
@@ -140,11 +140,12 @@ impl Host<'_> {
         };
         let mut card = PlannedDevice::empty_card(spec, self.vram);
         // This host's threads say nothing about another host, so the plan holds for any number.
-        card.threads = usize::MAX;
+        let mut host = PlannedHost::new(&settings, self.expects_window_post, usize::MAX);
         for permanent in self.permanent.iter().filter(|permanent| permanent.id != circuit.id) {
-            card.place(&settings, permanent, self.expects_window_post)?;
+            card.place(&host, permanent)?;
+            host.keep_if_permanent(permanent);
         }
-        card.place(&settings, circuit, self.expects_window_post)
+        card.place(&host, circuit)
     }
 }
 

@@ -5,7 +5,7 @@ use super::findings::Findings;
 use crate::cli::commands::status::describe_placement;
 use crate::cli::config::Config;
 use crate::cli::config::folders::digest_cache;
-use crate::cli::forecast::{PlannedCircuit, PlannedDevice};
+use crate::cli::forecast::{PlannedCircuit, PlannedDevice, PlannedHost};
 use crate::cli::terminal::progress::Progress;
 use crate::engine::status::{Digest, PlacementStatus, Status};
 use crate::engine::{Policy, Settings};
@@ -144,10 +144,18 @@ pub fn forecast(
 ) {
     // The daemon loads WinningPoSt first, and the other circuits get the memory that is left.
     circuits.sort_by_key(|circuit| Policy::of(circuit.kind).preload_order);
-    circuits.into_iter().for_each(|circuit| forecast_circuit(findings, settings, circuit, &mut devices));
+    let expects_window_post = settings.params.present().any(|id| id.kind == Kind::WindowPoSt);
+    let mut host = PlannedHost::new(settings, expects_window_post, rayon::current_num_threads());
+    circuits.into_iter().for_each(|circuit| forecast_circuit(findings, &mut host, circuit, &mut devices));
 }
 
-fn forecast_circuit(findings: &mut Findings, settings: &Settings, circuit: CircuitId, devices: &mut [PlannedDevice]) {
+fn forecast_circuit(
+    findings: &mut Findings,
+    host: &mut PlannedHost,
+    circuit: CircuitId,
+    devices: &mut [PlannedDevice],
+) {
+    let settings = host.settings;
     let loaded = {
         let progress = Progress::only_on_terminal();
         progress.stage(&format!("recording {circuit}"));
@@ -171,9 +179,8 @@ fn forecast_circuit(findings: &mut Findings, settings: &Settings, circuit: Circu
             "if this node proves it, correct gpus.devices",
         );
     }
-    let expects_window_post = settings.params.present().any(|id| id.kind == Kind::WindowPoSt);
     for (index, device) in devices.iter_mut().enumerate().filter(|(_, device)| takes_it(device)) {
-        match device.place(settings, &planned, expects_window_post) {
+        match device.place(host, &planned) {
             Ok(forecast) => report_placement(findings, index, &forecast.status),
             Err(error) => {
                 let advice =
@@ -181,6 +188,9 @@ fn forecast_circuit(findings: &mut Findings, settings: &Settings, circuit: Circu
                 findings.fail("placement", error.message, advice);
             }
         }
+    }
+    if devices.iter().any(takes_it) {
+        host.keep_if_permanent(&planned);
     }
 }
 
