@@ -90,13 +90,20 @@ async fn a_tight_budget_evicts_the_least_recently_used_but_never_winning_post() 
     assert!(error.cause == Cause::Memory && error.message.starts_with("recording porep-2k takes 1024 MiB"), "{error}");
 }
 
-#[tokio::test(start_paused = true)]
-async fn two_jobs_that_need_the_same_eviction_both_get_their_room() {
+/// PoRep is loaded, and the budget has room to record Snap only once PoRep is evicted.
+async fn with_porep_in_snaps_way() -> SteppedEngine {
     let settings = Settings { budget: 1120 << 20, segment_bytes: 12 << 10, ..settings() };
     let (mut stepped, _) = SteppedEngine::with(settings, [999]);
     let engine = stepped.engine.clone();
     engine.shared.budget.expect_window_post(false);
     stepped.drive(engine.preload(circuit(PoRep))).await.unwrap();
+    stepped
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_jobs_that_need_the_same_eviction_both_get_their_room() {
+    let mut stepped = with_porep_in_snaps_way().await;
+    let engine = stepped.engine.clone();
     let ranked =
         || engine.shared.circuit(circuit(Snap), Rank::of_job(Snap, Priority::Normal, tokio::time::Instant::now()));
     assert!(stepped.drive(futures::future::try_join(ranked(), ranked())).await.is_ok());
@@ -104,11 +111,8 @@ async fn two_jobs_that_need_the_same_eviction_both_get_their_room() {
 
 #[tokio::test(start_paused = true)]
 async fn an_eviction_waits_for_the_circuits_last_holder() {
-    let settings = Settings { budget: 1120 << 20, segment_bytes: 12 << 10, ..settings() };
-    let (mut stepped, _) = SteppedEngine::with(settings, [999]);
+    let mut stepped = with_porep_in_snaps_way().await;
     let engine = stepped.engine.clone();
-    engine.shared.budget.expect_window_post(false);
-    stepped.drive(engine.preload(circuit(PoRep))).await.unwrap();
     let held = engine.shared.circuits.recorded();
     tokio::spawn(async move {
         tokio::time::sleep(Duration::from_millis(800)).await;
