@@ -56,7 +56,7 @@ impl<'a> PlannedHost<'a> {
 
     /// The circuit's template, and its CPU backup if it has one.
     fn bytes_of(&self, PlannedCircuit { id, template, basis }: &PlannedCircuit) -> u64 {
-        let has_backup = self.settings.has_cpu_backup && Policy::of(id.kind).has_cpu_backup;
+        let has_backup = self.settings.has_cpu_backup_for(id.kind);
         let backup_bytes = if has_backup { HostBases::bytes_for_all_sums(template, *basis, self.threads) } else { 0 };
         template.bytes() as u64 + backup_bytes
     }

@@ -22,7 +22,7 @@ impl Engine {
         let _lease = shared.circuits.lease(id);
         let before = shared.scheduler.coverage(id);
         let circuit = shared.circuit(id, recording_rank(id)).await?;
-        if backup::serves(shared, id.kind)
+        if shared.settings.has_cpu_backup_for(id.kind)
             && let Err(error) = backup::load(shared, &circuit, recording_rank(id)).await
         {
             tracing::warn!("{id} has no CPU backup for now: {error}");

@@ -4,7 +4,6 @@
 use std::time::Duration;
 
 use super::Engine;
-use super::job::backup;
 use super::report::status::{Digest, Readiness, Status};
 use crate::failure::{Cause, Result};
 use crate::filecoin::{CircuitId, required_circuits};
@@ -71,7 +70,7 @@ impl Engine {
         }
 
         require!(shared.admission.admits(id.kind), Stopping, "the daemon is stopping");
-        let has_backup = backup::serves(shared, id.kind);
+        let has_backup = shared.settings.has_cpu_backup_for(id.kind);
         if !has_backup {
             shared.scheduler.require_usable_device(id.kind)?;
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::host::Budget;
+use super::policy::Policy;
 use super::scheduler::CACHE_FLOOR_SEGMENTS;
 use crate::backend::Backend;
 use crate::failure::Result;
@@ -97,6 +98,10 @@ impl Settings {
             watch_period: Duration::from_millis(500),
             delays: Delays::default(),
         }
+    }
+
+    pub fn has_cpu_backup_for(&self, kind: Kind) -> bool {
+        self.has_cpu_backup && Policy::of(kind).has_cpu_backup
     }
 
     /// The memory budget, with nothing reserved yet.

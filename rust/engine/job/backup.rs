@@ -13,12 +13,10 @@ use tokio_util::sync::CancellationToken;
 use super::batch::{Batch, PartitionProof};
 use crate::engine::Shared;
 use crate::engine::circuits::{BackupProver, Circuit};
-use crate::engine::policy::Policy;
 use crate::engine::rank::Rank;
 use crate::engine::report::status::BackupTotals;
 use crate::engine::report::stopwatch::Stage;
 use crate::failure::{Failure, Result};
-use crate::filecoin::Kind;
 
 /// How often a job looks whether its cards are still able to run it.
 const POLL_PERIOD: Duration = Duration::from_millis(50);
@@ -33,10 +31,6 @@ impl BackupCounters {
     pub fn totals(&self) -> BackupTotals {
         BackupTotals { started: self.started.load(Relaxed), won: self.won.load(Relaxed) }
     }
-}
-
-pub fn serves(shared: &Shared, kind: Kind) -> bool {
-    shared.settings.has_cpu_backup && Policy::of(kind).has_cpu_backup
 }
 
 /// Reads the circuit's bases into memory, unless they are there. That goes on even if this future is dropped.

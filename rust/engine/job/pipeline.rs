@@ -111,7 +111,7 @@ async fn check(shared: &Shared, job: &Arc<Job>, statement: &Arc<Statement>) -> R
 
 /// A job with a deadline goes on even if its cards are benched, since they are tested again for it.
 fn require_prover(shared: &Shared, job: &Job) -> Result<()> {
-    if backup::serves(shared, job.kind) {
+    if shared.settings.has_cpu_backup_for(job.kind) {
         Ok(())
     } else if Policy::of(job.kind).has_deadline {
         shared.scheduler.require_configured(job.kind)
@@ -150,7 +150,7 @@ async fn prove_batch(
 
     let batch = Batch { shared, job, statement, circuit, partitions, witnesses, memory, permit };
     let on_devices = persist(shared, job, || prove_on_devices(&batch));
-    if backup::serves(shared, job.kind) {
+    if shared.settings.has_cpu_backup_for(job.kind) {
         backup::race(&batch, on_devices).await.map(Some)
     } else {
         Displacement { shared, job, circuit }.unless_in_the_way(&batch.memory, on_devices).await.transpose()
