@@ -1,5 +1,6 @@
 //! The owners of state that jobs and devices share, and the few operations that involve several of them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
@@ -129,20 +130,19 @@ impl Shared {
 
     /// Returns whether another attempt might succeed.
     async fn evict_for(&self, urgency: Urgency, bytes: u64) -> bool {
-        let occupant = |CachedCircuit { circuit, usage }: CachedCircuit| HostOccupant {
-            id: circuit.id,
-            usage,
-            template_bytes: circuit.parameters.template.bytes() as u64,
-        };
-        let occupants: Vec<HostOccupant> = self.circuits.recorded().into_iter().map(occupant).collect();
+        let mut occupants = Vec::new();
+        let mut freed = BTreeMap::new();
+        for CachedCircuit { circuit, usage } in self.circuits.recorded() {
+            let template_bytes = circuit.parameters.template.bytes() as u64;
+            occupants.push(HostOccupant { id: circuit.id, usage, template_bytes });
+            freed.insert(circuit.id, circuit.freed.clone());
+        }
         let Some(id) = eviction::from_host(bytes, self.budget.ceiling(urgency), &occupants) else { return false };
-        let evicted = self.circuits.recorded().into_iter().find(|cached| cached.circuit.id == id);
-        let Some(freed) = evicted.map(|cached| cached.circuit.freed.clone()) else { return true };
         // This fails if a job has just come for the circuit.
         if self.circuits.remove(id).is_ok() {
             tracing::info!(circuit = %id, "evicting a circuit, to stay within the memory budget");
             self.scheduler.unload(id).await;
-            let _ = tokio::time::timeout(LAST_HOLDER_TIME, freed.cancelled()).await;
+            let _ = tokio::time::timeout(LAST_HOLDER_TIME, freed[&id].cancelled()).await;
             self.evictions_done.fetch_add(1, SeqCst);
         }
         true
