@@ -43,7 +43,7 @@ struct Activity {
     /// When bytes last arrived, or a call last ended.
     last_active: Instant,
     /// [`ANSWER_TIME`] after the end of the last call that had a guard.
-    answered_by: Instant,
+    protected_until: Instant,
 }
 
 /// No connection can be displaced now.
@@ -95,7 +95,7 @@ impl Connections {
                 calls_in_flight: 0,
                 has_called: false,
                 last_active: now,
-                answered_by: now,
+                protected_until: now,
             }),
             permit: OnceLock::new(),
         });
@@ -119,7 +119,11 @@ impl Connections {
 impl Activity {
     /// Whether the connection has neither a call in flight nor an answer to write.
     fn is_displaceable(&self, now: Instant) -> bool {
-        self.calls_in_flight == 0 && self.answered_by <= now
+        self.calls_in_flight == 0 && self.protected_until <= now
+    }
+
+    fn ranks_as_active_at(&self) -> Instant {
+        if self.has_called { self.last_active + CALLER_BONUS } else { self.last_active }
     }
 }
 
@@ -130,16 +134,16 @@ fn staying(open: &mut Vec<Weak<Connection>>) -> Vec<Arc<Connection>> {
     staying
 }
 
-/// The connection to displace.
+/// The displaceable connection that has been idle longest.
 fn idlest(connections: &[Arc<Connection>]) -> Result<&Connection, Full> {
     let now = Instant::now();
-    let without_calls = connections.iter().map(|it| (*it.activity(), it)).filter(|(it, _)| it.calls_in_flight == 0);
-    let (idle, answering): (Vec<_>, Vec<_>) = without_calls.partition(|(activity, _)| activity.is_displaceable(now));
-    let rank = |it: &Activity| if it.has_called { it.last_active + CALLER_BONUS } else { it.last_active };
-    match idle.into_iter().min_by_key(|(activity, _)| rank(activity)) {
-        Some((_, connection)) => Ok(connection),
-        None => Err(Full { retry_at: answering.iter().map(|(activity, _)| activity.answered_by).min() }),
+    let activities: Vec<_> = connections.iter().map(|connection| (connection, *connection.activity())).collect();
+    let displaceable = activities.iter().filter(|(_, activity)| activity.is_displaceable(now));
+    if let Some((connection, _)) = displaceable.min_by_key(|(_, activity)| activity.ranks_as_active_at()) {
+        return Ok(connection);
     }
+    let without_calls = activities.iter().filter(|(_, activity)| activity.calls_in_flight == 0);
+    Err(Full { retry_at: without_calls.map(|(_, activity)| activity.protected_until).min() })
 }
 
 impl Connection {
@@ -157,8 +161,11 @@ impl Connection {
     /// A brief call, such as one for the status, waits for nothing and is only noted. So polling neither takes one of
     /// sealing's connections, nor lets a sealing request pass as a further call on the same connection.
     pub fn begin_call_unless_brief(self: &Arc<Self>, is_brief: bool) -> Option<CallGuard> {
-        self.note_call();
-        (!is_brief).then(|| self.begin_call())
+        if is_brief {
+            self.note_call();
+            return None;
+        }
+        Some(self.begin_call())
     }
 
     /// Counts a call that is not to keep the connection open while it lasts.
@@ -193,7 +200,7 @@ impl Drop for CallGuard {
         let mut activity = self.0.activity();
         activity.calls_in_flight -= 1;
         activity.last_active = Instant::now();
-        activity.answered_by = activity.last_active + ANSWER_TIME;
+        activity.protected_until = activity.last_active + ANSWER_TIME;
     }
 }
 
