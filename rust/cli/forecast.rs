@@ -16,7 +16,7 @@ use crate::r1cs::Template;
 pub struct PlannedHost<'a> {
     pub settings: &'a Settings,
     expects_window_post: bool,
-    /// The size of a CPU backup depends on them.
+    /// The host's number of threads. A CPU backup takes memory for buckets on each.
     threads: usize,
     /// The RAM that circuits never give back: WinningPoSt's template and its CPU backup.
     permanent_bytes: u64,
@@ -47,7 +47,8 @@ impl<'a> PlannedHost<'a> {
         Self { settings, expects_window_post, threads, permanent_bytes: 0 }
     }
 
-    /// Call it once the devices have tried the circuit. A permanent one keeps its RAM even if it fits none of them.
+    /// Takes a permanent circuit's RAM from the circuits that are placed after this call. The daemon keeps that RAM
+    /// even if no device has room for the circuit.
     pub fn keep_if_permanent(&mut self, circuit: &PlannedCircuit) {
         if Policy::of(circuit.id.kind).retention == Retention::Permanent {
             self.permanent_bytes += self.bytes_of(circuit);

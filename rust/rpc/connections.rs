@@ -15,7 +15,7 @@ use super::refusal::Refusal;
 const CALLER_BONUS: Duration = Duration::from_secs(5);
 /// A call ends before its answer is written, so its connection is not displaced for this long afterwards.
 const ANSWER_TIME: Duration = Duration::from_millis(250);
-/// How long a new connection waits for another to finish its answer, and to close.
+/// How long a new connection waits in all: for another's [`ANSWER_TIME`] to end, and for the displaced one to close.
 const DISPLACEMENT_TIME: Duration = Duration::from_secs(1);
 
 /// The open connections that count against one limit.
@@ -33,6 +33,7 @@ pub struct Connection {
     /// Fires when a new connection takes this one's place. This one must then close at once.
     pub displaced: CancellationToken,
     activity: Mutex<Activity>,
+    /// Empty until the connection that this one displaces has closed.
     permit: OnceLock<OwnedSemaphorePermit>,
 }
 
@@ -48,7 +49,7 @@ struct Activity {
 
 /// No connection can be displaced now.
 struct Full {
-    /// `None` if every connection has a call in flight.
+    /// When the first connection becomes displaceable. `None` if every connection has a call in flight.
     retry_at: Option<Instant>,
 }
 
@@ -103,8 +104,8 @@ impl Connections {
         Ok(connection)
     }
 
-    /// Begins a call if that leaves a quarter of the limit for a PoSt's new connection to displace at once. A further
-    /// call on a connection takes nothing more, and always begins.
+    /// Begins a call if fewer than `limit - limit / 4` other connections are protected from displacement, so that a
+    /// PoSt's new connection finds a place at once. A connection that has a call in flight can always begin another.
     pub fn begin_call_with_room_for_posts(&self, connection: &Arc<Connection>) -> Option<CallGuard> {
         // The lock is held until the call has begun, so that two calls cannot both take the last place.
         let mut open = self.open.lock().expect("holders do not panic");

@@ -32,7 +32,7 @@ pub enum Multiplexing<'a> {
 /// What a request has been given while it arrived.
 pub struct Received {
     pub upload: Upload,
-    /// It keeps the connection from being idle or displaced.
+    /// Keeps the connection from being closed as idle, or displaced.
     pub call: CallGuard,
 }
 
@@ -76,8 +76,8 @@ impl Server {
     ) -> Result<Received, Interruption> {
         let kind = kind.unwrap_or(Kind::PoRep);
         let Policy { urgency, has_deadline, .. } = Policy::of(kind);
-        // The call is counted before the status shows the upload. The engine's refusal is given first, since a caller
-        // that hears of a stop can turn to another daemon.
+        // The call begins before the upload, so that any upload in the status counts against sealing's connections.
+        // If both are refused, the caller gets the upload's refusal: one that hears of a stop turns to another daemon.
         let call = if has_deadline {
             Some(connection.begin_call())
         } else {

@@ -139,7 +139,7 @@ impl Host<'_> {
             opener: Box::new(|| Err(failure!(Internal, "a planned card is never opened"))),
         };
         let mut card = PlannedDevice::empty_card(spec, self.vram);
-        // This host's threads say nothing about another host, so the plan holds for any number.
+        // The planned host's number of threads is unknown, so this allows for the largest CPU backup.
         let mut host = PlannedHost::new(&settings, self.expects_window_post, usize::MAX);
         for permanent in self.permanent.iter().filter(|permanent| permanent.id != circuit.id) {
             card.place(&host, permanent)?;

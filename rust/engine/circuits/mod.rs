@@ -35,7 +35,7 @@ pub struct Circuit {
     _memory: Reservation,
     /// Fires when the circuit has been dropped, and its memory is back in the budget.
     pub freed: CancellationToken,
-    /// It must be the last field, since fields are dropped in order.
+    /// Fields are dropped in order, so this must come after both reservations.
     _fires_freed: DropGuard,
 }
 

@@ -73,7 +73,7 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
                 (Err(Interruption::Refused(refusal)), Some(call)) if refusal.reason != Reason::Stalled => {
                     server.refusals.record(&connection.caller, &refusal);
                     let reason = refusal.reason;
-                    // It gets no guard, so that a PoSt can displace this connection while the rest arrives.
+                    // A refused request gets no guard, so that a PoSt can displace its connection during the discard.
                     connection.note_call();
                     drop(to_writer.send(call.answer(refusal.into())).await);
                     payload.discard(|| connection.mark_active()).await?;
