@@ -45,3 +45,13 @@ template <class T>
 INLINE T fetch(const T* from) {
     return fetch<T, 1>(reinterpret_cast<const uint4*>(from));
 }
+
+// Asks for a value to be brought into the L2 cache. A cache line has at least 64 bytes.
+template <class T>
+INLINE void prefetch([[maybe_unused]] const T* from) {
+#ifdef __CUDA_ARCH__
+#pragma unroll
+    for (u32 offset = 0; offset < sizeof(T); offset += 64)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(from) + offset));
+#endif
+}

@@ -5,12 +5,14 @@
 // entries, whatever the buckets' sizes, so a bucket can span several threads. The thread that has a bucket's first
 // entry adds to the bucket itself. Each other thread writes its part of that bucket to a point of its own, its spill, and
 // `merge_spills` then adds the spills to their buckets.
+//
+// The kernels are generic in `Sum`, a thread's running sum: `HessianSum` or `XyzzSum`. A bucket of all-zero bytes is
+// infinity in both.
 #pragma once
 
-#include "curve.cuh"
+#include "hessian.cuh"
 #include "keys.cuh"
 
-constexpr u32 BUCKET_THREADS = 128;
 constexpr u32 MERGE_FAN_IN = 8;
 
 // This thread's share of the entries.
@@ -43,57 +45,34 @@ INLINE u32 bucket_starting_at(const u32* offsets, u32 bucket, u32 bucket_count, 
     return bucket_holding(offsets, low, high, position);
 }
 
-// Tracks the bucket that a thread is adding to as the thread goes through its share. `are_empty` says that every
-// bucket holds infinity, which saves reading them.
-template <class F>
-struct BucketCursor {
-    const u32* offsets;
-    u32 bucket_count, bucket, bucket_end;
-    bool are_empty;
-    Xyzz<F>*buckets, *destination;
-    Xyzz<F> sum;
-
-    INLINE BucketCursor(const u32* offsets, u32 bucket_count, u32 begin, bool are_empty, Xyzz<F>* buckets, Xyzz<F>* spill)
-        : offsets(offsets), bucket_count(bucket_count), are_empty(are_empty), buckets(buckets) {
-        bucket = bucket_holding(offsets, 0, bucket_count, begin);
-        bucket_end = offsets[bucket + 1];
-        bool is_spill = offsets[bucket] < begin;
-        destination = is_spill ? spill : &buckets[bucket];
-        sum = is_spill || are_empty ? Xyzz<F>::infinity() : fetch(destination);
-    }
-
-    INLINE void advance_to(u32 position) {
-        if (position < bucket_end) return;
-        finish();
-        bucket = bucket_starting_at(offsets, bucket, bucket_count, position);
-        bucket_end = offsets[bucket + 1];
-        destination = &buckets[bucket];
-        sum = are_empty ? Xyzz<F>::infinity() : fetch(destination);
-    }
-
-    INLINE void finish() { *destination = sum; }
-};
-
-template <class F>
-INLINE Affine<F> signed_base(const Affine<F>* bases, u32 entry) {
-    Affine<F> base = fetch(bases + (entry & ~NEGATE));
-    if (entry & NEGATE) base.y = -base.y;
-    return base;
-}
-
-template <class F>
-INLINE void accumulate(const Affine<F>* bases, const u32* __restrict__ entries, const u32* __restrict__ offsets,
-                       u32 bucket_count, bool are_empty, Xyzz<F>* buckets, Xyzz<F>* spills) {
+// `are_empty` says that every bucket holds infinity, which saves reading them.
+template <class Sum, class Point>
+INLINE void accumulate(const typename Sum::Base* bases, const u32* __restrict__ entries, const u32* __restrict__ offsets,
+                       u32 bucket_count, bool are_empty, Point* buckets, Point* spills) {
     Share share(offsets, bucket_count);
     if (share.begin >= share.end) return;
-    BucketCursor<F> cursor(offsets, bucket_count, share.begin, are_empty, buckets, spills + thread_index());
+    u32 bucket = bucket_holding(offsets, 0, bucket_count, share.begin), bucket_end = offsets[bucket + 1];
+    bool is_spill = offsets[bucket] < share.begin;
+    Point* destination = is_spill ? spills + thread_index() : buckets + bucket;
+    Sum sum;
+    if (is_spill || are_empty) sum.clear();
+    else sum.load(destination);
+    u32 next = entries[share.begin];
 #pragma unroll 1
     for (u32 position = share.begin; position < share.end; position++) {
-        u32 entry = entries[position];
-        cursor.advance_to(position);
-        cursor.sum.add(signed_base(bases, entry));
+        u32 entry = next;
+        next = entries[min(position + 1, share.end - 1)];
+        if (position == bucket_end) {
+            sum.store(destination);
+            bucket = bucket_starting_at(offsets, bucket, bucket_count, position);
+            bucket_end = offsets[bucket + 1], destination = buckets + bucket;
+            if (are_empty) sum.clear();
+            else sum.load(destination);
+        }
+        prefetch(bases + (next & ~NEGATE));
+        sum.add(bases + (entry & ~NEGATE), entry & NEGATE);
     }
-    cursor.finish();
+    sum.store(destination);
 }
 
 // One level of a tree reduction over each bucket's spills, which are adjacent. `stride` is 1 at the first level and
@@ -101,9 +80,8 @@ INLINE void accumulate(const Affine<F>* bases, const u32* __restrict__ entries, 
 // the bucket.
 // `max_spills` starts at zero. The first level raises it to the most spills of any bucket that is left unfinished,
 // so that later levels can usually return at once.
-template <class F>
-INLINE void merge_spills(const u32* offsets, u32 bucket_count, u32 stride, Xyzz<F>* buckets, Xyzz<F>* spills,
-                         u32* max_spills) {
+template <class Sum, class Point>
+INLINE void merge_spills(const u32* offsets, u32 bucket_count, u32 stride, Point* buckets, Point* spills, u32* max_spills) {
     if (stride > 1 && stride >= *max_spills) return;
     Share share(offsets, bucket_count);
     if (share.begin >= share.end) return;
@@ -115,55 +93,59 @@ INLINE void merge_spills(const u32* offsets, u32 bucket_count, u32 stride, Xyzz<
     if (rank % span != 0 || (stride > 1 && stride >= count)) return;
     bool is_root = span >= count;
     if (stride == 1 && rank == 0 && !is_root) atomicMax(max_spills, count);
-    Xyzz<F> sum = is_root ? fetch(buckets + bucket) : Xyzz<F>::infinity();
+    Point* destination = is_root ? buckets + bucket : spills + first + rank;
+    Sum sum;
+    sum.load(destination);
 #pragma unroll 1
-    for (u32 i = rank; i < min(rank + span, count); i += stride) sum.add(fetch(spills + first + i));
-    (is_root ? buckets[bucket] : spills[first + rank]) = sum;
+    for (u32 i = is_root ? rank : rank + stride; i < min(rank + span, count); i += stride) sum.add(spills + first + i);
+    sum.store(destination);
 }
 
 // One level of the bucket reduction, in place, on sets of 2^bits buckets. The host launches it for each `level`
 // from bits - 1 down to 0. At the end, bucket 2^k holds the sum of the buckets whose number has bit k set, and
 // bucket 0 the sum of all. Like the usual running sum this takes two additions a bucket, but the additions of a
 // level are independent.
-template <class F>
-INLINE void fold(Xyzz<F>* buckets, u32 bits, u32 level) {
+template <class Sum, class Point>
+INLINE void fold(Point* buckets, u32 bits, u32 level) {
     u32 half = 1u << level, region = thread_index() >> level;
     if (region >= bits - level) return;
     u32 start = region ? half << region : 0;
-    Xyzz<F>* low = buckets + (u64(blockIdx.y) << bits) + start + (thread_index() & (half - 1));
-    Xyzz<F> sum = fetch(low);
-    sum.add(fetch(low + half));
-    low[0] = sum;
+    Point* low = buckets + (u64(blockIdx.y) << bits) + start + (thread_index() & (half - 1));
+    Sum sum;
+    sum.load(low);
+    sum.add(low + half);
+    sum.store(low);
 }
 
 // Copies out each folded set's sums (one for each bit, then the total) as Jacobian points.
-template <class F>
-INLINE void collect(const Xyzz<F>* buckets, u32 bits, F* out) {
+template <class Point, class Coordinate>
+INLINE void collect(const Point* buckets, u32 bits, Coordinate* out) {
     u32 bit = thread_index();
     if (bit > bits) return;
-    Xyzz<F> sum = buckets[(u64(blockIdx.y) << bits) + (bit < bits ? 1u << bit : 0)];
-    out += 3 * (blockIdx.y * (bits + 1) + bit);
-    out[0] = sum.x * sum.zz;
-    out[1] = sum.y * sum.zzz;
-    out[2] = sum.zz;
+    Point sum = buckets[(u64(blockIdx.y) << bits) + (bit < bits ? 1u << bit : 0)];
+    sum.write_jacobian(out + 3 * (blockIdx.y * (bits + 1) + bit));
 }
 
-#define BUCKET_KERNELS(group, F, blocks_per_multiprocessor)                                                  \
-    KERNEL __launch_bounds__(BUCKET_THREADS, blocks_per_multiprocessor)                                      \
-        accumulate_##group(const Affine<F>* bases, const u32* entries, const u32* offsets, u32 bucket_count, \
-                           u32 are_empty, Xyzz<F>* buckets, Xyzz<F>* spills) {                               \
-        accumulate(bases, entries, offsets, bucket_count, are_empty, buckets, spills);                       \
-    }                                                                                                        \
-    KERNEL __launch_bounds__(BUCKET_THREADS)                                                                 \
-        merge_spills_##group(const u32* offsets, u32 bucket_count, u32 stride, Xyzz<F>* buckets,             \
-                             Xyzz<F>* spills, u32* max_spills) {                                            \
-        merge_spills(offsets, bucket_count, stride, buckets, spills, max_spills);                           \
-    }                                                                                                        \
-    KERNEL __launch_bounds__(BUCKET_THREADS, blocks_per_multiprocessor)                                      \
-        fold_##group(Xyzz<F>* buckets, u32 bits, u32 level) {                                                \
-        fold(buckets, bits, level);                                                                          \
-    }                                                                                                        \
-    KERNEL collect_##group(const Xyzz<F>* buckets, u32 bits, F* out) { collect(buckets, bits, out); }
+#define BUCKET_KERNELS(suffix, Sum, blocks_per_multiprocessor)                                                         \
+    KERNEL __launch_bounds__(SUM_THREADS, blocks_per_multiprocessor)                                                   \
+        accumulate_##suffix(const Sum::Base* bases, const u32* entries, const u32* offsets, u32 bucket_count,          \
+                            u32 are_empty, Sum::Point* buckets, Sum::Point* spills) {                                  \
+        accumulate<Sum>(bases, entries, offsets, bucket_count, are_empty, buckets, spills);                            \
+    }                                                                                                                  \
+    KERNEL __launch_bounds__(SUM_THREADS, blocks_per_multiprocessor)                                                   \
+        merge_spills_##suffix(const u32* offsets, u32 bucket_count, u32 stride, Sum::Point* buckets,                   \
+                              Sum::Point* spills, u32* max_spills) {                                                   \
+        merge_spills<Sum>(offsets, bucket_count, stride, buckets, spills, max_spills);                                 \
+    }                                                                                                                  \
+    KERNEL __launch_bounds__(SUM_THREADS, blocks_per_multiprocessor)                                                   \
+        fold_##suffix(Sum::Point* buckets, u32 bits, u32 level) {                                                      \
+        fold<Sum>(buckets, bits, level);                                                                               \
+    }                                                                                                                  \
+    KERNEL collect_##suffix(const Sum::Point* buckets, u32 bits, Sum::Coordinate* out) { collect(buckets, bits, out); }
 
-BUCKET_KERNELS(g1, Fp, 3)
-BUCKET_KERNELS(g2, Fp2, 2)
+#ifndef HB
+#define HB 4
+#endif
+BUCKET_KERNELS(hessian, HessianSum, HB)
+BUCKET_KERNELS(g1, XyzzSum<Fp>, 3)
+BUCKET_KERNELS(g2, XyzzSum<Fp2>, 2)

@@ -26,6 +26,8 @@ struct Xyzz {
     // For infinity, pass zero as `zzz_inverse`: the result is then the affine infinity.
     INLINE Affine<F> affine(const F& zzz_inverse) const { return {x * (zzz_inverse * zz).squared(), y * zzz_inverse}; }
 
+    INLINE void write_jacobian(F* out) const { out[0] = x * zz, out[1] = y * zzz, out[2] = zz; }
+
     // Mixed addition: madd-2008-s.
     INLINE void add(const Affine<F>& point) {
         if (point.is_infinity()) return;
@@ -83,5 +85,27 @@ private:
         F x = m.squared() - s - s;
         F y = F::sum_of_products(m, s - x, -point.y, w);
         return {x, y, point.zz * v, point.zzz * w};
+    }
+};
+
+// One thread's running sum, for buckets.cuh.
+template <class F>
+class XyzzSum {
+    Xyzz<F> sum;
+
+public:
+    using Base = Affine<F>;
+    using Point = Xyzz<F>;
+    using Coordinate = F;
+
+    INLINE void clear() { sum = Point::infinity(); }
+    INLINE void load(const Point* from) { sum = fetch(from); }
+    INLINE void store(Point* to) const { *to = sum; }
+    INLINE void add(const Point* point) { sum.add(fetch(point)); }
+
+    INLINE void add(const Base* address, bool negate) {
+        Base base = fetch(address);
+        if (negate) base.y = -base.y;
+        sum.add(base);
     }
 };

@@ -5,7 +5,6 @@
 #include "fixed_base.cuh"
 #include "keys.cuh"
 #include "ntt.cuh"
-#include "pairs.cuh"
 #include "rows.cuh"
 #include "sort.cuh"
 #include "transform.cuh"

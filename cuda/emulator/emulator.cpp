@@ -38,10 +38,6 @@ static uint32_t atomicAdd(uint32_t* at, uint32_t value) { return std::exchange(*
 static uint32_t atomicMax(uint32_t* at, uint32_t value) { return std::exchange(*at, std::max(*at, value)); }
 static uint32_t atomicMin(uint32_t* at, uint32_t value) { return std::exchange(*at, min(*at, value)); }
 
-static void __threadfence() {}
-static uint32_t __clz(uint32_t value) { return value ? __builtin_clz(value) : 32; }
-static uint32_t __ffs(uint32_t value) { return __builtin_ffs(value); }
-
 static uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t picks) {
     uint64_t bytes = uint64_t(high) << 32 | low;
     uint32_t out = 0;
@@ -132,13 +128,14 @@ Kernel wrap(void (*kernel)(Arguments...)) {
 
 #define ONE(name) {#name, wrap(name)}
 #define BOTH(name) ONE(name##_g1), ONE(name##_g2)
+#define BUCKETS(name) BOTH(name), ONE(name##_hessian)
 
 const std::map<std::string, Kernel> KERNELS = {
-    BOTH(decode),     BOTH(multiples),        BOTH(accumulate),      BOTH(accumulate_pairs), BOTH(merge_spills),
-    BOTH(fold),       BOTH(collect),          ONE(gather),           ONE(arrange_scalars),   ONE(wide_scalars),
-    ONE(digit_keys),  ONE(bit_keys),          ONE(count_bins),       ONE(place_bins),        ONE(fill_bins),
-    ONE(sort_bins),   ONE(ntt_in_frequency),  ONE(ntt_in_time),      ONE(ntt_round_trip),    ONE(short_rows),
-    ONE(long_rows),   ONE(scale_points),      ONE(point_butterflies), ONE(combine),
+    BOTH(decode),          ONE(to_hessian),   ONE(gather),          BOTH(multiples),   BUCKETS(accumulate),
+    BUCKETS(merge_spills), BUCKETS(fold),     BUCKETS(collect),     ONE(wide_scalars), ONE(arrange_scalars),
+    ONE(digit_keys),       ONE(bit_keys),     ONE(count_bins),      ONE(place_bins),   ONE(fill_bins),
+    ONE(sort_bins),        ONE(ntt_in_time),  ONE(ntt_in_frequency), ONE(ntt_round_trip), ONE(short_rows),
+    ONE(long_rows),        ONE(scale_points), ONE(point_butterflies), ONE(combine),
 };
 
 }  // namespace

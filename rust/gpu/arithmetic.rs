@@ -6,6 +6,7 @@ use blstrs::G1Projective;
 use ff::Field;
 use rayon::prelude::*;
 
+use super::bases::{Destination, to_hessian};
 use super::bucket_memory::BucketMemory;
 use super::device::{Buffer, Gpu, Grid, launch};
 use super::order::Order;
@@ -80,9 +81,11 @@ impl PointArithmetic for GpuArithmetic {
     fn msm(&self, points: &[RawG1], scalars: &[Fr]) -> Result<G1Projective> {
         let canonical: Vec<[u8; 32]> = scalars.par_iter().map(Fr::to_bytes_le).collect();
         let memory = self.memory.lock().expect("holders do not panic");
-        memory.points.upload(0, points)?;
+        let bases = &memory.points.slice(0, size_of_val(points));
+        bases.upload(0, points)?;
+        to_hessian(&self.gpu, bases, Destination::natural(bases.at(0)), &memory.bucket_memory.scratch(0))?;
         memory.scalars.upload(0, &canonical)?;
         scalars::arrange(&self.gpu, &memory.scalars, &(0..canonical.len()), Order::Natural, &memory.arranged)?;
-        memory.bucket_memory.msm(memory.points.at(0), &memory.arranged, points.len())
+        memory.bucket_memory.msm(bases.at(0), &memory.arranged, points.len())
     }
 }

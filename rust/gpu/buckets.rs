@@ -2,8 +2,8 @@
 //! That header explains entries, shares and spills.
 
 use std::marker::PhantomData;
-use std::ops::RangeInclusive;
 
+use super::coordinates::Coordinates;
 use super::device::{ALIGNMENT, Address, Buffer, Gpu, Grid, launch};
 use super::sort::Sorter;
 use crate::failure::Result;
@@ -21,17 +21,10 @@ const SHARE_OF_SHORT_BUCKETS: usize = 80;
 /// Replaces `SHARE_OF_SHORT_BUCKETS` where a bucket spans several shares, as in a bit sum. Most threads of a warp are
 /// then idle while the spills are merged, so by count each spill takes as long as about 16 additions.
 const SHARE_OF_LONG_BUCKETS: usize = 160;
-/// The wave of the largest cards, rounded up: 170 multiprocessors with 384 threads each.
-const LARGEST_WAVE: usize = 1 << 16;
-/// The length of a share for batched affine additions. Shorter shares would spend too much on inversions, and the
-/// kernel cannot take longer ones.
-const PAIRED_SHARE: RangeInclusive<usize> = 192..=768;
-/// How many waves of blocks the batched affine kernel is launched with, if there are enough entries.
-const PAIRED_WAVES: usize = 4;
-/// With fewer entries than this in the average bucket, too few of them form pairs.
-const MIN_PAIRED_BUCKET: usize = 12;
-/// The `max_spills` of `cuda/buckets.cuh`, and then the `ScratchPool` of `cuda/pairs.cuh`.
-const COUNTER_BYTES: usize = (4 * (3 + MAX_SHARES / THREADS)).next_multiple_of(ALIGNMENT);
+/// The wave of the largest cards: 170 multiprocessors with 512 threads each.
+const LARGEST_WAVE: usize = 170 * 512;
+/// The `max_spills` of `cuda/buckets.cuh`.
+const COUNTER_BYTES: usize = ALIGNMENT;
 /// Room for what one fold gives: a Jacobian point of G2 for each bit of a scalar.
 pub const FOLD_RESULT_BYTES: usize = 256 * 288;
 
@@ -79,6 +72,7 @@ impl BucketPlace {
 /// What one pass adds, and to which buckets.
 #[derive(Clone, Copy)]
 pub struct PassShape {
+    pub coordinates: Coordinates,
     pub shape: Shape,
     pub place: BucketPlace,
     /// The number of bases. Each has a key for each set of buckets.
@@ -99,33 +93,26 @@ pub struct Buckets<P> {
     pass: PassShape,
     sums: Buffer,
     spills: Buffer,
-    counters: Buffer,
+    max_spills: Buffer,
     sorter: Sorter,
-    /// The cells of `cuda/pairs.cuh`. They overlap the sorter's input, which is not needed once the sort is done.
-    scratch: Buffer,
-    most_paired_blocks: usize,
     group: PhantomData<P>,
 }
 
 impl<P: Point> Buckets<P> {
-    /// A bucket is a point in XYZZ coordinates.
-    pub const BUCKET_BYTES: usize = 2 * P::BYTES;
-
-    /// The least memory that a pass takes besides the buckets, with room to align what follows those.
-    pub fn working_bytes(entries: usize, buckets: usize) -> usize {
-        let sorter_bytes = Sorter::own_bytes(entries, buckets) + Sorter::borrowed_bytes(entries);
-        let bytes = ALIGNMENT + most_shares(entries) * Self::BUCKET_BYTES + COUNTER_BYTES + sorter_bytes;
-        bytes.next_multiple_of(ALIGNMENT)
+    /// The memory that a pass takes besides the buckets, with room to align what follows those.
+    pub fn working_bytes(coordinates: Coordinates, entries: usize, buckets: usize) -> usize {
+        let spill_bytes = most_shares(entries) * coordinates.bucket_bytes::<P>();
+        (ALIGNMENT + spill_bytes + COUNTER_BYTES + Sorter::bytes(entries, buckets)).next_multiple_of(ALIGNMENT)
     }
 
-    pub fn within(gpu: &Gpu, pass: PassShape, mut memory: Buffer, most_paired_blocks: usize) -> Self {
-        let kept = memory.take_front(pass.place.total * Self::BUCKET_BYTES);
-        let sums = kept.slice(pass.place.first * Self::BUCKET_BYTES, pass.shape.buckets() * Self::BUCKET_BYTES);
-        let spills = memory.take_front(most_shares(pass.most_entries()) * Self::BUCKET_BYTES);
-        let counters = memory.take_front(COUNTER_BYTES);
-        let sorter = Sorter::within(gpu, pass.most_entries(), pass.shape.buckets(), &mut memory);
-        let gpu = gpu.clone();
-        Self { gpu, pass, sums, spills, counters, sorter, scratch: memory, most_paired_blocks, group: PhantomData }
+    pub fn within(gpu: &Gpu, pass: PassShape, mut memory: Buffer) -> Self {
+        let bucket_bytes = pass.coordinates.bucket_bytes::<P>();
+        let kept = memory.take_front(pass.place.total * bucket_bytes);
+        let sums = kept.slice(pass.place.first * bucket_bytes, pass.shape.buckets() * bucket_bytes);
+        let spills = memory.take_front(most_shares(pass.most_entries()) * bucket_bytes);
+        let max_spills = memory.take_front(COUNTER_BYTES);
+        let sorter = Sorter::within(gpu, pass.most_entries(), pass.shape.buckets(), memory);
+        Self { gpu: gpu.clone(), pass, sums, spills, max_spills, sorter, group: PhantomData }
     }
 
     /// Where a kernel of `cuda/keys.cuh` must write, before [`Self::add`].
@@ -135,82 +122,32 @@ impl<P: Point> Buckets<P> {
 
     /// Adds the bases to the buckets that their keys name.
     pub fn add(&self, bases: Address) -> Result<()> {
-        let Self { gpu, pass, sums, spills, counters, sorter, .. } = self;
+        let Self { gpu, pass, sums, spills, max_spills, sorter, .. } = self;
+        let Sorter { entries, offsets, .. } = sorter;
         let buckets = pass.shape.buckets();
         if pass.is_first_piece {
             sums.zero(0, sums.bytes())?;
         }
-        counters.zero(0, COUNTER_BYTES)?;
+        max_spills.zero(0, COUNTER_BYTES)?;
         sorter.sort(pass.count, pass.shape.sets, buckets)?;
-        let shares = match self.add_in_pairs(bases)? {
-            Some(shares) => shares,
-            None => self.add_in_xyzz(bases)?,
-        };
-        let merge = format!("merge_spills_{}", P::GROUP);
+
+        let [accumulate, merge] = ["accumulate", "merge_spills"].map(|name| pass.coordinates.kernel::<P>(name));
+        let wave = gpu.driver.resident_blocks(&accumulate, THREADS)? * THREADS;
+        let shares = share_count(pass.most_entries(), buckets, wave, gpu.driver.limits().threads_to_fill);
         let grid = Grid::covering(shares, THREADS);
+        launch!(gpu, &accumulate, grid, bases, entries, offsets, buckets, pass.is_first_piece, sums, spills)?;
         let strides = std::iter::successors(Some(1), |stride| Some(stride * MERGE_FAN_IN));
         for stride in strides.take_while(|&stride: &usize| stride < shares) {
-            launch!(gpu, &merge, grid, &sorter.offsets, buckets, stride, sums, spills, counters)?;
+            launch!(gpu, &merge, grid, offsets, buckets, stride, sums, spills, max_spills)?;
         }
         Ok(())
     }
 
-    /// Returns the number of shares.
-    fn add_in_xyzz(&self, bases: Address) -> Result<usize> {
-        let Self { gpu, pass, sorter: Sorter { entries, offsets, .. }, sums, spills, .. } = self;
-        let (kernel, buckets) = (format!("accumulate_{}", P::GROUP), pass.shape.buckets());
-        let wave = gpu.driver.resident_blocks(&kernel, THREADS)? * THREADS;
-        let shares = share_count(pass.most_entries(), buckets, wave, gpu.driver.limits().threads_to_fill);
-        let grid = Grid::covering(shares, THREADS);
-        launch!(gpu, &kernel, grid, bases, entries, offsets, buckets, pass.is_first_piece, sums, spills)?;
-        Ok(shares)
-    }
-
-    /// Runs `cuda/pairs.cuh` and returns the number of shares. Returns `None`, and launches nothing, where batched
-    /// affine additions would be slower.
-    fn add_in_pairs(&self, bases: Address) -> Result<Option<usize>> {
-        let Self { gpu, pass, sorter: Sorter { entries, offsets, .. }, sums, spills, scratch, .. } = self;
-        let (most_entries, buckets) = (pass.most_entries(), pass.shape.buckets());
-        if !gpu.driver.limits().has_hbm || most_entries < MIN_PAIRED_BUCKET * buckets {
-            return Ok(None);
-        }
-        let kernel = format!("accumulate_pairs_{}", P::GROUP);
-        let coordinate_bytes = P::BYTES / 2;
-        let part_count = gpu.driver.resident_blocks(&kernel, THREADS)?.min(self.most_paired_blocks);
-        // A cell has three coordinates, and a thread needs one cell for every two entries.
-        let threads = part_count * THREADS;
-        let cells = (scratch.bytes() / (threads * 3 * coordinate_bytes)).clamp(1, PAIRED_SHARE.end() / 2);
-        let wanted_waves = PAIRED_WAVES.min(most_entries / (threads * PAIRED_SHARE.start()));
-        let shares = threads * most_entries.div_ceil(threads * 2 * cells).max(wanted_waves);
-        if most_entries / shares < *PAIRED_SHARE.start() || shares > most_shares(most_entries) {
-            return Ok(None);
-        }
-        let grid = Grid::covering(shares, THREADS);
-        let pool = self.counters.at(size_of::<u32>());
-        launch!(
-            gpu,
-            &kernel,
-            grid,
-            bases,
-            entries,
-            offsets,
-            buckets,
-            pass.is_first_piece,
-            sums,
-            spills,
-            scratch,
-            cells,
-            part_count,
-            pool
-        )?;
-        Ok(Some(shares))
-    }
-
     /// Writes what [`Shape::read_result`] reads. The buckets do not survive it.
     pub fn fold(&self, result: &Buffer) -> Result<()> {
-        let Self { gpu, pass: PassShape { shape, .. }, sums, .. } = self;
+        let Self { gpu, pass: PassShape { coordinates, shape, .. }, sums, .. } = self;
         assert!(shape.result_bytes::<P>() <= result.bytes());
-        let [fold, collect] = ["fold", "collect"].map(|kernel| format!("{kernel}_{}", P::GROUP));
+        let [fold, collect] = ["fold", "collect"].map(|name| coordinates.kernel::<P>(name));
         for level in (0..shape.bits).rev() {
             let grid = Grid::covering(((shape.bits - level) as usize) << level, THREADS).rows(shape.sets);
             launch!(gpu, &fold, grid, sums, shape.bits, level)?;
@@ -229,7 +166,7 @@ fn most_shares(entries: usize) -> usize {
     shares.next_multiple_of(THREADS).min(MAX_SHARES)
 }
 
-/// How many shares the entries are cut into for additions in XYZZ coordinates. The card runs `wave` threads at once.
+/// How many shares the entries are cut into. The card runs `wave` threads at once.
 fn share_count(entries: usize, buckets: usize, wave: usize, threads_to_fill: usize) -> usize {
     let share = if entries > buckets * SHARE_OF_LONG_BUCKETS { SHARE_OF_LONG_BUCKETS } else { SHARE_OF_SHORT_BUCKETS };
     let waves = (entries / (wave * share)).max(1);

@@ -29,8 +29,6 @@ const MAX_ARGUMENTS: usize = 16;
 /// This is a whole number of waves whether a multiprocessor holds 256, 384 or 512 threads, and enough waves that
 /// the idle time at the end of the last one matters little.
 const THREADS_PER_MULTIPROCESSOR: usize = 3072;
-/// A memory bus of this width means HBM. Cards with GDDR memory have at most 512 bits.
-const HBM_BUS_BITS: usize = 2048;
 
 /// The default stream, which keeps everything in order.
 const STREAM: sys::CUstream = std::ptr::null_mut();
@@ -112,14 +110,12 @@ impl Gpu {
         let attribute =
             |which| context.attribute(which).map(|value| value as usize).map_err(during("opening the card"));
         let multiprocessors = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
-        let has_hbm = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? >= HBM_BUS_BITS;
         let shared_bytes = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
         let imitation = Imitation::from_environment(attribute(
             CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR,
         )?)?;
         let limits = Limits {
             threads_to_fill: (multiprocessors * THREADS_PER_MULTIPROCESSOR).min(MAX_SHARES),
-            has_hbm: has_hbm && imitation.is_none(),
             shared_bytes: imitation.map_or(shared_bytes, Imitation::block_bytes),
         };
         let upload_stream =

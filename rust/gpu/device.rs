@@ -45,8 +45,6 @@ impl Grid {
 pub struct Limits {
     /// How many threads it takes to keep the card evenly busy.
     pub threads_to_fill: usize,
-    /// Whether the memory is fast enough for batched affine additions to pay.
-    pub has_hbm: bool,
     /// The most shared memory that a block can have.
     pub shared_bytes: usize,
 }

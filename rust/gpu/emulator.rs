@@ -89,7 +89,7 @@ impl Driver for Emulator {
 
     /// Small, so that small tests overflow a tile and a bin.
     fn limits(&self) -> Limits {
-        Limits { threads_to_fill: 1024, has_hbm: true, shared_bytes: 50 << 10 }
+        Limits { threads_to_fill: 1024, shared_bytes: 50 << 10 }
     }
 
     fn resident_blocks(&self, _: &str, _: usize) -> Result<usize> {

@@ -1,5 +1,5 @@
-//! A developer's switch that makes a data-centre card take the path of a consumer card: no batched
-//! affine additions, and less shared memory. It does not slow the card's memory or arithmetic.
+//! A developer's switch that makes a data-centre card work with a consumer card's shared memory. It
+//! does not slow the card's memory or arithmetic.
 
 use crate::failure::Result;
 

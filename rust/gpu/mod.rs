@@ -6,6 +6,7 @@ mod bucket_memory;
 mod buckets;
 mod card;
 mod compatibility;
+mod coordinates;
 mod cuda;
 mod device;
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::bucket_memory::BucketMemory;
 use super::buckets::{Buckets, FOLD_RESULT_BYTES, FpLimbs, PassShape};
+use super::coordinates::Coordinates;
 use super::device::{Address, Buffer, Grid, launch};
 use super::windows::{Terms, WindowPlan, WindowPlanner, Windows};
 use crate::failure::Result;
@@ -11,10 +12,10 @@ use crate::groth16::Point;
 
 impl BucketMemory {
     pub fn plan<P: Point>(&self, terms: Terms) -> WindowPlan {
-        let adds_in_pairs = self.gpu.driver.limits().has_hbm;
-        WindowPlanner { memory_bytes: self.bytes(), adds_in_pairs }.cheapest::<P>(terms)
+        WindowPlanner { memory_bytes: self.bytes() }.cheapest::<P>(terms)
     }
 
+    /// The bases must be in the form that [`Coordinates::of_msm_in`] gives.
     pub fn msm<P: Point>(&self, bases: Address, scalars: &Buffer, count: usize) -> Result<P> {
         let plan = self.plan::<P>(Terms { pieces: 1, longest: count, nonzero: count });
         self.msm_by(&plan.groups, count.max(1), bases, scalars, count)
@@ -32,13 +33,19 @@ impl BucketMemory {
     ) -> Result<P> {
         assert!(count <= piece_len || groups.iter().skip(1).all(|group| group.place.first > 0));
         let result = self.gpu.allocate(FOLD_RESULT_BYTES)?;
+        let coordinates = Coordinates::of_msm_in::<P>();
         let mut sum = P::identity();
         for start in (0..count).step_by(piece_len) {
             let terms = start..count.min(start + piece_len);
             for &windows in groups {
                 let (shape, place) = (windows.shape(), windows.place);
-                let buckets =
-                    self.for_pass::<P>(PassShape { shape, place, count: terms.len(), is_first_piece: start == 0 });
+                let buckets = self.for_pass::<P>(PassShape {
+                    coordinates,
+                    shape,
+                    place,
+                    count: terms.len(),
+                    is_first_piece: start == 0,
+                });
                 buckets.add_by_digits(windows, bases + (start * P::BYTES) as u64, scalars, &terms)?;
                 if terms.end == count {
                     buckets.fold(&result)?;

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use blstrs::{G1Projective, G2Projective};
 
 use super::bases;
+use super::coordinates::Coordinates;
 use super::device::{Buffer, Gpu, Grid, launch};
 use crate::failure::Result;
 use crate::groth16::setup::{CHUNK, Multiples, window_table};
@@ -29,8 +30,8 @@ impl GpuMultiples {
         Ok(Self {
             gpu: gpu.clone(),
             width,
-            g1_table: bases::upload::<G1Projective>(gpu, &window_table::<G1Projective>(width))?,
-            g2_table: bases::upload::<G2Projective>(gpu, &window_table::<G2Projective>(width))?,
+            g1_table: bases::upload::<G1Projective>(gpu, Coordinates::Xyzz, &window_table::<G1Projective>(width))?,
+            g2_table: bases::upload::<G2Projective>(gpu, Coordinates::Xyzz, &window_table::<G2Projective>(width))?,
             memory: Mutex::new(Memory {
                 input: gpu.allocate(CHUNK * size_of::<Limbs>())?,
                 output: gpu.allocate(CHUNK * G2Projective::BYTES)?,

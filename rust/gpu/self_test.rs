@@ -10,6 +10,7 @@ use blstrs::{G1Projective, G2Projective};
 use ff::Field;
 
 use super::bucket_memory::BucketMemory;
+use super::coordinates::Coordinates;
 use super::device::Gpu;
 use super::windows::Windows;
 use super::{Card, GpuMultiples, bases, scalars};
@@ -23,13 +24,11 @@ use crate::groth16::{Basis, COSET, Key, Point, Segments, Source, inverse, powers
 use crate::r1cs::toy::Toy;
 use crate::r1cs::{Fr, Template, witness_from_gadgets};
 
-/// A piece of this many terms in this many windows needs both levels of the sort, and is enough for one block of
-/// batched affine additions.
+/// A piece of this many terms in this many windows needs both levels of the sort.
 const PIECE_LEN: usize = 1 << 12;
 const WINDOWS: u32 = 29;
 /// The second piece is added to buckets that are not empty.
 const MSM_SIZE: usize = 2 * PIECE_LEN;
-/// Enough for the buckets and for the scratch memory of one block of batched affine additions.
 const BUCKET_MEMORY_BYTES: usize = 32 << 20;
 
 impl Gpu {
@@ -51,9 +50,8 @@ impl Gpu {
         let scalars: Vec<Fr> = powers(Fr::ONE, inverse(COSET)).take(MSM_SIZE).collect();
         let expected = P::generator() * scalars.iter().zip(1..).map(|(scalar, i)| scalar * Fr::from(i)).sum::<Fr>();
 
-        let bases = bases::upload::<P>(self, &points)?;
-        let mut memory = BucketMemory::within(self, self.allocate(BUCKET_MEMORY_BYTES)?);
-        memory.most_paired_blocks = 1;
+        let bases = bases::upload::<P>(self, Coordinates::of_msm_in::<P>(), &points)?;
+        let memory = BucketMemory::within(self, self.allocate(BUCKET_MEMORY_BYTES)?);
         let scalars = scalars::upload(self, &scalars)?;
         let groups = Windows::covering(WINDOWS, WINDOWS, true);
         Ok(memory.msm_by::<P>(&groups, PIECE_LEN, bases.at(0), &scalars, MSM_SIZE)? == expected)

@@ -33,22 +33,15 @@ fn offset_bytes(buckets: usize) -> usize {
 }
 
 impl Sorter {
-    /// The bytes that [`Self::within`] takes from `memory` for good.
-    pub fn own_bytes(keys: usize, buckets: usize) -> usize {
-        4 * keys + offset_bytes(buckets) + (8 << LEVEL_BITS) + 5 * ALIGNMENT
+    /// The memory that [`Self::within`] needs.
+    pub fn bytes(keys: usize, buckets: usize) -> usize {
+        16 * keys + offset_bytes(buckets) + (8 << LEVEL_BITS) + 7 * ALIGNMENT
     }
 
-    /// The bytes that must remain in `memory`, and that only a sort in progress uses.
-    pub fn borrowed_bytes(keys: usize) -> usize {
-        12 * keys + 2 * ALIGNMENT
-    }
-
-    /// Others may use the rest of `memory` from the end of a sort until the next keys are written.
-    pub fn within(gpu: &Gpu, keys: usize, buckets: usize, memory: &mut Buffer) -> Self {
+    pub fn within(gpu: &Gpu, keys: usize, buckets: usize, mut memory: Buffer) -> Self {
         let (entries, offsets) = (memory.take_front(4 * keys), memory.take_front(offset_bytes(buckets)));
         let (cursors, starts) = (memory.take_front(4 << LEVEL_BITS), memory.take_front((4 << LEVEL_BITS) + 4));
-        let mut scratch = memory.slice(0, memory.bytes());
-        let (keys, binned) = (scratch.take_front(4 * keys), scratch.take_front(8 * keys));
+        let (keys, binned) = (memory.take_front(4 * keys), memory.take_front(8 * keys));
         Self { gpu: gpu.clone(), keys, entries, offsets, binned, cursors, starts }
     }
 

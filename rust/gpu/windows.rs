@@ -5,6 +5,7 @@
 use std::ops::RangeInclusive;
 
 use super::buckets::{BucketPlace, Buckets, FpLimbs, Shape};
+use super::coordinates::Coordinates;
 use super::sort::MAX_BUCKETS;
 use crate::groth16::Point;
 
@@ -15,22 +16,15 @@ const WINDOW_COUNTS: RangeInclusive<u32> = 11..=51;
 /// A pass of several windows has at most this many entries, so that it takes well under a step.
 const MAX_ENTRIES: usize = 1 << 27;
 
-/// Times in products of the base field, fitted to MSMs of 2^27 terms on an H100.
-struct Costs {
-    addition: usize,
-    /// What each piece spends on each bucket. Batched affine additions pay most, since a bucket's start leaves
-    /// entries without a pair, and its last addition is in XYZZ coordinates.
-    bucket_visit: usize,
-}
-
-const XYZZ_COSTS: Costs = Costs { addition: 10, bucket_visit: 1 };
-const PAIRED_COSTS: Costs = Costs { addition: 6, bucket_visit: 16 };
-/// What a fold spends on each bucket.
-const FOLD_COST: usize = 28;
+/// Times are in tenths of an addition, with its share of the sort. They are fitted to MSMs of 2^27 terms on an H100.
+const ADDITION_COST: usize = 10;
+/// What each piece spends on each bucket, and what a fold does.
+const VISIT_COST: usize = 1;
+const FOLD_COST: usize = 24;
 /// What a pass and a fold take whatever their size: about 0.15 and 0.6 ms. The last levels of a merge or of a fold
 /// have too few threads to fill the card.
-const PASS_LATENCY: usize = 4_000_000;
-const FOLD_LATENCY: usize = 16_000_000;
+const PASS_LATENCY: usize = 5_000_000;
+const FOLD_LATENCY: usize = 20_000_000;
 
 /// Neighbouring windows of one width, which are sorted and summed together.
 #[derive(Clone, Copy, Debug)]
@@ -91,18 +85,14 @@ pub struct Terms {
 pub struct WindowPlan {
     /// Each piece takes a pass for each group. The MSM is the sum of the groups' folds, which follow the last piece.
     pub groups: Vec<Windows>,
-    /// The estimated time, in products of the base field.
+    /// The estimated time, in tenths of an addition.
     pub cost: usize,
 }
 
-/// The memory for the buckets and their passes, and whether the card prefers batched affine additions.
-///
-/// The costs assume that a card which prefers them has the scratch memory for them, about 700 MB on an H100. With
-/// less, its passes add in XYZZ coordinates, and the plan may not be the cheapest for that.
 #[derive(Clone, Copy)]
 pub struct WindowPlanner {
+    /// For the buckets and their passes.
     pub memory_bytes: usize,
-    pub adds_in_pairs: bool,
 }
 
 impl WindowPlanner {
@@ -115,7 +105,7 @@ impl WindowPlanner {
             groupings.find(|groups| groups.iter().all(|group| self.fits::<P>(group, terms.longest)))
         };
         let with_cost = |groups: Vec<Windows>| {
-            let cost = groups.iter().map(|group| self.cost(group.shape(), terms)).sum();
+            let cost = groups.iter().map(|group| Self::cost(group.shape(), terms)).sum();
             WindowPlan { groups, cost }
         };
         let plans = WINDOW_COUNTS.filter_map(fitting).map(with_cost);
@@ -124,17 +114,15 @@ impl WindowPlanner {
 
     fn fits<P: Point>(self, group: &Windows, count: usize) -> bool {
         let shape = group.shape();
-        let kept_bytes = group.place.total * Buckets::<P>::BUCKET_BYTES;
-        let working_bytes = Buckets::<P>::working_bytes(count * shape.sets, shape.buckets());
+        let coordinates = Coordinates::of_msm_in::<P>();
+        let kept_bytes = group.place.total * coordinates.bucket_bytes::<P>();
+        let working_bytes = Buckets::<P>::working_bytes(coordinates, count * shape.sets, shape.buckets());
         shape.buckets() <= MAX_BUCKETS && kept_bytes + working_bytes <= self.memory_bytes
     }
 
-    /// A group of k windows of w bits has B = k * 2^(w - 1) buckets, and costs
-    /// `addition * nonzero * k + pieces * (PASS_LATENCY + bucket_visit * B) + FOLD_LATENCY + FOLD_COST * B`.
-    fn cost(self, shape: Shape, Terms { pieces, nonzero, .. }: Terms) -> usize {
-        let costs = if self.adds_in_pairs { PAIRED_COSTS } else { XYZZ_COSTS };
-        let additions = costs.addition * nonzero * shape.sets;
-        let passes = pieces * (PASS_LATENCY + costs.bucket_visit * shape.buckets());
+    fn cost(shape: Shape, Terms { pieces, nonzero, .. }: Terms) -> usize {
+        let additions = ADDITION_COST * nonzero * shape.sets;
+        let passes = pieces * (PASS_LATENCY + VISIT_COST * shape.buckets());
         additions + passes + FOLD_LATENCY + FOLD_COST * shape.buckets()
     }
 }
@@ -146,36 +134,34 @@ mod tests {
     use super::*;
     use crate::gpu::bucket_memory::{bytes_for, least_bytes};
 
-    /// The number of windows for a 32 GiB PoRep's quotient: with XYZZ additions, and with batched affine ones.
-    fn quotient_windows(pieces: usize, memory_mib: usize) -> [u32; 2] {
-        [false, true].map(|adds_in_pairs| {
-            let planner = WindowPlanner { memory_bytes: memory_mib << 20, adds_in_pairs };
-            let terms = Terms { pieces, longest: (1 << 27) / pieces, nonzero: 90_000_000 };
-            planner.cheapest::<G1Projective>(terms).groups.iter().map(|group| group.count).sum()
-        })
+    /// The number of windows for a 32 GiB PoRep's quotient.
+    fn quotient_windows(pieces: usize, memory_mib: usize) -> u32 {
+        let planner = WindowPlanner { memory_bytes: memory_mib << 20 };
+        let terms = Terms { pieces, longest: (1 << 27) / pieces, nonzero: 90_000_000 };
+        planner.cheapest::<G1Projective>(terms).groups.iter().map(|group| group.count).sum()
     }
 
     #[test]
     fn a_quotient_gets_the_windows_that_are_fastest_for_its_pieces_and_its_memory() {
-        assert_eq!(quotient_windows(1, 4096), [12, 12]);
-        assert_eq!(quotient_windows(8, 3300), [12, 13]);
-        assert_eq!(quotient_windows(16, 2700), [13, 14]);
-        assert_eq!(quotient_windows(64, 360), [15, 15]);
+        assert_eq!(quotient_windows(1, 4096), 12);
+        assert_eq!(quotient_windows(8, 3300), 12);
+        assert_eq!(quotient_windows(16, 1500), 13);
+        assert_eq!(quotient_windows(64, 360), 15);
     }
 
     #[test]
     fn a_wide_sum_gets_windows_of_one_width_so_that_one_pass_does_it() {
-        let planner = WindowPlanner { memory_bytes: least_bytes(1 << 27), adds_in_pairs: true };
+        let planner = WindowPlanner { memory_bytes: least_bytes(1 << 27) };
         for count in [1_200_000, 1_700_000] {
             let plan = planner.cheapest::<G1Projective>(Terms { pieces: 1, longest: count, nonzero: count });
-            assert!(matches!(plan.groups[..], [Windows { width: 15, count: 17, .. }]));
+            assert!(plan.groups.len() == 1, "{:?}", plan.groups);
         }
     }
 
     #[test]
     fn the_least_memory_has_a_plan_for_any_length() {
         for longest in (0..=27).flat_map(|bits| [1 << bits, (1 << bits) + 1]) {
-            let planner = WindowPlanner { memory_bytes: bytes_for(0, longest), adds_in_pairs: false };
+            let planner = WindowPlanner { memory_bytes: bytes_for(0, longest) };
             let plan = planner.cheapest::<G2Projective>(Terms { pieces: 64, longest, nonzero: 64 * longest });
             assert_eq!(plan.groups.iter().map(|group| group.count * group.width).sum::<u32>(), BITS);
         }

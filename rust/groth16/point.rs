@@ -21,7 +21,8 @@ pub trait Point: PrimeCurve<Scalar = Fr> {
     /// The size of an affine point, in a file and on a device.
     const BYTES: usize;
 
-    /// Like upstream, this checks that the point is on the curve, but not that it is in the subgroup.
+    /// Like upstream, this checks that the point is on the curve, but not that it is in the subgroup. Like upstream, it
+    /// also refuses the two points of order 3, whose x is zero.
     fn decode(bytes: &[u8], encoding: Encoding) -> Option<Self::Affine>;
 
     fn encode(point: &Self::Affine, encoding: Encoding) -> impl AsRef<[u8]>;
@@ -60,7 +61,8 @@ impl Point for G1Projective {
             Encoding::Standard => G1Affine::from_uncompressed_unchecked(uncompressed(bytes)?).into(),
             Encoding::Montgomery => {
                 let limbs = bytemuck::try_pod_read_unaligned(bytes).ok().filter(|limbs: &RawG1| are_reduced(limbs))?;
-                Some(from_raw(limbs)).filter(|point| point.is_on_curve().into())
+                let has_order_three = limbs[0] == [0; 6] && limbs[1] != [0; 6];
+                Some(from_raw(limbs)).filter(|point| point.is_on_curve().into() && !has_order_three)
             }
         }
     }

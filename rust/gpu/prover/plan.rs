@@ -26,7 +26,7 @@ pub struct Pass {
 
 type LocatedPiece = (Piece, Location);
 
-/// The passes of one MSM, and their estimated time in products of the base field.
+/// The passes of one MSM, and their estimated time in tenths of an addition.
 #[derive(Default)]
 struct MsmPlan {
     passes: Vec<Pass>,

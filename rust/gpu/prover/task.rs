@@ -182,7 +182,8 @@ impl Executor<'_> {
         if let Location::Gathered(address) = pass.location {
             return Ok(Fetch::Ready(address));
         }
-        self.streamer().fetch(&pass.piece, task.streamed_pieces().find(|&next| *next != pass.piece))
+        let scratch = self.areas.bucket_memory.scratch(pass.summation.place().total);
+        self.streamer().fetch(&pass.piece, task.streamed_pieces().find(|&next| *next != pass.piece), &scratch)
     }
 
     /// Begins to upload the task's first streamed piece while the NTTs run. Before the quotient has begun this does
@@ -210,7 +211,13 @@ impl Executor<'_> {
         let Pass { piece, summation, .. } = pass;
         let Areas { scalars, bitmaps, .. } = self.areas;
         let (shape, place) = (summation.shape(), summation.place());
-        let pass_shape = PassShape { shape, place, count: piece.points.len(), is_first_piece: pass.is_first_piece };
+        let pass_shape = PassShape {
+            coordinates: summation.coordinates(piece.msm),
+            shape,
+            place,
+            count: piece.points.len(),
+            is_first_piece: pass.is_first_piece,
+        };
         let buckets = &self.areas.bucket_memory.for_pass::<P>(pass_shape);
         match *summation {
             Summation::Windows(windows) => buckets.add_by_digits(windows, bases, scalars, &self.terms(pass)?)?,

@@ -6,8 +6,9 @@ use group::prime::PrimeCurveAffine;
 use super::{Gathered, SegmentState, Store};
 use crate::backend::CachedSegment;
 use crate::failure::{Failure, Result};
-use crate::gpu::bases::{Destination, gather};
-use crate::gpu::device::{Address, Buffer};
+use crate::gpu::bases::{Destination, gather, to_hessian};
+use crate::gpu::coordinates::Coordinates;
+use crate::gpu::device::Buffer;
 use crate::gpu::host_memory::HostMemory;
 use crate::gpu::order::Order;
 use crate::groth16::{Msm, Piece, Point};
@@ -15,13 +16,20 @@ use crate::groth16::{Msm, Piece, Point};
 impl Store {
     /// It overwrites both staging buffers, and has finished with the cache's buffer when it returns.
     pub fn load_segment(&mut self, cached: CachedSegment, host: &mut HostMemory, staging: &[Buffer; 2]) -> Result<()> {
-        let [encoded, index_buffer] = staging;
+        let [encoded, scratch] = staging;
         let piece = self.segments.piece(cached.segment);
+        let encoded = &encoded.slice(0, piece.bytes());
         let is_resident = self.is_resident(&piece);
-        let decoded = if is_resident { self.resident_destination(&piece) } else { Destination::natural(encoded.at(0)) };
-        self.upload_and_check(cached, host, &encoded.slice(0, piece.bytes()), decoded)?;
+        let decoded = match self.coordinates(piece.msm) {
+            Coordinates::Xyzz if is_resident => &self.resident_piece(&piece),
+            _ => encoded,
+        };
+        self.upload_and_check(cached, host, encoded, Some(decoded))?;
         if let Some(gathered) = &self.vectors[piece.msm].gathered {
-            self.gather_from_segment(gathered, &piece, decoded.address, index_buffer)?;
+            self.gather_from_segment(gathered, &piece, decoded, scratch)?;
+        }
+        if is_resident && self.coordinates(piece.msm) == Coordinates::Hessian {
+            to_hessian(&self.gpu, decoded, self.resident_destination(&piece), scratch)?;
         }
         self.states[cached.segment] = SegmentState { is_checked: true, is_gathered: true, is_copied: is_resident };
         Ok(())
@@ -33,13 +41,13 @@ impl Store {
         cached: CachedSegment,
         host: &mut HostMemory,
         encoded: &Buffer,
-        decoded: Destination,
+        decoded: Option<&Buffer>,
     ) -> Result<()> {
         let Piece { msm, points } = self.segments.piece(cached.segment);
         let buffer = host.buffer(&self.cache, cached.buffer)?;
         buffer.upload_async(encoded)?;
         self.gpu.driver.await_uploads()?;
-        let Some(index) = self.decoder.check(msm.point_bytes(), encoded, points.len(), decoded)? else { return Ok(()) };
+        let Some(index) = self.decoder.check(msm.point_bytes(), encoded, decoded)? else { return Ok(()) };
         let bytes = &buffer.bytes()[index * msm.point_bytes()..][..msm.point_bytes()];
         let point = Piece { msm, points: points.start + index..points.start + index + 1 };
         Err(match msm {
@@ -58,30 +66,30 @@ impl Store {
     }
 
     fn resident_destination(&self, segment: &Piece) -> Destination {
-        match (segment.msm, self.h_order()) {
-            (Msm::H, order @ Order::BitReversed { .. }) => {
-                let address = self.resident_address(&Piece { msm: Msm::H, points: 0..0 });
-                Destination { address, first_index: segment.points.start, order }
-            }
-            _ => Destination::natural(self.resident_address(segment)),
-        }
+        let order = if segment.msm == Msm::H { self.h_order() } else { Order::Natural };
+        let address = self.resident(segment.msm).expect("the segment is resident").at(0);
+        Destination { address, first_index: segment.points.start, order }
     }
 
-    /// Copies the wide variables' bases out of a segment, whose decoded points start at `decoded`.
+    /// Copies the wide variables' bases out of a segment, whose points are `decoded`.
     fn gather_from_segment(
         &self,
         gathered: &Gathered,
         segment: &Piece,
-        decoded: Address,
-        index_buffer: &Buffer,
+        decoded: &Buffer,
+        scratch: &Buffer,
     ) -> Result<()> {
         let count_before = |point: usize| gathered.indices.partition_point(|&index| (index as usize) < point);
         let range = count_before(segment.points.start)..count_before(segment.points.end);
         let first_point = segment.points.start as u32;
         let indices: Vec<u32> = gathered.indices[range.clone()].iter().map(|index| index - first_point).collect();
-        index_buffer.upload(0, &indices)?;
+        scratch.upload(0, &indices)?;
         let point_bytes = segment.msm.point_bytes();
         let to = gathered.bases.slice(range.start * point_bytes, range.len() * point_bytes);
-        gather(&self.gpu, decoded, point_bytes, index_buffer, &to)
+        gather(&self.gpu, decoded, point_bytes, scratch, &to)?;
+        match Coordinates::of_msm(segment.msm) {
+            Coordinates::Hessian => to_hessian(&self.gpu, &to, Destination::natural(to.at(0)), scratch),
+            Coordinates::Xyzz => Ok(()),
+        }
     }
 }

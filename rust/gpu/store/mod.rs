@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 pub use self::streamer::{Fetch, StagingContents, Streamer};
 use super::bases::Decoder;
-use super::device::{Address, Buffer, Gpu};
+use super::coordinates::Coordinates;
+use super::device::{Buffer, Gpu};
 use super::order::Order;
 use crate::backend::{Bases, CacheMemory};
 use crate::failure::Result;
@@ -28,13 +29,13 @@ pub struct Store {
 }
 
 struct StoredVector {
-    /// Room for the vector's first points, decoded.
+    /// Room for the vector's first points, in the form that [`Store::coordinates`] gives.
     resident: Option<Buffer>,
     /// Only a vector with few wide variables has this.
     gathered: Option<Gathered>,
 }
 
-/// A contiguous copy of the bases of a vector's wide variables. It is always on the card.
+/// A contiguous copy of the bases of a vector's wide variables, in the form that its MSM reads. It is always on the card.
 struct Gathered {
     bases: Buffer,
     /// Each base's index in the whole vector, in ascending order.
@@ -115,9 +116,9 @@ impl Store {
         piece.points.end <= self.resident_len(piece.msm)
     }
 
-    /// Where a resident piece starts on the card.
-    pub fn resident_address(&self, piece: &Piece) -> Address {
-        self.resident(piece.msm).expect("the piece is resident").at(piece.points.start * piece.msm.point_bytes())
+    pub fn resident_piece(&self, piece: &Piece) -> Buffer {
+        let vector = self.resident(piece.msm).expect("the piece is resident");
+        vector.slice(piece.points.start * piece.msm.point_bytes(), piece.bytes())
     }
 
     /// The gathered bases of a vector, if it has any.
@@ -129,6 +130,11 @@ impl Store {
     pub fn split(&self, msm: Msm, points: Range<usize>) -> [Piece; 2] {
         let border = self.resident_len(msm).clamp(points.start, points.end);
         [points.start..border, border..points.end].map(|points| Piece { msm, points })
+    }
+
+    /// What a vector's resident and streamed bases are for: the bit sums if it has gathered bases, and else its MSM.
+    fn coordinates(&self, msm: Msm) -> Coordinates {
+        if self.vectors[msm].gathered.is_some() { Coordinates::Xyzz } else { Coordinates::of_msm(msm) }
     }
 
     fn resident_len(&self, msm: Msm) -> usize {

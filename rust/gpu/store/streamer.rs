@@ -6,7 +6,8 @@ use std::ops::Range;
 use super::Store;
 use crate::backend::{CachedSegment, Cursor};
 use crate::failure::Result;
-use crate::gpu::bases::Destination;
+use crate::gpu::bases::{Destination, to_hessian};
+use crate::gpu::coordinates::Coordinates;
 use crate::gpu::device::{Address, Buffer};
 use crate::gpu::host_memory::HostMemory;
 use crate::groth16::Piece;
@@ -77,10 +78,10 @@ pub struct Streamer<'a> {
 
 impl Streamer<'_> {
     /// Once the piece is ready, this begins to upload `next`, the streamed piece after it.
-    pub fn fetch(&mut self, piece: &Piece, next: Option<&Piece>) -> Result<Fetch> {
+    pub fn fetch(&mut self, piece: &Piece, next: Option<&Piece>, scratch: &Buffer) -> Result<Fetch> {
         if self.store.is_resident(piece) {
             self.prefetch(next, 0)?;
-            return Ok(Fetch::Ready(self.store.resident_address(piece)));
+            return Ok(Fetch::Ready(self.store.resident_piece(piece).at(0)));
         }
         let number = self.find_or_assign(piece, 0);
         if let Content::Encoded { .. } = self.contents.buffers[number] {
@@ -91,7 +92,11 @@ impl Streamer<'_> {
                 return Ok(outcome);
             }
             self.contents.buffers[number] = Content::Decoded(piece.clone());
-            self.store.decoder.in_place(piece.msm.point_bytes(), &self.buffers[number], piece.points.len())?;
+            let bases = &self.buffers[number].slice(0, piece.bytes());
+            self.store.decoder.in_place(piece.msm.point_bytes(), bases)?;
+            if self.store.coordinates(piece.msm) == Coordinates::Hessian {
+                to_hessian(&self.store.gpu, bases, Destination::natural(bases.at(0)), scratch)?;
+            }
         }
         self.prefetch(next, 1 - number)?;
         Ok(Fetch::Ready(self.buffers[number].at(0)))
@@ -132,7 +137,7 @@ impl Streamer<'_> {
                 self.host.buffer(&self.store.cache, cached.buffer)?.upload_async(&to)?;
                 copying_from.get_or_insert(segment);
             } else {
-                self.store.upload_and_check(cached, self.host, &to, Destination::NOWHERE)?;
+                self.store.upload_and_check(cached, self.host, &to, None)?;
                 self.store.states[segment].is_checked = true;
             }
             rest.start += 1;

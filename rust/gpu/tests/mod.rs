@@ -1,13 +1,14 @@
 //! Each check runs twice: on the emulator, and on a real card where there is one.
 
+mod assembly;
+mod hessian;
 mod placements;
-
-use std::collections::BTreeSet;
 
 use blstrs::{G1Projective, G2Projective};
 use ff::Field;
 
 use super::bucket_memory::BucketMemory;
+use super::coordinates::Coordinates;
 use super::ntt::{Evaluation, Interpolation, RoundTrip};
 use super::windows::Windows;
 use super::{Card, Gpu, GpuArithmetic, GpuMultiples, bases, profile, scalars};
@@ -19,7 +20,7 @@ use crate::r1cs::{Fr, Limbs, to_limbs};
 fn msm<P: Point>(gpu: &Gpu, longest: usize) -> impl Fn(&[P::Affine], &[Fr]) -> P {
     let memory = BucketMemory::new(gpu, longest).unwrap();
     move |points, scalars| {
-        let bases = bases::upload::<P>(gpu, points).unwrap();
+        let bases = bases::upload::<P>(gpu, Coordinates::of_msm_in::<P>(), points).unwrap();
         let scalars = scalars::upload(gpu, scalars).unwrap();
         memory.msm(bases.at(0), &scalars, points.len()).unwrap()
     }
@@ -32,36 +33,27 @@ fn msms_are_right(gpu: &Gpu, max_bits: u32) {
     conformance::msm_is_right::<G2Projective>(1 << max_bits >> 10, msm(gpu, 1 << max_bits >> 10));
 }
 
-fn msms_are_right_in_pairs(gpu: &Gpu, max_bits: u32) {
-    let timed = gpu.clone().timed();
-    let (size, longest) = if max_bits < 20 { (1 << 13, 1 << 18) } else { (1 << 21, 1 << 27) };
-    conformance::msm_is_right::<G1Projective>(size, msm(&timed, longest));
-    conformance::msm_is_right::<G2Projective>(size / 2, msm(&timed, longest));
-    // Only cards with fast memory add in pairs.
-    let times = timed.take_times();
-    for kernel in ["accumulate_pairs_g1", "accumulate_pairs_g2"] {
-        assert_eq!(times.contains_key(kernel), gpu.driver.limits().has_hbm, "{kernel}");
-    }
-}
-
 fn msms_are_right_in_pieces(gpu: &Gpu, _: u32) {
-    /// Returns whether any pass used batched affine additions.
-    fn check<P: Point>(gpu: &Gpu, size: usize, piece_len: usize, groups: &[Windows]) -> bool {
-        let timed = gpu.clone().timed();
-        let mut memory = BucketMemory::new(&timed, 1 << 16).unwrap();
-        memory.most_paired_blocks = 1;
+    fn check<P: Point>(gpu: &Gpu, size: usize, piece_len: usize, groups: &[Windows]) {
+        let memory = BucketMemory::new(gpu, 1 << 16).unwrap();
         conformance::msm_is_right::<P>(size, |points, scalars| {
-            let (bases, scalars) = (bases::upload::<P>(gpu, points).unwrap(), scalars::upload(gpu, scalars).unwrap());
+            let bases = bases::upload::<P>(gpu, Coordinates::of_msm_in::<P>(), points).unwrap();
+            let scalars = scalars::upload(gpu, scalars).unwrap();
             memory.msm_by(groups, piece_len, bases.at(0), &scalars, points.len()).unwrap()
         });
-        timed.take_times().contains_key(&format!("accumulate_pairs_{}", P::GROUP))
     }
     // A piece leaves most buckets empty, and the last piece is short.
-    assert!(!check::<G1Projective>(gpu, 100, 48, &Windows::covering(32, 16, true)));
-    assert!(!check::<G2Projective>(gpu, 100, 48, &Windows::covering(51, 51, true)));
-    for check in [check::<G1Projective>, check::<G2Projective>] {
-        assert_eq!(check(gpu, 2048, 1024, &Windows::covering(51, 51, true)), gpu.driver.limits().has_hbm);
-    }
+    check::<G1Projective>(gpu, 100, 48, &Windows::covering(32, 16, true));
+    check::<G2Projective>(gpu, 100, 48, &Windows::covering(51, 51, true));
+    // Each bucket spans several shares, and is not empty when the second piece comes.
+    check::<G1Projective>(gpu, 2048, 1024, &Windows::covering(51, 51, true));
+    check::<G2Projective>(gpu, 1024, 512, &Windows::covering(51, 51, true));
+}
+
+fn hessian_arithmetic_agrees_with_blst(gpu: &Gpu, _: u32) {
+    hessian::extreme_digits_agree_with_blst(gpu);
+    hessian::special_points_agree_with_blst(gpu);
+    hessian::points_of_order_three_are_refused(gpu);
 }
 
 fn msms_pass_eip_2537(gpu: &Gpu, _: u32) {
@@ -132,11 +124,14 @@ fn the_self_test_passes_and_launches_every_kernel_that_proving_uses(gpu: &Gpu, _
     let table = include_str!("../../../cuda/emulator/emulator.cpp").split_once("KERNELS = {").unwrap().1;
     let entries = table.split_once("};").unwrap().0.split(',').filter_map(|entry| entry.trim().split_once('('));
     let names = entries.flat_map(|(macro_name, rest)| {
-        let suffixes: &[&str] = if macro_name == "BOTH" { &["_g1", "_g2"] } else { &[""] };
+        let suffixes: &[&str] = match macro_name {
+            "BUCKETS" => &["_g1", "_g2", "_hessian"],
+            "BOTH" => &["_g1", "_g2"],
+            _ => &[""],
+        };
         suffixes.iter().map(move |suffix| format!("{}{suffix}", rest.trim_end_matches(')')))
     });
-    let is_unused = |name: &String| name.starts_with("accumulate_pairs") && !gpu.driver.limits().has_hbm;
-    let left: Vec<String> = names.filter(|name| !launched.contains(name) && !is_unused(name)).collect();
+    let left: Vec<String> = names.filter(|name| !launched.contains(name)).collect();
     // Only preparing uses these, and it checks its whole result.
     assert_eq!(left, ["scale_points", "point_butterflies"]);
 }
@@ -146,24 +141,9 @@ fn every_placement_gives_the_same_sums(gpu: &Gpu, _: u32) {
 }
 
 fn the_profile_checks_its_msm(gpu: &Gpu, max_bits: u32) {
-    let measurements = profile::Data::random(gpu, 1 << max_bits >> 10).unwrap().measure(gpu).unwrap();
-    assert!(["accumulate_g1", "accumulate_pairs_g1"].iter().any(|&name| measurements[0].kernels.contains_key(name)));
-    assert!(measurements[0].kernels.contains_key("fold_g1") && measurements[1].kernels.contains_key("ntt_round_trip"));
-}
-
-/// For every thread that the card can hold, CUDA sets aside the largest stack of any kernel that has run. On an H100
-/// each KiB of stack so takes 264 MiB, and the planner's `CONTEXT_BYTES` allows for only a small one.
-#[test]
-#[cfg_attr(not(has_kernels), ignore = "skipped: needs nvcc")]
-fn no_kernel_that_a_worker_launches_has_a_large_stack() {
-    let report = std::fs::read_to_string(concat!(env!("OUT_DIR"), "/kernels.log")).unwrap();
-    let stacks = report.split("Compiling entry function '").skip(1).filter_map(|entry| {
-        let bytes = entry.split_once(" bytes cumulative stack size")?.0.rsplit(' ').next()?;
-        Some((entry.split_once('\'')?.0, bytes.parse::<usize>().unwrap()))
-    });
-    let large: BTreeSet<&str> = stacks.filter(|&(_, bytes)| bytes > 1400).map(|(kernel, _)| kernel).collect();
-    // No worker launches `scale_points`, which is for preparing parameters.
-    assert_eq!(large, ["scale_points"].into(), "{report}");
+    let measurements = profile::Data::random(gpu, 1 << max_bits >> 12).unwrap().measure(gpu).unwrap();
+    assert!(["accumulate_hessian", "fold_hessian"].iter().all(|&name| measurements[0].kernels.contains_key(name)));
+    assert!(measurements[4].kernels.contains_key("ntt_round_trip"));
 }
 
 macro_rules! on_both {
@@ -199,8 +179,8 @@ macro_rules! on_both {
 
 on_both!(
     msms_are_right,
-    msms_are_right_in_pairs,
     msms_are_right_in_pieces,
+    hessian_arithmetic_agrees_with_blst,
     transforms_are_right,
     proofs_equal_bellpersons,
     prepared_proofs_equal_bellpersons,

@@ -100,7 +100,7 @@ fn the_resident_part_of_h_is_an_msm_of_its_own_only_if_it_is_long() {
     let h = driven.needs.segments.of(Msm::H).end;
     let [none, short, long] = [0, 1, h - 1].map(|resident| {
         let mut folds = 0;
-        let count_folds = || folds += gpu.take_times().get("collect_g1").map_or(0, |time| time.launches);
+        let count_folds = || folds += gpu.take_times().get("collect_hessian").map_or(0, |time| time.launches);
         case.check(driven, full(&driven.needs, resident), count_folds);
         folds
     });

@@ -124,7 +124,7 @@ impl WorkspaceLayout {
             best_compact: self.compact_bytes(BEST_BUCKETS, compact_large).max(with_saved_vector) as u64,
             compact_host_bytes: self.compact_host_bytes(least_compact),
             least: least as u64,
-            best: self.full_bytes(bucket_memory::best_bytes(self.longest), 0).max(least) as u64,
+            best: self.full_bytes(bucket_memory::least_bytes(self.longest), 0).max(least) as u64,
             best_streaming: self.streaming_bytes(large) as u64,
         }
     }

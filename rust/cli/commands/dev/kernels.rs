@@ -27,9 +27,9 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     }
     for (build, gpu) in builds {
         for profile::Measurement { name, time, kernels } in data.measure(&gpu)? {
-            println!("{build}: {name} of 2^{} points: {time:.1?}", options.log_size);
+            println!("{build}, 2^{} points: {name}: {time:.1?}", options.log_size);
             kernels.iter().for_each(|(kernel, time)| {
-                println!("  {kernel:20}{:9.2} ms in {} launches", time.total.as_secs_f64() * 1e3, time.launches)
+                println!("  {kernel:24}{:9.2} ms in {} launches", time.total.as_secs_f64() * 1e3, time.launches)
             });
         }
     }
