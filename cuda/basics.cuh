@@ -55,3 +55,16 @@ INLINE void prefetch([[maybe_unused]] const T* from) {
         asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(from) + offset));
 #endif
 }
+
+// The `value` of the even (0) or the odd (1) one of two neighbouring threads. Both must call this together.
+template <class T>
+INLINE T from_pair(T value, u32 which) {
+#ifdef __CUDACC__
+    u32* words = reinterpret_cast<u32*>(&value);
+#pragma unroll
+    for (u32 i = 0; i < sizeof(T) / 4; i++) words[i] = __shfl_sync(3u << (threadIdx.x & 30), words[i], which, 2);
+    return value;
+#else
+    return from_thread(value, (threadIdx.x & ~1u) | which);
+#endif
+}

@@ -1,28 +1,30 @@
 // Pippenger's bucket method. `accumulate` adds the sorted bases into their buckets, and `fold` reduces the buckets
 // to one sum for each bit of the bucket number. MSMs and bit sums both use these kernels.
 //
-// An entry is a base's index with its sign, as sort.cuh orders them. Every thread adds an equal share of the
-// entries, whatever the buckets' sizes, so a bucket can span several threads. The thread that has a bucket's first
-// entry adds to the bucket itself. Each other thread writes its part of that bucket to a point of its own, its spill, and
-// `merge_spills` then adds the spills to their buckets.
+// An entry is a base's index with its sign, as sort.cuh orders them. The entries are cut into equal shares, whatever
+// the buckets' sizes, so a bucket can span several shares. The share that has a bucket's first entry is added to the
+// bucket itself. Each other share's part of that bucket goes to a point of its own, its spill, and `merge_spills` then
+// adds the spills to their buckets.
 //
-// The kernels are generic in `Sum`, a thread's running sum: `HessianSum` or `XyzzSum`. A bucket of all-zero bytes is
-// infinity in both.
+// The kernels are generic in `Sum`, the running sum of one share: `HessianSum` or `XyzzSum`. It is the work of
+// `Sum::LANES` neighbouring threads. A bucket of all-zero bytes is infinity in both.
 #pragma once
 
 #include "hessian.cuh"
 #include "keys.cuh"
+#include "xyzz_sum.cuh"
 
 constexpr u32 MERGE_FAN_IN = 8;
 
 // This thread's share of the entries.
 struct Share {
-    u32 length, begin, end;
+    u32 number, length, begin, end;
 
-    INLINE Share(const u32* offsets, u32 bucket_count) {
-        u32 total = offsets[bucket_count], threads = gridDim.x * blockDim.x;
-        length = (total + threads - 1) / threads;
-        begin = thread_index() * length;
+    INLINE Share(const u32* offsets, u32 bucket_count, u32 lanes) {
+        u32 total = offsets[bucket_count], shares = gridDim.x * blockDim.x / lanes;
+        number = thread_index() / lanes;
+        length = (total + shares - 1) / shares;
+        begin = number * length;
         end = min(begin + length, total);
     }
 };
@@ -49,11 +51,11 @@ INLINE u32 bucket_starting_at(const u32* offsets, u32 bucket, u32 bucket_count, 
 template <class Sum, class Point>
 INLINE void accumulate(const typename Sum::Base* bases, const u32* __restrict__ entries, const u32* __restrict__ offsets,
                        u32 bucket_count, bool are_empty, Point* buckets, Point* spills) {
-    Share share(offsets, bucket_count);
+    Share share(offsets, bucket_count, Sum::LANES);
     if (share.begin >= share.end) return;
     u32 bucket = bucket_holding(offsets, 0, bucket_count, share.begin), bucket_end = offsets[bucket + 1];
     bool is_spill = offsets[bucket] < share.begin;
-    Point* destination = is_spill ? spills + thread_index() : buckets + bucket;
+    Point* destination = is_spill ? spills + share.number : buckets + bucket;
     Sum sum;
     if (is_spill || are_empty) sum.clear();
     else sum.load(destination);
@@ -83,13 +85,13 @@ INLINE void accumulate(const typename Sum::Base* bases, const u32* __restrict__ 
 template <class Sum, class Point>
 INLINE void merge_spills(const u32* offsets, u32 bucket_count, u32 stride, Point* buckets, Point* spills, u32* max_spills) {
     if (stride > 1 && stride >= *max_spills) return;
-    Share share(offsets, bucket_count);
+    Share share(offsets, bucket_count, Sum::LANES);
     if (share.begin >= share.end) return;
     u32 bucket = bucket_holding(offsets, 0, bucket_count, share.begin);
     if (offsets[bucket] == share.begin) return;
     u32 first = offsets[bucket] / share.length + 1;
     u32 count = (offsets[bucket + 1] - 1) / share.length + 1 - first;
-    u32 rank = thread_index() - first, span = stride * MERGE_FAN_IN;
+    u32 rank = share.number - first, span = stride * MERGE_FAN_IN;
     if (rank % span != 0 || (stride > 1 && stride >= count)) return;
     bool is_root = span >= count;
     if (stride == 1 && rank == 0 && !is_root) atomicMax(max_spills, count);
@@ -107,10 +109,10 @@ INLINE void merge_spills(const u32* offsets, u32 bucket_count, u32 stride, Point
 // level are independent.
 template <class Sum, class Point>
 INLINE void fold(Point* buckets, u32 bits, u32 level) {
-    u32 half = 1u << level, region = thread_index() >> level;
+    u32 addition = thread_index() / Sum::LANES, half = 1u << level, region = addition >> level;
     if (region >= bits - level) return;
     u32 start = region ? half << region : 0;
-    Point* low = buckets + (u64(blockIdx.y) << bits) + start + (thread_index() & (half - 1));
+    Point* low = buckets + (u64(blockIdx.y) << bits) + start + (addition & (half - 1));
     Sum sum;
     sum.load(low);
     sum.add(low + half);
@@ -143,9 +145,6 @@ INLINE void collect(const Point* buckets, u32 bits, Coordinate* out) {
     }                                                                                                                  \
     KERNEL collect_##suffix(const Sum::Point* buckets, u32 bits, Sum::Coordinate* out) { collect(buckets, bits, out); }
 
-#ifndef HB
-#define HB 4
-#endif
-BUCKET_KERNELS(hessian, HessianSum, HB)
-BUCKET_KERNELS(g1, XyzzSum<Fp>, 3)
-BUCKET_KERNELS(g2, XyzzSum<Fp2>, 2)
+BUCKET_KERNELS(hessian, HessianSum, 4)
+BUCKET_KERNELS(g1, G1Sum, 3)
+BUCKET_KERNELS(g2, G2Sum, 3)

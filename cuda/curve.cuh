@@ -87,25 +87,3 @@ private:
         return {x, y, point.zz * v, point.zzz * w};
     }
 };
-
-// One thread's running sum, for buckets.cuh.
-template <class F>
-class XyzzSum {
-    Xyzz<F> sum;
-
-public:
-    using Base = Affine<F>;
-    using Point = Xyzz<F>;
-    using Coordinate = F;
-
-    INLINE void clear() { sum = Point::infinity(); }
-    INLINE void load(const Point* from) { sum = fetch(from); }
-    INLINE void store(Point* to) const { *to = sum; }
-    INLINE void add(const Point* point) { sum.add(fetch(point)); }
-
-    INLINE void add(const Base* address, bool negate) {
-        Base base = fetch(address);
-        if (negate) base.y = -base.y;
-        sum.add(base);
-    }
-};

@@ -11,9 +11,6 @@
 
 #include "field.cuh"
 
-#ifndef SUM_FENCES
-#define SUM_FENCES (1 << 5)
-#endif
 constexpr u32 U_HIGH = 0xd2010000;  // u = U_HIGH * 2^32 + 2^16
 
 INLINE u64 joined(u32 low, u32 high) { return u64(high) << 32 | low; }
@@ -139,7 +136,7 @@ struct alignas(16) Digits {
             // Short of registers, the assembler starts several columns at once, runs out of predicates for their
             // carries, and saves those with hundreds of LOP3s. It moves nothing across `pmevent`, which only signals
             // a profiler. A test counts the LOP3s.
-            if (SUM_FENCES >> k & 1) asm volatile("pmevent 0;");
+            if (k == 5) asm volatile("pmevent 0;");
 #endif
             return column.sum();
         });

@@ -124,11 +124,22 @@ struct alignas(16) Field {
 
     INLINE Field operator-() const { return zero() - *this; }
 
+    // The prime less the value: the negative, but the prime itself for zero. A product takes that as an operand.
+    INLINE Field complement() const {
+        Field out;
+        CarryChain chain;
+#pragma unroll
+        for (int j = 0; j < N; j++) out.limbs[j] = chain.sub(Prime::modulus(j), limbs[j]);
+        return out;
+    }
+
     // Fp's products are calls: inlined, a point addition would not fit the instruction cache.
     INLINE Field operator*(const Field& other) const { return N > 8 ? called_product(*this, other) : product_of(*this, other); }
 
     // a * b + c * d with one reduction.
-    static NOINLINE Field sum_of_products(Field a, Field b, Field c, Field d) {
+    static NOINLINE Field sum_of_products(Field a, Field b, Field c, Field d) { return inlined_sum_of_products(a, b, c, d); }
+
+    static INLINE Field inlined_sum_of_products(const Field& a, const Field& b, const Field& c, const Field& d) {
         static_assert(Prime::LIMBS == 12, "needs two spare bits");
         MontgomeryProduct<Prime> product;
 #pragma unroll

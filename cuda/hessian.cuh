@@ -103,6 +103,7 @@ class HessianSum {
     }
 
 public:
+    static constexpr u32 LANES = 1;
     using Base = HessianBase;
     using Point = HessianPoint;
     using Coordinate = Fp;

@@ -146,12 +146,11 @@ KERNEL __launch_bounds__(SORT_THREADS)
     }
 }
 
-// The second level: each block sorts one bin by the low bits. The bin's first `capacity` entries pass through
-// shared memory.
+// The second level: each block sorts one bin by the low bits. The launch's `words` of shared memory hold
+// a counter for each bucket, and the bin's first entries pass through the rest.
 KERNEL __launch_bounds__(SORT_THREADS)
-    sort_bins(const uint2* binned, const u32* starts, u32 low_bits, u32 capacity, u32* entries, u32* offsets) {
-    __shared__ u32 counters[SORT_COUNTERS];
-    u32* staged = dynamic_shared();
+    sort_bins(const uint2* binned, const u32* starts, u32 low_bits, u32 words, u32* entries, u32* offsets) {
+    u32 *counters = dynamic_shared(), *staged = counters + (1u << low_bits), capacity = words - (1u << low_bits);
     u32 begin = starts[blockIdx.x], count = starts[blockIdx.x + 1] - begin;
     clear_counters(counters);
     for_each(binned + begin, count, [&](u32, uint2 item) { atomicAdd(&counters[item.y], 1); });

@@ -1,5 +1,5 @@
 // Runs the kernels' own source on the host, so that tests check them without a GPU.
-// Blocks run one after another; a block's threads are fibers that switch at each barrier.
+// Blocks run one after another; a block's threads are fibers that switch at each barrier and shuffle.
 // It finds wrong arithmetic and indexing, not races: those need compute-sanitizer.
 
 // The fortified longjmp refuses to change stacks.
@@ -13,6 +13,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
@@ -91,21 +92,27 @@ void run_fiber() {
     setcontext(&context);
 }
 
+// Threads that wait for each other do so equally often, so taking turns keeps them in step.
 void run_block() {
-    resume(0);
-    // All threads reach the same barriers, so if the first met none the rest need no fiber.
-    if (fibers[0].finished) {
-        for (threadIdx.x = 1; threadIdx.x < blockDim.x; threadIdx.x++) thread_body();
-        return;
-    }
-    for (uint32_t thread = 1; thread < blockDim.x; thread++) resume(thread);
-    while (!fibers[0].finished)
-        for (uint32_t thread = 0; thread < blockDim.x; thread++) resume(thread);
+    std::vector<uint32_t> running(blockDim.x);
+    std::iota(running.begin(), running.end(), 0);
+    auto finishes = [](uint32_t thread) { return resume(thread), fibers[thread].finished; };
+    while (!running.empty()) running.erase(std::remove_if(running.begin(), running.end(), finishes), running.end());
 }
 
 }  // namespace
 
 static void __syncthreads() { yield(); }
+
+template <class T>
+static T from_thread(const T& value, uint32_t thread) {
+    static thread_local T values[1024];
+    values[threadIdx.x] = value;
+    yield();
+    T found = values[thread];
+    yield();
+    return found;
+}
 
 #include "../kernels.cu"
 

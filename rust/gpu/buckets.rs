@@ -10,12 +10,12 @@ use crate::failure::Result;
 use crate::groth16::Point;
 
 const THREADS: usize = 128;
-/// The most shares that the entries are cut into. Each share is one thread's, and needs room for a spill.
+/// The most shares that the entries are cut into. Each needs room for a spill.
 pub const MAX_SHARES: usize = 1 << 19;
 const MERGE_FAN_IN: usize = 8;
 /// Shorter shares would spend more on merging than on adding.
 const MIN_SHARE: usize = 16;
-/// A wave is the threads that a card runs at once. A pass is cut into more than one wave of shares only if each share
+/// A wave is the shares that a card adds at once. A pass is cut into more than one wave of shares only if each share
 /// then still has this many entries.
 const SHARE_OF_SHORT_BUCKETS: usize = 80;
 /// Replaces `SHARE_OF_SHORT_BUCKETS` where a bucket spans several shares, as in a bit sum. Most threads of a warp are
@@ -77,6 +77,8 @@ pub struct PassShape {
     pub place: BucketPlace,
     /// The number of bases. Each has a key for each set of buckets.
     pub count: usize,
+    /// About how many of the bases have a scalar other than zero.
+    pub nonzero: usize,
     /// For the first piece the buckets are cleared. For a later one they hold the sums of the earlier pieces.
     pub is_first_piece: bool,
 }
@@ -129,12 +131,13 @@ impl<P: Point> Buckets<P> {
             sums.zero(0, sums.bytes())?;
         }
         max_spills.zero(0, COUNTER_BYTES)?;
-        sorter.sort(pass.count, pass.shape.sets, buckets)?;
+        sorter.sort(pass.count, pass.nonzero, pass.shape.sets, buckets)?;
 
         let [accumulate, merge] = ["accumulate", "merge_spills"].map(|name| pass.coordinates.kernel::<P>(name));
-        let wave = gpu.driver.resident_blocks(&accumulate, THREADS)? * THREADS;
-        let shares = share_count(pass.most_entries(), buckets, wave, gpu.driver.limits().threads_to_fill);
-        let grid = Grid::covering(shares, THREADS);
+        let lanes = lanes::<P>();
+        let wave = gpu.driver.resident_blocks(&accumulate, THREADS)? * THREADS / lanes;
+        let shares = share_count(pass.most_entries(), buckets, wave, gpu.driver.limits().threads_to_fill / lanes);
+        let grid = Grid::covering(shares * lanes, THREADS);
         launch!(gpu, &accumulate, grid, bases, entries, offsets, buckets, pass.is_first_piece, sums, spills)?;
         let strides = std::iter::successors(Some(1), |stride| Some(stride * MERGE_FAN_IN));
         for stride in strides.take_while(|&stride: &usize| stride < shares) {
@@ -149,7 +152,8 @@ impl<P: Point> Buckets<P> {
         assert!(shape.result_bytes::<P>() <= result.bytes());
         let [fold, collect] = ["fold", "collect"].map(|name| coordinates.kernel::<P>(name));
         for level in (0..shape.bits).rev() {
-            let grid = Grid::covering(((shape.bits - level) as usize) << level, THREADS).rows(shape.sets);
+            let grid =
+                Grid::covering((lanes::<P>() * (shape.bits - level) as usize) << level, THREADS).rows(shape.sets);
             launch!(gpu, &fold, grid, sums, shape.bits, level)?;
         }
         let grid = Grid::covering(shape.bits as usize + 1, 32).rows(shape.sets);
@@ -160,17 +164,22 @@ impl<P: Point> Buckets<P> {
     }
 }
 
+/// How many threads make one addition together: one for each element of the base field in a coordinate.
+fn lanes<P: Point>() -> usize {
+    P::BYTES / 2 / size_of::<FpLimbs>()
+}
+
 /// The most shares that so many entries are cut into, on any card.
 fn most_shares(entries: usize) -> usize {
     let shares = entries.div_ceil(MIN_SHARE).min((entries / SHARE_OF_SHORT_BUCKETS).max(LARGEST_WAVE));
     shares.next_multiple_of(THREADS).min(MAX_SHARES)
 }
 
-/// How many shares the entries are cut into. The card runs `wave` threads at once.
-fn share_count(entries: usize, buckets: usize, wave: usize, threads_to_fill: usize) -> usize {
+/// How many shares the entries are cut into. It is a whole number of waves, and at most `enough`.
+fn share_count(entries: usize, buckets: usize, wave: usize, enough: usize) -> usize {
     let share = if entries > buckets * SHARE_OF_LONG_BUCKETS { SHARE_OF_LONG_BUCKETS } else { SHARE_OF_SHORT_BUCKETS };
     let waves = (entries / (wave * share)).max(1);
-    (waves * wave).min(threads_to_fill).min(most_shares(entries))
+    (waves * wave).min(enough).min(most_shares(entries))
 }
 
 #[cfg(test)]

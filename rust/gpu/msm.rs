@@ -17,26 +17,26 @@ impl BucketMemory {
 
     /// The bases must be in the form that [`Coordinates::of_msm_in`] gives.
     pub fn msm<P: Point>(&self, bases: Address, scalars: &Buffer, count: usize) -> Result<P> {
-        let plan = self.plan::<P>(Terms { pieces: 1, longest: count, nonzero: count });
-        self.msm_by(&plan.groups, count.max(1), bases, scalars, count)
+        let terms = Terms { pieces: 1, longest: count, nonzero: count };
+        self.msm_by(&self.plan::<P>(terms).groups, terms, bases, scalars, count)
     }
 
-    /// Computes an MSM with these groups of windows, taking the bases `piece_len` at a time. If that makes several
-    /// pieces, each group must have its own buckets.
+    /// Computes an MSM of `count` terms with these groups of windows. If the terms come in several pieces, each group
+    /// must have its own buckets.
     pub fn msm_by<P: Point>(
         &self,
         groups: &[Windows],
-        piece_len: usize,
+        Terms { pieces, longest, nonzero }: Terms,
         bases: Address,
         scalars: &Buffer,
         count: usize,
     ) -> Result<P> {
-        assert!(count <= piece_len || groups.iter().skip(1).all(|group| group.place.first > 0));
+        assert!(count <= longest || groups.iter().skip(1).all(|group| group.place.first > 0));
         let result = self.gpu.allocate(FOLD_RESULT_BYTES)?;
         let coordinates = Coordinates::of_msm_in::<P>();
         let mut sum = P::identity();
-        for start in (0..count).step_by(piece_len) {
-            let terms = start..count.min(start + piece_len);
+        for start in (0..count).step_by(longest.max(1)) {
+            let terms = start..count.min(start + longest);
             for &windows in groups {
                 let (shape, place) = (windows.shape(), windows.place);
                 let buckets = self.for_pass::<P>(PassShape {
@@ -44,6 +44,7 @@ impl BucketMemory {
                     shape,
                     place,
                     count: terms.len(),
+                    nonzero: nonzero / pieces,
                     is_first_piece: start == 0,
                 });
                 buckets.add_by_digits(windows, bases + (start * P::BYTES) as u64, scalars, &terms)?;

@@ -70,8 +70,8 @@ impl<P: Point> Msm<P> {
     fn check(&self, memory: &BucketMemory, pieces: usize) -> Result<()> {
         let count = self.terms.longest;
         let longest = count.div_ceil(pieces);
-        let groups = memory.plan::<P>(Terms { pieces, longest, ..self.terms }).groups;
-        let sum: P = memory.msm_by(&groups, longest, self.bases.at(0), &self.scalars, count)?;
+        let terms = Terms { pieces, longest, ..self.terms };
+        let sum: P = memory.msm_by(&memory.plan::<P>(terms).groups, terms, self.bases.at(0), &self.scalars, count)?;
         require!(sum == self.expected, Device, "the MSM's result is wrong");
         Ok(())
     }

@@ -12,7 +12,7 @@ use ff::Field;
 use super::bucket_memory::BucketMemory;
 use super::coordinates::Coordinates;
 use super::device::Gpu;
-use super::windows::Windows;
+use super::windows::{Terms, Windows};
 use super::{Card, GpuMultiples, bases, scalars};
 use crate::backend::driver::{Driven, SMALL_SEGMENT_BYTES};
 use crate::backend::{Bases, CacheMemory, Needs, Placement, WorkspaceSize};
@@ -54,7 +54,13 @@ impl Gpu {
         let memory = BucketMemory::within(self, self.allocate(BUCKET_MEMORY_BYTES)?);
         let scalars = scalars::upload(self, &scalars)?;
         let groups = Windows::covering(WINDOWS, WINDOWS, true);
-        Ok(memory.msm_by::<P>(&groups, PIECE_LEN, bases.at(0), &scalars, MSM_SIZE)? == expected)
+        Ok(memory.msm_by::<P>(
+            &groups,
+            Terms { pieces: 2, longest: PIECE_LEN, nonzero: MSM_SIZE },
+            bases.at(0),
+            &scalars,
+            MSM_SIZE,
+        )? == expected)
     }
 
     /// Makes test parameters for the toy circuit and a batch of two proofs from them, by the engine's route.

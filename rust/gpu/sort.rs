@@ -5,11 +5,10 @@ use crate::failure::Result;
 
 const THREADS: usize = 1024;
 const TILE_KEYS: usize = 24 * THREADS;
-/// For each of the two levels, the shared memory that its counters take, and that each item takes as it passes
-/// through.
-const BINNING_COUNTER_BYTES: usize = 37 << 10;
+/// For each of the two levels, its static shared memory, and what each item takes as it passes through.
+const BINNING_STATIC_BYTES: usize = 37 << 10;
 const BINNING_ITEM_BYTES: usize = 6;
-const SORTING_COUNTER_BYTES: usize = 21 << 10;
+const SORTING_STATIC_BYTES: usize = 5 << 10;
 const SORTING_ITEM_BYTES: usize = 4;
 /// Each of the two levels sorts by at most this many bits.
 const LEVEL_BITS: u32 = 12;
@@ -45,15 +44,16 @@ impl Sorter {
         Self { gpu: gpu.clone(), keys, entries, offsets, binned, cursors, starts }
     }
 
-    /// Sorts `count` keys for each of `sets` sets, which have `buckets` buckets in all.
-    pub fn sort(&self, count: usize, sets: usize, buckets: usize) -> Result<()> {
+    /// Sorts `count` keys for each of `sets` sets, which have `buckets` buckets in all. About `nonzero` of a set's keys
+    /// name a bucket.
+    pub fn sort(&self, count: usize, nonzero: usize, sets: usize, buckets: usize) -> Result<()> {
         assert!(4 * count * sets <= self.keys.bytes() && offset_bytes(buckets) <= self.offsets.bytes());
         let shared_bytes = self.gpu.driver.limits().shared_bytes;
-        let tile_capacity = (shared_bytes - BINNING_COUNTER_BYTES) / BINNING_ITEM_BYTES;
-        let bin_capacity = (shared_bytes - SORTING_COUNTER_BYTES) / SORTING_ITEM_BYTES;
+        let tile_capacity = (shared_bytes - BINNING_STATIC_BYTES) / BINNING_ITEM_BYTES;
+        let bin_capacity = (shared_bytes - SORTING_STATIC_BYTES) / SORTING_ITEM_BYTES;
         // One level serves few buckets. With two, an average bin should fit in shared memory.
         let key_bits = buckets.next_power_of_two().ilog2();
-        let bin_bits = (count * sets).div_ceil(bin_capacity).next_power_of_two().ilog2().min(LEVEL_BITS);
+        let bin_bits = (nonzero * sets).div_ceil(bin_capacity).next_power_of_two().ilog2().min(LEVEL_BITS);
         let low_bits = if key_bits <= LEVEL_BITS { 0 } else { key_bits.saturating_sub(bin_bits).clamp(1, LEVEL_BITS) };
         let bins = buckets.div_ceil(1 << low_bits);
 

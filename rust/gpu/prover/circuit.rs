@@ -56,4 +56,9 @@ impl DeviceCircuit {
         let quotient = Quotient::new(gpu, template, basis)?;
         Ok(Self { witness_layout, workspace_layout, quotient, queries, store, sums: TaskSums::new(gpu)? })
     }
+
+    /// About how many of `count` terms of an MSM have a scalar other than zero.
+    pub fn expected_nonzero(&self, msm: Msm, count: usize) -> usize {
+        if msm == Msm::H { self.quotient.expected_nonzero(count) } else { count }
+    }
 }

@@ -95,7 +95,7 @@ impl PassPlanner<'_> {
         let lengths = || pieces.iter().map(|(piece, _)| piece.points.len());
         let Some(longest) = lengths().max() else { return MsmPlan::default() };
         let count = lengths().sum();
-        let nonzero = if msm == Msm::H { self.circuit.quotient.expected_nonzero(count) } else { count };
+        let nonzero = self.circuit.expected_nonzero(msm, count);
         let plan = if msm == Msm::B { BucketMemory::plan::<G2Projective> } else { BucketMemory::plan::<G1Projective> };
         let WindowPlan { groups, cost } =
             plan(&self.areas.bucket_memory, Terms { pieces: pieces.len(), longest, nonzero });

@@ -211,11 +211,14 @@ impl Executor<'_> {
         let Pass { piece, summation, .. } = pass;
         let Areas { scalars, bitmaps, .. } = self.areas;
         let (shape, place) = (summation.shape(), summation.place());
+        let count = piece.points.len();
+        let nonzero = self.circuit.expected_nonzero(piece.msm, count);
         let pass_shape = PassShape {
             coordinates: summation.coordinates(piece.msm),
             shape,
             place,
-            count: piece.points.len(),
+            count,
+            nonzero,
             is_first_piece: pass.is_first_piece,
         };
         let buckets = &self.areas.bucket_memory.for_pass::<P>(pass_shape);

@@ -88,7 +88,7 @@ pub fn special_points_agree_with_blst(gpu: &Gpu) {
     let result = gpu.allocate(shape.result_bytes::<G1Projective>()).unwrap();
     for piece in 0..3 {
         let (place, count) = (BucketPlace::alone(shape), points.len());
-        let pass = PassShape { coordinates: Hessian, shape, place, count, is_first_piece: piece == 0 };
+        let pass = PassShape { coordinates: Hessian, shape, place, count, nonzero: 1, is_first_piece: piece == 0 };
         let buckets = memory.for_pass::<G1Projective>(pass);
         let mut keys = vec![NO_BUCKET; shape.sets * count];
         for bucket in 0..shape.sets {

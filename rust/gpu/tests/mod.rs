@@ -10,7 +10,7 @@ use ff::Field;
 use super::bucket_memory::BucketMemory;
 use super::coordinates::Coordinates;
 use super::ntt::{Evaluation, Interpolation, RoundTrip};
-use super::windows::Windows;
+use super::windows::{Terms, Windows};
 use super::{Card, Gpu, GpuArithmetic, GpuMultiples, bases, profile, scalars};
 use crate::backend::conformance;
 use crate::groth16::{COSET, Point, bit_reversed, inverse, powers};
@@ -39,7 +39,15 @@ fn msms_are_right_in_pieces(gpu: &Gpu, _: u32) {
         conformance::msm_is_right::<P>(size, |points, scalars| {
             let bases = bases::upload::<P>(gpu, Coordinates::of_msm_in::<P>(), points).unwrap();
             let scalars = scalars::upload(gpu, scalars).unwrap();
-            memory.msm_by(groups, piece_len, bases.at(0), &scalars, points.len()).unwrap()
+            memory
+                .msm_by(
+                    groups,
+                    Terms { pieces: size.div_ceil(piece_len), longest: piece_len, nonzero: size },
+                    bases.at(0),
+                    &scalars,
+                    points.len(),
+                )
+                .unwrap()
         });
     }
     // A piece leaves most buckets empty, and the last piece is short.
