@@ -38,6 +38,7 @@ test:
 	cd go && go test -race -count=1 -timeout=30m ./...
 	cd contrib/curio && go test -count=1 ./...
 	contrib/package/test.sh "$(BINARY)"
+	OUTRIGGER_BINARY="$(BINARY)" python3 contrib/bench/test_bench.py
 
 test-full: test
 	$(CARGO_TEST) -- --ignored slow_
@@ -55,3 +56,6 @@ lint:
 	cd go && go vet ./...
 	cd contrib/curio && go vet ./...
 	shellcheck .ci/run contrib/*.sh contrib/*/*.sh contrib/package/p* fuzz/run.sh
+	python3 -m ruff format --check --no-cache contrib/bench
+	python3 -m ruff check --no-cache contrib/bench
+	python3 -m mypy --strict --cache-dir "$(TARGET)/mypy" contrib/bench
