@@ -96,7 +96,7 @@ class Daemon:
             request = self.settings.stock.request(proof.circuit, proof.seed)
             files = ["--proof", self.folder / f"{proof.circuit}-{proof.seed}.proof"]
             files += ["--param-cache", self.folder / "params"]
-            await command(self.settings.stock.binary, "dev", "verify", request, "--miner", MINER, *files)
+            await command(self.settings.stock.binary, "dev", "verify", request, "--miner", MINER, *files, seconds=600)
             proof.accepted = True
 
         await each([it for it in self.proofs if not it.accepted], len(os.sched_getaffinity(0)), verify)
@@ -175,5 +175,5 @@ async def first_status(daemon: Daemon, process: asyncio.subprocess.Process, log:
             with suppress(Failure):
                 return await daemon.status()
             await asyncio.sleep(0.1)
-    last = " ".join(log.read_text(errors="replace").splitlines()[-2:])
+    last = " ".join(log.read_text(errors="replace")[-400:].split())
     raise Failure(f"the daemon ended with {process.returncode}: {last}")

@@ -72,6 +72,8 @@ async def measure(daemon: Daemon, result: Result) -> None:
         result.cgroup_peak_bytes = daemon.cgroup.peak_bytes() if daemon.cgroup else None
         result.held_vram_bytes = daemon.held_vram_bytes
     result.status = after = await daemon.status()
+    if len(after["failures"]) > len(before["failures"]):
+        raise Failure(f"a job failed: {after['failures'][0]['error']}")
 
     if not row.post:
         result.seconds = (max(it.received for it in proofs) - min(it.sent for it in proofs)) / len(proofs)

@@ -106,11 +106,12 @@ class Bench:
             report.pack(self.out, self.archive)
 
     async def run_all(self, runs: list[Run]) -> None:
+        proofs = self.settings.proofs
         for index, run in enumerate(runs):
             name, earlier = run.rows[-1].name, len(self.results)
             try:
                 with step(f"all of {name}'s daemon"):
-                    await self.settings.stock.provide(run, runs[index + 1 :], requests(run, self.settings.proofs))
+                    await self.settings.stock.provide(run, runs[index + 1 :], lambda it: requests(it, proofs))
                     async with serving(self.settings, run, self.out / f"{name}.log") as daemon:
                         for row in run.rows:
                             await self.run_row(daemon, row, self.out / f"{name}.trace.json")

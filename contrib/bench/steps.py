@@ -4,7 +4,7 @@ import asyncio
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -54,12 +54,13 @@ async def together(work: Iterable[Awaitable[T]]) -> list[T]:
 
 
 async def each(items: Iterable[T], width: int, work: Callable[[T], Awaitable[object]]) -> None:
-    """Works on `width` items at a time, in their order."""
-    queue = iter(items)
+    """Works on `width` items at a time, in their order, and begins no more after an error."""
+    queue = (item for item in items)
 
     async def lane() -> None:
-        for item in queue:
-            await work(item)
+        with closing(queue):
+            for item in queue:
+                await work(item)
 
     await together(lane() for _ in range(width))
 

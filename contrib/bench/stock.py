@@ -4,6 +4,8 @@ import asyncio
 import os
 import shutil
 from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,7 +46,7 @@ class Stock:
     def request(self, circuit: str, seed: int) -> Path:
         return self.tmpfs / "requests" / f"{circuit}-{seed}.json"
 
-    async def provide(self, run: Run, later: list[Run], requests: Counter[str]) -> None:
+    async def provide(self, run: Run, later: list[Run], requests: Callable[[Run], Counter[str]]) -> None:
         """Makes or copies all that is missing side by side, and then warms or cools the run's files."""
         for root in (self.disk, self.tmpfs):
             for draft in root.glob("params/*.draft"):
@@ -61,7 +63,15 @@ class Stock:
         if lack := self.make_room(None, in_tmpfs + min(makers, 1) * RAM_TO_MAKE, needed):
             raise Failure(f"making the files lacks {lack / GIB:.1f} GiB of RAM: see --make-room, or choose fewer rows")
         width = 1 if available_ram() < in_tmpfs + makers * RAM_TO_MAKE else len(run.files)
-        await together([each(missing.items(), width, self.fetch), self.make_requests(requests)])
+
+        async def make_requests() -> None:
+            await self.make_requests(requests(run))
+            # Making a large file leaves cores idle. A later run reports its own failure.
+            for it in later if makers else []:
+                with suppress(Failure):
+                    await self.make_requests(requests(it))
+
+        await together([each(missing.items(), width, self.fetch), make_requests()])
 
         needed = {self.folder(file) for it in [run, *later] for file in it.files}
         if lack := self.make_room(None, self.ram_wanted(run), needed):
@@ -88,7 +98,7 @@ class Stock:
             return max(0, size - (shutil.disk_usage(root).free if root else available_ram()))
 
         spare = set((root or self.tmpfs).glob("params/*")) - needed if self.may_delete else set()
-        for folder in sorted(spare, key=size_of, reverse=True):
+        for folder in sorted(spare, key=size_of):
             if lack():
                 with step(f"delete {folder}"):
                     shutil.rmtree(folder)

@@ -86,7 +86,7 @@ class Host(unittest.IsolatedAsyncioTestCase):
         content = os.urandom(2 * disk.PIECE + 5)
         stock.folder(there).mkdir(parents=True)
         (stock.folder(there) / "bases").write_bytes(content)
-        await stock.provide(Run(Rig(here), [], here), [], Counter())
+        await stock.provide(Run(Rig(here), [], here), [], lambda _: Counter())
         self.assertTrue(stock.bases(here).read_bytes() == content)
 
         for may_delete, needed in [(False, set()), (True, {stock.folder(here)}), (True, set())]:
