@@ -13,6 +13,8 @@ use crate::groth16::STRIPE_BYTES;
 
 /// A longer segment would take too long to pin within one step.
 const MAX_SEGMENT_BYTES: usize = 64 * STRIPE_BYTES;
+/// A card that is sold as 16 GB reports at least 14.6 GiB, and one of 12 GB less than 12 GiB.
+const LARGE_CARD_BYTES: u64 = 14 << 30;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -28,8 +30,8 @@ pub struct Settings {
     /// The bytes of host memory for circuits, the segment cache, requests and witnesses.
     pub budget: u64,
     pub segment_bytes: usize,
-    /// The bytes that are left free on each card for other programs.
-    pub vram_reserve: u64,
+    /// The bytes that are left free on each card for other programs. With `None` they follow from the card's size.
+    pub vram_reserve: Option<u64>,
     /// A circuit gives back all its VRAM but its tables once a device has not used it for this long.
     pub release_after: Option<Duration>,
     /// A circuit counts as idle, for eviction, once it has had no job for this long.
@@ -90,8 +92,7 @@ impl Settings {
             synthesis_threads: 0,
             budget,
             segment_bytes: segment_bytes(budget),
-            // `docs/rigs.md` has what Curio's own tasks take.
-            vram_reserve: 2 << 30,
+            vram_reserve: None,
             release_after: None,
             min_idle: Duration::from_secs(300),
             has_cpu_backup: true,
@@ -102,6 +103,12 @@ impl Settings {
 
     pub fn has_cpu_backup_for(&self, kind: Kind) -> bool {
         self.has_cpu_backup && Policy::of(kind).has_cpu_backup
+    }
+
+    /// By default a large card leaves room for a Snap's encoding, and a small one only for Curio's trees.
+    /// `docs/rigs.md` has what those tasks take.
+    pub fn vram_reserve_on(&self, card_bytes: u64) -> u64 {
+        self.vram_reserve.unwrap_or(if card_bytes >= LARGE_CARD_BYTES { 3 << 30 } else { 2 << 30 })
     }
 
     /// The memory budget, with nothing reserved yet.

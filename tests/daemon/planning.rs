@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::deadline::OutputInTime;
-use crate::support::{assert_fails, outrigger, succeed};
+use crate::support::{Scratch, assert_fails, outrigger, succeed};
 
 fn plan_of(circuit: &str, vram: &str, ram: &str) -> Value {
     let json = succeed(&["plan", "--vram", vram, "--ram", ram, "--circuits", circuit, "--json"]);
@@ -41,6 +41,21 @@ fn more_vram_keeps_more_of_snaps_quotient_on_the_card_and_12_gb_keep_all() {
     assert_eq!(larger["card_bytes"], 0);
     let sent = |placement: &Value| placement["pcie_bytes_per_proof"].as_u64().unwrap();
     assert!(sent(&least) > sent(&larger) + (8 << 30), "{least} {larger}");
+}
+
+#[test]
+fn the_reserve_is_3_gib_from_16_gb_on_and_2_gib_below_unless_it_is_set() {
+    let scratch = Scratch::new();
+    let plan = |vram: &str, setting: &str| {
+        let config = scratch.write("config.toml", setting);
+        succeed(&["plan", "--vram", vram, "--ram", "64GiB", "--circuits", "wpost-32g", "--json", "--config", &config])
+    };
+    for (vram, default, other) in [("12GiB", 2, 3), ("14.6GiB", 3, 2)] {
+        let with_reserve = |gib: u64| plan(vram, &format!("gpus.vram_reserve = '{gib}GiB'"));
+        let unset = plan(vram, "");
+        assert_eq!(unset, with_reserve(default), "{vram}");
+        assert_ne!(unset, with_reserve(other), "{vram}");
+    }
 }
 
 #[test]

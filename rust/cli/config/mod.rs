@@ -79,7 +79,7 @@ pub struct Config {
     pub devices: Vec<DeviceEntry>,
     #[serde(rename = "gpus.vram_limit", deserialize_with = "values::memory_limit")]
     pub vram_limit: Option<u64>,
-    #[serde(rename = "gpus.vram_reserve", deserialize_with = "values::margin")]
+    #[serde(rename = "gpus.vram_reserve", deserialize_with = "values::margin_or_auto")]
     pub vram_reserve: Option<u64>,
     #[serde(rename = "gpus.release_after", deserialize_with = "values::duration_or_never")]
     pub release_after: Option<Duration>,

@@ -26,7 +26,7 @@ pub fn settings_within(config: &Config, params: ParamCache, memory: MemoryLimits
         max_request_bytes,
         max_queued_bytes: max_queued_bytes.max(max_request_bytes),
         synthesis_threads: config.synthesis_threads.unwrap_or(defaults.synthesis_threads),
-        vram_reserve: config.vram_reserve.unwrap_or(defaults.vram_reserve),
+        vram_reserve: config.vram_reserve,
         has_cpu_backup: config.cpu_backup.unwrap_or(defaults.has_cpu_backup)
             && config.backend != Some(BackendKind::Cpu),
         release_after: config.release_after,

@@ -150,7 +150,7 @@ fn our_example_sets_every_key_to_its_default() {
         (config.max_jobs, config.max_request_bytes),
         (Some(defaults.max_jobs), Some(defaults.max_request_bytes))
     );
-    assert_eq!((config.vram_reserve, config.eviction_min_idle), (Some(defaults.vram_reserve), Some(defaults.min_idle)));
+    assert_eq!((config.vram_reserve, config.eviction_min_idle), (defaults.vram_reserve, Some(defaults.min_idle)));
     assert_eq!((config.release_after, config.cpu_backup), (defaults.release_after, Some(defaults.has_cpu_backup)));
     assert_eq!(parse("[gpus]\nrelease_after = '30 S'").unwrap().release_after.map(|time| time.as_secs()), Some(30));
     assert_eq!((config.drain_time, config.step_timeout), (Some(serve::DRAIN_TIME), Some(devices::STEP_TIMEOUT)));

@@ -110,7 +110,7 @@ pub fn memory_limit<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, 
 
 /// A size in bytes, or `None` for "auto", the empty string or 0.
 pub fn parse_memory_limit(value: &Value) -> anyhow::Result<Option<u64>> {
-    if text(value).is_ok_and(|text| text.is_empty() || text.eq_ignore_ascii_case("auto")) {
+    if is_auto(value) {
         return Ok(None);
     }
     match size(value)? {
@@ -120,12 +120,13 @@ pub fn parse_memory_limit(value: &Value) -> anyhow::Result<Option<u64>> {
     }
 }
 
-/// An amount of memory to leave free, which may be 0.
 pub fn margin<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, D::Error> {
-    with_value(input, |value| match size(value)? {
-        bytes @ (0 | MIN_MEMORY_BYTES..) => Ok(Some(bytes)),
-        _ => bail!("it must be 0 or at least 1 MiB, with its unit, like \"2GiB\""),
-    })
+    with_value(input, |value| margin_size(value).map(Some))
+}
+
+/// `None` for "auto" or the empty string.
+pub fn margin_or_auto<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, D::Error> {
+    with_value(input, |value| if is_auto(value) { Ok(None) } else { margin_size(value).map(Some) })
 }
 
 pub fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
@@ -210,6 +211,18 @@ fn size(value: &Value) -> anyhow::Result<u64> {
         value => text(value).ok().and_then(|text| text.parse().ok()).map(|ByteSize(bytes)| bytes),
     };
     bytes.context("it must be a size, like \"256MiB\" or \"1 GB\"")
+}
+
+/// An amount of memory to leave free, which may be 0.
+fn margin_size(value: &Value) -> anyhow::Result<u64> {
+    match size(value)? {
+        bytes @ (0 | MIN_MEMORY_BYTES..) => Ok(bytes),
+        _ => bail!("it must be 0 or at least 1 MiB, with its unit, like \"2GiB\""),
+    }
+}
+
+fn is_auto(value: &Value) -> bool {
+    text(value).is_ok_and(|text| text.is_empty() || text.eq_ignore_ascii_case("auto"))
 }
 
 /// A bare number is seconds.

@@ -62,14 +62,14 @@ impl Planner<'_> {
     }
 
     fn room(&self, allocated: u64) -> Room {
-        let limit = self.spec.vram_limit.map_or(u64::MAX, |limit| limit.saturating_sub(CONTEXT_BYTES));
-        let leaving_free = |reserve: u64| match self.memory {
-            DeviceMemory::Host => allocated + self.budget_room,
-            DeviceMemory::Card { free_bytes, .. } => {
-                (allocated + free_bytes).saturating_sub(reserve.max(SLACK_BYTES)).min(limit)
-            }
+        let DeviceMemory::Card { total_bytes, free_bytes } = self.memory else {
+            let room = allocated + self.budget_room;
+            return Room { sparing_reserve: room, using_reserve: room };
         };
-        Room { sparing_reserve: leaving_free(self.settings.vram_reserve), using_reserve: leaving_free(0) }
+        let limit = self.spec.vram_limit.map_or(u64::MAX, |limit| limit.saturating_sub(CONTEXT_BYTES));
+        let leaving_free = |reserve: u64| (allocated + free_bytes).saturating_sub(reserve.max(SLACK_BYTES)).min(limit);
+        let reserve = self.settings.vram_reserve_on(total_bytes);
+        Room { sparing_reserve: leaving_free(reserve), using_reserve: leaving_free(0) }
     }
 
     fn refusal(&self, id: CircuitId, needs: &Needs, available_bytes: u64) -> Failure {

@@ -33,7 +33,7 @@ async fn a_window_post_streams_through_the_cache_into_a_compact_workspace() {
         Ok(Box::new(Worker::over(ours, None, Timeouts { opening: DEADLINE, step: DEADLINE })?) as _)
     });
     let device = DeviceSpec { ordinal: 0, uuid: None, kinds: Kind::ALL.into(), vram_limit: None, opener };
-    let settings = Settings { params, segment_bytes, vram_reserve: 0, budget: GIB, ..settings() };
+    let settings = Settings { params, segment_bytes, vram_reserve: Some(0), budget: GIB, ..settings() };
     let engine = Engine::start(settings, vec![device]).unwrap();
     // The second proof finds its segments checked and pinned, and so copies them while the card works.
     for seed in [1, 2] {

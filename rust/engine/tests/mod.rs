@@ -55,7 +55,7 @@ pub fn settings() -> Settings {
         watch_period: Duration::from_millis(5),
         delays: delays(),
         segment_bytes: SEGMENT_BYTES,
-        vram_reserve: GIB,
+        vram_reserve: Some(GIB),
         has_cpu_backup: false,
         ..Settings::new(ParamCache::with_any_keys("nowhere"), 128 * GIB)
     }
