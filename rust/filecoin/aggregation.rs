@@ -65,7 +65,7 @@ impl Aggregator {
             let aggregate = AggregateProof::read(&bytes[..])?;
             let accepted = verify_aggregate_proof(
                 &self.verifier,
-                key.prepared(),
+                &key.prepare(),
                 OsRng,
                 &inputs,
                 &aggregate,

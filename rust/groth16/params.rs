@@ -12,7 +12,7 @@ use crate::failure::Result;
 use crate::r1cs::Template;
 
 /// Alpha, beta and delta in G1, and beta, gamma and delta in G2.
-const KEY_BYTES_BEFORE_INPUTS: usize = 3 * (G1Projective::BYTES + G2Projective::BYTES);
+pub(super) const KEY_BYTES_BEFORE_INPUTS: usize = 3 * (G1Projective::BYTES + G2Projective::BYTES);
 
 /// The file's vectors, in its order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
