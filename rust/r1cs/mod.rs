@@ -3,6 +3,7 @@
 
 mod audit;
 mod gadget_witness;
+mod plain_array;
 mod query;
 mod record;
 mod slot;

@@ -4,13 +4,15 @@
 use serde::{Deserialize, Serialize};
 
 use super::subcircuit::{Region, Subcircuit};
-use super::{Place, Slot};
+use super::{Place, Slot, plain_array};
 
 /// The variables of `head`, then those of `body` once for each block.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Query {
+    #[serde(with = "plain_array")]
     pub head: Vec<Slot>,
     /// The slots that these variables have in the first block.
+    #[serde(with = "plain_array")]
     pub body: Vec<Slot>,
     pub blocks: usize,
     pub bits_per_block: usize,

@@ -4,9 +4,9 @@ use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
 use super::witness::Extent;
-use super::{Place, Slot};
+use super::{Place, Slot, plain_array};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Term {
     pub slot: Slot,
@@ -17,7 +17,9 @@ pub struct Term {
 /// A matrix in compressed sparse row (CSR) form: row i is `terms[starts[i]..starts[i + 1]]`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Matrix {
+    #[serde(with = "plain_array")]
     pub starts: Vec<u32>,
+    #[serde(with = "plain_array")]
     pub terms: Vec<Term>,
 }
 
@@ -48,7 +50,9 @@ pub struct Subcircuit {
     /// A, B and C.
     pub matrices: [Matrix; 3],
     /// In the order of allocation, which is the order of the parameter file.
+    #[serde(with = "plain_array")]
     pub inputs: Vec<Slot>,
+    #[serde(with = "plain_array")]
     pub aux: Vec<Slot>,
     pub extent: Extent,
 }

@@ -5,15 +5,16 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::subcircuit::{Matrix, Region, Section, Subcircuit, Term};
-use super::{Fr, Layout, Place, Query, Slot, Witness};
+use super::{Fr, Layout, Place, Query, Slot, Witness, plain_array};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Template {
     /// Entry 0 is one.
     pub coefficients: Vec<Fr>,
     preamble: Subcircuit,
     block: Subcircuit,
     blocks: usize,
+    #[serde(with = "plain_array")]
     outside: Vec<Slot>,
     closing: Subcircuit,
     /// The variables behind the file's `l`, `a` and `b` vectors.
@@ -146,10 +147,13 @@ impl Template {
     /// A region's A without the 1 of each bit check.
     pub fn shifted_a(&self, region: Region) -> Matrix {
         let section = region.section(0);
+        let a = &region.subcircuit.matrices[0];
         let mut shifted = Matrix::default();
+        shifted.starts.reserve_exact(region.subcircuit.rows());
+        shifted.terms.reserve_exact(a.terms.len());
         for row in 0..region.subcircuit.rows() {
             let skipped = usize::from(self.is_bit_check(&section, row));
-            shifted.terms.extend(&region.subcircuit.matrices[0].row(row)[skipped..]);
+            shifted.terms.extend(&a.row(row)[skipped..]);
             shifted.end_row();
         }
         shifted
