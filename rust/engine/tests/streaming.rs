@@ -42,6 +42,30 @@ async fn a_first_proof_begins_before_its_file_has_been_read_and_reads_it_once() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_first_segments_are_read_while_the_tables_are_made_and_not_again() {
+    for (kind, segments) in [(PoRep, 56), (WindowPoSt, 64)] {
+        let mut host = Host::new(24, 20);
+        host.card.state().blocks_loads = Some(kind);
+        let job = host.submit(kind);
+        host.stepped.pass(Duration::from_secs(5)).await;
+        assert_eq!(host.stepped.files.folder().reads.get(&kind), Some(&(0..8).collect()), "{kind:?}");
+        host.card.state().blocks_loads = None;
+        host.await_proof(&job).await;
+        assert_eq!(host.take_reads(), segments, "{kind:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_card_that_makes_its_tables_takes_no_buffers_from_one_that_loads_the_same_file() {
+    let (mut stepped, cards) = SteppedEngine::with(Settings { budget: 20 * GIB, ..settings() }, [80, 80]);
+    cards[0].state().blocks_loads = Some(PoRep);
+    let engine = stepped.engine.clone();
+    let job = engine.submit("", request(PoRep, 1)).unwrap().job_id;
+    stepped.drive(proved(&engine, &job)).await;
+    assert!(cards[0].state().loads == [PoRep] && cards[0].state().finished.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn porep_and_snap_take_turns_in_vram_and_reread_only_what_the_cache_cannot_hold() {
     for budget in [128, 59] {
         let mut host = Host::new(24, budget);

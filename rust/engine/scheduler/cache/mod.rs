@@ -130,9 +130,10 @@ impl SegmentCache {
         }
     }
 
-    /// Segments can be wanted only of a file that has been registered.
-    pub fn register(&mut self, circuit: &Arc<Circuit>, epoch: &Epoch, kept_from: usize, now: Instant) {
-        self.file(circuit, epoch, now).kept_from = kept_from;
+    /// Segments can be wanted only of a file that has been registered. Without `kept_from` it keeps what it last did.
+    pub fn register(&mut self, circuit: &Arc<Circuit>, epoch: &Epoch, kept_from: Option<usize>, now: Instant) {
+        let file = self.file(circuit, epoch, now);
+        file.kept_from = kept_from.unwrap_or(file.kept_from);
     }
 
     /// Drops a circuit's segments, so that any that are needed again come from the file.

@@ -78,18 +78,18 @@ impl State {
     }
 
     /// The cache keeps the segments that any device streams, and also resident ones that are likely to leave VRAM
-    /// and come back. A circuit that is on no device keeps what it last did.
+    /// and come back. A circuit that no device has placed keeps what it last did, which at first is nothing.
     fn register_files(&mut self, now: Instant) {
         let mut files = BTreeMap::new();
         for device in &self.devices {
-            for placed in device.circuits.values().filter(|placed| !placed.is_making_tables()) {
-                let kept_from = if self.may_lose_vram(device, placed, now) { 0 } else { placed.placement.resident };
-                let (_, least) = files.entry(placed.epoch.id).or_insert((placed, kept_from));
-                *least = kept_from.min(*least);
+            for placed in device.circuits.values() {
+                let first = if self.may_lose_vram(device, placed, now) { 0 } else { placed.placement.resident };
+                let (_, firsts) = files.entry(placed.epoch.id).or_insert((placed, Vec::new()));
+                firsts.extend((!placed.is_making_tables()).then_some(first));
             }
         }
-        for (placed, kept_from) in files.into_values() {
-            self.cache.register(&placed.circuit, &placed.epoch, kept_from, now);
+        for (placed, firsts) in files.into_values() {
+            self.cache.register(&placed.circuit, &placed.epoch, firsts.into_iter().min(), now);
         }
     }
 
@@ -112,7 +112,8 @@ impl State {
     }
 
     /// All devices' work in one order, so that work which cannot run soon takes no buffers from work which can. Work
-    /// that can run comes first, then work whose device has more urgent work, and last work whose file has stalled.
+    /// that can run comes first, then work whose device has more urgent work, then work whose tables are being made, and
+    /// last work whose file has stalled.
     fn demand(&self, now: Instant) -> Demand {
         let mut items = Vec::new();
         for (index, device) in self.devices.iter().enumerate() {
@@ -121,10 +122,10 @@ impl State {
             let occupies_device = |item: &&Item| item.urgency != Urgency::Winning && !self.is_held_up(item, now);
             let most_urgent = agenda.iter().find(occupies_device).map(|item| item.urgency);
             for item in agenda {
-                let placed = device.placed(item.circuit.id, &item.epoch).filter(|placed| !placed.is_making_tables());
-                let Some(placed) = placed else { continue };
+                let Some(placed) = device.placed(item.circuit.id, &item.epoch) else { continue };
                 let is_device_busy = most_urgent.is_some_and(|urgency| urgency < item.urgency);
-                let order = (self.is_held_up(&item, now), is_device_busy, item.urgency, self.turn(&item, placed));
+                let obstacles = (self.is_held_up(&item, now), placed.is_making_tables(), is_device_busy);
+                let order = (obstacles, item.urgency, self.turn(&item, placed));
                 items.push((order, item, placed));
             }
         }
