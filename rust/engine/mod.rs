@@ -67,7 +67,9 @@ pub struct Engine {
 impl Engine {
     /// Fails if no device can be opened. Otherwise a device that fails is tried again, and then benched.
     pub fn start(settings: Settings, devices: Vec<DeviceSpec>) -> Result<Arc<Self>> {
-        let params = settings.params.clone();
+        let mut params = settings.params.clone();
+        // No proof waits for a template to be saved.
+        params.templates.saves_in_background = true;
         let digests = DigestChecker::start(params.clone(), settings.digests.clone());
         // The PoSts are checked first, because a bad file of theirs costs most.
         params.present().rev().for_each(|id| digests.check(id));

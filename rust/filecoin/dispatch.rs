@@ -46,7 +46,7 @@ impl CircuitId {
         &NAMES[&self]
     }
 
-    /// Records upstream's circuit, up to its second block.
+    /// Records upstream's circuit, up to its second block. `TemplateCache` does so only if it has to.
     pub fn template(self) -> Result<Template> {
         let size = self.size;
         let stride = Stride::even(0);

@@ -21,6 +21,7 @@ pub mod request_file;
 pub mod sample;
 mod snap;
 mod statement;
+mod template_cache;
 pub mod test_params;
 #[cfg(test)]
 mod tests;
@@ -35,3 +36,4 @@ pub use expected_files::{MissingFiles, required_circuits};
 pub use param_cache::{KeyFile, MainnetFile, ParamCache, Parameters, Stamp, UsableFiles};
 pub use request::Request;
 pub use statement::Statement;
+pub use template_cache::TemplateCache;

@@ -8,7 +8,7 @@ use storage_proofs_core::parameter_cache::{
 };
 
 use super::digest_cache::{digest, stamp};
-use super::{Aggregator, CircuitId};
+use super::{Aggregator, CircuitId, TemplateCache};
 use crate::failure::{Failure, Result};
 use crate::groth16::{BaseFile, Basis, Key, Source, leading_key, prepared, require_complete};
 use crate::r1cs::Template;
@@ -22,6 +22,7 @@ pub struct ParamCache {
     pub prepared_folder: Option<PathBuf>,
     /// Whether keys other than mainnet's may be used.
     pub allow_test_params: bool,
+    pub templates: TemplateCache,
 }
 
 /// All that the daemon keeps of a circuit in memory. The bases are held by the devices.
@@ -70,7 +71,12 @@ impl MainnetFile {
 
 impl ParamCache {
     pub fn with_any_keys(folder: impl Into<PathBuf>) -> Self {
-        Self { folder: folder.into(), prepared_folder: None, allow_test_params: true }
+        Self {
+            folder: folder.into(),
+            prepared_folder: None,
+            allow_test_params: true,
+            templates: TemplateCache::default(),
+        }
     }
 
     pub fn params_path(&self, circuit: CircuitId) -> PathBuf {
@@ -154,7 +160,7 @@ impl ParamCache {
         Ok(KeyFile { bytes, is_mainnet })
     }
 
-    /// The checks that need no template, which takes seconds to record: the key must be usable, and so must one of
+    /// The checks that need no template, which may take seconds to record: the key must be usable, and so must one of
     /// the two files of bases.
     pub fn check(&self, id: CircuitId) -> Result<(KeyFile, UsableFiles)> {
         let key = self.read_key(id)?;
@@ -182,10 +188,10 @@ impl ParamCache {
         self.record(id, self.check(id)?.0)
     }
 
-    /// The part of [`Self::load`] that reads no file.
+    /// The part of [`Self::load`] that reads no parameter file.
     pub fn record(&self, id: CircuitId, KeyFile { bytes: key_bytes, is_mainnet }: KeyFile) -> Result<Parameters> {
         let key = Key::parse(&key_bytes).map_err(|error| error.within(self.key_path(id).display()))?;
-        Ok(Parameters { template: Arc::new(id.template()?), key, is_mainnet, key_digest: digest(&key_bytes) })
+        Ok(Parameters { template: self.templates.template_of(id)?, key, is_mainnet, key_digest: digest(&key_bytes) })
     }
 
     /// Opens the circuit's file of this basis, unless its header or its size is wrong.

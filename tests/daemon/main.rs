@@ -22,6 +22,7 @@ mod readiness;
 mod reloading;
 mod support;
 mod systemd;
+mod templates;
 mod unessential;
 mod uploads;
 mod watching;

@@ -21,6 +21,7 @@ pub const WITH_HTTP: &str = "daemon.status_listen = '127.0.0.1:0'\n";
 pub fn outrigger(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_outrigger"));
     command.args(args).env_remove("RUST_LOG").env_remove("FIL_PROOFS_PARAMETER_CACHE").env_remove("OUTRIGGER_TLS");
+    command.env_remove("CACHE_DIRECTORY").env("XDG_CACHE_HOME", concat!(env!("CARGO_TARGET_TMPDIR"), "/cache"));
     command
 }
 

@@ -1,7 +1,6 @@
 //! `outrigger plan`: what a host of a given size would do with each circuit. It needs no card and no files.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use anyhow::ensure;
 use bytesize::ByteSize;
@@ -11,6 +10,7 @@ use serde::Serialize;
 use crate::cli::arguments::parse_memory;
 use crate::cli::config::Config;
 use crate::cli::config::flags::ConfigFlag;
+use crate::cli::config::folders::template_cache;
 use crate::cli::config::settings::settings_within;
 use crate::cli::forecast::{Forecast, PlannedCircuit, PlannedDevice, PlannedHost};
 use crate::cli::terminal::progress::Progress;
@@ -84,7 +84,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let record = |id: CircuitId| {
         progress.stage(&format!("recording {id}"));
         let basis = if id.kind.is_post() || options.unprepared { Basis::Coefficient } else { Basis::Evaluation };
-        id.template().map(|template| PlannedCircuit { id, template: Arc::new(template), basis }).map_err(plain)
+        template_cache().template_of(id).map(|template| PlannedCircuit { id, template, basis }).map_err(plain)
     };
     let winning: BTreeSet<_> = circuits.iter().map(|id| CircuitId { kind: Kind::WinningPoSt, ..*id }).collect();
     let host = Host {

@@ -1,4 +1,4 @@
-//! The folder of parameters and the folder for cached digests, and where they are looked for by default.
+//! The folder of parameters and the folder for cached digests and templates, and where they are looked for by default.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
@@ -6,18 +6,26 @@ use std::path::PathBuf;
 use anyhow::{Context, bail, ensure};
 
 use super::Config;
-use crate::filecoin::{DigestCache, ParamCache};
+use crate::filecoin::{DigestCache, ParamCache, TemplateCache};
 
 pub const FOLDER_VARIABLE: &str = "FIL_PROOFS_PARAMETER_CACHE";
 pub const CURIO_PARAM_CACHE: &str = "/var/tmp/filecoin-proof-parameters";
 /// Curio's default folder, and then cuzk's.
 const USUAL_PARAM_CACHES: [&str; 2] = [CURIO_PARAM_CACHE, "/data/zk/params"];
 
-/// The cache is in the folder that systemd gives the service, or else in the user's cache folder.
 pub fn digest_cache() -> DigestCache {
+    DigestCache { folder: cache_folder() }
+}
+
+pub fn template_cache() -> TemplateCache {
+    TemplateCache { folder: cache_folder(), saves_in_background: false }
+}
+
+/// The folder that systemd gives the service, or else one in the user's cache folder.
+fn cache_folder() -> Option<PathBuf> {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let user_cache = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    DigestCache { folder: variable("CACHE_DIRECTORY").or_else(|| Some(user_cache()?.join("outrigger"))) }
+    variable("CACHE_DIRECTORY").or_else(|| Some(user_cache()?.join("outrigger")))
 }
 
 pub fn param_cache(config: &Config) -> anyhow::Result<ParamCache> {
@@ -25,6 +33,7 @@ pub fn param_cache(config: &Config) -> anyhow::Result<ParamCache> {
         folder: find_param_cache(config.param_cache.clone())?,
         prepared_folder: config.prepared_dir.clone(),
         allow_test_params: config.allow_test_params,
+        templates: template_cache(),
     })
 }
 

@@ -145,7 +145,7 @@ fn our_example_sets_every_key_to_its_default() {
     assert!(Config::keys().iter().all(|key| include_str!("../../../docs/configuration.md").contains(key)));
     let config = parse(example).unwrap();
     assert!(config.ignored.is_empty() && config.warnings.is_empty());
-    let defaults = Settings::new(ParamCache { prepared_folder: None, folder: "".into(), allow_test_params: false }, 0);
+    let defaults = Settings::new(ParamCache::with_any_keys(""), 0);
     assert_eq!(
         (config.max_jobs, config.max_request_bytes),
         (Some(defaults.max_jobs), Some(defaults.max_request_bytes))

@@ -33,7 +33,7 @@ pub trait Files: Send + Sync {
     /// Changes whenever one of the circuit's files does. `None` if it has no file of bases.
     fn stamp(&self, id: CircuitId) -> Option<Stamp>;
 
-    /// Reads the circuit's key, and records its template.
+    /// Reads the circuit's key, and its saved template or else a fresh one.
     fn load(&self, id: CircuitId) -> Result<Arc<Parameters>>;
 
     /// The circuit's file of this basis, if it fits the key and the template.

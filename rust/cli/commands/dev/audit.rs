@@ -25,6 +25,7 @@ pub fn run(Options { circuit, seed }: Options) -> anyhow::Result<()> {
     let partition = (seed % statement.partitions() as u64) as usize;
     progress.stage(&format!("hashing partition {partition} of {circuit}, both ways"));
     let ours = || {
+        // The recorder is under test too, so this is never a saved template.
         let template = circuit.template()?;
         statement
             .witness(partition, template.layout(), &|| false)

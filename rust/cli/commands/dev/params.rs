@@ -6,6 +6,7 @@ use anyhow::Context;
 use clap::Args;
 
 use crate::cli::config::BackendKind;
+use crate::cli::config::folders::template_cache;
 use crate::cli::terminal::progress::Progress;
 use crate::cpu::CpuMultiples;
 use crate::filecoin::{CircuitId, test_params};
@@ -38,7 +39,7 @@ pub fn run(Options { circuit, out, backend, prepared }: Options) -> anyhow::Resu
 
     let progress = Progress::new();
     progress.stage(&format!("recording {circuit}"));
-    let template = circuit.template()?;
+    let template = template_cache().template_of(circuit)?;
     let points = point_count(&template, basis);
     progress.counted_stage(&format!("making test parameters for {circuit}"), points);
     let multiples: Box<dyn Multiples> = match gpu {

@@ -89,7 +89,7 @@ async fn serve(
     let access = descriptors::plan(access, devices.len())?;
     let settings = settings(&config)?;
     if let Err(error) = settings.digests.check() {
-        tracing::warn!(%error, folder = ?settings.digests.folder, "digests cannot be cached, so each start reads mainnet's files in full");
+        tracing::warn!(%error, folder = ?settings.digests.folder, "templates and digests cannot be cached, so each start records the circuits and reads mainnet's files in full");
     }
 
     // The sockets are bound first, so that a second daemon gives up before it takes a card.
