@@ -9,7 +9,7 @@ use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserializer, Serializer};
 use serde_bytes::{ByteBuf, Bytes};
 
-/// Each piece passes through a buffer of its own. From 128 KiB on, the allocator would map fresh pages for each.
+/// Each piece passes through a buffer on its way into the array, so it should fit the CPU's cache.
 const PIECE_LEN: usize = 1 << 12;
 
 pub fn serialize<T: Pod, S: Serializer>(array: &[T], serializer: S) -> Result<S::Ok, S::Error> {
