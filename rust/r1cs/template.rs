@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::subcircuit::{Matrix, Region, Section, Subcircuit, Term};
-use super::{Fr, Layout, Place, Query, Slot, Witness, plain_array};
+use super::{Fr, Layout, Place, Query, Slot, Solver, Witness, plain_array};
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Template {
@@ -23,6 +23,8 @@ pub struct Template {
     pub b: Query,
     /// Every variable: the inputs, and then those of `l`.
     pub all: Query,
+    /// If there is one, the back ends take partial witnesses.
+    pub solver: Option<Solver>,
 }
 
 impl Template {
@@ -44,6 +46,7 @@ impl Template {
             a: Query::default(),
             b: Query::default(),
             all: Query::default(),
+            solver: None,
         };
         for slot in template.inputs() {
             template.closing.matrices[0].terms.push(Term { slot, coefficient: 0 });

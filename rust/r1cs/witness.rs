@@ -128,6 +128,24 @@ impl Witness {
             .map_err(|error| failure!(Internal, "cannot read a witness: {error}"))
     }
 
+    #[cfg(test)]
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.map.to_vec()
+    }
+
+    /// A copy in which these wide values are greater by one.
+    #[cfg(test)]
+    pub fn with_wrong_values(&self, indices: impl IntoIterator<Item = usize>) -> Self {
+        use std::os::unix::fs::FileExt;
+        let file = files::anonymous("witness").unwrap();
+        file.write_all_at(&self.map, 0).unwrap();
+        for index in indices {
+            let wrong = to_limbs(self.wide_value(index) + Fr::from(1));
+            file.write_all_at(bytemuck::bytes_of(&wrong), (index * size_of::<Limbs>()) as u64).unwrap();
+        }
+        Self::adopt(!self.id, self.layout, file).unwrap()
+    }
+
     fn bitmap(&self) -> &[u8] {
         &self.map[self.layout.wide_bytes()..]
     }
