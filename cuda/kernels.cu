@@ -6,5 +6,6 @@
 #include "keys.cuh"
 #include "ntt.cuh"
 #include "rows.cuh"
+#include "solver.cuh"
 #include "sort.cuh"
 #include "transform.cuh"

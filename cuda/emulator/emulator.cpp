@@ -138,11 +138,13 @@ Kernel wrap(void (*kernel)(Arguments...)) {
 #define BUCKETS(name) BOTH(name), ONE(name##_hessian)
 
 const std::map<std::string, Kernel> KERNELS = {
-    BOTH(decode),          ONE(to_hessian),   ONE(gather),          BOTH(multiples),   BUCKETS(accumulate),
-    BUCKETS(merge_spills), BUCKETS(fold),     BUCKETS(collect),     ONE(wide_scalars), ONE(arrange_scalars),
-    ONE(digit_keys),       ONE(bit_keys),     ONE(count_bins),      ONE(place_bins),   ONE(fill_bins),
-    ONE(sort_bins),        ONE(ntt_in_time),  ONE(ntt_in_frequency), ONE(ntt_round_trip), ONE(short_rows),
-    ONE(long_rows),        ONE(scale_points), ONE(point_butterflies), ONE(combine),
+    BOTH(decode),        ONE(to_hessian),       ONE(gather),            BOTH(multiples),
+    BUCKETS(accumulate), BUCKETS(merge_spills), BUCKETS(fold),          BUCKETS(collect),
+    ONE(wide_scalars),   ONE(arrange_scalars),  ONE(digit_keys),        ONE(bit_keys),
+    ONE(count_bins),     ONE(place_bins),       ONE(fill_bins),         ONE(sort_bins),
+    ONE(ntt_in_time),    ONE(ntt_in_frequency), ONE(ntt_round_trip),    ONE(combine),
+    ONE(short_rows),     ONE(long_rows),        ONE(solve_rows),        ONE(copy_variables),
+    ONE(scale_points),   ONE(point_butterflies),
 };
 
 }  // namespace

@@ -59,6 +59,7 @@ pub fn run_task(driven: &mut Driven, task: Task, mut between: impl FnMut()) -> R
         cursor = match driven.prover.step(&offered)? {
             Progress::Unfinished(cursor) => cursor,
             Progress::Finished(sums) => return Ok(sums),
+            Progress::Broken(blocks) => return Err(failure!(Input, "blocks {:?} are broken", blocks.0)),
         };
         assert!(!cursor.is_waiting || offered.iter().all(|offer| offer.segment < cursor.next), "it ignores an offer");
         held.extend(offered);

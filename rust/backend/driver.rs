@@ -113,6 +113,7 @@ impl Driven {
             match self.prover.step(&offered)? {
                 Progress::Unfinished(cursor) => offered.retain(|offer| offer.segment >= cursor.next),
                 Progress::Finished(sums) => return Ok(sums),
+                Progress::Broken(blocks) => return Err(failure!(Input, "blocks {:?} are broken", blocks.0)),
             }
         }
     }

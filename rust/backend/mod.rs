@@ -19,7 +19,7 @@ pub use self::placement::tests::small_needs;
 pub use self::placement::{Needs, Placement, WorkspaceNeeds, WorkspaceSize};
 use crate::failure::Result;
 use crate::groth16::{Segments, Source, Sums, Task};
-use crate::r1cs::Template;
+use crate::r1cs::{BrokenBlocks, Template};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DeviceReport {
@@ -75,7 +75,8 @@ pub trait Prover {
     /// how many segments that was. It needs a workspace, and no task may be under way.
     fn load_segments(&mut self, offered: &[CachedSegment]) -> Result<usize>;
 
-    /// Makes this the current task, and abandons any unfinished one. It needs a workspace.
+    /// Makes this the current task, and abandons any unfinished one. It needs a workspace. The witnesses have the
+    /// template's [`host_layout`](Template::host_layout).
     fn start(&mut self, task: Task) -> Result<()>;
 
     /// Runs one step of the current task. `offered` are the next of the segments that the task streams
@@ -91,6 +92,8 @@ pub enum Progress<S = Sums> {
     Unfinished(Cursor),
     /// One for each of the task's witnesses.
     Finished(Vec<S>),
+    /// The task has ended without sums, since its partial witness has no solution. It has read no segment.
+    Broken(BrokenBlocks),
 }
 
 impl<S> Progress<S> {
@@ -98,6 +101,7 @@ impl<S> Progress<S> {
         match self {
             Self::Unfinished(cursor) => Progress::Unfinished(cursor),
             Self::Finished(sums) => Progress::Finished(sums.iter().map(convert).collect()),
+            Self::Broken(blocks) => Progress::Broken(blocks),
         }
     }
 }

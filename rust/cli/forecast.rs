@@ -111,5 +111,5 @@ fn least_budget(circuit: &PlannedCircuit, needs: &Needs, is_compact: bool) -> u6
 
 /// The witnesses of a job's first batch.
 fn batch_bytes(PlannedCircuit { id, template, .. }: &PlannedCircuit) -> u64 {
-    (id.partitions().min(MAX_BATCH) * template.layout().bytes()) as u64
+    (id.partitions().min(MAX_BATCH) * template.host_layout().bytes()) as u64
 }

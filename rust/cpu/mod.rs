@@ -37,10 +37,11 @@ impl Backend for CpuBackend {
         Ok(DeviceReport { name: format!("CPU, {} threads", rayon::current_num_threads()), ..DeviceReport::default() })
     }
 
-    /// All bases are kept in memory.
+    /// All bases are kept in memory, and so is the solution of a task's partial witness.
     fn needs(&self, template: &Template, &Bases { ref source, segments }: &Bases) -> Needs {
+        let solution_bytes = template.solver.as_ref().map_or(0, |_| template.layout().bytes() as u64);
         Needs {
-            tables: HostBases::bytes(template, source.basis),
+            tables: HostBases::bytes(template, source.basis) + solution_bytes,
             workspace: WorkspaceNeeds::default(),
             segments,
             segment_sizes: vec![0; segments.count()],
@@ -50,6 +51,7 @@ impl Backend for CpuBackend {
 
     fn load(&self, template: &Arc<Template>, bases: &Bases, cache: &Arc<CacheMemory>) -> Result<Box<dyn Prover>> {
         Ok(Box::new(CpuProver {
+            template: template.clone(),
             bases: HostBases::new(template, bases.source.clone())?,
             segments: bases.segments,
             cache: cache.clone(),
@@ -65,6 +67,7 @@ impl Backend for CpuBackend {
 }
 
 struct CpuProver {
+    template: Arc<Template>,
     bases: HostBases,
     segments: Segments,
     cache: Arc<CacheMemory>,
@@ -83,6 +86,8 @@ struct ActiveTask {
 }
 
 enum Step {
+    /// Replaces a partial witness by the whole one, and does nothing to any other. A bit sum needs no such step.
+    Solve,
     Quotient,
     Msm(Msm, Range<usize>),
     BitSums(Msm, Range<usize>),
@@ -113,8 +118,8 @@ impl Prover for CpuProver {
         };
         let steps_of = |msm: Msm| pieces(0..self.segments.lengths[msm]).map(move |bases| Step::Msm(msm, bases));
         let steps = match task.work {
-            Work::Quotient => std::iter::once(Step::Quotient).chain(steps_of(Msm::H)).collect(),
-            Work::WideSums => Msm::OF_WITNESS.into_iter().flat_map(steps_of).collect(),
+            Work::Quotient => [Step::Solve, Step::Quotient].into_iter().chain(steps_of(Msm::H)).collect(),
+            Work::WideSums => [Step::Solve].into_iter().chain(Msm::OF_WITNESS.into_iter().flat_map(steps_of)).collect(),
             Work::BitSums { msm, bases } => pieces(bases).map(|bases| Step::BitSums(msm, bases)).collect(),
         };
         self.task = ActiveTask {
@@ -129,6 +134,17 @@ impl Prover for CpuProver {
     fn step(&mut self, _: &[CachedSegment]) -> Result<Progress> {
         let ActiveTask { witnesses, steps, quotient, sums } = &mut self.task;
         match steps.pop_front() {
+            Some(Step::Solve) => {
+                if let Some(solver) = &self.template.solver {
+                    match solver.solve(&self.template, &witnesses[0])? {
+                        Ok(whole) => witnesses[0] = Arc::new(whole),
+                        Err(broken) => {
+                            self.stop();
+                            return Ok(Progress::Broken(broken));
+                        }
+                    }
+                }
+            }
             Some(Step::Quotient) => *quotient = self.bases.quotient(&witnesses[0]),
             Some(Step::Msm(Msm::H, bases)) => sums[0] += self.bases.quotient_sum(quotient, bases, &|| false),
             Some(Step::Msm(msm, bases)) => sums[0] += self.bases.wide_sum(msm, bases, &witnesses[0], &|| false),

@@ -60,10 +60,7 @@ impl CircuitId {
                 let stride = snap::stride(size);
                 record(snap::blank_circuit(size), Blocks { prefix: "get_challenge_high_bits", depth: 0, count, stride })
             }
-            Kind::WindowPoSt | Kind::WinningPoSt => record(
-                post::blank_circuit(self),
-                Blocks { prefix: "sector_", depth: 1, count: post::sectors(self), stride },
-            ),
+            Kind::WindowPoSt | Kind::WinningPoSt => post::template(self, post::sectors(self)),
         }
     }
 }

@@ -22,6 +22,12 @@ pub(super) trait Partition: Send + Sync {
     /// `inputs` are the partition's public inputs.
     fn write_block(&self, block: usize, inputs: &[Fr], out: &mut Writer) -> Result<()>;
 
+    /// Writes what the host's witness has of a block, and checks what it can without the rest. That is the whole block,
+    /// unless the circuit has a solver.
+    fn write_given(&self, block: usize, inputs: &[Fr], out: &mut Writer) -> Result<()> {
+        self.write_block(block, inputs, out)
+    }
+
     /// The same partition as upstream would prove it.
     fn upstream_circuit(&self) -> Result<UpstreamCircuit>;
 }

@@ -21,7 +21,7 @@ use super::request::ProofType;
 use super::upstream::{UpstreamCircuit, bad_input, convert, with_shape};
 use super::{CircuitId, Kind, Request, SectorSize, Statement, bounds};
 use crate::failure::{Failure, Result};
-use crate::r1cs::{Fr, Writer};
+use crate::r1cs::{Blocks, Fr, Stride, Template, Writer, record};
 
 /// The sector number of a vanilla proof that is too short to contain one.
 const UNKNOWN_SECTOR: u64 = u64::MAX;
@@ -62,9 +62,24 @@ pub fn sectors(circuit: CircuitId) -> usize {
 }
 
 /// Upstream's circuit without values, and with only the two sectors that a template records.
-pub fn blank_circuit(circuit: CircuitId) -> UpstreamCircuit {
+fn blank_circuit(circuit: CircuitId) -> UpstreamCircuit {
     let params = PublicParams { sector_count: 2, ..public_params(proof_type::current_number(circuit), circuit.kind) };
     with_shape!(circuit.size, |T| Compound::<T>::blank_circuit(&params).into())
+}
+
+impl CircuitId {
+    /// Whether the host makes only partial witnesses. A full WindowPoSt's is 1.4% of the whole one, and saves the host
+    /// 235,000 hashes. The other circuits' witnesses are small, or mostly bits.
+    pub fn has_solver(self) -> bool {
+        self.kind == Kind::WindowPoSt
+    }
+}
+
+/// The circuit with this many sectors.
+pub fn template(circuit: CircuitId, count: usize) -> Result<Template> {
+    let blocks = Blocks { prefix: "sector_", depth: 1, count, stride: Stride::even(0) };
+    let template = record(blank_circuit(circuit), blocks)?;
+    Ok(if circuit.has_solver() { template.with_solver() } else { template })
 }
 
 /// What a verifier knows of one partition.
@@ -205,16 +220,18 @@ impl PoStPartition {
         out.wide(proof.comm_r_last.0);
         out.wide(proof.comm_c.0);
         public(out, comm_r);
-        require!(
-            poseidon::hash(out, &[proof.comm_c.0, proof.comm_r_last.0]) == comm_r,
-            Input,
-            "comm_r is not the hash of comm_c and comm_r_last"
-        );
+        hash_comm_r(out, proof, comm_r)?;
         openings.iter().zip(&inputs[1..]).try_for_each(|(opening, &node)| {
             out.wide(opening.leaf.0);
             path::open(out, Tree::Replica(self.public_data.size), opening, opening.leaf.0, node, proof.comm_r_last.0)
         })
     }
+}
+
+fn hash_comm_r(out: &mut Writer, proof: &SectorProof, comm_r: Fr) -> Result<()> {
+    let hash = poseidon::hash(out, &[proof.comm_c.0, proof.comm_r_last.0]);
+    require!(hash == comm_r, Input, "comm_r is not the hash of comm_c and comm_r_last");
+    Ok(())
 }
 
 impl Partition for PoStPartition {
@@ -248,6 +265,20 @@ impl Partition for PoStPartition {
         let inputs = &inputs[block * (1 + self.public_data.challenges_per_block())..];
         let (proof, openings) = self.proof(block)?;
         self.write_sector(proof, openings, inputs, out)
+    }
+
+    fn write_given(&self, block: usize, inputs: &[Fr], out: &mut Writer) -> Result<()> {
+        if !(CircuitId { kind: self.kind, size: self.public_data.size }).has_solver() {
+            return self.write_block(block, inputs, out);
+        }
+        let inputs = &inputs[block * (1 + self.public_data.challenges_per_block())..];
+        let (proof, openings) = self.proof(block)?;
+        [proof.comm_r_last.0, proof.comm_c.0, inputs[0]].into_iter().for_each(|value| out.wide(value));
+        hash_comm_r(&mut Writer::default(), proof, inputs[0])?;
+        openings.iter().zip(&inputs[1..]).try_for_each(|(opening, &node)| {
+            out.wide(opening.leaf.0);
+            path::open_given(out, Tree::Replica(self.public_data.size), opening, node)
+        })
     }
 
     fn upstream_circuit(&self) -> Result<UpstreamCircuit> {

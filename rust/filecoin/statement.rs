@@ -6,11 +6,13 @@ use super::CircuitId;
 use super::partition::PartitionWithInputs;
 use super::upstream::UpstreamCircuit;
 use crate::failure::{Cause, Failure, Result, contain};
-use crate::r1cs::{Fr, Layout, Witness, Writer};
+use crate::r1cs::{Fr, Layout, Template, Witness, Writer};
 
 const EXPLAINED_FAULTS: usize = 8;
 /// For the spare room in a statement's lists, and for the record of its job.
 const UNCOUNTED_BYTES: usize = 16 << 10;
+
+type IsCancelled<'a> = &'a (dyn Fn() -> bool + Sync);
 
 pub struct Statement {
     pub circuit: CircuitId,
@@ -51,40 +53,78 @@ impl Statement {
         contain(Cause::Internal, || self.partitions[partition].partition.upstream_circuit())
     }
 
-    /// Works on all the threads of the current pool, and stops soon after `is_cancelled` holds.
-    pub fn witness(
-        &self,
-        partition: usize,
-        layout: Layout,
-        is_cancelled: &(dyn Fn() -> bool + Sync),
-    ) -> Result<Witness> {
-        Witness::build(layout, |writers| self.write(partition, writers, is_cancelled))
+    /// The whole witness. This and the methods below work on all the threads of the current pool, and stop soon after
+    /// `is_cancelled` holds. A failure names every block of its partition that is bad.
+    pub fn witness(&self, partition: usize, layout: Layout, is_cancelled: IsCancelled) -> Result<Witness> {
+        Witness::build(layout, |writers| self.write(partition, Scope::Whole, writers, is_cancelled))
     }
 
-    /// Finds the errors that making the witnesses would find, but allocates no witness.
-    pub fn check(&self, is_cancelled: &(dyn Fn() -> bool + Sync)) -> Result<()> {
-        let check = |partition: usize| {
-            let mut writers: Vec<Writer> =
-                (0..=self.partitions[partition].partition.blocks()).map(|_| Writer::default()).collect();
-            self.write(partition, &mut writers, is_cancelled).err()
-        };
+    /// The witness that a back end takes, which is partial if the circuit has a solver.
+    pub fn host_witness(&self, partition: usize, template: &Template, is_cancelled: IsCancelled) -> Result<Witness> {
+        Witness::build(template.host_layout(), |writers| self.write(partition, Scope::Given, writers, is_cancelled))
+    }
+
+    /// Finds the errors that making the whole witnesses would find, but allocates none.
+    pub fn check(&self, is_cancelled: IsCancelled) -> Result<()> {
+        self.check_all(Scope::Whole, is_cancelled)
+    }
+
+    /// The same for the host's witnesses.
+    pub fn check_given(&self, is_cancelled: IsCancelled) -> Result<()> {
+        self.check_all(Scope::Given, is_cancelled)
+    }
+
+    /// Checks only these blocks, which a back end has called broken. It fails, and names them, if all of them are bad.
+    pub fn confirm(&self, partition: usize, blocks: &[usize], is_cancelled: IsCancelled) -> Result<()> {
+        let fault = |&block| self.write_one(partition, Some(block), Scope::Whole, &mut Writer::default(), is_cancelled);
+        let faults: Option<Vec<Fault>> = blocks.par_iter().map(fault).collect();
+        self.verdict(partition, faults.unwrap_or_default(), is_cancelled)
+    }
+
+    fn check_all(&self, scope: Scope, is_cancelled: IsCancelled) -> Result<()> {
+        let check = |partition: usize| self.dry_run(partition, scope, is_cancelled).err();
         (0..self.partitions()).into_par_iter().find_map_first(check).map_or(Ok(()), Err)
     }
 
-    /// Writes the preamble and the blocks in parallel. A failure names every one of them that is bad.
-    fn write(&self, index: usize, writers: &mut [Writer], is_cancelled: &(dyn Fn() -> bool + Sync)) -> Result<()> {
-        let PartitionWithInputs { partition, public_inputs } = &self.partitions[index];
+    fn dry_run(&self, partition: usize, scope: Scope, is_cancelled: IsCancelled) -> Result<()> {
+        let blocks = self.partitions[partition].partition.blocks();
+        self.write(partition, scope, &mut (0..=blocks).map(|_| Writer::default()).collect::<Vec<_>>(), is_cancelled)
+    }
+
+    /// Writes the preamble and the blocks in parallel.
+    fn write(&self, partition: usize, scope: Scope, writers: &mut [Writer], is_cancelled: IsCancelled) -> Result<()> {
+        // The first writer is the preamble's.
         let write = |(position, out): (usize, &mut Writer)| {
-            // The first writer is the preamble's.
-            let block = position.checked_sub(1);
-            let written = contain(Cause::Internal, || match block {
-                _ if is_cancelled() => Ok(()),
-                None => partition.write_preamble(out),
-                Some(block) => partition.write_block(block, public_inputs, out),
-            });
-            written.err().map(|error| Fault { block_name: block.map(|block| partition.block_name(block)), error })
+            self.write_one(partition, position.checked_sub(1), scope, out, is_cancelled)
         };
         let faults: Vec<Fault> = writers.par_iter_mut().enumerate().filter_map(write).collect();
+        // No back end will see this request, so the host must find its other bad blocks.
+        if !faults.is_empty() && scope == Scope::Given && self.circuit.has_solver() {
+            self.dry_run(partition, Scope::Whole, is_cancelled)?;
+        }
+        self.verdict(partition, faults, is_cancelled)
+    }
+
+    /// Writes a block, or else the preamble.
+    fn write_one(
+        &self,
+        index: usize,
+        block: Option<usize>,
+        scope: Scope,
+        out: &mut Writer,
+        is_cancelled: IsCancelled,
+    ) -> Option<Fault> {
+        let PartitionWithInputs { partition, public_inputs } = &self.partitions[index];
+        let written = contain(Cause::Internal, || match (block, scope) {
+            _ if is_cancelled() => Ok(()),
+            (None, _) => partition.write_preamble(out),
+            (Some(block), Scope::Whole) => partition.write_block(block, public_inputs, out),
+            (Some(block), Scope::Given) => partition.write_given(block, public_inputs, out),
+        });
+        written.err().map(|error| Fault { block_name: block.map(|block| partition.block_name(block)), error })
+    }
+
+    fn verdict(&self, index: usize, faults: Vec<Fault>, is_cancelled: IsCancelled) -> Result<()> {
         require!(!is_cancelled(), Cancelled, "while making its witness");
         if faults.is_empty() {
             return Ok(());
@@ -95,6 +135,14 @@ impl Statement {
         let failure = Failure::new(Cause::Input, describe(faults));
         Err(if self.partitions() == 1 { failure } else { failure.within(format_args!("partition {index}")) })
     }
+}
+
+/// Which of a block's values are written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scope {
+    Whole,
+    /// Those of the host's witness.
+    Given,
 }
 
 /// Why a block or the preamble could not be written.
@@ -128,6 +176,11 @@ impl Statement {
         let mut joined = statements.next().unwrap();
         joined.partitions.extend(statements.flat_map(|statement| statement.partitions));
         joined
+    }
+
+    /// A PoSt's circuit with only its first blocks, whose witnesses are small.
+    pub fn short_template(&self, blocks: usize) -> Template {
+        super::post::template(self.circuit, blocks).unwrap()
     }
 }
 

@@ -263,6 +263,8 @@ fn a_bad_window_post_names_every_bad_sector() {
     request.vanilla_proofs[4][500] ^= 1;
     request.vanilla_proofs.reverse();
     let message = check(&request).unwrap_err().message;
+    // The host sees no wrong path in a partial witness, but looks for them once it has found anything else.
+    assert_eq!(Statement::read(&request).unwrap().check_given(&|| false).unwrap_err().message, message);
     let named: Vec<usize> = (0..6).filter(|&index| message.contains(&format!("sector {}:", number(index)))).collect();
     assert_eq!(named, [1, 2, 4], "{message}");
 
@@ -273,6 +275,22 @@ fn a_bad_window_post_names_every_bad_sector() {
     let many = Sample { sectors: Some(20), ..sample("wpost-32g", 1) }.request().unwrap();
     let message = check(&Request { randomness: vec![1; 32].into(), ..many }).unwrap_err().message;
     assert_eq!((message.matches("sector ").count(), message.matches("challenge").count()), (20, 8), "{message}");
+}
+
+#[test]
+fn blocks_that_a_back_end_calls_broken_are_named_only_if_all_are_bad() {
+    let mut request = Sample { sectors: Some(4), ..sample("wpost-64g", 1) }.request().unwrap();
+    for sector in [0, 2] {
+        request.vanilla_proofs[sector][500] ^= 1;
+    }
+    let statement = Statement::read(&request).unwrap();
+    let template = statement.short_template(4);
+    let partial = statement.host_witness(0, &template, &|| false).unwrap();
+    let broken = template.solver.as_ref().unwrap().solve(&template, &partial).unwrap().err().unwrap();
+    assert_eq!(broken.0, [0, 2]);
+    let error = statement.witness(0, template.layout(), &|| false).err().unwrap();
+    assert_eq!(statement.confirm(0, &broken.0, &|| false), Err(error));
+    assert_eq!(statement.confirm(0, &[0, 1, 2], &|| false), Ok(()));
 }
 
 #[test]
@@ -344,7 +362,7 @@ fn assert_proofs_equal_bellpersons(circuit: &str, backends: &[&dyn Backend], pre
     let expected = conformance::bellpersons_proof(statement.upstream_circuit(0).unwrap(), &params);
 
     let template = Arc::new(statement.circuit.template().unwrap());
-    let witness = [Arc::new(statement.witness(0, template.layout(), &|| false).unwrap())];
+    let witness = [Arc::new(statement.host_witness(0, &template, &|| false).unwrap())];
     if let Some(gpu) = preparing_card {
         files.push(files[0].prepared(&template, &GpuArithmetic::new(gpu, template.domain()).unwrap()));
     }

@@ -9,6 +9,7 @@ use super::host_memory::HostMemory;
 use super::prover::{DeviceCircuit, GpuProver};
 use super::query::{self, DeviceQuery};
 use super::quotient::Quotient;
+use super::solver::DeviceSolver;
 use super::task_sums::TaskSums;
 use super::workspace::WorkspaceLayout;
 use crate::backend::{Backend, Bases, CacheMemory, Deferred, DeviceReport, Needs, Prover};
@@ -33,8 +34,9 @@ impl Card {
 /// A circuit's needs are the same on every card, so the daemon can compute them without asking a worker.
 pub fn needs(template: &Template, Bases { source, segments }: &Bases) -> Needs {
     let queries = Msm::OF_WITNESS.map(|msm| DeviceQuery::bytes(msm.query(template, source.basis), msm.point_bytes()));
+    let matrices = Quotient::bytes(template) + DeviceSolver::bytes(template);
     Needs {
-        tables: (Quotient::bytes(template) + queries.iter().sum::<usize>() + TaskSums::BYTES + ROUNDING_BYTES) as u64,
+        tables: (matrices + queries.iter().sum::<usize>() + TaskSums::BYTES + ROUNDING_BYTES) as u64,
         workspace: WorkspaceLayout::of(template, source.basis, *segments).needs(),
         segments: *segments,
         segment_sizes: segments.sizes(),

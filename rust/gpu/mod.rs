@@ -29,6 +29,7 @@ mod quotient;
 mod rows;
 mod scalars;
 mod self_test;
+mod solver;
 mod sort;
 mod store;
 mod task_sums;

@@ -66,7 +66,7 @@ impl Gpu {
     /// Makes test parameters for the toy circuit and a batch of two proofs from them, by the engine's route.
     fn prove_toy(&self, multiples: &GpuMultiples, basis: Basis, place: impl Fn(&Needs) -> Placement) -> Result<()> {
         let toys = [1, 2].map(|seed| Toy::new(seed, 2));
-        let template = Arc::new(toys[0].template());
+        let template = Arc::new(toys[0].template().with_solver());
         let witnesses = toys.into_iter().map(|toy| witness_from_gadgets(toy, &template).map(Arc::new));
         let witnesses = witnesses.collect::<Result<Vec<_>>>()?;
 
@@ -79,16 +79,18 @@ impl Gpu {
 
         let card = Card::new(self)?;
         let mut driven = Driven::with_cache(&card, &template, Bases { source, segments }, cache, 0)?;
-        // The card has made the parameters itself, so a bad point is its fault too.
+        // The card has made the parameters itself and the toys are sound, so a bad point or block is its fault too.
         let sums =
             driven.place(place(&driven.needs)).and_then(|_| driven.sums(&witnesses)).map_err(|error| {
                 match error.cause {
-                    Cause::Parameters => failure!(Device, "the card failed its self-test: {}", error.message),
+                    Cause::Parameters | Cause::Input => {
+                        failure!(Device, "the card failed its self-test: {}", error.message)
+                    }
                     _ => error,
                 }
             })?;
         for (witness, sums) in witnesses.iter().zip(&sums) {
-            let inputs: Vec<Fr> = template.inputs()[1..].iter().map(|&slot| witness.value(slot)).collect();
+            let inputs: Vec<Fr> = template.host_inputs()[1..].iter().map(|&slot| witness.value(slot)).collect();
             require!(
                 key.accepts(&key.assemble(sums), &inputs),
                 Device,

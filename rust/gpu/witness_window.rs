@@ -4,16 +4,28 @@
 //! ```text
 //! | the preamble's wide values | the wide values of some blocks, or all the inputs | the whole bitmap |
 //! ```
+//!
+//! The blocks of a whole witness are uploaded. Those of a partial one are written by the card's solver.
 
 use std::ops::Range;
 
 use super::device::Buffer;
+use super::rows::Values;
+use super::solver::{DeviceSolver, SolverAreas};
 use super::uploader::Uploader;
 use crate::failure::Result;
 use crate::r1cs::{Layout, Limbs, Slot, Template, Witness, to_limbs};
 
 /// The blocks in a window take about this fraction of one of the quotient's vectors.
 const FRACTION: usize = 16;
+
+/// Where a window gets its values.
+#[derive(Clone, Copy)]
+pub struct WindowSource<'a> {
+    pub witness: &'a Witness,
+    /// If the witness is partial: the solver, and what that has kept of it.
+    pub solved: Option<(&'a DeviceSolver, &'a SolverAreas)>,
+}
 
 #[derive(Clone, Copy)]
 pub struct WitnessWindow {
@@ -36,7 +48,11 @@ impl WitnessWindow {
         self.bitmap_offset() + self.layout.bitmap_bytes()
     }
 
-    pub fn bitmap_offset(&self) -> usize {
+    pub fn values(&self, window: &Buffer) -> Values {
+        Values { wide: window.at(0), bitmap: window.at(self.bitmap_offset()) }
+    }
+
+    fn bitmap_offset(&self) -> usize {
         (self.layout.preamble.wide + self.capacity) * size_of::<Limbs>()
     }
 
@@ -55,16 +71,20 @@ impl WitnessWindow {
         let preamble = window.slice(0, self.layout.preamble.wide * size_of::<Limbs>());
         uploader.upload(&preamble, |offset, out| witness.read(offset, out))?;
         let bitmap = window.slice(self.bitmap_offset(), self.layout.bitmap_bytes());
-        uploader.upload(&bitmap, |offset, out| witness.read(self.layout.wide_bytes() + offset, out))
+        uploader.upload(&bitmap, |offset, out| witness.read(witness.layout().wide_bytes() + offset, out))
     }
 
-    pub fn upload_blocks(
+    /// The preamble and the bitmap must be in the window.
+    pub fn fill_with_blocks(
         &self,
         window: &Buffer,
-        witness: &Witness,
+        WindowSource { witness, solved }: WindowSource,
         blocks: &Range<usize>,
         uploader: &mut Uploader,
     ) -> Result<()> {
+        if let Some((solver, areas)) = solved {
+            return solver.write_blocks(blocks, areas, self.values(window));
+        }
         let start = (self.layout.preamble.wide + blocks.start * self.layout.block.wide) * size_of::<Limbs>();
         let to = self.middle(window, blocks.len() * self.layout.block.wide);
         uploader.upload(&to, |offset, out| witness.read(start + offset, out))

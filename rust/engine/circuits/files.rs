@@ -49,7 +49,7 @@ pub trait Files: Send + Sync {
 
     /// The memory of a batch's witnesses.
     fn batch_bytes(&self, circuit: &Circuit, partitions: usize) -> u64 {
-        (partitions * circuit.parameters.template.layout().bytes()) as u64
+        (partitions * circuit.parameters.template.host_layout().bytes()) as u64
     }
 
     /// What is wrong with the prepared file's header, if there is such a file. It needs no template.

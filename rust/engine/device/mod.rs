@@ -119,6 +119,7 @@ impl Device {
         self.report(match progress {
             Progress::Unfinished(cursor) => Event::Stepped(cursor),
             Progress::Finished(sums) => Event::Finished(sums),
+            Progress::Broken(blocks) => Event::Broken(blocks),
         });
         Ok(())
     }

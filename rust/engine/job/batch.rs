@@ -8,6 +8,7 @@ use futures::stream::{FuturesUnordered, StreamExt};
 use rayon::prelude::*;
 
 use super::Job;
+use super::request_check::RequestCheck;
 use crate::engine::Shared;
 use crate::engine::circuits::{Circuit, Epoch};
 use crate::engine::host::Reservation;
@@ -16,7 +17,10 @@ use crate::engine::scheduler::{Assignment, DeviceLoad, Permit, Route, TaskOutput
 use crate::failure::Result;
 use crate::filecoin::Statement;
 use crate::groth16::{PROOF_BYTES, PlannedTask, Sums, Task, Work};
-use crate::r1cs::Witness;
+use crate::r1cs::{BrokenBlocks, Witness};
+
+/// How often a batch begins its tasks, if devices keep calling good blocks broken.
+const MAX_FALSE_ALARMS: usize = 3;
 
 pub type PartitionProof = [u8; PROOF_BYTES];
 
@@ -24,6 +28,7 @@ pub struct Batch<'a> {
     pub shared: &'a Arc<Shared>,
     pub job: &'a Job,
     pub statement: &'a Arc<Statement>,
+    pub check: &'a RequestCheck<'a>,
     pub circuit: &'a Arc<Circuit>,
     pub partitions: Range<usize>,
     /// One for each of `partitions`.
@@ -43,6 +48,13 @@ pub struct Contribution {
 pub struct PartitionSums {
     pub partition: usize,
     pub contributions: Vec<Contribution>,
+}
+
+/// A device's claim that a partition's partial witness has no solution.
+struct Alarm {
+    device: usize,
+    partition: usize,
+    blocks: BrokenBlocks,
 }
 
 /// The sums of some partitions, all from the file of one epoch.
@@ -91,18 +103,34 @@ impl Batch<'_> {
         self.witnesses[partition - self.partitions.start].clone()
     }
 
-    /// Sums from two files do not add up, so a change of file discards all the sums made so far.
+    /// Sums from two files do not add up, so a change of file discards all the sums made so far. So does a false
+    /// alarm, after which its device is avoided.
     pub async fn sum_on_devices(&self, partitions: &[usize], route: &Route) -> Result<BatchSums> {
-        loop {
+        let mut route = route.clone();
+        let mut false_alarms = 0;
+        while false_alarms < MAX_FALSE_ALARMS {
             let epoch = self.circuit.selection.epoch();
-            match self.job.during(Stage::Proving, self.run_tasks(partitions, route, &epoch)).await {
+            match self.job.during(Stage::Proving, self.run_tasks(partitions, &route, &epoch)).await {
                 Err(_) if self.circuit.selection.has_ended(&epoch) => {}
-                sums => return Ok(BatchSums { epoch, partitions: sums? }),
+                Err(error) => return Err(error),
+                Ok(Ok(partitions)) => return Ok(BatchSums { epoch, partitions }),
+                Ok(Err(Alarm { device, partition, blocks })) => {
+                    self.check.judge(device, partition, blocks).await?;
+                    self.shared.scheduler.count_retries(partitions.len());
+                    route.avoided.insert(device);
+                    false_alarms += 1;
+                }
             }
         }
+        Err(failure!(Device, "the request is good, but has been called bad {false_alarms} times: the cards err"))
     }
 
-    async fn run_tasks(&self, partitions: &[usize], route: &Route, epoch: &Epoch) -> Result<Vec<PartitionSums>> {
+    async fn run_tasks(
+        &self,
+        partitions: &[usize],
+        route: &Route,
+        epoch: &Epoch,
+    ) -> Result<Result<Vec<PartitionSums>, Alarm>> {
         let witnesses: Vec<_> = partitions.iter().map(|&partition| self.witness(partition)).collect();
         let is_streamed = !self.shared.scheduler.coverage(self.circuit.id).is_all_resident;
         let tasks = Task::plan(&epoch.file.bases.segments, is_streamed, &witnesses);
@@ -124,6 +152,12 @@ impl Batch<'_> {
             let PlannedTask { first_witness, task: Task { work, .. } } = &tasks[index];
             let TaskOutput { sums, made_by, busy } =
                 reply.map_err(|_| failure!(Internal, "the scheduler has dropped a task"))??;
+            let sums = match sums {
+                Ok(sums) => sums,
+                Err(blocks) => {
+                    return Ok(Err(Alarm { device: made_by.device, partition: partitions[*first_witness], blocks }));
+                }
+            };
             for (result, sums) in results[*first_witness..].iter_mut().zip(sums) {
                 result.contributions.push(Contribution { work: work.clone(), made_by, sums });
             }
@@ -131,7 +165,7 @@ impl Batch<'_> {
                 self.job.progress().partitions[partitions[*first_witness]].device_seconds = Some(busy.as_secs_f64());
             }
         }
-        Ok(results)
+        Ok(Ok(results))
     }
 
     pub async fn assemble_and_verify(&self, BatchSums { epoch, partitions }: BatchSums) -> Result<Attempt> {

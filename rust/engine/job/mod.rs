@@ -7,6 +7,7 @@ mod displacement;
 mod persistence;
 pub mod pipeline;
 mod recovery;
+mod request_check;
 mod table;
 mod upload;
 

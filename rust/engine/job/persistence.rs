@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use super::request_check::RequestCheck;
 use super::{Delivery, Job};
 use crate::engine::Shared;
 use crate::engine::policy::Policy;
@@ -13,8 +14,13 @@ use crate::failure::Result;
 const UNATTENDED_TIME: Duration = Duration::from_secs(30 * 60);
 
 /// Makes one attempt for a job that is not persistent. Dropping the future ends the waiting, and so does a stop of the
-/// daemon, which may be what the trouble needs.
-pub async fn persist<T, Attempt>(shared: &Shared, job: &Job, attempt: impl Fn() -> Attempt) -> Result<T>
+/// daemon, which may be what the trouble needs. A bad request waits for nothing.
+pub async fn persist<T, Attempt>(
+    shared: &Shared,
+    job: &Job,
+    check: &RequestCheck<'_>,
+    attempt: impl Fn() -> Attempt,
+) -> Result<T>
 where
     Attempt: Future<Output = Result<T>>,
 {
@@ -28,6 +34,7 @@ where
             Err(error) if error.is_transient() && may_wait() => error,
             outcome => return outcome,
         };
+        check.whole().await?;
         if last_error.replace(error.clone()).is_none_or(|last| last.cause != error.cause) {
             tracing::warn!(job = job.id(), %error, "the PoSt waits for this to pass, and is tried again");
         }

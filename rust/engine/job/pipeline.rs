@@ -3,7 +3,7 @@
 //! A job's partitions are proved in batches of up to [`MAX_BATCH`], which share one pass over the
 //! bases. A partition that does not verify leaves this route for `recovery.rs`. For a PoSt, `persistence.rs` repeats
 //! a step that has met trouble, and `backup.rs` runs the CPU beside the devices. `displacement.rs` says when a batch
-//! gives up its memory to other work.
+//! gives up its memory to other work. `request_check.rs` says when the host checks what it has left to a device's solver.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use super::batch::{Batch, PartitionProof};
 use super::displacement::Displacement;
 use super::persistence::persist;
+use super::request_check::RequestCheck;
 use super::{Job, backup, recovery, upload};
 use crate::engine::Shared;
 use crate::engine::circuits::Circuit;
@@ -25,9 +26,9 @@ use crate::engine::report::status::PartitionStatus;
 use crate::engine::report::stopwatch::Stage;
 use crate::engine::scheduler::{Permit, Route};
 use crate::failure::Result;
-use crate::filecoin::{Request, Statement};
+use crate::filecoin::{CircuitId, Request, Statement};
 use crate::groth16::MAX_BATCH;
-use crate::r1cs::{Layout, Witness};
+use crate::r1cs::{Template, Witness};
 
 /// `memory` is the request's, if it was reserved while the request arrived.
 pub async fn prove(
@@ -50,22 +51,33 @@ pub async fn prove(
 }
 
 pub async fn prove_statement(shared: &Arc<Shared>, job: &Arc<Job>, statement: Arc<Statement>) -> Result<Vec<u8>> {
+    let check = RequestCheck::new(shared, job, &statement);
+    check.on_failure_of(prove_partitions(shared, job, statement.clone(), &check)).await
+}
+
+async fn prove_partitions(
+    shared: &Arc<Shared>,
+    job: &Arc<Job>,
+    statement: Arc<Statement>,
+    check: &RequestCheck<'_>,
+) -> Result<Vec<u8>> {
     let id = statement.circuit;
     let partitions = statement.partitions();
     let _lease = shared.circuits.lease(id);
     job.progress().circuit = Some(id);
     job.progress().partitions = vec![PartitionStatus::default(); partitions];
 
-    // Making the witnesses checks the request. If they cannot all be made right now, the request is
-    // checked on its own first, so that the caller of a bad one hears at once.
+    // Making the witnesses checks their values. If they cannot all be made right now, the values are
+    // checked on their own first, so that the caller of a bad request hears at once.
     let is_loaded = shared.scheduler.coverage(id).loaded > 0;
     let mut free_permit = is_loaded.then(|| shared.scheduler.permit(job.rank, id).now_or_never()).flatten();
     if free_permit.is_none() || partitions > MAX_BATCH {
-        check(shared, job, &statement).await?;
+        check.given_values().await?;
     }
 
     require_prover(shared, job)?;
-    let circuit = persist(shared, job, || job.during(Stage::Load, shared.circuit(id, job.rank))).await?;
+    let recorded = persist(shared, job, check, || job.during(Stage::Load, shared.circuit(id, job.rank)));
+    let circuit = check.beside(recorded, || has_stalled_file(shared, id)).await??;
     let aggregation = match statement.transcript {
         Some(transcript) => {
             let params = shared.settings.params.clone();
@@ -75,22 +87,29 @@ pub async fn prove_statement(shared: &Arc<Shared>, job: &Arc<Job>, statement: Ar
         None => None,
     };
 
+    let is_stalled = || shared.scheduler.stall_of(&circuit).is_some();
     let mut proofs = Vec::new();
     let mut unproved = 0..partitions;
     while !unproved.is_empty() {
         let permit = match free_permit.take() {
             Some(permit) => permit,
-            None => job.during(Stage::Queue, shared.scheduler.permit(job.rank, id)).await,
+            None => {
+                // The jobs ahead keep their permits while they wait out trouble.
+                let is_held_up = || is_stalled() || !shared.scheduler.can_run_now(id, shared.settings.delays.stall);
+                check.beside(job.during(Stage::Queue, shared.scheduler.permit(job.rank, id)), is_held_up).await?
+            }
         };
         let batch = unproved.start..unproved.end.min(unproved.start + MAX_BATCH);
-        match prove_batch(shared, job, &statement, &circuit, permit, batch.clone()).await? {
+        let proving = prove_batch(shared, job, &statement, check, &circuit, permit, batch.clone());
+        match check.beside(proving, is_stalled).await?? {
             Some(batch_proofs) => {
                 proofs.extend(batch_proofs.concat());
                 unproved.start = batch.end;
             }
             None => {
                 job.progress().partitions[batch].fill(PartitionStatus::default());
-                Displacement { shared, job, circuit: &circuit }.wait_to_begin_again().await;
+                let displacement = Displacement { shared, job, circuit: &circuit };
+                check.beside(displacement.wait_to_begin_again(), is_stalled).await?;
             }
         }
     }
@@ -101,12 +120,9 @@ pub async fn prove_statement(shared: &Arc<Shared>, job: &Arc<Job>, statement: Ar
     job.during(Stage::Aggregate, shared.executor.compute(job.rank, aggregate)).await
 }
 
-async fn check(shared: &Shared, job: &Arc<Job>, statement: &Arc<Statement>) -> Result<()> {
-    let check = {
-        let (job, statement, executor) = (job.clone(), statement.clone(), shared.executor.clone());
-        move || statement.check(&|| job.should_stop(&*executor))
-    };
-    job.during(Stage::Check, shared.executor.compute(job.rank, check)).await
+/// For a circuit that the scheduler does not know yet.
+fn has_stalled_file(shared: &Shared, id: CircuitId) -> bool {
+    shared.reads.status().iter().any(|file| file.stalled_seconds.is_some() && file.circuit == id.to_string())
 }
 
 /// A job with a deadline goes on even if its cards are benched, since they are tested again for it.
@@ -125,31 +141,32 @@ async fn prove_batch(
     shared: &Arc<Shared>,
     job: &Arc<Job>,
     statement: &Arc<Statement>,
+    check: &RequestCheck<'_>,
     circuit: &Arc<Circuit>,
     permit: Permit<'_>,
     partitions: Range<usize>,
 ) -> Result<Option<Vec<PartitionProof>>> {
-    let layout = circuit.parameters.template.layout();
     let bytes = shared.files.batch_bytes(circuit, partitions.len());
     let reserve = || job.during(Stage::Queue, shared.reserve(job.rank, bytes, "a batch of witnesses"));
-    let memory = Arc::new(persist(shared, job, reserve).await?.displaceable());
+    let memory = Arc::new(persist(shared, job, check, reserve).await?.displaceable());
 
     let synthesis = {
         let job = job.clone();
         let statement = statement.clone();
         let partitions = partitions.clone();
+        let template = circuit.parameters.template.clone();
         let memory = memory.clone();
         let executor = shared.executor.clone();
         move || {
             // The threads may run on for a moment after the job is cancelled.
             let _memory = memory;
-            synthesize(&job, &*executor, &statement, layout, partitions)
+            synthesize(&job, &*executor, &statement, &template, partitions)
         }
     };
     let witnesses = job.during(Stage::Synthesis, shared.executor.compute(job.rank, synthesis)).await?;
 
-    let batch = Batch { shared, job, statement, circuit, partitions, witnesses, memory, permit };
-    let on_devices = persist(shared, job, || prove_on_devices(&batch));
+    let batch = Batch { shared, job, statement, check, circuit, partitions, witnesses, memory, permit };
+    let on_devices = persist(shared, job, check, || prove_on_devices(&batch));
     if shared.settings.has_cpu_backup_for(job.kind) {
         backup::race(&batch, on_devices).await.map(Some)
     } else {
@@ -171,14 +188,14 @@ fn synthesize(
     job: &Job,
     executor: &dyn Executor,
     statement: &Statement,
-    layout: Layout,
+    template: &Template,
     partitions: Range<usize>,
 ) -> Result<Vec<Arc<Witness>>> {
     let witness = |partition: usize| {
         let activity = Activity { stage: Stage::Synthesis.name(), partition: Some(partition), ..Activity::default() };
         let _ongoing = job.trace.recorder.begin(activity);
         let began = Instant::now();
-        let witness = statement.witness(partition, layout, &|| job.should_stop(executor))?;
+        let witness = statement.host_witness(partition, template, &|| job.should_stop(executor))?;
         job.progress().partitions[partition].synthesis_seconds = Some(began.elapsed().as_secs_f64());
         Ok(Arc::new(witness))
     };

@@ -1,5 +1,7 @@
 //! What happens when a partition does not verify: find who is at fault, and redo the partition.
 //!
+//! The request is checked first, since a device may have missed a broken block.
+//!
 //! Each device that contributed to a bad partition proves that partition again, alone. If its sums
 //! change, the card has erred. If they are the same and still wrong, its parameters are loaded
 //! afresh. If that helps no device either, the file or the witness is at fault. A prepared file then
@@ -22,6 +24,7 @@ const MAX_ROUNDS: usize = 4;
 
 /// Returns all the batch's proofs, given its first attempt.
 pub async fn redo_bad_partitions(batch: &Batch<'_>, mut attempt: Attempt) -> Result<Vec<PartitionProof>> {
+    batch.check.whole().await?;
     let mut recovery = Recovery { batch, proofs: BTreeMap::new(), findings: Findings::new(attempt.epoch.clone()) };
     loop {
         recovery.proofs.extend(attempt.proofs());
@@ -162,7 +165,10 @@ impl Recovery<'_> {
         }
         let template = circuit.parameters.template.clone();
         let witness = self.batch.witness(partition);
-        let broken_row = shared.executor.compute(job.rank, move || Ok(template.first_broken_row(&witness)));
+        let broken_row = shared.executor.compute(job.rank, move || match &template.solver {
+            Some(solver) => Ok(solver.first_broken_row(&template, &witness)),
+            None => Ok(template.first_broken_row(&witness)),
+        });
         if let Ok(Some(row)) = job.during(Stage::Verify, broken_row).await {
             return failure!(Internal, "the witness of partition {partition} passed its checks but breaks row {row}");
         }

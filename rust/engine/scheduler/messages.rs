@@ -13,6 +13,7 @@ use crate::engine::report::JobTrace;
 use crate::failure::Failure;
 use crate::filecoin::CircuitId;
 use crate::groth16::{Sums, Task};
+use crate::r1cs::BrokenBlocks;
 
 /// A task, with all that a device needs to run it.
 pub struct Assignment {
@@ -36,8 +37,8 @@ pub struct Route {
 }
 
 pub struct TaskOutput {
-    /// One for each of the task's witnesses.
-    pub sums: Vec<Sums>,
+    /// One for each of the task's witnesses, or the blocks in which the device could not solve a partial one.
+    pub sums: Result<Vec<Sums>, BrokenBlocks>,
     pub made_by: DeviceLoad,
     /// The time in the task's steps.
     pub busy: Duration,
@@ -95,7 +96,7 @@ pub enum Move {
     Unload(CircuitId),
     /// Finish all copying from the cache, and unpin these buffers. It ends in [`Event::BuffersReleased`].
     ReleaseBuffers(Vec<usize>),
-    /// Begin a task, and do its first step. It ends in [`Event::Stepped`] or [`Event::Finished`].
+    /// Begin a task, and do its first step. It ends in [`Event::Stepped`], [`Event::Finished`] or [`Event::Broken`].
     Start(Step),
     /// Do a task's next step. It ends as `Start` does.
     Resume(Step),
@@ -154,6 +155,8 @@ pub enum Event {
     /// The task has more steps to go.
     Stepped(Cursor),
     Finished(Vec<Sums>),
+    /// The task's partial witness has no solution. Only its job can tell whether the device is right.
+    Broken(BrokenBlocks),
     /// A device may report its memory during any move.
     Measured(DeviceReport),
     Failed(Failure),

@@ -18,7 +18,7 @@ use crate::engine::lock;
 use crate::failure::{Failure, Result};
 use crate::filecoin::Kind;
 use crate::groth16::{Basis, Msm, PerMsm, Segments, Source, Sums, Task, Work};
-use crate::r1cs::{Fr, Template, Witness};
+use crate::r1cs::{BrokenBlocks, Fr, Template, Witness};
 
 pub const GIB: u64 = 1 << 30;
 
@@ -87,6 +87,10 @@ pub struct State {
     /// Files of this basis fail to load.
     pub unloadable_file: Option<Basis>,
     pub fails_its_test: bool,
+    /// It calls block 0 of this many of the next partial witnesses broken, and no other block.
+    pub false_alarms: usize,
+    /// It makes sums from a partial witness that has no solution.
+    pub misses_broken_blocks: bool,
     /// The next prover to be dropped, or to stop a task, panics.
     pub panics_at_release: bool,
 
@@ -323,6 +327,22 @@ impl FakeProver {
         Ok(Progress::Finished(vec![sums; task.witnesses.len()]))
     }
 
+    fn broken_blocks(&self, task: &Task) -> Option<BrokenBlocks> {
+        self.template.solver.as_ref()?.solve(&self.template, &task.witnesses[0]).unwrap().err()
+    }
+
+    /// What it says of the task's witness, rightly or not.
+    fn alarm(&self, task: &Task) -> Option<BrokenBlocks> {
+        self.template.solver.as_ref().filter(|_| !matches!(task.work, Work::BitSums { .. }))?;
+        let broken = self.broken_blocks(task);
+        let mut state = self.card.state();
+        if state.false_alarms > 0 {
+            state.false_alarms -= 1;
+            return Some(BrokenBlocks(vec![0]));
+        }
+        broken.filter(|_| !state.misses_broken_blocks)
+    }
+
     fn require_workspace(&self) {
         if self.placement.workspace == WorkspaceSize::None {
             super::abort(format_args!("{:?} was used while it had no workspace", self.kind));
@@ -387,7 +407,9 @@ impl Prover for FakeProver {
         let segments = self.needs.segments;
         let task = self.task.clone().unwrap();
         if !std::mem::replace(&mut self.has_made_first_step, true) {
-            return Ok(self.cursor(None, false));
+            let Some(blocks) = self.alarm(&task) else { return Ok(self.cursor(None, false)) };
+            self.task = None;
+            return Ok(Progress::Broken(blocks));
         } else if self.card.state().blocks_tasks == Some(self.kind) {
             return self.no_progress();
         } else if !self.unstreamed.is_empty() {
@@ -400,10 +422,10 @@ impl Prover for FakeProver {
         if self.card.state().is_stalled {
             return self.no_progress();
         }
-        let inputs: Fr = self.template.inputs().into_iter().map(|slot| task.witnesses[0].value(slot)).sum();
+        let inputs: Fr = self.template.host_inputs().into_iter().map(|slot| task.witnesses[0].value(slot)).sum();
         let behaviour = self.card.state().script.pop_front().unwrap_or(Behaviour::Correct);
         self.card.state().quotients.push(self.kind);
-        let mut error = 0;
+        let mut error = u64::from(self.broken_blocks(&task).is_some());
         match behaviour {
             Behaviour::Correct => {}
             Behaviour::Crash => return Err(failure!(Device, "it crashed")),

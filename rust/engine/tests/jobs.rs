@@ -26,9 +26,9 @@ async fn synthesis_runs_one_job_ahead_and_the_queue_has_a_limit() {
     assert_eq!(receipts.each_ref().map(|receipt| receipt.jobs_ahead), [0, 1, 2, 3]);
     until(&engine, |status| in_phase(status, Phase::Proving) == 2 && in_phase(status, Phase::Queued) == 2).await;
 
-    // Bad input does not wait its turn.
+    // A wrong comm_r does not wait its turn.
     let mut bad = window(5);
-    bad.vanilla_proofs[0][300] ^= 1;
+    bad.vanilla_proofs[0][8] ^= 1;
     assert_eq!(engine.prove("", bad).await.unwrap_err().cause, Cause::Input);
     let last = engine.submit("", window(6)).unwrap();
     assert_eq!(engine.submit("", window(7)).unwrap_err().cause, Cause::Busy);

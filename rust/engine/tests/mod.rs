@@ -3,6 +3,7 @@
 //! Most tests start the engine's real threads. Those on a [`stepped::SteppedEngine`] run on one thread and a paused clock.
 
 mod backup;
+mod bad_requests;
 mod displacement;
 mod emulated_card;
 pub mod fake_card;

@@ -8,8 +8,7 @@ use crate::r1cs::{Fr, Writer};
 /// The gadget that allocates its own index bits and siblings, and makes the position an input.
 /// Fails unless the opening leads from `leaf`, at the `challenged` position, to `root`.
 pub fn open(out: &mut Writer, tree: Tree, opening: &Opening, leaf: Fr, challenged: Fr, root: Fr) -> Result<()> {
-    let (position, wanted) = (opening.position(tree)?, position_in(challenged));
-    require!(position == wanted, Input, "the path opens node {position}, but the challenge is for node {wanted}");
+    let position = checked_position(tree, opening, challenged)?;
     let mut node = leaf;
     for (level, bits) in opening.levels.iter().zip(tree.level_bits()) {
         out.bits(level.index, bits);
@@ -19,6 +18,26 @@ pub fn open(out: &mut Writer, tree: Tree, opening: &Opening, leaf: Fr, challenge
     out.wide(challenged);
     require!(node == root, Input, "the path of node {position} does not lead to the root");
     Ok(())
+}
+
+/// What no row of [`open`] defines: its bits, the siblings and the position. It hashes nothing.
+pub fn open_given(out: &mut Writer, tree: Tree, opening: &Opening, challenged: Fr) -> Result<()> {
+    checked_position(tree, opening, challenged)?;
+    for (level, bits) in opening.levels.iter().zip(tree.level_bits()) {
+        out.bits(level.index, bits);
+        if level.siblings.len() == 7 {
+            end_of_half_bits(out, level.index as usize);
+        }
+    }
+    siblings(out, &opening.levels);
+    out.wide(challenged);
+    Ok(())
+}
+
+fn checked_position(tree: Tree, opening: &Opening, challenged: Fr) -> Result<u64> {
+    let (position, wanted) = (opening.position(tree)?, position_in(challenged));
+    require!(position == wanted, Input, "the path opens node {position}, but the challenge is for node {wanted}");
+    Ok(position)
 }
 
 pub fn siblings(out: &mut Writer, levels: &[Level]) {
@@ -60,8 +79,7 @@ fn insert_among_seven(out: &mut Writer, index: usize, node: Fr, siblings: [Fr; 7
         std::cmp::Ordering::Equal => node,
         std::cmp::Ordering::Greater => siblings[place - 1],
     };
-    out.bit(index & 3 == 0);
-    out.bit(index & 3 == 3);
+    end_of_half_bits(out, index);
     std::array::from_fn(|place| {
         if matches!(place & 3, 1 | 2) {
             out.wide(child(place, place & 6 | index & 1));
@@ -70,4 +88,10 @@ fn insert_among_seven(out: &mut Writer, index: usize, node: Fr, siblings: [Fr; 7
         out.wide(child(place, index));
         child(place, index)
     })
+}
+
+/// Whether the index is the first of its half of the eight children, and whether it is the last.
+fn end_of_half_bits(out: &mut Writer, index: usize) {
+    out.bit(index & 3 == 0);
+    out.bit(index & 3 == 3);
 }

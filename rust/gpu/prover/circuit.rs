@@ -7,6 +7,7 @@ use crate::failure::Result;
 use crate::gpu::device::Gpu;
 use crate::gpu::query::DeviceQuery;
 use crate::gpu::quotient::Quotient;
+use crate::gpu::solver::DeviceSolver;
 use crate::gpu::store::Store;
 use crate::gpu::task_sums::TaskSums;
 use crate::gpu::workspace::WorkspaceLayout;
@@ -15,6 +16,9 @@ use crate::r1cs::{Layout, Template};
 
 pub struct DeviceCircuit {
     pub witness_layout: Layout,
+    /// The layout of the witnesses that tasks bring, which are partial if there is a solver.
+    pub host_layout: Layout,
+    pub solver: Option<DeviceSolver>,
     pub workspace_layout: WorkspaceLayout,
     pub quotient: Quotient,
     pub queries: Queries,
@@ -54,7 +58,9 @@ impl DeviceCircuit {
         };
         let store = Store::new(gpu, bases, cache, indices_to_gather)?;
         let quotient = Quotient::new(gpu, template, basis)?;
-        Ok(Self { witness_layout, workspace_layout, quotient, queries, store, sums: TaskSums::new(gpu)? })
+        let (host_layout, solver) = (template.host_layout(), DeviceSolver::new(gpu, template)?);
+        let sums = TaskSums::new(gpu)?;
+        Ok(Self { witness_layout, host_layout, solver, workspace_layout, quotient, queries, store, sums })
     }
 
     /// About how many of `count` terms of an MSM have a scalar other than zero.

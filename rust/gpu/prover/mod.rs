@@ -5,6 +5,7 @@
 
 mod circuit;
 mod plan;
+mod solving;
 mod task;
 
 use std::cell::RefCell;
@@ -97,7 +98,7 @@ impl Prover for GpuProver {
     }
 
     fn start(&mut self, Task { work, witnesses }: Task) -> Result<()> {
-        let are_ours = witnesses.iter().all(|witness| witness.layout() == self.circuit.witness_layout);
+        let are_ours = witnesses.iter().all(|witness| witness.layout() == self.circuit.host_layout);
         require!(are_ours, Internal, "a witness is for another circuit");
         self.gpu.driver.await_uploads()?;
         let workspace = required(&mut self.workspace)?;
@@ -128,8 +129,13 @@ impl Prover for GpuProver {
         let areas = &workspace.areas(task.mode());
         let host = &mut *self.host.borrow_mut();
         while !task.is_done() {
-            let is_waiting =
-                Executor { gpu, circuit, workspace, areas, host, offered }.advance(task)? == Advance::Waiting;
+            let is_waiting = match (Executor { gpu, circuit, workspace, areas, host, offered }).advance(task)? {
+                Advance::Broken(blocks) => {
+                    *task = ActiveTask::default();
+                    return Ok(Progress::Broken(blocks));
+                }
+                advance => advance == Advance::Waiting,
+            };
             gpu.driver.throttle()?;
             if is_waiting || (began.elapsed() >= MIN_STEP_TIME && !task.is_done()) {
                 let cursor = workspace.contents.staging.cursor(&circuit.store, task.streamed_pieces(), is_waiting);

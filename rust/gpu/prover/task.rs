@@ -20,9 +20,10 @@ use crate::gpu::quotient::{CompactMemory, Quotient};
 use crate::gpu::scalars;
 use crate::gpu::store::{Fetch, Streamer};
 use crate::gpu::task_sums::Summation;
+use crate::gpu::witness_window::WindowSource;
 use crate::gpu::workspace::{Areas, Mode, QuotientAreas, Scalars, UploadedWitness, Workspace};
 use crate::groth16::{Msm, Piece, Point};
-use crate::r1cs::Witness;
+use crate::r1cs::{BrokenBlocks, Witness};
 
 /// The most of a witness that one operation uploads.
 const WITNESS_UPLOAD_BYTES: usize = 512 << 20;
@@ -52,6 +53,8 @@ pub enum Advance {
     Launched,
     /// The task needs a segment that has not been offered.
     Waiting,
+    /// The task's partial witness has no solution.
+    Broken(BrokenBlocks),
 }
 
 impl ActiveTask {
@@ -81,6 +84,9 @@ impl Executor<'_> {
         let Some(pass) = task.passes.front() else { return Ok(Advance::Launched) };
         let needed = self.scalars_for(pass, task);
         if self.workspace.contents.scalars.as_ref() != Some(&needed) {
+            if let Some(advance) = self.solve_for(&needed, &task.witnesses[0])? {
+                return Ok(advance);
+            }
             self.advance_scalars(needed, &task.witnesses)?;
             return self.prefetch_beside_quotient(task).map(|()| Advance::Launched);
         }
@@ -129,7 +135,12 @@ impl Executor<'_> {
             (Scalars::Quotient { .. }, QuotientAreas::Compact { vector, window, idle }) => {
                 let host_chunks = &mut self.workspace.host_chunks;
                 let memory = CompactMemory { vector, window, idle, host_chunks, uploader: &mut self.host.uploader };
-                self.circuit.quotient.run_compact_part(part, &witnesses[0], memory)?;
+                let solved = self.circuit.solver.as_ref().map(|solver| (solver, &self.areas.solver));
+                self.circuit.quotient.run_compact_part(
+                    part,
+                    WindowSource { witness: &witnesses[0], solved },
+                    memory,
+                )?;
                 Scalars::Quotient { parts_done: part + 1 }
             }
             // The other scalars are computed from the task's one witness, all of which is on the card.
@@ -153,7 +164,7 @@ impl Executor<'_> {
     /// Uploads these bytes of every witness's bitmap, end to end, as one transfer. A streamed bit sum takes only
     /// milliseconds, so a wait for each witness's transfer would be much of its time.
     fn upload_bitmaps(&mut self, witnesses: &[Arc<Witness>], bytes: &Range<usize>) -> Result<()> {
-        let first_byte = self.circuit.witness_layout.wide_bytes() + bytes.start;
+        let first_byte = self.circuit.host_layout.wide_bytes() + bytes.start;
         let read = |(at, out): (usize, &mut [u8])| witnesses[at / bytes.len()].read(first_byte + at % bytes.len(), out);
         let to = self.areas.bitmaps.slice(0, witnesses.len() * bytes.len());
         self.host

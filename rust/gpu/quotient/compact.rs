@@ -14,12 +14,12 @@ use super::saved_vector::{Chunks, HostChunks, SavedVector};
 use super::{Quotient, Transforms};
 use crate::failure::Result;
 use crate::gpu::device::Buffer;
-use crate::gpu::rows::{RowUse, Values};
+use crate::gpu::rows::RowUse;
 use crate::gpu::scalars::{Combination, combine};
 use crate::gpu::uploader::Uploader;
-use crate::gpu::witness_window::WitnessWindow;
+use crate::gpu::witness_window::{WindowSource, WitnessWindow};
 use crate::groth16::Basis;
-use crate::r1cs::{Limbs, Slot, Template, Witness};
+use crate::r1cs::{Limbs, Slot, Template};
 
 pub(super) struct CompactQuotient {
     parts: Vec<Part>,
@@ -99,7 +99,7 @@ impl CompactQuotient {
                 vec![store(B), round_trip(), multiply_by(A), with_saved(Combination::AddTo)],
             ],
         };
-        Self { parts: lines.concat().concat(), window, inputs: template.inputs(), chunks }
+        Self { parts: lines.concat().concat(), window, inputs: template.host_inputs(), chunks }
     }
 }
 
@@ -109,12 +109,12 @@ impl Quotient {
     }
 
     /// The parts must run in order. After the last, the vector has the canonical values of the scalars.
-    pub fn run_compact_part(&self, part: usize, witness: &Witness, memory: CompactMemory) -> Result<()> {
+    pub fn run_compact_part(&self, part: usize, source: WindowSource, memory: CompactMemory) -> Result<()> {
         let CompactMemory { vector, window, idle, .. } = memory;
         let mut saved = SavedVector { gpu: &self.gpu, chunks: self.compact.chunks, idle, on_host: memory.host_chunks };
         match (&self.compact.parts[part], &self.transforms) {
             (Part::Rows { matrix, is_factor, rows }, _) => {
-                self.evaluate_rows(*matrix, *is_factor, rows, witness, memory)
+                self.evaluate_rows(*matrix, *is_factor, rows, source, memory)
             }
             (Part::RoundTrip, Transforms::Coefficient { onto_coset, .. }) => onto_coset.run(vector),
             (Part::RoundTrip, Transforms::Evaluation { derivative }) => derivative.run(vector),
@@ -131,11 +131,11 @@ impl Quotient {
         matrix: Matrix,
         is_factor: bool,
         range: &RowRange,
-        witness: &Witness,
+        source: WindowSource,
         CompactMemory { vector, window, uploader, .. }: CompactMemory,
     ) -> Result<()> {
         let layout = &self.compact.window;
-        let values = Values { wide: window.at(0), bitmap: window.at(layout.bitmap_offset()) };
+        let values = layout.values(window);
         let row_use = if is_factor { RowUse::Multiply } else { RowUse::Store };
         let rows = match matrix {
             Matrix::A => &self.a,
@@ -144,16 +144,16 @@ impl Quotient {
         let closing = rows.closing_rows();
         match (range, matrix) {
             (RowRange::Preamble, _) => {
-                layout.upload_preamble_and_bitmap(window, witness, uploader)?;
+                layout.upload_preamble_and_bitmap(window, source.witness, uploader)?;
                 rows.evaluate_preamble(values, vector, row_use)
             }
             (RowRange::Blocks(blocks), _) => {
-                layout.upload_blocks(window, witness, blocks, uploader)?;
+                layout.fill_with_blocks(window, source, blocks, uploader)?;
                 rows.evaluate_blocks(blocks, values, vector, row_use)
             }
             // A closing row has an input in A, and nothing in B.
             (RowRange::Closing, Matrix::A) => {
-                let inputs = layout.upload_values(window, witness, &self.compact.inputs)?;
+                let inputs = layout.upload_values(window, source.witness, &self.compact.inputs)?;
                 let combination = if is_factor { Combination::MultiplyBy } else { Combination::ReplaceBy };
                 combine(
                     &self.gpu,

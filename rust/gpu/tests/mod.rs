@@ -3,6 +3,7 @@
 mod assembly;
 mod hessian;
 mod placements;
+mod solving;
 
 use blstrs::{G1Projective, G2Projective};
 use ff::Field;
@@ -148,6 +149,12 @@ fn every_placement_gives_the_same_sums(gpu: &Gpu, _: u32) {
     placements::all_agree(gpu);
 }
 
+fn partial_witnesses_are_solved(gpu: &Gpu, max_bits: u32) {
+    solving::window_posts_equal_the_gadgets(gpu, max_bits);
+    solving::a_wrong_value_breaks_only_its_own_block(gpu);
+    placements::all_agree_on_partial_witnesses(gpu);
+}
+
 fn the_profile_checks_its_msm(gpu: &Gpu, max_bits: u32) {
     let measurements = profile::Data::random(gpu, 1 << max_bits >> 12).unwrap().measure(gpu).unwrap();
     assert!(["accumulate_hessian", "fold_hessian"].iter().all(|&name| measurements[0].kernels.contains_key(name)));
@@ -195,5 +202,6 @@ on_both!(
     test_parameters_are_sound_and_damage_is_named,
     the_self_test_passes_and_launches_every_kernel_that_proving_uses,
     every_placement_gives_the_same_sums,
+    partial_witnesses_are_solved,
     the_profile_checks_its_msm
 );

@@ -10,7 +10,7 @@ use crate::gpu::{Card, Gpu};
 use crate::groth16::test_file::TestFile;
 use crate::groth16::{Basis, Msm, Sums, Task, Vector, Work};
 use crate::r1cs::toy::Toy;
-use crate::r1cs::{Template, Witness, witness_from_gadgets};
+use crate::r1cs::{Layout, Template, Witness, witness_from_gadgets};
 
 struct Case {
     template: Arc<Template>,
@@ -27,6 +27,14 @@ impl Case {
         let witnesses = toys.map(|toy| Arc::new(witness_from_gadgets(toy, &template).unwrap())).to_vec();
         let expected = conformance::sums(&CpuBackend, &template, &file.source, &witnesses);
         Self { template, file, witnesses, expected }
+    }
+
+    /// The same sums, from partial witnesses.
+    fn partial(blocks: usize, squarings: usize, basis: Basis) -> Self {
+        let toys = [1, 2].map(|seed| Toy { squarings, ..Toy::new(seed, blocks) });
+        let template = Arc::new(toys[0].template().with_solver());
+        let witnesses = toys.map(|toy| Arc::new(witness_from_gadgets(toy, &template).unwrap())).to_vec();
+        Self { template, witnesses, ..Self::new(blocks, squarings, basis) }
     }
 
     fn on(&self, card: &Card) -> Driven {
@@ -90,6 +98,25 @@ pub fn all_agree(gpu: &Gpu) {
         }
     });
     assert!(alone > 45 && interrupted == alone, "{alone} steps alone, and {interrupted} interrupted");
+}
+
+pub fn all_agree_on_partial_witnesses(gpu: &Gpu) {
+    let card = Card::new(gpu).unwrap();
+    for case in [Case::partial(3, 8, Basis::Evaluation), Case::partial(2, 450, Basis::Coefficient)] {
+        assert!(conformance::sums(&CpuBackend, &case.template, &case.file.source, &case.witnesses) == case.expected);
+        // A block's first given value is the one whose bits it has.
+        let Layout { preamble, block, .. } = case.template.host_layout();
+        let broken = Arc::new(case.witnesses[0].with_wrong_values([preamble.wide + block.wide]));
+        let driven = &mut case.on(&card);
+        for placement in [compact(&driven.needs, 0), full(&driven.needs, 1)] {
+            case.check(driven, placement, || ());
+            for work in [Work::Quotient, Work::WideSums] {
+                let task = Task { work, witnesses: vec![broken.clone()] };
+                assert_eq!(conformance::run_task(driven, task, || ()), Err(failure!(Input, "blocks [1] are broken")));
+            }
+            assert!(driven.sums(&case.witnesses).unwrap() == case.expected);
+        }
+    }
 }
 
 #[test]
@@ -160,7 +187,7 @@ fn the_first_streamed_bases_are_uploaded_during_the_quotients_transforms() {
     // The first step uploads the witness, and the second launches the first of the quotient's three parts.
     let copying = [(); 2].map(|()| match driven.prover.step(&offered).unwrap() {
         Progress::Unfinished(cursor) => cursor.copying_from,
-        Progress::Finished(_) => panic!("the task has ended"),
+        _ => panic!("the task has ended"),
     });
     assert_eq!(copying, [None, Some(0)]);
 }
@@ -179,9 +206,9 @@ fn a_bad_point_in_a_streamed_segment_is_named_when_it_first_arrives() {
 
 #[test]
 fn the_planned_traffic_is_what_a_batch_sends() {
-    for (case, basis) in
-        [(2, 8, Basis::Evaluation), (2, 450, Basis::Coefficient)].map(|it| (Case::new(it.0, it.1, it.2), it.2))
-    {
+    let dense = [Case::new, Case::partial].map(|case| case(2, 450, Basis::Coefficient));
+    for case in dense.into_iter().chain([Case::new(2, 8, Basis::Evaluation)]) {
+        let basis = case.file.source.basis;
         let card = Card::new(&Gpu::emulated()).unwrap();
         let driven = &mut case.on(&card);
         let needs = &driven.needs.clone();

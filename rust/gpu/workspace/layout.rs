@@ -13,13 +13,14 @@
 //! ```
 //!
 //! What the second line of each diagram shows is no longer needed when the sums begin, so it overlaps what only the
-//! sums use.
+//! sums use. If the circuit has a solver, the solver's areas come before all of these.
 
 use crate::backend::{WorkspaceNeeds, WorkspaceSize};
 use crate::gpu::bucket_memory::{self, BucketMemory};
 use crate::gpu::device::{ALIGNMENT, Buffer, Gpu};
 use crate::gpu::quotient::{Chunks, Quotient};
 use crate::gpu::scalars;
+use crate::gpu::solver::{SolverAreas, SolverLayout};
 use crate::gpu::witness_window::WitnessWindow;
 use crate::groth16::{Basis, MAX_BATCH, Msm, Segments};
 use crate::r1cs::{Limbs, Template};
@@ -46,6 +47,7 @@ const BEST_BUCKETS: StreamedBuckets = StreamedBuckets { terms_per_bucket: 24, wi
 
 #[derive(Clone, Copy)]
 pub struct WorkspaceLayout {
+    solver: SolverLayout,
     witness_bytes: usize,
     /// The most that a bit sum's bitmaps take.
     bitmap_bytes: usize,
@@ -70,6 +72,7 @@ pub enum Mode {
 }
 
 pub struct Areas {
+    pub solver: SolverAreas,
     pub witness: Buffer,
     pub bitmaps: Buffer,
     pub scalars: Buffer,
@@ -102,6 +105,7 @@ impl WorkspaceLayout {
         let layout = template.layout();
         let longest_with = |h: usize| Msm::OF_WITNESS.iter().map(|&msm| segments.lengths[msm]).fold(h, usize::max);
         Self {
+            solver: SolverLayout::of(template),
             witness_bytes: layout.bytes().next_multiple_of(ALIGNMENT),
             bitmap_bytes: (MAX_BATCH * layout.bitmap_bytes()).next_multiple_of(ALIGNMENT),
             window_bytes: WitnessWindow::of(template).bytes().next_multiple_of(ALIGNMENT),
@@ -148,12 +152,14 @@ impl WorkspaceLayout {
 
     pub fn areas(&self, gpu: &Gpu, workspace: WorkspaceSize, mut memory: Buffer, mode: Mode) -> Areas {
         let staging_bytes = self.staging_bytes(workspace);
+        let solver = self.solver.take_from(&mut memory);
         if matches!(workspace, WorkspaceSize::Compact(_)) {
             let longest_piece = staging_bytes / Msm::H.point_bytes();
             let vector = memory.take_front(self.compact_vector_bytes());
             let mut idle = memory.clone();
             let window = idle.take_front(self.window_bytes);
             return Areas {
+                solver,
                 witness: vector.clone(),
                 bitmaps: vector.clone(),
                 quotient: QuotientAreas::Compact { vector, window, idle },
@@ -168,6 +174,7 @@ impl WorkspaceLayout {
         let vector_start = (memory.bytes() - self.vector_bytes()) / ALIGNMENT * ALIGNMENT;
         let second_vector = memory.slice(vector_start, self.vector_bytes());
         Areas {
+            solver,
             witness,
             bitmaps: scalars.clone(),
             scalars,
@@ -199,7 +206,8 @@ impl WorkspaceLayout {
     }
 
     fn full_bytes(&self, bucket_bytes: usize, staging_bytes: usize) -> usize {
-        self.witness_bytes + self.full_scalar_bytes() + self.vector_bytes().max(bucket_bytes + 2 * staging_bytes)
+        let shared = self.vector_bytes().max(bucket_bytes + 2 * staging_bytes);
+        self.solver.bytes() + self.witness_bytes + self.full_scalar_bytes() + shared
     }
 
     /// A full workspace whose buckets suit streamed MSMs as well as resident ones.
@@ -214,12 +222,12 @@ impl WorkspaceLayout {
 
     /// The offset of the `idle` area in a compact workspace.
     fn idle_start(&self) -> usize {
-        self.compact_vector_bytes() + self.window_bytes
+        self.solver.bytes() + self.compact_vector_bytes() + self.window_bytes
     }
 
     fn compact_bytes(&self, buckets: StreamedBuckets, staging_bytes: usize) -> usize {
         let longest_piece = staging_bytes / Msm::H.point_bytes();
         let for_sums = scalars::bytes(longest_piece) + 2 * staging_bytes + self.bucket_bytes(buckets, staging_bytes);
-        self.compact_vector_bytes() + for_sums.max(self.window_bytes)
+        self.solver.bytes() + self.compact_vector_bytes() + for_sums.max(self.window_bytes)
     }
 }

@@ -25,7 +25,7 @@ use crate::failure::{Failure, Result};
 
 /// The bytes that less urgent work must leave free for a WinningPoSt's witnesses.
 const WINNING_SHARE: u64 = 64 << 20;
-/// The bytes that sealing must leave free for the witnesses of a full WindowPoSt: 4.25 GiB.
+/// The bytes that sealing must leave free for a full WindowPoSt: 4.25 GiB, of which a compact workspace takes 3.5.
 const WINDOW_SHARE: u64 = 17 << 28;
 /// The bytes that circuits and the cache leave free for the next jobs: four batches of sealing witnesses, or a recording.
 const HEADROOM: u64 = 3 << 30;

@@ -94,6 +94,14 @@ impl State {
             (CurrentMove::Stepping { task, began }, Event::Finished(sums)) => {
                 self.finished(device, task, sums, began, now)
             }
+            (CurrentMove::Stepping { task, began }, Event::Broken(blocks)) => {
+                let busy = self.count_step(device, task, began, now).busy;
+                let mut task = self.take_task(task);
+                let placed = self.placed_mut(device, task.circuit());
+                placed.last_work = None;
+                let made_by = DeviceLoad { device, number: placed.load };
+                task.end(Ok(TaskOutput { sums: Err(blocks), made_by, busy }));
+            }
             (CurrentMove::Stepping { task, began }, Event::Failed(error)) => {
                 let assignment = self.tasks[&task].assignment.clone();
                 self.count_step(device, task, began, now);
@@ -256,7 +264,7 @@ impl State {
         }
         placed.last_work = Some(work.clone());
         let made_by = DeviceLoad { device, number: placed.load };
-        task.end(Ok(TaskOutput { sums, made_by, busy }));
+        task.end(Ok(TaskOutput { sums: Ok(sums), made_by, busy }));
     }
 
     /// The task goes back to the queue at once, so that another device can take it while this one recovers.
