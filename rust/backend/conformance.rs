@@ -1,5 +1,6 @@
 //! Checks that every back end must pass, against bellperson, plain arithmetic and EIP-2537.
 
+use std::collections::VecDeque;
 use std::io::Read;
 use std::sync::Arc;
 
@@ -11,14 +12,14 @@ use group::{Curve, Group};
 use rand::Rng;
 
 use super::driver::Driven;
-use super::{Backend, CachedSegment, Cursor, Progress};
+use super::{Backend, CachedSegment, Cursor, Outlook, Progress};
 use crate::failure::{Cause, Result};
 use crate::groth16::prepare::{PointArithmetic, Step};
 use crate::groth16::setup::Multiples;
 use crate::groth16::test_file::{ORIGIN, TestFile};
 use crate::groth16::{
-    Basis, Encoding, Key, PROOF_BYTES, PlannedTask, Point, RawG1, Source, Sums, Task, Vector, powers, root_of_unity,
-    to_raw,
+    Basis, Encoding, Key, PROOF_BYTES, PlannedTask, Point, RawG1, Source, Sums, Task, Vector, Work, powers,
+    root_of_unity, to_raw,
 };
 use crate::r1cs::toy::Toy;
 use crate::r1cs::{Fr, Template, Witness, witness_from_gadgets};
@@ -31,42 +32,61 @@ pub fn sums(backend: &dyn Backend, template: &Arc<Template>, source: &Source, wi
     run(&mut Driven::resident(backend, template, source).unwrap(), witnesses, || ()).unwrap()
 }
 
-/// Runs a batch's tasks one after another, and `between` after every step but a task's last.
+/// Runs a batch's tasks one after another, and `between` after every step but a task's last. As in the engine, streamed
+/// bit sums come in the outlook of the task before them.
 pub fn run(driven: &mut Driven, witnesses: &[Arc<Witness>], mut between: impl FnMut()) -> Result<Vec<Sums>> {
     let mut sums = vec![Sums::default(); witnesses.len()];
-    for PlannedTask { first_witness, task } in driven.tasks(witnesses) {
+    let is_streamed_bit_sum = |PlannedTask { task: Task { work, .. }, .. }: &PlannedTask| {
+        matches!(work, Work::BitSums { .. }) && driven.needs.streamed(work, &driven.placement).next().is_some()
+    };
+    let (mut bit_sums, mut tasks): (VecDeque<_>, VecDeque<_>) =
+        driven.tasks(witnesses).into_iter().partition(is_streamed_bit_sum);
+    while let Some(PlannedTask { first_witness, task }) = tasks.pop_front().or_else(|| bit_sums.pop_front()) {
+        let count = match task.work {
+            Work::BitSums { .. } => usize::from(tasks.is_empty()),
+            Work::Quotient | Work::WideSums => Outlook::MAX_BIT_SUMS,
+        };
+        let announced: Vec<_> = bit_sums.drain(..count.min(bit_sums.len())).collect();
+        let outlook = Outlook {
+            bit_sums: announced.iter().map(|planned| planned.task.work.clone()).collect(),
+            witness: witnesses.get(first_witness + 1).filter(|_| task.work == Work::WideSums).cloned(),
+        };
+        announced.into_iter().rev().for_each(|planned| tasks.push_front(planned));
         // A task that was left half done must not disturb the next.
-        if witnesses.len() > 1 {
-            driven.prover.start(task.clone())?;
+        if first_witness == 0 && witnesses.len() > 1 {
+            driven.prover.start(task.clone(), outlook.clone())?;
             driven.prover.step(&[])?;
         }
-        let parts = run_task(driven, task, &mut between)?;
+        let parts = run_task(driven, task, outlook, &mut between)?;
         sums[first_witness..].iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
     }
     Ok(sums)
 }
 
 /// Each step is offered between none and eleven segments. A buffer is overwritten as soon as the cursor allows that.
-pub fn run_task(driven: &mut Driven, task: Task, mut between: impl FnMut()) -> Result<Vec<Sums>> {
-    let streamed: Vec<usize> = driven.needs.streamed(&task.work, &driven.placement).collect();
-    driven.prover.start(task)?;
+pub fn run_task(driven: &mut Driven, task: Task, outlook: Outlook, mut between: impl FnMut()) -> Result<Vec<Sums>> {
+    let streamed = driven.needs.offers(&task.work, &outlook.bit_sums, &driven.placement);
+    driven.prover.start(task, outlook)?;
     let mut rng = rng(streamed.len() as u64);
     let mut cursor = Cursor::default();
     let mut held = Vec::<CachedSegment>::new();
+    let (cache, bytes) = (driven.cache.clone(), driven.needs.segments.full_bytes);
+    let overwrite = |offer: CachedSegment| cache.map(offer.buffer, bytes).map(|mut buffer| buffer.fill(0x55));
     for _ in 0..MAX_STEPS {
         let wanted = streamed.iter().filter(|&&segment| segment >= cursor.next).take(rng.gen_range(0..12));
         let offered = wanted.map(|&segment| driven.offer(segment)).collect::<Result<Vec<_>>>()?;
         cursor = match driven.prover.step(&offered)? {
             Progress::Unfinished(cursor) => cursor,
-            Progress::Finished(sums) => return Ok(sums),
+            Progress::Finished(sums) => {
+                held.extend(offered);
+                return held.into_iter().try_for_each(overwrite).map(|()| sums);
+            }
             Progress::Broken(blocks) => return Err(failure!(Input, "blocks {:?} are broken", blocks.0)),
         };
         assert!(!cursor.is_waiting || offered.iter().all(|offer| offer.segment < cursor.next), "it ignores an offer");
         held.extend(offered);
         let copying = cursor.copying_from.unwrap_or(cursor.next)..cursor.next;
-        for CachedSegment { buffer, .. } in held.extract_if(.., |offer| !copying.contains(&offer.segment)) {
-            driven.cache.map(buffer, driven.needs.segments.full_bytes)?.fill(0x55);
-        }
+        held.extract_if(.., |offer| !copying.contains(&offer.segment)).try_for_each(overwrite)?;
         between();
     }
     panic!("the task has not ended after {MAX_STEPS} steps")

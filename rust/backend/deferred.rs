@@ -2,7 +2,7 @@
 
 use std::thread::JoinHandle;
 
-use super::{CachedSegment, Placement, Progress, Prover};
+use super::{CachedSegment, Outlook, Placement, Progress, Prover};
 use crate::failure::{Cause, Result, contain};
 use crate::groth16::Task;
 
@@ -47,8 +47,8 @@ impl<T: Send + 'static> Prover for Deferred<T> {
         self.prover()?.load_segments(offered)
     }
 
-    fn start(&mut self, task: Task) -> Result<()> {
-        self.prover()?.start(task)
+    fn start(&mut self, task: Task, outlook: Outlook) -> Result<()> {
+        self.prover()?.start(task, outlook)
     }
 
     fn step(&mut self, offered: &[CachedSegment]) -> Result<Progress> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Backend, Bases, CacheMemory, CachedSegment, Needs, Placement, Progress, Prover};
+use super::{Backend, Bases, CacheMemory, CachedSegment, Needs, Outlook, Placement, Progress, Prover};
 use crate::failure::Result;
 use crate::groth16::{BaseFile, PlannedTask, Sums, Task};
 use crate::r1cs::{Template, Witness};
@@ -108,7 +108,7 @@ impl Driven {
     fn run(&mut self, task: Task) -> Result<Vec<Sums>> {
         let streamed = self.needs.streamed(&task.work, &self.placement);
         let mut offered = streamed.map(|segment| self.offer(segment)).collect::<Result<Vec<_>>>()?;
-        self.prover.start(task)?;
+        self.prover.start(task, Outlook::default())?;
         loop {
             match self.prover.step(&offered)? {
                 Progress::Unfinished(cursor) => offered.retain(|offer| offer.segment >= cursor.next),

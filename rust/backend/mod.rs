@@ -18,8 +18,8 @@ pub use self::deferred::Deferred;
 pub use self::placement::tests::small_needs;
 pub use self::placement::{Needs, Placement, WorkspaceNeeds, WorkspaceSize};
 use crate::failure::Result;
-use crate::groth16::{Segments, Source, Sums, Task};
-use crate::r1cs::{BrokenBlocks, Template};
+use crate::groth16::{Segments, Source, Sums, Task, Work};
+use crate::r1cs::{BrokenBlocks, Template, Witness};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DeviceReport {
@@ -77,14 +77,29 @@ pub trait Prover {
 
     /// Makes this the current task, and abandons any unfinished one. It needs a workspace. The witnesses have the
     /// template's [`host_layout`](Template::host_layout).
-    fn start(&mut self, task: Task) -> Result<()>;
+    fn start(&mut self, task: Task, outlook: Outlook) -> Result<()>;
 
-    /// Runs one step of the current task. `offered` are the next of the segments that the task streams
-    /// ([`Needs::streamed`]), in order, as far as they have been read.
+    /// Runs one step of the current task. `offered` are the next of the segments that the task streams and
+    /// then those of its outlook ([`Needs::offers`]), in order, as far as they have been read.
     fn step(&mut self, offered: &[CachedSegment]) -> Result<Progress>;
 
     /// Abandons the current task, and releases its witnesses.
     fn stop(&mut self);
+}
+
+/// What the tasks after a task will probably need. A device may upload it while it runs that task, but never waits for
+/// an offer of it.
+#[derive(Clone, Default)]
+pub struct Outlook {
+    /// Their segments ascend, and follow those that the task streams.
+    pub bit_sums: Vec<Work>,
+    /// The next quotient's.
+    pub witness: Option<Arc<Witness>>,
+}
+
+impl Outlook {
+    /// One for each of a card's staging buffers.
+    pub const MAX_BIT_SUMS: usize = 2;
 }
 
 #[derive(Serialize, Deserialize)]

@@ -25,12 +25,8 @@ pub struct WorkspaceNeeds {
     pub best_compact: u64,
     /// The pinned host memory that the least compact workspace takes. A larger one takes no more.
     pub compact_host_bytes: u64,
-    /// The least for a [`WorkspaceSize::Full`].
-    pub least: u64,
-    /// The size beyond which a full workspace is no faster, if `h` is resident.
-    pub best: u64,
-    /// The same size if `h` is streamed.
-    pub best_streaming: u64,
+    /// The size of a [`WorkspaceSize::Full`]. Any further room saves more time as resident bases.
+    pub full: u64,
 }
 
 /// The memory that a circuit computes in.
@@ -107,21 +103,20 @@ impl Needs {
         Msm::ALL.map(of_vector).into_iter().flatten()
     }
 
+    /// The segments that a task is offered, in order: its own, and then those of the bit sums in its outlook.
+    pub fn offers(&self, work: &Work, outlook: &[Work], placement: &Placement) -> Vec<usize> {
+        [work].into_iter().chain(outlook).flat_map(|work| self.streamed(work, placement)).collect()
+    }
+
     /// Divides `room` between the tables, a workspace and resident bases. `None` if the circuit does not fit.
     pub fn place(&self, room: u64) -> Option<Placement> {
-        let WorkspaceNeeds { least_compact, best_compact, least, best, best_streaming, .. } = self.workspace;
-        let room = room.checked_sub(self.tables)?;
-        let workspace = match room.checked_sub(least) {
-            None if room < least_compact => return None,
-            None => WorkspaceSize::Compact(room.min(best_compact)),
-            Some(spare) => WorkspaceSize::Full(match self.h_bytes().saturating_sub(spare) {
-                0 => best.min(room - self.h_bytes()),
-                // The larger workspace would push out more of `h` than is streamed without it.
-                streamed if streamed <= best_streaming - least => least,
-                _ => best_streaming.min(room),
-            }),
+        let WorkspaceNeeds { least_compact, best_compact, full, .. } = self.workspace;
+        let workspace = match room.checked_sub(self.tables)? {
+            room if room >= full => WorkspaceSize::Full(full),
+            room if room >= least_compact => WorkspaceSize::Compact(room.min(best_compact)),
+            _ => return None,
         };
-        Some(Placement { workspace, resident: self.segments_within(room - workspace.bytes()) })
+        Some(Placement { workspace, resident: self.segments_within(room - self.tables - workspace.bytes()) })
     }
 }
 
@@ -130,17 +125,10 @@ pub mod tests {
     use super::WorkspaceSize::{Compact, Full};
     use super::*;
 
-    /// Tables of 1 byte, a workspace of 8 or a compact one of 5, and 44 segments of 1, of which 12 are `h`.
+    /// Tables of 1 byte, a workspace of 9 or a compact one of 5, and 44 segments of 1, of which 12 are `h`.
     pub fn small_needs() -> Needs {
         let segments = Segments { lengths: PerMsm { h: 24, l: 24, a: 24, b: 8 }, full_bytes: 192 };
-        let workspace = WorkspaceNeeds {
-            least_compact: 5,
-            best_compact: 6,
-            compact_host_bytes: 4,
-            least: 8,
-            best: 9,
-            best_streaming: 11,
-        };
+        let workspace = WorkspaceNeeds { least_compact: 5, best_compact: 6, compact_host_bytes: 4, full: 9 };
         let is_dense = PerMsm { h: true, l: false, a: true, b: false };
         Needs { tables: 1, workspace, segments, segment_sizes: vec![1; 44], is_dense }
     }
@@ -150,14 +138,13 @@ pub mod tests {
         let place = |room| small_needs().place(room).map(|placement| (placement.workspace, placement.resident));
         assert_eq!(place(5), None);
         assert_eq!([6, 8].map(place), [(Compact(5), 0), (Compact(6), 1)].map(Some));
-        assert_eq!([9, 15, 18].map(place), [(Full(8), 0), (Full(11), 3), (Full(8), 9)].map(Some));
-        assert_eq!([21, 25, 80].map(place), [(Full(8), 12), (Full(9), 15), (Full(9), 44)].map(Some));
+        assert_eq!([10, 15, 80].map(place), [(Full(9), 0), (Full(9), 5), (Full(9), 44)].map(Some));
     }
 
     #[test]
     fn wide_sums_stream_the_dense_vectors_and_bit_sums_the_sparse_ones() {
         let streamed = |work: Work, resident| {
-            small_needs().streamed(&work, &Placement { workspace: Full(8), resident }).collect::<Vec<_>>()
+            small_needs().streamed(&work, &Placement { workspace: Full(9), resident }).collect::<Vec<_>>()
         };
         assert_eq!(streamed(Work::Quotient, 10), [10, 11]);
         assert_eq!(streamed(Work::WideSums, 10), (24..36).collect::<Vec<_>>());

@@ -17,7 +17,7 @@ pub use self::arithmetic::CpuArithmetic;
 pub use self::bases::HostBases;
 pub use self::multiples::CpuMultiples;
 use crate::backend::{
-    Backend, Bases, CacheMemory, CachedSegment, Cursor, DeviceReport, Needs, Placement, Progress, Prover,
+    Backend, Bases, CacheMemory, CachedSegment, Cursor, DeviceReport, Needs, Outlook, Placement, Progress, Prover,
     WorkspaceNeeds,
 };
 use crate::failure::Result;
@@ -112,7 +112,7 @@ impl Prover for CpuProver {
         Ok(1)
     }
 
-    fn start(&mut self, task: Task) -> Result<()> {
+    fn start(&mut self, task: Task, _: Outlook) -> Result<()> {
         let pieces = |bases: Range<usize>| {
             bases.clone().step_by(STEP_BASES).map(move |first| first..bases.end.min(first + STEP_BASES))
         };

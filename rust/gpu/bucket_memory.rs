@@ -24,7 +24,7 @@ pub fn bytes_for(g1_buckets: usize, entries: usize) -> usize {
 }
 
 /// The memory for MSMs of up to `longest` bases in one piece.
-pub fn least_bytes(longest: usize) -> usize {
+pub fn bytes_for_one_piece(longest: usize) -> usize {
     bytes_for(longest.next_power_of_two() / 64, entries_for(longest))
 }
 
@@ -41,7 +41,7 @@ pub struct BucketMemory {
 impl BucketMemory {
     /// For MSMs of up to `longest` bases.
     pub fn new(gpu: &Gpu, longest: usize) -> Result<Self> {
-        Ok(Self::within(gpu, gpu.allocate(least_bytes(longest))?))
+        Ok(Self::within(gpu, gpu.allocate(bytes_for_one_piece(longest))?))
     }
 
     pub fn within(gpu: &Gpu, memory: Buffer) -> Self {

@@ -1,7 +1,8 @@
 //! NVIDIA's driver, loaded at run time so that the binary starts without one.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::c_void;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -15,8 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use super::buckets::MAX_SHARES;
 use super::compatibility::{CudaVersion, KERNEL_BUILD};
-use super::device::{Address, Driver, Gpu, Grid, Limits};
-use super::imitation::Imitation;
+use super::device::{Address, Driver, Gpu, Grid, Limits, Mark, Upload};
+use super::imitation::{Imitation, Link, SharedMemory};
 use crate::backend::{DeviceMemory, DeviceReport};
 use crate::failure::{Cause, Failure, Result};
 
@@ -29,6 +30,9 @@ const MAX_ARGUMENTS: usize = 16;
 /// This is a whole number of waves whether a multiprocessor holds 256, 384 or 512 threads, and enough waves that
 /// the idle time at the end of the last one matters little.
 const THREADS_PER_MULTIPROCESSOR: usize = 3072;
+
+/// An upload that follows an older mark follows the oldest of these instead, which is later still.
+const KEPT_MARKS: usize = 8;
 
 /// The default stream, which keeps everything in order.
 const STREAM: sys::CUstream = std::ptr::null_mut();
@@ -111,25 +115,30 @@ impl Gpu {
             |which| context.attribute(which).map(|value| value as usize).map_err(during("opening the card"));
         let multiprocessors = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         let shared_bytes = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
-        let imitation = Imitation::from_environment(attribute(
-            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR,
-        )?)?;
+        let imitation = Imitation::from_environment()?;
+        let imitated_memory = imitation
+            .shared_memory(attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?);
         let limits = Limits {
             threads_to_fill: (multiprocessors * THREADS_PER_MULTIPROCESSOR).min(MAX_SHARES),
-            shared_bytes: imitation.map_or(shared_bytes, Imitation::block_bytes),
+            shared_bytes: imitated_memory.map_or(shared_bytes, SharedMemory::block_bytes),
         };
         let upload_stream =
             result::stream::create(StreamKind::NonBlocking).map_err(during("opening the card"))? as usize;
-        Ok(Self::new(Cuda {
+        let cuda = Cuda {
             context,
             module,
             limits,
-            imitation,
+            imitated_memory,
+            link: Link::REAL,
             multiprocessors,
             upload_stream,
             functions: Mutex::default(),
+            marks: Mutex::default(),
+            uploads: Mutex::default(),
+            event_count: AtomicU64::new(0),
             throttle_event: Mutex::default(),
-        }))
+        };
+        Ok(Self::new(Cuda { link: imitation.link(&cuda)?, ..cuda }))
     }
 }
 
@@ -145,12 +154,17 @@ struct Cuda {
     context: Arc<CudaContext>,
     module: Arc<CudaModule>,
     limits: Limits,
-    imitation: Option<Imitation>,
+    imitated_memory: Option<SharedMemory>,
+    link: Link,
     multiprocessors: usize,
     /// The handle of the stream for asynchronous uploads. It is destroyed with the context.
     upload_stream: usize,
     /// Each loaded kernel, with the bytes of shared memory that an [`Imitation`] adds to its launches.
     functions: Mutex<HashMap<String, (CudaFunction, u32)>>,
+    /// The events of the latest marks, and those that end the uploads which have not been awaited.
+    marks: Mutex<BTreeMap<Mark, CudaEvent>>,
+    uploads: Mutex<BTreeMap<Upload, CudaEvent>>,
+    event_count: AtomicU64,
     /// The event that the last call of `throttle` recorded.
     throttle_event: Mutex<Option<CudaEvent>>,
 }
@@ -172,7 +186,7 @@ impl Cuda {
         if !functions.contains_key(kernel) {
             let function = self.module.load_function(kernel)?;
             let used = function.shared_size_bytes()? as usize + shared_bytes as usize;
-            let padding = self.imitation.map_or(0, |imitation| imitation.padding(used)) as u32;
+            let padding = self.imitated_memory.map_or(0, |memory| memory.padding(used)) as u32;
             function.set_attribute(
                 CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                 (shared_bytes + padding) as i32,
@@ -233,23 +247,40 @@ impl Driver for Cuda {
         self.call("copying to the card", || unsafe { result::memcpy_htod_sync(address, bytes) })
     }
 
-    unsafe fn upload_async(&self, address: Address, bytes: &[u8]) -> Result<()> {
-        let launched = self.record_event()?;
-        // SAFETY: the stream lives as long as the context, CUDA keeps an event that a stream waits
-        // for, and the caller keeps `bytes` mapped.
-        self.call("copying to the card", || unsafe {
-            result::stream::wait_event(
-                self.upload_stream as _,
-                launched.cu_event(),
-                CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT,
-            )?;
-            result::memcpy_htod_async(address, bytes, self.upload_stream as _)
-        })
+    fn mark(&self) -> Result<Mark> {
+        let mut marks = self.marks.lock().expect("holders do not panic");
+        let mark = Mark(self.event_count.fetch_add(1, Relaxed));
+        marks.insert(mark, self.record_event()?);
+        if marks.len() > KEPT_MARKS {
+            marks.pop_first();
+        }
+        Ok(mark)
     }
 
-    fn await_uploads(&self) -> Result<()> {
-        // SAFETY: the stream lives as long as the context.
-        self.call("copying to the card", || unsafe { result::stream::synchronize(self.upload_stream as _) })
+    unsafe fn upload_async(&self, after: Mark, address: Address, bytes: &[u8]) -> Result<Upload> {
+        let marks = self.marks.lock().expect("holders do not panic");
+        let (_, launched) = marks.range(after..).next().expect("the latest mark is kept");
+        let stream = self.upload_stream as _;
+        let ended = self.call("copying to the card", || {
+            let ended = self.context.new_event(Some(CUevent_flags::CU_EVENT_BLOCKING_SYNC))?;
+            // SAFETY: the stream lives as long as the context, CUDA keeps an event that a stream waits
+            // for, and the caller keeps `bytes` mapped.
+            unsafe {
+                result::stream::wait_event(stream, launched.cu_event(), CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT)?;
+                let copy = |len: usize| result::memcpy_htod_async(address, &bytes[..len], stream);
+                self.link.repeats(bytes.len()).try_for_each(copy)?;
+                result::event::record(ended.cu_event(), stream).map(|()| ended)
+            }
+        })?;
+        let upload = Upload(self.event_count.fetch_add(1, Relaxed));
+        self.uploads.lock().expect("holders do not panic").insert(upload, ended);
+        Ok(upload)
+    }
+
+    fn await_upload(&self, upload: Upload) -> Result<()> {
+        let mut uploads = self.uploads.lock().expect("holders do not panic");
+        let last = uploads.extract_if(..=upload, |_, _| true).last();
+        last.map_or(Ok(()), |(_, ended)| self.call("copying to the card", || ended.synchronize()))
     }
 
     unsafe fn pin(&self, bytes: &mut [u8]) -> Result<()> {
@@ -266,8 +297,10 @@ impl Driver for Cuda {
     fn download(&self, address: Address, bytes: &mut [u8]) -> Result<()> {
         // A copy to pageable memory would spin while it waits.
         self.synchronize()?;
-        // SAFETY: the copy has written all of `bytes`, and no more, when it returns.
-        self.call("copying from the card", || unsafe { result::memcpy_dtoh_sync(bytes, address) })
+        self.link.repeats(bytes.len()).try_for_each(|len| {
+            // SAFETY: the copy has written those bytes, and no more, when it returns.
+            self.call("copying from the card", || unsafe { result::memcpy_dtoh_sync(&mut bytes[..len], address) })
+        })
     }
 
     fn launch(&self, kernel: &str, grid: Grid, arguments: &[u64]) -> Result<()> {

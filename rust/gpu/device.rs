@@ -49,6 +49,14 @@ pub struct Limits {
     pub shared_bytes: usize,
 }
 
+/// A point in the order of the kernels.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mark(pub u64);
+
+/// An asynchronous upload. They end in the order in which they were begun.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Upload(pub u64);
+
 /// Every operation but `upload_async` runs in the order of the calls. `download` and `synchronize` wait for all
 /// earlier kernels.
 pub trait Driver: Send + Sync {
@@ -60,12 +68,17 @@ pub trait Driver: Send + Sync {
     fn free(&self, address: Address);
     fn zero(&self, address: Address, bytes: usize) -> Result<()>;
     fn upload(&self, address: Address, bytes: &[u8]) -> Result<()>;
-    /// Begins a copy that follows the kernels launched so far, and runs beside later ones.
+    /// The point after the kernels that have been launched so far.
+    fn mark(&self) -> Result<Mark>;
+    /// Begins a copy that follows the kernels before the mark, and runs beside later ones.
     ///
     /// # Safety
-    /// `bytes` must stay mapped until `await_uploads` has returned.
-    unsafe fn upload_async(&self, address: Address, bytes: &[u8]) -> Result<()>;
-    fn await_uploads(&self) -> Result<()>;
+    /// `bytes` must stay mapped until the upload has been awaited.
+    unsafe fn upload_async(&self, after: Mark, address: Address, bytes: &[u8]) -> Result<Upload>;
+    fn await_upload(&self, upload: Upload) -> Result<()>;
+    fn await_uploads(&self) -> Result<()> {
+        self.await_upload(Upload(u64::MAX))
+    }
     /// # Safety
     /// `bytes` must stay mapped until they are unpinned.
     unsafe fn pin(&self, bytes: &mut [u8]) -> Result<()>;

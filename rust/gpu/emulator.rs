@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use libloading::Library;
 
-use super::device::{Address, Driver, Gpu, Grid, Limits};
+use super::device::{Address, Driver, Gpu, Grid, Limits, Mark, Upload};
 use crate::backend::{DeviceMemory, DeviceReport};
 use crate::failure::Result;
 
@@ -45,7 +45,8 @@ impl Gpu {
             total_bytes,
             pins_left: pins.into(),
             allocations: Mutex::default(),
-            pending_uploads: Mutex::default(),
+            uploads: Mutex::default(),
+            launches: Mutex::default(),
         })
     }
 }
@@ -58,7 +59,10 @@ struct Emulator {
     total_bytes: usize,
     pins_left: AtomicUsize,
     allocations: Mutex<BTreeMap<Address, Vec<u128>>>,
-    pending_uploads: Mutex<Vec<PendingUpload>>,
+    /// By their numbers. An upload that has been awaited is `None`.
+    uploads: Mutex<Vec<Option<PendingUpload>>>,
+    /// The arguments of every launch. A mark is an index into them.
+    launches: Mutex<Vec<Vec<u64>>>,
 }
 
 /// An asynchronous upload. Its destination holds poison until the upload is awaited.
@@ -122,15 +126,24 @@ impl Driver for Emulator {
         self.with_bytes(address, bytes.len(), |memory| memory.copy_from_slice(bytes))
     }
 
-    unsafe fn upload_async(&self, address: Address, bytes: &[u8]) -> Result<()> {
-        let upload = PendingUpload { destination: address, source: bytes.as_ptr() as usize, len: bytes.len() };
-        self.pending_uploads.lock().unwrap().push(upload);
-        self.with_bytes(address, bytes.len(), |memory| memory.fill(POISON as u8))
+    fn mark(&self) -> Result<Mark> {
+        Ok(Mark(self.launches.lock().unwrap().len() as u64))
     }
 
-    fn await_uploads(&self) -> Result<()> {
-        let pending = std::mem::take(&mut *self.pending_uploads.lock().unwrap());
-        pending.into_iter().try_for_each(|PendingUpload { destination, source, len }| {
+    unsafe fn upload_async(&self, Mark(after): Mark, address: Address, bytes: &[u8]) -> Result<Upload> {
+        let destination = address..address + bytes.len() as u64;
+        let beside = &self.launches.lock().unwrap()[after as usize..].concat();
+        assert!(!beside.iter().any(|word| destination.contains(word)), "an upload races with a kernel");
+        self.with_bytes(address, bytes.len(), |memory| memory.fill(POISON as u8))?;
+        let mut uploads = self.uploads.lock().unwrap();
+        uploads.push(Some(PendingUpload { destination: address, source: bytes.as_ptr() as usize, len: bytes.len() }));
+        Ok(Upload(uploads.len() as u64 - 1))
+    }
+
+    fn await_upload(&self, Upload(last): Upload) -> Result<()> {
+        let mut uploads = self.uploads.lock().unwrap();
+        let mut ended = uploads.iter_mut().take(last.saturating_add(1) as usize).filter_map(Option::take);
+        ended.try_for_each(|PendingUpload { destination, source, len }| {
             // SAFETY: whoever began the upload keeps its bytes mapped until now.
             self.upload(destination, unsafe { std::slice::from_raw_parts(source as *const u8, len) })
         })
@@ -150,6 +163,7 @@ impl Driver for Emulator {
     fn launch(&self, kernel: &str, grid: Grid, arguments: &[u64]) -> Result<()> {
         type Emulate = unsafe extern "C" fn(*const c_char, u32, u32, u32, *const u64, usize) -> bool;
         let name = CString::new(kernel).unwrap();
+        self.launches.lock().unwrap().push(arguments.into());
         let _no_other_access = self.allocations.lock().unwrap();
         // SAFETY: this is the function's signature in emulator.cpp. The kernels stay inside
         // the buffers that they are given, which is the very thing under test.

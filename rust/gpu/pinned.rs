@@ -4,7 +4,7 @@ use std::sync::Once;
 
 use memmap2::MmapMut;
 
-use super::device::{Buffer, Gpu};
+use super::device::{Buffer, Gpu, Mark, Upload};
 use crate::failure::{Failure, Result};
 
 pub struct HostBuffer {
@@ -41,11 +41,16 @@ impl HostBuffer {
         &mut self.map
     }
 
-    /// Begins to fill `to` with the buffer's first bytes. `await_uploads` waits for that.
-    pub fn upload_async(&self, to: &Buffer) -> Result<()> {
+    /// Begins to fill `to` with the buffer's first bytes, once the kernels before the mark have ended.
+    pub fn upload_after(&self, mark: Mark, to: &Buffer) -> Result<Upload> {
         self.gpu.count_upload(to.bytes());
         // SAFETY: `drop` waits for the copy before the mapping goes.
-        unsafe { self.gpu.driver.upload_async(to.at(0), &self.map[..to.bytes()]) }
+        unsafe { self.gpu.driver.upload_async(mark, to.at(0), &self.map[..to.bytes()]) }
+    }
+
+    /// Fills `to` after the kernels launched so far, and waits until that is done.
+    pub fn upload(&self, to: &Buffer) -> Result<()> {
+        self.gpu.driver.await_upload(self.upload_after(self.gpu.driver.mark()?, to)?)
     }
 }
 

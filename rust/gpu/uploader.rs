@@ -1,7 +1,7 @@
 //! Uploads witnesses to the card through two pinned buffers. The host reads into one while the other is
 //! copied to the card.
 
-use super::device::{Buffer, Gpu};
+use super::device::{Buffer, Gpu, Mark};
 use super::pinned::HostBuffer;
 use crate::failure::Result;
 
@@ -22,13 +22,25 @@ impl Uploader {
     /// Fills `to`, after the kernels launched so far, and waits until that is done. `read(offset, out)` supplies
     /// the bytes that belong at `offset`.
     pub fn upload(&mut self, to: &Buffer, read: impl Fn(usize, &mut [u8]) -> Result<()>) -> Result<()> {
+        self.upload_after(self.gpu.driver.mark()?, to, read)
+    }
+
+    /// The same, beside the kernels that follow the mark.
+    pub fn upload_after(
+        &mut self,
+        mark: Mark,
+        to: &Buffer,
+        read: impl Fn(usize, &mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        let driver = &self.gpu.driver;
+        let mut latest = None;
         let begun = (0..to.bytes()).step_by(CHUNK_BYTES).enumerate().try_for_each(|(chunk, offset)| {
             let buffer = &mut self.buffers[chunk % 2];
             let bytes = CHUNK_BYTES.min(to.bytes() - offset);
             read(offset, &mut buffer.bytes_mut()[..bytes])?;
-            self.gpu.driver.await_uploads()?;
-            buffer.upload_async(&to.slice(offset, bytes))
+            let previous = latest.replace(buffer.upload_after(mark, &to.slice(offset, bytes))?);
+            previous.map_or(Ok(()), |upload| driver.await_upload(upload))
         });
-        self.gpu.driver.await_uploads().and(begun)
+        latest.map_or(Ok(()), |upload| driver.await_upload(upload)).and(begun)
     }
 }

@@ -132,7 +132,7 @@ mod tests {
     use blstrs::{G1Projective, G2Projective};
 
     use super::*;
-    use crate::gpu::bucket_memory::{bytes_for, least_bytes};
+    use crate::gpu::bucket_memory::{bytes_for, bytes_for_one_piece};
 
     /// The number of windows for a 32 GiB PoRep's quotient.
     fn quotient_windows(pieces: usize, memory_mib: usize) -> u32 {
@@ -151,7 +151,7 @@ mod tests {
 
     #[test]
     fn a_wide_sum_gets_windows_of_one_width_so_that_one_pass_does_it() {
-        let planner = WindowPlanner { memory_bytes: least_bytes(1 << 27) };
+        let planner = WindowPlanner { memory_bytes: bytes_for_one_piece(1 << 27) };
         for count in [1_200_000, 1_700_000] {
             let plan = planner.cheapest::<G1Projective>(Terms { pieces: 1, longest: count, nonzero: count });
             assert!(plan.groups.len() == 1, "{:?}", plan.groups);

@@ -77,7 +77,9 @@ impl Device {
                 self.backend().release_buffers(&unpinned)?;
                 self.report(Event::BuffersReleased);
             }
-            Move::Start(step) => self.step(&step, |prover| prover.start(step.assignment.task.clone()))?,
+            Move::Start(step, outlook) => {
+                self.step(&step, |prover| prover.start(step.assignment.task.clone(), outlook))?
+            }
             Move::Resume(step) => self.step(&step, |_| Ok(()))?,
             Move::Abandon(assignment) => self.loaded(assignment.circuit.id).prover.stop(),
             Move::Measure => self.measure(),

@@ -115,7 +115,7 @@ pub struct Plan {
 pub fn from_device(incoming: Incoming, room: Room, mut occupants: Vec<Occupant>) -> Result<Plan, u64> {
     occupants.sort_by_key(|occupant| (occupant.protection, Reverse(occupant.idle)));
     let Incoming { id, needs, resident } = incoming;
-    let full = needs.tables + needs.workspace.least;
+    let full = needs.tables + needs.workspace.full;
     let compact = full.min(needs.tables + needs.workspace.least_compact);
     let usual_rules = &RULES[..FIRST_OF_LAST_RESORT];
     let attempts = [
@@ -151,8 +151,8 @@ fn concede(
     for &(gain, loss, most_protection) in rules {
         let wanted = match gain {
             Gain::SealingAllResident | Gain::SealingHResident | Gain::SealingFit if !is_sealing => continue,
-            Gain::AllResident | Gain::SealingAllResident => needs.tables + needs.workspace.best + needs.all_bases(),
-            Gain::SealingHResident => needs.tables + needs.workspace.best + needs.h_bytes(),
+            Gain::AllResident | Gain::SealingAllResident => needs.tables + needs.workspace.full + needs.all_bases(),
+            Gain::SealingHResident => needs.tables + needs.workspace.full + needs.h_bytes(),
             Gain::Fit | Gain::SealingFit => least,
         };
         for (index, occupant) in occupants.iter().enumerate().filter(|(_, it)| it.protection <= most_protection) {
@@ -183,13 +183,10 @@ fn occupied_bytes(occupants: &[Occupant], kept: &[Option<Placement>]) -> u64 {
 /// segments that it has, unless they no longer fit or it can have many more.
 fn place(needs: &Needs, room: u64, resident: usize) -> Placement {
     let fresh = needs.place(room).expect("the room is at least the least");
-    let left = room.saturating_sub(needs.tables + needs.bytes_of(resident));
-    if resident == 0 || left < needs.workspace.least || is_worth_reloading(needs, resident, fresh.resident) {
+    if resident == 0 || resident > fresh.resident || is_worth_reloading(needs, resident, fresh.resident) {
         return fresh;
     }
-    let has_h = needs.bytes_of(resident) >= needs.h_bytes();
-    let useful = if has_h { needs.workspace.best } else { needs.workspace.best_streaming };
-    Placement { workspace: WorkspaceSize::Full(left.min(useful)), resident }
+    Placement { resident, ..fresh }
 }
 
 fn is_worth_reloading(needs: &Needs, old_resident: usize, new_resident: usize) -> bool {

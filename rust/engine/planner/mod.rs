@@ -73,7 +73,7 @@ impl Planner<'_> {
     }
 
     fn refusal(&self, id: CircuitId, needs: &Needs, available_bytes: u64) -> Failure {
-        let least_bytes = needs.tables + needs.workspace.least.min(needs.workspace.least_compact);
+        let least_bytes = needs.tables + needs.workspace.full.min(needs.workspace.least_compact);
         let least = least_bytes.div_ceil(1 << 20);
         let available = available_bytes >> 20;
         let DeviceMemory::Card { total_bytes, free_bytes } = self.memory else {

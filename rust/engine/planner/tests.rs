@@ -1,4 +1,4 @@
-//! The rules of `eviction.rs`. Every circuit has tables of 1 byte, a workspace of 8 or 9 or a compact one of 5 or 6,
+//! The rules of `eviction.rs`. Every circuit has tables of 1 byte, a workspace of 9 or a compact one of 5 or 6,
 //! and 44 bytes of bases, of which 12 are `h`.
 
 use std::sync::Arc;
@@ -76,15 +76,15 @@ fn sealing_takes_from_a_circuit_in_use_only_what_its_h_needs() {
 
 #[test]
 fn a_post_takes_only_what_it_cannot_run_without() {
-    assert_eq!(outcome(WindowPoSt, 0, 39, &[Interrupted]), Ok(((Full(8), 0), vec![WHOLE])));
-    assert_eq!(outcome(WindowPoSt, 0, 30, &[Interrupted]), Ok(((Full(8), 0), vec![NO_WORKSPACE])));
-    assert_eq!(outcome(WindowPoSt, 0, 20, &[Recent]), Ok(((Full(8), 0), vec![Some((WorkspaceSize::None, 10))])));
+    assert_eq!(outcome(WindowPoSt, 0, 40, &[Interrupted]), Ok(((Full(9), 0), vec![WHOLE])));
+    assert_eq!(outcome(WindowPoSt, 0, 31, &[Interrupted]), Ok(((Full(9), 0), vec![NO_WORKSPACE])));
+    assert_eq!(outcome(WindowPoSt, 0, 21, &[Recent]), Ok(((Full(9), 0), vec![Some((WorkspaceSize::None, 10))])));
 }
 
 #[test]
 fn only_sealing_evicts_for_a_full_workspace_and_winning_post_gives_way_last_of_all() {
     let stripped = Some((WorkspaceSize::None, 0));
-    assert_eq!(outcome(PoRep, 0, 39, &[Permanent, Recent]), Ok(((Full(8), 0), vec![WHOLE, None])));
+    assert_eq!(outcome(PoRep, 0, 40, &[Permanent, Recent]), Ok(((Full(9), 0), vec![WHOLE, None])));
     assert_eq!(
         outcome(WindowPoSt, 0, 39, &[Permanent, Recent]),
         Ok(((Compact(5), 0), vec![WHOLE, Some((WorkspaceSize::None, 2))]))
@@ -104,15 +104,15 @@ fn a_compact_workspace_comes_before_the_reserve_and_that_before_a_refusal() {
 #[test]
 fn resident_bases_stay_as_they_are_unless_many_more_fit_or_they_no_longer_do() {
     let placed = |resident, room| outcome(PoRep, resident, room, &[]).unwrap().0;
-    assert_eq!([29, 32, 33].map(|room| placed(20, room)), [(Full(8), 20), (Full(9), 20), (Full(9), 23)]);
+    assert_eq!([30, 32, 33].map(|room| placed(20, room)), [(Full(9), 20), (Full(9), 20), (Full(9), 23)]);
     assert_eq!([placed(20, 28), placed(11, 22)], [(Full(9), 18), (Full(9), 12)]);
 
     let improves = |(workspace, resident), (new_workspace, new_resident)| {
         let new = Placement { workspace: new_workspace, resident: new_resident };
         is_improvement(&small_needs(), &Placement { workspace, resident }, &new)
     };
-    assert!(improves((Compact(6), 1), (Full(8), 0)) && improves((Full(8), 20), (Full(9), 20)));
-    assert!(!improves((Full(8), 20), (Full(9), 15)) && !improves((Full(8), 0), (Compact(6), 9)));
+    assert!(improves((Compact(6), 1), (Full(9), 0)) && improves((Compact(5), 0), (Compact(6), 0)));
+    assert!(!improves((Full(9), 20), (Full(9), 15)) && !improves((Full(9), 0), (Compact(6), 9)));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::backend::{CachedSegment, Cursor, DeviceReport, Needs, Placement};
+use crate::backend::{CachedSegment, Cursor, DeviceReport, Needs, Outlook, Placement};
 use crate::engine::circuits::{Circuit, Epoch, OpenFile};
 use crate::engine::host::Reservation;
 use crate::engine::report::JobTrace;
@@ -97,7 +97,7 @@ pub enum Move {
     /// Finish all copying from the cache, and unpin these buffers. It ends in [`Event::BuffersReleased`].
     ReleaseBuffers(Vec<usize>),
     /// Begin a task, and do its first step. It ends in [`Event::Stepped`], [`Event::Finished`] or [`Event::Broken`].
-    Start(Step),
+    Start(Step, Outlook),
     /// Do a task's next step. It ends as `Start` does.
     Resume(Step),
     /// Let go of a task that nobody wants any more.
@@ -110,7 +110,7 @@ pub enum Move {
 
 pub struct Step {
     pub assignment: Arc<Assignment>,
-    /// The next segments that the task streams, as far as they are in the cache.
+    /// The next segments of the task and its outlook, as far as they are in the cache.
     pub offered: Vec<CachedSegment>,
 }
 

@@ -11,8 +11,8 @@ use group::Group;
 
 use super::fake_files::contents;
 use crate::backend::{
-    Backend, Bases, CacheMemory, CachedSegment, Cursor, DeviceMemory, DeviceReport, Needs, Placement, Progress, Prover,
-    WorkspaceNeeds, WorkspaceSize,
+    Backend, Bases, CacheMemory, CachedSegment, Cursor, DeviceMemory, DeviceReport, Needs, Outlook, Placement,
+    Progress, Prover, WorkspaceNeeds, WorkspaceSize,
 };
 use crate::engine::lock;
 use crate::failure::{Failure, Result};
@@ -37,15 +37,9 @@ pub fn needs(kind: Kind) -> Needs {
         Kind::WinningPoSt => PerMsm { h: 2, l: 2, a: 1, b: 1 },
     };
     let segments = Segments { lengths: PerMsm::new(|msm| counts[msm] * full_bytes / msm.point_bytes()), full_bytes };
-    let least = if kind == Kind::WindowPoSt { 12 } else { 8 } * unit;
-    let workspace = WorkspaceNeeds {
-        least_compact: 5 * unit,
-        best_compact: 6 * unit,
-        compact_host_bytes: 4 * unit,
-        least,
-        best: least + unit,
-        best_streaming: least + 3 * unit,
-    };
+    let full = if kind == Kind::WindowPoSt { 12 } else { 8 } * unit;
+    let workspace =
+        WorkspaceNeeds { least_compact: 5 * unit, best_compact: 6 * unit, compact_host_bytes: 4 * unit, full };
     let is_dense = PerMsm::new(|msm| msm == Msm::H || kind.is_post());
     Needs { tables: unit, workspace, segments, segment_sizes: segments.sizes(), is_dense }
 }
@@ -100,6 +94,8 @@ pub struct State {
     pub finished: Vec<(Basis, Work)>,
     /// The segments that it has loaded or streamed, but for those that a task found in its staging buffer.
     pub uploads: usize,
+    /// Those of the uploads that were for an outlook.
+    pub uploads_beside_tasks: usize,
     pinned: BTreeSet<usize>,
     /// The kinds whose latest task needs no more segments.
     pub streamed_all: BTreeSet<Kind>,
@@ -238,7 +234,8 @@ impl Backend for FakeCard {
             is_damaged: state.bad_file == Some(bases.source.basis),
             task: None,
             unstreamed: VecDeque::new(),
-            staged: None,
+            outlook: VecDeque::new(),
+            staged: BTreeSet::new(),
             has_made_first_step: false,
         }))
     }
@@ -267,8 +264,10 @@ struct FakeProver {
     task: Option<Task>,
     /// The segments that the task has still to stream.
     unstreamed: VecDeque<usize>,
-    /// The bit sum whose bases are in the staging buffer.
-    staged: Option<Work>,
+    /// The segments of the task's outlook that it has not been offered.
+    outlook: VecDeque<usize>,
+    /// The segments of bit sums that are in the staging buffers.
+    staged: BTreeSet<usize>,
     has_made_first_step: bool,
 }
 
@@ -277,7 +276,7 @@ impl FakeProver {
         let mut state = self.card.state();
         state.streamed_all.remove(&self.kind);
         state.streamed_all.extend(self.unstreamed.is_empty().then_some(self.kind));
-        let next = self.unstreamed.front().copied().unwrap_or(self.needs.segments.count());
+        let next = self.unstreamed.front().or(self.outlook.front()).copied().unwrap_or(self.needs.segments.count());
         Progress::Unfinished(Cursor { next, copying_from, is_waiting })
     }
 
@@ -297,13 +296,25 @@ impl FakeProver {
 
     /// The copies last until the next step.
     fn stream(&mut self, offered: &[CachedSegment]) -> Progress {
-        let taken = &offered[..offered.len().min(SEGMENTS_PER_STEP)];
+        let taken = &offered[..offered.len().min(SEGMENTS_PER_STEP).min(self.unstreamed.len())];
         if !taken.iter().all(|cached| self.unstreamed.pop_front() == Some(cached.segment)) {
             super::abort(format_args!("{offered:?} are not the task's next segments"));
         }
         let uploads = taken.iter().map(|&cached| self.upload(cached)).collect();
         self.card.state().copies.insert(self.number, uploads);
         self.cursor(taken.first().map(|cached| cached.segment), taken.is_empty())
+    }
+
+    /// The copies end with the task.
+    fn stage_outlook(&mut self, offered: &[CachedSegment]) {
+        for &cached in offered {
+            if !self.outlook.contains(&cached.segment) && !self.staged.contains(&cached.segment) {
+                super::abort(format_args!("{cached:?} is not in the task's outlook"));
+            } else if self.staged.insert(cached.segment) {
+                self.upload(cached);
+                self.card.state().uploads_beside_tasks += 1;
+            }
+        }
     }
 
     fn panic_if_told_to(&self) {
@@ -322,7 +333,9 @@ impl FakeProver {
 
     fn finish(&mut self, sums: Sums) -> Result<Progress> {
         let task = self.task.take().unwrap();
-        self.staged = Some(task.work.clone()).filter(|work| matches!(work, Work::BitSums { .. }));
+        if matches!(task.work, Work::BitSums { .. }) {
+            self.staged.extend(self.needs.streamed(&task.work, &self.placement));
+        }
         self.card.state().finished.push((self.source.basis, task.work));
         Ok(Progress::Finished(vec![sums; task.witnesses.len()]))
     }
@@ -367,7 +380,7 @@ impl Prover for FakeProver {
         self.uncopied.retain(|&segment| segment < placement.resident);
         self.placement = *placement;
         self.task = None;
-        self.staged = None;
+        self.staged.clear();
         Ok(self.uncopied.union(&self.ungathered).copied().collect())
     }
 
@@ -382,19 +395,26 @@ impl Prover for FakeProver {
             self.uncopied.remove(&cached.segment);
             self.ungathered.remove(&cached.segment);
         }
-        self.staged = None;
+        self.staged.clear();
         Ok(taken.len())
     }
 
-    fn start(&mut self, task: Task) -> Result<()> {
+    fn start(&mut self, task: Task, outlook: Outlook) -> Result<()> {
         self.require_workspace();
         let segments = task.work.segments(&self.needs.segments);
         if self.uncopied.union(&self.ungathered).any(|segment| segments.contains(segment)) {
             super::abort(format_args!("{:?} came before its segments", task.work));
         }
         self.card.state().witnesses.extend(task.witnesses.iter().map(Arc::downgrade));
-        let is_staged = self.staged.take().as_ref() == Some(&task.work);
-        self.unstreamed = self.needs.streamed(&task.work, &self.placement).filter(|_| !is_staged).collect();
+        let streamed = |work: &Work| self.needs.streamed(work, &self.placement);
+        let own: BTreeSet<usize> = streamed(&task.work).collect();
+        self.outlook = outlook.bit_sums.iter().flat_map(streamed).collect();
+        if !matches!(task.work, Work::BitSums { .. }) {
+            self.staged.clear();
+        } else if !self.outlook.is_empty() || !own.is_subset(&self.staged) {
+            self.staged.retain(|segment| own.contains(segment) || self.outlook.contains(segment));
+        }
+        self.unstreamed = own.difference(&self.staged).copied().collect();
         self.task = Some(task);
         self.has_made_first_step = false;
         Ok(())
@@ -414,7 +434,9 @@ impl Prover for FakeProver {
             return self.no_progress();
         } else if !self.unstreamed.is_empty() {
             return Ok(self.stream(offered));
-        } else if task.work != Work::Quotient {
+        }
+        self.stage_outlook(offered);
+        if task.work != Work::Quotient {
             let shares = if task.work == Work::WideSums { 1 } else { task.work.segments(&segments).len() };
             return self
                 .finish(Sums::of_g1(Msm::L, G1Projective::generator() * (Fr::from(shares as u64) * self.share())));

@@ -11,9 +11,9 @@ async fn unequal_cards_share_a_proof_and_one_cache() {
     let (engine, cards) = start(settings(), [80, 24, 16, 5]);
     let id = circuit(PoRep);
     assert_eq!(engine.preload(id).await, Ok(false));
-    let expected = [Some([42.0, 0.0, 0.0]), Some([12.75, 29.25, 29.25]), Some([3.0, 39.0, 39.0]), None];
+    let expected = [Some([42.0, 0.0, 0.0]), Some([13.5, 28.5, 28.5]), Some([6.0, 36.0, 36.0]), None];
     assert_eq!([0, 1, 2, 3].map(|device| placed(&engine, device, PoRep)), expected);
-    until(&engine, |status| status.circuits[0].host_bytes == 39 * GIB).await;
+    until(&engine, |status| status.circuits[0].host_bytes == 36 * GIB).await;
 
     cards.iter().for_each(|card| card.state().blocks_tasks = Some(PoRep));
     let job = stuck(&engine, &cards[0], PoRep).await;
@@ -43,7 +43,7 @@ async fn room_that_is_taken_away_is_planned_again_and_so_is_room_that_returns() 
         start(Settings { delays: Delays { replan: Duration::ZERO, ..delays() }, ..settings() }, [80]);
     card.state().others_at_next_placement = Some(64 * GIB);
     engine.prove("", request(PoRep, 1)).await.unwrap();
-    assert_eq!((placed(&engine, 0, PoRep), card.state().loads.len()), (Some([3.0, 39.0, 39.0]), 2));
+    assert_eq!((placed(&engine, 0, PoRep), card.state().loads.len()), (Some([6.0, 36.0, 36.0]), 2));
     card.state().others = 0;
     engine.prove("", request(PoRep, 2)).await.unwrap();
     assert_eq!((placed(&engine, 0, PoRep), card.state().loads.len()), (Some([42.0, 0.0, 0.0]), 2));
@@ -63,7 +63,7 @@ async fn circuits_that_are_preloaded_together_both_stay_loaded() {
 #[tokio::test]
 async fn only_an_idle_circuit_leaves_just_to_spare_another_from_streaming() {
     for (min_idle, porep, snap) in [(3600, Some([42.0, 0.0, 0.0]), [25.5, 1.5, 1.5]), (0, None, [27.0, 0.0, 0.0])] {
-        let (engine, _) = start(Settings { min_idle: Duration::from_secs(min_idle), ..settings() }, [80]);
+        let (engine, _) = start(Settings { min_idle: Duration::from_secs(min_idle), ..settings() }, [79]);
         for kind in [PoRep, Snap] {
             engine.prove("", request(kind, 1)).await.unwrap();
         }

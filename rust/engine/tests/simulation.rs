@@ -259,7 +259,7 @@ impl Simulation {
             format!("{} of job {}", task.work.name(), job.id.rsplit('-').next().unwrap())
         };
         let description = match &next {
-            Move::Start(step) => format!("starts the {}", task(&step.assignment)),
+            Move::Start(step, _) => format!("starts the {}", task(&step.assignment)),
             Move::Resume(step) => format!("resumes the {} with {:?}", task(&step.assignment), step.offered.first()),
             Move::Abandon(assignment) => format!("abandons the {}", task(assignment)),
             Move::Load(load) => format!("loads {} {:?}", load.circuit.id, load.epoch.basis()),

@@ -9,7 +9,7 @@ use super::stepped::{Disk, SteppedEngine};
 use super::*;
 use crate::failure::Cause;
 use crate::filecoin::Kind::*;
-use crate::groth16::{Basis, Work};
+use crate::groth16::Basis;
 
 #[tokio::test(start_paused = true)]
 async fn a_card_that_holds_everything_needs_few_buffers_and_keeps_none() {
@@ -99,16 +99,13 @@ async fn queued_jobs_share_one_pass_over_the_bases() {
             host.await_proof(&job).await;
         }
 
-        // 39 segments are streamed. A bit sum that the first job began alone is copied to the card twice.
+        // 38 segments are streamed. A bit sum that the first job began alone is copied to the card twice.
         let reads = host.take_reads();
-        assert!(reads <= 39 - cached.min(39) + 8, "{reads} read, {cached} cached");
+        assert!(reads <= 38 - cached.min(38) + 8, "{reads} read, {cached} cached");
         let card = host.card.state();
-        assert!((39..=39 + 8).contains(&(card.uploads - uploads)), "{}", card.uploads - uploads);
-        if budget == 20 {
-            let position =
-                |is_quotient| card.finished.iter().position(|(_, work)| (*work == Work::Quotient) == is_quotient);
-            assert!(position(false) < position(true), "the pass must run beside the quotients");
-        }
+        assert!((38..=38 + 8).contains(&(card.uploads - uploads)), "{}", card.uploads - uploads);
+        // Only a slow disk leaves the card with nothing to do but a bit sum that has just been read.
+        assert!(card.uploads_beside_tasks >= if budget == 20 { 8 } else { 30 }, "{}", card.uploads_beside_tasks);
     }
 }
 

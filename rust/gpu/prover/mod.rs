@@ -18,8 +18,8 @@ use self::task::{ActiveTask, Advance, Executor};
 use super::device::Gpu;
 use super::host_memory::HostMemory;
 use super::store::StagingContents;
-use super::workspace::{Contents, Mode, Scalars, Workspace};
-use crate::backend::{CachedSegment, Placement, Progress, Prover};
+use super::workspace::{Contents, Scalars, Workspace};
+use crate::backend::{CachedSegment, Outlook, Placement, Progress, Prover};
 use crate::failure::Result;
 use crate::groth16::{Task, Work};
 
@@ -40,6 +40,13 @@ impl GpuProver {
         Self { gpu, host, circuit, workspace: None, task: ActiveTask::default() }
     }
 
+    /// The cache's buffers are free to change from now on, so the task's uploads must have ended.
+    fn end_task(&mut self) -> Result<()> {
+        self.task = ActiveTask::default();
+        self.workspace.iter_mut().for_each(|workspace| workspace.contents.staging.forget_uploads());
+        self.gpu.driver.await_uploads()
+    }
+
     fn log_kernel_times(&self) {
         for (kernel, time) in self.gpu.take_times() {
             tracing::trace!(kernel, launches = time.launches, ms = time.total.as_secs_f64() * 1e3, "kernel time");
@@ -52,18 +59,17 @@ fn required(workspace: &mut Option<Workspace>) -> Result<&mut Workspace> {
 }
 
 /// Forgets what the previous task left in the workspace, but for the uploads that consecutive tasks share: the
-/// witness, the bitmaps, and the bases of a bit sum that the next batch needs too. A quotient keeps none of them, so a
+/// witness, the bitmaps, and the bases of bit sums. A quotient keeps only a witness that no other has used, so a
 /// partition that is redone after a fault gets its witness uploaded afresh.
-fn forget_previous_task(contents: &mut Contents, work: &Work, mode: Mode) {
-    match work {
-        Work::BitSums { .. } if mode == Mode::Streaming => contents.staging.keep_decoded(),
-        _ => contents.staging = StagingContents::default(),
+fn forget_previous_task(contents: &mut Contents, work: &Work) {
+    if !matches!(work, Work::BitSums { .. }) {
+        contents.staging = StagingContents::default();
     }
     if !matches!(contents.scalars, Some(Scalars::Bitmaps { .. })) {
         contents.scalars = None;
     }
     if *work == Work::Quotient {
-        contents.witness = None;
+        contents.witness.take_if(|witness| !std::mem::take(&mut witness.is_unused));
     }
 }
 
@@ -85,7 +91,7 @@ impl Prover for GpuProver {
         let began = Instant::now();
         let workspace = required(&mut self.workspace)?;
         workspace.contents.staging = StagingContents::default();
-        let staging = workspace.areas(Mode::Streaming).staging;
+        let staging = workspace.areas().staging;
         let mut count = 0;
         for &cached in offered {
             self.circuit.store.load_segment(cached, &mut self.host.borrow_mut(), &staging)?;
@@ -97,37 +103,31 @@ impl Prover for GpuProver {
         Ok(count)
     }
 
-    fn start(&mut self, Task { work, witnesses }: Task) -> Result<()> {
-        let are_ours = witnesses.iter().all(|witness| witness.layout() == self.circuit.host_layout);
+    fn start(&mut self, task: Task, outlook: Outlook) -> Result<()> {
+        let are_ours = task.witnesses.iter().all(|witness| witness.layout() == self.circuit.host_layout);
         require!(are_ours, Internal, "a witness is for another circuit");
-        self.gpu.driver.await_uploads()?;
+        self.end_task()?;
         let workspace = required(&mut self.workspace)?;
-
-        // Without staging buffers the buckets only have more memory, so a plan for streaming holds in both modes.
-        let areas = &workspace.areas(Mode::Streaming);
-        let passes = PassPlanner { circuit: &self.circuit, areas }.passes(&work, witnesses.len());
-        let bitmap_bytes = match &work {
-            Work::BitSums { msm, bases } => self.circuit.queries.of(*msm).bitmap_bytes(bases),
-            Work::Quotient | Work::WideSums => 0..0,
-        };
-        self.circuit.sums.reset(witnesses.len());
-        self.task = ActiveTask::new(witnesses, passes, bitmap_bytes);
-        forget_previous_task(&mut workspace.contents, &work, self.task.mode());
+        let areas = &workspace.areas();
+        forget_previous_task(&mut workspace.contents, &task.work);
         #[cfg(feature = "planted-faults")]
-        if work == Work::Quotient {
+        if task.work == Work::Quotient {
             let h = self.circuit.store.resident(crate::groth16::Msm::H);
             super::planted::trigger(&self.gpu, h.unwrap_or(&areas.scalars))?;
         }
+        self.circuit.sums.reset(task.witnesses.len());
+        self.task = ActiveTask::new(task, outlook, &PassPlanner { circuit: &self.circuit, areas });
         Ok(())
     }
 
     /// Unless the task is done, this returns while the card is still running the step's last operation.
     fn step(&mut self, offered: &[CachedSegment]) -> Result<Progress> {
         let began = Instant::now();
+        let host = self.host.clone();
+        let host = &mut *host.borrow_mut();
         let Self { gpu, circuit, task, .. } = self;
         let workspace = required(&mut self.workspace)?;
-        let areas = &workspace.areas(task.mode());
-        let host = &mut *self.host.borrow_mut();
+        let areas = &workspace.areas();
         while !task.is_done() {
             let is_waiting = match (Executor { gpu, circuit, workspace, areas, host, offered }).advance(task)? {
                 Advance::Broken(blocks) => {
@@ -143,13 +143,12 @@ impl Prover for GpuProver {
             }
         }
         self.log_kernel_times();
-        self.task = ActiveTask::default();
-        self.circuit.sums.finish().map(Progress::Finished)
+        let sums = self.circuit.sums.finish()?;
+        self.end_task().map(|()| Progress::Finished(sums))
     }
 
     fn stop(&mut self) {
-        self.task = ActiveTask::default();
         // It fails only in a context that has faulted, which the next step reports.
-        let _ = self.gpu.driver.await_uploads();
+        let _ = self.end_task();
     }
 }

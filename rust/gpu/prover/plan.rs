@@ -12,6 +12,9 @@ use crate::gpu::windows::{Terms, WindowPlan};
 use crate::gpu::workspace::Areas;
 use crate::groth16::{Msm, Piece, Work};
 
+/// With this many resident pieces for each streamed one, even PCIe 3 has time to spare.
+const MOSTLY_RESIDENT: usize = 3;
+
 /// Adds one piece of bases to the buckets of one summation.
 pub struct Pass {
     pub piece: Piece,
@@ -45,7 +48,6 @@ pub enum Location {
 
 pub struct PassPlanner<'a> {
     pub circuit: &'a DeviceCircuit,
-    /// With staging buffers.
     pub areas: &'a Areas,
 }
 
@@ -66,8 +68,15 @@ impl PassPlanner<'_> {
         }
     }
 
-    /// Where only some bases are resident, their terms are an MSM of their own if that is cheaper: in one piece they
-    /// need the buckets of only one window at a time, and so can have wider windows.
+    /// The pieces that must be uploaded for a bit sum.
+    pub fn streamed_pieces(&self, work: &Work) -> Vec<Piece> {
+        let passes = self.passes(work, 1).into_iter();
+        passes.filter(|pass| pass.location == Location::Streamed).map(|pass| pass.piece).collect()
+    }
+
+    /// Where only some bases are resident, their pieces are spread among the streamed ones, so that the link is busy
+    /// throughout. If they are most of all, they may be an MSM of their own instead: in one piece they need the buckets of
+    /// only one window at a time, and so can have wider windows.
     fn msm(&self, msm: Msm, len: usize) -> Vec<Pass> {
         let longest = self.areas.longest_piece;
         if let Some(gathered) = self.circuit.store.gathered(msm) {
@@ -82,12 +91,14 @@ impl PassPlanner<'_> {
         if resident.is_empty() || streamed.is_empty() {
             return self.plan(msm, &[resident, streamed].concat()).passes;
         }
-        let [resident, streamed] = [resident, streamed].map(|pieces| self.plan(msm, &pieces));
-        let together = self.plan(msm, &self.pieces(msm, 0..len, self.staged_len(msm)).concat());
-        if together.cost < resident.cost + streamed.cost {
-            together.passes
+        let [short_resident, _] = self.pieces(msm, 0..len, self.staged_len(msm));
+        let is_mostly_resident = short_resident.len() >= MOSTLY_RESIDENT * streamed.len();
+        let [resident_alone, streamed_alone] = [&resident, &streamed].map(|pieces| self.plan(msm, pieces));
+        let together = self.plan(msm, &interleaved(short_resident, streamed));
+        if is_mostly_resident && resident_alone.cost + streamed_alone.cost < together.cost {
+            resident_alone.passes.into_iter().chain(streamed_alone.passes).collect()
         } else {
-            resident.passes.into_iter().chain(streamed.passes).collect()
+            together.passes
         }
     }
 
@@ -115,6 +126,15 @@ impl PassPlanner<'_> {
     fn staged_len(&self, msm: Msm) -> usize {
         self.areas.staging[0].bytes() / msm.point_bytes()
     }
+}
+
+/// Each list keeps its order, and is spread evenly over the whole. The resident list gives the first piece.
+fn interleaved(resident: Vec<LocatedPiece>, streamed: Vec<LocatedPiece>) -> Vec<LocatedPiece> {
+    let (resident_count, streamed_count) = (resident.len(), streamed.len());
+    let mut pieces: Vec<_> = (0..).step_by(streamed_count).zip(resident).collect();
+    pieces.extend((0..).step_by(resident_count).zip(streamed));
+    pieces.sort_by_key(|&(position, _): &(usize, _)| position);
+    pieces.into_iter().map(|(_, piece)| piece).collect()
 }
 
 /// A pass for each piece and each summation.

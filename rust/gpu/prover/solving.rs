@@ -21,7 +21,8 @@ impl Executor<'_> {
         if let Err(broken) = solver.solve(partial, &self.areas.solver, &self.areas.witness, &mut self.host.uploader)? {
             return Ok(Some(Advance::Broken(broken)));
         }
-        contents.witness = Some(UploadedWitness { id: partial.id(), bytes: self.circuit.witness_layout.bytes() });
+        contents.witness =
+            Some(UploadedWitness { id: partial.id(), bytes: self.circuit.witness_layout.bytes(), is_unused: false });
         Ok(Some(Advance::Launched))
     }
 }

@@ -9,20 +9,20 @@ use blstrs::{G1Projective, G2Projective};
 use rayon::prelude::*;
 
 use super::circuit::DeviceCircuit;
-use super::plan::{Location, Pass};
-use crate::backend::CachedSegment;
+use super::plan::{Location, Pass, PassPlanner};
+use crate::backend::{CachedSegment, Outlook};
 use crate::failure::Result;
 use crate::files::cut_at_multiples;
 use crate::gpu::buckets::PassShape;
-use crate::gpu::device::{Address, Gpu};
+use crate::gpu::device::{Address, Gpu, Mark};
 use crate::gpu::host_memory::HostMemory;
 use crate::gpu::quotient::{CompactMemory, Quotient};
 use crate::gpu::scalars;
 use crate::gpu::store::{Fetch, Streamer};
 use crate::gpu::task_sums::Summation;
 use crate::gpu::witness_window::WindowSource;
-use crate::gpu::workspace::{Areas, Mode, QuotientAreas, Scalars, UploadedWitness, Workspace};
-use crate::groth16::{Msm, Piece, Point};
+use crate::gpu::workspace::{Areas, QuotientAreas, Scalars, UploadedWitness, Workspace};
+use crate::groth16::{Msm, Piece, Point, Task, Work};
 use crate::r1cs::{BrokenBlocks, Witness};
 
 /// The most of a witness that one operation uploads.
@@ -33,9 +33,11 @@ const WITNESS_UPLOAD_BYTES: usize = 512 << 20;
 pub struct ActiveTask {
     witnesses: Vec<Arc<Witness>>,
     passes: VecDeque<Pass>,
-    mode: Mode,
     /// The part of each witness's bitmap that a bit sum reads.
     bitmap_bytes: Range<usize>,
+    /// The outlook: what is uploaded for later tasks once this one has no more use for the link and the room.
+    next_pieces: Vec<Piece>,
+    next_witness: Option<Arc<Witness>>,
 }
 
 /// What a task works with during one step.
@@ -58,23 +60,29 @@ pub enum Advance {
 }
 
 impl ActiveTask {
-    pub fn new(witnesses: Vec<Arc<Witness>>, passes: Vec<Pass>, bitmap_bytes: Range<usize>) -> Self {
-        let streams = passes.iter().any(|pass| pass.location == Location::Streamed);
-        let mode = if streams { Mode::Streaming } else { Mode::Resident };
-        Self { witnesses, passes: passes.into(), mode, bitmap_bytes }
-    }
-
-    pub fn mode(&self) -> Mode {
-        self.mode
+    pub fn new(Task { work, witnesses }: Task, outlook: Outlook, planner: &PassPlanner) -> Self {
+        let bitmap_bytes = match &work {
+            Work::BitSums { msm, bases } => planner.circuit.queries.of(*msm).bitmap_bytes(bases),
+            Work::Quotient | Work::WideSums => 0..0,
+        };
+        Self {
+            passes: planner.passes(&work, witnesses.len()).into(),
+            witnesses,
+            bitmap_bytes,
+            next_pieces: outlook.bit_sums.iter().flat_map(|work| planner.streamed_pieces(work)).collect(),
+            next_witness: outlook.witness,
+        }
     }
 
     pub fn is_done(&self) -> bool {
         self.passes.is_empty()
     }
 
-    /// A piece comes once for each of its passes.
+    /// Those that the task has still to sum, and then the outlook's.
     pub fn streamed_pieces(&self) -> impl Iterator<Item = &Piece> {
-        self.passes.iter().filter(|pass| pass.location == Location::Streamed).map(|pass| &pass.piece)
+        let is_new = |(index, pass): &(usize, &Pass)| *index == 0 || pass.is_first_pass_of_piece;
+        let passes = self.passes.iter().enumerate().filter(is_new).map(|(_, pass)| pass);
+        passes.filter(|pass| pass.location == Location::Streamed).map(|pass| &pass.piece).chain(&self.next_pieces)
     }
 }
 
@@ -87,20 +95,39 @@ impl Executor<'_> {
             if let Some(advance) = self.solve_for(&needed, &task.witnesses[0])? {
                 return Ok(advance);
             }
-            self.advance_scalars(needed, &task.witnesses)?;
-            return self.prefetch_beside_quotient(task).map(|()| Advance::Launched);
+            return self.advance_scalars(needed, &task.witnesses).map(|()| Advance::Launched);
         }
-        let bases = match self.fetch_bases(pass, task)? {
+        let upcoming: Vec<&Piece> = task.streamed_pieces().take(self.areas.staging.len()).collect();
+        self.streamer().assign(&upcoming)?;
+        let bases = match self.fetch_bases(pass)? {
             Fetch::Ready(bases) => bases,
             Fetch::Partly => return Ok(Advance::Launched),
             Fetch::Waiting => return Ok(Advance::Waiting),
         };
+        let before_pass = self.gpu.driver.mark()?;
         match pass.piece.msm {
             Msm::B => self.run_pass::<G2Projective>(pass, bases, task)?,
             _ => self.run_pass::<G1Projective>(pass, bases, task)?,
         }
+        self.streamer().prefetch(&upcoming)?;
         task.passes.pop_front();
+        if let (true, Some(witness)) = (task.is_done(), &task.next_witness) {
+            self.upload_next_witness(witness, before_pass)?;
+        }
         Ok(Advance::Launched)
+    }
+
+    /// The kernels after the mark must have no use for the witness's area. That holds for the passes of a full workspace.
+    fn upload_next_witness(&mut self, witness: &Witness, mark: Mark) -> Result<()> {
+        let bytes = witness.layout().bytes();
+        if self.is_compact() || witness.layout() != self.circuit.witness_layout || bytes > WITNESS_UPLOAD_BYTES {
+            return Ok(());
+        }
+        self.workspace.contents.witness = None;
+        let to = self.areas.witness.slice(0, bytes);
+        self.host.uploader.upload_after(mark, &to, |offset, out| witness.read(offset, out))?;
+        self.workspace.contents.witness = Some(UploadedWitness { id: witness.id(), bytes, is_unused: true });
+        Ok(())
     }
 
     fn is_compact(&self) -> bool {
@@ -147,7 +174,7 @@ impl Executor<'_> {
             _ if self.uploaded_bytes(&witnesses[0]) < self.circuit.witness_layout.bytes() => {
                 return self.continue_witness_upload(&witnesses[0]);
             }
-            (Scalars::Quotient { .. }, QuotientAreas::Full { second_vector, .. }) => {
+            (Scalars::Quotient { .. }, QuotientAreas::Full { second_vector }) => {
                 self.circuit.quotient.run_part(part, witness, scalars, second_vector, self.circuit.store.h_order())?;
                 Scalars::Quotient { parts_done: part + 1 }
             }
@@ -175,7 +202,7 @@ impl Executor<'_> {
     /// How much of this witness is in the witness's area.
     fn uploaded_bytes(&self, witness: &Witness) -> usize {
         match self.workspace.contents.witness {
-            Some(UploadedWitness { id, bytes }) if id == witness.id() => bytes,
+            Some(UploadedWitness { id, bytes, .. }) if id == witness.id() => bytes,
             _ => 0,
         }
     }
@@ -185,26 +212,19 @@ impl Executor<'_> {
         let bytes = WITNESS_UPLOAD_BYTES.min(self.circuit.witness_layout.bytes() - start);
         let to = self.areas.witness.slice(start, bytes);
         self.host.uploader.upload(&to, |offset, out| witness.read(start + offset, out))?;
-        self.workspace.contents.witness = Some(UploadedWitness { id: witness.id(), bytes: start + bytes });
+        self.workspace.contents.witness =
+            Some(UploadedWitness { id: witness.id(), bytes: start + bytes, is_unused: false });
         Ok(())
     }
 
-    fn fetch_bases(&mut self, pass: &Pass, task: &ActiveTask) -> Result<Fetch> {
-        if let Location::Gathered(address) = pass.location {
-            return Ok(Fetch::Ready(address));
-        }
-        let scratch = self.areas.bucket_memory.scratch(pass.summation.place().total);
-        self.streamer().fetch(&pass.piece, task.streamed_pieces().find(|&next| *next != pass.piece), &scratch)
-    }
-
-    /// Begins to upload the task's first streamed piece while the NTTs run. Before the quotient has begun this does
-    /// nothing, since the witness's upload would queue behind those bases.
-    fn prefetch_beside_quotient(&mut self, task: &ActiveTask) -> Result<()> {
-        match (&self.workspace.contents.scalars, &self.areas.quotient) {
-            (Some(Scalars::Quotient { .. }), QuotientAreas::Full { spares_first_staging: true, .. }) => {
-                self.streamer().prefetch(task.streamed_pieces().next(), 0)
+    fn fetch_bases(&mut self, pass: &Pass) -> Result<Fetch> {
+        match pass.location {
+            Location::Gathered(address) => Ok(Fetch::Ready(address)),
+            Location::Resident => Ok(Fetch::Ready(self.circuit.store.resident_piece(&pass.piece).at(0))),
+            Location::Streamed => {
+                let scratch = self.areas.bucket_memory.scratch(pass.summation.place().total);
+                self.streamer().fetch(&pass.piece, &scratch)
             }
-            _ => Ok(()),
         }
     }
 

@@ -81,8 +81,7 @@ impl SavedVector<'_> {
             None => self.chunks.slice(self.idle, chunk),
             Some(index) => {
                 let copy = self.chunks.slice(window, 0);
-                self.on_host.0[index].upload_async(&copy)?;
-                self.gpu.driver.await_uploads()?;
+                self.on_host.0[index].upload(&copy)?;
                 copy
             }
         };

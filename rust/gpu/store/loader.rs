@@ -24,7 +24,8 @@ impl Store {
             Coordinates::Xyzz if is_resident => &self.resident_piece(&piece),
             _ => encoded,
         };
-        self.upload_and_check(cached, host, encoded, Some(decoded))?;
+        host.buffer(&self.cache, cached.buffer)?.upload(encoded)?;
+        self.check(cached, host, encoded, Some(decoded))?;
         if let Some(gathered) = &self.vectors[piece.msm].gathered {
             self.gather_from_segment(gathered, &piece, decoded, scratch)?;
         }
@@ -35,8 +36,8 @@ impl Store {
         Ok(())
     }
 
-    /// Copies a segment to `encoded`, and from there to `decoded`. It waits for the card.
-    pub(super) fn upload_and_check(
+    /// Checks a segment that has been uploaded to `encoded`, and decodes it to `decoded`. It waits for the card.
+    pub(super) fn check(
         &self,
         cached: CachedSegment,
         host: &mut HostMemory,
@@ -45,8 +46,6 @@ impl Store {
     ) -> Result<()> {
         let Piece { msm, points } = self.segments.piece(cached.segment);
         let buffer = host.buffer(&self.cache, cached.buffer)?;
-        buffer.upload_async(encoded)?;
-        self.gpu.driver.await_uploads()?;
         let Some(index) = self.decoder.check(msm.point_bytes(), encoded, decoded)? else { return Ok(()) };
         let bytes = &buffer.bytes()[index * msm.point_bytes()..][..msm.point_bytes()];
         let point = Piece { msm, points: points.start + index..points.start + index + 1 };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::backend::driver::Driven;
-use crate::backend::{Backend, DeviceMemory, Needs, Placement, Progress, WorkspaceSize, conformance};
+use crate::backend::{Backend, DeviceMemory, Needs, Outlook, Placement, Progress, WorkspaceSize, conformance};
 use crate::cpu::{CpuBackend, CpuMultiples};
 use crate::failure::Cause;
 use crate::gpu::{Card, Gpu};
@@ -50,7 +50,7 @@ impl Case {
 }
 
 fn full(needs: &Needs, resident: usize) -> Placement {
-    Placement { workspace: WorkspaceSize::Full(needs.workspace.least), resident }
+    Placement { workspace: WorkspaceSize::Full(needs.workspace.full), resident }
 }
 
 fn compact(needs: &Needs, resident: usize) -> Placement {
@@ -73,8 +73,7 @@ pub fn all_agree(gpu: &Gpu) {
         assert!(h > 3);
         case.check(driven, compact(needs, 0), || ());
         // Only what becomes resident is loaded now, since the wide variables' bases stay gathered.
-        let large_staging = Placement { workspace: WorkspaceSize::Full(needs.workspace.best_streaming), resident: 1 };
-        assert_eq!(case.check(driven, large_staging, || ()), 1);
+        assert_eq!(case.check(driven, full(needs, 1), || ()), 1);
         assert_eq!(case.check(driven, full(needs, h + 1), || ()), h + 1);
         driven.place(Placement { workspace: WorkspaceSize::None, resident: h + 1 }).unwrap();
         let large_pieces =
@@ -93,7 +92,7 @@ pub fn all_agree(gpu: &Gpu) {
     prepared.check(driven, placement, || {
         interrupted += 1;
         if interrupted % 9 == 0 {
-            other.prover.start(task.clone()).unwrap();
+            other.prover.start(task.clone(), Outlook::default()).unwrap();
             other.prover.step(&[]).unwrap();
         }
     });
@@ -112,7 +111,10 @@ pub fn all_agree_on_partial_witnesses(gpu: &Gpu) {
             case.check(driven, placement, || ());
             for work in [Work::Quotient, Work::WideSums] {
                 let task = Task { work, witnesses: vec![broken.clone()] };
-                assert_eq!(conformance::run_task(driven, task, || ()), Err(failure!(Input, "blocks [1] are broken")));
+                assert_eq!(
+                    conformance::run_task(driven, task, Outlook::default(), || ()),
+                    Err(failure!(Input, "blocks [1] are broken"))
+                );
             }
             assert!(driven.sums(&case.witnesses).unwrap() == case.expected);
         }
@@ -168,7 +170,10 @@ fn two_batches_share_one_copy_of_a_bit_sums_bases() {
     let uploads = case.witnesses.iter().map(|witness| {
         let task = Task { work: work.clone(), witnesses: vec![witness.clone()] };
         let before = uploaded_bytes(&card);
-        assert_eq!(conformance::run_task(driven, task.clone(), || ()), conformance::run_task(&mut on_cpu, task, || ()));
+        assert_eq!(
+            conformance::run_task(driven, task.clone(), Outlook::default(), || ()),
+            conformance::run_task(&mut on_cpu, task, Outlook::default(), || ())
+        );
         uploaded_bytes(&card) - before
     });
     let [first, second] = uploads.collect::<Vec<_>>()[..] else { unreachable!() };
@@ -178,18 +183,32 @@ fn two_batches_share_one_copy_of_a_bit_sums_bases() {
 }
 
 #[test]
-fn the_first_streamed_bases_are_uploaded_during_the_quotients_transforms() {
-    let case = Case::new(2, 8, Basis::Evaluation);
-    let driven = &mut case.on(&Card::new(&Gpu::emulated()).unwrap());
-    case.check(driven, full(&driven.needs, 0), || ());
-    let offered = [driven.offer(0).unwrap()];
-    driven.prover.start(Task { work: Work::Quotient, witnesses: case.witnesses[..1].to_vec() }).unwrap();
-    // The first step uploads the witness, and the second launches the first of the quotient's three parts.
-    let copying = [(); 2].map(|()| match driven.prover.step(&offered).unwrap() {
-        Progress::Unfinished(cursor) => cursor.copying_from,
-        _ => panic!("the task has ended"),
-    });
-    assert_eq!(copying, [None, Some(0)]);
+fn what_an_outlook_names_is_uploaded_beside_the_task_and_not_again() {
+    let case = Case::new(3, 8, Basis::Evaluation);
+    let card = Card::new(&Gpu::emulated()).unwrap();
+    let driven = &mut case.on(&card);
+    case.check(driven, full(&driven.needs, driven.needs.segments.of(Msm::H).end), || ());
+    let len = driven.needs.segments.full_len(Msm::L);
+    let bit_sums: Vec<_> = (3..5).map(|n| Work::BitSums { msm: Msm::L, bases: n * len..(n + 1) * len }).collect();
+    let outlook = Outlook { bit_sums: bit_sums.clone(), witness: Some(case.witnesses[1].clone()) };
+    let offers = driven.needs.offers(&Work::WideSums, &bit_sums, &driven.placement);
+    let offered: Vec<_> = offers.into_iter().map(|segment| driven.offer(segment).unwrap()).collect();
+    driven.prover.start(Task { work: Work::WideSums, witnesses: case.witnesses[..1].to_vec() }, outlook).unwrap();
+    assert!((0..100).any(|_| matches!(driven.prover.step(&offered).unwrap(), Progress::Finished(_))));
+
+    let mut on_cpu = Driven::resident(&CpuBackend, &case.template, &case.file.source).unwrap();
+    let mut upload_for = |work: &Work| {
+        let (task, before) =
+            (Task { work: work.clone(), witnesses: case.witnesses[1..].to_vec() }, uploaded_bytes(&card));
+        let [ours, theirs] =
+            [&mut *driven, &mut on_cpu].map(|it| conformance::run_task(it, task.clone(), Outlook::default(), || ()));
+        assert_eq!(ours, theirs);
+        (uploaded_bytes(&card) - before) as usize
+    };
+    let layout = case.template.layout();
+    assert!(bit_sums.iter().all(|work| upload_for(work) <= layout.bitmap_bytes()));
+    // A quotient that is redone trusts nothing that the card has held.
+    assert_eq!([upload_for(&Work::Quotient), upload_for(&Work::Quotient)], [0, layout.bytes()]);
 }
 
 #[test]

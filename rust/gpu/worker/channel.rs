@@ -34,8 +34,14 @@ pub enum Command {
     ReleaseBuffers { unpinned: Vec<usize> },
     /// `()`
     Unload { circuit: u64 },
-    /// `()`. The witnesses' files are sent with the command.
-    Start { circuit: u64, work: Work, witnesses: Vec<(u64, Layout)> },
+    /// `()`. The witnesses' files are sent with the command, and then that of the outlook's witness.
+    Start {
+        circuit: u64,
+        work: Work,
+        witnesses: Vec<(u64, Layout)>,
+        next_bit_sums: Vec<Work>,
+        next_witness: Option<(u64, Layout)>,
+    },
     /// `Progress<EncodedSums>`
     Step { circuit: u64, offered: Vec<CachedSegment> },
     /// `()`
@@ -86,7 +92,7 @@ pub fn write(socket: impl Write, message: &impl Serialize) -> io::Result<()> {
 pub fn receive<T: DeserializeOwned>(socket: &UnixStream) -> io::Result<(T, Vec<File>)> {
     let fds = retrying(|| {
         let mut byte = [0];
-        let mut controls = nix::cmsg_space!([RawFd; MAX_BATCH]);
+        let mut controls = nix::cmsg_space!([RawFd; MAX_BATCH + 1]);
         let mut buffers = [IoSliceMut::new(&mut byte)];
         let received =
             recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut controls), MsgFlags::MSG_CMSG_CLOEXEC)?;

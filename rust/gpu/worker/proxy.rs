@@ -12,10 +12,12 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 
 use super::channel::{Command, EncodedSums, receive, send, write};
-use crate::backend::{Backend, Bases, CacheMemory, CachedSegment, DeviceReport, Needs, Placement, Progress, Prover};
+use crate::backend::{
+    Backend, Bases, CacheMemory, CachedSegment, DeviceReport, Needs, Outlook, Placement, Progress, Prover,
+};
 use crate::failure::{Failure, Result};
 use crate::groth16::Task;
-use crate::r1cs::Template;
+use crate::r1cs::{Template, Witness};
 
 /// A killed worker takes a while to give back its memory.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -104,10 +106,17 @@ impl Prover for RemoteProver {
         self.connection.call(&Command::LoadSegments { circuit: self.circuit, offered: offered.into() }, &[])
     }
 
-    fn start(&mut self, task: Task) -> Result<()> {
-        let witnesses = task.witnesses.iter().map(|witness| (witness.id(), witness.layout())).collect();
-        let files: Vec<BorrowedFd> = task.witnesses.iter().map(|witness| witness.fd()).collect();
-        self.connection.call(&Command::Start { circuit: self.circuit, work: task.work, witnesses }, &files)
+    fn start(&mut self, task: Task, outlook: Outlook) -> Result<()> {
+        let described = |witness: &Arc<Witness>| (witness.id(), witness.layout());
+        let files: Vec<BorrowedFd> = task.witnesses.iter().chain(&outlook.witness).map(|it| it.fd()).collect();
+        let start = Command::Start {
+            circuit: self.circuit,
+            work: task.work,
+            witnesses: task.witnesses.iter().map(described).collect(),
+            next_bit_sums: outlook.bit_sums,
+            next_witness: outlook.witness.as_ref().map(described),
+        };
+        self.connection.call(&start, &files)
     }
 
     fn step(&mut self, offered: &[CachedSegment]) -> Result<Progress> {

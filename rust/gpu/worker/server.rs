@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::channel::{Command, EncodedSums, read, receive, send};
-use crate::backend::{Backend, Bases, CacheMemory, Deferred, DeviceReport, Prover};
+use crate::backend::{Backend, Bases, CacheMemory, Deferred, DeviceReport, Outlook, Prover};
 use crate::failure::Result;
 use crate::groth16::Task;
 use crate::r1cs::Witness;
@@ -60,10 +60,13 @@ impl<B: Backend + 'static> Server<B> {
                 self.provers.remove(&circuit);
                 self.reply(Ok(()))
             }
-            Command::Start { circuit, work, witnesses } => {
+            Command::Start { circuit, work, witnesses, next_bit_sums, next_witness } => {
                 let adopt = |((id, layout), file)| Witness::adopt(id, layout, file).map(Arc::new);
-                let witnesses = witnesses.into_iter().zip(files).map(adopt).collect::<Result<_>>();
-                let started = witnesses.and_then(|witnesses| self.prover(circuit)?.start(Task { work, witnesses }));
+                let all = witnesses.into_iter().chain(next_witness).zip(files).map(adopt).collect::<Result<Vec<_>>>();
+                let started = all.and_then(|mut witnesses| {
+                    let witness = witnesses.pop_if(|_| next_witness.is_some());
+                    self.prover(circuit)?.start(Task { work, witnesses }, Outlook { bit_sums: next_bit_sums, witness })
+                });
                 self.reply(started)
             }
             Command::Step { circuit, offered } => {

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! | witness | scalars, or bitmaps | staging buffer | staging buffer | buckets |
-//!                                            | the quotient's second vector |
+//!                                 | the quotient's second vector              |
 //! ```
 //!
 //! A compact one has one vector, and makes the scalars of one piece at a time from it:
@@ -25,13 +25,12 @@ use crate::gpu::witness_window::WitnessWindow;
 use crate::groth16::{Basis, MAX_BATCH, Msm, Segments};
 use crate::r1cs::{Limbs, Template};
 
-/// A staging buffer holds between n / 16 and n / 8 points of G1, where n is the domain's size, or between n / 64 and
-/// n / 32 in a compact workspace. Longer pieces take fewer passes, but beyond these sizes the buckets make better use
-/// of the memory.
-const FULL_STAGING: [usize; 2] = [16, 8];
+/// A staging buffer holds n / 16 points of G1, where n is the domain's size, or between n / 64 and n / 32 in a compact
+/// workspace. Longer pieces take fewer passes, but beyond these sizes the buckets make better use of the memory.
+const FULL_STAGING: usize = 16;
 const COMPACT_STAGING: [usize; 2] = [64, 32];
 
-/// What a streamed MSM has room for. It keeps the buckets of all its windows, so more room gives it fewer windows.
+/// What an MSM has room for in a compact workspace. It keeps the buckets of all its windows, so more room gives it fewer windows.
 #[derive(Clone, Copy)]
 struct StreamedBuckets {
     /// There is room for `longest / terms_per_bucket` buckets of G1, where `longest` is the longest vector's length.
@@ -62,15 +61,6 @@ pub struct WorkspaceLayout {
     segments: Segments,
 }
 
-/// Whether a task needs staging buffers.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Mode {
-    /// All its bases are on the card. In a full workspace the buckets then get the staging buffers' room.
-    #[default]
-    Resident,
-    Streaming,
-}
-
 pub struct Areas {
     pub solver: SolverAreas,
     pub witness: Buffer,
@@ -85,11 +75,7 @@ pub struct Areas {
 
 pub enum QuotientAreas {
     /// `scalars` is the first vector.
-    Full {
-        second_vector: Buffer,
-        /// Whether the second vector leaves the first staging buffer free, so that bases can be uploaded during the NTTs.
-        spares_first_staging: bool,
-    },
+    Full { second_vector: Buffer },
     Compact {
         vector: Buffer,
         /// The witness, and the saved vector's chunks from RAM, pass through this buffer a part at a time.
@@ -118,18 +104,14 @@ impl WorkspaceLayout {
     }
 
     pub fn needs(&self) -> WorkspaceNeeds {
-        let [small, large] = FULL_STAGING.map(|fraction| self.staging_of(fraction));
         let [compact_small, compact_large] = COMPACT_STAGING.map(|fraction| self.staging_of(fraction));
-        let least = self.full_bytes(bucket_memory::least_bytes(self.longest), small);
         let least_compact = self.compact_bytes(LEAST_BUCKETS, compact_small) as u64;
         let with_saved_vector = self.idle_start() + self.saved_chunks.most_card_bytes();
         WorkspaceNeeds {
             least_compact,
             best_compact: self.compact_bytes(BEST_BUCKETS, compact_large).max(with_saved_vector) as u64,
             compact_host_bytes: self.compact_host_bytes(least_compact),
-            least: least as u64,
-            best: self.full_bytes(bucket_memory::least_bytes(self.longest), 0).max(least) as u64,
-            best_streaming: self.streaming_bytes(large) as u64,
+            full: self.full_bytes() as u64,
         }
     }
 
@@ -138,19 +120,16 @@ impl WorkspaceLayout {
         self.saved_chunks.host_bytes(workspace_bytes as usize - self.idle_start()) as u64
     }
 
-    /// The size of each staging buffer. It exceeds the least only where the workspace still has room for `BEST_BUCKETS`,
-    /// since memory for buckets saves more time than memory for staging.
-    pub fn staging_bytes(&self, workspace: WorkspaceSize) -> usize {
-        let is_compact = matches!(workspace, WorkspaceSize::Compact(_));
-        let [least, most] = if is_compact { COMPACT_STAGING } else { FULL_STAGING }.map(|it| self.staging_of(it));
-        let total = |staging| {
-            if is_compact { self.compact_bytes(BEST_BUCKETS, staging) } else { self.streaming_bytes(staging) }
-        };
+    /// The size of each staging buffer. A compact workspace's exceeds the least only where there is still room for
+    /// `BEST_BUCKETS`, since memory for buckets saves more time than memory for staging.
+    fn staging_bytes(&self, workspace: WorkspaceSize) -> usize {
+        let WorkspaceSize::Compact(bytes) = workspace else { return self.staging_of(FULL_STAGING) };
+        let [least, most] = COMPACT_STAGING.map(|fraction| self.staging_of(fraction));
         let sizes = (least..most).step_by(self.segments.full_bytes).chain([most]);
-        sizes.filter(|&staging| total(staging) as u64 <= workspace.bytes()).max().unwrap_or(least)
+        sizes.filter(|&staging| self.compact_bytes(BEST_BUCKETS, staging) as u64 <= bytes).max().unwrap_or(least)
     }
 
-    pub fn areas(&self, gpu: &Gpu, workspace: WorkspaceSize, mut memory: Buffer, mode: Mode) -> Areas {
+    pub fn areas(&self, gpu: &Gpu, workspace: WorkspaceSize, mut memory: Buffer) -> Areas {
         let staging_bytes = self.staging_bytes(workspace);
         let solver = self.solver.take_from(&mut memory);
         if matches!(workspace, WorkspaceSize::Compact(_)) {
@@ -171,15 +150,13 @@ impl WorkspaceLayout {
         }
         let witness = memory.take_front(self.witness_bytes);
         let scalars = memory.take_front(self.full_scalar_bytes());
-        let vector_start = (memory.bytes() - self.vector_bytes()) / ALIGNMENT * ALIGNMENT;
-        let second_vector = memory.slice(vector_start, self.vector_bytes());
         Areas {
             solver,
             witness,
             bitmaps: scalars.clone(),
             scalars,
-            quotient: QuotientAreas::Full { second_vector, spares_first_staging: staging_bytes <= vector_start },
-            staging: [(); 2].map(|()| memory.take_front(if mode == Mode::Streaming { staging_bytes } else { 0 })),
+            quotient: QuotientAreas::Full { second_vector: memory.slice(0, self.vector_bytes()) },
+            staging: [(); 2].map(|()| memory.take_front(staging_bytes)),
             bucket_memory: BucketMemory::within(gpu, memory),
             longest_piece: self.longest,
         }
@@ -205,15 +182,9 @@ impl WorkspaceLayout {
         bucket_memory::bytes_for(self.longest / buckets.terms_per_bucket, entries)
     }
 
-    fn full_bytes(&self, bucket_bytes: usize, staging_bytes: usize) -> usize {
-        let shared = self.vector_bytes().max(bucket_bytes + 2 * staging_bytes);
-        self.solver.bytes() + self.witness_bytes + self.full_scalar_bytes() + shared
-    }
-
-    /// A full workspace whose buckets suit streamed MSMs as well as resident ones.
-    fn streaming_bytes(&self, staging_bytes: usize) -> usize {
-        let bucket_bytes = self.bucket_bytes(BEST_BUCKETS, staging_bytes).max(bucket_memory::least_bytes(self.longest));
-        self.full_bytes(bucket_bytes, staging_bytes)
+    fn full_bytes(&self) -> usize {
+        let for_sums = 2 * self.staging_of(FULL_STAGING) + bucket_memory::bytes_for_one_piece(self.longest);
+        self.solver.bytes() + self.witness_bytes + self.full_scalar_bytes() + for_sums.max(self.vector_bytes())
     }
 
     fn compact_vector_bytes(&self) -> usize {

@@ -5,7 +5,7 @@ mod layout;
 
 use std::ops::Range;
 
-pub use self::layout::{Areas, Mode, QuotientAreas, WorkspaceLayout};
+pub use self::layout::{Areas, QuotientAreas, WorkspaceLayout};
 use super::device::{Buffer, Gpu};
 use super::quotient::HostChunks;
 use super::store::StagingContents;
@@ -35,6 +35,8 @@ pub struct Contents {
 pub struct UploadedWitness {
     pub id: u64,
     pub bytes: usize,
+    /// It was uploaded for an outlook, and no quotient has begun since.
+    pub is_unused: bool,
 }
 
 /// What the passes can get their scalars from.
@@ -59,8 +61,8 @@ impl Workspace {
         Ok(Some(Self { gpu: gpu.clone(), layout, size, memory, host_chunks, contents: Contents::default() }))
     }
 
-    pub fn areas(&self, mode: Mode) -> Areas {
-        self.layout.areas(&self.gpu, self.size, self.memory.clone(), mode)
+    pub fn areas(&self) -> Areas {
+        self.layout.areas(&self.gpu, self.size, self.memory.clone())
     }
 }
 

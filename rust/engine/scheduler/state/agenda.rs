@@ -104,6 +104,14 @@ impl State {
         &self.tasks[&task].assignment.task.work
     }
 
+    /// The segments that a begun task has still to be offered.
+    pub(super) fn offers_left(&self, placed: &PlacedCircuit, task: TaskId) -> Vec<usize> {
+        let run = self.tasks[&task].run().expect("it has been begun");
+        let mut offers = placed.needs.offers(self.work_of(task), &run.next_bit_sums, &placed.placement);
+        offers.retain(|&segment| segment >= run.cursor.next);
+        offers
+    }
+
     /// Whether the device has loaded what the work needs, and the first segments that it streams are in the cache.
     pub(super) fn can_start(&self, placed: &PlacedCircuit, work: &Work) -> bool {
         placed.has_workspace()
@@ -113,6 +121,6 @@ impl State {
 
     /// Whether the work is a bit sum over streamed bases that can start now.
     pub(super) fn is_ready_streamed_bit_sum(&self, placed: &PlacedCircuit, work: &Work) -> bool {
-        matches!(work, Work::BitSums { .. }) && placed.streamed(work).next().is_some() && self.can_start(placed, work)
+        placed.is_streamed_bit_sum(work) && self.can_start(placed, work)
     }
 }

@@ -95,8 +95,8 @@ pub(super) struct PlacedCircuit {
     pub last_used: Instant,
     /// It has no workspace, and may have claimed RAM for one.
     pub is_placement_pending: bool,
-    /// The work of its last task on this device, whose bases may still be in a staging buffer.
-    pub last_work: Option<Work>,
+    /// The bit sums whose bases are probably in the device's staging buffers.
+    pub staged: Vec<Work>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -127,6 +127,10 @@ impl PlacedCircuit {
 
     pub fn streamed(&self, work: &Work) -> impl Iterator<Item = usize> + use<> {
         self.needs.streamed(work, &self.placement)
+    }
+
+    pub fn is_streamed_bit_sum(&self, work: &Work) -> bool {
+        matches!(work, Work::BitSums { .. }) && self.streamed(work).next().is_some()
     }
 
     /// The segments that the device must load before it can begin this work.

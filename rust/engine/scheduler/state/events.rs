@@ -98,7 +98,7 @@ impl State {
                 let busy = self.count_step(device, task, began, now).busy;
                 let mut task = self.take_task(task);
                 let placed = self.placed_mut(device, task.circuit());
-                placed.last_work = None;
+                placed.staged.clear();
                 let made_by = DeviceLoad { device, number: placed.load };
                 task.end(Ok(TaskOutput { sums: Err(blocks), made_by, busy }));
             }
@@ -166,7 +166,7 @@ impl State {
             load: 0,
             replan: Replan::Never,
             last_used: now,
-            last_work: None,
+            staged: Vec::new(),
             is_placement_pending: false,
         };
         self.devices[device].circuits.insert(placed.circuit.id, placed);
@@ -255,14 +255,15 @@ impl State {
     }
 
     fn finished(&mut self, device: usize, id: TaskId, sums: Vec<Sums>, began: Instant, now: Instant) {
-        let busy = self.count_step(device, id, began, now).busy;
+        let run = self.count_step(device, id, began, now);
+        let (busy, next_bit_sums) = (run.busy, std::mem::take(&mut run.next_bit_sums));
         let mut task = self.take_task(id);
         let placed = self.placed_mut(device, task.circuit());
         let work = &task.assignment.task.work;
         for segment in placed.streamed(work) {
             placed.unseen.remove(&segment);
         }
-        placed.last_work = Some(work.clone());
+        placed.note_staged(work, &next_bit_sums);
         let made_by = DeviceLoad { device, number: placed.load };
         task.end(Ok(TaskOutput { sums: Ok(sums), made_by, busy }));
     }

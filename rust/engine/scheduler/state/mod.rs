@@ -2,13 +2,14 @@
 //!
 //! This file has the state, and what jobs ask of it. `agenda.rs` puts a device's work in order, `moves.rs` decides
 //! what the device does next, and `events.rs` takes in what it reports. `reads.rs` does the same for the reader.
-//! `availability.rs` says which devices can take a kind of proof.
+//! `outlook.rs` chooses among one circuit's tasks. `availability.rs` says which devices can take a kind of proof.
 
 mod agenda;
 mod availability;
 mod device;
 mod events;
 mod moves;
+mod outlook;
 mod reads;
 #[cfg(test)]
 mod tests;
@@ -33,6 +34,7 @@ use crate::engine::report::status::{DeviceStatus, Fault};
 use crate::engine::settings::{Delays, DeviceSpec, Settings};
 use crate::failure::{Failure, Result};
 use crate::filecoin::CircuitId;
+use crate::groth16::Work;
 
 pub struct State {
     delays: Delays,
@@ -79,6 +81,8 @@ struct Run {
     device: usize,
     busy: Duration,
     cursor: Cursor,
+    /// The bit sums of its outlook.
+    next_bit_sums: Vec<Work>,
     /// The segments that the device may be reading.
     held: Vec<CachedSegment>,
 }

@@ -8,12 +8,11 @@ use tokio::time::Instant;
 use super::agenda::{Goal, Item};
 use super::device::{BackendState, CurrentMove, PlacedCircuit, Replan};
 use super::{Run, ScheduledTask, State, TaskId, TaskProgress};
-use crate::backend::{CachedSegment, Cursor};
+use crate::backend::{CachedSegment, Cursor, Outlook};
 use crate::engine::policy::{Policy, Retention, Urgency};
 use crate::engine::scheduler::health::Standing;
 use crate::engine::scheduler::messages::{Load, Move, Next, Step};
 use crate::filecoin::CircuitId;
-use crate::groth16::Work;
 
 /// The most segments that one step is offered. They are enough to fill both staging buffers.
 const MAX_OFFER: usize = 64;
@@ -27,7 +26,7 @@ enum Need {
     /// It can go on as it is, but may get a better placement first.
     Replan,
     Fill(Vec<CachedSegment>),
-    Start(TaskId),
+    Start(TaskId, Outlook),
     Resume(TaskId),
     /// A segment that has not been read yet, or another task's end.
     Wait,
@@ -186,15 +185,17 @@ impl State {
                 Move::Place(self.load(device, item, &[]))
             }
             Need::Fill(offered) => Move::Fill(self.load(device, item, &offered), offered),
-            Need::Start(task) => {
+            Need::Start(task, outlook) => {
                 let replan_at = now + self.delays.replan;
                 let placed = self.placed_mut(device, item.circuit.id);
                 if matches!(placed.replan, Replan::JustDone) {
                     placed.replan = Replan::At(replan_at);
                 }
-                let run = Run { device, busy: Duration::ZERO, cursor: Cursor::default(), held: Vec::new() };
+                let next_bit_sums = outlook.bit_sums.clone();
+                let run =
+                    Run { device, busy: Duration::ZERO, cursor: Cursor::default(), next_bit_sums, held: Vec::new() };
                 self.tasks.get_mut(&task).expect("it is on the agenda").progress = TaskProgress::Running(run);
-                Move::Start(self.step(device, task, now))
+                Move::Start(self.step(device, task, now), outlook)
             }
             Need::Resume(task) => Move::Resume(self.step(device, task, now)),
             Need::Wait => unreachable!("such an item is passed over"),
@@ -226,10 +227,10 @@ impl State {
             _ => None,
         };
         let queued: Vec<_> = agenda.iter().filter_map(task_of).collect();
-        let first_able =
-            || queued.iter().find(|(_, work)| self.can_start(placed, work)).map(|&(task, _)| Need::Start(task));
-        let bit_sum = self.bit_sum_to_go_first(placed, &queued).map(Need::Start);
-        bit_sum.or_else(|| self.fill(placed, item.goal)).or_else(first_able).unwrap_or(Need::Wait)
+        let start = |task| Need::Start(task, self.outlook(placed, task, &queued));
+        let first_able = || self.first_able_task(placed, &queued).map(start);
+        let staged = self.staged_task(placed, &queued).map(start);
+        staged.or_else(|| self.fill(placed, item.goal)).or_else(first_able).unwrap_or(Need::Wait)
     }
 
     /// The segments that the device has still to load, as far as they are in the cache.
@@ -241,27 +242,10 @@ impl State {
         (!offered.is_empty()).then_some(Need::Fill(offered))
     }
 
-    /// Streamed bit sums go ahead of their circuit's other tasks for two reasons. One whose bases another batch has
-    /// just brought to the card shares that copy, so that one pass serves every queued batch. And while some of the
-    /// bases must come from the file, each that ends frees its buffers for the next read, beside the quotients.
-    fn bit_sum_to_go_first(&self, placed: &PlacedCircuit, queued: &[(TaskId, &Work)]) -> Option<TaskId> {
-        let ready = || queued.iter().filter(|(_, work)| self.is_ready_streamed_bit_sum(placed, work));
-        let mut streamed = queued.iter().flat_map(|(_, work)| placed.streamed(work));
-        let sharing = ready().find(|(_, work)| placed.last_work.as_ref() == Some(work));
-        let freeing = || ready().next().filter(|_| streamed.any(|segment| !self.cache.has(placed.epoch.id, segment)));
-        sharing.or_else(freeing).map(|&(task, _)| task)
-    }
-
-    /// The next segments that a begun task streams, up to the first that is not in the cache.
+    /// The next segments for a begun task, up to the first that is not in the cache.
     fn offer_for(&self, placed: &PlacedCircuit, task: TaskId) -> Vec<CachedSegment> {
-        let next = self.tasks[&task].run().expect("it has been begun").cursor.next;
         let cached = |segment| Some(CachedSegment { segment, buffer: self.cache.buffer_of(placed.epoch.id, segment)? });
-        placed
-            .streamed(self.work_of(task))
-            .filter(|&segment| segment >= next)
-            .take(MAX_OFFER)
-            .map_while(cached)
-            .collect()
+        self.offers_left(placed, task).into_iter().take(MAX_OFFER).map_while(cached).collect()
     }
 
     fn step(&mut self, device: usize, id: TaskId, now: Instant) -> Step {

@@ -1,6 +1,6 @@
 //! What the reader does next, and what follows from its reports.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::time::Instant;
 
@@ -136,13 +136,12 @@ impl State {
             items.iter().filter_map(|(_, item, _)| self.end_of_grace(item)).filter(|&end| end > now).min();
         for (_, Item { goal, epoch, .. }, placed) in items {
             match goal {
-                Goal::Resume(task) => {
-                    let next = self.tasks[&task].run().expect("it has been begun").cursor.next;
-                    demand.want(epoch.id, placed.streamed(self.work_of(task)).filter(|&segment| segment >= next));
-                }
+                Goal::Resume(task) => demand.want(epoch.id, self.offers_left(placed, task)),
                 Goal::Start(task) => {
                     let work = self.work_of(task);
-                    demand.want(epoch.id, placed.missing_for(work).chain(placed.streamed(work)));
+                    // In the file's order, so that loading a segment does not move it behind those that follow it.
+                    demand
+                        .want(epoch.id, placed.missing_for(work).chain(placed.streamed(work)).collect::<BTreeSet<_>>());
                 }
                 Goal::Preload => demand.want(epoch.id, placed.missing.union(&placed.unseen).copied()),
                 Goal::FinishLoad => demand.want(epoch.id, placed.missing.iter().copied()),

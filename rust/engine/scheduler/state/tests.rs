@@ -121,7 +121,9 @@ impl Model {
             }
             Move::Fill(..) | Move::Vacate(_) | Move::ReleaseBuffers(_) => unreachable!("no segment is ever read"),
             Move::Unload(id) => (format!("unload {}", id.kind.name()), Some(Event::Unloaded(id))),
-            Move::Start(step) => (format!("start {}", step.assignment.job.id), Some(Event::Stepped(Cursor::default()))),
+            Move::Start(step, _) => {
+                (format!("start {}", step.assignment.job.id), Some(Event::Stepped(Cursor::default())))
+            }
             Move::Resume(step) => (format!("finish {}", step.assignment.job.id), Some(Event::Finished(Vec::new()))),
             Move::Abandon(assignment) => (format!("abandon {}", assignment.job.id), None),
             Move::Measure => ("measure".into(), Some(Event::Measured(Default::default()))),
