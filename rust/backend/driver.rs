@@ -87,9 +87,8 @@ impl Driven {
     pub fn offer(&self, segment: usize) -> Result<CachedSegment> {
         let buffer = self.buffers.start + segment;
         let piece = self.needs.segments.piece(segment);
-        self.file
-            .stream(&piece, &mut self.cache.map(buffer, piece.bytes())?)
-            .map(|()| CachedSegment { segment, buffer })
+        self.cache.fill(buffer, piece.bytes(), |out| self.file.stream(&piece, out, |_| ()))?;
+        Ok(CachedSegment { segment, buffer })
     }
 
     pub fn tasks(&self, witnesses: &[Arc<Witness>]) -> Vec<PlannedTask> {

@@ -61,7 +61,7 @@ impl HostBases {
         let mut bases = Self::new(template, file.source())?;
         for piece in Msm::ALL.into_iter().flat_map(|msm| Piece { msm, points: 0..file.len(msm) }.cut(READ_BASES)) {
             let mut bytes = vec![0; piece.bytes()];
-            file.stream(&piece, &mut bytes)?;
+            file.stream(&piece, &mut bytes, |_| ())?;
             bases.load(&piece, &bytes)?;
         }
         Ok(bases)

@@ -75,11 +75,14 @@ impl BaseFile {
     }
 
     /// Like [`Self::read`], but it leaves the page cache as it was. It uses only the calling thread, so that a read
-    /// that hangs holds up no other work.
-    pub fn stream(&self, piece: &Piece, out: &mut [u8]) -> Result<()> {
+    /// that hangs holds up no other work. `inspect` gets each stripe while that is still in the processor's cache.
+    pub fn stream(&self, piece: &Piece, out: &mut [u8], mut inspect: impl FnMut(&[u8])) -> Result<()> {
         let read_at = |offset, out: &mut [u8]| read_without_caching(&self.file.file, offset, out);
-        let parts = cut_at_multiples(STRIPE_BYTES, piece.points.start * piece.msm.point_bytes(), out);
-        parts.into_iter().try_for_each(|(start, out)| self.read_within_stripe(piece.msm, start, out, read_at))
+        for (start, out) in cut_at_multiples(STRIPE_BYTES, piece.points.start * piece.msm.point_bytes(), out) {
+            self.read_within_stripe(piece.msm, start, out, read_at)?;
+            inspect(out);
+        }
+        Ok(())
     }
 
     /// `start` counts bytes from the vector's first.

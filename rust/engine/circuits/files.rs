@@ -8,7 +8,7 @@ use crate::backend::{Bases, CacheMemory, CachedSegment};
 use crate::cpu::{HostBases, IsCancelled};
 use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, KeyFile, ParamCache, Parameters, Stamp, UsableFiles};
-use crate::groth16::{Basis, FileIdentity, Segments, Sums};
+use crate::groth16::{Basis, FileIdentity, Segments, Sums, checksum};
 use crate::r1cs::Witness;
 
 /// A file whose bases belong with a circuit and its key. It stays readable even if it is deleted.
@@ -111,10 +111,14 @@ impl Files for DiskFiles {
             identity: file.identity(),
             read: Box::new(move |CachedSegment { segment, buffer }, cache| {
                 let piece = segments.piece(segment);
-                let mut out = cache.map(buffer, piece.bytes())?;
-                let outcome = watch
-                    .during_segment(id, &path, file.identity(), || file.stream(&piece, &mut out))
-                    .and_then(|()| rereads.as_ref().map_or(Ok(()), |rereads| rereads.check(&path, segment, &out)));
+                let mut checksums = Vec::new();
+                let note = |stripe: &[u8]| checksums.extend(rereads.is_some().then(|| checksum(stripe)));
+                let read = |out: &mut [u8]| {
+                    watch.during_segment(id, &path, file.identity(), || file.stream(&piece, out, note))
+                };
+                let outcome = cache.fill(buffer, piece.bytes(), read).and_then(|()| {
+                    rereads.as_ref().map_or(Ok(()), |rereads| rereads.check(&path, segment, &checksums))
+                });
                 watch.count(id, &path, piece.bytes(), &outcome);
                 outcome
             }),

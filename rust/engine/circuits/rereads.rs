@@ -15,9 +15,9 @@ pub struct Rereads(Mutex<BTreeMap<usize, Vec<u64>>>);
 
 impl Rereads {
     /// Accepts a segment's first read, and any that agrees with an earlier one. The first may itself be the wrong one,
-    /// so a read that is refused still counts as an earlier one.
-    pub fn check(&self, path: &Path, segment: usize, bytes: &[u8]) -> Result<()> {
-        let hash = checksum(bytes);
+    /// so a read that is refused still counts as an earlier one. `stripes` has the checksum of each stripe of the read.
+    pub fn check(&self, path: &Path, segment: usize, stripes: &[u64]) -> Result<()> {
+        let hash = checksum(bytemuck::cast_slice(stripes));
         let mut hashes = lock(&self.0);
         let seen = hashes.entry(segment).or_default();
         if !seen.contains(&hash) {
@@ -36,7 +36,7 @@ mod tests {
     fn one_wrong_read_costs_one_failure_whether_it_is_the_first_or_a_later_one() {
         let rereads = Rereads::default();
         let accepted = |segment, reads: [&str; 4]| {
-            reads.map(|bytes| rereads.check(Path::new("file"), segment, bytes.as_bytes()).is_ok())
+            reads.map(|bytes| rereads.check(Path::new("file"), segment, &[1, checksum(bytes.as_bytes())]).is_ok())
         };
         assert_eq!(accepted(0, ["right", "right", "wrong", "right"]), [true, true, false, true]);
         assert_eq!(accepted(1, ["wrong", "right", "right", "right"]), [true, false, true, true]);

@@ -6,9 +6,11 @@ use crate::engine::report::status::Memory;
 /// `workers` are the ids of the worker processes.
 pub fn memory_status(workers: &[u32], budget: &Budget) -> Memory {
     let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
-    let processes: Vec<String> =
-        workers.iter().chain(&[std::process::id()]).map(|process| read(&format!("/proc/{process}/status"))).collect();
-    let sum = |key| processes.iter().map(|status| bytes(status, key)).sum();
+    let own = read("/proc/self/status");
+    let workers: Vec<String> = workers.iter().map(|process| read(&format!("/proc/{process}/status"))).collect();
+    // What a worker shares, the cache and the witnesses, the daemon has mapped too.
+    let unshared = |status: &String, key| bytes(status, key).saturating_sub(bytes(status, "RssShmem:"));
+    let sum = |key| bytes(&own, key) + workers.iter().map(|status| unshared(status, key)).sum::<u64>();
     let host = read("/proc/meminfo");
     Memory {
         resident_bytes: sum("VmRSS:"),

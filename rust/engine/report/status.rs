@@ -90,9 +90,9 @@ pub struct BackupTotals {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Memory {
-    /// Summed over the daemon and its workers, so a page that they share counts twice.
+    /// Summed over the daemon and its workers, with the memory that they share counted once.
     pub resident_bytes: u64,
-    /// The sum of each process's own peak.
+    /// The sum of each process's own peak, less what the workers share now.
     pub peak_resident_bytes: u64,
     pub host_total_bytes: u64,
     pub host_available_bytes: u64,
