@@ -118,9 +118,10 @@ impl Settings {
     }
 }
 
-/// A power of two of stripes, and few enough that the cache's floor is at most a twelfth of the budget.
+/// A power of two of stripes, and few enough that the cache's floor is at most a sixth of the budget. Longer segments make
+/// fewer and longer bit sums, each of which takes the host some milliseconds.
 fn segment_bytes(budget: u64) -> usize {
-    let stripes = budget as usize / 12 / CACHE_FLOOR_SEGMENTS / STRIPE_BYTES;
+    let stripes = budget as usize / 6 / CACHE_FLOOR_SEGMENTS / STRIPE_BYTES;
     (STRIPE_BYTES << stripes.max(1).ilog2()).min(MAX_SEGMENT_BYTES)
 }
 

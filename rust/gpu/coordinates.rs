@@ -5,9 +5,9 @@ use crate::groth16::{Msm, Point};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Coordinates {
     /// Twisted Hessian, for G1 only (`cuda/hessian.cuh`). An addition is fastest in these, but its base must be
-    /// converted first, which takes nearly as long. So they serve MSMs, which add a base once for each window.
+    /// converted first, which takes nearly as long. So they serve bases that are added many times.
     Hessian,
-    /// XYZZ, whose bases are affine points in the Montgomery encoding. They serve bit sums, and all of G2.
+    /// XYZZ, whose bases are affine points in the Montgomery encoding. They serve streamed bit sums, and all of G2.
     Xyzz,
 }
 
@@ -18,6 +18,11 @@ impl Coordinates {
 
     pub fn of_msm(msm: Msm) -> Self {
         if msm == Msm::B { Self::Xyzz } else { Self::Hessian }
+    }
+
+    /// For a bit sum, which adds each base only once.
+    pub fn of_bit_sum(msm: Msm, is_resident: bool) -> Self {
+        if is_resident { Self::of_msm(msm) } else { Self::Xyzz }
     }
 
     pub fn bucket_bytes<P: Point>(self) -> usize {

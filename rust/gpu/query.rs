@@ -6,7 +6,7 @@ use super::buckets::Buckets;
 use super::device::{Address, Buffer, Gpu, Grid, launch};
 use crate::failure::Result;
 use crate::groth16::Point;
-use crate::r1cs::{Layout, Query, Slot};
+use crate::r1cs::{Layout, Place, Query, Slot};
 
 /// The query of only the wide variables, if they are fewer than half of all. Such a vector is sparse: the bases of
 /// its wide variables are gathered, and its bits are added by a bit sum. In any other vector, which is dense, the
@@ -29,9 +29,10 @@ fn table(query: &Query) -> Vec<u32> {
 pub struct DeviceQuery {
     gpu: Gpu,
     layout: Layout,
-    /// How many bases come before those of the blocks, and how many each block has.
-    head_len: usize,
-    block_len: usize,
+    /// The number of bases in a segment.
+    segment_len: usize,
+    /// For each segment of a sparse vector, the first bit that it or a later one reads, and then the end of the bitmap.
+    first_bits: Vec<usize>,
     all_variables: Buffer,
     /// Only a sparse vector has this table.
     wide_variables: Option<Buffer>,
@@ -46,13 +47,17 @@ impl DeviceQuery {
         table_bytes(query) + sparse_part(query).map_or(0, |wide| table_bytes(&wide) + wide.len() * point_bytes)
     }
 
-    pub fn new(gpu: &Gpu, query: &Query, layout: Layout) -> Result<Self> {
+    pub fn new(gpu: &Gpu, query: &Query, layout: Layout, segment_len: usize) -> Result<Self> {
         let wide_variables = sparse_part(query);
+        // A query has its bits in the order of the bitmap.
+        let bit = |base: usize| if let Place::Bit(index) = query.slot(base).place() { Some(index) } else { None };
+        let first_bit = |segment: usize| (segment * segment_len..query.len()).find_map(bit);
+        let segments = wide_variables.iter().flat_map(|_| 0..=query.len().div_ceil(segment_len));
         Ok(Self {
             gpu: gpu.clone(),
             layout,
-            head_len: query.head.len(),
-            block_len: query.body.len(),
+            segment_len,
+            first_bits: segments.map(|segment| first_bit(segment).unwrap_or(8 * layout.bitmap_bytes())).collect(),
             all_variables: gpu.copy_of(&table(query))?,
             wide_len: wide_variables.as_ref().unwrap_or(query).len(),
             wide_variables: wide_variables.map(|wide| gpu.copy_of(&table(&wide))).transpose()?,
@@ -71,13 +76,11 @@ impl DeviceQuery {
         launch!(self.gpu, "wide_scalars", grid, query, terms.start, terms.len(), witness, bitmap, scalars)
     }
 
-    /// The bytes of a witness's bitmap that have the variables of these bases.
+    /// The whole words of a witness's bitmap that a bit sum over these bases reads.
     pub fn bitmap_bytes(&self, bases: &Range<usize>) -> Range<usize> {
-        // The head has the inputs, which can lie in any block.
-        let Some(first) = bases.start.checked_sub(self.head_len) else { return 0..self.layout.bitmap_bytes() };
-        let start_of =
-            |block: usize| (self.layout.preamble.padded_bits() + block * self.layout.block.padded_bits()) / 8;
-        start_of(first / self.block_len)..start_of((bases.end - self.head_len).div_ceil(self.block_len))
+        let segments = [bases.start / self.segment_len, bases.end.div_ceil(self.segment_len)];
+        let [start, end] = segments.map(|segment| self.first_bits.get(segment).copied().unwrap_or(0));
+        4 * (start / 32)..4 * end.div_ceil(32)
     }
 
     /// Adds each of `points`, which start at `bases`, into one bucket: bit i of the bucket's number is the value of

@@ -7,7 +7,6 @@ use blstrs::{G1Projective, G2Projective};
 use rayon::prelude::*;
 
 use super::buckets::{BucketPlace, Buckets, FOLD_RESULT_BYTES, FpLimbs, Shape};
-use super::coordinates::Coordinates;
 use super::device::{Buffer, Gpu};
 use super::windows::Windows;
 use crate::failure::Result;
@@ -27,13 +26,6 @@ impl Summation {
         match self {
             Self::Windows(windows) => windows.shape(),
             Self::Bits(witnesses) => Shape { sets: 1, bits: witnesses as u32 },
-        }
-    }
-
-    pub fn coordinates(self, msm: Msm) -> Coordinates {
-        match self {
-            Self::Windows(_) => Coordinates::of_msm(msm),
-            Self::Bits(_) => Coordinates::Xyzz,
         }
     }
 

@@ -50,7 +50,8 @@ impl DeviceCircuit {
         let basis = bases.source.basis;
         let witness_layout = template.layout();
         let workspace_layout = WorkspaceLayout::of(template, basis, bases.segments);
-        let query = |msm: Msm| DeviceQuery::new(gpu, msm.query(template, basis), witness_layout);
+        let query =
+            |msm: Msm| DeviceQuery::new(gpu, msm.query(template, basis), witness_layout, bases.segments.full_len(msm));
         let queries = Queries { l: query(Msm::L)?, a: query(Msm::A)?, b: query(Msm::B)? };
         let indices_to_gather = |msm: Msm| {
             let is_sparse = msm != Msm::H && !queries.of(msm).is_dense();

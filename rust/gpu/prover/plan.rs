@@ -6,6 +6,7 @@ use blstrs::{G1Projective, G2Projective};
 
 use super::circuit::DeviceCircuit;
 use crate::gpu::bucket_memory::BucketMemory;
+use crate::gpu::coordinates::Coordinates;
 use crate::gpu::device::Address;
 use crate::gpu::task_sums::Summation;
 use crate::gpu::windows::{Terms, WindowPlan};
@@ -25,6 +26,15 @@ pub struct Pass {
     /// The summation's buckets are cleared before its first piece, and folded after its last.
     pub is_first_piece: bool,
     pub is_last_piece: bool,
+}
+
+impl Pass {
+    pub fn coordinates(&self) -> Coordinates {
+        match self.summation {
+            Summation::Windows(_) => Coordinates::of_msm(self.piece.msm),
+            Summation::Bits(_) => Coordinates::of_bit_sum(self.piece.msm, self.location == Location::Resident),
+        }
+    }
 }
 
 type LocatedPiece = (Piece, Location);
@@ -62,8 +72,9 @@ impl PassPlanner<'_> {
             // A dense vector's bits go through its MSM, so it needs no bit sum.
             Work::BitSums { msm, .. } if queries.of(msm).is_dense() => Vec::new(),
             Work::BitSums { msm, ref bases } => {
-                let pieces = self.pieces(msm, bases.clone(), self.areas.longest_piece).concat();
-                passes_of(&pieces, &[Summation::Bits(witnesses)])
+                // The resident and the streamed bases have different coordinates, and so cannot share buckets.
+                let parts = self.pieces(msm, bases.clone(), self.areas.longest_piece);
+                parts.iter().flat_map(|pieces| passes_of(pieces, &[Summation::Bits(witnesses)])).collect()
             }
         }
     }

@@ -245,7 +245,7 @@ impl Executor<'_> {
         let count = piece.points.len();
         let nonzero = self.circuit.expected_nonzero(piece.msm, count);
         let pass_shape = PassShape {
-            coordinates: summation.coordinates(piece.msm),
+            coordinates: pass.coordinates(),
             shape,
             place,
             count,

@@ -20,7 +20,7 @@ impl Store {
         let piece = self.segments.piece(cached.segment);
         let encoded = &encoded.slice(0, piece.bytes());
         let is_resident = self.is_resident(&piece);
-        let decoded = match self.coordinates(piece.msm) {
+        let decoded = match self.coordinates(&piece) {
             Coordinates::Xyzz if is_resident => &self.resident_piece(&piece),
             _ => encoded,
         };
@@ -29,7 +29,7 @@ impl Store {
         if let Some(gathered) = &self.vectors[piece.msm].gathered {
             self.gather_from_segment(gathered, &piece, decoded, scratch)?;
         }
-        if is_resident && self.coordinates(piece.msm) == Coordinates::Hessian {
+        if is_resident && self.coordinates(&piece) == Coordinates::Hessian {
             to_hessian(&self.gpu, decoded, self.resident_destination(&piece), scratch)?;
         }
         self.states[cached.segment] = SegmentState { is_checked: true, is_gathered: true, is_copied: is_resident };

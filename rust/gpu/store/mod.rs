@@ -132,9 +132,12 @@ impl Store {
         [points.start..border, border..points.end].map(|points| Piece { msm, points })
     }
 
-    /// What a vector's resident and streamed bases are for: the bit sums if it has gathered bases, and else its MSM.
-    fn coordinates(&self, msm: Msm) -> Coordinates {
-        if self.vectors[msm].gathered.is_some() { Coordinates::Xyzz } else { Coordinates::of_msm(msm) }
+    /// What a piece's bases are added in. A vector that has gathered bases needs the others only for bit sums.
+    fn coordinates(&self, piece: &Piece) -> Coordinates {
+        match self.vectors[piece.msm].gathered {
+            Some(_) => Coordinates::of_bit_sum(piece.msm, self.is_resident(piece)),
+            None => Coordinates::of_msm(piece.msm),
+        }
     }
 
     fn resident_len(&self, msm: Msm) -> usize {

@@ -111,7 +111,7 @@ impl Streamer<'_> {
         {
             let bases = &self.buffers[number].slice(0, piece.bytes());
             self.store.decoder.in_place(piece.msm.point_bytes(), bases)?;
-            if self.store.coordinates(piece.msm) == Coordinates::Hessian {
+            if self.store.coordinates(piece) == Coordinates::Hessian {
                 to_hessian(&self.store.gpu, bases, Destination::natural(bases.at(0)), scratch)?;
             }
         }

@@ -178,8 +178,8 @@ fn two_batches_share_one_copy_of_a_bit_sums_bases() {
     });
     let [first, second] = uploads.collect::<Vec<_>>()[..] else { unreachable!() };
     assert_eq!(first - second, segments.full_bytes as u64);
-    // Only the blocks that have these bases' variables are uploaded.
-    assert!(second < case.template.layout().bitmap_bytes() as u64);
+    // Only the words that have these bases' variables are uploaded, with any padding between two blocks.
+    assert!(second <= (segments.full_len(Msm::L) / 8 + 16) as u64, "{second}");
 }
 
 #[test]
