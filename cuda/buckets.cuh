@@ -113,6 +113,7 @@ INLINE void fold(Point* buckets, u32 bits, u32 level) {
     if (region >= bits - level) return;
     u32 start = region ? half << region : 0;
     Point* low = buckets + (u64(blockIdx.y) << bits) + start + (addition & (half - 1));
+    prefetch(low + half);
     Sum sum;
     sum.load(low);
     sum.add(low + half);

@@ -57,7 +57,8 @@ INLINE Fr row_sum(const Region& region, const Values& values, u32 row, u32 lane,
 
 INLINE void use_row(const Region& region, u32 row, const Fr& x, u32 use, Fr* vector, u32* scalars) {
     u32 position = region.first_row + blockIdx.y * region.rows + row;
-    Fr product = use == STORE ? x : x * fetch(vector + position);
+    // Half of all rows are zero, and need not read the vector.
+    Fr product = use == STORE || x.is_zero() ? x : x * fetch(vector + position);
     if (use == BEGIN_SCALAR) store_limbs(scalars, position, product);
     if (use == FINISH_SCALAR) store_scalar(scalars, position, load_limbs(scalars, position) + product);
     else vector[position] = use == MULTIPLY ? product : x;
