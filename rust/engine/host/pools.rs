@@ -20,6 +20,12 @@ pub trait Executor: Send + Sync {
     /// For work on the cores. Whatever `work` does in parallel stays on the same pool.
     fn spawn_compute(&self, rank: Rank, work: BlockingWork);
 
+    /// For work that fills a pool by itself. Such pieces run one at a time, by rank, since sharing the threads
+    /// would end the first of them later and the last no sooner.
+    fn spawn_in_turn(&self, rank: Rank, work: BlockingWork) {
+        self.spawn_compute(rank, work);
+    }
+
     /// For work that is to have all the cores.
     fn spawn_backup(&self, work: BlockingWork);
 
@@ -40,6 +46,14 @@ impl dyn Executor {
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         run(|work| self.spawn_compute(rank, work), work).await
+    }
+
+    pub async fn compute_in_turn<T: Send + 'static>(
+        &self,
+        rank: Rank,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        run(|work| self.spawn_in_turn(rank, work), work).await
     }
 
     pub async fn backup<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
@@ -76,8 +90,12 @@ pub struct ThreadPools {
 struct Pool {
     threads: ThreadPool,
     /// By rank and then by arrival. Rayon's own queue goes by arrival alone.
-    waiting: Arc<Mutex<BTreeMap<(Rank, u64), BlockingWork>>>,
+    waiting: Arc<Mutex<Line>>,
+    /// The work that waits for its turn. It is `None` while no piece has one.
+    turns: Arc<Mutex<Option<Line>>>,
 }
+
+type Line = BTreeMap<(Rank, u64), BlockingWork>;
 
 /// Other work pauses by itself. A lower priority would put it behind other programs too, such as Curio's own sealing.
 #[derive(Default)]
@@ -102,7 +120,11 @@ impl ThreadPools {
             pool.build().map_err(|error| failure!(Internal, "cannot start the synthesis threads: {error}"))
         };
         let pool = |urgency: Urgency| {
-            Ok(Pool { threads: start(format!("{urgency:?}").to_lowercase(), threads)?, waiting: Arc::default() })
+            Ok(Pool {
+                threads: start(format!("{urgency:?}").to_lowercase(), threads)?,
+                waiting: Arc::default(),
+                turns: Arc::default(),
+            })
         };
         Ok(Self {
             pools: Urgency::ALL.into_iter().map(pool).collect::<Result<_>>()?,
@@ -110,6 +132,20 @@ impl ThreadPools {
             backup_threads: start("backup".into(), 0)?,
             backups: Arc::default(),
         })
+    }
+}
+
+/// Runs the first piece in line, and leaves the next to a new task of the current pool. A loop would not do: a thread
+/// may take this task up while it waits within other work, which then cannot go on until the task returns.
+fn take_turn(turns: Arc<Mutex<Option<Line>>>) {
+    let first = {
+        let mut line = lock(&turns);
+        line.take_if(|line| line.is_empty());
+        line.as_mut().and_then(Line::pop_first)
+    };
+    if let Some((_, work)) = first {
+        work();
+        rayon::spawn(|| take_turn(turns));
     }
 }
 
@@ -126,6 +162,20 @@ impl Executor for ThreadPools {
             let (_, first) = lock(&waiting).pop_first().expect("each closure has its piece");
             first();
         });
+    }
+
+    fn spawn_in_turn(&self, rank: Rank, work: BlockingWork) {
+        let pool = &self.pools[rank.urgency as usize];
+        let was_idle = {
+            let mut turns = lock(&pool.turns);
+            let was_idle = turns.is_none();
+            turns.get_or_insert_default().insert((rank, self.arrivals.fetch_add(1, Relaxed)), work);
+            was_idle
+        };
+        if was_idle {
+            let turns = pool.turns.clone();
+            self.spawn_compute(rank, Box::new(|| take_turn(turns)));
+        }
     }
 
     fn spawn_backup(&self, work: BlockingWork) {
@@ -178,6 +228,28 @@ mod tests {
         assert_eq!(ran.recv_timeout(deadline), Ok(3));
         drop(release);
         assert_eq!([(); 3].map(|()| ran.recv_timeout(deadline).unwrap()), [2, 1, 0]);
+    }
+
+    #[test]
+    fn work_in_turn_waits_for_the_piece_before_it_and_holds_up_no_other_work() {
+        let pools = ThreadPools::new(2).unwrap();
+        let deadline = Duration::from_secs(60);
+        let rank = |priority| Rank::of_job(Kind::PoRep, priority, tokio::time::Instant::now());
+        let (sender, ran) = mpsc::channel();
+        let report = |name: &'static str| -> BlockingWork {
+            let sender = sender.clone();
+            Box::new(move || sender.send(name).unwrap())
+        };
+        let (release, released) = mpsc::channel::<()>();
+        pools.spawn_in_turn(rank(Critical), Box::new(move || assert!(released.recv_timeout(deadline).is_err())));
+        pools.spawn_in_turn(rank(Low), report("low"));
+        pools.spawn_in_turn(rank(High), report("high"));
+        pools.spawn_compute(rank(Low), report("beside"));
+        assert_eq!(ran.recv_timeout(deadline), Ok("beside"));
+        drop(release);
+        assert_eq!([(); 2].map(|()| ran.recv_timeout(deadline).unwrap()), ["high", "low"]);
+        pools.spawn_in_turn(rank(Low), report("later"));
+        assert_eq!(ran.recv_timeout(deadline), Ok("later"));
     }
 
     #[test]

@@ -163,7 +163,7 @@ async fn prove_batch(
             synthesize(&job, &*executor, &statement, &template, partitions)
         }
     };
-    let witnesses = job.during(Stage::Synthesis, shared.executor.compute(job.rank, synthesis)).await?;
+    let witnesses = job.during(Stage::Synthesis, shared.executor.compute_in_turn(job.rank, synthesis)).await?;
 
     let batch = Batch { shared, job, statement, check, circuit, partitions, witnesses, memory, permit };
     let on_devices = persist(shared, job, check, || prove_on_devices(&batch));

@@ -102,6 +102,6 @@ impl<'a> RequestCheck<'a> {
         let is_dropped = CancellationToken::new();
         let _guard = is_dropped.clone().drop_guard();
         let check = move || check(&statement, &|| job.should_stop(&*executor) || is_dropped.is_cancelled());
-        self.shared.executor.compute(self.job.rank, check).await
+        self.shared.executor.compute_in_turn(self.job.rank, check).await
     }
 }
