@@ -33,20 +33,27 @@ pub fn read_in_parallel(file: &File, offset: u64, out: &mut [u8]) -> io::Result<
     out.par_chunks_mut(PIECE).enumerate().try_for_each(read)
 }
 
-/// Fills `out` from `offset` on, and drops those bytes from the page cache again unless they were there before. A scan
-/// of a large file then pushes out nothing that other programs use, and a file that is cached stays so.
-pub fn read_without_caching(file: &File, offset: u64, out: &mut [u8]) -> io::Result<()> {
+/// Runs `read`, which reads these bytes of a file on the calling thread, and drops them from the page cache again unless
+/// they were there before. A scan of a large file then pushes out nothing that other programs use, and a file that is
+/// cached stays so.
+pub fn without_caching<T>(file: &File, offset: u64, bytes: usize, read: impl FnOnce() -> T) -> T {
+    /// Linux cuts a piece of advice down to the disk's largest request, which is usually a little more than this.
+    const ADVICE_BYTES: usize = 1 << 20;
     // A file system that takes no advice caches as it always does.
     let advise =
         |offset: u64, bytes: usize, advice| posix_fadvise(file, offset as i64, bytes as i64, advice).unwrap_or(());
-    // Read-ahead would make the next range look as if it had been cached before.
+    // Linux's own read-ahead would make the next range look as if it had been cached before.
     advise(0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM);
     // Linux tells only a file's owner what is cached of it, but it counts the blocks of 512 bytes that a thread fetches.
-    let fetched_bytes = || getrusage(UsageWho::RUSAGE_THREAD).map(|usage| 512 * usage.block_reads() as usize);
-    let before = fetched_bytes()?;
-    file.read_exact_at(out, offset)?;
-    if fetched_bytes()? - before >= out.len() / 2 {
-        advise(offset, out.len(), PosixFadviseAdvice::POSIX_FADV_DONTNEED);
+    let fetched_bytes = || getrusage(UsageWho::RUSAGE_THREAD).map_or(0, |usage| 512 * usage.block_reads() as usize);
+    let before = fetched_bytes();
+    // The disk gets all the requests at once, and works on while the thread copies and hashes.
+    for start in (0..bytes).step_by(ADVICE_BYTES) {
+        advise(offset + start as u64, ADVICE_BYTES.min(bytes - start), PosixFadviseAdvice::POSIX_FADV_WILLNEED);
     }
-    Ok(())
+    let outcome = read();
+    if bytes > 0 && fetched_bytes() >= before + bytes / 2 {
+        advise(offset, bytes, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
+    }
+    outcome
 }

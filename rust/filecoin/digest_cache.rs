@@ -2,10 +2,10 @@
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use crate::files::read_without_caching;
+use crate::files::without_caching;
 
 const VERSION: &str = "outrigger-digest-1";
 const PIECE_BYTES: usize = 16 << 20;
@@ -24,7 +24,7 @@ pub(super) fn digest_of_file(file: &File, len: u64, progress: impl Fn(usize)) ->
         to_read.resize((len - start).min(PIECE_BYTES as u64) as usize, 0);
         rayon::in_place_scope(|scope| {
             scope.spawn(|_| _ = hasher.update(&to_hash));
-            read_without_caching(file, start, &mut to_read)
+            without_caching(file, start, to_read.len(), || file.read_exact_at(&mut to_read, start))
         })?;
         progress(to_read.len());
         std::mem::swap(&mut to_hash, &mut to_read);

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::named_file::{FileIdentity, NamedFile};
 use super::{Basis, Encoding, Msm, PerMsm, Piece, Point, Source};
 use crate::failure::Result;
-use crate::files::{cut_at_multiples, read_without_caching};
+use crate::files::{cut_at_multiples, without_caching};
 use crate::r1cs::Template;
 
 /// The bytes of a prepared file that one checksum covers. It is a multiple of a page, and of a point of either
@@ -69,32 +69,25 @@ impl BaseFile {
 
     /// Fills `out` with points from `first` on, in the file's encoding. It uses all of rayon's threads.
     pub fn read(&self, msm: Msm, first: usize, out: &mut [u8]) -> Result<()> {
-        let read_at = |offset, out: &mut [u8]| self.file.file.read_exact_at(out, offset);
         let parts = cut_at_multiples(STRIPE_BYTES, first * msm.point_bytes(), out);
-        parts.into_par_iter().try_for_each(|(start, out)| self.read_within_stripe(msm, start, out, read_at))
+        parts.into_par_iter().try_for_each(|(start, out)| self.read_within_stripe(msm, start, out))
     }
 
     /// Like [`Self::read`], but it leaves the page cache as it was. It uses only the calling thread, so that a read
     /// that hangs holds up no other work. `inspect` gets each stripe while that is still in the processor's cache.
     pub fn stream(&self, piece: &Piece, out: &mut [u8], mut inspect: impl FnMut(&[u8])) -> Result<()> {
-        let read_at = |offset, out: &mut [u8]| read_without_caching(&self.file.file, offset, out);
-        for (start, out) in cut_at_multiples(STRIPE_BYTES, piece.points.start * piece.msm.point_bytes(), out) {
-            self.read_within_stripe(piece.msm, start, out, read_at)?;
-            inspect(out);
-        }
-        Ok(())
+        let start = piece.points.start * piece.msm.point_bytes();
+        without_caching(&self.file.file, self.offsets[piece.msm] + start as u64, out.len(), || {
+            let mut stripes = cut_at_multiples(STRIPE_BYTES, start, out).into_iter();
+            stripes.try_for_each(|(start, out)| self.read_within_stripe(piece.msm, start, out).map(|()| inspect(out)))
+        })
     }
 
     /// `start` counts bytes from the vector's first.
-    fn read_within_stripe(
-        &self,
-        msm: Msm,
-        start: usize,
-        out: &mut [u8],
-        read_at: impl Fn(u64, &mut [u8]) -> std::io::Result<()>,
-    ) -> Result<()> {
+    fn read_within_stripe(&self, msm: Msm, start: usize, out: &mut [u8]) -> Result<()> {
         let read = |start: usize, out: &mut [u8]| {
-            read_at(self.offsets[msm] + start as u64, out).map_err(|error| self.file.unreadable(error))
+            let offset = self.offsets[msm] + start as u64;
+            self.file.file.read_exact_at(out, offset).map_err(|error| self.file.unreadable(error))
         };
         let Some(checksums) = &self.checksums else { return read(start, out) };
         let index = start / STRIPE_BYTES;
