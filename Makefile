@@ -32,6 +32,7 @@ demo: build
 test:
 	$(CARGO_TEST)
 	$(if $(OUTRIGGER_TEST_DATA),$(CARGO_TEST) --lib -- --ignored with_public_data --skip on_gpu)
+	$(if $(shell command -v $(if $(NVCC),$(dir $(NVCC)))nvdisasm),$(CARGO_TEST) --lib -- --ignored with_nvdisasm)
 	$(if $(shell command -v promtool),$(CARGO_TEST) --test daemon -- --ignored with_promtool)
 	$(if $(filter 0,$(shell id -u)),$(CARGO_TEST) --test daemon -- --ignored as_root)
 	$(if $(shell unshare --mount true 2>/dev/null && echo yes),$(CARGO_TEST) --test daemon -- --ignored with_mounts)
@@ -42,7 +43,7 @@ test:
 
 test-full: test
 	$(CARGO_TEST) -- --ignored slow_
-	$(if $(OUTRIGGER_TEST_DATA),$(CARGO_TEST) --test daemon -- --ignored with_public_data)
+	$(if $(OUTRIGGER_TEST_DATA),$(CARGO_TEST) --test daemon -- --ignored with_public_data --skip on_gpu)
 	$(if $(shell command -v chromium),$(CARGO_TEST) --test daemon -- --ignored with_chromium)
 
 test-gpu:

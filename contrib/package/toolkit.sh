@@ -17,7 +17,7 @@ case $major in
   ;;
 13)
   nvcc=$folder/cuda-13.2.2/nvidia/cu13/bin/nvcc
-  [ -x "$nvcc" ] || python3 -m pip install -q --target "$folder/cuda-13.2.2" 'cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.2.2' >&2
+  [ -x "${nvcc%/*}/nvdisasm" ] || python3 -m pip install -q --upgrade --target "$folder/cuda-13.2.2" 'cuda-toolkit[nvcc,cudart,cccl,crt,nvvm,nvdisasm]==13.2.2' >&2
   ;;
 *)
   echo "CUDA must be 12 or 13, not $major" >&2

@@ -9,7 +9,7 @@ use filecoin_proofs_api::{PublicReplicaInfo, RegisteredPoStProof};
 use serde_json::json;
 
 use crate::support::{
-    Daemon, assert_fails, assert_upstream_accepts, decoded, outrigger, params, public_data, read_json,
+    Daemon, Scratch, assert_fails, assert_upstream_accepts, decoded, outrigger, params, public_data, read_json,
 };
 
 fn assert_proves_sealed(circuit: &str, variants: &[&[&str]]) {
@@ -99,16 +99,19 @@ fn upstream_rejects_another_requests_proof() {
 #[ignore = "skipped: needs the public test files"]
 fn with_public_data_real_c1_outputs_prove() {
     let daemon = Daemon::with(&["porep-2k", "porep-8m"]);
-    for name in ["c1/2KiB.json", "c1/8MiB.json"] {
-        daemon.assert_proves(public_data(name).to_str().unwrap(), "1001");
-    }
+    real_c1_outputs(&daemon.scratch).iter().for_each(|(request, miner)| daemon.assert_proves(request, miner));
+}
+
+/// Request files for one 2 KiB and two 8 MiB sectors, each with its miner.
+pub fn real_c1_outputs(scratch: &Scratch) -> [(String, &'static str); 3] {
+    let [small, large] = ["c1/2KiB.json", "c1/8MiB.json"].map(|name| public_data(name).to_str().unwrap().into());
     let file = std::fs::File::open(public_data("c1/c2-input-8MiB.bincode.zst")).unwrap();
     let mut stored = Vec::new();
     std::io::copy(&mut ruzstd::decoding::StreamingDecoder::new(file).unwrap(), &mut stored).unwrap();
     let phase1: SealCommitPhase1Output = bincode::deserialize(&stored[4..]).unwrap();
     let phase1 = base64::engine::general_purpose::STANDARD.encode(serde_json::to_vec(&phase1).unwrap());
     let envelope = json!({"SectorNum": 1498, "Phase1Out": phase1, "SectorSize": 8 << 20});
-    daemon.assert_proves(&daemon.scratch.write("request", envelope.to_string()), "1006");
+    [(small, "1001"), (large, "1001"), (scratch.write("request", envelope.to_string()), "1006")]
 }
 
 #[test]

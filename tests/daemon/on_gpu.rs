@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use crate::deadline::{OutputInTime, wait_until};
+use crate::kinds::real_c1_outputs;
 use crate::support::{Scratch, equals_file_from_trapdoor, succeed};
 use crate::wire::Connection;
 
@@ -37,6 +38,22 @@ fn every_kind_proves_before_and_after_it_is_prepared_beside_the_daemon() {
         status.contains("8 proved, 0 failed, 0 cancelled, 0 retries") && status.contains("on the card"),
         "{status}"
     );
+}
+
+#[test]
+#[ignore = "skipped: needs a GPU and the public test files"]
+fn with_public_data_real_c1_outputs_prove_from_prepared_parameters() {
+    let scratch = Scratch::new();
+    for circuit in ["porep-2k", "porep-8m"] {
+        scratch.make_params(circuit, "params", &["--backend", "cuda", "--prepared"]);
+    }
+    let daemon = scratch.serve_own_params("cuda", "");
+    let folder = daemon.scratch.path("params");
+    for (request, miner) in real_c1_outputs(&daemon.scratch) {
+        let proof = daemon.prove(&request, miner);
+        succeed(&["dev", "verify", &request, "--miner", miner, "--proof", &proof, "--param-cache", &folder]);
+    }
+    daemon.await_log("proofs come from prepared parameters circuit=porep-8m");
 }
 
 #[test]
