@@ -47,6 +47,7 @@ impl Engine {
             devices: summary.devices,
             circuits,
             uploads: shared.admission.places_taken().saturating_sub(jobs.len()),
+            room: shared.admission.room(),
             jobs,
             failures: self.jobs.failures(),
             totals: self.jobs.totals(),

@@ -1,5 +1,7 @@
 //! The places in the queue. A request holds one from its first bytes to the end of its job.
 
+use std::collections::BTreeMap;
+
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -74,6 +76,13 @@ impl Admission {
 
     pub fn admits(&self, kind: Kind) -> bool {
         self.places.borrow().admit(kind)
+    }
+
+    /// How many more requests of each kind would be admitted now. Kinds of one urgency share their places.
+    pub fn room(&self) -> BTreeMap<Kind, usize> {
+        let places = self.places.borrow();
+        let room = |kind| if places.admit(kind) { self.max_jobs - places.taken[index(kind)] } else { 0 };
+        Kind::ALL.map(|kind| (kind, room(kind))).into()
     }
 
     pub fn places_taken(&self) -> usize {

@@ -42,6 +42,8 @@ pub struct Status {
     pub stopping: bool,
     /// The requests that are still arriving. Each counts against `max_jobs`, but is not among `jobs` yet.
     pub uploads: usize,
+    /// How many more requests of each kind would be admitted now. PoRep and Snap share their places.
+    pub room: BTreeMap<Kind, usize>,
     /// For every circuit, by its id.
     pub readiness: BTreeMap<String, Readiness>,
     /// Why the daemon as a whole is not ready: it is empty if it is. Null from a daemon of the first release.

@@ -32,6 +32,7 @@ async fn synthesis_runs_one_job_ahead_and_the_queue_has_a_limit() {
     assert_eq!(engine.prove("", bad).await.unwrap_err().cause, Cause::Input);
     let last = engine.submit("", window(6)).unwrap();
     assert_eq!(engine.submit("", window(7)).unwrap_err().cause, Cause::Busy);
+    assert_eq!(engine.status().room, [(PoRep, 5), (Snap, 5), (WindowPoSt, 0), (WinningPoSt, 5)].into());
     assert_eq!(engine.wait(&last.job_id, Some(Duration::from_millis(20))).await, Ok(None));
     assert!(engine.begin_upload(WinningPoSt, 1000).is_ok(), "a WinningPoSt has places of its own");
 

@@ -16,7 +16,9 @@ fn begin_stopping(engine: &Arc<Engine>) -> tokio::task::JoinHandle<()> {
 }
 
 fn admitted(engine: &Engine) -> Vec<Kind> {
-    Kind::ALL.into_iter().filter(|&kind| engine.begin_upload(kind, 0).is_ok()).collect()
+    let admitted: Vec<_> = Kind::ALL.into_iter().filter(|&kind| engine.begin_upload(kind, 0).is_ok()).collect();
+    assert!(engine.status().room.iter().all(|(kind, &room)| admitted.contains(kind) == (room > 0)));
+    admitted
 }
 
 #[tokio::test(start_paused = true)]
