@@ -1,32 +1,18 @@
 //! Turns a file's bytes into text.
 
-use std::borrow::Cow;
-
 use encoding_rs::UTF_8;
 
 use crate::failure::Result;
 
 /// Reads UTF-8, with or without a byte order mark, and UTF-16 with one.
-pub fn decode(mut bytes: Vec<u8>) -> Result<String> {
+pub fn decode(bytes: Vec<u8>) -> Result<String> {
     let (text, encoding, is_malformed) = UTF_8.decode(&bytes);
-    if encoding != UTF_8 && bytes.len() % 2 == 1 {
-        // A Unix tool ends a file with a one-byte newline even in UTF-16. Released versions accept such a file.
-        bytes.pop();
-        return decode(bytes);
-    }
     if is_malformed {
         let line =
             1 + text.chars().take_while(|&it| it != char::REPLACEMENT_CHARACTER).filter(|&it| it == '\n').count();
         return Err(failure!(Input, "line {line} is not {} text", encoding.name()));
     }
-    match text {
-        Cow::Owned(text) => Ok(text),
-        // The text is the end of `bytes`. A request file can have 256 MiB, so its buffer is reused.
-        Cow::Borrowed(text) => {
-            bytes.drain(..bytes.len() - text.len());
-            Ok(String::from_utf8(bytes).expect("the decoder borrows only valid UTF-8"))
-        }
-    }
+    Ok(text.into_owned())
 }
 
 #[cfg(test)]
@@ -38,7 +24,6 @@ mod tests {
         for bytes in [&b"\xc3\xa9!"[..], b"\xef\xbb\xbf\xc3\xa9!", b"\xff\xfe\xe9\0!\0", b"\xfe\xff\0\xe9\0!"] {
             assert_eq!(decode(bytes.to_vec()).unwrap(), "é!");
         }
-        assert_eq!(decode(b"\xff\xfe\xe9\0!\0\n".to_vec()).unwrap(), "é!");
         for empty in [&b""[..], b"\xef\xbb\xbf", b"\xff\xfe"] {
             assert_eq!(decode(empty.to_vec()).unwrap(), "");
         }
@@ -49,18 +34,10 @@ mod tests {
         for (bytes, message) in [
             (&b"a\n\xe9!\n"[..], "line 2 is not UTF-8 text"),
             (b"\xff\xfea\0\n\0\0\xd8!\0", "line 2 is not UTF-16LE text"),
+            (b"\xff\xfea\0\n", "line 1 is not UTF-16LE text"),
             (b"\xfe\xff\0a\xdc\0", "line 1 is not UTF-16BE text"),
         ] {
             assert_eq!(decode(bytes.to_vec()).unwrap_err().message, message);
-        }
-    }
-
-    #[test]
-    fn utf8_is_not_copied_to_a_new_buffer() {
-        for bytes in [b"{}".to_vec(), b"\xef\xbb\xbf{}".to_vec()] {
-            let buffer = bytes.as_ptr();
-            let text = decode(bytes).unwrap();
-            assert_eq!(text.as_ptr(), buffer);
         }
     }
 }
