@@ -27,7 +27,7 @@ impl Engine {
         };
         status.readiness = CircuitId::all().map(of).collect();
         let preloading = required.into_iter().filter(|&id| shared.preloads.is_pending(id));
-        Status { unready_reasons: Some(unready_reasons(&status, preloading)), ..status }
+        Status { unready_reasons: unready_reasons(&status, preloading), ..status }
     }
 
     /// Logs each change in whether the daemon is ready. It never returns.
@@ -36,8 +36,8 @@ impl Engine {
         loop {
             let reasons = self.status().unready_reasons;
             // A reason may give the size of a file that is still growing, so only a change in their number counts.
-            let count = reasons.as_ref().map(Vec::len);
-            match reasons.filter(|_| count != last).as_deref() {
+            let count = Some(reasons.len());
+            match (count != last).then_some(&reasons[..]) {
                 None => {}
                 Some([]) => tracing::info!("ready"),
                 Some(reasons) => tracing::warn!("NOT READY: {}", reasons.join("; ")),

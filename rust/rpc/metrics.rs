@@ -145,7 +145,7 @@ impl Exposition {
 
     fn readiness(&mut self, status: &Status) {
         self.family("outrigger_ready", "gauge", "1 while /readyz answers 200.")
-            .unlabelled(u8::from(status.unready_reasons.as_ref().is_some_and(Vec::is_empty)));
+            .unlabelled(u8::from(status.unready_reasons.is_empty()));
         self.family("outrigger_circuit_ready", "gauge", "1 while a circuit that is in use could be proved.");
         for (id, circuit) in status.circuits_in_use() {
             self.sample("", &[("circuit", id)], u8::from(circuit.ready));

@@ -66,7 +66,7 @@ impl AllowedUsers {
 pub struct Server {
     pub(super) engine: Arc<Engine>,
     access: RwLock<Arc<Access>>,
-    configuration: RwLock<Option<Configuration>>,
+    configuration: RwLock<Configuration>,
     pub(super) has_status_page: AtomicBool,
     pub(super) connections: Connections,
     pub(super) precedence: Precedence,
@@ -100,7 +100,7 @@ impl Server {
 
     /// It is only shown in the status.
     pub fn set_configuration(&self, configuration: Configuration) {
-        *self.configuration.write().expect("holders do not panic") = Some(configuration);
+        *self.configuration.write().expect("holders do not panic") = configuration;
     }
 
     pub(super) fn status(&self) -> Status {

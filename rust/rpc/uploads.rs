@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::io::AsyncRead;
 use tokio::sync::{Semaphore, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::Server;
 use super::connections::{CallGuard, Connection};
@@ -25,8 +25,8 @@ const PRECEDENCE_TIME: Duration = Duration::from_secs(60);
 pub enum Multiplexing<'a> {
     /// Side by side, so that one can pause while another goes on. The semaphore has [`SEALING_STREAMS`] permits.
     Streams(&'a Semaphore),
-    /// One after another. If a more urgent request may be behind it, a request waits for memory for at most `max_wait`.
-    None { max_wait: Option<Duration> },
+    /// One after another.
+    None,
 }
 
 /// What a request has been given while it arrived.
@@ -95,16 +95,7 @@ impl Server {
             }
             _ => None,
         };
-        let reserved = match multiplexing {
-            Multiplexing::None { max_wait: Some(max_wait) } if urgency != Urgency::Winning => {
-                timeout(max_wait, upload.reserve()).await.map_err(|_| {
-                    Reason::QueuedBytes
-                        .because("other jobs hold the memory for it (daemon.max_queued_size, memory.total_budget)")
-                })?
-            }
-            _ => upload.reserve().await,
-        };
-        reserved.map_err(Refusal::from)?;
+        upload.reserve().await.map_err(Refusal::from)?;
 
         // A frame never pauses, since a more urgent one may be behind it.
         let turn = || async move {

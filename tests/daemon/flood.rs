@@ -30,7 +30,7 @@ const OTHER_MINER: u64 = 1001;
 fn native_caller(daemon: &Daemon, frames: &[Vec<u8>; 2], mut rng: ChaCha8Rng) {
     let [refused, honest] = frames;
     for _ in 0..2 {
-        let mut caller = Connection::for_one_kind(daemon);
+        let mut caller = Connection::to(daemon);
         let choice = rng.gen_range(0..4);
         let frame = if choice == 0 { honest } else { refused };
         let sent = if choice == 1 { rng.gen_range(1..frame.len()) } else { frame.len() };
@@ -83,7 +83,7 @@ fn every_post_is_proved_and_the_memory_stays_within_the_cap() {
     let is_flooding = AtomicBool::new(true);
 
     let prove_posts = |mut rng: ChaCha8Rng| {
-        let mut caller = Connection::for_one_kind(&daemon);
+        let mut caller = Connection::to(&daemon);
         let mut count = 0;
         while count < 3 || is_flooding.load(Relaxed) {
             let (circuit, kind) = [("wpost-2k", kind::WINDOW_POST), ("winning-2k", kind::WINNING_POST)][count % 2];

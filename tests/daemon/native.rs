@@ -29,6 +29,20 @@ fn hello_keeps_its_layout_and_garbage_closes_only_its_own_connection() {
 }
 
 #[test]
+fn a_caller_of_an_older_protocol_gets_the_status_and_is_told_why_it_gets_no_proof() {
+    let daemon = Daemon::with(&["wpost-2k"]);
+    let path = daemon.scratch.request("wpost-2k", 1, &[]);
+    let mut caller = Connection::to(&daemon);
+    caller.call::<(u32, String)>(method::HELLO, (2u32, "test"));
+    for method in [method::PROVE, method::SUBMIT, method::PROVE_PERSISTENTLY] {
+        let (cause, message) =
+            caller.call::<Result<(), Failure>>(method, request(kind::WINDOW_POST, &path)).unwrap_err();
+        assert!(cause == cause::INPUT && message.contains("the caller has protocol 2"), "{message}");
+    }
+    assert_eq!(caller.status()["room"], serde_json::json!({"porep": 128, "snap": 128, "wpost": 128, "winning": 128}));
+}
+
+#[test]
 fn every_method_keeps_its_number_and_layout() {
     let daemon = Daemon::with(&["wpost-2k"]);
     let path = daemon.scratch.request("wpost-2k", 1, &[]);

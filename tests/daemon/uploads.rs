@@ -8,7 +8,7 @@ use crate::grpc::proto::proving_engine_client::ProvingEngineClient;
 use crate::grpc::proto::{ProofKind, SubmitProofRequest};
 use crate::grpc::{channel, submission, to_prove};
 use crate::support::{Daemon, Scratch};
-use crate::wire::{Connection, Failure, Proof, SlowCall, cause, frame, kind, method, porep, request, with_one_proof};
+use crate::wire::{Connection, Failure, Proof, SlowCall, cause, frame, kind, method, porep, request};
 
 /// One request of [`GARBAGE_BYTES`] fills it.
 const SMALL_QUEUE: &str = "daemon.max_request_size = '3MiB'\ndaemon.max_queued_size = '3MiB'";
@@ -67,45 +67,18 @@ async fn a_grpc_sealing_request_pauses_while_a_post_arrives() {
 }
 
 #[test]
-fn a_native_sealing_request_waits_unless_its_caller_may_send_a_post_behind_it() {
+fn a_native_sealing_request_waits_for_memory_and_a_post_passes_it() {
     let daemon = Daemon::configured(SMALL_QUEUE, &["wpost-2k"]);
-    let first = slow_sealing(&daemon);
-    let second = slow_sealing(&daemon);
-
-    let mut released_client = Connection::to(&daemon);
-    released_client.call::<(u32, String)>(method::HELLO, (1u32, "test"));
-    let refusal = released_client.call::<Result<Proof, Failure>>(method::PROVE, porep(1000, &[b'['; GARBAGE_BYTES]));
-    assert!(refusal.is_err_and(|(cause, message)| cause == cause::BUSY && message.contains("daemon.max_queued_size")));
-    let path = daemon.scratch.request("wpost-2k", 1, &[]);
-    assert!(
-        released_client
-            .call::<Result<Proof, Failure>>(method::PROVE_PERSISTENTLY, request(kind::WINDOW_POST, &path))
-            .is_ok()
-    );
-    assert_eq!([first, second].map(|call| call.finish().unwrap_err().0), [cause::INPUT; 2]);
-}
-
-#[test]
-fn window_posts_that_wait_for_memory_hold_up_no_winning_post_of_a_caller_that_mixes_them() {
-    let daemon = Daemon::configured(SMALL_QUEUE, &["wpost-2k", "winning-2k"]);
-    let first =
-        SlowCall::begin(&daemon, frame(method::PROVE, with_one_proof(kind::WINDOW_POST, 1000, &[0; GARBAGE_BYTES])));
-    let mut without_hello = Connection::to(&daemon);
-    let window = daemon.scratch.request("wpost-2k", 2, &[]);
-    for _ in 0..6 {
-        let refusal = without_hello.call::<Result<Proof, Failure>>(method::PROVE, request(kind::WINDOW_POST, &window));
-        assert_eq!(refusal.unwrap_err().0, cause::BUSY);
-    }
-    let winning = request(kind::WINNING_POST, &daemon.scratch.request("winning-2k", 1, &[]));
-    assert!(without_hello.call::<Result<Proof, Failure>>(method::PROVE, winning).is_ok());
-    assert_eq!(first.finish().unwrap_err().0, cause::INPUT);
+    let sealing = [(); 2].map(|()| slow_sealing(&daemon));
+    daemon.assert_proves(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");
+    assert_eq!(sealing.map(|call| call.finish().unwrap_err().0), [cause::INPUT; 2]);
 }
 
 #[test]
 fn sealing_leaves_a_quarter_of_the_connections_to_posts() {
     let daemon = Daemon::configured("daemon.max_connections = 4", &["wpost-2k"]);
     let sealing = [(); 3].map(|()| slow_sealing(&daemon));
-    let refusal = Connection::for_one_kind(&daemon).call::<Result<Proof, Failure>>(method::PROVE, porep(1000, b"["));
+    let refusal = Connection::to(&daemon).call::<Result<Proof, Failure>>(method::PROVE, porep(1000, b"["));
     let (cause, message) = refusal.unwrap_err();
     assert!(cause == cause::BUSY && message.contains("kept for PoSts"), "{message}");
     daemon.assert_proves(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");
@@ -115,8 +88,8 @@ fn sealing_leaves_a_quarter_of_the_connections_to_posts() {
 #[test]
 fn calls_that_are_answered_at_once_give_sealing_none_of_the_connections_kept_for_posts() {
     let daemon = Daemon::configured("daemon.max_connections = 4", &["wpost-2k"]);
-    let mut last = Connection::for_one_kind(&daemon);
-    let sealing = [(); 3].map(|()| SlowCall::over(Connection::for_one_kind(&daemon), sealing_frame()));
+    let mut last = Connection::to(&daemon);
+    let sealing = [(); 3].map(|()| SlowCall::over(Connection::to(&daemon), sealing_frame()));
     wait_until("all have begun", || last.status()["uploads"] == 3);
     last.send_many_calls_for_the_metrics();
     last.send(method::PROVE, porep(1000, b"["));
@@ -129,7 +102,7 @@ fn calls_that_are_answered_at_once_give_sealing_none_of_the_connections_kept_for
 fn a_refused_request_that_is_still_arriving_keeps_no_connection_from_a_post() {
     let daemon = Daemon::configured("daemon.max_connections = 1\ndaemon.max_request_size = '1MiB'", &["wpost-2k"]);
     let post = daemon.scratch.request("wpost-2k", 1, &[]);
-    let mut refused = Connection::for_one_kind(&daemon);
+    let mut refused = Connection::to(&daemon);
     refused.0.write_all(&sealing_frame()[..200]).unwrap();
     assert_eq!(refused.answer::<Result<Proof, Failure>>(method::PROVE).unwrap_err().0, cause::INPUT);
     let mut newcomer = Connection::to(&daemon);
@@ -140,7 +113,7 @@ fn a_refused_request_that_is_still_arriving_keeps_no_connection_from_a_post() {
 #[test]
 fn a_connection_is_not_idle_while_the_rest_of_a_refused_request_arrives() {
     let daemon = Daemon::configured("daemon.idle_time = 6\ndaemon.max_request_size = '1MiB'", &["wpost-2k"]);
-    let refused = SlowCall::over(Connection::for_one_kind(&daemon), sealing_frame());
+    let refused = SlowCall::over(Connection::to(&daemon), sealing_frame());
     // Longer than daemon.idle_time.
     std::thread::sleep(std::time::Duration::from_millis(6500));
     assert_eq!(refused.finish().unwrap_err().0, cause::INPUT);
@@ -150,7 +123,7 @@ fn a_connection_is_not_idle_while_the_rest_of_a_refused_request_arrives() {
 fn a_stopping_daemon_says_so_even_if_sealing_has_no_connection_left() {
     let daemon = Daemon::configured("daemon.max_connections = 4\ndaemon.drain_time = '1h'", &["wpost-2k"]);
     let sealing = [(); 3].map(|()| slow_sealing(&daemon));
-    let mut late = Connection::for_one_kind(&daemon);
+    let mut late = Connection::to(&daemon);
     daemon.terminate();
     wait_until("it is stopping", || late.status()["stopping"] == true);
     assert_eq!(late.call::<Result<Proof, Failure>>(method::PROVE, porep(1000, b"[")).unwrap_err().0, cause::STOPPING);

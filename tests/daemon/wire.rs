@@ -62,13 +62,6 @@ impl Connection {
         Self::over(UnixStream::connect(daemon.address.strip_prefix("unix://").unwrap()).unwrap())
     }
 
-    /// Its `hello` promises that nothing urgent follows a request, so the daemon may leave that unread.
-    pub fn for_one_kind(daemon: &Daemon) -> Self {
-        let mut connection = Self::to(daemon);
-        connection.call::<(u32, String)>(method::HELLO, (3u32, "test"));
-        connection
-    }
-
     pub fn over(stream: UnixStream) -> Self {
         stream.set_read_timeout(Some(DEADLINE)).unwrap();
         stream.set_write_timeout(Some(DEADLINE)).unwrap();
@@ -184,7 +177,7 @@ impl SlowCall {
         let mut watcher = Connection::to(daemon);
         let mut uploads = || watcher.status()["uploads"].as_u64().unwrap();
         let before = uploads();
-        let call = Self::over(Connection::for_one_kind(daemon), frame);
+        let call = Self::over(Connection::to(daemon), frame);
         wait_until("the upload has begun", || uploads() > before);
         call
     }

@@ -19,10 +19,12 @@ pub struct Options {
 pub fn run(Options { circuit, daemon }: Options) -> anyhow::Result<()> {
     let mut status = block_on(async { daemon.client().await?.status().await })?;
     let reasons = match circuit.map(|id| id.to_string()) {
-        Some(id) => status.readiness.remove(&id).map(|it| it.reason.iter().map(|why| format!("{id}: {why}")).collect()),
+        Some(id) => {
+            let circuit = status.readiness.remove(&id).with_context(|| format!("the daemon does not know {id}"))?;
+            circuit.reason.iter().map(|why| format!("{id}: {why}")).collect()
+        }
         None => status.unready_reasons,
     };
-    let reasons: Vec<String> = reasons.context("the daemon is too old to say: restart it with this version")?;
     ensure!(reasons.is_empty(), "not ready: {}", reasons.join("; "));
     println!("ready");
     Ok(())

@@ -82,7 +82,7 @@ fn describe(status: &Status) -> String {
 }
 
 fn describe_readiness(status: &Status) -> Vec<String> {
-    let Some(reasons) = &status.unready_reasons else { return Vec::new() };
+    let reasons = &status.unready_reasons;
     let mut lines: Vec<String> = reasons.iter().map(|reason| format!("NOT READY: {reason}")).collect();
     let mut ready = Vec::new();
     for (id, circuit) in status.circuits_in_use() {

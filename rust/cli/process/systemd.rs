@@ -53,7 +53,7 @@ fn summary(status: &Status, unavailable_because: Option<&str>) -> String {
     let (waiting, running) = status.count_jobs(|_| true);
     let proved = status.total(|totals| totals.completed);
     let failed = status.total(|totals| totals.failed);
-    let is_unready = status.unready_reasons.as_ref().is_some_and(|reasons| !reasons.is_empty());
+    let is_unready = !status.unready_reasons.is_empty();
     let unavailable_because = unavailable_because.or(is_unready.then_some("not ready"));
     let warning = unavailable_because.map(|reason| format!("{}; ", reason.to_uppercase())).unwrap_or_default();
     format!("{warning}{running} running, {waiting} waiting; {proved} proved, {failed} failed")

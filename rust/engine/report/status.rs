@@ -46,11 +46,11 @@ pub struct Status {
     pub room: BTreeMap<Kind, usize>,
     /// For every circuit, by its id.
     pub readiness: BTreeMap<String, Readiness>,
-    /// Why the daemon as a whole is not ready: it is empty if it is. Null from a daemon of the first release.
-    pub unready_reasons: Option<Vec<String>>,
+    /// Why the daemon as a whole is not ready: it is empty if it is.
+    pub unready_reasons: Vec<String>,
     pub cpu_backups: BackupTotals,
-    /// The native protocol's server fills in this and the next. Null from a daemon of the first release.
-    pub configuration: Option<Configuration>,
+    /// The native protocol's server fills in this and the next.
+    pub configuration: Configuration,
     /// Whether the daemon has been able to listen on `daemon.status_listen`.
     pub has_status_page: bool,
 }

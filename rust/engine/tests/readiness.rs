@@ -66,7 +66,7 @@ async fn a_post_whose_files_have_gone_is_missed_and_sealing_only_if_it_is_preloa
     let unready_without = |missing: &[Kind]| {
         stepped.files.folder().missing = missing.into();
         stepped.engine.shared.poll_folder();
-        let reasons = stepped.engine.status().unready_reasons.unwrap();
+        let reasons = stepped.engine.status().unready_reasons;
         reasons.iter().map(|reason| reason.split(':').next().unwrap().to_owned()).collect::<Vec<_>>()
     };
     assert!(unready_without(&[]).is_empty() && unready_without(&[Snap]).is_empty());
@@ -83,10 +83,10 @@ async fn a_preload_that_finds_no_room_is_not_ready_until_a_later_attempt_has_loa
     stepped.pass(Duration::from_secs(1)).await;
     card.state().others = 78 * GIB;
     let new = engine.configure_preloads(&[circuit(PoRep)]);
-    let is_pending = || engine.status().unready_reasons.unwrap() == ["porep-2k: its preload has not ended yet"];
+    let is_pending = || engine.status().unready_reasons == ["porep-2k: its preload has not ended yet"];
     assert!(is_pending() && ready_kinds(&engine).contains(&PoRep));
     stepped.drive(engine.preload_all(new)).await;
-    let reasons = engine.status().unready_reasons.unwrap();
+    let reasons = engine.status().unready_reasons;
     assert!(
         matches!(&reasons[..], [reason] if reason.contains("preload failed") && reason.contains("VRAM")),
         "{reasons:?}"
@@ -97,6 +97,6 @@ async fn a_preload_that_finds_no_room_is_not_ready_until_a_later_attempt_has_loa
 
     card.state().others = 0;
     tokio::spawn(async move { engine.keep_warm().await });
-    stepped.until(|status| status.unready_reasons == Some(Vec::new())).await;
+    stepped.until(|status| status.unready_reasons.is_empty()).await;
     assert_eq!(card.state().loads.last(), Some(&PoRep));
 }

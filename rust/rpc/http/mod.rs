@@ -111,7 +111,7 @@ async fn health(State(server): ServerState) -> impl IntoResponse {
 }
 
 async fn readiness(State(server): ServerState) -> impl IntoResponse {
-    match server.engine.status().unready_reasons.unwrap_or_default() {
+    match server.engine.status().unready_reasons {
         reasons if reasons.is_empty() => (StatusCode::OK, "ready\n".into()),
         reasons => (StatusCode::SERVICE_UNAVAILABLE, reasons.join("\n") + "\n"),
     }

@@ -10,7 +10,7 @@ use tarpc::tokio_serde::formats::Bincode;
 use tokio::net::{TcpStream, UnixStream};
 use tokio_util::codec::LengthDelimitedCodec;
 
-use super::{OutriggerClient, Version};
+use super::{OLDEST_PROTOCOL, OutriggerClient, Version};
 use crate::engine::Proof;
 use crate::engine::status::Status;
 use crate::filecoin::{CircuitId, Request};
@@ -47,6 +47,10 @@ impl Client {
                 ),
             }
         })?;
+        ensure!(
+            daemon_version.protocol >= OLDEST_PROTOCOL,
+            "the daemon at {address} is too old for this command: restart it with this version"
+        );
         Ok(Self { calls, daemon_version })
     }
 
@@ -59,7 +63,6 @@ impl Client {
     }
 
     pub async fn trace(&self) -> anyhow::Result<String> {
-        ensure!(self.daemon_version.protocol >= 2, "the daemon keeps no timeline: restart it with this version");
         self.calls.trace(context::current()).await.context(CONNECTION_LOST)
     }
 

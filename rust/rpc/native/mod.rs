@@ -14,8 +14,10 @@ use crate::engine::{Proof, Receipt};
 use crate::failure::Failure;
 use crate::filecoin::Request;
 
-/// Rises when a method is appended. A daemon serves every earlier version too.
+/// Rises when a method is appended.
 const PROTOCOL: u32 = 3;
+/// The oldest that the daemon proves for, and that the commands speak to.
+const OLDEST_PROTOCOL: u32 = 3;
 
 /// This layout never changes, so that `hello` works between any two versions.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,8 +50,8 @@ pub trait Outrigger {
     async fn evict(circuit: String) -> Result<u64, Failure>;
     /// In Prometheus's text format.
     async fn metrics() -> String;
-    /// The timeline, in the Trace Event format. Since protocol 2.
+    /// The timeline, in the Trace Event format.
     async fn trace() -> String;
-    /// Like `prove`, but a PoSt waits out trouble that may pass. Since protocol 3.
+    /// Like `prove`, but a PoSt waits out trouble that may pass.
     async fn prove_persistently(label: String, request: Request) -> Result<Proof, Failure>;
 }

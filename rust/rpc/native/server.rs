@@ -1,8 +1,7 @@
 //! The daemon's side of a connection.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use futures::{SinkExt, StreamExt};
 use tarpc::context::Context;
@@ -10,26 +9,19 @@ use tarpc::server::{BaseChannel, Channel, Serve};
 use tarpc::{ClientMessage, RequestName};
 use tokio::io::AsyncRead;
 use tokio::task::JoinSet;
-use tokio::time::Instant;
 
 use super::frames::{self, Frame};
-use super::{Outrigger, OutriggerRequest, Version};
+use super::{OLDEST_PROTOCOL, Outrigger, OutriggerRequest, PROTOCOL, Version};
 use crate::engine::{Caller, Proof, Receipt, Upload};
 use crate::failure::Failure;
 use crate::filecoin::Request;
 use crate::rpc::connections::{CallGuard, Connection};
 use crate::rpc::message_reader::Arriving;
 use crate::rpc::metrics::metrics;
-use crate::rpc::refusal::{Interruption, Reason};
+use crate::rpc::refusal::{Interruption, Reason, Refusal};
 use crate::rpc::trace::trace;
 use crate::rpc::uploads::{Multiplexing, Received};
 use crate::rpc::{STALL_TIME, Server, Stream};
-
-/// A caller of an earlier protocol, or one that says no `hello`, may send every kind of request on one connection.
-const FIRST_PROTOCOL_WITH_KINDS_APART: u32 = 3;
-/// How long a request of such a caller may wait for memory, since a WinningPoSt could be behind it. For as long again
-/// after a refusal the next ones do not wait at all, so that the waits of a burst do not add up.
-const MIXED_CONNECTION_WAIT: Duration = Duration::from_secs(2);
 
 /// What tarpc carries from the reader to the service.
 struct Call {
@@ -50,7 +42,8 @@ impl RequestName for Call {
 struct Session {
     server: Arc<Server>,
     connection: Arc<Connection>,
-    mixes_kinds: AtomicBool,
+    /// The one that the caller has named in its `hello`, or else ours.
+    protocol: AtomicU32,
 }
 
 /// When the connection ends, its calls are dropped, which cancels the jobs of those that were waiting for a proof.
@@ -62,24 +55,18 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
     let (mut to_tarpc, answers) = our_end.split();
     let (mut to_writer, refusals) = futures::channel::mpsc::channel(0);
     let session =
-        Arc::new(Session { server: server.clone(), connection: connection.clone(), mixes_kinds: true.into() });
+        Arc::new(Session { server: server.clone(), connection: connection.clone(), protocol: PROTOCOL.into() });
     // No send can fail, because both receivers live until this function returns.
     let reading = async {
-        let mut no_waiting_until = Instant::now();
         loop {
             let Frame { call, mut payload } = frames::begin(&mut input, || connection.mark_active()).await?;
-            let max_wait = if Instant::now() < no_waiting_until { Duration::ZERO } else { MIXED_CONNECTION_WAIT };
-            match (session.read(&mut payload, call.is_some(), max_wait).await, call) {
+            match (session.read(&mut payload, call.is_some()).await, call) {
                 (Err(Interruption::Refused(refusal)), Some(call)) if refusal.reason != Reason::Stalled => {
                     server.refusals.record(&connection.caller, &refusal);
-                    let reason = refusal.reason;
                     // A refused request gets no guard, so that a PoSt can displace its connection during the discard.
                     connection.note_call();
                     drop(to_writer.send(call.answer(refusal.into())).await);
                     payload.discard(|| connection.mark_active()).await?;
-                    if reason == Reason::QueuedBytes {
-                        no_waiting_until = Instant::now() + MIXED_CONNECTION_WAIT;
-                    }
                 }
                 (message, _) => {
                     drop(payload);
@@ -122,23 +109,35 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
 }
 
 impl Session {
-    /// `max_wait` applies only if the caller mixes kinds.
+    /// An older caller sends every kind on one connection, where a request that waits would hold up a WinningPoSt.
+    fn check_protocol(&self) -> Result<(), Refusal> {
+        match self.protocol.load(Relaxed) {
+            OLDEST_PROTOCOL.. => Ok(()),
+            older => Err(Reason::Malformed.because(format!(
+                "the caller has protocol {older}, and this daemon proves only from {OLDEST_PROTOCOL} on: rebuild the caller with the current Go package or Curio patch"
+            ))),
+        }
+    }
+
     async fn read(
         &self,
         payload: &mut Arriving<impl AsyncRead + Unpin>,
         is_for_a_proof: bool,
-        max_wait: Duration,
     ) -> Result<ClientMessage<Call>, Interruption> {
         let received = if is_for_a_proof {
+            self.check_protocol()?;
             self.server.check_request_length(payload.len())?;
             let kind = payload.read_until(frames::kind_in).await?;
-            let multiplexing = Multiplexing::None { max_wait: self.mixes_kinds.load(Relaxed).then_some(max_wait) };
-            Some(self.server.receive(&self.connection, kind, payload, multiplexing).await?)
+            Some(self.server.receive(&self.connection, kind, payload, Multiplexing::None).await?)
         } else {
             payload.finish_control().await.map(|()| None)?
         };
         Ok(match frames::decode(&std::mem::take(&mut payload.bytes))? {
             ClientMessage::Request(tarpc::Request { context, id, message: request }) => {
+                // Noted here and not by the service, so that it holds for the very next frame.
+                if let OutriggerRequest::Hello { caller } = &request {
+                    self.protocol.store(caller.protocol, Relaxed);
+                }
                 let (upload, guard) = match received {
                     Some(Received { upload, call }) => (Some(upload), Some(call)),
                     None => (None, self.connection.begin_call_unless_brief(is_brief(&request))),
@@ -170,8 +169,7 @@ impl Service {
 }
 
 impl Outrigger for Service {
-    async fn hello(self, _: Context, caller: Version) -> Version {
-        self.session.mixes_kinds.store(caller.protocol < FIRST_PROTOCOL_WITH_KINDS_APART, Relaxed);
+    async fn hello(self, _: Context, _: Version) -> Version {
         Version::ours()
     }
 

@@ -31,7 +31,7 @@ pub struct Running {
     pub status: Status,
     /// The keys whose values a restart would change.
     changed: Vec<&'static str>,
-    /// Where it listens, for callers and for its status page. A daemon of the first release does not say.
+    /// Where it listens, for callers and for its status page. `None` if this version cannot read its configuration.
     addresses: Option<Vec<Address>>,
 }
 
@@ -48,14 +48,14 @@ impl Answer {
     }
 
     pub fn configuration(&self) -> Option<&Configuration> {
-        self.outcome.as_ref().ok()?.1.configuration.as_ref()
+        self.outcome.as_ref().ok().map(|(_, status)| &status.configuration)
     }
 
     pub fn judge(self, findings: &mut Findings, config: &Config) -> Result<Option<Running>, Unknown> {
         let Self { address, outcome } = self;
         let error = match outcome {
             Ok((software, status)) => {
-                if software.ends_with(concat!(" ", env!("CARGO_PKG_VERSION"))) && status.configuration.is_some() {
+                if software.ends_with(concat!(" ", env!("CARGO_PKG_VERSION"))) {
                     findings.ok("daemon", format!("{software} runs at {address}"));
                 } else {
                     findings.warn("daemon", format!("{software:?} runs, which is not this version"), "restart it");
@@ -89,7 +89,7 @@ impl Answer {
 impl Running {
     fn compare(findings: &mut Findings, status: Status, config: &Config) -> Self {
         let mut changed = Vec::new();
-        let running = status.configuration.as_ref().and_then(|report| Config::from_report(report).ok());
+        let running = Config::from_report(&status.configuration).ok();
         if let Some(running) = &running {
             changed = config.keys_that_differ(running);
             for key in &changed {
@@ -101,7 +101,7 @@ impl Running {
                 );
             }
         }
-        for reason in status.unready_reasons.iter().flatten() {
+        for reason in &status.unready_reasons {
             let fact = format!("it is NOT READY: {reason}");
             if changed.is_empty() {
                 findings.fail("daemon", fact, "mend that; the daemon then becomes ready by itself");

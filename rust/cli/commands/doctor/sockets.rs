@@ -9,7 +9,6 @@ use super::daemon::Running;
 use super::findings::Findings;
 use crate::cli::config::Config;
 use crate::cli::config::access::{access, listener_risk, status_page_risk};
-use crate::engine::status::Status;
 use crate::rpc::{Access, Address, AllowedUsers};
 
 pub fn check(findings: &mut Findings, config: &Config) {
@@ -45,9 +44,7 @@ pub fn check_ports_are_free(findings: &mut Findings, config: &Config, running: O
 
 pub fn check_status_port(findings: &mut Findings, config: &Config, running: Option<&Running>) {
     let Some(Address::Tcp(endpoint)) = &config.status_listen else { return };
-    // A daemon of the first release does not start without its page.
-    let has_page = |status: &Status| status.has_status_page || status.configuration.is_none();
-    let is_ours = running.is_some_and(|it| has_page(&it.status) && !it.has_changed("daemon.status_listen"));
+    let is_ours = running.is_some_and(|it| it.status.has_status_page && !it.has_changed("daemon.status_listen"));
     match std::net::TcpListener::bind(endpoint) {
         Err(error) if !is_ours => findings.warn(
             "HTTP",
