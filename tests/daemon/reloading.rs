@@ -1,7 +1,13 @@
 //! SIGHUP, and the other signals that must not end the daemon.
 
-use nix::sys::signal::Signal::*;
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
 
+use nix::fcntl::OFlag;
+use nix::sys::signal::Signal::*;
+use nix::sys::stat::Mode;
+
+use crate::deadline::poll;
 use crate::support::{Daemon, Scratch, outrigger};
 use crate::wire::Connection;
 
@@ -36,6 +42,30 @@ fn sighup_applies_what_is_safe_and_names_the_rest_and_a_bad_file_changes_nothing
     reload("logging.level = 'info'", "applied=\"logging.level\"");
     assert!(!daemon.log().contains("INFO proved"), "{}", daemon.log());
     reload("logging.level = 'verbose'", "applied=\"\"");
+}
+
+#[test]
+fn a_file_that_hangs_holds_up_neither_a_later_reload_nor_a_stop() {
+    let mut daemon = Daemon::with(&[]);
+    let path = daemon.scratch.path("config.toml");
+    let text = std::fs::read_to_string(&path).unwrap();
+    let hang = || {
+        std::fs::remove_file(&path).unwrap();
+        nix::unistd::mkfifo(path.as_str(), Mode::S_IRWXU).unwrap();
+        daemon.signal(SIGHUP);
+        // This succeeds once the daemon has opened the FIFO, whose read then waits for this writer.
+        poll(|| File::options().write(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(&path).ok()).unwrap()
+    };
+
+    let _first_writer = hang();
+    std::fs::rename(daemon.scratch.write("new.toml", text + "daemon.idle_time = 99"), &path).unwrap();
+    daemon.signal(SIGHUP);
+    daemon.await_log("applied=\"daemon.idle_time\"");
+
+    let _second_writer = hang();
+    daemon.terminate();
+    daemon.await_log("stopped");
+    assert!(daemon.process.wait().success());
 }
 
 #[test]

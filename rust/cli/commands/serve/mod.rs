@@ -4,12 +4,13 @@ mod listeners;
 mod reloading;
 
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
-use futures::future::join_all;
-use futures::{Stream, StreamExt};
+use futures::future::{Fuse, join_all};
+use futures::{FutureExt, Stream, StreamExt};
 use sd_notify::NotifyState;
 
 use self::reloading::Reloader;
@@ -62,7 +63,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         }
     }
 
-    if block_on(serve(&options, config, inherited, &logging, &log))? == Ending::DevicesLost {
+    if block_on(serve(Arc::new(options), config, inherited, &logging, &log))? == Ending::DevicesLost {
         // An error would be printed on standard error, which may be blocked. The log has the reason.
         drop(log);
         std::process::exit(1);
@@ -75,7 +76,7 @@ fn log_level<'a>(options: &'a Options, config: &'a Config) -> &'a str {
 }
 
 async fn serve(
-    options: &Options,
+    options: Arc<Options>,
     config: Config,
     inherited: Vec<OwnedFd>,
     logging: &Logging,
@@ -130,7 +131,6 @@ async fn serve(
         stop(&engine, reloader.config().drain_time.unwrap_or(DRAIN_TIME), stops).await;
         ending
     };
-    // Reading the configuration may wait for a disk, so the listeners have a task of their own.
     let accepting = tokio::spawn(join_all(listeners.into_iter().map(|listener| server.clone().serve(listener))));
     let ending = running.await;
     // The socket's file is removed when its listener is dropped.
@@ -157,10 +157,12 @@ async fn until_it_must_stop(
     mut stops: impl Stream + Unpin,
 ) -> Ending {
     let engine = reloader.engine.clone();
+    let mut reading = std::pin::pin!(Fuse::terminated());
     loop {
         tokio::select! {
             _ = stops.next() => return Ending::Signal,
-            _ = hangups.next() => reloader.reload(),
+            _ = hangups.next() => reading.set(reloader.read().fuse()),
+            read = &mut reading => reloader.reload(read),
             () = engine.until_devices_are_lost(), if reloader.config().exit_without_gpu => {
                 tracing::error!("no card can be opened any more, so the daemon exits (daemon.exit_without_gpu)");
                 return Ending::DevicesLost;

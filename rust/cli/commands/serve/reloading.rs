@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
+use tokio::sync::oneshot;
 
 use super::listeners::warn_of;
 use super::{Options, log_level};
@@ -14,7 +15,7 @@ use crate::engine::Engine;
 use crate::rpc::{Access, Address, Server};
 
 pub struct Reloader<'a> {
-    pub options: &'a Options,
+    pub options: Arc<Options>,
     pub log: &'a Log,
     pub engine: Arc<Engine>,
     pub server: Arc<Server>,
@@ -31,19 +32,29 @@ impl Reloader<'_> {
         self.latest.as_ref().unwrap_or(&self.first)
     }
 
-    /// A file that cannot be applied whole changes nothing.
-    pub fn reload(&mut self) {
-        match self.read() {
-            Ok((config, access)) => self.apply(config, access),
-            Err(error) => tracing::error!(error = format!("{error:#}"), "the configuration stays as it was"),
+    /// The files may hang, so a thread of its own reads them. Dropping the future abandons that thread.
+    pub fn read(&self) -> impl Future<Output = anyhow::Result<(Config, Access)>> + use<> {
+        let options = self.options.clone();
+        let file = self.config().file.clone();
+        let read = move || {
+            let config = options.flags.read()?;
+            // The defaults, or the next file that is looked for, could let everyone in.
+            ensure!(file.is_none_or(|file| file.exists()), "its file has gone");
+            access(&config).map(|access| (config, access))
+        };
+        async {
+            let (sender, outcome) = oneshot::channel();
+            std::thread::Builder::new().spawn(move || drop(sender.send(read())))?;
+            outcome.await.context("reading it has panicked")?
         }
     }
 
-    fn read(&self) -> anyhow::Result<(Config, Access)> {
-        let config = self.options.flags.read()?;
-        // The defaults, or the next file that is looked for, could let everyone in.
-        ensure!(self.config().file.as_ref().is_none_or(|file| file.exists()), "its file has gone");
-        access(&config).map(|access| (config, access))
+    /// A file that cannot be applied whole changes nothing.
+    pub fn reload(&mut self, read: anyhow::Result<(Config, Access)>) {
+        match read {
+            Ok((config, access)) => self.apply(config, access),
+            Err(error) => tracing::error!(error = format!("{error:#}"), "the configuration stays as it was"),
+        }
     }
 
     fn apply(&mut self, config: Config, access: Access) {
@@ -54,7 +65,7 @@ impl Reloader<'_> {
         let added = self.engine.configure_preloads(&config.preload);
         let engine = self.engine.clone();
         tokio::spawn(async move { engine.preload_all(added).await });
-        let has_new_level = self.log.set_level(log_level(self.options, &config));
+        let has_new_level = self.log.set_level(log_level(&self.options, &config));
 
         let keys = |other: &Config, is_reloaded: bool| {
             let mut keys = config.keys_that_differ(other);
