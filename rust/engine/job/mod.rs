@@ -37,7 +37,7 @@ use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, Kind};
 
 const MAX_LABEL_CHARS: usize = 256;
-/// An error can name thousands of sectors, and callers poll the status every second.
+/// An error can name thousands of sectors, and callers poll the status and the timeline every second.
 const MAX_STATUS_ERROR_CHARS: usize = 500;
 
 /// The layout is part of the native protocol.
@@ -255,7 +255,7 @@ impl Job {
             label: self.label.clone(),
             subject: self.subject,
             circuit: self.circuit_name(),
-            error: outcome.err()?.to_string().chars().take(MAX_STATUS_ERROR_CHARS).collect(),
+            error: start_of(outcome.err()?),
             seconds_ago: at.elapsed().as_secs_f64(),
         })
     }
@@ -270,7 +270,7 @@ impl Job {
             circuit: self.circuit_name(),
             start: frame.time(self.arrived),
             end: ending.as_ref().map(|ending| frame.time(ending.at)),
-            error: ending.and_then(|ending| ending.outcome.err()).map(|error| error.to_string()),
+            error: ending.and_then(|ending| ending.outcome.err()).map(start_of),
             seconds: times.into_iter().map(|(stage, time)| (stage, time.as_secs_f64())).collect(),
             spans: frame.spans(&self.trace.recorder),
         }
@@ -284,6 +284,10 @@ impl Job {
     fn progress(&self) -> MutexGuard<'_, Progress> {
         lock(&self.progress)
     }
+}
+
+fn start_of(error: Failure) -> String {
+    error.to_string().chars().take(MAX_STATUS_ERROR_CHARS).collect()
 }
 
 fn given_up() -> Failure {

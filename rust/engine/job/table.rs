@@ -20,7 +20,9 @@ use crate::filecoin::Kind;
 const RESULT_LIFETIME: Duration = Duration::from_secs(3600);
 /// The most results that are kept for collection.
 const MAX_RESULTS: usize = 10_000;
-/// How many ended jobs the timeline shows.
+/// The most that their proofs and errors may take together. An error that names every sector of a partition has 50 KB.
+const MAX_RESULT_BYTES: usize = 32 << 20;
+/// How many ended jobs the timeline shows, and how many active ones of each urgency and priority.
 const MAX_REMEMBERED: usize = 200;
 /// How many failed jobs the status shows.
 const MAX_FAILURES: usize = 10;
@@ -52,8 +54,10 @@ struct Jobs {
     ranks: BTreeMap<(Urgency, Priority), BTreeSet<(Rank, u64)>>,
     /// The jobs whose results may yet be collected, by their numbers.
     uncollected: BTreeMap<u64, Arc<Job>>,
-    /// When each of those ended, and its number, oldest first.
-    endings: VecDeque<(Instant, u64)>,
+    /// Their results, oldest first.
+    results: VecDeque<KeptResult>,
+    /// The sum over `results`.
+    result_bytes: usize,
     /// The last jobs to end, for the timeline.
     remembered: VecDeque<Arc<Job>>,
     /// The last jobs to fail, newest first.
@@ -62,12 +66,21 @@ struct Jobs {
     stage_times: StageTimes,
 }
 
+struct KeptResult {
+    number: u64,
+    ended: Instant,
+    bytes: usize,
+}
+
 impl Jobs {
     fn expire(&mut self) {
-        while let Some(&(ended, number)) = self.endings.front()
-            && (self.endings.len() > MAX_RESULTS || ended.elapsed() > RESULT_LIFETIME)
+        while let Some(&KeptResult { number, ended, bytes }) = self.results.front()
+            && (self.results.len() > MAX_RESULTS
+                || self.result_bytes > MAX_RESULT_BYTES
+                || ended.elapsed() > RESULT_LIFETIME)
         {
-            self.endings.pop_front();
+            self.results.pop_front();
+            self.result_bytes -= bytes;
             self.uncollected.remove(&number);
         }
         if self.remembered.len() > MAX_REMEMBERED {
@@ -139,7 +152,9 @@ impl JobTable {
         }
         if job.delivery == Delivery::Collected {
             jobs.uncollected.insert(job.number, job.clone());
-            jobs.endings.push_back((ending.at, job.number));
+            let bytes = ending.outcome.as_ref().map_or_else(|error| error.message.capacity(), Vec::capacity);
+            jobs.results.push_back(KeptResult { number: job.number, ended: ending.at, bytes });
+            jobs.result_bytes += bytes;
         }
         jobs.expire();
         drop(place);
@@ -165,11 +180,13 @@ impl JobTable {
         lock(&self.jobs).active.values().cloned().collect()
     }
 
-    /// The active jobs and the last to end, in the order of their arrival.
+    /// The active jobs that rank first and the last to end, in the order of their arrival.
     pub fn latest(&self) -> Vec<Arc<Job>> {
         let jobs = lock(&self.jobs);
-        let mut latest: Vec<_> = jobs.remembered.iter().chain(jobs.active.values()).cloned().collect();
-        latest.sort_by_key(|job| job.arrived);
+        let first_in_rank = jobs.ranks.values().flat_map(|ranks| ranks.iter().take(MAX_REMEMBERED));
+        let active = first_in_rank.map(|(_, number)| &jobs.active[number]);
+        let mut latest: Vec<_> = jobs.remembered.iter().chain(active).cloned().collect();
+        latest.sort_by_key(|job| job.number);
         latest
     }
 
@@ -209,6 +226,33 @@ mod tests {
         assert_eq!(ahead(Kind::PoRep, Priority::High), 1);
         assert_eq!(ahead(Kind::WindowPoSt, Priority::Low), 0);
         assert_eq!(ahead(Kind::PoRep, Priority::Low), 4);
+    }
+
+    #[test]
+    fn the_oldest_results_go_when_long_errors_fill_their_space_and_the_rest_stay_whole() {
+        let table = JobTable::new();
+        let error = failure!(Input, "{}", "x".repeat(50_000));
+        let fail = |_| {
+            let place = Admission::new(1).take_place(Kind::WindowPoSt).unwrap();
+            let (job, receipt) = table.add(Caller::default(), &place, Delivery::Collected);
+            table.finish(&job, place, Err(error.clone()));
+            receipt.job_id
+        };
+        let ids: Vec<_> = (0..2000).map(fail).collect();
+        let kept: Vec<_> = ids.iter().filter_map(|id| table.find(id).ok()).collect();
+        assert!(kept.len() * error.message.len() <= MAX_RESULT_BYTES);
+        let newest = table.find(ids.last().unwrap()).unwrap();
+        assert_eq!(newest.ending.borrow().as_ref().unwrap().outcome, Err(error));
+    }
+
+    #[test]
+    fn the_timeline_does_not_grow_with_the_queue_and_shows_a_post_that_came_last() {
+        let table = JobTable::new();
+        (0..12_800).for_each(|_| drop(add(&table, Kind::PoRep, Priority::Normal)));
+        let (post, ..) = add(&table, Kind::WindowPoSt, Priority::Normal);
+        let latest = table.latest();
+        assert_eq!((latest.len(), latest[0].number), (MAX_REMEMBERED + 1, 1));
+        assert_eq!(latest.last().unwrap().id(), post.id());
     }
 
     #[tokio::test(start_paused = true)]

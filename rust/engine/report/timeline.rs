@@ -27,6 +27,7 @@ pub struct JobTimeline {
     pub circuit: String,
     pub start: f64,
     pub end: Option<f64>,
+    /// Only its start, if it is long.
     pub error: Option<String>,
     /// By stage.
     pub seconds: BTreeMap<String, f64>,
