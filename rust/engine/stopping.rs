@@ -10,8 +10,6 @@ use super::policy::Urgency;
 /// How long PoSts may go on after the drain time. It is enough for a WindowPoSt from a cold disk on a small card, and
 /// is a limit only because a job can wait for ever for a file that hangs.
 pub const POST_OVERTIME: Duration = Duration::from_secs(300);
-/// How long the engine stays after its last job has ended, so that the result can reach its caller.
-const DELIVERY_TIME: Duration = Duration::from_millis(250);
 const DEVICE_WATCH_PERIOD: Duration = Duration::from_secs(1);
 
 impl Engine {
@@ -51,14 +49,8 @@ impl Engine {
     }
 
     async fn close_once_empty(&self) {
-        loop {
+        while !self.shared.admission.close_if_empty() {
             self.shared.admission.until_empty().await;
-            // A PoSt may arrive while the last results are being delivered.
-            let admitted = self.jobs.admitted();
-            sleep(DELIVERY_TIME).await;
-            if self.jobs.admitted() == admitted && self.shared.admission.close_if_empty() {
-                return;
-            }
         }
     }
 }

@@ -1,50 +1,70 @@
 //! Listening sockets: ours, and those that systemd hands over.
 
+use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, io};
+use std::{fmt, fs, io};
 
 use anyhow::{Context, bail, ensure};
 use nix::sys::socket::{SockType, SockaddrStorage, getsockname, getsockopt, setsockopt, sockopt};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixSocket, UnixStream};
 
-use super::{Address, Stream};
+use super::Address;
+use super::socket::Socket;
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: u32 = 4096;
 
 pub struct Listener {
-    socket: Socket,
+    socket: Listening,
     /// If port 0 was asked for, this has the port that the system chose.
     pub address: Address,
     /// A Unix socket's file, which is removed on drop. `None` for TCP, and for a socket that systemd owns.
     file: Option<PathBuf>,
 }
 
-enum Socket {
+enum Listening {
     Unix(UnixListener),
     Tcp(TcpListener),
 }
 
-pub(super) struct Accepted {
-    pub stream: Stream,
-    /// The caller's process or address, for the log.
-    pub caller: String,
-    pub transport: Transport,
+/// The other end of a connection. It is displayed for the log.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Peer {
+    /// `process` is 0 for one that lies outside the daemon's namespace of processes.
+    Unix {
+        user: u32,
+        process: i32,
+    },
+    Tcp(SocketAddr),
 }
 
-pub(super) enum Transport {
-    Unix { user: u32 },
-    Tcp,
+impl Peer {
+    /// What all the connections of one process, or of one host, have in common.
+    pub fn sender(self) -> Self {
+        match self {
+            Self::Unix { .. } => self,
+            Self::Tcp(address) => Self::Tcp(SocketAddr::new(address.ip(), 0)),
+        }
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Unix { user, process } => write!(out, "process {process} of user {user}"),
+            Self::Tcp(address) => write!(out, "{address}"),
+        }
+    }
 }
 
 impl Listener {
     pub async fn bind(address: &Address) -> anyhow::Result<Self> {
         let bind = async || match address {
-            Address::Unix(path) => Self::new(Socket::Unix(bind_unix(path).await?), Some(path.clone())),
-            Address::Tcp(endpoint) => Self::new(Socket::Tcp(TcpListener::bind(endpoint).await?), None),
+            Address::Unix(path) => Self::new(Listening::Unix(bind_unix(path).await?), Some(path.clone())),
+            Address::Tcp(endpoint) => Self::new(Listening::Tcp(TcpListener::bind(endpoint).await?), None),
         };
         bind().await.with_context(|| format!("cannot listen on {address}"))
     }
@@ -55,25 +75,25 @@ impl Listener {
         if getsockname::<SockaddrStorage>(socket.as_raw_fd())?.as_unix_addr().is_some() {
             let listener = std::os::unix::net::UnixListener::from(socket);
             listener.set_nonblocking(true)?;
-            Self::new(Socket::Unix(listener.try_into()?), None)
+            Self::new(Listening::Unix(listener.try_into()?), None)
         } else {
             let listener = std::net::TcpListener::from(socket);
             listener.set_nonblocking(true)?;
-            Self::new(Socket::Tcp(listener.try_into()?), None)
+            Self::new(Listening::Tcp(listener.try_into()?), None)
         }
     }
 
-    fn new(socket: Socket, file: Option<PathBuf>) -> anyhow::Result<Self> {
+    fn new(socket: Listening, file: Option<PathBuf>) -> anyhow::Result<Self> {
         let address = match &socket {
-            Socket::Unix(listener) => {
+            Listening::Unix(listener) => {
                 Address::Unix(listener.local_addr()?.as_pathname().context("a Unix socket must have a path")?.into())
             }
-            Socket::Tcp(listener) => Address::Tcp(listener.local_addr()?.to_string()),
+            Listening::Tcp(listener) => Address::Tcp(listener.local_addr()?.to_string()),
         };
         Ok(Self { socket, address, file })
     }
 
-    pub(super) async fn accept(&self) -> Accepted {
+    pub(super) async fn accept(&self) -> (Socket, Peer) {
         loop {
             match self.try_to_accept().await {
                 Ok(accepted) => return accepted,
@@ -86,21 +106,17 @@ impl Listener {
         }
     }
 
-    async fn try_to_accept(&self) -> io::Result<Accepted> {
+    async fn try_to_accept(&self) -> io::Result<(Socket, Peer)> {
         match &self.socket {
-            Socket::Unix(listener) => {
+            Listening::Unix(listener) => {
                 let stream = listener.accept().await?.0;
-                let peer = stream.peer_cred()?;
-                let caller = format!("process {} of user {}", peer.pid().unwrap_or(0), peer.uid());
-                Ok(Accepted { stream: Box::new(stream), caller, transport: Transport::Unix { user: peer.uid() } })
+                let credentials = stream.peer_cred()?;
+                let peer = Peer::Unix { user: credentials.uid(), process: credentials.pid().unwrap_or(0) };
+                Ok((Socket::new(stream.into_std()?)?, peer))
             }
-            Socket::Tcp(listener) => {
+            Listening::Tcp(listener) => {
                 let (stream, address) = listener.accept().await?;
-                Ok(Accepted {
-                    stream: Box::new(with_keep_alive(stream)?),
-                    caller: address.to_string(),
-                    transport: Transport::Tcp,
-                })
+                Ok((Socket::new(with_keep_alive(stream)?.into_std()?)?, Peer::Tcp(address)))
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The sockets and their protocols. This layer translates calls for the engine, and enforces the limits on callers.
 //!
-//! `listener` accepts a stream, `server` admits it to `connections`, and `native` or `cuzk` serves it. Both protocols
+//! `listener` accepts a `socket`, `server` admits it to `connections`, and `native` or `cuzk` serves it. Both protocols
 //! read their messages through `message_reader`, when `uploads` lets them. `http` is a listener of its own, for `metrics`, `trace` and the
 //! status page.
 
@@ -14,6 +14,7 @@ mod metrics;
 pub mod native;
 mod refusal;
 mod server;
+mod socket;
 pub mod tls;
 mod trace;
 mod uploads;
@@ -37,7 +38,8 @@ const FIRST_AMBIGUOUS_LENGTH: usize = (b'P' as usize) << 24;
 pub const MAX_REQUEST_BYTES: usize = 1 << 30;
 const _: () = assert!(MAX_REQUEST_BYTES < FIRST_AMBIGUOUS_LENGTH);
 
-/// How long a caller may pause: before its first byte, in the middle of a message, or while it reads an answer.
+/// How long a caller may take over a few bytes: its first, a message's head, or a piece of an answer. It covers TCP's
+/// first five retransmissions.
 const STALL_TIME: Duration = Duration::from_secs(10);
 
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + 'static {}

@@ -3,6 +3,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use super::listener::Peer;
 use crate::failure::{Cause, Failure};
 
 /// A flood must not fill the log, so each reason gets one line in this time.
@@ -48,16 +49,10 @@ pub struct Refusal {
     pub detail: String,
 }
 
-impl Refusal {
-    pub fn stalled() -> Self {
-        Reason::Stalled.because(format!("the caller has stalled for {:?}", super::STALL_TIME))
-    }
-}
-
 impl From<Refusal> for Failure {
     fn from(Refusal { reason, detail }: Refusal) -> Self {
         let cause = match reason {
-            Reason::Connections | Reason::QueuedBytes | Reason::QueueFull => Cause::Busy,
+            Reason::QueuedBytes | Reason::QueueFull => Cause::Busy,
             Reason::Stopping => Cause::Stopping,
             Reason::Memory => Cause::Memory,
             _ => Cause::Input,
@@ -109,14 +104,20 @@ struct Counter {
 
 impl RefusalCounts {
     /// Counts a refusal, and logs it unless one for the same reason was logged within `QUIET_TIME`.
-    pub fn record(&self, caller: &str, Refusal { reason, detail }: &Refusal) {
+    pub fn record(&self, peer: Peer, Refusal { reason, detail }: &Refusal) {
         let mut counter = self.0[*reason as usize].lock().expect("holders do not panic");
         counter.count += 1;
         let so_far = counter.count;
         if counter.last_logged.is_none_or(|logged| logged.elapsed() >= QUIET_TIME) {
             counter.last_logged = Some(Instant::now());
             drop(counter);
-            tracing::warn!(caller, reason = Reason::NAMES[*reason as usize], detail, so_far, "refused");
+            tracing::warn!(
+                caller = peer.to_string(),
+                reason = Reason::NAMES[*reason as usize],
+                detail,
+                so_far,
+                "refused"
+            );
         }
     }
 

@@ -8,19 +8,24 @@ use std::time::Duration;
 use nix::unistd::{Uid, geteuid};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 
 use super::connections::{Connection, Connections};
-use super::listener::{Accepted, Listener, Transport};
+use super::listener::{Listener, Peer};
 use super::message_reader::{check_length, unless_stalled};
 use super::refusal::{Interruption, Reason, Refusal, RefusalCounts};
-use super::uploads::Precedence;
+use super::socket::Socket;
+use super::uploads::SenderLines;
 use super::{Stream, cuzk, native};
 use crate::engine::status::{Configuration, Status};
 use crate::engine::{Engine, Proof, Urgency};
 use crate::failure::Failure;
+use crate::filecoin::CircuitId;
 
 /// The calls in flight that a connection may have besides one for each job, such as those for the status.
 const SPARE_CALLS: usize = 64;
+/// A job may have a connection to itself. So the connections are shared equally: among the urgencies, and the callers that have no job.
+const CONNECTION_SHARES: usize = Urgency::ALL.len() + 1;
 
 /// Who may connect, and the limits on connections.
 pub struct Access {
@@ -39,10 +44,22 @@ impl Default for Access {
         Self {
             users: AllowedUsers::Any,
             tls: None,
-            max_connections: 256,
+            max_connections: 512,
             max_http_connections: 64,
             idle_time: Duration::from_secs(600),
         }
+    }
+}
+
+impl Access {
+    /// How many connections there must be for each urgency to have this many places in the queue.
+    pub fn connections_for(places: usize) -> usize {
+        places * CONNECTION_SHARES
+    }
+
+    /// The most places that each urgency can have, if jobs are never to hold all the connections.
+    pub fn places(&self) -> usize {
+        self.max_connections / CONNECTION_SHARES
     }
 }
 
@@ -69,7 +86,8 @@ pub struct Server {
     configuration: RwLock<Configuration>,
     pub(super) has_status_page: AtomicBool,
     pub(super) connections: Connections,
-    pub(super) precedence: Precedence,
+    pub(super) sender_lines: SenderLines,
+    exiting: CancellationToken,
     pub(super) refusals: RefusalCounts,
     /// Counts the lines that the log has dropped, for the metrics.
     pub(super) dropped_log_lines: Box<dyn Fn() -> usize + Send + Sync>,
@@ -87,7 +105,8 @@ impl Server {
             access: RwLock::new(Arc::new(access)),
             configuration: RwLock::default(),
             has_status_page: false.into(),
-            precedence: Precedence::default(),
+            sender_lines: SenderLines::default(),
+            exiting: CancellationToken::new(),
             refusals: RefusalCounts::default(),
             dropped_log_lines: Box::new(dropped_log_lines),
         })
@@ -126,50 +145,65 @@ impl Server {
         self.engine.wait(job_id, (timeout_ms > 0).then(|| Duration::from_millis(timeout_ms))).await
     }
 
+    pub(super) async fn preload(&self, circuit: CircuitId) -> Result<bool, Failure> {
+        self.unless_exiting(self.engine.preload(circuit)).await
+    }
+
+    pub(super) async fn evict(&self, circuit: CircuitId) -> Result<u64, Failure> {
+        self.unless_exiting(self.engine.evict(circuit)).await
+    }
+
+    /// For a call that waits for something other than a job, and so does not end when the engine stops.
+    async fn unless_exiting<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        self.exiting.run_until_cancelled(work).await.unwrap_or_else(|| Err(failure!(Stopping, "the daemon exits")))
+    }
+
+    /// Returns once every call that has begun has its answer written, or has lost its caller. The engine must have stopped.
+    pub async fn finish_calls(&self) {
+        self.exiting.cancel();
+        self.connections.until_answered().await;
+    }
+
     pub async fn serve(self: Arc<Self>, listener: Listener) -> Infallible {
         loop {
-            let Accepted { stream, caller, transport } = listener.accept().await;
+            let (socket, peer) = listener.accept().await;
             let access = self.access();
-            let tls = match transport {
-                Transport::Tcp => access.tls.clone(),
-                Transport::Unix { user } if access.users.includes(user, geteuid().as_raw()) => None,
-                Transport::Unix { .. } => {
-                    self.refusals.record(&caller, &Reason::User.because("the user is not in daemon.allowed_users"));
+            let tls = match peer {
+                Peer::Tcp(_) => access.tls.clone(),
+                Peer::Unix { user, .. } if access.users.includes(user, geteuid().as_raw()) => None,
+                Peer::Unix { .. } => {
+                    self.refusals.record(peer, &Reason::User.because("the user is not in daemon.allowed_users"));
                     continue;
                 }
             };
-            self.spawn_connection(&self.connections, &caller, "daemon.max_connections, ulimit -n", |connection| {
-                self.clone().serve_connection(connection, stream, tls)
+            self.spawn_connection(&self.connections, peer, "daemon.max_connections, ulimit -n", |connection| {
+                self.clone().serve_connection(connection, socket, tls)
             })
             .await;
         }
     }
 
-    /// Runs `serve` as a task, until it ends or its connection is displaced. If `connections` has no room, the caller
-    /// is refused instead. `limit_name` names that limit in the log.
+    /// Runs `serve` as a task, until it ends or a newcomer needs its room. `limit_name` names that limit in the log.
     pub(super) async fn spawn_connection<Serving>(
         self: &Arc<Self>,
         connections: &Connections,
-        caller: &str,
-        limit_name: &str,
+        peer: Peer,
+        limit_name: &'static str,
         serve: impl FnOnce(Arc<Connection>) -> Serving,
     ) where
         Serving: Future<Output = Result<(), Interruption>> + Send + 'static,
     {
-        let full = format!("there are {} connections ({limit_name})", connections.limit);
-        let Some(connection) = connections.admit(caller).await else {
-            return self.refusals.record(
-                caller,
-                &Reason::Connections.because(format!("{full}, and all have calls or answers to send")),
-            );
-        };
+        let connection = connections.admit(peer).await;
+        let limit = connections.limit;
         let server = self.clone();
         let serving = serve(connection.clone());
         tokio::spawn(async move {
-            let displaced = || Err(Reason::Connections.because(format!("{full}, and this one is the idlest")).into());
-            let ending = connection.displaced.run_until_cancelled(serving).await.unwrap_or_else(displaced);
+            let ending = connection.must_close.run_until_cancelled(serving).await.unwrap_or_else(|| {
+                let detail = format!("there are {limit} connections ({limit_name}), and this one is the idlest");
+                Err(Reason::Connections.because(detail).into())
+            });
             if let Err(Interruption::Refused(refusal)) = ending {
-                server.refusals.record(&connection.caller, &refusal);
+                server.refusals.record(peer, &refusal);
             }
         });
     }
@@ -177,9 +211,10 @@ impl Server {
     async fn serve_connection(
         self: Arc<Self>,
         connection: Arc<Connection>,
-        mut stream: Stream,
+        socket: Socket,
         tls: Option<TlsAcceptor>,
     ) -> Result<(), Interruption> {
+        let mut stream: Stream = Box::new(socket.clone());
         if let Some(tls) = tls {
             stream = match unless_stalled(async { Ok(tls.accept(stream).await) }).await? {
                 Ok(secured) => Box::new(secured),
@@ -191,7 +226,7 @@ impl Server {
         match unless_stalled(stream.fill_buf()).await?.first() {
             None => Ok(()),
             Some(b'P') => cuzk::serve(self, connection, Box::new(stream)).await,
-            Some(_) => native::serve(self, connection, Box::new(stream)).await,
+            Some(_) => native::serve(self, connection, socket, Box::new(stream)).await,
         }
     }
 }

@@ -137,6 +137,24 @@ async fn a_dropped_call_cancels_its_job() {
     assert_eq!((status.total_proofs_completed, status.total_proofs_failed), (0, 0));
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn the_last_proof_of_a_stopping_daemon_reaches_its_caller() {
+    let (mut daemon, mut hold) = Daemon::holding_jobs("", "wpost-2k");
+    let mut client = ProvingEngineClient::new(channel(&daemon).await);
+    let submit = submission(ProofKind::WindowPostPartition, &daemon.scratch.request("wpost-2k", 1, &[]));
+    let mut caller = client.clone();
+    let call = tokio::spawn(async move { caller.prove(to_prove(submit)).await });
+    daemon.await_job("loading");
+    daemon.terminate();
+    daemon.await_log("stopping once");
+    let sealing = SubmitProofRequest { proof_kind: 1, ..Default::default() };
+    assert_eq!(client.submit_proof(sealing).await.unwrap_err().code(), Code::Unavailable);
+    hold.release();
+    assert_eq!(in_time(call).await.unwrap().unwrap().into_inner().result.unwrap().status(), Outcome::Completed);
+    daemon.await_log("stopped");
+    assert!(daemon.process.wait().success());
+}
+
 #[tokio::test]
 async fn circuits_are_preloaded_and_evicted() {
     let daemon = Daemon::with(&["wpost-2k"]);

@@ -1,10 +1,11 @@
 //! What the daemon has ready when it starts, and what it finishes when it stops.
 
+use std::path::Path;
 use std::process::Stdio;
 
 use crate::deadline::{Process, wait_until};
 use crate::support::{Daemon, assert_fails, assert_upstream_accepts, outrigger, params};
-use crate::wire::{Connection, Failure, Proof, cause, kind, labelled, method};
+use crate::wire::{Connection, Failure, Proof, cause, kind, labelled, method, request};
 
 /// Sends the request, and then SIGTERM while the job is held. Returns the process that waits for the proof.
 fn terminate_with_a_job(daemon: &Daemon, request: &str) -> Process {
@@ -54,6 +55,34 @@ fn a_post_is_finished_after_the_drain_time_and_a_sealing_job_is_logged_as_lost()
     hold.release();
     let (_, proof, _) = post.answer::<Result<Proof, Failure>>(method::PROVE).unwrap();
     assert_upstream_accepts(&request, "1000", &daemon.scratch.write("proof", proof));
+    assert!(daemon.process.wait().success());
+}
+
+#[test]
+fn it_exits_only_once_an_answer_behind_unread_ones_has_been_written() {
+    let (mut daemon, _hold) = Daemon::holding_jobs("daemon.drain_time = '1ms'", "snap-2k");
+    let snap = request(kind::SNAP, &daemon.scratch.request("snap-2k", 1, &[]));
+    let mut caller = Connection::to(&daemon);
+    caller.send(method::PROVE, snap);
+    daemon.await_job("loading");
+    caller.send_many_calls_for_the_metrics();
+    caller.until_all_is_read(&daemon);
+    daemon.terminate();
+    wait_until("it has stopped listening", || !Path::new(&daemon.scratch.path("socket")).exists());
+
+    let answer = caller.answer_behind_others::<Result<Proof, Failure>>(method::PROVE);
+    assert_eq!(answer.unwrap_err().0, cause::STOPPING);
+    assert!(caller.is_closed_by_the_daemon() && daemon.process.wait().success());
+}
+
+#[test]
+fn a_preload_that_hangs_is_answered_and_does_not_put_off_the_exit() {
+    let (mut daemon, _hold) = Daemon::holding_jobs("", "wpost-2k");
+    let mut caller = Connection::to(&daemon);
+    caller.send(method::PRELOAD, "wpost-2k");
+    caller.until_all_is_read(&daemon);
+    daemon.terminate();
+    assert_eq!(caller.answer_behind_others::<Result<bool, Failure>>(method::PRELOAD).unwrap_err().0, cause::STOPPING);
     assert!(daemon.process.wait().success());
 }
 

@@ -3,9 +3,6 @@
 use std::collections::BTreeMap;
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::sync::mpsc;
-use std::thread::JoinHandle;
-use std::time::Duration;
 
 use bincode::Options;
 use serde::Serialize;
@@ -31,6 +28,7 @@ pub mod method {
 
 /// The numbers of the kinds of proof that the tests send.
 pub mod kind {
+    pub const POREP: u32 = 0;
     pub const SNAP: u32 = 1;
     pub const WINDOW_POST: u32 = 2;
     pub const WINNING_POST: u32 = 3;
@@ -79,7 +77,7 @@ impl Connection {
         self.0.write_all(&frame(method, arguments)).unwrap();
     }
 
-    /// Asks for more answers than the socket and the daemon's queue hold. If they are not read, calls stay in flight.
+    /// Asks for more answers than the socket and the daemon's queue hold. Later ones lie behind them.
     pub fn send_many_calls_for_the_metrics(&mut self) {
         let frames: Vec<u8> = (1000..1400).flat_map(|id| frame_with_id(id, method::METRICS, ())).collect();
         self.0.write_all(&frames).unwrap();
@@ -91,6 +89,21 @@ impl Connection {
         value
     }
 
+    /// Waits until the daemon has read all that was sent, by a last call whose refusal it logs. It works once for a daemon.
+    pub fn until_all_is_read(&mut self, daemon: &Daemon) {
+        self.0.write_all(&frame_with_id(CALL_ID + 1, method::SUBMIT, "")).unwrap();
+        daemon.await_log("a frame is malformed");
+    }
+
+    /// Skips the answers to other calls.
+    pub fn answer_behind_others<T: DeserializeOwned>(&mut self, method: u32) -> T {
+        loop {
+            if let Some(value) = self.receive().unwrap().strip_prefix(&[CALL_ID as u8, 0, method as u8]) {
+                return bincode::options().deserialize(value).unwrap();
+            }
+        }
+    }
+
     pub fn call<T: DeserializeOwned>(&mut self, method: u32, arguments: impl Serialize) -> T {
         self.send(method, arguments);
         self.answer(method)
@@ -99,6 +112,10 @@ impl Connection {
     /// Waits for the daemon to close the connection, and discards whatever arrives before that.
     pub fn is_closed_by_the_daemon(&mut self) -> bool {
         !self.0.read_to_end(&mut Vec::new()).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    }
+
+    pub fn uploads(&mut self) -> u64 {
+        self.status()["uploads"].as_u64().unwrap()
     }
 
     pub fn status(&mut self) -> serde_json::Value {
@@ -131,9 +148,15 @@ pub fn request(kind: u32, path: &str) -> impl Serialize + use<> {
 }
 
 pub fn labelled(label: &str, kind: u32, path: &str) -> impl Serialize + use<> {
+    padded(label, kind, path, 0)
+}
+
+/// The padding goes into a field that a PoSt does not use.
+pub fn padded(label: &str, kind: u32, path: &str, padding_bytes: usize) -> impl Serialize + use<> {
     let file = read_json(path);
-    let [randomness, old, new, data] =
+    let [randomness, old, new, mut data] =
         ["Randomness", "CommROld", "CommRNew", "CommDNew"].map(|name| decoded(&file[name]).remove(0));
+    data.resize(data.len() + padding_bytes, 0);
     let sector_size = 0u64;
     let miner = 1000u64;
     let sector = 0u64;
@@ -150,55 +173,47 @@ pub fn labelled(label: &str, kind: u32, path: &str) -> impl Serialize + use<> {
         partition_index,
         old,
         new,
-        data,
+        serde_bytes::ByteBuf::from(data),
     )
 }
 
 /// The same for a PoRep of sector 1, whose envelope is given.
 pub fn porep(miner: u64, envelope: &[u8]) -> impl Serialize + '_ {
-    with_one_proof(0, miner, envelope)
-}
-
-pub fn with_one_proof(kind: u32, miner: u64, proof: &[u8]) -> impl Serialize + '_ {
     let (registered_proof, sector_size, sector, partition_index) = (None::<u64>, 0u64, 1u64, 0u32);
-    let proofs = vec![serde_bytes::Bytes::new(proof)];
-    ("label", kind, registered_proof, sector_size, miner, sector, proofs, "", partition_index, "", "", "")
+    let proofs = vec![serde_bytes::Bytes::new(envelope)];
+    ("label", kind::POREP, registered_proof, sector_size, miner, sector, proofs, "", partition_index, "", "", "")
 }
 
-/// A call that arrives slowly. It sends a byte now and then, so that it never counts as stalled.
-pub struct SlowCall {
-    finish: mpsc::Sender<()>,
-    sender: JoinHandle<Connection>,
+/// A call of which only the start has been sent.
+pub struct SlowCall<'a> {
+    connection: Connection,
+    rest: &'a [u8],
 }
 
-impl SlowCall {
+impl<'a> SlowCall<'a> {
+    /// A request of this size has minutes in which to arrive.
+    pub const BYTES: usize = 60 << 20;
+    /// More than the daemon reads of a request that waits, and less than a socket holds.
+    const FIRST_BYTES: usize = 32 << 10;
+
     /// Returns once the daemon has taken the call's first bytes as an upload.
-    pub fn begin(daemon: &Daemon, frame: Vec<u8>) -> Self {
+    pub fn begin(daemon: &Daemon, frame: &'a [u8]) -> Self {
         let mut watcher = Connection::to(daemon);
-        let mut uploads = || watcher.status()["uploads"].as_u64().unwrap();
-        let before = uploads();
+        let before = watcher.uploads();
         let call = Self::over(Connection::to(daemon), frame);
-        wait_until("the upload has begun", || uploads() > before);
+        wait_until("the upload has begun", || watcher.uploads() > before);
         call
     }
 
-    pub fn over(mut connection: Connection, frame: Vec<u8>) -> Self {
-        let (finish, told) = mpsc::channel();
-        let mut sent = 200;
-        connection.0.write_all(&frame[..sent]).unwrap();
-        let sender = std::thread::spawn(move || {
-            while told.recv_timeout(Duration::from_secs(1)) == Err(mpsc::RecvTimeoutError::Timeout) {
-                connection.0.write_all(&frame[sent..=sent]).unwrap();
-                sent += 1;
-            }
-            connection.0.write_all(&frame[sent..]).map(|()| connection).unwrap()
-        });
-        Self { finish, sender }
+    pub fn over(mut connection: Connection, frame: &'a [u8]) -> Self {
+        let (start, rest) = frame.split_at(Self::FIRST_BYTES);
+        connection.0.write_all(start).unwrap();
+        Self { connection, rest }
     }
 
     /// Sends the rest of a call to `prove`.
-    pub fn finish(self) -> Result<Proof, Failure> {
-        drop(self.finish);
-        self.sender.join().unwrap().answer(method::PROVE)
+    pub fn finish(mut self) -> Result<Proof, Failure> {
+        self.connection.0.write_all(self.rest).unwrap();
+        self.connection.answer(method::PROVE)
     }
 }

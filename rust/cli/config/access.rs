@@ -7,13 +7,14 @@ use crate::rpc::{Access, Address, AllowedUsers, tls};
 
 pub fn access(config: &Config) -> anyhow::Result<Access> {
     let defaults = Access::default();
+    let for_all_jobs = Access::connections_for(config.max_jobs.unwrap_or(0)).max(defaults.max_connections);
     Ok(Access {
         users: match &config.allowed_users[..] {
             [] => AllowedUsers::Any,
             users => AllowedUsers::Listed(users.into()),
         },
         tls: config.tls.as_deref().map(tls::acceptor).transpose().context("daemon.tls")?,
-        max_connections: config.max_connections.unwrap_or(defaults.max_connections),
+        max_connections: config.max_connections.unwrap_or(for_all_jobs).max(Access::connections_for(1)),
         idle_time: config.idle_time.unwrap_or(defaults.idle_time),
         ..defaults
     })

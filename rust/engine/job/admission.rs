@@ -69,7 +69,7 @@ impl Admission {
         require!(
             count < self.max_jobs,
             Busy,
-            "{count} jobs like it are arriving, queued or running, which is the limit (daemon.max_jobs)"
+            "{count} jobs like it are arriving, queued or running, which is the limit (daemon.max_jobs, or a quarter of daemon.max_connections)"
         );
         Ok(())
     }

@@ -170,11 +170,6 @@ impl JobTable {
         })
     }
 
-    /// How many jobs there have ever been.
-    pub fn admitted(&self) -> u64 {
-        lock(&self.jobs).admitted
-    }
-
     /// In the order of their arrival.
     pub fn active(&self) -> Vec<Arc<Job>> {
         lock(&self.jobs).active.values().cloned().collect()

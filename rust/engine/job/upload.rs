@@ -29,6 +29,11 @@ impl Upload {
         self.place.kind
     }
 
+    /// The urgency with which it waits for memory.
+    pub fn urgency(&self) -> Urgency {
+        urgency_for_memory(self.kind(), self.bytes)
+    }
+
     /// Waits until the budget covers the request and its parsing.
     pub async fn reserve(&mut self) -> Result<()> {
         if self.memory.is_none() {
@@ -45,7 +50,7 @@ impl Upload {
 
     /// Returns once this is a sealing request that is slow to arrive, and a PoSt waits for the memory that those hold.
     pub async fn until_in_a_posts_way(&self) {
-        let is_sealing = urgency_for_memory(self.kind(), self.bytes) == Urgency::Sealing;
+        let is_sealing = self.urgency() == Urgency::Sealing;
         loop {
             tokio::time::sleep(TIME_TO_ARRIVE).await;
             if is_sealing && self.shared.budget.is_post_behind_sealing_uploads() {

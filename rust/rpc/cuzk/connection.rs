@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures::TryStreamExt;
+use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::server::conn::http2;
@@ -13,21 +14,21 @@ use hyper::{Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::AsyncRead;
-use tokio::sync::Semaphore;
 use tokio_util::io::StreamReader;
 use tonic::body::Body;
 use tonic::service::Routes;
 use tonic::{Code, Status};
 use tonic_health::ServingStatus;
 
+use super::answers::{self, Answering, Outbox};
 use super::messages::{self, PREFIX_BYTES};
 use super::proto::proving_engine_server::{ProvingEngineServer, SERVICE_NAME};
 use super::service::Service;
+use crate::engine::Upload;
 use crate::failure::Failure;
 use crate::rpc::connections::Connection;
 use crate::rpc::refusal::{Interruption, Reason};
-use crate::rpc::uploads::{Multiplexing, Received, SEALING_STREAMS};
-use crate::rpc::{MAX_REQUEST_BYTES, STALL_TIME, Server, Stream};
+use crate::rpc::{MAX_REQUEST_BYTES, Server, Stream};
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/cuzk.v1.descriptors"));
 /// The limit on messages to the health and reflection services, which hold only names.
@@ -54,8 +55,8 @@ static REFLECTION: LazyLock<Routes> = LazyLock::new(|| {
 pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Stream) -> Result<(), Interruption> {
     let (reporter, health) = tonic_health::server::health_reporter();
     let routes = REFLECTION.clone().add_service(health.max_decoding_message_size(MAX_NAME_BYTES));
-    let sealing_streams = Semaphore::new(SEALING_STREAMS);
-    let session = Arc::new(Session { server: server.clone(), connection: connection.clone(), routes, sealing_streams });
+    let (stream, outbox, mut unwritten) = answers::track(stream);
+    let session = Arc::new(Session { server: server.clone(), connection: connection.clone(), routes, outbox });
     let service = service_fn(|request| session.clone().answer(request));
 
     let report_health = async |last: Option<ServingStatus>| {
@@ -74,20 +75,21 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
         .initial_stream_window_size(stream_window)
         .initial_connection_window_size(stream_window * streams);
     let mut http_session = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
+    let mut stalled = std::pin::pin!(unwritten.until_stalled());
     let mut is_closing = false;
     loop {
-        let (idle_time, first_call_time) =
-            if is_closing { (CLOSING_TIME, CLOSING_TIME) } else { (server.access().idle_time, STALL_TIME) };
+        let idle_time = if is_closing { CLOSING_TIME } else { server.access().idle_time };
         tokio::select! {
-            ending = &mut http_session => return ending.or_else(|error| if is_protocol_error(&error) {
+            ending = unwritten.drive(&mut http_session) => return ending.or_else(|error| if is_protocol_error(&error) {
                 Err(Reason::Malformed.because(format!("{:#}", anyhow::Error::new(error))).into())
             } else {
                 Ok(())
             }),
             () = tokio::time::sleep(HEALTH_PERIOD) => health = report_health(Some(health)).await,
-            ending = connection.until_idle(idle_time, first_call_time) => {
+            ending = &mut stalled => return ending,
+            () = connection.until_idle(idle_time) => {
                 if std::mem::replace(&mut is_closing, true) {
-                    return Ok(ending?);
+                    return Ok(());
                 }
                 // This sends GOAWAY. A call that was sent before the caller saw it is still served.
                 http_session.as_mut().graceful_shutdown();
@@ -108,32 +110,50 @@ struct Session {
     connection: Arc<Connection>,
     /// Health and reflection.
     routes: Routes,
-    sealing_streams: Semaphore,
+    outbox: Outbox,
 }
 
 impl Session {
-    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
-        let Self { server, connection, routes, .. } = &*self;
+    async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> Result<Response<UnsyncBoxBody<Bytes, Status>>, Infallible> {
+        let mut call = None;
+        let response = self.respond(request, &mut call).await?;
+        // tonic's own `Body` would drop an empty body, and so the call, before hyper has queued the headers.
+        Ok(response.map(|body| {
+            body.map_frame(move |frame| {
+                let _owned_by_the_body = &call;
+                frame
+            })
+            .boxed_unsync()
+        }))
+    }
+
+    /// `call` is set once the call has begun.
+    async fn respond(
+        &self,
+        request: Request<Incoming>,
+        call: &mut Option<Answering>,
+    ) -> Result<Response<Body>, Infallible> {
+        let Self { server, connection, routes, .. } = self;
         let (head, body) = request.into_parts();
         connection.mark_active();
         let Some(method) = head.uri.path().strip_prefix(&format!("/{SERVICE_NAME}/")) else {
-            // A health watch can last for ever, so it must not keep the connection open.
-            connection.note_call();
+            // A health watch can last for ever, so it is no call.
             return TowerToHyperService::new(routes.clone()).call(Request::from_parts(head, Body::new(body))).await;
         };
         let input = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
-        match self.read(method, input).await {
-            Ok((message, received)) => {
-                let _call = connection.begin_call_unless_brief(matches!(method, "GetStatus" | "GetMetrics"));
-                let upload = received.map(|received| received.upload).into();
-                let service = Service { server: server.clone(), connection: connection.clone(), upload };
+        match self.read(method, input, || *call = Some(self.outbox.answering(connection.begin_call()))).await {
+            Ok((message, upload)) => {
+                let service = Service { server: server.clone(), peer: connection.peer, upload: upload.into() };
                 let service = ProvingEngineServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES);
                 let request = Request::from_parts(head, Body::new(Full::new(Bytes::from(message))));
                 TowerToHyperService::new(service).call(request).await
             }
             Err(Interruption::CallerLeft) => Ok(Status::invalid_argument("the request is cut short").into_http()),
             Err(Interruption::Refused(refusal)) => {
-                server.refusals.record(&connection.caller, &refusal);
+                server.refusals.record(connection.peer, &refusal);
                 let status = match refusal.reason {
                     Reason::TooLong => Status::new(Code::OutOfRange, Failure::from(refusal).to_string()),
                     Reason::Stalled => Status::unavailable(refusal.detail),
@@ -144,20 +164,25 @@ impl Session {
         }
     }
 
+    /// A call begins when its request takes a place in the queue, and any other once its message has arrived.
     async fn read(
         &self,
         method: &str,
         input: impl AsyncRead + Unpin,
-    ) -> Result<(Vec<u8>, Option<Received>), Interruption> {
+        begin_call: impl FnOnce(),
+    ) -> Result<(Vec<u8>, Option<Upload>), Interruption> {
         let mut message = messages::begin(input).await?;
         let Some(path) = messages::request_path(method) else {
-            return message.finish_control().await.map(|()| (message.bytes, None));
+            message.finish_control().await?;
+            begin_call();
+            return Ok((message.bytes, None));
         };
         self.server.check_request_length(message.len() - PREFIX_BYTES)?;
         let kind = message.read_until(|start| messages::kind_in(start, path)).await?;
-        let multiplexing = Multiplexing::Streams(&self.sealing_streams);
-        let received = self.server.receive(&self.connection, kind, &mut message, multiplexing).await?;
+        begin_call();
+        // HTTP/2 goes on reading beside a stream that waits, and hyper drops a call whose caller has gone.
+        let upload = self.server.receive(self.connection.peer, kind, &mut message, std::future::pending()).await?;
         messages::check(&message.bytes, path)?;
-        Ok((message.bytes, Some(received)))
+        Ok((message.bytes, Some(upload)))
     }
 }

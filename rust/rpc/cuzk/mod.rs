@@ -1,5 +1,6 @@
 //! cuzk's gRPC service and status document, so that stock Curio and existing dashboards work unchanged.
 
+mod answers;
 mod connection;
 pub mod messages;
 mod service;

@@ -13,7 +13,7 @@ use crate::engine::{self, Caller, Proof, Upload};
 use crate::failure::{Cause, Failure};
 use crate::filecoin::{Kind, Request};
 use crate::rpc::Server;
-use crate::rpc::connections::Connection;
+use crate::rpc::listener::Peer;
 use crate::rpc::metrics::metrics;
 
 type Call<T> = tonic::Request<T>;
@@ -22,7 +22,7 @@ type Answer<T> = Result<Response<T>, tonic::Status>;
 /// It serves one call.
 pub struct Service {
     pub server: Arc<Server>,
-    pub connection: Arc<Connection>,
+    pub peer: Peer,
     /// `None` unless the call is for a proof.
     pub upload: Mutex<Option<Upload>>,
 }
@@ -133,7 +133,7 @@ impl ProvingEngine for Service {
 
     async fn cancel_proof(&self, call: Call<CancelProofRequest>) -> Answer<CancelProofResponse> {
         Ok(Response::new(CancelProofResponse {
-            was_running: self.server.engine.cancel(&call.get_ref().job_id, &self.connection.caller).await?,
+            was_running: self.server.engine.cancel(&call.get_ref().job_id, &self.peer.to_string()).await?,
         }))
     }
 
@@ -177,12 +177,12 @@ impl ProvingEngine for Service {
 
     async fn preload_srs(&self, call: Call<PreloadSrsRequest>) -> Answer<PreloadSrsResponse> {
         let began = Instant::now();
-        let already_loaded = self.server.engine.preload(call.get_ref().circuit_id.parse()?).await?;
+        let already_loaded = self.server.preload(call.get_ref().circuit_id.parse()?).await?;
         Ok(Response::new(PreloadSrsResponse { already_loaded, load_time_ms: began.elapsed().as_millis() as u64 }))
     }
 
     async fn evict_srs(&self, call: Call<EvictSrsRequest>) -> Answer<EvictSrsResponse> {
-        let freed_bytes = self.server.engine.evict(call.get_ref().circuit_id.parse()?).await?;
+        let freed_bytes = self.server.evict(call.get_ref().circuit_id.parse()?).await?;
         Ok(Response::new(EvictSrsResponse { was_loaded: freed_bytes > 0, freed_bytes }))
     }
 }

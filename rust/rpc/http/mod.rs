@@ -18,7 +18,7 @@ use hyper_util::service::TowerToHyperService;
 use serde::Serialize;
 
 use super::connections::{Connection, Connections};
-use super::listener::{Accepted, Listener};
+use super::listener::Listener;
 use super::refusal::Reason;
 use super::{STALL_TIME, Server, cuzk, metrics, trace};
 use crate::engine::status::Status;
@@ -56,24 +56,24 @@ pub async fn serve_http(server: Arc<Server>, listener: Listener) -> Infallible {
     let routes = TowerToHyperService::new(routes.with_state(server.clone()));
     let connections = Connections::new(server.access().max_http_connections);
     loop {
-        let Accepted { stream, caller, .. } = listener.accept().await;
+        let (socket, peer) = listener.accept().await;
         let routes = routes.clone();
         let serve = async move |connection: Arc<Connection>| {
             let service = service_fn(|request| {
-                connection.note_call();
+                connection.mark_active();
                 routes.call(request)
             });
             let mut http = http1::Builder::new();
             http.timer(TokioTimer::new()).header_read_timeout(STALL_TIME).max_buf_size(MAX_HEAD_BYTES).half_close(true);
             tokio::select! {
-                ending = http.serve_connection(TokioIo::new(stream), service) => match ending {
+                ending = http.serve_connection(TokioIo::new(socket), service) => match ending {
                     Err(error) if error.is_parse() => Err(Reason::Malformed.because(error).into()),
                     _ => Ok(()),
                 },
-                _ = connection.until_idle(IDLE_TIME, STALL_TIME) => Ok(()),
+                () = connection.until_idle(IDLE_TIME) => Ok(()),
             }
         };
-        server.spawn_connection(&connections, &caller, "HTTP's limit", serve).await;
+        server.spawn_connection(&connections, peer, "HTTP's limit", serve).await;
     }
 }
 

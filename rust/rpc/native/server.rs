@@ -6,30 +6,35 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use futures::{SinkExt, StreamExt};
 use tarpc::context::Context;
 use tarpc::server::{BaseChannel, Channel, Serve};
-use tarpc::{ClientMessage, RequestName};
+use tarpc::{ClientMessage, RequestName, Response};
 use tokio::io::AsyncRead;
 use tokio::task::JoinSet;
 
-use super::frames::{self, Frame};
-use super::{OLDEST_PROTOCOL, Outrigger, OutriggerRequest, PROTOCOL, Version};
+use super::frames::{self, Frame, ProofCall};
+use super::{OLDEST_PROTOCOL, Outrigger, OutriggerRequest, OutriggerResponse, PROTOCOL, Version};
 use crate::engine::{Caller, Proof, Receipt, Upload};
 use crate::failure::Failure;
-use crate::filecoin::Request;
+use crate::filecoin::{Kind, Request};
 use crate::rpc::connections::{CallGuard, Connection};
 use crate::rpc::message_reader::Arriving;
 use crate::rpc::metrics::metrics;
 use crate::rpc::refusal::{Interruption, Reason, Refusal};
+use crate::rpc::socket::Socket;
 use crate::rpc::trace::trace;
-use crate::rpc::uploads::{Multiplexing, Received};
-use crate::rpc::{STALL_TIME, Server, Stream};
+use crate::rpc::{Server, Stream};
 
 /// What tarpc carries from the reader to the service.
 struct Call {
     request: OutriggerRequest,
     /// `None` unless the call is for a proof.
     upload: Option<Upload>,
-    /// `None` for a brief call.
-    guard: Option<CallGuard>,
+    guard: CallGuard,
+}
+
+/// What tarpc carries from the service to the writer.
+struct Answer {
+    value: OutriggerResponse,
+    guard: CallGuard,
 }
 
 impl RequestName for Call {
@@ -42,6 +47,7 @@ impl RequestName for Call {
 struct Session {
     server: Arc<Server>,
     connection: Arc<Connection>,
+    socket: Socket,
     /// The one that the caller has named in its `hello`, or else ours.
     protocol: AtomicU32,
 }
@@ -49,36 +55,47 @@ struct Session {
 /// When the connection ends, its calls are dropped, which cancels the jobs of those that were waiting for a proof.
 ///
 /// Frames are read and written here, within the limits. tarpc sees only whole messages, through a channel in memory.
-pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Stream) -> Result<(), Interruption> {
+pub async fn serve(
+    server: Arc<Server>,
+    connection: Arc<Connection>,
+    socket: Socket,
+    stream: Stream,
+) -> Result<(), Interruption> {
     let (mut input, mut output) = tokio::io::split(stream);
     let (our_end, tarpc_end) = tarpc::transport::channel::bounded(0);
     let (mut to_tarpc, answers) = our_end.split();
     let (mut to_writer, refusals) = futures::channel::mpsc::channel(0);
     let session =
-        Arc::new(Session { server: server.clone(), connection: connection.clone(), protocol: PROTOCOL.into() });
+        Arc::new(Session { server: server.clone(), connection: connection.clone(), socket, protocol: PROTOCOL.into() });
     // No send can fail, because both receivers live until this function returns.
     let reading = async {
         loop {
             let Frame { call, mut payload } = frames::begin(&mut input, || connection.mark_active()).await?;
-            match (session.read(&mut payload, call.is_some()).await, call) {
-                (Err(Interruption::Refused(refusal)), Some(call)) if refusal.reason != Reason::Stalled => {
-                    server.refusals.record(&connection.caller, &refusal);
-                    // A refused request gets no guard, so that a PoSt can displace its connection during the discard.
-                    connection.note_call();
-                    drop(to_writer.send(call.answer(refusal.into())).await);
+            let Some(call) = call else {
+                drop(to_tarpc.send(session.read_control(payload).await?).await);
+                continue;
+            };
+            let kind = payload.read_until(frames::kind_in).await?;
+            let guard = connection.begin_call();
+            match session.read_request(kind, &mut payload).await {
+                Ok((message, upload)) => drop(to_tarpc.send(to_call(message, Some(upload), guard)).await),
+                Err(Interruption::Refused(refusal)) if refusal.reason != Reason::Stalled => {
+                    server.refusals.record(connection.peer, &refusal);
+                    drop(to_writer.send(refuse(call, refusal, guard)).await);
                     payload.discard(|| connection.mark_active()).await?;
                 }
-                (message, _) => {
-                    drop(payload);
-                    drop(to_tarpc.send(message?).await);
-                }
+                Err(ending) => return Err(ending),
             }
         }
     };
     let writing = async {
         let mut answers = futures::stream::select(answers, refusals.map(Ok));
-        while let Some(Ok(answer)) = answers.next().await {
-            frames::write(&mut output, &answer).await?;
+        while let Some(Ok(Response { request_id, message })) = answers.next().await {
+            let (message, _guard) = match message {
+                Ok(Answer { value, guard }) => (Ok(value), Some(guard)),
+                Err(error) => (Err(error), None),
+            };
+            frames::write(&mut output, &Response { request_id, message }).await?;
         }
         Ok(())
     };
@@ -90,9 +107,8 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
             let session = session.clone();
             calls.spawn(request.execute(tarpc::server::serve(
                 move |context, Call { request, upload, guard }| async move {
-                    // The call ends before its answer leaves, so the caller's next one never finds it still in flight.
-                    let _guard = guard;
-                    Service { session, upload }.serve().serve(context, request).await
+                    let value = Service { session, upload }.serve().serve(context, request).await?;
+                    Ok(Answer { value, guard })
                 },
             )));
             while calls.try_join_next().is_some() {}
@@ -104,7 +120,7 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
         ending = reading => ending,
         ending = writing => ending,
         () = serving => Ok(()),
-        ending = connection.until_idle(server.access().idle_time, STALL_TIME) => Ok(ending?),
+        () = connection.until_idle(server.access().idle_time) => Ok(()),
     }
 }
 
@@ -119,40 +135,45 @@ impl Session {
         }
     }
 
-    async fn read(
+    /// Reads the rest of a frame that carries no proof request.
+    async fn read_control(
         &self,
-        payload: &mut Arriving<impl AsyncRead + Unpin>,
-        is_for_a_proof: bool,
+        mut payload: Arriving<impl AsyncRead + Unpin>,
     ) -> Result<ClientMessage<Call>, Interruption> {
-        let received = if is_for_a_proof {
-            self.check_protocol()?;
-            self.server.check_request_length(payload.len())?;
-            let kind = payload.read_until(frames::kind_in).await?;
-            Some(self.server.receive(&self.connection, kind, payload, Multiplexing::None).await?)
-        } else {
-            payload.finish_control().await.map(|()| None)?
-        };
-        Ok(match frames::decode(&std::mem::take(&mut payload.bytes))? {
-            ClientMessage::Request(tarpc::Request { context, id, message: request }) => {
-                // Noted here and not by the service, so that it holds for the very next frame.
-                if let OutriggerRequest::Hello { caller } = &request {
-                    self.protocol.store(caller.protocol, Relaxed);
-                }
-                let (upload, guard) = match received {
-                    Some(Received { upload, call }) => (Some(upload), Some(call)),
-                    None => (None, self.connection.begin_call_unless_brief(is_brief(&request))),
-                };
-                ClientMessage::Request(tarpc::Request { context, id, message: Call { request, upload, guard } })
-            }
-            ClientMessage::Cancel { trace_context, request_id } => ClientMessage::Cancel { trace_context, request_id },
-            _ => unreachable!("a frame is a call or a cancel"),
-        })
+        payload.finish_control().await?;
+        let message = frames::decode(&payload.bytes)?;
+        // Noted here and not by the service, so that it holds for the very next frame.
+        if let ClientMessage::Request(tarpc::Request { message: OutriggerRequest::Hello { caller }, .. }) = &message {
+            self.protocol.store(caller.protocol, Relaxed);
+        }
+        Ok(to_call(message, None, self.connection.begin_call()))
+    }
+
+    async fn read_request(
+        &self,
+        kind: Option<Kind>,
+        payload: &mut Arriving<impl AsyncRead + Unpin>,
+    ) -> Result<(ClientMessage<OutriggerRequest>, Upload), Interruption> {
+        self.check_protocol()?;
+        self.server.check_request_length(payload.len())?;
+        let upload = self.server.receive(self.connection.peer, kind, payload, self.socket.until_hung_up()).await?;
+        Ok((frames::decode(&std::mem::take(&mut payload.bytes))?, upload))
     }
 }
 
-fn is_brief(request: &OutriggerRequest) -> bool {
-    use OutriggerRequest::{Hello, Metrics, Status, Trace};
-    matches!(request, Hello { .. } | Status {} | Metrics {} | Trace {})
+fn to_call(message: ClientMessage<OutriggerRequest>, upload: Option<Upload>, guard: CallGuard) -> ClientMessage<Call> {
+    match message {
+        ClientMessage::Request(tarpc::Request { context, id, message: request }) => {
+            ClientMessage::Request(tarpc::Request { context, id, message: Call { request, upload, guard } })
+        }
+        ClientMessage::Cancel { trace_context, request_id } => ClientMessage::Cancel { trace_context, request_id },
+        _ => unreachable!("a frame is a call or a cancel"),
+    }
+}
+
+fn refuse(call: ProofCall, refusal: Refusal, guard: CallGuard) -> Response<Answer> {
+    let Response { request_id, message } = call.answer(refusal.into());
+    Response { request_id, message: message.map(|value| Answer { value, guard }) }
 }
 
 /// It serves one call.
@@ -197,15 +218,15 @@ impl Outrigger for Service {
     }
 
     async fn cancel(self, _: Context, job_id: String) -> Result<bool, Failure> {
-        self.session.server.engine.cancel(&job_id, &self.session.connection.caller).await
+        self.session.server.engine.cancel(&job_id, &self.session.connection.peer.to_string()).await
     }
 
     async fn preload(self, _: Context, circuit: String) -> Result<bool, Failure> {
-        self.session.server.engine.preload(circuit.parse()?).await
+        self.session.server.preload(circuit.parse()?).await
     }
 
     async fn evict(self, _: Context, circuit: String) -> Result<u64, Failure> {
-        self.session.server.engine.evict(circuit.parse()?).await
+        self.session.server.evict(circuit.parse()?).await
     }
 
     async fn metrics(self, _: Context) -> String {

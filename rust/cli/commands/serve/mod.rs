@@ -21,8 +21,8 @@ use crate::cli::config::settings::settings;
 use crate::cli::config::{Config, devices};
 use crate::cli::process::{block_on, descriptors, signals, systemd};
 use crate::cli::terminal::logging::{Log, Logging};
-use crate::engine::{BuildInfo, Engine, POST_OVERTIME};
-use crate::rpc::Server;
+use crate::engine::{BuildInfo, Engine, POST_OVERTIME, Settings};
+use crate::rpc::{Access, Server};
 
 pub const DRAIN_TIME: Duration = Duration::from_secs(60);
 
@@ -88,7 +88,7 @@ async fn serve(
     let access = access(&config)?;
     let devices = devices::configured(&config, logging)?;
     let access = descriptors::plan(access, devices.len())?;
-    let settings = settings(&config)?;
+    let settings = within_connections(settings(&config)?, &access);
     if let Err(error) = settings.digests.check() {
         tracing::warn!(%error, folder = ?settings.digests.folder, "templates and digests cannot be cached, so each start records the circuits and reads mainnet's files in full");
     }
@@ -126,17 +126,30 @@ async fn serve(
         first: config,
         latest: None,
     };
-    let running = async {
-        let ending = until_it_must_stop(&mut reloader, hangups, &mut stops).await;
-        stop(&engine, reloader.config().drain_time.unwrap_or(DRAIN_TIME), stops).await;
-        ending
-    };
     let accepting = tokio::spawn(join_all(listeners.into_iter().map(|listener| server.clone().serve(listener))));
-    let ending = running.await;
+    let ending = until_it_must_stop(&mut reloader, hangups, &mut stops).await;
+    stop(&engine, reloader.config().drain_time.unwrap_or(DRAIN_TIME), &mut stops).await;
     // The socket's file is removed when its listener is dropped.
     accepting.abort();
     let _ = accepting.await;
+    tokio::select! {
+        () = server.finish_calls() => {}
+        _ = stops.next() => {}
+    }
+    tracing::info!("stopped");
     Ok(ending)
+}
+
+fn within_connections(settings: Settings, access: &Access) -> Settings {
+    let max_jobs = settings.max_jobs.min(access.places());
+    if max_jobs < settings.max_jobs {
+        tracing::warn!(
+            "daemon.max_jobs is lowered to {max_jobs}: {} needs {} connections (daemon.max_connections, ulimit -n)",
+            settings.max_jobs,
+            Access::connections_for(settings.max_jobs)
+        );
+    }
+    Settings { max_jobs, ..settings }
 }
 
 fn log_devices(engine: &Engine) {
@@ -189,5 +202,4 @@ async fn stop(engine: &Engine, drain_time: Duration, mut stops: impl Stream + Un
         () = drained => {}
         _ = stops.next() => engine.stop_now().await,
     }
-    tracing::info!("stopped");
 }
