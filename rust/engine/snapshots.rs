@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use prometheus::proto::MetricFamily;
+
 use super::Engine;
 use super::circuits::CachedCircuit;
 use super::host::memory_status;
-use super::job::StageTimes;
 use super::planner::eviction::is_evictable_from_host;
 use super::report::status::{CircuitStatus, Status};
 use super::report::timeline::{Frame, Timeline};
@@ -68,7 +69,7 @@ impl Engine {
         Timeline { now: frame.now, jobs, loads: frame.spans(&self.shared.loads) }
     }
 
-    pub fn stage_times(&self) -> StageTimes {
+    pub fn stage_times(&self) -> Vec<MetricFamily> {
         self.jobs.stage_times()
     }
 

@@ -1,198 +1,149 @@
-//! The metrics in Prometheus's text format, written by hand: a library would merge each of cuzk's counters with the
-//! one whose name adds `_total`. Every label's value is a name or a number of ours, so none needs escaping.
+//! The metrics, which each scrape takes from one snapshot of the status.
 
-use std::fmt::Display;
 use std::path::Path;
+
+use prometheus::proto::{LabelPair, Metric, MetricFamily, MetricType, Summary};
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::Server;
 use super::cuzk::kind_name;
-use crate::engine::status::{DeviceStatus, FileStatus, Status, Totals};
-use crate::engine::{BuildInfo, Fault, Histogram, StageTimes};
+use crate::engine::status::{Status, Totals};
+use crate::engine::{BuildInfo, Fault};
 use crate::filecoin::Kind;
 
+/// In Prometheus's text format.
 pub fn metrics(server: &Server) -> String {
     let status = server.engine.status();
-    let mut metrics = Exposition::default();
-    metrics.cuzk_families(&status);
-    let BuildInfo { version, commit, cuda } = BuildInfo::ours();
-    let labels: [Label; 3] =
-        [("version", &version), ("commit", &commit.unwrap_or_default()), ("cuda", &cuda.unwrap_or_default())];
-    metrics
-        .family("outrigger_build_info", "gauge", "Always 1. The labels say which build runs.")
-        .sample("", &labels, 1);
-    metrics.jobs(&status, &server.engine.stage_times());
-    metrics.readiness(&status);
-    metrics.devices(&status);
-    metrics.host(&status);
-    metrics.files(&status);
-    metrics
-        .family("outrigger_connections", "gauge", "Connections that are open.")
-        .unlabelled(server.connections.count());
-    metrics.family("outrigger_refusals_total", "counter", "Connections, messages and jobs that were turned away.");
-    server.refusals.counts().for_each(|(reason, count)| metrics.sample("", &[("reason", &reason)], count));
-    metrics
-        .family("outrigger_log_dropped_lines_total", "counter", "Lines that the log's reader was too slow for.")
-        .unlabelled((server.dropped_log_lines)());
-    metrics.text
+    let scrape = Scrape::default();
+    scrape.for_cuzk(&status);
+    scrape.jobs(&status);
+    scrape.readiness(&status);
+    scrape.devices(&status);
+    scrape.files(&status);
+    scrape.host(&status);
+    scrape.server(server);
+    let families = [scrape.0.gather(), vec![cuzk_durations(&status)], server.engine.stage_times()].concat();
+    TextEncoder.encode_to_string(&families).expect("every family has a name and a sample")
 }
-
-/// A name and a value.
-type Label<'a> = (&'a str, &'a dyn Display);
 
 #[derive(Default)]
-struct Exposition {
-    text: String,
-    /// The name of the family that the next samples belong to.
-    family: &'static str,
-}
+struct Scrape(Registry);
 
-impl Exposition {
-    fn family(&mut self, name: &'static str, metric_type: &str, help: &str) -> &mut Self {
-        self.text += &format!("# HELP {name} {help}\n# TYPE {name} {metric_type}\n");
-        self.family = name;
-        self
+impl Scrape {
+    /// Declares a family. The function that it returns takes the labels' values, and the sample.
+    fn counter<const N: usize>(&self, name: &str, labels: [&str; N], help: &str) -> impl Fn([&str; N], f64) + use<N> {
+        let family = CounterVec::new(Opts::new(name, help), &labels).expect("the names are valid");
+        self.0.register(Box::new(family.clone())).expect("a family is declared once");
+        move |values, sample| family.with_label_values(&values).inc_by(sample)
     }
 
-    fn sample(&mut self, suffix: &str, labels: &[Label], value: impl Display) {
-        let labels: Vec<String> = labels.iter().map(|(name, value)| format!("{name}=\"{value}\"")).collect();
-        let labels = if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
-        self.text += &format!("{}{suffix}{labels} {value}\n", self.family);
+    fn gauge<const N: usize>(&self, name: &str, labels: [&str; N], help: &str) -> impl Fn([&str; N], f64) + use<N> {
+        let family = GaugeVec::new(Opts::new(name, help), &labels).expect("the names are valid");
+        self.0.register(Box::new(family.clone())).expect("a family is declared once");
+        move |values, sample| family.with_label_values(&values).set(sample)
     }
 
-    fn unlabelled(&mut self, value: impl Display) {
-        self.sample("", &[], value);
-    }
-
-    fn by_proof_kind<T: Display>(&mut self, suffix: &str, status: &Status, value: impl Fn(&Totals) -> T) {
+    /// cuzk's counters by kind are declared as gauges, because a counter's name must end in `_total`.
+    fn for_cuzk(&self, status: &Status) {
+        let completed = self.gauge("cuzk_proofs_completed", ["proof_kind"], "Proofs made and verified, by kind.");
+        let failed = self.gauge("cuzk_proofs_failed", ["proof_kind"], "Jobs that failed, by kind.");
         for (&kind, totals) in &status.totals {
-            self.sample(suffix, &[("proof_kind", &kind_name(kind).replace('-', "_"))], value(totals));
+            completed([&proof_kind(kind)], totals.completed as f64);
+            failed([&proof_kind(kind)], totals.failed as f64);
         }
-    }
-
-    fn by_device<T: Display>(&mut self, status: &Status, value: impl Fn(&DeviceStatus) -> T) {
-        for (index, device) in status.devices.iter().enumerate() {
-            self.sample("", &[("device", &index)], value(device));
+        for (name, help, count) in [
+            ("cuzk_proofs_completed_total", "Proofs made and verified.", status.total(|totals| totals.completed)),
+            ("cuzk_proofs_failed_total", "Jobs that failed.", status.total(|totals| totals.failed)),
+        ] {
+            self.counter(name, [], help)([], count as f64);
         }
-    }
-
-    /// The folder is left out, since only the file's name is ours.
-    fn by_file(&mut self, status: &Status, value: impl Fn(&FileStatus) -> u64) {
-        for file in &status.files {
-            let name = Path::new(&file.path).file_name().unwrap_or_default().display();
-            self.sample("", &[("circuit", &file.circuit), ("file", &name)], value(file));
-        }
-    }
-
-    /// cuzk's counters by kind are declared untyped, because a counter's name must end in `_total`.
-    fn cuzk_families(&mut self, status: &Status) {
         let (waiting, running) = status.count_jobs(|_| true);
-        self.family("cuzk_proofs_completed_total", "counter", "Proofs made and verified.")
-            .unlabelled(status.total(|totals| totals.completed));
-        self.family("cuzk_proofs_failed_total", "counter", "Jobs that failed.")
-            .unlabelled(status.total(|totals| totals.failed));
-        self.family("cuzk_proofs_completed", "untyped", "Proofs made and verified, by kind.");
-        self.by_proof_kind("", status, |totals| totals.completed);
-        self.family("cuzk_proofs_failed", "untyped", "Jobs that failed, by kind.");
-        self.by_proof_kind("", status, |totals| totals.failed);
-        self.family("cuzk_uptime_seconds", "gauge", "Time since the daemon started.")
-            .unlabelled(status.uptime_seconds as u64);
-        self.family("cuzk_queue_depth", "gauge", "Jobs that wait.").unlabelled(waiting);
-        self.family("cuzk_running_jobs", "gauge", "Jobs being synthesised, proved or verified.").unlabelled(running);
-        self.family("cuzk_gpu_workers", "gauge", "Devices in use.").unlabelled(status.devices.len());
-        self.family("cuzk_proof_duration_seconds", "summary", "Time from arrival to proof.");
-        self.by_proof_kind("_count", status, |totals| totals.completed);
-        self.by_proof_kind("_sum", status, |totals| totals.seconds);
+        for (name, help, value) in [
+            ("cuzk_uptime_seconds", "Time since the daemon started.", status.uptime_seconds as usize),
+            ("cuzk_queue_depth", "Jobs that wait.", waiting),
+            ("cuzk_running_jobs", "Jobs being synthesised, proved or verified.", running),
+            ("cuzk_gpu_workers", "Devices in use.", status.devices.len()),
+        ] {
+            self.gauge(name, [], help)([], value as f64);
+        }
     }
 
-    fn jobs(&mut self, status: &Status, stage_times: &StageTimes) {
-        self.family("outrigger_jobs_total", "counter", "Jobs that have ended.");
-        for (kind, &Totals { completed, failed, cancelled, .. }) in &status.totals {
+    fn jobs(&self, status: &Status) {
+        let ended = self.counter("outrigger_jobs_total", ["kind", "outcome"], "Jobs that have ended.");
+        let age = self.gauge("outrigger_oldest_job_seconds", ["kind"], "The age of the oldest unfinished job, or 0.");
+        for (&kind, &Totals { completed, failed, cancelled, .. }) in &status.totals {
             for (outcome, count) in [("proved", completed), ("failed", failed), ("cancelled", cancelled)] {
-                self.sample("", &[("kind", &kind.name()), ("outcome", &outcome)], count);
+                ended([kind.name(), outcome], count as f64);
             }
+            age([kind.name()], status.jobs.iter().find(|job| job.kind == kind).map_or(0.0, |job| job.age_seconds));
         }
-        self.family("outrigger_oldest_job_seconds", "gauge", "The age of the oldest unfinished job, or 0.");
-        for kind in Kind::ALL {
-            let oldest = status.jobs.iter().find(|job| job.kind == kind);
-            self.sample("", &[("kind", &kind.name())], oldest.map_or(0.0, |job| job.age_seconds));
-        }
-        self.family("outrigger_stage_seconds", "histogram", "The time that a proof spent in a stage.");
-        for ((kind, stage), histogram) in stage_times {
-            let kind: Label = ("kind", &kind.name());
-            let stage: Label = ("stage", stage);
-            for (bound, count) in Histogram::BOUNDS.iter().zip(histogram.within) {
-                self.sample("_bucket", &[kind, stage, ("le", bound)], count);
-            }
-            self.sample("_bucket", &[kind, stage, ("le", &"+Inf")], histogram.count);
-            self.sample("_sum", &[kind, stage], histogram.seconds);
-            self.sample("_count", &[kind, stage], histogram.count);
-        }
-        self.family("outrigger_retries_total", "counter", "Tasks and partitions that were done again.")
-            .unlabelled(status.retries);
-        self.family(
-            "outrigger_cpu_backups_started_total",
-            "counter",
-            "WinningPoSts that the CPU began beside the cards.",
-        )
-        .unlabelled(status.cpu_backups.started);
-        self.family(
-            "outrigger_cpu_backups_won_total",
-            "counter",
-            "WinningPoSts that the CPU finished before any card.",
-        )
-        .unlabelled(status.cpu_backups.won);
-    }
-
-    fn readiness(&mut self, status: &Status) {
-        self.family("outrigger_ready", "gauge", "1 while /readyz answers 200.")
-            .unlabelled(u8::from(status.unready_reasons.is_empty()));
-        self.family("outrigger_circuit_ready", "gauge", "1 while a circuit that is in use could be proved.");
-        for (id, circuit) in status.circuits_in_use() {
-            self.sample("", &[("circuit", id)], u8::from(circuit.ready));
+        let backups = status.cpu_backups;
+        for (name, help, count) in [
+            ("outrigger_retries_total", "Tasks and partitions that were done again.", status.retries),
+            (
+                "outrigger_cpu_backups_started_total",
+                "WinningPoSts that the CPU began beside the cards.",
+                backups.started,
+            ),
+            ("outrigger_cpu_backups_won_total", "WinningPoSts that the CPU finished before any card.", backups.won),
+        ] {
+            self.counter(name, [], help)([], count as f64);
         }
     }
 
-    fn devices(&mut self, status: &Status) {
-        self.family("outrigger_device_busy_seconds_total", "counter", "Time spent proving.");
-        self.by_device(status, |device| device.busy_seconds);
-        self.family("outrigger_device_free_bytes", "gauge", "Free VRAM, as of the last load or pause.");
-        self.by_device(status, |device| device.free_bytes);
-        self.family("outrigger_device_uploaded_bytes_total", "counter", "Bytes sent to a device.");
-        self.by_device(status, |device| device.uploaded_bytes);
-        self.family("outrigger_device_benched", "gauge", "1 while a device is benched.");
-        self.by_device(status, |device| u8::from(device.benched));
-        self.family("outrigger_device_faults_total", "counter", "Faults, by device and sort.");
+    fn readiness(&self, status: &Status) {
+        self.gauge("outrigger_ready", [], "1 while /readyz answers 200.")([], status.unready_reasons.is_empty().into());
+        let ready =
+            self.gauge("outrigger_circuit_ready", ["circuit"], "1 while a circuit that is in use could be proved.");
+        status.circuits_in_use().for_each(|(id, circuit)| ready([id], circuit.ready.into()));
+    }
+
+    fn devices(&self, status: &Status) {
+        let busy = self.counter("outrigger_device_busy_seconds_total", ["device"], "Time spent proving.");
+        let free = self.gauge("outrigger_device_free_bytes", ["device"], "Free VRAM, as of the last load or pause.");
+        let uploaded = self.counter("outrigger_device_uploaded_bytes_total", ["device"], "Bytes sent to a device.");
+        let benched = self.gauge("outrigger_device_benched", ["device"], "1 while a device is benched.");
+        let faults = self.counter("outrigger_device_faults_total", ["device", "fault"], "Faults, by device and sort.");
+        let placed = self.gauge(
+            "outrigger_circuit_bytes",
+            ["device", "circuit", "place"],
+            "Where a loaded circuit's parameters are.",
+        );
         for (index, device) in status.devices.iter().enumerate() {
-            for fault in Fault::ALL {
-                self.sample("", &[("device", &index), ("fault", &fault.name())], device.faults[&fault]);
-            }
-        }
-        self.family("outrigger_circuit_bytes", "gauge", "Where a loaded circuit's parameters are.");
-        for (index, device) in status.devices.iter().enumerate() {
+            let index = &index.to_string();
+            busy([index], device.busy_seconds);
+            free([index], device.free_bytes as f64);
+            uploaded([index], device.uploaded_bytes as f64);
+            benched([index], device.benched.into());
+            Fault::ALL.into_iter().for_each(|fault| faults([index, fault.name()], device.faults[&fault] as f64));
             for placement in &device.placements {
-                let places = [
+                for (place, bytes) in [
                     ("card", Some(placement.resident_bytes)),
                     ("ram", placement.pinned_bytes),
                     ("file", placement.file_bytes()),
-                ];
-                for (place, bytes) in places {
-                    let bytes = bytes.unwrap_or(0);
-                    self.sample("", &[("device", &index), ("circuit", &placement.circuit), ("place", &place)], bytes);
+                ] {
+                    placed([index, &placement.circuit, place], bytes.unwrap_or(0) as f64);
                 }
             }
         }
     }
 
-    fn files(&mut self, status: &Status) {
-        self.family("outrigger_file_read_bytes_total", "counter", "Bytes of bases read from a parameter file.");
-        self.by_file(status, |file| file.read_bytes);
-        self.family("outrigger_file_failed_reads_total", "counter", "Reads of a parameter file that failed.");
-        self.by_file(status, |file| file.failed_reads);
-        self.family("outrigger_file_stalled", "gauge", "1 while a read of a parameter file has stalled.");
-        self.by_file(status, |file| file.stalled_seconds.is_some().into());
+    fn files(&self, status: &Status) {
+        let labels = ["circuit", "file"];
+        let read =
+            self.counter("outrigger_file_read_bytes_total", labels, "Bytes of bases read from a parameter file.");
+        let failed =
+            self.counter("outrigger_file_failed_reads_total", labels, "Reads of a parameter file that failed.");
+        let stalled = self.gauge("outrigger_file_stalled", labels, "1 while a read of a parameter file has stalled.");
+        for file in &status.files {
+            let name = Path::new(&file.path).file_name().unwrap_or_default().to_string_lossy();
+            read([&file.circuit, &name], file.read_bytes as f64);
+            failed([&file.circuit, &name], file.failed_reads as f64);
+            stalled([&file.circuit, &name], file.stalled_seconds.is_some().into());
+        }
     }
 
-    fn host(&mut self, status: &Status) {
+    fn host(&self, status: &Status) {
         for (name, help, value) in [
             ("outrigger_memory_budget_bytes", "The host memory that may be reserved.", status.memory.budget_bytes),
             ("outrigger_memory_reserved_bytes", "The host memory that is reserved.", status.memory.reserved_bytes),
@@ -204,7 +155,52 @@ impl Exposition {
             ),
             ("outrigger_test_params_allowed", "1 if keys need not be mainnet's.", status.test_params_allowed.into()),
         ] {
-            self.family(name, "gauge", help).unlabelled(value);
+            self.gauge(name, [], help)([], value as f64);
         }
     }
+
+    fn server(&self, server: &Server) {
+        let BuildInfo { version, commit, cuda } = BuildInfo::ours();
+        let build = self.gauge(
+            "outrigger_build_info",
+            ["version", "commit", "cuda"],
+            "Always 1. The labels say which build runs.",
+        );
+        build([version, commit.unwrap_or_default(), &cuda.unwrap_or_default()], 1.0);
+        self.gauge("outrigger_connections", [], "Connections that are open.")([], server.connections.count() as f64);
+        let refused = self.counter(
+            "outrigger_refusals_total",
+            ["reason"],
+            "Connections, messages and jobs that were turned away.",
+        );
+        server.refusals.counts().for_each(|(reason, count)| refused([reason], count as f64));
+        let dropped =
+            self.counter("outrigger_log_dropped_lines_total", [], "Lines that the log's reader was too slow for.");
+        dropped([], (server.dropped_log_lines)() as f64);
+    }
+}
+
+fn proof_kind(kind: Kind) -> String {
+    kind_name(kind).replace('-', "_")
+}
+
+/// The library encodes summaries, but has no collector for them.
+fn cuzk_durations(status: &Status) -> MetricFamily {
+    let of_kind = |(&kind, totals): (&Kind, &Totals)| {
+        let mut label = LabelPair::default();
+        label.set_name("proof_kind".into());
+        label.set_value(proof_kind(kind));
+        let mut summary = Summary::default();
+        summary.set_sample_count(totals.completed);
+        summary.set_sample_sum(totals.seconds);
+        let mut metric = Metric::from_label(vec![label]);
+        metric.set_summary(summary);
+        metric
+    };
+    let mut family = MetricFamily::default();
+    family.set_name("cuzk_proof_duration_seconds".into());
+    family.set_help("Time from arrival to proof.".into());
+    family.set_field_type(MetricType::SUMMARY);
+    family.set_metric(status.totals.iter().map(of_kind).collect());
+    family
 }

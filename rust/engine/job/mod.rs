@@ -23,7 +23,7 @@ use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use self::admission::{Admission, Place};
-pub use self::table::{JobTable, Receipt, StageTimes};
+pub use self::table::{JobTable, Receipt};
 pub use self::upload::Upload;
 use super::host::Executor;
 use super::lock;

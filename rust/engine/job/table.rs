@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
+use prometheus::proto::MetricFamily;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -11,7 +12,7 @@ use super::{Caller, Delivery, Ending, Job, Place};
 use crate::engine::lock;
 use crate::engine::policy::Urgency;
 use crate::engine::rank::{Priority, Rank};
-use crate::engine::report::histogram::Histogram;
+use crate::engine::report::histogram::StageHistograms;
 use crate::engine::report::status::{FailureStatus, Totals};
 use crate::failure::{Cause, Result};
 use crate::filecoin::Kind;
@@ -26,10 +27,6 @@ const MAX_RESULT_BYTES: usize = 32 << 20;
 const MAX_REMEMBERED: usize = 200;
 /// How many failed jobs the status shows.
 const MAX_FAILURES: usize = 10;
-/// The stages that have a histogram.
-const STAGES: [&str; 8] = ["queue", "read", "check", "load", "synthesis", "device", "verify", "total"];
-
-pub type StageTimes = BTreeMap<(Kind, &'static str), Histogram>;
 
 /// The layout is part of the native protocol.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,7 +60,7 @@ struct Jobs {
     /// The last jobs to fail, newest first.
     failed: VecDeque<Arc<Job>>,
     totals: BTreeMap<Kind, Totals>,
-    stage_times: StageTimes,
+    stage_times: StageHistograms,
 }
 
 struct KeptResult {
@@ -107,12 +104,9 @@ impl Jobs {
             Err(error) if error.cause == Cause::Cancelled => totals.cancelled += 1,
             Err(_) => totals.failed += 1,
             Ok(_) => {
-                let seconds = |stage: &str| ending.times.get(stage).map_or(0.0, Duration::as_secs_f64);
                 totals.completed += 1;
-                totals.seconds += seconds("total");
-                for stage in STAGES {
-                    self.stage_times.entry((kind, stage)).or_default().add(seconds(stage));
-                }
+                totals.seconds += ending.times["total"].as_secs_f64();
+                self.stage_times.observe(kind, &ending.times);
             }
         }
     }
@@ -123,8 +117,7 @@ impl JobTable {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
         // Prometheus sees the first rise of a series only if the series was there at zero.
         let totals = Kind::ALL.map(|kind| (kind, Totals::default())).into();
-        let stages = Kind::ALL.into_iter().flat_map(|kind| STAGES.map(|stage| ((kind, stage), Histogram::default())));
-        let jobs = Mutex::new(Jobs { totals, stage_times: stages.collect(), ..Jobs::default() });
+        let jobs = Mutex::new(Jobs { totals, ..Jobs::default() });
         Self { id_prefix: format!("{now:x}-"), jobs }
     }
 
@@ -194,8 +187,8 @@ impl JobTable {
         lock(&self.jobs).totals.clone()
     }
 
-    pub fn stage_times(&self) -> StageTimes {
-        lock(&self.jobs).stage_times.clone()
+    pub fn stage_times(&self) -> Vec<MetricFamily> {
+        lock(&self.jobs).stage_times.collect()
     }
 }
 
@@ -258,10 +251,13 @@ mod tests {
             job.during(Stage::Verify, tokio::time::advance(Duration::from_secs(10))).await;
             table.finish(&job, place, if index < 3 { Ok(Vec::new()) } else { Err(failure!(Input, "no")) });
         }
-        let verify = &table.stage_times()[&(Kind::Snap, "verify")];
-        let within = |bound| verify.within[Histogram::BOUNDS.iter().position(|&it| it == bound).unwrap()];
-        assert_eq!((verify.count, verify.seconds), (3, 30.0));
-        assert_eq!([7.5, 10.0, 1800.0].map(within), [0, 3, 3]);
+        let text = prometheus::TextEncoder.encode_to_string(&table.stage_times()).unwrap();
+        for (suffix, bound, value) in
+            [("count", "", 3), ("sum", "", 30), ("bucket", r#",le="7.5""#, 0), ("bucket", r#",le="10""#, 3)]
+        {
+            let line = format!(r#"outrigger_stage_seconds_{suffix}{{kind="snap",stage="verify"{bound}}} {value}"#);
+            assert!(text.lines().any(|found| found == line), "{line}");
+        }
         assert!(table.latest().len() == MAX_REMEMBERED && table.latest()[0].id().ends_with("-201"));
         assert!(table.failures().len() == MAX_FAILURES && table.failures()[0].id.ends_with("-400"));
     }
