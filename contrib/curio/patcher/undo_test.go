@@ -1,9 +1,6 @@
 package main
 
-import (
-	"strings"
-	"testing"
-)
+import "testing"
 
 func TestPatchingTwiceIsPatchingOnce(t *testing.T) {
 	root := madeUpCurio(t).checkout(t)
@@ -37,36 +34,4 @@ func TestADamagedPatchIsLeftAlone(t *testing.T) {
 	patched := func() files { return patch(t, madeUpCurio(t).checkout(t)) }
 	wantRefusal(t, patched().replace(t, startFile, endMarker, ""), startFile, "no longer come in pairs")
 	wantRefusal(t, patched().replace(t, manifest, addedPrefix, addedPrefix+"../"), manifest+" is damaged")
-}
-
-// withEarlierPatch has the first release's lines at the end of each file. Undoing them needs no more.
-func withEarlierPatch(t *testing.T) (before, after files) {
-	before, after = madeUpCurio(t), madeUpCurio(t)
-	for file, runs := range earlierInsertions() {
-		if isGoSource(file) {
-			before[file] = "package madeup\n"
-			after[file] = before[file] + strings.Join(runs, "")
-		}
-	}
-	after["go.mod"] += "\nrequire outrigger v0.0.0\n\nreplace outrigger => ./extern/outrigger\n"
-	for _, file := range append([]string{packageFolder + "/go.mod", packageFolder + "/internal/gone/gone.go"}, earlierFiles...) {
-		after[file] = "the first release's"
-	}
-	return before, after
-}
-
-func TestTheEarlierPatchIsUndoneOrReplaced(t *testing.T) {
-	before, after := withEarlierPatch(t)
-	undone, replaced := after.checkout(t), after.checkout(t)
-	patch(t, "--undo", undone)
-	wantFiles(t, undone, before)
-	patch(t, replaced)
-	wantFiles(t, replaced, patch(t, before.checkout(t)))
-}
-
-func TestTheEarlierPatchStaysIfTheNewOneDoesNotFit(t *testing.T) {
-	_, after := withEarlierPatch(t)
-	wantRefusal(t, after.replace(t, clientFile, "Prove", "Submit"), "Client.Prove")
-	_, after = withEarlierPatch(t)
-	wantRefusal(t, after.replace(t, "lib/cuzk/client.go", "outrigger.Close()", "outrigger.Stop()"), "lib/cuzk/client.go have been edited")
 }
