@@ -143,10 +143,10 @@ func TestAFullDaemonStopsSealingClaimsButNotPoSt(t *testing.T) {
 	window, verify := sample[WindowPoSt](t, "wpost-2k", 1)
 	rooms := func(withNoClaim, withOne int) {
 		t.Helper()
-		eventually(t, "the room is as expected", func() bool { return client.SealingRoom(0) == withNoClaim && client.SealingRoom(1) == withOne })
+		eventually(t, "the room is as expected", func() bool { return roomToSeal(client, 0) == withNoClaim && roomToSeal(client, 1) == withOne })
 	}
 	rooms(2, 1)
-	eventually(t, "MaxPending caps the room", func() bool { return neighbour.SealingRoom(0) == 1 })
+	eventually(t, "MaxPending caps the room", func() bool { return roomToSeal(neighbour, 0) == 1 })
 
 	// `claimed` counts the client's own job, so only the neighbour's job reduces the room.
 	ctx, cancel := context.WithCancel(testContext(t))
@@ -155,9 +155,6 @@ func TestAFullDaemonStopsSealingClaimsButNotPoSt(t *testing.T) {
 	startCall(ctx, neighbour.Snap, snap)
 	eventually(t, "both are admitted", func() bool { return len(status(t, client).Jobs) == 2 })
 	rooms(1, 0)
-	if capacity, err := client.Capacity(testContext(t)); capacity != (Capacity{Sealing: 0, PoSt: 2}) {
-		t.Errorf("the capacity is %+v, %v", capacity, err)
-	}
 	wantError(t, ErrBusy, "daemon.max_jobs")(client.Snap(testContext(t), snap))
 	verify(client.WindowPoSt(testContext(t), window))
 
@@ -171,7 +168,7 @@ func TestAnotherServerAtTheAddressIsNamed(t *testing.T) {
 		want  error
 		words string
 	}{
-		{"\x00\x00\x00\x08\x01\x00\x00\x00\x03old", ErrVersion, `("old") has protocol 0, and this client needs 1`},
+		{"\x00\x00\x00\x08\x01\x00\x00\x02\x03old", ErrVersion, `("old") has protocol 2, and this client needs 3: upgrade the daemon`},
 		{"HTTP/1.1 400 Bad Request\r\n\r\n", ErrUnavailable, "is not Outrigger"},
 		{"\x00\x00\x00\x04\x01\x00\x01\x00", ErrUnavailable, "is not Outrigger"},
 	} {

@@ -33,9 +33,9 @@ func connect(ctx context.Context, address address, maxSilence time.Duration) (*c
 	case err != nil:
 		err = fmt.Errorf("%w: what listens at %s is stuck or full, refuses this user, wants TLS, or is not Outrigger (cuzk, perhaps): %v",
 			ErrUnavailable, address, err)
-	case daemon.Protocol < wire.OldestProtocol:
+	case daemon.Protocol < wire.Protocol:
 		err = fmt.Errorf("%w: the daemon at %s (%q) has protocol %d, and this client needs %d: upgrade the daemon",
-			ErrVersion, address, daemon.Software, daemon.Protocol, wire.OldestProtocol)
+			ErrVersion, address, daemon.Software, daemon.Protocol, wire.Protocol)
 	default:
 		return &connection{conn, daemon}, nil
 	}

@@ -79,7 +79,7 @@ func TestWithNoAddressEverythingGoesStraightToLocal(t *testing.T) {
 	close(held.release)
 	wantLocal(t, "held")(first())
 	wantLocal(t, "held")(second())
-	if _, err := client.Status(testContext(t)); !errors.Is(err, ErrUnavailable) || client.Fallbacks()[KindPoRep] != 0 || client.SealingRoom(1000) == 0 {
+	if _, err := client.Status(testContext(t)); !errors.Is(err, ErrUnavailable) || client.Fallbacks()[KindPoRep] != 0 || roomToSeal(client, 1000) == 0 {
 		t.Errorf("the status gives %v, with %v fallbacks", err, client.Fallbacks())
 	}
 	failing := newClient(t, Config{Local: fakeLocal{work: func(context.Context, string) error { return failure }}})
@@ -122,7 +122,7 @@ func TestBelowZeroOnlyPoStsFallBack(t *testing.T) {
 	client := newClient(t, config)
 	wantError(t, ErrUnavailable, "no daemon answers")(client.PoRep(testContext(t), PoRep{}))
 	wantLocal(t, "window")(client.WindowPoSt(testContext(t), WindowPoSt{Label: "window"}))
-	if room := client.SealingRoom(0); room != 0 {
+	if room := roomToSeal(client, 0); room != 0 {
 		t.Errorf("there is room for %d", room)
 	}
 }
@@ -147,7 +147,7 @@ func TestAFallbackWaitsForItsParameters(t *testing.T) {
 	client := newClient(t, withoutDaemon(t, fakeLocal{ready: func() (bool, error) { return isReady.Load(), nil }, work: held.work}))
 	outcome := startCall(testContext(t), client.Snap, Snap{Label: "snap"})
 	held.expect(t)
-	if room := client.SealingRoom(0); room != 0 {
+	if room := roomToSeal(client, 0); room != 0 {
 		t.Errorf("there is room for %d", room)
 	}
 	isReady.Store(true)

@@ -28,13 +28,13 @@ func TestADaemonKilledMidJobWithTheFallbackOnAndOff(t *testing.T) {
 	if on.Fallbacks()[KindSnap] != 1 || off.Fallbacks()[KindSnap] != 0 || logs.count("falling back to the local prover\" kind=snap label=snap-2k") != 1 {
 		t.Errorf("the counts are %v and %v, and the log is %s", on.Fallbacks(), off.Fallbacks(), &logs)
 	}
-	if off.SealingRoom(0) != 0 || on.SealingRoom(0) != 1 || on.SealingRoom(1) != 0 {
-		t.Errorf("the rooms are %d without a fallback and %d with one", off.SealingRoom(0), on.SealingRoom(0))
+	if roomToSeal(off, 0) != 0 || roomToSeal(on, 0) != 1 || roomToSeal(on, 1) != 0 {
+		t.Errorf("the rooms are %d without a fallback and %d with one", roomToSeal(off, 0), roomToSeal(on, 0))
 	}
 
 	// With no call to prompt it, the client finds the daemon again.
 	check(t, d.start())
-	eventually(t, "claims resume", func() bool { return off.SealingRoom(0) == 128 })
+	eventually(t, "claims resume", func() bool { return roomToSeal(off, 0) == 128 })
 }
 
 func TestEveryCallButAWinningPoStWaitsForARestart(t *testing.T) {
@@ -108,7 +108,7 @@ func TestSealingWaitsOutADrainForTheNextDaemon(t *testing.T) {
 	startCall(ctx, client.Snap, request)
 	awaitPhase(t, client, "loading")
 	check(t, d.process.Process.Signal(syscall.SIGTERM))
-	eventually(t, "claims stop", func() bool { return client.SealingRoom(0) == 0 })
+	eventually(t, "claims stop", func() bool { return roomToSeal(client, 0) == 0 })
 	refused := startCall(testContext(t), client.Snap, Snap{})
 	eventually(t, "it is sent and refused", func() bool { return sends.Load() == 2 && client.daemons[0].sealingUploads.calls.Load() == 1 })
 	cancel()
@@ -127,7 +127,7 @@ func TestADaemonThatFailsSealingIsOfferedNoMoreUntilItRestarts(t *testing.T) {
 	request.Label = "held"
 	startCall(testContext(t), client.Snap, request)
 	held.expect(t, "held")
-	if room := client.SealingRoom(0); room != 1 {
+	if room := roomToSeal(client, 0); room != 1 {
 		t.Errorf("there is room for %d", room)
 	}
 

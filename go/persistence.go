@@ -194,7 +194,7 @@ func (r *race) isFinal(daemon *connector, err error) bool {
 	if errors.Is(err, errParameters) {
 		// Files do not mend themselves. Once the daemon admits the trouble, Room keeps the scheduler from claiming
 		// the job again, so giving up costs one attempt and lets another machine have the job.
-		if state := daemon.current(); state.isUp() && state.status.Readiness != nil && state.status.whyNot(r.job.circuit) != nil {
+		if state := daemon.current(); state.isUp() && state.status.whyNot(r.job.circuit) != nil {
 			return true
 		}
 	}

@@ -119,24 +119,6 @@ func TestAPersistentWindowPoStAsksADaemonWithBenchedCardsToWaitForThem(t *testin
 	verify(newClient(t, persistent(address, &logs)).WindowPoSt(testContext(t), request))
 }
 
-func TestAPersistentWindowPoStIsSentAgainToADaemonOfTheFirstRelease(t *testing.T) {
-	var logs logBuffer
-	var sends atomic.Int32
-	benchedAtFirst := relay{isFirstRelease: true, onProve: func(call relayedCall) bool {
-		isBenched := sends.Add(1) <= 2
-		if isBenched {
-			call.refuse(wire.CauseDevice, "every card is benched")
-		}
-		return !isBenched
-	}}
-	client := newClient(t, persistent(benchedAtFirst.before(t, runningDaemon(t, "", "wpost-2k")), &logs))
-	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
-	verify(client.WindowPoSt(testContext(t), request))
-	if logs.count("hung up") != 0 {
-		t.Errorf("the log is %s", &logs)
-	}
-}
-
 func TestAPersistentPoStFallsBackInTimeFromADaemonThatDoesNotProve(t *testing.T) {
 	var logs logBuffer
 	shorten(t, &winningTimeout, 200*time.Millisecond)

@@ -29,16 +29,6 @@ func (c *connector) whyNot(state *connectionState, wanted circuit) error {
 }
 
 func (s Status) whyNot(wanted circuit) error {
-	if s.Readiness == nil {
-		// An older daemon says nothing of its files.
-		if s.Stopping && wanted.kind.isSealing() {
-			return errors.New("it is stopping")
-		}
-		if s.devicesFor(wanted.kind) == 0 {
-			return fmt.Errorf("no device in service takes %s", wanted.kind)
-		}
-		return nil
-	}
 	ids := wanted.ids()
 	for _, id := range ids {
 		if s.Readiness[id].Ready {

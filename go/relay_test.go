@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/binary"
-	"encoding/json"
 	"io"
 	"net"
 	"path/filepath"
@@ -15,13 +14,11 @@ import (
 )
 
 // relay stands between a client and a real daemon, for what a daemon on the CPU cannot be made to do: a slow link,
-// benched cards, a prover that hangs, and the first release's protocol.
+// benched cards, and a prover that hangs.
 type relay struct {
 	// onProve is called once the start of a request has come, and the rest stays unread until it returns. It
 	// returns whether to pass the request on. If it is nil, all are passed on.
 	onProve func(relayedCall) bool
-	// isFirstRelease has the relay say protocol 2, drop the newer keys of the status, and hang up on a newer method.
-	isFirstRelease bool
 }
 
 type relayedCall struct {
@@ -84,9 +81,6 @@ func (r relay) passCalls(client *bufio.Reader, daemon io.Writer, answer func([]b
 			takeUint(header)
 			header.Next(traceBytes)
 			id, method := takeUint(header), wire.Method(takeUint(header))
-			if r.isFirstRelease && method == wire.MethodProvePersistently {
-				return
-			}
 			refuse := func(cause wire.Cause, message string) {
 				answer(appendText(append(appendUint(nil, id), 0, byte(method), 1, byte(cause)), []byte(message)))
 			}
@@ -111,34 +105,8 @@ func (r relay) passAnswers(daemon io.Reader, answer func([]byte)) {
 		if _, err := io.ReadFull(daemon, payload); err != nil {
 			return
 		}
-		if r.isFirstRelease {
-			payload = asFirstRelease(payload)
-		}
 		answer(payload)
 	}
-}
-
-func asFirstRelease(payload []byte) []byte {
-	rest := bytes.NewBuffer(payload)
-	takeUint(rest)
-	if isError := takeUint(rest) != 0; isError {
-		return payload
-	}
-	method := wire.Method(takeUint(rest))
-	header := payload[:len(payload)-rest.Len()]
-	switch method {
-	case wire.MethodHello:
-		payload[len(header)] = 2
-	case wire.MethodStatus:
-		var status map[string]json.RawMessage
-		json.Unmarshal(rest.Next(int(takeUint(rest))), &status)
-		for _, key := range []string{"readiness", "uploads", "cpu_backups"} {
-			delete(status, key)
-		}
-		text, _ := json.Marshal(status)
-		return appendText(header, text)
-	}
-	return payload
 }
 
 // takeUint reads a number in bincode's variable-length form.

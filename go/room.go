@@ -23,8 +23,8 @@ const unlimited = math.MaxInt32
 // proof, the room is zero and the error gives each reason.
 //
 // A daemon is ready as its [Status.Readiness] says, except that it cannot seal for a minute after it has failed a
-// sealing job through its own fault. A daemon too old to have Readiness is ready if a device in service takes the
-// kind, unless the daemon is stopping and the proof is for sealing. A daemon is not ready for a PoSt while its queue
+// sealing job through its own fault.
+// A daemon is not ready for a PoSt while its queue
 // for that kind is full, since the PoSt would go on to the next prover.
 func (c *Client) Room(kind Kind, sectorSize uint64, claimed int) (int, error) {
 	wanted := circuit{kind, sectorSize}
@@ -32,13 +32,6 @@ func (c *Client) Room(kind Kind, sectorSize uint64, claimed int) (int, error) {
 		return 0, err
 	}
 	return c.room(claimed, wanted)
-}
-
-// SealingRoom is [Client.Room] for a caller that does not know whether its next proof is a PoRep or a Snap, or
-// the sector size. A daemon counts as ready if it is ready for any of them.
-func (c *Client) SealingRoom(claimed int) int {
-	room, _ := c.room(claimed, circuit{kind: KindPoRep}, circuit{kind: KindSnap})
-	return room
 }
 
 // HasReadyDaemon says whether a daemon is ready for the proof, in the terms of [Client.Room]. If none is, any room

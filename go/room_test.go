@@ -14,9 +14,6 @@ func TestRoomFollowsEachCircuitsFiles(t *testing.T) {
 	for _, kind := range kinds {
 		awaitRoom(t, client, kind, 0, string(kind)+"-2k: it has no parameter file")
 	}
-	if room := client.SealingRoom(0); room != 0 {
-		t.Errorf("there is room for %d", room)
-	}
 
 	d.provide(t, "snap-2k", "winning-2k")
 	awaitRoom(t, client, KindSnap, 10, "")
@@ -25,7 +22,7 @@ func TestRoomFollowsEachCircuitsFiles(t *testing.T) {
 	if _, err := client.Room(KindSnap, 32<<30, 0); err == nil {
 		t.Error("there is room for 32 GiB")
 	}
-	if room, err := client.Room(KindSnap, 0, 7); room != 3 || err != nil || client.SealingRoom(7) != 3 {
+	if room, err := client.Room(KindSnap, 0, 7); room != 3 || err != nil {
 		t.Errorf("at any size there is room for %d, %v", room, err)
 	}
 
@@ -79,13 +76,6 @@ func TestHasReadyDaemonTellsADaemonsRoomFromTheFallbacks(t *testing.T) {
 	awaitRoom(t, client, KindWindowPoSt, 1, "")
 }
 
-func TestADaemonOfTheFirstReleaseIsReadyIfItHasADevice(t *testing.T) {
-	client := newClient(t, Config{Address: relay{isFirstRelease: true}.before(t, runningDaemon(t, "")), MaxPending: 10})
-	for kind, room := range map[Kind]int{KindPoRep: 10, KindSnap: 10, KindWindowPoSt: 1, KindWinningPoSt: 128} {
-		awaitRoom(t, client, kind, room, "")
-	}
-}
-
 func TestAWindowPoStHasRoomOnEachDeviceInService(t *testing.T) {
 	forPoSts, forSealing := []Kind{KindWindowPoSt}, []Kind{KindPoRep}
 	state := connectionState{status: Status{MaxJobs: 128, Devices: []Device{
@@ -102,12 +92,6 @@ func TestAQueueFullOfWindowPoStsLeavesRoomForAWinningPoSt(t *testing.T) {
 	client := newClient(t, Config{Address: d.address()})
 	awaitRoom(t, client, KindWindowPoSt, 0, "daemon.max_jobs")
 	awaitRoom(t, client, KindWinningPoSt, 1, "")
-
-	ofFirstRelease := status(t, client)
-	ofFirstRelease.Readiness = nil
-	if free := ofFirstRelease.freePlaces(KindWinningPoSt); free != 0 {
-		t.Errorf("a daemon with one queue for both PoSts has %d free places", free)
-	}
 }
 
 func TestRoomNamesAKindOrSizeThatDoesNotExist(t *testing.T) {

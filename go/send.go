@@ -20,9 +20,6 @@ func (c *connector) send(ctx context.Context, state *connectionState, kind Kind,
 		return Proof{}, fmt.Errorf("%w: the request has %d bytes, and the daemon takes %d (daemon.max_request_size)",
 			ErrBadInput, call.Size(), limit)
 	}
-	if call.Method == wire.MethodProvePersistently && state.conn.daemon.Protocol < wire.PersistentProtocol {
-		call.Method = wire.MethodProve
-	}
 	answer, err := c.call(ctx, state, kind, call)
 	if err != nil {
 		return Proof{}, cmp.Or(ctx.Err(), err)

@@ -24,7 +24,7 @@ type Status struct {
 	Uploads int `json:"uploads"`
 	// Stopping says that the daemon is finishing its jobs, and admits only PoSts.
 	Stopping bool `json:"stopping"`
-	// Readiness has an entry for each circuit, under an id such as "porep-32g". It is nil if the daemon is too old.
+	// Readiness has an entry for each circuit, under an id such as "porep-32g".
 	Readiness map[string]Readiness `json:"readiness"`
 }
 
@@ -63,12 +63,6 @@ type Totals struct {
 	Cancelled uint64 `json:"cancelled"`
 }
 
-// Capacity is how many more jobs a daemon would admit.
-type Capacity struct {
-	// Sealing is for PoReps and Snaps together. PoSt is the smaller of the numbers for WindowPoSt and WinningPoSt.
-	Sealing, PoSt int
-}
-
 // freePlaces is how many more jobs of the kind the daemon would admit.
 func (s Status) freePlaces(kind Kind) int {
 	free := s.MaxJobs
@@ -77,19 +71,11 @@ func (s Status) freePlaces(kind Kind) int {
 		free -= s.Uploads
 	}
 	for _, job := range s.Jobs {
-		if s.shareAQueue(kind, job.Kind) {
+		if kind == job.Kind || kind.isSealing() && job.Kind.isSealing() {
 			free--
 		}
 	}
 	return max(free, 0)
-}
-
-func (s Status) shareAQueue(a, b Kind) bool {
-	if a.isSealing() || b.isSealing() {
-		return a.isSealing() == b.isSealing()
-	}
-	// A daemon too old to have Readiness has one queue for both PoSts.
-	return a == b || s.Readiness == nil
 }
 
 // devicesFor counts the devices in service that take the kind.
@@ -108,13 +94,4 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 		return Status{}, fmt.Errorf("%w: the client has no Address", ErrUnavailable)
 	}
 	return c.daemons[0].status(ctx)
-}
-
-// Capacity asks the daemon at [Config.Address]. It does not wait out [Config.Grace].
-func (c *Client) Capacity(ctx context.Context) (Capacity, error) {
-	status, err := c.Status(ctx)
-	return Capacity{
-		Sealing: status.freePlaces(KindPoRep),
-		PoSt:    min(status.freePlaces(KindWindowPoSt), status.freePlaces(KindWinningPoSt)),
-	}, err
 }

@@ -391,3 +391,8 @@ func awaitRoom(t *testing.T, client *Client, kind Kind, want int, words string) 
 		return room == want && (err == nil) == (words == "") && strings.Contains(fmt.Sprint(err), words)
 	})
 }
+
+func roomToSeal(client *Client, claimed int) int {
+	room, _ := client.Room(KindPoRep, 0, claimed)
+	return room
+}

@@ -2,17 +2,9 @@
 // gives them.
 package wire
 
-// Versions of the protocol.
-const (
-	// Protocol is what this client says in hello. With 3 it promises to send nothing behind a sealing request, so the
-	// daemon may leave such a request unread until it has the memory, where it would otherwise refuse it.
-	Protocol = 3
-	// OldestProtocol is the lowest version that this client can work with.
-	OldestProtocol = 1
-	// PersistentProtocol is the first version that has MethodProvePersistently. An earlier daemon hangs up on that
-	// method.
-	PersistentProtocol = 3
-)
+// Protocol is what this client says in hello, and the least that it needs of a daemon. With 3 it promises to send
+// nothing behind a large request, so the daemon may leave one unread until it has the memory.
+const Protocol = 3
 
 // Method is a method's number.
 type Method uint64
