@@ -78,7 +78,7 @@ func TestAnUploadThatIsGivenUpMakesWayForTheNext(t *testing.T) {
 }
 
 // beginUpload sends the daemon all but the last byte of a call, and returns the function that hangs up.
-func (d *daemon) beginUpload(t *testing.T, call wire.Call) (hangUp func()) {
+func (d *testDaemon) beginUpload(t *testing.T, call wire.Call) (hangUp func()) {
 	socket, err := net.Dial("unix", filepath.Join(d.folder, "socket"))
 	check(t, err)
 	t.Cleanup(func() { socket.Close() })

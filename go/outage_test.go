@@ -67,7 +67,7 @@ func TestARequestThatTwiceLosesTheDaemonIsNotSentAgain(t *testing.T) {
 	wantError(t, ErrUnavailable, "lost the daemon")(outcome())
 }
 
-func (d *daemon) freeze(t *testing.T) {
+func (d *testDaemon) freeze(t *testing.T) {
 	check(t, d.process.Process.Signal(syscall.SIGSTOP))
 	eventually(t, "the daemon is stopped", func() bool {
 		changed, err := syscall.Wait4(d.process.Process.Pid, nil, syscall.WUNTRACED|syscall.WNOHANG, nil)

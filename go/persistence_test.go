@@ -23,7 +23,7 @@ func withFallback(config Config, local Local) Config {
 }
 
 // holdAPoSt has another caller put a WindowPoSt for 8 MiB sectors into a [daemonThatHolds] them, until leave is called.
-func holdAPoSt(t *testing.T, d *daemon) (leave func()) {
+func holdAPoSt(t *testing.T, d *testDaemon) (leave func()) {
 	neighbour := newClient(t, Config{Address: d.address()})
 	request, _ := sample[WindowPoSt](t, "wpost-8m", 1)
 	ctx, leave := context.WithCancel(testContext(t))

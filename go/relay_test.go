@@ -29,7 +29,7 @@ type relayedCall struct {
 }
 
 // before starts the relay, and returns its address.
-func (r relay) before(t *testing.T, d *daemon) string {
+func (r relay) before(t *testing.T, d *testDaemon) string {
 	path := filepath.Join(d.folder, "relay")
 	listener, err := net.Listen("unix", path)
 	check(t, err)

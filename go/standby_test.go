@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-func completed(t *testing.T, d *daemon, kind Kind) uint64 {
+func completed(t *testing.T, d *testDaemon, kind Kind) uint64 {
 	return status(t, newClient(t, Config{Address: d.address()})).Totals[kind].Completed
 }
 
@@ -20,7 +20,7 @@ func awaitConnections(t *testing.T, client *Client) {
 func TestStandbysAreTriedInOrderAndThenLocal(t *testing.T) {
 	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
 	for _, isPersistent := range []bool{false, true} {
-		daemons := []*daemon{runningDaemon(t, "", "wpost-2k"), runningDaemon(t, "", "wpost-2k"), runningDaemon(t, "", "wpost-2k")}
+		daemons := []*testDaemon{runningDaemon(t, "", "wpost-2k"), runningDaemon(t, "", "wpost-2k"), runningDaemon(t, "", "wpost-2k")}
 		client := newClient(t, Config{
 			Address: daemons[0].address(), Standbys: " " + daemons[1].address() + ",\t" + daemons[2].address() + ",\r\n",
 			Local: fakeLocal{}, Fallback: true, Grace: -1, PersistentPoSts: isPersistent,

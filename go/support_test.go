@@ -45,7 +45,7 @@ func TestMain(m *testing.M) {
 		log.Fatal(err)
 	}
 	defer os.RemoveAll(folder)
-	shared, request := &daemon{folder: folder, params: params}, filepath.Join(folder, "request.json")
+	shared, request := &testDaemon{folder: folder, params: params}, filepath.Join(folder, "request.json")
 	_, requestErr := command("dev", "request", "--circuit", "wpost-2k", "--seed", "1", "--out", request)
 	if err := errors.Join(requestErr, makeParams("wpost-2k"), shared.start()); err != nil {
 		log.Fatal(err)
@@ -120,8 +120,8 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	}
 }
 
-// daemon is the real one, on the CPU and on a socket of its own.
-type daemon struct {
+// testDaemon is the real one, on the CPU and on a socket of its own.
+type testDaemon struct {
 	folder, params, config string
 	// By default a socket in the folder. Once started, what the daemon reports.
 	listen  string
@@ -129,17 +129,17 @@ type daemon struct {
 }
 
 // absentDaemon is ready to be started. It has the parameters of these circuits and no others.
-func absentDaemon(t *testing.T, circuits ...string) *daemon {
+func absentDaemon(t *testing.T, circuits ...string) *testDaemon {
 	// The name of a test's own folder can be too long for a socket.
 	folder, err := os.MkdirTemp("", "outrigger")
 	check(t, err)
-	d := &daemon{folder: folder, params: t.TempDir()}
+	d := &testDaemon{folder: folder, params: t.TempDir()}
 	t.Cleanup(func() { d.kill(); os.RemoveAll(folder) })
 	d.provide(t, circuits...)
 	return d
 }
 
-func runningDaemon(t *testing.T, config string, circuits ...string) *daemon {
+func runningDaemon(t *testing.T, config string, circuits ...string) *testDaemon {
 	d := absentDaemon(t, circuits...)
 	d.config = config
 	check(t, d.start())
@@ -147,7 +147,7 @@ func runningDaemon(t *testing.T, config string, circuits ...string) *daemon {
 }
 
 // daemonThatHoldsSnaps is a [daemonThatHolds] Snaps. It has the files for a PoRep, so it counts as able to seal.
-func daemonThatHoldsSnaps(t *testing.T, config string, circuits ...string) (d *daemon, release func()) {
+func daemonThatHoldsSnaps(t *testing.T, config string, circuits ...string) (d *testDaemon, release func()) {
 	return daemonThatHolds(t, "snap-2k", config, append(circuits, "porep-2k")...)
 }
 
@@ -156,7 +156,7 @@ func daemonThatHoldsSnaps(t *testing.T, config string, circuits ...string) (d *d
 // file is left out, so that the daemon reads the key only for a job.
 //
 // The hold lasts across restarts. release puts the real files in place, and fails any job that is held.
-func daemonThatHolds(t *testing.T, held, config string, circuits ...string) (d *daemon, release func()) {
+func daemonThatHolds(t *testing.T, held, config string, circuits ...string) (d *testDaemon, release func()) {
 	d = absentDaemon(t, append(circuits, held)...)
 	d.config = config
 	keys, _ := filepath.Glob(filepath.Join(d.params, circuitFiles[held]+".vk"))
@@ -186,7 +186,7 @@ var circuitFiles = map[string]string{
 }
 
 // provide gives the daemon a symbolic link to each test parameter file of the circuits.
-func (d *daemon) provide(t *testing.T, circuits ...string) {
+func (d *testDaemon) provide(t *testing.T, circuits ...string) {
 	for _, circuit := range circuits {
 		check(t, makeParams(circuit))
 		files, _ := filepath.Glob(filepath.Join(params, circuitFiles[circuit]))
@@ -198,11 +198,11 @@ func (d *daemon) provide(t *testing.T, circuits ...string) {
 	}
 }
 
-func (d *daemon) address() string {
+func (d *testDaemon) address() string {
 	return cmp.Or(d.listen, "unix://"+filepath.Join(d.folder, "socket"))
 }
 
-func (d *daemon) start() error {
+func (d *testDaemon) start() error {
 	config := filepath.Join(d.folder, "config.toml")
 	if err := os.WriteFile(config, []byte(d.config), 0o600); err != nil {
 		return err
@@ -231,7 +231,7 @@ func (d *daemon) start() error {
 	return fmt.Errorf("the daemon did not start: %q", said)
 }
 
-func (d *daemon) kill() {
+func (d *testDaemon) kill() {
 	if d.process != nil {
 		d.process.Process.Kill()
 		withinLimit("the daemon exits", d.process.Wait)
