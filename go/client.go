@@ -3,14 +3,20 @@ package outrigger
 import (
 	"context"
 	"fmt"
+	"sync"
 )
 
 // Client makes proofs. It is safe for concurrent use.
 type Client struct {
 	config Config
 	// daemons has the one at the Address, and then the standbys. It is empty if there is no Address.
-	daemons  []*connector
+	daemons  []*daemon
 	fallback *fallback
+	policies map[Kind]policy
+	// open ends when the client is closed.
+	open       context.Context
+	markClosed context.CancelCauseFunc
+	pollers    sync.WaitGroup
 }
 
 // New checks the configuration and starts to connect. The daemon need not be up.
@@ -23,18 +29,25 @@ func New(config Config) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("outrigger: %w", err)
 	}
-	client := &Client{config: config, fallback: newFallback(config)}
+	client := &Client{config: config, fallback: newFallback(config), policies: policies(config)}
+	client.open, client.markClosed = context.WithCancelCause(context.Background())
 	for _, address := range addresses {
-		client.daemons = append(client.daemons, startConnector(address, config.Logger))
+		daemon := newDaemon(address)
+		client.daemons = append(client.daemons, daemon)
+		poller := newPoller(client.open, daemon, config.Logger)
+		client.pollers.Add(1)
+		go func() {
+			defer client.pollers.Done()
+			poller.run(client.open)
+		}()
 	}
 	return client, nil
 }
 
 // Close closes the connections, which cancels this client's jobs at the daemons. Local proofs go on.
 func (c *Client) Close() error {
-	for _, daemon := range c.daemons {
-		daemon.close()
-	}
+	c.markClosed(errClosed)
+	c.pollers.Wait()
 	return nil
 }
 
@@ -48,12 +61,13 @@ func (c *Client) Snap(ctx context.Context, request Snap) (Proof, error) {
 	return c.prove(ctx, request.job())
 }
 
-// WindowPoSt proves one partition. It goes ahead of sealing.
+// WindowPoSt proves one partition. It goes ahead of sealing, and outlasts any trouble that may pass, so ctx should
+// end when the partition's deadline closes.
 func (c *Client) WindowPoSt(ctx context.Context, request WindowPoSt) (Proof, error) {
 	return c.prove(ctx, request.job())
 }
 
-// WinningPoSt proves a block's sector. It goes ahead of everything.
+// WinningPoSt proves a block's sector. It goes ahead of everything, and is tried again for an epoch of 30 seconds.
 func (c *Client) WinningPoSt(ctx context.Context, request WinningPoSt) (Proof, error) {
 	return c.prove(ctx, request.job())
 }
@@ -62,8 +76,5 @@ func (c *Client) prove(ctx context.Context, job job) (Proof, error) {
 	if len(c.daemons) == 0 {
 		return proveLocally(ctx, c.config.Local, job)
 	}
-	if c.config.PersistentPoSts && !job.kind.isSealing() {
-		return c.provePersistently(ctx, job)
-	}
-	return c.newRoute(job).prove(ctx)
+	return c.newLoop(ctx, job).run(ctx)
 }

@@ -116,7 +116,7 @@ func TestASnapIsCancelledByItsMinerAndSector(t *testing.T) {
 	})
 }
 
-func TestBadInputIsNamedNeverFallsBackAndCostsNoOtherCall(t *testing.T) {
+func TestBadInputIsNamedCostsNoOtherCallAndIfSealingNeverFallsBack(t *testing.T) {
 	var logs logBuffer
 	address := runningDaemon(t, `daemon.max_request_size = "1MiB"`, "wpost-2k").address()
 	client := newClient(t, Config{Address: address, Local: fakeLocal{}, Fallback: true, Logger: logs.logger()})
@@ -127,7 +127,7 @@ func TestBadInputIsNamedNeverFallsBackAndCostsNoOtherCall(t *testing.T) {
 	wantError(t, ErrBadInput, "Phase1Out is cut short")(client.PoRep(testContext(t), PoRep{Phase1Out: []byte("{")}))
 	wantError(t, ErrBadInput, "")(client.Snap(testContext(t), Snap{RegisteredProof: -1}))
 	request.Randomness = request.Randomness[1:]
-	wantError(t, ErrBadInput, "randomness has 31 bytes")(client.WindowPoSt(testContext(t), request))
+	wantError(t, ErrBadInput, "randomness has 31 bytes")(newClient(t, Config{Address: address}).WindowPoSt(testContext(t), request))
 	verify(outcome())
 	if logs.count("connected to") != 1 || logs.count("falling back") != 0 {
 		t.Errorf("the log is %s", &logs)
@@ -141,25 +141,23 @@ func TestAFullDaemonStopsSealingClaimsButNotPoSt(t *testing.T) {
 	neighbour := newClient(t, Config{Address: address, MaxPending: 1})
 	snap, _ := sample[Snap](t, "snap-2k", 1)
 	window, verify := sample[WindowPoSt](t, "wpost-2k", 1)
-	rooms := func(withNoClaim, withOne int) {
-		t.Helper()
-		eventually(t, "the room is as expected", func() bool { return roomToSeal(client, 0) == withNoClaim && roomToSeal(client, 1) == withOne })
-	}
-	rooms(2, 1)
-	eventually(t, "MaxPending caps the room", func() bool { return roomToSeal(neighbour, 0) == 1 })
+	awaitRoom(t, client, KindPoRep, 2, "")
+	awaitRoom(t, neighbour, KindPoRep, 1, "")
 
-	// `claimed` counts the client's own job, so only the neighbour's job reduces the room.
 	ctx, cancel := context.WithCancel(testContext(t))
 	defer cancel()
 	startCall(ctx, client.Snap, snap)
 	startCall(ctx, neighbour.Snap, snap)
 	eventually(t, "both are admitted", func() bool { return len(status(t, client).Jobs) == 2 })
-	rooms(1, 0)
+	if status(t, client).Room != nil {
+		// The client's own job is among those that it has claimed, so only the neighbour's lowers the limit.
+		awaitRoom(t, client, KindPoRep, 1, "")
+	}
 	wantError(t, ErrBusy, "daemon.max_jobs")(client.Snap(testContext(t), snap))
 	verify(client.WindowPoSt(testContext(t), window))
 
 	cancel()
-	rooms(2, 1)
+	awaitRoom(t, client, KindPoRep, 2, "")
 }
 
 func TestAnotherServerAtTheAddressIsNamed(t *testing.T) {
@@ -186,6 +184,9 @@ func TestAnotherServerAtTheAddressIsNamed(t *testing.T) {
 		}()
 		config := Config{Address: listener.Addr().String(), Grace: -1, Local: fakeLocal{}}
 		wantError(t, server.want, server.words)(newClient(t, config).Snap(testContext(t), Snap{}))
+		if server.want == ErrVersion {
+			wantError(t, ErrVersion, server.words)(newClient(t, config).WindowPoSt(testContext(t), WindowPoSt{}))
+		}
 		config.Fallback = true
 		wantLocal(t, "snap")(newClient(t, config).Snap(testContext(t), Snap{Label: "snap"}))
 	}

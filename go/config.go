@@ -29,9 +29,13 @@ type Config struct {
 	// Local makes proofs without the daemon.
 	Local Local
 
-	// Fallback has Local make a proof when the daemon is absent, dies, loses its devices, exceeds
-	// ProveTimeout or fails for another reason that is not the request's fault. Bad input and cancellation
-	// never fall back. When the daemon's queue is full, only a PoSt falls back.
+	// Fallback has Local make a proof when the daemon is absent, dies, loses its devices, exceeds ProveTimeout or
+	// fails for another reason. Sealing does not fall back if the request is bad, the job is cancelled at the daemon
+	// or the queue is full.
+	//
+	// For a PoSt, Local also starts beside the daemons if they have made no proof in time. They have 3 minutes in all
+	// for a WindowPoSt and 5 seconds for a WinningPoSt, or a quarter of the time until the context's deadline if that
+	// is less. The first proof ends the call, and cancels the others without waiting for them.
 	Fallback bool
 
 	// MaxFallbacks limits the PoReps and Snaps that Local makes at once, since each can take
@@ -41,30 +45,17 @@ type Config struct {
 	// MaxPending caps the [Client.Room] for PoReps and Snaps. Zero or less leaves it to the daemon's own limit.
 	MaxPending int
 
-	// ProveTimeout is how long a daemon may take over a proof, queueing included. A call that exceeds it
-	// fails with [context.DeadlineExceeded]. It does not apply to Local. Zero means no limit.
+	// ProveTimeout is how long a daemon may take over one attempt, queueing included. Sealing that exceeds it moves on,
+	// or fails with [context.DeadlineExceeded]. A PoSt is also sent again. It does not apply to Local. Zero means no
+	// limit.
 	ProveTimeout time.Duration
 
-	// Grace is how long calls wait for the daemon, counted from when it was lost or from [New].
-	// A proof that was under way is sent again, once. A WinningPoSt has no grace, and with
-	// Fallback gives the daemons 5 seconds in all. No call waits while a standby is ready.
-	// Zero means 10 seconds; below zero, no call waits.
+	// Grace is how long a lost daemon has to return, counted from when it was lost or from [New]. After that the next
+	// prover starts, and sealing fails if there is none. A WinningPoSt gives no grace, and nor does any call while a
+	// standby is ready. Zero means 10 seconds; below zero, there is none.
 	Grace time.Duration
 
-	// PersistentPoSts is for a caller that cannot try a PoSt again. It changes what the settings above say of
-	// PoSts, and nothing for sealing:
-	//
-	//   - A WindowPoSt keeps trying until its context ends, and a WinningPoSt for an epoch of 30 seconds. Neither
-	//     is limited by Grace, or to being sent twice, and ProveTimeout limits only each attempt. A daemon is given
-	//     up only if it calls the request bad, if the job is cancelled there, or if it lacks the parameters and
-	//     its [Status.Readiness] says so.
-	//   - The next standby, or with Fallback then Local, starts on any refusal, bad input included.
-	//   - It also starts, beside the daemon, if there is no proof in time. The daemons have 3 minutes in all for
-	//     a WindowPoSt and 5 seconds for a WinningPoSt, or a quarter of the time until the context's deadline if
-	//     that is less. The first proof ends the call, and cancels the others without waiting for them.
-	PersistentPoSts bool
-
-	// Logger gets a line for each fallback, and when the daemon comes or goes. Nil means
+	// Logger gets a line for each fallback, when a proof is held up, and when a daemon comes or goes. Nil means
 	// [slog.Default].
 	Logger *slog.Logger
 }

@@ -3,6 +3,7 @@ package outrigger
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"net"
 	"path/filepath"
 	"sync/atomic"
@@ -16,8 +17,8 @@ import (
 func stallingLink(t *testing.T) (link relay, stalls *atomic.Int32, resume func()) {
 	stalling, resume := context.WithCancel(t.Context())
 	stalls = new(atomic.Int32)
-	return relay{onProve: func(call relayedCall) bool {
-		if call.label == "stalled" {
+	return relay{onProve: func(label string) bool {
+		if label == "stalled" {
 			stalls.Add(1)
 			<-stalling.Done()
 		}
@@ -89,37 +90,30 @@ func (d *testDaemon) beginUpload(t *testing.T, call wire.Call) (hangUp func()) {
 }
 
 func TestASealingRequestWaitsForTheDaemonsMemoryAndIsNotRefused(t *testing.T) {
-	d := runningDaemon(t, "daemon.max_request_size = \"9MiB\"\ndaemon.max_queued_size = \"9MiB\"\ndaemon.max_jobs = 5", "porep-2k")
+	d := runningDaemon(t, "daemon.max_request_size = \"9MiB\"\ndaemon.max_queued_size = \"9MiB\"", "porep-2k")
 	client := newClient(t, Config{Address: d.address()})
 	hangUp := d.beginUpload(t, stalledSnap.job().call())
 	eventually(t, "another caller's upload has the memory", func() bool { return status(t, client).Uploads == 1 })
-	awaitRoom(t, client, KindPoRep, 4, "")
 
 	outcome := startCall(testContext(t), client.PoRep, PoRep{Phase1Out: bytes.Repeat([]byte(" "), 6<<20)})
 	eventually(t, "ours waits too", func() bool { return status(t, client).Uploads == 2 })
-	// The daemon refuses a caller of an earlier protocol after 2 seconds.
-	since := status(t, client).UptimeSeconds
-	eventually(t, "that time has passed", func() bool { return status(t, client).UptimeSeconds > since+2.5 })
 	hangUp()
 	wantError(t, ErrBadInput, "Phase1Out")(outcome())
 }
 
-func TestAtTheLimitOnConnectionsAWindowPoStSharesTheMainOneAndSealingIsBusy(t *testing.T) {
-	d, _ := daemonThatHolds(t, "winning-2k", "daemon.max_connections = 1", "wpost-2k")
-	client := newClient(t, Config{Address: d.address()})
-	// The daemon closes no connection that has a call in progress.
-	winning, _ := sample[WinningPoSt](t, "winning-2k", 1)
-	startCall(testContext(t), client.WinningPoSt, winning)
-	awaitPhase(t, client, "loading")
-
-	window, verify := sample[WindowPoSt](t, "wpost-2k", 1)
-	verify(client.WindowPoSt(testContext(t), window))
-	wantError(t, ErrBusy, "daemon.max_connections")(client.Snap(testContext(t), Snap{}))
+func TestAPoStGetsInWhilePollsFillTheDaemonsConnections(t *testing.T) {
+	const connections = 8
+	d := runningDaemon(t, fmt.Sprint("daemon.max_connections = ", connections), "winning-2k")
+	for range connections + 4 {
+		newClient(t, Config{Address: d.address()}).Status(testContext(t))
+	}
+	winning, verify := sample[WinningPoSt](t, "winning-2k", 1)
+	verify(newClient(t, Config{Address: d.address()}).WinningPoSt(testContext(t), winning))
 }
 
 func TestAJobAtAFrozenDaemonEndsThoughItsOwnConnectionHasNoTimeLimit(t *testing.T) {
 	d, _ := daemonThatHoldsSnaps(t, "")
-	shorten(t, &responseTimeout, 2*time.Second)
+	shorten(t, &silenceLimit, 2*time.Second)
 	client := newClient(t, Config{Address: d.address(), Grace: -1})
 	snap, _ := sample[Snap](t, "snap-2k", 1)
 	outcome := startCall(testContext(t), client.Snap, snap)

@@ -11,6 +11,6 @@
 //   - With Standbys too, further daemons make the proofs that the first cannot.
 //   - With Fallback too, Local makes the proofs that no daemon can.
 //
-// A scheduler asks [Client.Room] before it takes on work, and sets [Config.PersistentPoSts] if it
-// cannot try a PoSt again.
+// A PoSt is persistent: it is tried again for as long as it is of use. A scheduler asks
+// [Client.Room] before it takes on work.
 package outrigger

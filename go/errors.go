@@ -3,6 +3,7 @@ package outrigger
 import (
 	"errors"
 	"fmt"
+	"net"
 
 	"outrigger/internal/wire"
 )
@@ -25,6 +26,8 @@ var (
 	ErrVersion = errors.New("outrigger: version mismatch")
 
 	errCancelledAtDaemon = errors.New("outrigger: cancelled at the daemon")
+	errClosed            = fmt.Errorf("outrigger: the client is closed: %w", net.ErrClosed)
+	errLost              = fmt.Errorf("%w: lost the daemon", ErrUnavailable)
 	errParameters        = errors.New("outrigger: bad parameters")
 	errStopping          = fmt.Errorf("%w: the daemon is stopping", ErrUnavailable)
 )

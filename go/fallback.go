@@ -9,11 +9,9 @@ import (
 	"time"
 )
 
-const readinessPeriod = 250 * time.Millisecond
+var errNotReady = errors.New("outrigger: the fallback is waiting for its parameter files")
 
-var errWithdrawn = errors.New("the job was withdrawn before the fallback could start")
-
-// fallback decides which of the daemon's failures are retried with Local, and when each may start.
+// fallback says which jobs Local takes in a daemon's place, and when each may start.
 type fallback struct {
 	config       Config
 	sealingSlots chan struct{}
@@ -39,20 +37,28 @@ func (c *Client) Fallbacks() map[Kind]uint64 {
 	return maps.Clone(c.fallback.counts)
 }
 
-func (f *fallback) appliesTo(kind Kind, err error) bool {
-	return f.config.Fallback && isForAnotherProver(kind, err) && (!kind.isSealing() || f.config.MaxFallbacks > 0)
+func (f *fallback) takes(kind Kind) bool {
+	return f.config.Fallback && (!kind.isSealing() || f.config.MaxFallbacks > 0)
+}
+
+// whyNot returns nil if Local has its parameter files, and errNotReady if it is still waiting for them.
+func (f *fallback) whyNot() error {
+	if isReady, err := f.config.Local.Ready(); err != nil {
+		return fmt.Errorf("outrigger: the fallback has no parameter files: %w", err)
+	} else if !isReady {
+		return errNotReady
+	}
+	return nil
 }
 
 // limit is how many jobs of a kind Local can take on now. If the parameter files are why it can take none, the
 // error says so.
 func (f *fallback) limit(kind Kind) (int, error) {
-	if !f.config.Fallback {
+	if !f.takes(kind) {
 		return 0, nil
 	}
-	if isReady, err := f.config.Local.Ready(); err != nil {
-		return 0, fmt.Errorf("outrigger: the fallback has no parameter files: %w", err)
-	} else if !isReady {
-		return 0, errors.New("outrigger: the fallback is waiting for its parameter files")
+	if err := f.whyNot(); err != nil {
+		return 0, err
 	}
 	switch kind {
 	case KindWindowPoSt:
@@ -64,59 +70,33 @@ func (f *fallback) limit(kind Kind) (int, error) {
 	}
 }
 
-// prove makes the proof with Local. It returns errWithdrawn if withdrawn is closed while the job is
-// still waiting to start.
-func (f *fallback) prove(ctx context.Context, job job, reason error, withdrawn <-chan struct{}) (Proof, error) {
-	proof, err := f.waitAndProve(ctx, job, reason, withdrawn)
-	switch {
-	case err == nil || err == errWithdrawn:
-		return proof, err
-	case ctx.Err() != nil:
-		return Proof{}, ctx.Err()
-	default:
-		return Proof{}, fmt.Errorf("%w; the fallback failed too: %w", reason, err)
+// admit returns the work that makes the proof, which the caller must run, or nil if every slot for sealing is taken.
+// It never waits, so a job that Local cannot start yet is still free to go to a daemon.
+func (f *fallback) admit(job job) (func(context.Context) (Proof, error), error) {
+	if err := f.whyNot(); err != nil {
+		return nil, err
 	}
+	if job.kind.isSealing() {
+		select {
+		case f.sealingSlots <- struct{}{}:
+		default:
+			return nil, nil
+		}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.counts[job.kind]++
+	return func(ctx context.Context) (Proof, error) { return f.prove(ctx, job) }, nil
 }
 
-func (f *fallback) waitAndProve(ctx context.Context, job job, reason error, withdrawn <-chan struct{}) (Proof, error) {
-	// Curio's logger prints an error value as {}, so reasons go as text.
-	log := f.config.Logger.With("kind", job.kind, "label", job.label)
-	noteWait := sync.OnceFunc(func() { log.Warn("a fallback is waiting for the parameter files", "reason", reason.Error()) })
-	for {
-		if isReady, err := f.config.Local.Ready(); err != nil {
-			return Proof{}, fmt.Errorf("no parameter files: %w", err)
-		} else if isReady {
-			break
-		}
-		noteWait()
-		select {
-		case <-time.After(readinessPeriod):
-		case <-withdrawn:
-			return Proof{}, errWithdrawn
-		case <-ctx.Done():
-			return Proof{}, ctx.Err()
-		}
-	}
-
+func (f *fallback) prove(ctx context.Context, job job) (Proof, error) {
 	work := func(ctx context.Context) (Proof, error) { return proveLocally(ctx, f.config.Local, job) }
 	if job.kind == KindWinningPoSt {
 		defer f.preemptor.preempt()()
 	} else if job.kind.isSealing() {
-		select {
-		case f.sealingSlots <- struct{}{}:
-			defer func() { <-f.sealingSlots }()
-		case <-withdrawn:
-			return Proof{}, errWithdrawn
-		case <-ctx.Done():
-			return Proof{}, ctx.Err()
-		}
+		defer func() { <-f.sealingSlots }()
 		work = f.preemptor.preemptible(work)
 	}
-
-	f.mu.Lock()
-	f.counts[job.kind]++
-	f.mu.Unlock()
-	log.Warn("falling back to the local prover", "reason", reason.Error())
 	return work(ctx)
 }
 

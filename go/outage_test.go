@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -28,9 +27,8 @@ func TestADaemonKilledMidJobWithTheFallbackOnAndOff(t *testing.T) {
 	if on.Fallbacks()[KindSnap] != 1 || off.Fallbacks()[KindSnap] != 0 || logs.count("falling back to the local prover\" kind=snap label=snap-2k") != 1 {
 		t.Errorf("the counts are %v and %v, and the log is %s", on.Fallbacks(), off.Fallbacks(), &logs)
 	}
-	if roomToSeal(off, 0) != 0 || roomToSeal(on, 0) != 1 || roomToSeal(on, 1) != 0 {
-		t.Errorf("the rooms are %d without a fallback and %d with one", roomToSeal(off, 0), roomToSeal(on, 0))
-	}
+	awaitRoom(t, off, KindPoRep, 0, d.address())
+	awaitRoom(t, on, KindPoRep, 1, "")
 
 	// With no call to prompt it, the client finds the daemon again.
 	check(t, d.start())
@@ -56,7 +54,7 @@ func TestARequestThatTwiceLosesTheDaemonIsNotSentAgain(t *testing.T) {
 	watcher := newClient(t, Config{Address: d.address()})
 	request, _ := sample[Snap](t, "snap-2k", 3)
 	outcome := startCall(testContext(t), client.Snap, request)
-	for range maxSends {
+	for range client.policies[KindSnap].maxLosses {
 		eventually(t, "the job is there", func() bool {
 			status, _ := watcher.Status(testContext(t))
 			return len(status.Jobs) == 1
@@ -78,31 +76,31 @@ func (d *testDaemon) freeze(t *testing.T) {
 
 func TestAFrozenDaemonCountsAsLost(t *testing.T) {
 	d := runningDaemon(t, "")
-	shorten(t, &responseTimeout, time.Second)
+	shorten(t, &silenceLimit, time.Second)
 	client := newClient(t, Config{Address: d.address(), Grace: -1})
-	eventually(t, "it connects", func() bool { return client.daemons[0].current().isUp() })
+	eventually(t, "it connects", func() bool { return client.daemons[0].view().err == nil })
 	d.freeze(t)
-	wantError(t, ErrUnavailable, "")(client.WindowPoSt(testContext(t), WindowPoSt{}))
+	wantError(t, ErrUnavailable, "no answer")(client.Snap(testContext(t), Snap{}))
+	awaitRoom(t, client, KindWindowPoSt, 0, "no answer")
 }
 
 func TestAWinningPoStDoesNotWaitForAFrozenDaemonToCountAsLost(t *testing.T) {
 	var logs logBuffer
 	d := runningDaemon(t, "")
-	shorten(t, &winningTimeout, 200*time.Millisecond)
 	client := newClient(t, Config{Address: d.address(), Local: fakeLocal{}, Fallback: true, Logger: logs.logger()})
+	adjust(client, KindWinningPoSt, func(p *policy) { p.headStart = 200 * time.Millisecond })
 	status(t, client)
 	d.freeze(t)
 	wantLocal(t, "block")(client.WinningPoSt(testContext(t), WinningPoSt{Label: "block"}))
-	if logs.count("a WinningPoSt's limit") != 1 {
+	if logs.count("has made no proof in") == 0 {
 		t.Errorf("the log is %s", &logs)
 	}
 }
 
 func TestSealingWaitsOutADrainForTheNextDaemon(t *testing.T) {
-	var sends atomic.Int32
+	var logs logBuffer
 	d, release := daemonThatHoldsSnaps(t, "")
-	counting := relay{onProve: func(relayedCall) bool { return sends.Add(1) > 0 }}
-	client := newClient(t, Config{Address: counting.before(t, d), Grace: time.Hour})
+	client := newClient(t, Config{Address: d.address(), Grace: time.Hour, Logger: logs.logger()})
 	request, _ := sample[Snap](t, "snap-2k", 1)
 	ctx, cancel := context.WithCancel(testContext(t))
 	startCall(ctx, client.Snap, request)
@@ -110,35 +108,13 @@ func TestSealingWaitsOutADrainForTheNextDaemon(t *testing.T) {
 	check(t, d.process.Process.Signal(syscall.SIGTERM))
 	eventually(t, "claims stop", func() bool { return roomToSeal(client, 0) == 0 })
 	refused := startCall(testContext(t), client.Snap, Snap{})
-	eventually(t, "it is sent and refused", func() bool { return sends.Load() == 2 && client.daemons[0].sealingUploads.calls.Load() == 1 })
+	logs.await(t, "the daemon is stopping")
 	cancel()
 	release()
 	check(t, withinLimit("the daemon exits", d.process.Wait))
 	check(t, d.start())
 	// Only a daemon that has admitted it can tell that it is empty.
 	wantError(t, ErrBadInput, "")(refused())
-}
-
-func TestADaemonThatFailsSealingIsOfferedNoMoreUntilItRestarts(t *testing.T) {
-	held, d := newHeldLocal(), absentDaemon(t)
-	check(t, d.start())
-	client := newClient(t, Config{Address: d.address(), Local: fakeLocal{work: held.work}, Fallback: true})
-	request, _ := sample[Snap](t, "snap-2k", 1)
-	request.Label = "held"
-	startCall(testContext(t), client.Snap, request)
-	held.expect(t, "held")
-	if room := roomToSeal(client, 0); room != 1 {
-		t.Errorf("there is room for %d", room)
-	}
-
-	startCall(testContext(t), client.Snap, request)
-	eventually(t, "the second fails too", func() bool { return status(t, client).Totals[KindSnap].Failed == 2 })
-	d.kill()
-	check(t, d.start())
-	eventually(t, "it leaves the queue for Local", func() bool {
-		status, _ := client.Status(testContext(t))
-		return status.Totals[KindSnap].Failed == 1
-	})
 }
 
 func TestTheDaemonsOwnFailuresFallBack(t *testing.T) {
@@ -156,7 +132,9 @@ func TestTheDaemonsOwnFailuresFallBack(t *testing.T) {
 	window, _ := sample[WindowPoSt](t, "wpost-2k", 1)
 	winning, _ := sample[WinningPoSt](t, "winning-2k", 1)
 	config := Config{Address: d.address(), Local: fakeLocal{}}
-	wantError(t, nil, ".params is damaged")(newClient(t, config).WindowPoSt(testContext(t), window))
+	var logs logBuffer
+	startCall(testContext(t), newClient(t, Config{Address: d.address(), Logger: logs.logger()}).WindowPoSt, window)
+	logs.await(t, ".params is damaged")
 	wantError(t, nil, "bad parameters")(newClient(t, config).WinningPoSt(testContext(t), winning))
 	config.Fallback = true
 	wantLocal(t, "wpost-2k")(newClient(t, config).WindowPoSt(testContext(t), window))

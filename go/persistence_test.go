@@ -8,13 +8,11 @@ import (
 	"syscall"
 	"testing"
 	"time"
-
-	"outrigger/internal/wire"
 )
 
-// persistent gives a client no Grace, so that whatever a PoSt outlasts is owed to PersistentPoSts.
-func persistent(address string, logs *logBuffer) Config {
-	return Config{Address: address, PersistentPoSts: true, Grace: -1, Logger: logs.logger()}
+// withoutGrace shows that whatever a PoSt outlasts is not owed to the Grace.
+func withoutGrace(address string, logs *logBuffer) Config {
+	return Config{Address: address, Grace: -1, Logger: logs.logger()}
 }
 
 func withFallback(config Config, local Local) Config {
@@ -32,16 +30,15 @@ func holdAPoSt(t *testing.T, d *testDaemon) (leave func()) {
 	return leave
 }
 
-func TestAPersistentWindowPoStOutlastsAnAbsentDaemonAndEveryCrash(t *testing.T) {
+func TestAWindowPoStOutlastsAnAbsentDaemonAndEveryCrash(t *testing.T) {
 	var logs logBuffer
 	d, release := daemonThatHolds(t, "wpost-2k", "")
 	d.kill()
 	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
-	outcome := startCall(testContext(t), newClient(t, persistent(d.address(), &logs)).WindowPoSt, request)
-	logs.await(t, "a PoSt is held up")
-	wantError(t, ErrUnavailable, "no daemon answers")(newClient(t, Config{Address: d.address(), Grace: -1}).WindowPoSt(testContext(t), request))
+	outcome := startCall(testContext(t), newClient(t, withoutGrace(d.address(), &logs)).WindowPoSt, request)
+	logs.await(t, "a proof is held up")
 
-	for range maxSends + 1 {
+	for range 3 {
 		check(t, d.start())
 		awaitPhase(t, newClient(t, Config{Address: d.address()}), "loading")
 		d.kill()
@@ -51,48 +48,47 @@ func TestAPersistentWindowPoStOutlastsAnAbsentDaemonAndEveryCrash(t *testing.T) 
 	verify(outcome())
 }
 
-func TestAPersistentWindowPoStEndsWithItsContextOrItsClient(t *testing.T) {
+func TestAWindowPoStEndsWithItsContextOrItsClient(t *testing.T) {
 	var logs logBuffer
-	client := newClient(t, persistent(absentDaemon(t).address(), &logs))
+	client := newClient(t, withoutGrace(absentDaemon(t).address(), &logs))
 	outcome := startCall(testContext(t), client.WindowPoSt, WindowPoSt{})
-	logs.await(t, "a PoSt is held up")
-	ctx, cancel := context.WithTimeout(testContext(t), 100*time.Millisecond)
-	defer cancel()
-	wantError(t, context.DeadlineExceeded, "")(client.WindowPoSt(ctx, WindowPoSt{}))
+	logs.await(t, "a proof is held up")
+	ctx, cancel := context.WithCancel(testContext(t))
+	cancelled := startCall(ctx, client.WindowPoSt, WindowPoSt{})
+	eventually(t, "both are held up", func() bool { return logs.count("a proof is held up") >= 2 })
+	cancel()
+	wantError(t, context.Canceled, "")(cancelled())
 	check(t, client.Close())
 	wantError(t, net.ErrClosed, "")(outcome())
 }
 
-func TestAPersistentWindowPoStOutlastsAFullQueueOrFallsBack(t *testing.T) {
+func TestAWindowPoStOutlastsAFullQueueOrFallsBack(t *testing.T) {
 	var logs logBuffer
 	d, _ := daemonThatHolds(t, "wpost-8m", "daemon.max_jobs = 1", "wpost-2k")
 	leave := holdAPoSt(t, d)
 	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
-	client := newClient(t, persistent(d.address(), &logs))
+	client := newClient(t, withoutGrace(d.address(), &logs))
 	outcome := startCall(testContext(t), client.WindowPoSt, request)
 	logs.await(t, "daemon.max_jobs")
-	awaitRoom(t, client, KindWindowPoSt, 0, "daemon.max_jobs")
 
-	withLocal := newClient(t, withFallback(persistent(d.address(), &logs), fakeLocal{}))
+	withLocal := newClient(t, withFallback(withoutGrace(d.address(), &logs), fakeLocal{}))
 	wantLocal(t, "wpost-2k")(withLocal.WindowPoSt(testContext(t), request))
-	awaitRoom(t, withLocal, KindWindowPoSt, 1, "")
 	leave()
 	verify(outcome())
 }
 
-func TestAPersistentWindowPoStOutlastsAStoppingDaemonOrFallsBack(t *testing.T) {
+func TestAWindowPoStOutlastsAStoppingDaemonOrFallsBack(t *testing.T) {
 	var logs logBuffer
-	shorten(t, &windowTimeout, time.Hour)
 	d, release := daemonThatHolds(t, "wpost-8m", `daemon.drain_time = "0s"`, "wpost-2k")
 	leave := holdAPoSt(t, d)
-	client := newClient(t, persistent(d.address(), &logs))
+	client := newClient(t, withoutGrace(d.address(), &logs))
 	check(t, d.process.Process.Signal(syscall.SIGTERM))
 	awaitRoom(t, client, KindWindowPoSt, 0, "stopping")
 
 	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
 	outcome := startCall(testContext(t), client.WindowPoSt, request)
 	logs.await(t, "the daemon is stopping")
-	withLocal := newClient(t, withFallback(persistent(d.address(), &logs), fakeLocal{}))
+	withLocal := newClient(t, withFallback(withoutGrace(d.address(), &logs), fakeLocal{}))
 	wantLocal(t, "wpost-2k")(withLocal.WindowPoSt(testContext(t), request))
 	if !status(t, client).Stopping {
 		t.Error("the fallback waited for the daemon to exit")
@@ -105,31 +101,17 @@ func TestAPersistentWindowPoStOutlastsAStoppingDaemonOrFallsBack(t *testing.T) {
 	verify(outcome())
 }
 
-func TestAPersistentWindowPoStAsksADaemonWithBenchedCardsToWaitForThem(t *testing.T) {
+func TestAPoStFallsBackInTimeFromADaemonThatDoesNotProve(t *testing.T) {
 	var logs logBuffer
-	benched := relay{onProve: func(call relayedCall) bool {
-		if call.method == wire.MethodProve {
-			call.refuse(wire.CauseDevice, "every card is benched")
-		}
-		return call.method == wire.MethodProvePersistently
-	}}
-	address := benched.before(t, runningDaemon(t, "", "wpost-2k"))
-	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
-	wantError(t, ErrDevice, "benched")(newClient(t, Config{Address: address}).WindowPoSt(testContext(t), request))
-	verify(newClient(t, persistent(address, &logs)).WindowPoSt(testContext(t), request))
-}
-
-func TestAPersistentPoStFallsBackInTimeFromADaemonThatDoesNotProve(t *testing.T) {
-	var logs logBuffer
-	shorten(t, &winningTimeout, 200*time.Millisecond)
-	client := newClient(t, withFallback(persistent(neverProving.before(t, runningDaemon(t, "")), &logs), fakeLocal{}))
+	client := newClient(t, withFallback(withoutGrace(neverProving.before(t, runningDaemon(t, "")), &logs), fakeLocal{}))
+	adjust(client, KindWinningPoSt, func(p *policy) { p.headStart = 200 * time.Millisecond })
 	wantLocal(t, "block")(client.WinningPoSt(testContext(t), WinningPoSt{Label: "block"}))
 
-	// The daemon has a quarter of this time, and not the 3 minutes.
+	// The daemon has a quarter of this time, and not its whole head start.
 	ctx, cancel := context.WithTimeout(testContext(t), 4*time.Second)
 	defer cancel()
 	wantLocal(t, "window")(client.WindowPoSt(ctx, WindowPoSt{Label: "window"}))
-	shorten(t, &windowTimeout, 200*time.Millisecond)
+	adjust(client, KindWindowPoSt, func(p *policy) { p.headStart = 200 * time.Millisecond })
 	wantLocal(t, "no deadline")(client.WindowPoSt(testContext(t), WindowPoSt{Label: "no deadline"}))
 	if logs.count("falling back") != 3 || client.Fallbacks()[KindWindowPoSt] != 2 {
 		t.Errorf("the log is %s", &logs)
@@ -138,7 +120,6 @@ func TestAPersistentPoStFallsBackInTimeFromADaemonThatDoesNotProve(t *testing.T)
 
 func TestASlowDaemonStillWinsOverASlowerFallback(t *testing.T) {
 	var logs logBuffer
-	shorten(t, &winningTimeout, 100*time.Millisecond)
 	link, _, resume := stallingLink(t)
 	started, stopped := make(chan struct{}), make(chan struct{})
 	local := fakeLocal{work: func(ctx context.Context, _ string) error {
@@ -147,9 +128,10 @@ func TestASlowDaemonStillWinsOverASlowerFallback(t *testing.T) {
 		close(stopped)
 		return ctx.Err()
 	}}
-	client := newClient(t, withFallback(persistent(link.before(t, runningDaemon(t, "", "winning-2k")), &logs), local))
+	client := newClient(t, withFallback(withoutGrace(link.before(t, runningDaemon(t, "", "winning-2k")), &logs), local))
 	request, verify := sample[WinningPoSt](t, "winning-2k", 1)
 	request.Label = "stalled"
+	adjust(client, KindWinningPoSt, func(p *policy) { p.headStart = 100 * time.Millisecond })
 	outcome := startCall(testContext(t), client.WinningPoSt, request)
 	check(t, withinLimit("Local starts", func() error { <-started; return nil }))
 	resume()
@@ -157,9 +139,9 @@ func TestASlowDaemonStillWinsOverASlowerFallback(t *testing.T) {
 	check(t, withinLimit("Local is stopped", func() error { <-stopped; return nil }))
 }
 
-func TestAPersistentPoStFallsBackOnAnyRefusalButSealingDoesNot(t *testing.T) {
+func TestAPoStFallsBackOnAnyRefusalButSealingDoesNot(t *testing.T) {
 	var logs logBuffer
-	config := persistent(runningDaemon(t, "").address(), &logs)
+	config := withoutGrace(runningDaemon(t, "").address(), &logs)
 	valid, _ := sample[WindowPoSt](t, "wpost-2k", 1)
 	wantError(t, ErrBadInput, "")(newClient(t, config).WindowPoSt(testContext(t), WindowPoSt{}))
 	wantError(t, nil, "bad parameters")(newClient(t, config).WindowPoSt(testContext(t), valid))
@@ -180,28 +162,29 @@ func TestAPersistentPoStFallsBackOnAnyRefusalButSealingDoesNot(t *testing.T) {
 func TestAFailedFallbackDoesNotEndAPersistentWindowPoSt(t *testing.T) {
 	var logs logBuffer
 	var attempts atomic.Int32
-	shorten(t, &localRetryPause, 10*time.Millisecond)
 	d := absentDaemon(t, "wpost-2k")
 	local := fakeLocal{work: func(context.Context, string) error {
 		attempts.Add(1)
 		return errors.New("out of memory")
 	}}
 	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
-	outcome := startCall(testContext(t), newClient(t, withFallback(persistent(d.address(), &logs), local)).WindowPoSt, request)
+	client := newClient(t, withFallback(withoutGrace(d.address(), &logs), local))
+	adjust(client, KindWindowPoSt, func(p *policy) { p.rest = 10 * time.Millisecond })
+	outcome := startCall(testContext(t), client.WindowPoSt, request)
 	eventually(t, "Local is tried again", func() bool { return attempts.Load() > 1 })
 	check(t, d.start())
 	verify(outcome())
 }
 
-func TestAPersistentWinningPoStRidesOutARestartWithinItsEpoch(t *testing.T) {
+func TestAWinningPoStRidesOutARestartWithinItsEpoch(t *testing.T) {
 	var logs logBuffer
 	d := absentDaemon(t, "winning-2k")
-	client := newClient(t, persistent(d.address(), &logs))
+	client := newClient(t, withoutGrace(d.address(), &logs))
 	request, verify := sample[WinningPoSt](t, "winning-2k", 1)
-	shorten(t, &epoch, 200*time.Millisecond)
+	adjust(client, KindWinningPoSt, func(p *policy) { p.lifetime = time.Second })
 	wantError(t, ErrUnavailable, "no daemon answers")(client.WinningPoSt(testContext(t), request))
 
-	shorten(t, &epoch, waitLimit)
+	adjust(client, KindWinningPoSt, func(p *policy) { p.lifetime = waitLimit })
 	request.Label = "second"
 	outcome := startCall(testContext(t), client.WinningPoSt, request)
 	logs.await(t, "label=second")

@@ -1,29 +1,18 @@
 package outrigger
 
-import (
-	"cmp"
-	"errors"
-	"fmt"
-	"time"
-)
+import "fmt"
 
-// sealingBackoff is how long a daemon counts as unable to seal after it has failed a sealing job.
-const sealingBackoff = time.Minute
-
-// whyNot returns nil if a job that is sent to the daemon now is likely to be proved, and otherwise the reason.
-func (c *connector) whyNot(state *connectionState, wanted circuit) error {
-	switch {
-	case state.conn == nil:
-		return cmp.Or(state.err, fmt.Errorf("%w: the daemon at %s has not answered yet", ErrUnavailable, c.address))
-	case !state.isUp():
-		return c.lostError(state.conn.Err())
+// whyNot returns nil if the daemon is ready for the circuit, and otherwise the reason. A full queue counts against it
+// only for a PoSt, which would go on to the next prover.
+func (d *daemon) whyNot(seen *view, wanted circuit) error {
+	if seen.err != nil {
+		return seen.err
 	}
-	err := state.status.whyNot(wanted)
-	if failedAt := c.sealingFailedAt.Load(); err == nil && wanted.kind.isSealing() && failedAt != nil && time.Since(*failedAt) <= sealingBackoff {
-		err = errors.New("it has failed a sealing job within the last minute")
+	if err := seen.status.whyNot(wanted); err != nil {
+		return fmt.Errorf("outrigger: the daemon at %s is not ready: %w", d.address, err)
 	}
-	if err != nil {
-		return fmt.Errorf("outrigger: the daemon at %s is not ready: %w", c.address, err)
+	if !wanted.kind.isSealing() && seen.status.roomFor(wanted.kind) == 0 {
+		return fmt.Errorf("%w: the daemon at %s admits no more such PoSts (daemon.max_jobs)", ErrBusy, d.address)
 	}
 	return nil
 }

@@ -7,25 +7,17 @@ import (
 	"io"
 	"net"
 	"path/filepath"
-	"sync"
 	"testing"
 
 	"outrigger/internal/wire"
 )
 
 // relay stands between a client and a real daemon, for what a daemon on the CPU cannot be made to do: a slow link,
-// benched cards, and a prover that hangs.
+// and a prover that hangs.
 type relay struct {
 	// onProve is called once the start of a request has come, and the rest stays unread until it returns. It
 	// returns whether to pass the request on. If it is nil, all are passed on.
-	onProve func(relayedCall) bool
-}
-
-type relayedCall struct {
-	method wire.Method
-	label  string
-	// refuse answers the call in the daemon's place.
-	refuse func(cause wire.Cause, message string)
+	onProve func(label string) bool
 }
 
 // before starts the relay, and returns its address.
@@ -49,20 +41,14 @@ func (r relay) serve(client net.Conn, daemonPath string) {
 		return
 	}
 	defer daemon.Close()
-	var writing sync.Mutex
-	answer := func(payload []byte) {
-		writing.Lock()
-		defer writing.Unlock()
-		client.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(payload))), payload...))
-	}
 	go func() {
 		defer client.Close()
-		r.passAnswers(daemon, answer)
+		io.Copy(client, daemon)
 	}()
-	r.passCalls(bufio.NewReader(client), daemon, answer)
+	r.passCalls(bufio.NewReader(client), daemon)
 }
 
-func (r relay) passCalls(client *bufio.Reader, daemon io.Writer, answer func([]byte)) {
+func (r relay) passCalls(client *bufio.Reader, daemon io.Writer) {
 	// The header and the tests' labels fit in peekBytes.
 	const lengthBytes, peekBytes, traceBytes, tagCall = 4, 256, 18, 0
 	for {
@@ -80,32 +66,16 @@ func (r relay) passCalls(client *bufio.Reader, daemon io.Writer, answer func([]b
 			takeUint(header)
 			takeUint(header)
 			header.Next(traceBytes)
-			id, method := takeUint(header), wire.Method(takeUint(header))
-			refuse := func(cause wire.Cause, message string) {
-				answer(appendText(append(appendUint(nil, id), 0, byte(method), 1, byte(cause)), []byte(message)))
-			}
+			takeUint(header)
+			method := wire.Method(takeUint(header))
 			isProve := method == wire.MethodProve || method == wire.MethodProvePersistently
-			if isProve && r.onProve != nil && !r.onProve(relayedCall{method, string(header.Next(int(takeUint(header)))), refuse}) {
+			if isProve && r.onProve != nil && !r.onProve(string(header.Next(int(takeUint(header))))) {
 				destination = io.Discard
 			}
 		}
 		if _, err := io.CopyN(destination, client, int64(size)); err != nil {
 			return
 		}
-	}
-}
-
-func (r relay) passAnswers(daemon io.Reader, answer func([]byte)) {
-	for {
-		var length uint32
-		if binary.Read(daemon, binary.BigEndian, &length) != nil {
-			return
-		}
-		payload := make([]byte, length)
-		if _, err := io.ReadFull(daemon, payload); err != nil {
-			return
-		}
-		answer(payload)
 	}
 }
 
@@ -127,4 +97,4 @@ func appendUint(to []byte, value uint64) []byte {
 func appendText(to, text []byte) []byte { return append(appendUint(to, uint64(len(text))), text...) }
 
 // neverProving is a relay at which every request vanishes. The daemon still answers status polls.
-var neverProving = relay{onProve: func(relayedCall) bool { return false }}
+var neverProving = relay{onProve: func(string) bool { return false }}

@@ -78,20 +78,40 @@ func TestHasReadyDaemonTellsADaemonsRoomFromTheFallbacks(t *testing.T) {
 
 func TestAWindowPoStHasRoomOnEachDeviceInService(t *testing.T) {
 	forPoSts, forSealing := []Kind{KindWindowPoSt}, []Kind{KindPoRep}
-	state := connectionState{status: Status{MaxJobs: 128, Devices: []Device{
+	seen := view{status: Status{MaxJobs: 128, Devices: []Device{
 		{Kinds: forPoSts}, {Kinds: forPoSts, Benched: true}, {Kinds: forSealing}, {Kinds: kinds[:]},
 	}}}
-	if limit := state.limit(KindWindowPoSt); limit != 2 {
+	if limit := seen.limit(KindWindowPoSt); limit != 2 {
 		t.Errorf("the limit is %d", limit)
 	}
 }
 
-func TestAQueueFullOfWindowPoStsLeavesRoomForAWinningPoSt(t *testing.T) {
-	d, _ := daemonThatHolds(t, "wpost-8m", "daemon.max_jobs = 1", "wpost-2k", "winning-2k")
-	holdAPoSt(t, d)
-	client := newClient(t, Config{Address: d.address()})
+func TestRoomIsWhatTheDaemonPublishes(t *testing.T) {
+	m := runningMock(t)
+	m.room.Store(&map[Kind]int{KindPoRep: 3, KindSnap: 0, KindWindowPoSt: 0, KindWinningPoSt: 5})
+	client := newClient(t, Config{Address: m.path})
+	awaitRoom(t, client, KindPoRep, 3, "")
+	awaitRoom(t, client, KindSnap, 0, "")
 	awaitRoom(t, client, KindWindowPoSt, 0, "daemon.max_jobs")
-	awaitRoom(t, client, KindWinningPoSt, 1, "")
+	awaitRoom(t, client, KindWinningPoSt, 5, "")
+}
+
+func TestTheCallersOwnSealingDoesNotCountTwice(t *testing.T) {
+	m := runningMock(t)
+	m.room.Store(&map[Kind]int{KindPoRep: 3})
+	client := newClient(t, Config{Address: m.path})
+	outcome, request := startCall(testContext(t), client.Snap, Snap{}), m.next()
+	eventually(t, "one claim leaves the daemon's room", func() bool { return roomToSeal(client, 1) == 3 })
+	request.prove()
+	m.wantProof(outcome())
+	awaitRoom(t, client, KindPoRep, 3, "")
+}
+
+func TestADaemonThatPublishesNoRoomCountsAsEmpty(t *testing.T) {
+	client := newClient(t, Config{Address: runningMock(t).path})
+	for kind, room := range map[Kind]int{KindPoRep: mockMaxJobs, KindSnap: mockMaxJobs, KindWindowPoSt: 1, KindWinningPoSt: mockMaxJobs} {
+		awaitRoom(t, client, kind, room, "")
+	}
 }
 
 func TestRoomNamesAKindOrSizeThatDoesNotExist(t *testing.T) {

@@ -13,28 +13,26 @@ func completed(t *testing.T, d *testDaemon, kind Kind) uint64 {
 
 func awaitConnections(t *testing.T, client *Client) {
 	for _, daemon := range client.daemons {
-		eventually(t, "every daemon has answered", func() bool { return daemon.current().isUp() })
+		eventually(t, "every daemon has answered", func() bool { return daemon.view().err == nil })
 	}
 }
 
 func TestStandbysAreTriedInOrderAndThenLocal(t *testing.T) {
 	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
-	for _, isPersistent := range []bool{false, true} {
-		daemons := []*testDaemon{runningDaemon(t, "", "wpost-2k"), runningDaemon(t, "", "wpost-2k"), runningDaemon(t, "", "wpost-2k")}
-		client := newClient(t, Config{
-			Address: daemons[0].address(), Standbys: " " + daemons[1].address() + ",\t" + daemons[2].address() + ",\r\n",
-			Local: fakeLocal{}, Fallback: true, Grace: -1, PersistentPoSts: isPersistent,
-		})
-		awaitConnections(t, client)
-		for index, d := range daemons {
-			verify(client.WindowPoSt(testContext(t), request))
-			if count := completed(t, d, KindWindowPoSt); count != 1 {
-				t.Errorf("daemon %d has made %d proofs", index, count)
-			}
-			d.kill()
+	daemons := []*testDaemon{runningDaemon(t, "", "wpost-2k"), runningDaemon(t, "", "wpost-2k"), runningDaemon(t, "", "wpost-2k")}
+	client := newClient(t, Config{
+		Address: daemons[0].address(), Standbys: " " + daemons[1].address() + ",\t" + daemons[2].address() + ",\r\n",
+		Local: fakeLocal{}, Fallback: true, Grace: -1,
+	})
+	awaitConnections(t, client)
+	for index, d := range daemons {
+		verify(client.WindowPoSt(testContext(t), request))
+		if count := completed(t, d, KindWindowPoSt); count != 1 {
+			t.Errorf("daemon %d has made %d proofs", index, count)
 		}
-		wantLocal(t, "wpost-2k")(client.WindowPoSt(testContext(t), request))
+		d.kill()
 	}
+	wantLocal(t, "wpost-2k")(client.WindowPoSt(testContext(t), request))
 }
 
 func TestAJobMovesToAReadyStandbyWithoutWaitingOutTheGrace(t *testing.T) {
@@ -67,13 +65,11 @@ func TestADaemonWithoutTheParametersIsPassedOver(t *testing.T) {
 }
 
 func TestAStandbyTakesAPoStFromADaemonThatDoesNotProve(t *testing.T) {
-	shorten(t, &winningTimeout, 200*time.Millisecond)
 	first, standby := neverProving.before(t, runningDaemon(t, "", "winning-2k")), runningDaemon(t, "", "winning-2k")
 	request, verify := sample[WinningPoSt](t, "winning-2k", 1)
-	for _, isPersistent := range []bool{false, true} {
-		client := newClient(t, Config{Address: first, Standbys: standby.address(), PersistentPoSts: isPersistent})
-		verify(client.WinningPoSt(testContext(t), request))
-	}
+	client := newClient(t, Config{Address: first, Standbys: standby.address()})
+	adjust(client, KindWinningPoSt, func(p *policy) { p.headStart = 200 * time.Millisecond })
+	verify(client.WinningPoSt(testContext(t), request))
 }
 
 func TestAStandbyGetsNoSealingBecauseAQueueIsFull(t *testing.T) {
@@ -85,7 +81,7 @@ func TestAStandbyGetsNoSealingBecauseAQueueIsFull(t *testing.T) {
 	ctx, cancel := context.WithCancel(testContext(t))
 	defer cancel()
 	startCall(ctx, newClient(t, Config{Address: first.address()}).Snap, snap)
-	awaitRoom(t, client, KindPoRep, 0, "")
+	awaitPhase(t, client, "loading")
 	wantError(t, ErrBusy, "daemon.max_jobs")(client.PoRep(testContext(t), PoRep{SectorSize: 2 << 10}))
 
 	// Only a daemon that has admitted it can tell that it is empty.

@@ -2,6 +2,7 @@ package outrigger
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 )
@@ -26,6 +27,8 @@ type Status struct {
 	Stopping bool `json:"stopping"`
 	// Readiness has an entry for each circuit, under an id such as "porep-32g".
 	Readiness map[string]Readiness `json:"readiness"`
+	// Room is how many more requests of each kind the daemon would admit. It is nil if the daemon is too old to say.
+	Room map[Kind]int `json:"room"`
 }
 
 // Readiness says whether a daemon can prove a circuit now.
@@ -63,19 +66,21 @@ type Totals struct {
 	Cancelled uint64 `json:"cancelled"`
 }
 
-// freePlaces is how many more jobs of the kind the daemon would admit.
-func (s Status) freePlaces(kind Kind) int {
-	free := s.MaxJobs
-	if kind.isSealing() {
-		// The status does not give an upload's kind, but only sealing requests are kept waiting for long.
-		free -= s.Uploads
+func parseStatus(software string, text []byte) (Status, error) {
+	status := Status{Software: software}
+	if err := json.Unmarshal(text, &status); err != nil {
+		return Status{}, fmt.Errorf("its status is malformed: %w", err)
 	}
-	for _, job := range s.Jobs {
-		if kind == job.Kind || kind.isSealing() && job.Kind.isSealing() {
-			free--
-		}
+	return status, nil
+}
+
+// roomFor takes the queue of a daemon that does not publish its room to be empty. At worst a request is then refused
+// as busy, whereas no room would keep every PoSt from being claimed.
+func (s Status) roomFor(kind Kind) int {
+	if room, isPublished := s.Room[kind]; isPublished {
+		return room
 	}
-	return max(free, 0)
+	return s.MaxJobs
 }
 
 // devicesFor counts the devices in service that take the kind.
@@ -93,5 +98,10 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 	if len(c.daemons) == 0 {
 		return Status{}, fmt.Errorf("%w: the client has no Address", ErrUnavailable)
 	}
-	return c.daemons[0].status(ctx)
+	seen, err := c.daemons[0].freshView(ctx)
+	if err != nil {
+		return Status{}, err
+	}
+	// The caller gets a copy of its own.
+	return parseStatus(seen.status.Software, seen.statusJSON)
 }

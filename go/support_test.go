@@ -242,6 +242,10 @@ func (d *testDaemon) kill() {
 func newClient(t *testing.T, config Config) *Client {
 	client, err := New(config)
 	check(t, err)
+	// On a busy machine a daemon can take any time, so a test that needs a head start or an epoch to end sets it.
+	for _, kind := range []Kind{KindWindowPoSt, KindWinningPoSt} {
+		adjust(client, kind, func(p *policy) { p.headStart, p.lifetime = waitLimit, max(p.lifetime, waitLimit) })
+	}
 	t.Cleanup(func() { check(t, withinLimit("the client is closed", client.Close)) })
 	return client
 }
@@ -395,4 +399,11 @@ func awaitRoom(t *testing.T, client *Client, kind Kind, want int, words string) 
 func roomToSeal(client *Client, claimed int) int {
 	room, _ := client.Room(KindPoRep, 0, claimed)
 	return room
+}
+
+// adjust changes a client's policy for a kind, while it has no call.
+func adjust(client *Client, kind Kind, change func(*policy)) {
+	adjusted := client.policies[kind]
+	change(&adjusted)
+	client.policies[kind] = adjusted
 }

@@ -25,7 +25,7 @@ func TestMutualTLSLetsOnlyItsOwnClientIn(t *testing.T) {
 	verify(newClient(t, Config{Address: d.address(), TLSFolder: ours}).WindowPoSt(testContext(t), request))
 	for folder, words := range map[string]string{"": "wants TLS", strangers: "unknown authority"} {
 		client := newClient(t, Config{Address: d.address(), TLSFolder: folder, Grace: -1})
-		wantError(t, ErrUnavailable, words)(client.WindowPoSt(testContext(t), request))
+		wantError(t, ErrUnavailable, words)(client.Snap(testContext(t), Snap{}))
 	}
 	if _, err := New(Config{Address: d.address(), TLSFolder: t.TempDir()}); err == nil || !strings.Contains(err.Error(), "ca.pem") {
 		t.Errorf("an empty folder gives %v", err)

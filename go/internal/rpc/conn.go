@@ -1,193 +1,91 @@
-// Package rpc carries many calls at once over one connection to a daemon.
+// Package rpc makes calls to a daemon, one at a time on each connection.
 package rpc
 
 import (
-	"bufio"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"net"
-	"os"
-	"slices"
-	"sync"
 	"time"
 
 	"outrigger/internal/wire"
 )
 
-// The write deadline applies to each chunk of this size and not to a whole frame, so that a slow network is
-// not mistaken for a dead one.
-const writeChunkBytes = 256 << 10
-
-// Conn is a connection. Its first error ends it, and all its calls.
+// Conn is a connection. It is not safe for concurrent use, and is of no use after an error or a Failure.
 type Conn struct {
-	socket  net.Conn
-	timeout time.Duration
-	outbox  outbox
-	alive   context.Context
-	end     context.CancelCauseFunc
-
-	mu      sync.Mutex
-	lastID  uint64
-	pending map[uint64]chan wire.Answer
+	stream net.Conn
+	socket socket
+	lastID uint64
 }
 
-// New takes over the socket. The connection ends with [os.ErrDeadlineExceeded] if the daemon accepts no bytes
-// for as long as timeout, or leaves a Query unanswered for that long. A timeout of zero means no limit.
-func New(socket net.Conn, timeout time.Duration) *Conn {
-	c := &Conn{
-		socket:  socket,
-		timeout: cmp.Or(timeout, wire.MaxTimeLeft),
-		outbox:  outbox{added: make(chan struct{}, 1)},
-		pending: map[uint64]chan wire.Answer{},
+// socket is the Unix or TCP socket that carries the stream.
+type socket interface {
+	io.Closer
+	CloseRead() error
+}
+
+// New takes over a Unix, TCP or TLS connection.
+func New(stream net.Conn) *Conn {
+	carrier := stream
+	if encrypted, isTLS := stream.(*tls.Conn); isTLS {
+		carrier = encrypted.NetConn()
 	}
-	c.alive, c.end = context.WithCancelCause(context.Background())
-	go func() { c.Close(c.read()) }()
-	go func() { c.Close(c.write()) }()
-	return c
+	return &Conn{stream: stream, socket: carrier.(socket)}
 }
 
-// Close ends the connection for the given reason, unless it has ended already.
-func (c *Conn) Close(reason error) {
-	c.end(reason)
-	_ = c.socket.Close()
-}
+// Close hangs up, which cancels a call that the daemon has not answered. It sends no TLS alert, since that would
+// wait behind a request which the daemon has not read.
+func (c *Conn) Close() { _ = c.socket.Close() }
 
-// Done is closed once the connection has ended.
-func (c *Conn) Done() <-chan struct{} { return c.alive.Done() }
-
-// Err is why the connection ended, or nil.
-func (c *Conn) Err() error { return context.Cause(c.alive) }
-
-// Call waits for an answer until ctx ends, and then tells the daemon to cancel the call. Its error is that of
-// ctx or of the connection.
-func (c *Conn) Call(ctx context.Context, call wire.Call) (wire.Answer, error) {
-	return c.start(ctx, call, false)()
-}
-
-// Upload is a Call that runs onSent once the socket has taken all of the request, if it ever does.
-func (c *Conn) Upload(ctx context.Context, call wire.Call, onSent func()) (wire.Answer, error) {
-	wait := c.start(ctx, call, false)
-	// The writer comes to this empty frame when it has finished the request's.
-	c.outbox.add(false, func() net.Buffers {
-		onSent()
-		return nil
-	})
-	return wait()
-}
-
-// Query is a Call of a method that a live daemon answers at once. It is sent ahead of the Calls that wait.
-func (c *Conn) Query(ctx context.Context, call wire.Call) (wire.Answer, error) {
-	return c.start(ctx, call, true)()
-}
-
-// start queues the call, and returns the function that waits for its answer.
-func (c *Conn) start(ctx context.Context, call wire.Call, isQuery bool) func() (wire.Answer, error) {
-	if err := ctx.Err(); err != nil {
-		return func() (wire.Answer, error) { return wire.Answer{}, err }
+// Call sends a call and reads its answer. onSent, unless it is nil, runs before Call returns if the socket takes the
+// whole call.
+//
+// An answer that has arrived is always read. Only the read decides the outcome, so a failed write hides nothing. And
+// the end of ctx only shuts the socket for reading, after which Linux still gives the bytes that it holds. If they
+// are no answer, the error is the cause of ctx.
+func (c *Conn) Call(ctx context.Context, call wire.Call, onSent func()) (wire.Answer, error) {
+	if ctx.Err() != nil {
+		return wire.Answer{}, context.Cause(ctx)
 	}
-	id, reply := c.register()
-	method := call.Method
-	queued := c.outbox.add(isQuery, func() net.Buffers {
-		timeLeft := wire.MaxTimeLeft
-		if deadline, isSet := ctx.Deadline(); isSet {
-			timeLeft = time.Until(deadline)
-		}
-		return net.Buffers{call.Header(id, timeLeft), call.Arguments}
-	})
-	return func() (wire.Answer, error) {
-		defer c.unregister(id)
-		select {
-		case <-queued.taken:
-		case <-ctx.Done():
-		case <-c.Done():
-		}
-		if c.outbox.withdraw(queued) {
-			return wire.Answer{}, cmp.Or(ctx.Err(), c.Err())
-		}
-		answer, err := c.awaitAnswer(ctx, id, reply, isQuery)
-		if err == nil && answer.Failure == nil && answer.Method != method {
-			c.Close(fmt.Errorf("it answered method %d as if it were %d", method, answer.Method))
-			return wire.Answer{}, c.Err()
-		}
-		return answer, err
+	timeLeft := wire.MaxTimeLeft
+	if deadline, isSet := ctx.Deadline(); isSet {
+		timeLeft = time.Until(deadline)
 	}
-}
-
-func (c *Conn) awaitAnswer(ctx context.Context, id uint64, reply <-chan wire.Answer, isQuery bool) (wire.Answer, error) {
-	var overdue <-chan time.Time
-	if isQuery {
-		overdue = time.After(c.timeout)
-	}
-	select {
-	case answer := <-reply:
-		return answer, nil
-	case <-ctx.Done():
-		c.outbox.add(true, func() net.Buffers { return net.Buffers{wire.Cancel(id)} })
-		return wire.Answer{}, ctx.Err()
-	case <-overdue:
-		c.Close(fmt.Errorf("it gave no answer for %v: %w", c.timeout, os.ErrDeadlineExceeded))
-	case <-c.Done():
-		// A daemon that stops hangs up right after its last answer.
-		if len(reply) > 0 {
-			return <-reply, nil
-		}
-	}
-	return wire.Answer{}, c.Err()
-}
-
-func (c *Conn) register() (uint64, chan wire.Answer) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	c.lastID++
-	c.pending[c.lastID] = make(chan wire.Answer, 1)
-	return c.lastID, c.pending[c.lastID]
-}
+	method := call.Method
+	stopWriting := c.startWriting(net.Buffers{call.Header(c.lastID, timeLeft), call.Arguments}, onSent)
+	defer stopWriting()
+	defer context.AfterFunc(ctx, func() { _ = c.socket.CloseRead() })()
 
-func (c *Conn) unregister(id uint64) chan wire.Answer {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	defer delete(c.pending, id)
-	return c.pending[id]
-}
-
-func (c *Conn) read() error {
-	for from := bufio.NewReader(c.socket); ; {
-		answer, err := wire.ReadAnswer(from)
-		if errors.Is(err, io.EOF) {
-			return errors.New("it hung up")
-		} else if err != nil {
-			return err
-		}
-		// An answer may arrive after its call was cancelled, and then nobody waits for it.
-		if reply := c.unregister(answer.ID); reply != nil {
-			reply <- answer
-		}
+	answer, err := wire.ReadAnswer(c.stream)
+	if errors.Is(err, io.EOF) {
+		err = errors.New("it hung up")
 	}
+	switch {
+	case err != nil:
+		return wire.Answer{}, cmp.Or(context.Cause(ctx), err)
+	case answer.ID != c.lastID, answer.Failure == nil && answer.Method != method:
+		return wire.Answer{}, fmt.Errorf("it answered call %d of method %d as if it were call %d of method %d",
+			c.lastID, method, answer.ID, answer.Method)
+	}
+	return answer, nil
 }
 
-func (c *Conn) write() error {
-	for {
-		build := c.outbox.take()
-		if build == nil {
-			select {
-			case <-c.outbox.added:
-				continue
-			case <-c.Done():
-				return nil
-			}
+// startWriting writes in the background, since the daemon may refuse a request before it has read it all.
+func (c *Conn) startWriting(frame net.Buffers, onSent func()) (stop func()) {
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		if _, err := frame.WriteTo(c.stream); err == nil && onSent != nil {
+			onSent()
 		}
-		for _, part := range build() {
-			for chunk := range slices.Chunk(part, writeChunkBytes) {
-				if err := c.socket.SetWriteDeadline(time.Now().Add(c.timeout)); err != nil {
-					return err
-				}
-				if _, err := c.socket.Write(chunk); err != nil {
-					return err
-				}
-			}
-		}
+	}()
+	return func() {
+		_ = c.stream.SetWriteDeadline(time.Now())
+		<-ended
+		_ = c.stream.SetWriteDeadline(time.Time{})
 	}
 }

@@ -2,123 +2,136 @@ package rpc
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"io"
 	"net"
 	"os"
+	"path/filepath"
+	"strings"
 	"testing"
-	"time"
 
 	"outrigger/internal/wire"
 )
 
-// waitLimit bounds every wait.
-const waitLimit = time.Minute
+// statusAnswer answers a connection's first call, with "{}".
+const statusAnswer = "\x00\x00\x00\x06\x01\x00\x01\x02{}"
 
-// peer is the daemon's end of a pipe. A pipe has no buffer, so the writer stays within a frame until the test
-// has read all of it.
-type peer struct {
-	t      *testing.T
-	socket net.Conn
-}
+// largeCall does not fit a socket's buffers.
+var largeCall = wire.Call{Method: wire.MethodStatus, Arguments: make([]byte, 32<<20)}
 
-func piped(t *testing.T, timeout time.Duration) (*Conn, peer) {
-	ours, theirs := net.Pipe()
-	conn := New(ours, timeout)
-	t.Cleanup(func() { conn.Close(net.ErrClosed) })
-	if err := theirs.SetReadDeadline(time.Now().Add(waitLimit)); err != nil {
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
 		t.Fatal(err)
 	}
-	return conn, peer{t, theirs}
 }
 
-// beginFrame reads a frame's length, and returns the function that reads the rest.
-func (p peer) beginFrame() func() []byte {
-	var length uint32
-	if err := binary.Read(p.socket, binary.BigEndian, &length); err != nil {
-		p.t.Fatal(err)
+// onEachNetwork runs a test with a connection and the daemon's end of it.
+func onEachNetwork(t *testing.T, test func(t *testing.T, conn *Conn, daemon net.Conn)) {
+	// The name of a test's own folder can be too long for a socket.
+	folder, err := os.MkdirTemp("", "outrigger")
+	check(t, err)
+	defer os.RemoveAll(folder)
+	for network, address := range map[string]string{"unix": filepath.Join(folder, "socket"), "tcp": "127.0.0.1:0"} {
+		t.Run(network, func(t *testing.T) {
+			listener, err := net.Listen(network, address)
+			check(t, err)
+			defer listener.Close()
+			ours, err := net.Dial(network, listener.Addr().String())
+			check(t, err)
+			defer ours.Close()
+			theirs, err := listener.Accept()
+			check(t, err)
+			defer theirs.Close()
+			test(t, New(ours), theirs)
+		})
 	}
-	return func() []byte {
-		payload := make([]byte, length)
-		if _, err := io.ReadFull(p.socket, payload); err != nil {
-			p.t.Fatal(err)
+}
+
+func wantAnswer(t *testing.T) func(wire.Answer, error) {
+	return func(answer wire.Answer, err error) {
+		t.Helper()
+		if err != nil || string(answer.Status) != "{}" {
+			t.Fatalf("got %+v, %v", answer, err)
 		}
-		return payload
 	}
 }
 
-func (p peer) nextFrame() []byte { return p.beginFrame()() }
-
-func marked(mark byte) wire.Call {
-	return wire.Call{Method: wire.MethodProve, Arguments: []byte{mark}}
+func TestAnAnswerIsReadThoughTheDaemonHasExitedAndTheWriteFails(t *testing.T) {
+	onEachNetwork(t, func(t *testing.T, conn *Conn, daemon net.Conn) {
+		_, err := io.WriteString(daemon, statusAnswer)
+		check(t, errors.Join(err, daemon.Close()))
+		wantAnswer(t)(conn.Call(t.Context(), largeCall, nil))
+	})
 }
 
-func markOf(payload []byte) byte { return payload[len(payload)-1] }
-
-func TestAQueryOvertakesAllButTheFrameUnderWay(t *testing.T) {
-	conn, daemon := piped(t, waitLimit)
-	conn.start(t.Context(), marked('a'), false)
-	finishFirst := daemon.beginFrame()
-	for _, mark := range []byte("bcQ") {
-		conn.start(t.Context(), marked(mark), mark == 'Q')
-	}
-	order := []byte{markOf(finishFirst())}
-	for range 3 {
-		order = append(order, markOf(daemon.nextFrame()))
-	}
-	if string(order) != "aQbc" {
-		t.Errorf("the order is %s", order)
-	}
+// heldStream reads nothing until it is released, as if the process had been paused.
+type heldStream struct {
+	net.Conn
+	released chan struct{}
 }
 
-func TestACallerLeavesMidFrameAndTheDaemonIsToldAfterIt(t *testing.T) {
-	conn, daemon := piped(t, waitLimit)
-	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Second)
-	defer cancel()
-	wait := conn.start(ctx, marked('a'), false)
-	finish := daemon.beginFrame()
-	conn.start(t.Context(), marked('b'), false)
-	cancel()
-	if _, err := wait(); err != context.Canceled {
-		t.Fatal(err)
-	}
-	if call := finish(); call[1] >= 200 || markOf(call) != 'a' {
-		t.Errorf("%x is not the call with under 200 seconds left", call)
-	}
-	if got := daemon.nextFrame(); string(got) != string(wire.Cancel(1)[4:]) {
-		t.Errorf("%x is not its cancellation", got)
-	}
+func (s heldStream) Read(into []byte) (int, error) {
+	<-s.released
+	return s.Conn.Read(into)
 }
 
-func TestACallThatIsGivenUpWhileItWaitsIsNeverSent(t *testing.T) {
-	conn, daemon := piped(t, waitLimit)
-	conn.start(t.Context(), marked('a'), false)
-	finishFirst := daemon.beginFrame()
-	ctx, cancel := context.WithCancel(t.Context())
-	wait := conn.start(ctx, marked('b'), false)
-	conn.start(t.Context(), marked('c'), false)
-	cancel()
-	if _, err := wait(); err != context.Canceled {
-		t.Fatal(err)
-	}
-	if order := []byte{markOf(finishFirst()), markOf(daemon.nextFrame())}; string(order) != "ac" {
-		t.Errorf("the order is %s", order)
-	}
+// releasingSocket releases a heldStream once the call has been given up.
+type releasingSocket struct {
+	socket
+	released chan struct{}
 }
 
-func TestADaemonThatTakesNoBytesOrLeavesAQueryUnansweredIsLost(t *testing.T) {
-	for _, isReading := range []bool{false, true} {
-		conn, daemon := piped(t, 50*time.Millisecond)
-		ask := conn.Call
-		if isReading {
-			go io.Copy(io.Discard, daemon.socket)
-			ask = conn.Query
-		}
-		ctx, cancel := context.WithTimeout(t.Context(), waitLimit)
-		defer cancel()
-		if _, err := ask(ctx, marked('a')); !errors.Is(err, os.ErrDeadlineExceeded) || conn.Err() == nil {
+func (s releasingSocket) CloseRead() error {
+	defer close(s.released)
+	return s.socket.CloseRead()
+}
+
+func TestAnAnswerIsReadThoughTheCallIsGivenUpBeforeItLooks(t *testing.T) {
+	onEachNetwork(t, func(t *testing.T, conn *Conn, daemon net.Conn) {
+		// Once a byte of this write has been read, the answer behind it has arrived.
+		_, err := io.WriteString(daemon, "."+statusAnswer)
+		check(t, err)
+		_, err = conn.stream.Read(make([]byte, 1))
+		check(t, err)
+
+		released := make(chan struct{})
+		conn.stream, conn.socket = heldStream{conn.stream, released}, releasingSocket{conn.socket, released}
+		ctx, giveUp := context.WithCancel(t.Context())
+		wantAnswer(t)(conn.Call(ctx, wire.Status(), giveUp))
+	})
+}
+
+func TestARefusalEndsACallWhoseRequestIsUnread(t *testing.T) {
+	onEachNetwork(t, func(t *testing.T, conn *Conn, daemon net.Conn) {
+		_, err := io.WriteString(daemon, statusAnswer)
+		check(t, err)
+		wantAnswer(t)(conn.Call(t.Context(), largeCall, func() { t.Error("the request counts as sent") }))
+	})
+}
+
+func TestACallThatIsGivenUpMidRequestReturnsTheCause(t *testing.T) {
+	onEachNetwork(t, func(t *testing.T, conn *Conn, daemon net.Conn) {
+		cause := errors.New("the caller has left")
+		ctx, giveUp := context.WithCancelCause(t.Context())
+		go func() {
+			daemon.Read(make([]byte, 1))
+			giveUp(cause)
+		}()
+		if _, err := conn.Call(ctx, largeCall, nil); err != cause {
 			t.Fatal(err)
 		}
-	}
+	})
+}
+
+func TestAnAnswerToAnotherCallIsAnError(t *testing.T) {
+	onEachNetwork(t, func(t *testing.T, conn *Conn, daemon net.Conn) {
+		_, err := io.WriteString(daemon, statusAnswer+statusAnswer)
+		check(t, err)
+		for _, call := range []wire.Call{wire.Hello(wire.Version{}), wire.Status()} {
+			if _, err := conn.Call(t.Context(), call, nil); err == nil || !strings.Contains(err.Error(), "as if it were") {
+				t.Fatal(err)
+			}
+		}
+	})
 }

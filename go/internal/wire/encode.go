@@ -9,10 +9,11 @@ import (
 const (
 	lengthBytes = 4
 	tagCall     = 0
-	tagCancel   = 1
 
 	// MaxTimeLeft is the most time that a call is given. Above two years the daemon hangs up.
 	MaxTimeLeft = 365 * 24 * time.Hour
+	// MaxCallBytes is the largest Size that any daemon answers. Above it the daemon hangs up.
+	MaxCallBytes = 1 << 30
 	// maxHeaderBytes bounds what a frame holds before its arguments, the length aside.
 	maxHeaderBytes = 48
 )
@@ -66,11 +67,6 @@ func (c Call) Header(id uint64, timeLeft time.Duration) []byte {
 	header = appendUint(appendUint(header, uint64(timeLeft/time.Second)), uint64(timeLeft%time.Second))
 	header = appendUint(appendUint(appendNoTrace(header), id), uint64(c.Method))
 	return withLength(header, len(c.Arguments))
-}
-
-// Cancel is the frame that drops a call, and with it the call's job.
-func Cancel(id uint64) []byte {
-	return withLength(appendUint(appendNoTrace(append(make([]byte, lengthBytes), tagCancel)), id), 0)
 }
 
 func withLength(start []byte, bytesToFollow int) []byte {

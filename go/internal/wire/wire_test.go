@@ -43,7 +43,6 @@ func TestCallsAreTheGoldenFrames(t *testing.T) {
 		"hello-call":  frame(1, 10*time.Second, Hello(Version{1, "test"})),
 		"status-call": frame(250, 10*time.Second, Status()),
 		"prove-call":  frame(251, 10*time.Second, Prove("é", request)),
-		"cancel":      Cancel(251),
 		"kinds":       {byte(KindPoRep), byte(KindSnap), byte(KindWindowPoSt), byte(KindWinningPoSt)},
 		"causes": {
 			byte(CauseInput), byte(CauseParameters), byte(CauseDevice), byte(CauseBusy), byte(CauseCancelled),

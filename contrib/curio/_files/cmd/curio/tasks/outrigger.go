@@ -46,16 +46,15 @@ func newOutriggerNode(dependencies *deps.Deps, fetchParams func() func() (bool, 
 		return nil, nil
 	}
 	prover, err := outrigger.New(outrigger.Config{
-		Address:         cfg.Address,
-		Standbys:        cfg.Standbys,
-		TLSFolder:       cfg.TLSFolder,
-		Local:           ffiselectProver{fetchParams},
-		Fallback:        cfg.Fallback,
-		MaxFallbacks:    cmp.Or(cfg.MaxFallbacks, -1),
-		MaxPending:      cfg.MaxPending,
-		ProveTimeout:    cfg.ProveTimeout,
-		PersistentPoSts: true,
-		Logger:          outriggerLog,
+		Address:      cfg.Address,
+		Standbys:     cfg.Standbys,
+		TLSFolder:    cfg.TLSFolder,
+		Local:        ffiselectProver{fetchParams},
+		Fallback:     cfg.Fallback,
+		MaxFallbacks: cmp.Or(cfg.MaxFallbacks, -1),
+		MaxPending:   cfg.MaxPending,
+		ProveTimeout: cfg.ProveTimeout,
+		Logger:       outriggerLog,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("in Outrigger's settings: %w", err)
