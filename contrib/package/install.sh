@@ -21,7 +21,7 @@ install -Dm644 "$source/contrib/systemd/outrigger.sysusers" "$prefix/lib/sysuser
 "$binary" completions fish | install -Dm644 /dev/stdin "$prefix/share/fish/vendor_completions.d/outrigger.fish"
 "$binary" completions zsh | install -Dm644 /dev/stdin "$prefix/share/zsh/site-functions/_outrigger"
 
-install -Dm644 -t "$docs" "$source"/{README.md,LICENSE-*}
+install -Dm644 -t "$docs" "$source"/{README.md,CHANGELOG.md,LICENSE-*}
 install -Dm644 -t "$docs/docs" "$source"/docs/*
 install -Dm644 -t "$docs/contrib" "$source"/contrib/{outrigger.toml,Containerfile}
 # The manual links to these.

@@ -1,6 +1,6 @@
 //! Cuts an MSM's scalars into windows, and groups the windows into passes, by a model of the card's time.
 //!
-//! A resident 32 GiB quotient gets 12 windows. docs/performance.md has the count that rules out fewer.
+//! A resident 32 GiB quotient gets 12 windows. With 11, the fold would cost more than the window that it saves.
 
 use std::ops::RangeInclusive;
 
