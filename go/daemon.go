@@ -13,6 +13,8 @@ type daemon struct {
 	latest  atomic.Pointer[view]
 	// pollNow brings the next poll forward.
 	pollNow chan struct{}
+	// mustRedial makes the next poll connect as a call does. The poll's own connection can outlive the address.
+	mustRedial atomic.Bool
 	// uploading has a token for each kind while a request of that kind is being sent. Requests that shared a slow
 	// link would all arrive late.
 	uploading map[Kind]chan struct{}

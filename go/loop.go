@@ -95,7 +95,9 @@ func (l *loop) run(ctx context.Context) (Proof, error) {
 	}
 	if !l.isPersistent && l.isAnyWorking() {
 		// Local holds up to 128 GiB for sealing, which the caller will count as free.
-		<-l.outcomes
+		if ended := <-l.outcomes; ended.err == nil {
+			return ended.proof, nil
+		}
 	}
 	return Proof{}, l.withFailures(ctx.Err())
 }

@@ -60,6 +60,22 @@ func TestAProofIsReturnedThoughItsDaemonExitsAtOnceAndThePollFails(t *testing.T)
 	}
 }
 
+func TestADaemonThatCallsCannotReachHasNoRoomThoughThePollIsConnected(t *testing.T) {
+	m := runningMock(t)
+	client := newClient(t, Config{Address: m.path, Grace: time.Hour})
+	status(t, client)
+	if err := os.Rename(m.path, m.path+".moved"); err != nil {
+		t.Fatal(err)
+	}
+	outcome := startCall(testContext(t), client.Snap, Snap{})
+	awaitRoom(t, client, KindSnap, 0, "no such file")
+	if err := os.Rename(m.path+".moved", m.path); err != nil {
+		t.Fatal(err)
+	}
+	m.next().prove()
+	m.wantProof(outcome())
+}
+
 func TestADaemonThatTurnsThePollAwayKeepsItsCalls(t *testing.T) {
 	m := runningMock(t)
 	client := newClient(t, Config{Address: m.path, Grace: -1})

@@ -75,6 +75,9 @@ func (p *poller) poll(ctx context.Context) view {
 	defer giveUp(nil)
 	defer time.AfterFunc(p.silenceLimit, func() { giveUp(fmt.Errorf("it gave no answer for %v", p.silenceLimit)) }).Stop()
 
+	if p.daemon.mustRedial.Swap(false) {
+		p.hangUp()
+	}
 	sentBefore, hadConnection := p.daemon.sealingSent.Load(), p.conn != nil
 	next.err = p.ask(waiting, &next)
 	if next.err != nil && hadConnection && waiting.Err() == nil {

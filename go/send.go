@@ -30,6 +30,7 @@ func (d *daemon) send(ctx context.Context, kind Kind, call wire.Call) (Proof, er
 	defer endUpload()
 	conn, err := connect(ctx, d.address)
 	if err != nil {
+		d.mustRedial.Store(true)
 		return Proof{}, err
 	}
 	defer conn.Close()

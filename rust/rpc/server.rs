@@ -16,7 +16,7 @@ use super::message_reader::{check_length, unless_stalled};
 use super::refusal::{Interruption, Reason, Refusal, RefusalCounts};
 use super::socket::Socket;
 use super::uploads::SenderLines;
-use super::{Stream, cuzk, native};
+use super::{STALL_TIME, Stream, cuzk, native};
 use crate::engine::status::{Configuration, Status};
 use crate::engine::{Engine, Proof, Urgency};
 use crate::failure::Failure;
@@ -158,10 +158,13 @@ impl Server {
         self.exiting.run_until_cancelled(work).await.unwrap_or_else(|| Err(failure!(Stopping, "the daemon exits")))
     }
 
-    /// Returns once every call that has begun has its answer written, or has lost its caller. The engine must have stopped.
+    /// Returns once every call that has begun has its answer written, or has lost its caller. The engine must have
+    /// stopped, so that only callers can hold this up: by not reading, or by keeping an HTTP/2 window shut.
     pub async fn finish_calls(&self) {
         self.exiting.cancel();
-        self.connections.until_answered().await;
+        if tokio::time::timeout(STALL_TIME, self.connections.until_answered()).await.is_err() {
+            tracing::warn!("a caller has not read its answer in {STALL_TIME:?}");
+        }
     }
 
     pub async fn serve(self: Arc<Self>, listener: Listener) -> Infallible {

@@ -33,6 +33,10 @@ func New(stream net.Conn) *Conn {
 	if encrypted, isTLS := stream.(*tls.Conn); isTLS {
 		carrier = encrypted.NetConn()
 	}
+	if tcp, isTCP := carrier.(*net.TCPConn); isTCP {
+		// Closing resets the connection. An orderly close would wait behind a request that the daemon has not read.
+		_ = tcp.SetLinger(0)
+	}
 	return &Conn{stream: stream, socket: carrier.(socket)}
 }
 
