@@ -13,8 +13,8 @@ pub const MAX_BATCH: usize = 16;
 
 /// The bases of one task's bit sums: some tens of milliseconds on a GPU.
 const BIT_SUM_BASES: usize = 1 << 27;
-/// The segments of one task's bit sums where bases are streamed. Such tasks are short, so that each can run as soon
-/// as its segments have been read.
+/// The segments of one task's bit sums where bases are streamed. They fit one staging buffer, so that they can be
+/// uploaded while another task runs.
 pub const STREAMED_SEGMENTS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

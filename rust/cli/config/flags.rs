@@ -34,7 +34,7 @@ pub struct DaemonFlags {
     /// What makes the proofs [default: cuda]
     #[arg(long, ignore_case = true)]
     backend: Option<BackendKind>,
-    /// The most of each card's memory to take, like 24GiB [default: what is free, less 2GiB]
+    /// The most of each card's memory to take, like 24GiB [default: what is free, less gpus.vram_reserve]
     #[arg(long, value_name = "SIZE")]
     vram_limit: Option<String>,
     /// Accept verifying keys other than mainnet's. For tests only

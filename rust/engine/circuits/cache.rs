@@ -116,7 +116,7 @@ impl CircuitCache {
             let began = Instant::now();
             let (parameters, selection) = executor.io(move || selector.open(id)).await?;
             let seconds = began.elapsed().as_secs_f64();
-            tracing::info!(circuit = %id, rows = parameters.template.rows(), seconds, "recorded the circuit");
+            tracing::info!(circuit = %id, rows = parameters.template.rows(), seconds, "opened the circuit");
             if !parameters.is_mainnet {
                 tracing::warn!(circuit = %id, "using TEST PARAMETERS: no network accepts these proofs");
             }

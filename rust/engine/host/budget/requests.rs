@@ -13,8 +13,9 @@ use crate::failure::Result;
 
 /// The requests of one urgency may take this fraction of [`Budget::room_for_requests`].
 const FRACTION: u64 = 4;
-/// A bound on the host's part of any compact workspace: one vector of 2^27 scalars.
-const COMPACT_WORKSPACE_BYTES: u64 = 4 << 30;
+/// The room that requests have even within [`WINDOW_SHARE`]. A fraction of it queues a batch of 32 GiB PoReps, and what
+/// a compact workspace leaves of the share holds that fraction for every urgency.
+const LEAST_ROOM: u64 = 1 << 30;
 
 /// The requests of one urgency.
 #[derive(Default)]
@@ -93,15 +94,12 @@ impl Budget {
             && is_within(requests.bytes(), self.room_for_requests(ledger, urgency) / FRACTION)
     }
 
-    /// What the circuits leave, and a full WindowPoSt on a small card too, if one is expected and the budget can hold it.
+    /// What the circuits and their workspaces leave, less WindowPoSt's share. A larger budget never gives less.
     fn room_for_requests(&self, ledger: &Ledger, urgency: Urgency) -> u64 {
-        let for_devices = ledger.device_bytes + ledger.claimed_bytes();
-        let beside_circuits = self.ceiling(urgency).saturating_sub(ledger.circuit_bytes + for_devices);
-        let for_window_post = ledger.circuit_bytes + WINDOW_SHARE + for_devices.max(COMPACT_WORKSPACE_BYTES);
-        match self.window_ceiling.checked_sub(for_window_post) {
-            Some(left) if self.expects_window_post.load(Relaxed) => left.min(beside_circuits),
-            _ => beside_circuits,
-        }
+        let loaded = ledger.circuit_bytes + ledger.device_bytes + ledger.claimed_bytes();
+        let share = if self.expects_window_post.load(Relaxed) { WINDOW_SHARE } else { 0 };
+        let beside_share = self.window_ceiling.saturating_sub(loaded + share).max(LEAST_ROOM);
+        beside_share.min(self.ceiling(urgency).saturating_sub(loaded))
     }
 }
 

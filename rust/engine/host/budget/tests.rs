@@ -179,28 +179,28 @@ fn the_cache_gives_way_to_a_request() {
     assert!(request.now_or_never().unwrap().is_ok());
 }
 
+/// As many requests as are admitted. Each is as large as a 32 GiB PoRep.
+fn fill_queue(budget: &Arc<Budget>, urgency: Urgency) -> Vec<Reservation> {
+    let parsed = || Some(budget.reserve_for_request(urgency, 200 << 20).now_or_never()?.unwrap());
+    std::iter::from_fn(|| Some(parsed()?.keep_for_parsed_form(12 << 20))).collect()
+}
+
 #[test]
 fn queued_requests_leave_a_window_post_its_witness_and_a_compact_workspace() {
-    let budget = new_budget(11 * GIB, GIB, true);
-    let fill_queues = || -> Vec<Reservation> {
-        let parsed = |urgency| {
-            Some(budget.reserve_for_request(urgency, GIB / 4).now_or_never()?.unwrap().keep_for_parsed_form(96 << 20))
-        };
-        [Urgency::Sealing, Urgency::Window]
-            .into_iter()
-            .flat_map(|urgency| std::iter::from_fn(move || parsed(urgency)))
-            .collect()
-    };
-    let witness = || budget.reserve(rank(WindowPoSt, Normal), WINDOW_SHARE, "it").now_or_never().unwrap().unwrap();
-    let queued = fill_queues();
-    let first = witness();
-    let mut workspace = budget.claim(Urgency::Window, 4 * GIB, WINDOW_SHARE, "it").unwrap();
-    assert!(queued.len() == 4 && workspace.try_grant());
+    const WITNESS: u64 = 64 << 20;
+    for limit in [6 * GIB, 8 * GIB, 11 * GIB] {
+        let budget = new_budget(limit, GIB, true);
+        let _queued = Urgency::ALL.map(|urgency| fill_queue(&budget, urgency));
+        let _witness = budget.reserve(rank(WindowPoSt, Normal), WITNESS, "it").now_or_never().unwrap().unwrap();
+        assert!(budget.claim(Urgency::Window, 7 * GIB / 2, WITNESS, "it").unwrap().try_grant(), "{limit}");
+    }
+}
 
-    drop((first, queued));
-    let queued = fill_queues();
-    assert_eq!(queued.len(), 4);
-    witness();
+#[test]
+fn every_budget_queues_a_batch_of_sealing_and_a_larger_one_queues_no_fewer() {
+    let queued = |limit| fill_queue(&new_budget(limit, GIB, true), Urgency::Sealing).len();
+    let counts: Vec<_> = (4 * GIB..=16 * GIB).step_by(64 << 20).map(queued).collect();
+    assert!(counts[0] >= 4 && counts.is_sorted(), "{counts:?}");
 }
 
 #[test]
