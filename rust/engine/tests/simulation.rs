@@ -273,10 +273,9 @@ impl Simulation {
             Move::Measure | Move::Exit => "has no work".into(),
         };
         self.history.push(format!("device {device} {description}"));
-        // A quotient's last step is the one after its last segment.
-        if let Move::Resume(Step { assignment, offered }) = &next
+        // A quotient's last step is the one after its last segment. It may be offered those of its outlook.
+        if let Move::Resume(Step { assignment, .. }) = &next
             && assignment.task.work == Work::Quotient
-            && offered.is_empty()
             && self.cards[device].state().streamed_all.contains(&assignment.circuit.id.kind)
         {
             let behaviour = self.behaviour_for(device, assignment);
