@@ -24,9 +24,9 @@ fn what_a_card_lacks_comes_from_ram_and_what_ram_lacks_from_the_file() {
 
     let small = window_post("8GiB", "16GiB");
     assert!(small["placement"]["compact"] == true && gib(&small["placement"]["file_bytes"]) > 30, "{small}");
-    // The budget of 12 GiB also holds the witness (3.7 GiB), the saved vector (3.5) and WinningPoSt's CPU backup (0.9).
+    // The budget of 12 GiB also holds the saved vector (3.5 GiB), the headroom (1.5) and WinningPoSt's CPU backup (0.9).
     let cached_mib = small["placement"]["ram_bytes"].as_u64().unwrap() >> 20;
-    assert!((3500..4000).contains(&cached_mib), "{small}");
+    assert!((5750..6250).contains(&cached_mib), "{small}");
     let wanted = gib(&small["wanted_ram_bytes"]);
     let from_file = |ram: u64| window_post("8GiB", &format!("{ram}GiB"))["placement"]["file_bytes"].as_u64().unwrap();
     assert!(from_file(wanted) == 0 && from_file(wanted - 1) > 0, "{small}");
@@ -71,8 +71,8 @@ fn a_plan_does_not_depend_on_the_threads_of_the_machine_that_makes_it() {
 fn a_host_that_is_too_small_and_a_size_without_its_unit_are_explained() {
     let plan = |vram, ram| outrigger(&["plan", "--vram", vram, "--ram", ram, "--circuits", "wpost-32g"]);
     assert_fails(&mut plan("4GiB", "64GiB"), "MiB of VRAM");
-    assert_fails(&mut plan("24GiB", "4GiB"), "MiB of RAM");
-    // The witness would fit, but not beside WinningPoSt's CPU backup.
-    assert_fails(&mut plan("80GiB", "6GiB"), "MiB of RAM");
+    assert_fails(&mut plan("8GiB", "6GiB"), "MiB of RAM");
+    // The circuit would fit, but not beside WinningPoSt's CPU backup.
+    assert_fails(&mut plan("80GiB", "1.5GiB"), "MiB of RAM");
     assert!(String::from_utf8(plan("24", "64GiB").output_in_time().stderr).unwrap().contains("with its unit"));
 }
