@@ -53,7 +53,7 @@ test-gpu:
 lint:
 	cargo fmt --all --check
 	OUTRIGGER_CUDA=$(or $(OUTRIGGER_CUDA),off) cargo clippy --release --locked --workspace --all-targets --features planted-faults -- -D warnings
-	test -z "$$(gofmt -l go contrib/curio | tee /dev/stderr)"
+	test -z "$$(gofmt -l go contrib/curio | tee -a /dev/stderr)"
 	cd go && go vet ./...
 	cd contrib/curio && go vet ./...
 	shellcheck .ci/run contrib/*.sh contrib/*/*.sh contrib/package/p* fuzz/run.sh
