@@ -19,7 +19,7 @@ use crate::filecoin::Statement;
 use crate::groth16::{PROOF_BYTES, PlannedTask, Sums, Task, Work};
 use crate::r1cs::{BrokenBlocks, Witness};
 
-/// How often a batch begins its tasks, if devices keep calling good blocks broken.
+/// A batch fails after this many false alarms: claims by a device that a good block is broken.
 const MAX_FALSE_ALARMS: usize = 3;
 
 pub type PartitionProof = [u8; PROOF_BYTES];

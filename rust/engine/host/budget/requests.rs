@@ -13,8 +13,8 @@ use crate::failure::Result;
 
 /// The requests of one urgency may take this fraction of [`Budget::room_for_requests`].
 const FRACTION: u64 = 4;
-/// The room that requests have even within [`WINDOW_SHARE`]. A fraction of it queues a batch of 32 GiB PoReps, and what
-/// a compact workspace leaves of the share holds that fraction for every urgency.
+/// The room that requests have even if it comes out of [`WINDOW_SHARE`]. Each urgency gets `LEAST_ROOM / FRACTION` =
+/// 256 MiB, which queues five 32 GiB PoReps. All three fit beside a compact workspace: 3 × 0.25 + 3.5 = 4.25 GiB.
 const LEAST_ROOM: u64 = 1 << 30;
 
 /// The requests of one urgency.

@@ -130,7 +130,7 @@ impl SegmentCache {
         }
     }
 
-    /// Segments can be wanted only of a file that has been registered. Without `kept_from` it keeps what it last did.
+    /// Segments can be wanted only of a file that has been registered. `None` leaves the file's `kept_from` as it was.
     pub fn register(&mut self, circuit: &Arc<Circuit>, epoch: &Epoch, kept_from: Option<usize>, now: Instant) {
         let file = self.file(circuit, epoch, now);
         file.kept_from = kept_from.unwrap_or(file.kept_from);
