@@ -152,10 +152,9 @@ func daemonThatHoldsSnaps(t *testing.T, config string, circuits ...string) (d *t
 }
 
 // daemonThatHolds is a running daemon in which no job of the held circuit gets past the phase "loading", however
-// fast the prover is. The verifying key is a named pipe that nobody writes to, so reading it blocks. The .params
-// file is left out, so that the daemon reads the key only for a job.
+// fast the prover is. The verifying key is a named pipe that nobody writes to, so reading it blocks.
 //
-// The hold lasts across restarts. release puts the real files in place, and fails any job that is held.
+// The hold lasts across restarts. release puts the real files in place.
 func daemonThatHolds(t *testing.T, held, config string, circuits ...string) (d *testDaemon, release func()) {
 	d = absentDaemon(t, append(circuits, held)...)
 	d.config = config
@@ -164,15 +163,14 @@ func daemonThatHolds(t *testing.T, held, config string, circuits ...string) (d *
 		t.Fatalf("the keys of %s are %q", held, keys)
 	}
 	key := keys[0]
-	bases := strings.TrimSuffix(key, ".vk") + ".params"
-	check(t, errors.Join(os.Rename(key, key+".hidden"), os.Rename(bases, bases+".hidden")))
+	check(t, os.Rename(key, key+".hidden"))
 	check(t, syscall.Mkfifo(key, 0o600))
 	check(t, d.start())
 	return d, func() {
 		// Opening a pipe for both reading and writing never blocks, and closing it ends the daemon's read.
 		pipe, err := os.OpenFile(key, os.O_RDWR, 0)
 		check(t, err)
-		check(t, errors.Join(os.Rename(key+".hidden", key), os.Rename(bases+".hidden", bases), pipe.Close()))
+		check(t, errors.Join(os.Rename(key+".hidden", key), pipe.Close()))
 	}
 }
 

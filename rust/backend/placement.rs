@@ -42,6 +42,10 @@ pub enum WorkspaceSize {
 }
 
 impl WorkspaceSize {
+    pub fn is_compact(self) -> bool {
+        matches!(self, Self::Compact(_))
+    }
+
     pub fn bytes(self) -> u64 {
         match self {
             Self::None => 0,

@@ -36,11 +36,9 @@ impl HostBases {
         (bases + 6 * template.domain() * size_of::<Fr>()) as u64
     }
 
-    /// The same for [`Self::all_sums`], which holds the terms of all four MSMs, and a window's buckets on each thread.
-    pub fn bytes_for_all_sums(template: &Template, basis: Basis, threads: usize) -> u64 {
-        let terms = 4 * template.domain() * size_of::<Fr>();
-        let buckets = threads.min(MAX_WINDOWS) * BUCKET_BYTES_PER_ROW * template.domain();
-        Self::bytes(template, basis) + (terms + buckets) as u64
+    /// What [`Self::all_sums`] takes beside the bases: the terms of all four MSMs, and a window's buckets on each thread.
+    pub fn working_bytes(domain: usize, threads: usize) -> u64 {
+        (domain * (4 * size_of::<Fr>() + threads.min(MAX_WINDOWS) * BUCKET_BYTES_PER_ROW)) as u64
     }
 
     /// Every point is infinity until it is loaded.

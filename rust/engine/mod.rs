@@ -3,22 +3,25 @@
 //!
 //! Each folder owns one piece of state, and uses only those below it in this list.
 //!
-//! - `job`: the places in the queue, and the table of jobs. `job/pipeline.rs` is the route from a request to a proof.
+//! - `job`: the table of jobs. `job/pipeline.rs` is the route from a request to a proof.
 //! - `device`: one device's back end, and the circuits that are loaded on it.
-//! - `reader.rs`: no state. It reads the segments that the scheduler asks for.
+//! - `reader.rs`, `watching.rs`: no state. They pass reads and findings between the owners of files and the scheduler.
 //! - `scheduler`: the queue, every task, each device's health, and what the segment cache holds.
-//! - `planner`: no state. It decides every placement and eviction.
-//! - `circuits`: the recorded circuits, their choice of file, and which files are there.
-//! - `host`: the memory budget and the thread pools.
+//! - `planner`: no state. It decides every placement on a device.
+//! - `circuits`: the recorded circuits, and the owner of each circuit's files.
+//! - `host`: the memory plan, the budget and the thread pools.
+//! - `admission.rs`: the places in the queue.
 //! - `report`: times and the timeline, and the types of the status.
 //!
 //! `policy.rs` has all that differs by kind of proof, and `rank.rs` the order in which jobs wait.
 //! `docs/architecture.md` lists the threads and the locks.
 
+mod admission;
 mod circuits;
 mod device;
 mod host;
 mod job;
+mod observed;
 mod planner;
 mod policy;
 mod preloading;
@@ -33,15 +36,17 @@ mod snapshots;
 mod stopping;
 #[cfg(test)]
 pub mod tests;
+mod watching;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use self::circuits::{DigestChecker, DiskFiles, ReadWatch};
-pub use self::host::MemoryLimits;
+use self::circuits::DiskFiles;
 use self::host::ThreadPools;
+pub use self::host::{Capacity, Footprint, MemoryLimits, MemoryPlan};
 pub use self::job::{Caller, Proof, Receipt, Upload};
 use self::job::{Delivery, Job, JobTable, pipeline};
 pub use self::planner::{CONTEXT_BYTES, Planner};
@@ -61,42 +66,28 @@ pub struct Engine {
     shared: Arc<Shared>,
     jobs: JobTable,
     started: Instant,
+    _watching: JoinSet<()>,
 }
 
 impl Engine {
-    /// Fails if no device can be opened. Otherwise a device that fails is tried again, and then benched.
+    /// It waits for no file. Fails if no device can be opened. Otherwise a device that fails is tried again, and then benched.
     pub fn start(settings: Settings, devices: Vec<DeviceSpec>) -> Result<Arc<Self>> {
         let mut params = settings.params.clone();
         // No proof waits for a template to be saved.
         params.templates.saves_in_background = true;
-        let digests = DigestChecker::start(params.clone(), settings.digests.clone());
-        // The PoSts are checked first, because a bad file of theirs costs most.
-        params.present().rev().for_each(|id| digests.check(id));
-        let reads = Arc::new(ReadWatch::new(settings.delays.stall));
-        let files = Arc::new(DiskFiles {
-            params: params.clone(),
-            segment_bytes: settings.segment_bytes,
-            digests: digests.clone(),
-            watch: reads.clone(),
-        });
+        let files =
+            Arc::new(DiskFiles { params, digests: settings.digests.clone(), segment_bytes: settings.segment_bytes });
         let pools = Arc::new(ThreadPools::new(settings.synthesis_threads)?);
-
-        let engine = Self::new(Shared::new(settings, &devices, files, digests, reads, pools)?);
-        engine.start_threads(devices)?;
-        // A bad prepared file is named now, and not only when its circuit loads.
-        params.present().for_each(|id| engine.shared.selector.examine_header(id));
-        Ok(engine)
+        let engine = Self::new(Shared::new(settings, &devices, files, pools)?);
+        engine.start_threads(devices).map(|()| engine)
     }
 
     fn new(shared: Shared) -> Arc<Self> {
-        Arc::new(Self { shared: Arc::new(shared), jobs: JobTable::new(), started: Instant::now() })
+        let shared = Arc::new(shared);
+        Arc::new(Self { _watching: watching::spawn(&shared), shared, jobs: JobTable::new(), started: Instant::now() })
     }
 
     fn start_threads(&self, devices: Vec<DeviceSpec>) -> Result<()> {
-        // Looking at a file can hang, so stalls are logged by another thread.
-        self.repeat(Shared::poll_files);
-        self.repeat(Shared::poll_folder);
-        self.repeat(|shared| shared.reads.log_changes());
         reader::spawn(self.shared.clone());
         let openings: Vec<_> = devices
             .into_iter()
@@ -105,17 +96,6 @@ impl Engine {
             .collect();
         let outcomes = openings.into_iter().filter_map(|opening| opening.recv().ok());
         outcomes.reduce(Result::or).unwrap_or_else(|| Err(failure!(Device, "there is no device")))
-    }
-
-    /// Starts a thread that calls `action` once in every watch period, until the engine is gone.
-    fn repeat(&self, action: fn(&Shared)) {
-        let shared = Arc::downgrade(&self.shared);
-        let period = self.settings().watch_period;
-        std::thread::spawn(move || {
-            while shared.upgrade().map(|shared| action(&shared)).is_some() {
-                std::thread::sleep(period);
-            }
-        });
     }
 
     pub fn settings(&self) -> &Settings {

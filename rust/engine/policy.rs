@@ -3,7 +3,7 @@
 use crate::filecoin::Kind;
 
 /// More urgent work goes first wherever work waits, and interrupts less urgent work on a device.
-/// Each urgency has its own threads, its own places in the queue and its own share of the memory budget.
+/// Each urgency has its own threads and its own places in the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
     Winning,
@@ -32,8 +32,8 @@ pub struct Policy {
     /// Jobs with a deadline are admitted while the daemon drains. Their tasks stay with the devices that have the
     /// circuit loaded, and never wait for it to be reloaded into a better placement.
     pub has_deadline: bool,
-    /// A larger request waits for its memory among sealing's, so that it holds up no real request of its kind.
-    pub largest_request_bytes: usize,
+    /// The further batches that may hold their witnesses while a circuit streams, to share one pass over its bases.
+    pub streaming_slots: usize,
     /// Whether the CPU makes the proof too, if no card has finished it in time.
     pub has_cpu_backup: bool,
     pub retention: Retention,
@@ -50,7 +50,7 @@ impl Policy {
             Kind::WinningPoSt => Self {
                 urgency: Urgency::Winning,
                 has_deadline,
-                largest_request_bytes: 1 << 20,
+                streaming_slots: 0,
                 has_cpu_backup: true,
                 retention: Retention::Permanent,
                 preload_urgency: Urgency::Winning,
@@ -59,7 +59,7 @@ impl Policy {
             Kind::WindowPoSt => Self {
                 urgency: Urgency::Window,
                 has_deadline,
-                largest_request_bytes: 80 << 20,
+                streaming_slots: 0,
                 has_cpu_backup: false,
                 retention: Retention::Protected,
                 preload_urgency: Urgency::Sealing,
@@ -69,7 +69,7 @@ impl Policy {
             Kind::PoRep => Self {
                 urgency: Urgency::Sealing,
                 has_deadline,
-                largest_request_bytes: usize::MAX,
+                streaming_slots: 2,
                 has_cpu_backup: false,
                 retention: Retention::Evictable,
                 preload_urgency: Urgency::Sealing,
@@ -78,7 +78,7 @@ impl Policy {
             Kind::Snap => Self {
                 urgency: Urgency::Sealing,
                 has_deadline,
-                largest_request_bytes: usize::MAX,
+                streaming_slots: 2,
                 has_cpu_backup: false,
                 retention: Retention::Evictable,
                 preload_urgency: Urgency::Sealing,

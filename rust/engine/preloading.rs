@@ -1,19 +1,15 @@
 //! Loading circuits ahead of their jobs, and evicting them at an operator's request.
 
-use futures::future::join_all;
-use tokio::time::Instant;
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures::future::{join_all, select};
 
 use super::Engine;
 use super::job::backup;
 use super::policy::{Policy, Retention};
-use super::rank::{Priority, Rank};
 use crate::failure::Result;
 use crate::filecoin::CircuitId;
-
-/// A preload's memory comes from its own kind's share of the budget.
-fn recording_rank(id: CircuitId) -> Rank {
-    Rank::of_job(id.kind, Priority::Normal, Instant::now())
-}
 
 impl Engine {
     /// Returns whether every device for the circuit's kind had it already.
@@ -21,9 +17,9 @@ impl Engine {
         let shared = &self.shared;
         let _lease = shared.circuits.lease(id);
         let before = shared.scheduler.coverage(id);
-        let circuit = shared.circuit(id, recording_rank(id)).await?;
+        let circuit = shared.circuits.get(id).await?;
         if shared.settings.has_cpu_backup_for(id.kind)
-            && let Err(error) = backup::load(shared, &circuit, recording_rank(id)).await
+            && let Err(error) = backup::load(shared, &circuit).await
         {
             tracing::warn!("{id} has no CPU backup for now: {error}");
         }
@@ -38,45 +34,56 @@ impl Engine {
         self.shared.preloads.configure(circuits)
     }
 
-    /// The circuits are recorded side by side, and then loaded one after another. One that fails is not ready until
-    /// [`Self::keep_warm`] has loaded it.
-    pub async fn preload_all(&self, mut circuits: Vec<CircuitId>) {
+    /// The circuits are recorded side by side, and then loaded one after another. One whose file has stalled goes on
+    /// by itself. One that fails is not ready until [`Self::keep_warm`] has loaded it.
+    pub async fn preload_all(self: &Arc<Self>, mut circuits: Vec<CircuitId>) {
         let _leases: Vec<_> = circuits.iter().map(|&id| self.shared.circuits.lease(id)).collect();
-        join_all(circuits.iter().map(|&id| self.shared.circuit(id, recording_rank(id)))).await;
+        join_all(circuits.iter().map(|&id| self.unless_stalled(id, self.shared.circuits.get(id)))).await;
         circuits.sort_by_key(|id| Policy::of(id.kind).preload_order);
         for id in circuits {
-            if let Err(error) = self.preload(id).await
-                && self.shared.preloads.record(id, Err(error.clone()))
-            {
-                tracing::warn!("cannot preload {id}: {error}");
-            }
+            let engine = self.clone();
+            let preload = tokio::spawn(async move {
+                if let Err(error) = engine.preload(id).await
+                    && engine.shared.preloads.record(id, Err(error.clone()))
+                {
+                    tracing::warn!("cannot preload {id}: {error}");
+                }
+            });
+            self.unless_stalled(id, preload).await;
         }
     }
 
+    async fn unless_stalled(&self, id: CircuitId, work: impl Future) {
+        select(pin!(work), pin!(self.shared.circuits.owner(id).until_stalled())).await;
+    }
+
     /// Preloads the permanent circuits that have parameters and a device. Their jobs have no time to wait for a load.
-    pub async fn warm_up(&self) {
+    pub async fn warm_up(self: &Arc<Self>) {
         let shared = &self.shared;
-        let is_wanted = |id: &CircuitId| {
+        let is_permanent = |id: &CircuitId| {
             Policy::of(id.kind).retention == Retention::Permanent
                 && shared.scheduler.require_configured(id.kind).is_ok()
-                && matches!(shared.survey.usable_files(*id), Some(Ok(_)))
         };
-        self.preload_all(CircuitId::all().filter(is_wanted).collect()).await;
+        let mut circuits: Vec<_> = CircuitId::all().filter(is_permanent).collect();
+        join_all(circuits.iter().map(|&id| shared.circuits.owner(id).look_again())).await;
+        circuits.retain(|&id| shared.circuits.owner(id).has_usable_file());
+        self.preload_all(circuits).await;
     }
 
     /// Warms up again whenever parameter files have arrived, and repeats the preloads that have failed. It never
     /// returns.
-    pub async fn keep_warm(&self) {
+    pub async fn keep_warm(self: &Arc<Self>) {
         let warming = async {
             loop {
                 self.shared.files_arrived.notified().await;
                 self.warm_up().await;
             }
         };
+        let is_idle = |&id: &CircuitId| self.shared.circuits.usage(id).jobs == 0;
         let repeating = async {
             loop {
                 tokio::time::sleep(self.settings().delays.preload).await;
-                self.preload_all(self.shared.preloads.failed()).await;
+                self.preload_all(self.shared.preloads.failed().into_iter().filter(is_idle).collect()).await;
             }
         };
         tokio::join!(warming, repeating);

@@ -1,14 +1,11 @@
 //! Whether each circuit could be proved now, so that a caller can leave the work to another host if not, and whether
 //! the daemon as a whole is ready.
 
-use std::time::Duration;
-
 use super::Engine;
-use super::report::status::{Digest, Readiness, Status};
+use super::circuits::FileState;
+use super::report::status::{Readiness, Status};
 use crate::failure::{Cause, Result};
 use crate::filecoin::{CircuitId, required_circuits};
-
-const LOGGING_PERIOD: Duration = Duration::from_secs(2);
 
 impl Engine {
     /// Fills in the readiness of a status that has all else.
@@ -16,7 +13,7 @@ impl Engine {
         let shared = &self.shared;
         let mut preloaded = shared.preloads.configured();
         preloaded.extend(CircuitId::all().filter(|&id| shared.circuits.usage(id).is_preloaded));
-        let with_files = shared.survey.ever_present();
+        let with_files = CircuitId::all().filter(|&id| shared.circuits.owner(id).has_had_files()).collect::<Vec<_>>();
         let required =
             required_circuits(&preloaded, &with_files, |kind| shared.scheduler.require_configured(kind).is_ok());
         let of = |id: CircuitId| {
@@ -43,32 +40,28 @@ impl Engine {
                 Some(reasons) => tracing::warn!("NOT READY: {}", reasons.join("; ")),
             }
             last = count;
-            tokio::time::sleep(LOGGING_PERIOD).await;
+            tokio::time::sleep(self.settings().watch_period).await;
         }
     }
 
     fn require_ready(&self, id: CircuitId, status: &Status) -> Result<()> {
         let shared = &self.shared;
-        let name = id.to_string();
-        let missing = || failure!(Parameters, "it has no parameter file in {}", status.param_cache);
-        let usable = shared.survey.usable_files(id).ok_or_else(missing)??;
-
-        let refusal = status.prepared_errors.get(&name);
-        if !usable.prepared || refusal.is_some() {
-            require!(usable.params, Parameters, "{}", refusal.map_or("its prepared file is bad", String::as_str));
-            let is_damaged = status.digests.get(&name) == Some(&Digest::Wrong);
-            require!(!is_damaged, Parameters, "its .params file is damaged: the digest is not mainnet's");
-        }
-        if let Some(file) = status.files.iter().find(|file| file.circuit == name && file.stalled_seconds.is_some()) {
+        let is_all_on_cards = || {
             let coverage = shared.scheduler.coverage(id);
-            require!(
-                coverage.loaded > 0 && coverage.is_all_resident,
-                Parameters,
-                "a read of {} has stalled",
-                file.path
-            );
+            coverage.loaded > 0 && coverage.is_all_resident
+        };
+        match shared.circuits.owner(id).state() {
+            FileState::Usable => {}
+            FileState::Unknown => return Err(failure!(Parameters, "its files have not been looked at yet")),
+            FileState::Missing => {
+                return Err(failure!(Parameters, "it has no parameter file in {}", status.param_cache));
+            }
+            FileState::Unusable(error) | FileState::Damaged(error) => return Err(error),
+            FileState::Stalled(path) => {
+                require!(is_all_on_cards(), Parameters, "a read of {} has stalled", path.display())
+            }
         }
-
+        shared.budget.plan().require(id)?;
         require!(shared.admission.admits(id.kind), Stopping, "the daemon is stopping");
         let has_backup = shared.settings.has_cpu_backup_for(id.kind);
         if !has_backup {

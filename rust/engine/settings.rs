@@ -1,18 +1,26 @@
 //! What an operator decides.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::host::Budget;
 use super::policy::Policy;
-use super::scheduler::CACHE_FLOOR_SEGMENTS;
 use crate::backend::Backend;
-use crate::failure::Result;
-use crate::filecoin::{DigestCache, Kind, ParamCache, Statement};
-use crate::groth16::STRIPE_BYTES;
+use crate::failure::{Failure, Result};
+use crate::filecoin::{DigestCache, Kind, ParamCache};
+use crate::groth16::{STREAMED_SEGMENTS, STRIPE_BYTES};
 
 /// A longer segment would take too long to pin within one step.
-const MAX_SEGMENT_BYTES: usize = 64 * STRIPE_BYTES;
+pub const MAX_SEGMENT_BYTES: usize = 64 * STRIPE_BYTES;
+/// The reads of one file that may be under way together. One alone would leave a disk's queue short. A read that hangs
+/// keeps its buffer, so it counts even after the file has been opened afresh.
+pub const READS_PER_FILE: usize = 4;
+/// The reads that may be under way for one circuit, over all its present and former files. It is above
+/// [`READS_PER_FILE`] so that a replacement for a hung file can be read.
+pub const READS_PER_CIRCUIT: usize = 2 * READS_PER_FILE;
+/// The cache's floor: the buffers that a task needs to start, beside all the hung reads that one circuit can have, or
+/// those of one file each for two circuits.
+pub const CACHE_FLOOR_SEGMENTS: usize = STREAMED_SEGMENTS + READS_PER_CIRCUIT;
+/// The cache's floor is at most this fraction of the budget.
+const BUDGET_PER_FLOOR: u64 = 6;
 /// A card that is sold as 16 GB reports at least 14.6 GiB, and one of 12 GB less than 12 GiB.
 const LARGE_CARD_BYTES: u64 = 14 << 30;
 
@@ -23,7 +31,8 @@ pub struct Settings {
     /// Queued and running jobs together. PoSts count apart from sealing, so sealing cannot crowd them out.
     pub max_jobs: usize,
     pub max_request_bytes: usize,
-    /// For the requests of one urgency that are arriving or waiting to be parsed.
+    /// The size, as they are sent, of the requests that one kind's quota covers if there is room. Two of the largest
+    /// size always count as within it.
     pub max_queued_bytes: usize,
     /// The size of each urgency's thread pool. Rayon takes zero to mean one thread for each core.
     pub synthesis_threads: usize,
@@ -38,7 +47,9 @@ pub struct Settings {
     pub min_idle: Duration,
     /// Whether the CPU also makes a WinningPoSt that no card has finished in time.
     pub has_cpu_backup: bool,
-    /// How often the parameter files are checked for a change.
+    /// The threads of the CPU backup, each of which takes memory.
+    pub backup_threads: usize,
+    /// How often the engine looks at what sends it no event, such as the parameter files.
     pub watch_period: Duration,
     pub delays: Delays,
 }
@@ -54,13 +65,13 @@ pub struct Delays {
     pub bench: Duration,
     /// Between looks at a circuit that waits for its tables, or for memory from the cache.
     pub poll: Duration,
-    /// A file counts as stalled while a read of it has lasted this long, and other work then goes ahead of its jobs.
+    /// An access to a file that lasts this long has stalled, and other work then goes ahead of the file's jobs.
     pub stall: Duration,
     /// From a job's arrival until the CPU makes it too.
     pub backup: Duration,
     /// Between the attempts of a PoSt that waits out trouble.
     pub persistence: Duration,
-    /// Before a preload that has failed is tried again.
+    /// Before a preload or a digest that has failed is tried again. Either may read a whole file.
     pub preload: Duration,
 }
 
@@ -88,7 +99,7 @@ impl Settings {
             max_jobs: 128,
             // The most that Curio sends.
             max_request_bytes: 256 << 20,
-            max_queued_bytes: (budget / 16).min(2 << 30) as usize,
+            max_queued_bytes: 0,
             synthesis_threads: 0,
             budget,
             segment_bytes: segment_bytes(budget),
@@ -96,6 +107,7 @@ impl Settings {
             release_after: None,
             min_idle: Duration::from_secs(300),
             has_cpu_backup: true,
+            backup_threads: rayon::current_num_threads(),
             watch_period: Duration::from_millis(500),
             delays: Delays::default(),
         }
@@ -111,18 +123,27 @@ impl Settings {
         self.vram_reserve.unwrap_or(if card_bytes >= LARGE_CARD_BYTES { 3 << 30 } else { 2 << 30 })
     }
 
-    /// The memory budget, with nothing reserved yet.
-    pub fn new_budget(&self) -> Arc<Budget> {
-        let cache_floor = (CACHE_FLOOR_SEGMENTS * self.segment_bytes) as u64;
-        Budget::new(self.budget, cache_floor, Statement::reading_bytes(self.max_queued_bytes))
+    /// The memory that the cache always has.
+    pub fn cache_floor(&self) -> u64 {
+        (CACHE_FLOOR_SEGMENTS * self.segment_bytes) as u64
+    }
+
+    /// The floor doubles at certain budgets. This bound on it has no such steps, so a larger budget never leaves less.
+    pub fn planned_cache_floor(&self) -> u64 {
+        let largest = (CACHE_FLOOR_SEGMENTS * MAX_SEGMENT_BYTES) as u64;
+        (self.budget / BUDGET_PER_FLOOR).min(largest).max(self.cache_floor())
     }
 }
 
-/// A power of two of stripes, and few enough that the cache's floor is at most a sixth of the budget. Longer segments make
-/// fewer and longer bit sums, each of which takes the host some milliseconds.
+/// A power of two of stripes. Longer segments make fewer and longer bit sums, each of which takes the host some
+/// milliseconds.
 fn segment_bytes(budget: u64) -> usize {
-    let stripes = budget as usize / 6 / CACHE_FLOOR_SEGMENTS / STRIPE_BYTES;
+    let stripes = (budget / BUDGET_PER_FLOOR) as usize / CACHE_FLOOR_SEGMENTS / STRIPE_BYTES;
     (STRIPE_BYTES << stripes.max(1).ilog2()).min(MAX_SEGMENT_BYTES)
+}
+
+pub fn no_card_for(kind: Kind) -> Failure {
+    Failure { is_lasting: true, ..failure!(Device, "no card is set to take {} (gpus.devices)", kind.name()) }
 }
 
 /// Opens a device and runs its self-test: at the start, and again after each fault.

@@ -8,9 +8,10 @@ use prometheus::proto::MetricFamily;
 use super::Engine;
 use super::circuits::CachedCircuit;
 use super::host::memory_status;
-use super::planner::eviction::is_evictable_from_host;
+use super::policy::{Policy, Retention};
 use super::report::status::{CircuitStatus, Status};
 use super::report::timeline::{Frame, Timeline};
+use crate::filecoin::CircuitId;
 use crate::groth16::Basis;
 
 impl Engine {
@@ -28,12 +29,13 @@ impl Engine {
                 devices: shared.scheduler.coverage(circuit.id).loaded,
                 jobs: usage.jobs,
                 idle_seconds: usage.idle.as_secs_f64(),
-                evictable: is_evictable_from_host(circuit.id, usage),
+                evictable: usage.jobs == 0 && Policy::of(circuit.id.kind).retention != Retention::Permanent,
                 prepared: epoch.basis() == Basis::Evaluation,
             }
         };
         let circuits = shared.circuits.recorded().into_iter().map(circuit_status).collect();
         let absolute = |folder: &PathBuf| std::path::absolute(folder).unwrap_or_default().display().to_string();
+        let owners = || CircuitId::all().map(|id| shared.circuits.owner(id));
         let jobs: Vec<_> = self.jobs.active().iter().map(|job| job.status()).collect();
         self.with_readiness(Status {
             uptime_seconds: self.started.elapsed().as_secs_f64(),
@@ -53,9 +55,11 @@ impl Engine {
             failures: self.jobs.failures(),
             totals: self.jobs.totals(),
             retries: summary.retries,
-            digests: shared.digests.digests(),
-            prepared_errors: shared.selector.refusals(),
-            files: shared.reads.status(),
+            digests: owners().filter_map(|owner| Some((owner.id.to_string(), owner.digest()?))).collect(),
+            prepared_errors: owners()
+                .filter_map(|owner| Some((owner.id.to_string(), owner.prepared_error()?)))
+                .collect(),
+            files: owners().flat_map(|owner| owner.file_statuses()).collect(),
             stopping: shared.admission.stopping().is_cancelled(),
             cpu_backups: shared.backups.totals(),
             ..Status::default()

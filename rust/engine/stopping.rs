@@ -10,7 +10,6 @@ use super::policy::Urgency;
 /// How long PoSts may go on after the drain time. It is enough for a WindowPoSt from a cold disk on a small card, and
 /// is a limit only because a job can wait for ever for a file that hangs.
 pub const POST_OVERTIME: Duration = Duration::from_secs(300);
-const DEVICE_WATCH_PERIOD: Duration = Duration::from_secs(1);
 
 impl Engine {
     /// Refuses sealing from this call on. The future ends once no request is left, arriving or under way, and no more
@@ -44,7 +43,7 @@ impl Engine {
     /// Returns once every device is benched and cannot be opened, as when a container has lost its GPU.
     pub async fn until_devices_are_lost(&self) {
         while !self.shared.scheduler.is_every_device_lost() {
-            sleep(DEVICE_WATCH_PERIOD).await;
+            sleep(self.settings().watch_period).await;
         }
     }
 

@@ -108,16 +108,6 @@ impl CircuitId {
             Kind::WinningPoSt => false,
         }
     }
-
-    /// An upper bound on the memory that [`Self::template`] takes while it records the circuit.
-    pub fn recording_bytes(self) -> u64 {
-        match self.kind {
-            Kind::PoRep | Kind::Snap if self.size >= SectorSize::GiB32 => 2 << 30,
-            Kind::PoRep | Kind::Snap => 1 << 30,
-            Kind::WindowPoSt => 256 << 20,
-            Kind::WinningPoSt => 48 << 20,
-        }
-    }
 }
 
 impl fmt::Display for CircuitId {

@@ -33,7 +33,7 @@ pub use bounds::MAX_VANILLA_PROOFS;
 pub use circuit::{CircuitId, Kind, SectorSize};
 pub use digest_cache::DigestCache;
 pub use expected_files::{MissingFiles, required_circuits};
-pub use param_cache::{KeyFile, MainnetFile, ParamCache, Parameters, Stamp, UsableFiles};
+pub use param_cache::{KeyFile, MainnetFile, ParamCache, Parameters, Stamp};
 pub use request::Request;
 pub use statement::Statement;
 pub use template_cache::TemplateCache;

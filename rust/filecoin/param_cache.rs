@@ -8,7 +8,7 @@ use storage_proofs_core::parameter_cache::{
 };
 
 use super::digest_cache::{digest, stamp};
-use super::{Aggregator, CircuitId, TemplateCache};
+use super::{CircuitId, TemplateCache};
 use crate::failure::{Failure, Result};
 use crate::groth16::{BaseFile, Basis, Key, Source, leading_key, prepared, require_complete};
 use crate::r1cs::Template;
@@ -40,13 +40,6 @@ pub type Stamp = String;
 pub struct KeyFile {
     pub bytes: Vec<u8>,
     pub is_mainnet: bool,
-}
-
-/// Which of a circuit's two files of bases have passed the checks that need no template. At least one has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct UsableFiles {
-    pub params: bool,
-    pub prepared: bool,
 }
 
 pub struct MainnetFile {
@@ -100,20 +93,17 @@ impl ParamCache {
         Source { basis, path }
     }
 
-    /// Returns `None` only if there is no prepared file. A file that cannot be reached has the error as its stamp,
-    /// so that the caller tries to open it and reports why that fails.
-    pub fn prepared_stamp(&self, circuit: CircuitId) -> Option<Stamp> {
-        match self.prepared_path(circuit).metadata() {
+    /// `None` only if there is no such file. One that cannot be reached has the error as its stamp, so that the caller
+    /// tries to open it and reports why that fails.
+    pub fn stamp_of(path: &Path) -> Option<Stamp> {
+        match path.metadata() {
             Ok(metadata) => Some(stamp(&metadata)),
             Err(error) => (error.kind() != std::io::ErrorKind::NotFound).then(|| error.to_string()),
         }
     }
 
-    /// Changes whenever the key or a file of bases does. `None` if the circuit has neither file of bases.
-    pub fn stamp(&self, circuit: CircuitId) -> Option<Stamp> {
-        let of = |path: PathBuf| path.metadata().ok().map(|metadata| stamp(&metadata));
-        let bases = [of(self.params_path(circuit)), self.prepared_stamp(circuit)];
-        bases.iter().any(Option::is_some).then(|| format!("{bases:?} {:?}", of(self.key_path(circuit))))
+    pub fn prepared_stamp(&self, circuit: CircuitId) -> Option<Stamp> {
+        Self::stamp_of(&self.prepared_path(circuit))
     }
 
     /// An error message if `srs.prepared_dir` is set and that folder cannot be entered.
@@ -138,9 +128,12 @@ impl ParamCache {
     /// The path and the expected digest of the `.params` file, if it exists and the key beside it is mainnet's.
     pub fn mainnet_file(&self, circuit: CircuitId) -> Result<Option<MainnetFile>> {
         let is_mainnet = self.read_key(circuit)?.is_mainnet;
-        let identifier = circuit.identifier();
-        let listed = get_parameter_data(identifier).filter(|_| is_mainnet && self.params_path(circuit).exists());
-        Ok(listed.map(|listed| MainnetFile { path: self.params_path(circuit), digest: listed.digest.clone() }))
+        Ok((is_mainnet && self.params_path(circuit).exists()).then(|| self.mainnet_params(circuit)))
+    }
+
+    pub fn mainnet_params(&self, circuit: CircuitId) -> MainnetFile {
+        let listed = get_parameter_data(circuit.identifier()).expect("upstream lists every circuit");
+        MainnetFile { path: self.params_path(circuit), digest: listed.digest.clone() }
     }
 
     /// The path and the expected digest of the inner-product SRS.
@@ -162,17 +155,16 @@ impl ParamCache {
 
     /// The checks that need no template, which may take seconds to record: the key must be usable, and so must one of
     /// the two files of bases.
-    pub fn check(&self, id: CircuitId) -> Result<(KeyFile, UsableFiles)> {
+    pub fn check(&self, id: CircuitId) -> Result<KeyFile> {
         let key = self.read_key(id)?;
         let path = self.params_path(id);
         let readable = std::fs::File::open(&path)
             .map_err(|error| failure!(Parameters, "cannot read the parameters of {id}, {}: {error}", path.display()));
         let has_params = readable.is_ok();
-        let params = readable.and_then(|_| require_complete(&path));
-        let prepared = self.prepared_stamp(id).map(|_| self.open_prepared_for(id, &digest(&key.bytes)));
-        let usable = UsableFiles { params: params.is_ok(), prepared: matches!(prepared, Some(Ok(_))) };
+        let params = readable.and_then(|_| self.check_bases(id, Basis::Coefficient, &key));
+        let prepared = self.prepared_stamp(id).map(|_| self.check_bases(id, Basis::Evaluation, &key));
         match (params, prepared) {
-            (Ok(()), _) | (_, Some(Ok(_))) => Ok((key, usable)),
+            (Ok(()), _) | (_, Some(Ok(()))) => Ok(key),
             (Err(error), None) if has_params => Err(error),
             (Err(error), None) => {
                 Err(failure!(Parameters, "{}; and there is no {}", error.message, self.prepared_path(id).display()))
@@ -184,8 +176,16 @@ impl ParamCache {
         }
     }
 
+    /// Those checks for one file of bases. It reads no other file.
+    pub fn check_bases(&self, id: CircuitId, basis: Basis, key: &KeyFile) -> Result<()> {
+        match basis {
+            Basis::Coefficient => require_complete(&self.params_path(id)),
+            Basis::Evaluation => self.open_prepared_for(id, &digest(&key.bytes)).map(drop),
+        }
+    }
+
     pub fn load(&self, id: CircuitId) -> Result<Parameters> {
-        self.record(id, self.check(id)?.0)
+        self.record(id, self.check(id)?)
     }
 
     /// The part of [`Self::load`] that reads no parameter file.
@@ -233,13 +233,12 @@ impl ParamCache {
         Ok(file)
     }
 
-    /// For an aggregate of this many proofs.
-    pub fn aggregator(&self, proofs: usize) -> Result<Aggregator> {
+    /// The inner-product SRS.
+    pub fn read_srs(&self) -> Result<Vec<u8>> {
         let MainnetFile { path, digest } = self.mainnet_srs();
         let bytes = std::fs::read(&path)
             .map_err(|error| failure!(Parameters, "a non-interactive PoRep needs {}: {error}", path.display()))?;
-        self.accept(&path, &bytes, &digest)?;
-        Aggregator::new(&bytes, proofs).map_err(|error| error.within(path.display()))
+        self.accept(&path, &bytes, &digest).map(|_| bytes)
     }
 
     /// Whether a file has mainnet's digest. Another digest is an error unless test parameters are allowed.

@@ -9,7 +9,7 @@ use crate::files::read_in_parallel;
 
 /// Tells files apart whatever their paths. Renaming a new file over a path changes the identity that is found there,
 /// and overwriting the file in place does not.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FileIdentity {
     pub device: u64,
     pub inode: u64,

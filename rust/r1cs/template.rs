@@ -103,6 +103,7 @@ impl Template {
     }
 
     /// The template's memory, leaving out some small tables.
+    #[cfg(test)]
     pub fn bytes(&self) -> usize {
         let of_subcircuit = |subcircuit: &Subcircuit| {
             subcircuit.matrices.iter().map(Matrix::bytes).sum::<usize>() + size_of_val(&subcircuit.aux[..])

@@ -17,7 +17,6 @@ pub enum Reason {
     Stalled,
     Malformed,
     TooLong,
-    QueuedBytes,
     QueueFull,
     Stopping,
     Memory,
@@ -25,18 +24,8 @@ pub enum Reason {
 
 impl Reason {
     /// The `reason` labels of the log and of `outrigger_refusals_total`, in the order of the variants.
-    const NAMES: [&str; 10] = [
-        "user",
-        "tls",
-        "connections",
-        "stalled",
-        "malformed",
-        "too_long",
-        "queued_bytes",
-        "queue_full",
-        "stopping",
-        "memory",
-    ];
+    const NAMES: [&str; 9] =
+        ["user", "tls", "connections", "stalled", "malformed", "too_long", "queue_full", "stopping", "memory"];
 
     pub fn because(self, detail: impl ToString) -> Refusal {
         Refusal { reason: self, detail: detail.to_string() }
@@ -52,7 +41,7 @@ pub struct Refusal {
 impl From<Refusal> for Failure {
     fn from(Refusal { reason, detail }: Refusal) -> Self {
         let cause = match reason {
-            Reason::QueuedBytes | Reason::QueueFull => Cause::Busy,
+            Reason::QueueFull => Cause::Busy,
             Reason::Stopping => Cause::Stopping,
             Reason::Memory => Cause::Memory,
             _ => Cause::Input,

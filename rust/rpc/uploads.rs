@@ -1,7 +1,7 @@
 //! When a request's bytes are taken from its socket. A request that must wait is not refused: it is left unread, and
 //! the transport's flow control holds its sender back.
 //!
-//! A sender has one upload of each urgency read at a time, and the others hold no memory. So however many requests a slow
+//! A sender has one upload of each kind read at a time, and the others hold no memory. So however many requests a slow
 //! sender has begun, it holds the memory of one, until that one's deadline.
 
 use std::collections::BTreeMap;
@@ -13,25 +13,25 @@ use tokio::sync::OwnedMutexGuard;
 use super::Server;
 use super::listener::Peer;
 use super::message_reader::Arriving;
-use super::refusal::{Interruption, Reason, Refusal};
-use crate::engine::{Upload, Urgency};
+use super::refusal::{Interruption, Refusal};
+use crate::engine::Upload;
 use crate::filecoin::Kind;
 
 type Line = tokio::sync::Mutex<()>;
 
 /// The uploads that wait for an earlier one of their own sender.
 #[derive(Default)]
-pub struct SenderLines(Mutex<BTreeMap<(Peer, Urgency), Weak<Line>>>);
+pub struct SenderLines(Mutex<BTreeMap<(Peer, Kind), Weak<Line>>>);
 
 impl SenderLines {
-    async fn take_turn(&self, peer: Peer, urgency: Urgency) -> OwnedMutexGuard<()> {
-        self.line(peer, urgency).lock_owned().await
+    async fn take_turn(&self, peer: Peer, kind: Kind) -> OwnedMutexGuard<()> {
+        self.line(peer, kind).lock_owned().await
     }
 
-    fn line(&self, peer: Peer, urgency: Urgency) -> Arc<Line> {
+    fn line(&self, peer: Peer, kind: Kind) -> Arc<Line> {
         let mut lines = self.0.lock().expect("holders do not panic");
         lines.retain(|_, line| line.strong_count() > 0);
-        let entry = lines.entry((peer.sender(), urgency)).or_default();
+        let entry = lines.entry((peer.sender(), kind)).or_default();
         let line = entry.upgrade().unwrap_or_default();
         *entry = Arc::downgrade(&line);
         line
@@ -50,7 +50,7 @@ impl Server {
     ) -> Result<Upload, Interruption> {
         let mut upload = self.engine.begin_upload(kind.unwrap_or(Kind::PoRep), message.len()).map_err(Refusal::from)?;
         let waiting = async {
-            let turn = upload.unless_given_up(self.sender_lines.take_turn(peer, upload.urgency())).await?;
+            let turn = upload.unless_given_up(self.sender_lines.take_turn(peer, upload.kind())).await?;
             upload.reserve().await.map(|()| turn)
         };
         let _turn = tokio::select! {
@@ -58,14 +58,7 @@ impl Server {
             turn = waiting => turn.map_err(Refusal::from)?,
             () = hang_up => return Err(Interruption::CallerLeft),
         };
-        tokio::select! {
-            biased;
-            read = upload.unless_given_up(message.finish()) => read.map_err(Refusal::from)??,
-            () = upload.until_in_a_posts_way() => {
-                let detail = "it is slow to arrive, and a PoSt needs its memory (memory.total_budget)";
-                return Err(Reason::QueuedBytes.because(detail).into());
-            }
-        }
+        upload.unless_given_up(message.finish()).await.map_err(Refusal::from)??;
         Ok(upload)
     }
 }
@@ -77,15 +70,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_upload_waits_only_for_those_of_its_own_host_and_urgency() {
+    fn an_upload_waits_only_for_those_of_its_own_host_and_kind() {
         let lines = SenderLines::default();
-        let turn =
-            |address: &str, urgency| lines.take_turn(Peer::Tcp(address.parse().unwrap()), urgency).now_or_never();
-        let first = turn("192.0.2.1:1", Urgency::Window).unwrap();
-        assert!(turn("192.0.2.1:2", Urgency::Window).is_none());
-        assert!(turn("192.0.2.1:2", Urgency::Winning).is_some() && turn("192.0.2.2:1", Urgency::Window).is_some());
+        let turn = |address: &str, kind| lines.take_turn(Peer::Tcp(address.parse().unwrap()), kind).now_or_never();
+        let first = turn("192.0.2.1:1", Kind::WindowPoSt).unwrap();
+        assert!(turn("192.0.2.1:2", Kind::WindowPoSt).is_none());
+        assert!(turn("192.0.2.1:2", Kind::WinningPoSt).is_some() && turn("192.0.2.2:1", Kind::WindowPoSt).is_some());
         drop(first);
-        assert!(turn("192.0.2.1:2", Urgency::Window).is_some());
+        assert!(turn("192.0.2.1:2", Kind::WindowPoSt).is_some());
         assert_eq!(lines.0.lock().unwrap().len(), 1);
     }
 }

@@ -28,7 +28,7 @@ fn without_a_gpu_it_exits_with_the_reason() {
 fn test_parameters_never_pass_for_real_ones() {
     let scratch = Scratch::new();
     let strict = Daemon::start(serve(&scratch, params(&["wpost-2k"]), &["--backend", "cpu"]), scratch);
-    assert!(strict.log().contains("wpost-2k will be refused"));
+    strict.await_log("a parameter file cannot be used");
     let request = strict.scratch.request("wpost-2k", 1, &[]);
     assert_fails(
         &mut outrigger(&["prove", &request, "--miner", "1000", "--connect", &strict.address]),

@@ -8,12 +8,9 @@
 #include <cstdlib>
 #include <fstream>
 #include <string>
-#include <utility>
 
 // Longer than the daemon waits before it calls a read stalled.
 constexpr unsigned CRAWL_SECONDS = 12;
-// Long enough for a warning, but no stall.
-constexpr unsigned SLOW_SECONDS = 4;
 
 static std::string fault_for(int descriptor, size_t bytes) {
     std::string fault, path;
@@ -30,9 +27,6 @@ extern "C" ssize_t pread64(int descriptor, void* out, size_t bytes, off64_t offs
     while (fault_for(descriptor, bytes) == "hang") usleep(20'000);
     std::string fault = fault_for(descriptor, bytes);
     if (fault == "crawl") sleep(CRAWL_SECONDS);
-    // Each segment is read on a thread of its own, in several calls.
-    thread_local bool has_been_slow = false;
-    if (fault == "slow" && !std::exchange(has_been_slow, true)) sleep(SLOW_SECONDS);
     if (fault != "fail") return real(descriptor, out, bytes, offset);
     errno = EIO;
     return -1;

@@ -16,7 +16,7 @@ pub struct FaultyFile {
 }
 
 impl FaultyFile {
-    /// The fault is `hang`, `crawl`, `slow`, `fail` or `none`, and is for the reads of at least `least_bytes`.
+    /// The fault is `hang`, `crawl`, `fail` or `none`, and is for the reads of at least `least_bytes`.
     pub fn set(&self, fault: &str, least_bytes: usize) {
         let draft = format!("{}.draft", self.control);
         std::fs::write(&draft, format!("{fault} {least_bytes} {}", self.path)).unwrap();
@@ -90,14 +90,6 @@ fn a_file_that_hangs_crawls_or_fails_is_named_and_holds_up_only_its_own_jobs() {
         succeed(&["evict", "wpost-8m", "--connect", &daemon.address]);
     }
 
-    file.set("slow", BASES);
-    let caller = Process::spawn_captured(&mut prove());
-    let warnings = || lines_with("slow file");
-    wait_until("the log names the slow file", || warnings() > 0);
-    file.set("none", 0);
-    assert!(caller.output().status.success() && warnings() == 1, "{}", daemon.log());
-    succeed(&["evict", "wpost-8m", "--connect", &daemon.address]);
-
     file.set("fail", BASES);
     let named = format!("cannot read {path}: Input/output error");
     assert_fails(&mut prove(), &format!("bad parameters: {named}"));
@@ -109,4 +101,25 @@ fn a_file_that_hangs_crawls_or_fails_is_named_and_holds_up_only_its_own_jobs() {
 
     let status = Connection::to(&daemon).status();
     assert!(status["devices"][0]["last_fault"].is_null() && status["retries"] == 0, "{status}");
+}
+
+#[test]
+fn a_key_that_hangs_at_the_start_is_named_while_other_circuits_prove_and_later_files_are_found() {
+    let scratch = Scratch::new();
+    scratch.link_params(&["snap-2k"]);
+    let files = std::fs::read_dir(scratch.path("params")).unwrap().map(|entry| entry.unwrap().path());
+    let key = files.into_iter().find(|path| path.extension().unwrap() == "vk").unwrap();
+    std::fs::remove_file(&key).unwrap();
+    nix::unistd::mkfifo(&key, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    scratch.link_params(&["winning-2k"]);
+    let daemon = scratch.serve_own_params("cpu", "");
+    daemon.assert_proves(&daemon.scratch.request("winning-2k", 1, &[]), "1000");
+
+    daemon.scratch.link_params(&["wpost-2k"]);
+    wait_until("the new files are found", || {
+        Connection::to(&daemon).status()["readiness"]["wpost-2k"]["ready"] == true
+    });
+    daemon.await_log("STALLED");
+    assert!(daemon.status().contains(&format!("STALLED: a read of {}", key.display())), "{}", daemon.status());
+    assert_eq!(succeed(&["ready", "--connect", &daemon.address]), "ready\n");
 }

@@ -136,14 +136,18 @@ fn a_stopping_daemon_says_so_even_if_sealing_has_no_place_left() {
 }
 
 #[test]
-fn a_slow_sealing_request_is_refused_once_a_post_needs_its_memory() {
+fn in_a_small_budget_a_post_proves_beside_a_slow_sealing_request_and_one_too_large_is_refused() {
     let scratch = Scratch::new();
     scratch.link_params(&["wpost-2k"]);
-    let daemon = scratch.serve_own_params("cpu", "memory.total_budget = '600MiB'");
-    let frame = frame(method::PROVE, porep(1000, &vec![b'['; 72 << 20]));
-    let slow = SlowCall::begin(&daemon, &frame);
+    let daemon = scratch.serve_own_params("cpu", "memory.total_budget = '3150MiB'");
+    let slow = SlowCall::begin(&daemon, &SEALING_FRAME);
     daemon.assert_proves(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");
-    assert!(slow.finish().is_err_and(|(cause, message)| cause == cause::BUSY && message.contains("a PoSt needs")));
+    assert_eq!(slow.finish().unwrap_err().0, cause::INPUT);
+    let frame = frame(method::PROVE, porep(1000, &vec![b'['; 72 << 20]));
+    let too_large = SlowCall::over(Connection::to(&daemon), &frame);
+    assert!(
+        too_large.finish().is_err_and(|(_, message)| message.contains("memory.total_budget allows a porep request"))
+    );
 }
 
 #[test]

@@ -15,7 +15,7 @@ use crate::cli::config::settings::settings_within;
 use crate::cli::forecast::{Forecast, PlannedCircuit, PlannedDevice, PlannedHost};
 use crate::cli::terminal::progress::Progress;
 use crate::cli::terminal::table;
-use crate::engine::{DeviceSpec, MemoryLimits};
+use crate::engine::{DeviceSpec, MemoryLimits, Settings};
 use crate::failure::{Result, plain};
 use crate::filecoin::{CircuitId, Kind, ParamCache};
 use crate::gpu;
@@ -73,7 +73,8 @@ struct Host<'a> {
     vram: u64,
     /// The WinningPoSt circuits, which a daemon always loads.
     permanent: &'a [PlannedCircuit],
-    expects_window_post: bool,
+    /// All that have files.
+    circuits: BTreeSet<CircuitId>,
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {
@@ -90,8 +91,8 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let host = Host {
         config: &config,
         vram: options.vram,
-        permanent: &winning.into_iter().map(record).collect::<anyhow::Result<Vec<_>>>()?,
-        expects_window_post: circuits.iter().any(|id| id.kind == Kind::WindowPoSt),
+        permanent: &winning.iter().copied().map(record).collect::<anyhow::Result<Vec<_>>>()?,
+        circuits: &circuits | &winning,
     };
     let rows =
         circuits.iter().map(|&id| Ok(host.row(&record(id)?, options.ram))).collect::<anyhow::Result<Vec<_>>>()?;
@@ -130,7 +131,11 @@ impl Host<'_> {
 
     fn place(&self, circuit: &PlannedCircuit, ram: u64) -> Result<Forecast> {
         let memory = MemoryLimits { total: ram, limit: ram, available: ram };
-        let settings = settings_within(self.config, ParamCache::with_any_keys(""), memory);
+        // The planned host's number of threads is unknown, so this allows for the largest CPU backup.
+        let settings = Settings {
+            backup_threads: usize::MAX,
+            ..settings_within(self.config, ParamCache::with_any_keys(""), memory)
+        };
         let spec = DeviceSpec {
             ordinal: 0,
             uuid: None,
@@ -138,14 +143,12 @@ impl Host<'_> {
             vram_limit: self.config.vram_limit,
             opener: Box::new(|| Err(failure!(Internal, "a planned card is never opened"))),
         };
-        let mut card = PlannedDevice::empty_card(spec, self.vram);
-        // The planned host's number of threads is unknown, so this allows for the largest CPU backup.
-        let mut host = PlannedHost::new(&settings, self.expects_window_post, usize::MAX);
+        let cards = vec![PlannedDevice::empty_card(spec, self.vram)];
+        let mut host = PlannedHost::new(&settings, cards, self.circuits.iter().copied());
         for permanent in self.permanent.iter().filter(|permanent| permanent.id != circuit.id) {
-            card.place(&host, permanent)?;
-            host.keep_if_permanent(permanent);
+            host.place(0, permanent)?;
         }
-        card.place(&host, circuit)
+        host.place(0, circuit)
     }
 }
 

@@ -4,27 +4,22 @@ use super::folders::{digest_cache, param_cache};
 use super::{BackendKind, Config};
 use crate::engine::MemoryLimits;
 use crate::engine::Settings;
-use crate::filecoin::{CircuitId, MissingFiles, ParamCache};
+use crate::filecoin::ParamCache;
 
 pub const SAFETY_MARGIN: u64 = 5 << 30;
 
 pub fn settings(config: &Config) -> anyhow::Result<Settings> {
-    let params = param_cache(config)?;
-    log_parameter_files(&params);
-    log_missing_files(config.missing_files(&params));
-    Ok(settings_within(config, params, MemoryLimits::detect()))
+    Ok(settings_within(config, param_cache(config)?, MemoryLimits::detect()))
 }
 
 /// For a host with this much memory.
 pub fn settings_within(config: &Config, params: ParamCache, memory: MemoryLimits) -> Settings {
     let defaults = Settings::new(params, budget(config, memory));
-    let max_request_bytes = config.max_request_bytes.unwrap_or(defaults.max_request_bytes);
-    let max_queued_bytes = config.max_queued_bytes.map_or(defaults.max_queued_bytes, |bytes| bytes as usize);
     Settings {
         digests: digest_cache(),
         max_jobs: config.max_jobs.unwrap_or(defaults.max_jobs),
-        max_request_bytes,
-        max_queued_bytes: max_queued_bytes.max(max_request_bytes),
+        max_request_bytes: config.max_request_bytes.unwrap_or(defaults.max_request_bytes),
+        max_queued_bytes: config.max_queued_bytes.map_or(defaults.max_queued_bytes, |bytes| bytes as usize),
         synthesis_threads: config.synthesis_threads.unwrap_or(defaults.synthesis_threads),
         vram_reserve: config.vram_reserve,
         has_cpu_backup: config.cpu_backup.unwrap_or(defaults.has_cpu_backup)
@@ -44,47 +39,6 @@ pub fn budget(config: &Config, MemoryLimits { limit, available, .. }: MemoryLimi
     }
     tracing::info!(mib = budget >> 20, available_mib = available >> 20, limit_mib = limit >> 20, "memory budget");
     budget
-}
-
-/// Logs which circuits are usable, so that a bad file is reported at the start and not only by the first request.
-fn log_parameter_files(params: &ParamCache) {
-    if params.allow_test_params {
-        tracing::warn!("TEST PARAMETERS are allowed: verifying keys need not be mainnet's");
-    }
-    if let Err(error) = params.folder.join(".").metadata() {
-        return tracing::warn!("cannot look into {}: {error}", params.folder.display());
-    }
-    params.unreachable_prepared_folder().inspect(|problem| tracing::warn!("{problem}"));
-    let mut usable = Vec::new();
-    for circuit in params.present() {
-        match params.check(circuit) {
-            Ok(_) => usable.push(circuit),
-            Err(error) => tracing::warn!("{circuit} will be refused: {error}"),
-        }
-    }
-    if usable.is_empty() {
-        tracing::warn!("the folder has no usable parameters yet");
-    } else {
-        let circuits = names(&usable);
-        usable.retain(|&circuit| params.open_prepared(circuit).is_ok());
-        tracing::info!(circuits, prepared = names(&usable), "found parameters");
-    }
-}
-
-fn log_missing_files(MissingFiles { required, optional, inner_product_srs }: MissingFiles) {
-    if !required.is_empty() {
-        tracing::warn!(circuits = names(&required), "the daemon is not ready until these have parameter files");
-    }
-    if !optional.is_empty() {
-        tracing::info!(circuits = names(&optional), "these have no parameter files, and will be refused");
-    }
-    if let Some(Err(error)) = inner_product_srs {
-        tracing::warn!("non-interactive PoReps will be refused: {error}");
-    }
-}
-
-fn names(circuits: &[CircuitId]) -> String {
-    CircuitId::join(circuits, " ")
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The recorded circuits. Each is recorded once, however many jobs ask for it.
+//! The recorded circuits, and the owners of all circuits' files. A circuit is recorded once, however many jobs ask for it.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
+use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
-use super::{Circuit, FileSelector};
-use crate::engine::host::{Budget, Executor};
+use super::{Circuit, FileOwner, Files};
+use crate::engine::host::{Budget, Executor, Footprint, Holder};
 use crate::engine::lock;
-use crate::engine::rank::Rank;
+use crate::engine::policy::Policy;
+use crate::engine::settings::{Settings, no_card_for};
 use crate::failure::Result;
 use crate::filecoin::CircuitId;
 
@@ -33,10 +35,18 @@ pub struct CachedCircuit {
 }
 
 pub struct CircuitCache {
-    selector: Arc<FileSelector>,
-    budget: Arc<Budget>,
-    executor: Arc<dyn Executor>,
+    sources: Arc<Sources>,
     entries: Mutex<BTreeMap<CircuitId, Entry>>,
+}
+
+/// What a recording needs.
+struct Sources {
+    files: Arc<dyn Files>,
+    owners: BTreeMap<CircuitId, Arc<FileOwner>>,
+    budget: Arc<Budget>,
+    /// Recording a sealing circuit takes up to 2 GiB of the safety margin for a moment, so those take turns. A PoSt's
+    /// takes at most 256 MiB, and waits for nothing.
+    sealing_turn: tokio::sync::Mutex<()>,
 }
 
 struct Entry {
@@ -76,8 +86,24 @@ impl Drop for Lease<'_> {
 }
 
 impl CircuitCache {
-    pub fn new(selector: Arc<FileSelector>, budget: Arc<Budget>, executor: Arc<dyn Executor>) -> Self {
-        Self { selector, budget, executor, entries: Mutex::default() }
+    pub fn new(settings: &Settings, files: Arc<dyn Files>, budget: Arc<Budget>, executor: Arc<dyn Executor>) -> Self {
+        let owner = |id| (id, FileOwner::new(id, files.clone(), executor.clone(), settings.delays.stall));
+        let owners = CircuitId::all().map(owner).collect();
+        let sources = Sources { files, owners, budget, sealing_turn: tokio::sync::Mutex::default() };
+        Self { sources: Arc::new(sources), entries: Mutex::default() }
+    }
+
+    pub fn owner(&self, id: CircuitId) -> &Arc<FileOwner> {
+        &self.sources.owners[&id]
+    }
+
+    pub fn footprint(&self, id: CircuitId) -> Footprint {
+        self.sources.files.footprint(id)
+    }
+
+    /// Gives each circuit whose files have been seen its turn in the memory plan.
+    pub fn plan_for_files(&self) {
+        self.sources.plan_for_files();
     }
 
     pub fn lease(&self, id: CircuitId) -> Lease<'_> {
@@ -95,36 +121,20 @@ impl CircuitCache {
 
     /// Records the circuit if it is not cached. A recording goes on even if the job that began it is
     /// cancelled, and one that has failed is begun again.
-    pub fn get(&self, id: CircuitId, rank: Rank) -> Recording {
-        self.with_entry(id, |entry| {
+    pub async fn get(&self, id: CircuitId) -> Result<Arc<Circuit>> {
+        self.sources.budget.plan().require(id)?;
+        let record = || {
+            let recording = tokio::spawn(self.sources.clone().record(id));
+            let lost = |error| failure!(Internal, "cannot load the circuit: {error}");
+            recording.map(move |joined| joined.map_err(lost)?).boxed().shared()
+        };
+        let recording = self.with_entry(id, |entry| {
             if std::mem::take(&mut entry.is_stale) || matches!(entry.outcome(), Some(Err(_))) {
                 entry.recording = None;
             }
-            entry.recording.get_or_insert_with(|| self.record(id, rank)).clone()
-        })
-    }
-
-    fn record(&self, id: CircuitId, rank: Rank) -> Recording {
-        let selector = self.selector.clone();
-        let budget = self.budget.clone();
-        let executor = self.executor.clone();
-        let recording = tokio::spawn(async move {
-            // No other circuit is evicted for one that has no files.
-            let checker = selector.clone();
-            executor.io(move || checker.check(id)).await?;
-            let memory = budget.reserve(rank, id.recording_bytes(), &format!("recording {id}")).await?;
-            let began = Instant::now();
-            let (parameters, selection) = executor.io(move || selector.open(id)).await?;
-            let seconds = began.elapsed().as_secs_f64();
-            tracing::info!(circuit = %id, rows = parameters.template.rows(), seconds, "opened the circuit");
-            if !parameters.is_mainnet {
-                tracing::warn!(circuit = %id, "using TEST PARAMETERS: no network accepts these proofs");
-            }
-            let memory = memory.keep_for_circuit(parameters.template.bytes() as u64);
-            Ok(Arc::new(Circuit::new(id, parameters, selection, memory)))
+            entry.recording.get_or_insert_with(record).clone()
         });
-        let lost = |error| failure!(Internal, "cannot load the circuit: {error}");
-        recording.map(move |joined| joined.map_err(lost)?).boxed().shared()
+        recording.await
     }
 
     /// Makes the next job read the circuit's files again, since they may be repaired by then. Jobs that have the
@@ -151,9 +161,43 @@ impl CircuitCache {
         lock(&self.entries).values().filter_map(cached).collect()
     }
 
+    pub fn recorded_circuit(&self, id: CircuitId) -> Option<Arc<Circuit>> {
+        lock(&self.entries).get(&id)?.outcome()?.ok()
+    }
+
     fn with_entry<T>(&self, id: CircuitId, action: impl FnOnce(&mut Entry) -> T) -> T {
         let unused =
             || Entry { recording: None, is_stale: false, jobs: 0, last_used: Instant::now(), is_preloaded: false };
         action(lock(&self.entries).entry(id).or_insert_with(unused))
+    }
+}
+
+impl Sources {
+    fn plan_for_files(&self) {
+        for (&id, _) in self.owners.iter().filter(|(_, owner)| owner.has_had_files()) {
+            self.budget.plan_for_circuit(id, self.files.footprint(id));
+        }
+    }
+
+    async fn record(self: Arc<Self>, id: CircuitId) -> Result<Arc<Circuit>> {
+        let owner = &self.owners[&id];
+        owner.require_usable().await?;
+        self.plan_for_files();
+        let plan = self.budget.plan();
+        plan.require(id)?;
+        let share = plan.shares.get(&id).ok_or_else(|| no_card_for(id.kind))?;
+        let _memory = self.budget.reserve(Holder::Circuit, share.loaded_bytes).await;
+
+        let began = Instant::now();
+        let turn = async { if Policy::of(id.kind).has_deadline { None } else { Some(self.sealing_turn.lock().await) } };
+        let parameters = owner.record(turn).await?;
+        let selection = owner.open_best(&parameters).await?;
+        let seconds = began.elapsed().as_secs_f64();
+        tracing::info!(circuit = %id, rows = parameters.template.rows(), seconds, "opened the circuit");
+        if !parameters.is_mainnet {
+            tracing::warn!(circuit = %id, "using TEST PARAMETERS: no network accepts these proofs");
+        }
+        let footprint = self.files.footprint(id);
+        Ok(Arc::new(Circuit { id, footprint, parameters, selection, backup: OnceCell::new(), _memory }))
     }
 }

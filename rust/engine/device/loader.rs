@@ -3,26 +3,17 @@
 //! A circuit first gets its tables, then a placement, and then the segments that the placement keeps on the device.
 
 use std::sync::Arc;
-use std::time::Duration;
-
-use tokio::time::Instant;
 
 use super::Device;
 use crate::backend::{CachedSegment, DeviceMemory, Needs, Placement, Prover, WorkspaceSize};
 use crate::engine::circuits::Circuit;
-use crate::engine::host::Reservation;
 use crate::engine::planner::Planner;
 use crate::engine::planner::eviction::{self, Incoming, Occupant, Plan, Protection};
-use crate::engine::policy::Policy;
 use crate::engine::report::recorder::Activity;
 use crate::engine::report::stopwatch::Stage;
 use crate::engine::scheduler::{Event, Load};
 use crate::failure::{Cause, Result};
 use crate::filecoin::CircuitId;
-use crate::groth16::MAX_BATCH;
-
-/// How long each of a load's attempts waits for RAM that it cannot displace, such as that of more urgent work.
-const CLAIM_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A circuit that has its tables on the device, or is getting them.
 pub struct LoadedCircuit {
@@ -31,15 +22,6 @@ pub struct LoadedCircuit {
     needs: Arc<Needs>,
     placement: Placement,
     has_tables: bool,
-    /// The tables of a device that works in the host's memory.
-    _table_memory: Option<Reservation>,
-    /// The part of a compact workspace that is on the host.
-    workspace_memory: Option<Claim>,
-}
-
-struct Claim {
-    memory: Reservation,
-    made: Instant,
 }
 
 impl Device {
@@ -57,15 +39,6 @@ impl Device {
                 Ok(plan) => device.concede(&plan)?,
                 Err(reason) => return Ok(Event::Refused(reason)),
             }
-            let mut table_memory =
-                (memory == DeviceMemory::Host).then(|| device.claim(circuit.id, needs.tables, 0)).transpose()?;
-            // Such a device streams nothing, so the cache stays within its floor and is never in the way.
-            require!(
-                table_memory.as_mut().is_none_or(Reservation::try_grant),
-                Memory,
-                "memory.total_budget is used up"
-            );
-
             let loaded = LoadedCircuit {
                 prover: device.backend().load(
                     &circuit.parameters.template,
@@ -76,8 +49,6 @@ impl Device {
                 needs: needs.clone(),
                 placement: Placement::default(),
                 has_tables: false,
-                _table_memory: table_memory,
-                workspace_memory: None,
             };
             device.circuits.insert(circuit.id, loaded);
             Ok(Event::LoadBegun(needs))
@@ -101,13 +72,17 @@ impl Device {
                 (Ok(plan), _) if eviction::is_improvement(&needs, &old, &plan.placement) => plan,
                 _ => return Ok(Event::Unchanged),
             };
-            if matches!(plan.placement.workspace, WorkspaceSize::Compact(_))
-                && !device.get_workspace_memory(id, &plan)?
-            {
-                return Ok(Event::NotYet);
+            // The other circuits go on while the cache makes room.
+            if plan.placement.workspace.is_compact() {
+                device.spill.resize(device.spill.bytes().max(needs.workspace.compact_host_bytes));
+                if !device.spill.is_cleared() {
+                    return Ok(Event::NotYet);
+                }
             }
             device.concede(&plan)?;
-            device.set_placement(id, plan.placement).map(|missing| Event::Placed { placement: plan.placement, missing })
+            let missing = device.set_placement(id, plan.placement)?;
+            device.trim_spill();
+            Ok(Event::Placed { placement: plan.placement, missing })
         })
     }
 
@@ -167,44 +142,18 @@ impl Device {
         let loaded = self.loaded(circuit);
         let missing = loaded.prover.place(&placement)?;
         loaded.placement = placement;
-        loaded.workspace_memory.take_if(|_| !matches!(placement.workspace, WorkspaceSize::Compact(_)));
         self.measure();
         Ok(missing)
     }
 
-    /// Claims the host's part of a compact workspace, and says whether it has been granted. Meanwhile the other circuits
-    /// keep their memory and go on, unless it is their own such part that the plan takes.
-    fn get_workspace_memory(&mut self, circuit: CircuitId, plan: &Plan) -> Result<bool> {
-        // A circuit whose turn has passed while it waited for its own workspace claims again at its next turn.
-        for other in self.circuits.values_mut().filter(|other| other.circuit.id != circuit) {
-            other.workspace_memory.take_if(|_| other.placement.workspace == WorkspaceSize::None);
-        }
-        for &(other, kept) in &plan.concessions {
-            let loses_workspace = kept.is_none_or(|kept| kept.workspace == WorkspaceSize::None);
-            let loaded = self.loaded(other);
-            if loses_workspace && loaded.workspace_memory.is_some() {
-                let placement = Placement { workspace: WorkspaceSize::None, ..loaded.placement };
-                self.shrink(other, placement)?;
-            }
-        }
-        let partitions = if Policy::of(circuit.kind).has_deadline { 1 } else { MAX_BATCH };
-        let batch_bytes = self.shared.files.batch_bytes(&self.circuits[&circuit].circuit, partitions);
-        let loaded = self.loaded(circuit);
-        let bytes = loaded.needs.workspace.compact_host_bytes;
-        let mut claim = match loaded.workspace_memory.take() {
-            Some(claim) => claim,
-            None => Claim { memory: self.claim(circuit, bytes, batch_bytes)?, made: Instant::now() },
-        };
-        let is_granted = claim.memory.try_grant();
-        let is_in_time = is_granted || claim.made.elapsed() < CLAIM_TIMEOUT;
-        require!(is_in_time, Memory, "other jobs hold the RAM that a compact workspace needs (memory.total_budget)");
-        self.loaded(circuit).workspace_memory = Some(claim);
-        Ok(is_granted)
+    /// Gives back what the device's compact workspace, if it has one, does not need.
+    pub(super) fn trim_spill(&mut self) {
+        let compact = self.circuits.values().find(|loaded| loaded.placement.workspace.is_compact());
+        self.spill.resize(compact.map_or(0, |loaded| loaded.needs.workspace.compact_host_bytes));
     }
 
-    fn claim(&self, circuit: CircuitId, bytes: u64, batch_bytes: u64) -> Result<Reservation> {
-        let purpose = format!("proving {circuit} on this device");
-        self.shared.budget.claim(Policy::of(circuit.kind).urgency, bytes, batch_bytes, &purpose)
+    pub(super) fn planner(&self, memory: DeviceMemory) -> Planner<'_> {
+        Planner { settings: &self.shared.settings, spec: &self.spec, memory }
     }
 
     /// Gathers the facts for the planner.
@@ -219,9 +168,12 @@ impl Device {
         let occupants = self.circuits.values().filter(|loaded| loaded.circuit.id != circuit.id).map(occupant);
         let allocated = self.circuits.values().map(|loaded| loaded.needs.occupied(&loaded.placement)).sum();
         let resident = self.circuits.get(&circuit.id).map_or(0, |loaded| loaded.placement.resident);
-        let budget_room = shared.budget.room_for_circuits();
-        let planner = Planner { settings: &shared.settings, spec: &self.spec, memory, budget_room };
-        planner.plan(Incoming { id: circuit.id, needs, resident }, occupants.collect(), allocated)
+        let has_spill = shared.budget.plan().has_spill(self.index, &circuit.footprint);
+        self.planner(memory).plan(
+            Incoming { id: circuit.id, needs, resident, has_spill },
+            occupants.collect(),
+            allocated,
+        )
     }
 
     fn needs(&mut self, Load { circuit, epoch, .. }: &Load) -> Arc<Needs> {

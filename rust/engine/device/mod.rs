@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 
 use self::loader::LoadedCircuit;
+use super::host::{Holder, Reservation};
 use super::policy::Policy;
 use super::report::recorder::Activity;
 use super::report::stopwatch::Stage;
@@ -42,12 +43,15 @@ pub struct Device {
     backend: Option<Box<dyn Backend>>,
     /// A cache, since a large circuit's needs take long to work out.
     needs: BTreeMap<(CircuitId, Basis), Arc<Needs>>,
+    /// The host's part of the one compact workspace that the device may have.
+    spill: Reservation,
     has_exited: bool,
 }
 
 impl Device {
     pub fn new(shared: Arc<Shared>, index: usize, spec: DeviceSpec) -> Self {
         Self {
+            spill: shared.budget.reservation(Holder::Circuit),
             shared,
             index,
             spec,
@@ -71,8 +75,11 @@ impl Device {
             Move::Load(load) => self.load(&load)?,
             Move::Place(load) => self.place(&load)?,
             Move::Fill(load, offered) => self.fill(&load, &offered)?,
-            Move::Vacate(circuit) => self.vacate(circuit)?,
-            Move::Unload(circuit) => self.unload(circuit),
+            Move::Vacate(circuit) => self.vacate(circuit).map(|()| self.trim_spill())?,
+            Move::Unload(circuit) => {
+                self.unload(circuit);
+                self.trim_spill();
+            }
             Move::ReleaseBuffers(unpinned) => {
                 self.backend().release_buffers(&unpinned)?;
                 self.report(Event::BuffersReleased);
@@ -91,6 +98,8 @@ impl Device {
     fn open(&mut self) -> Result<()> {
         self.backend = Some((self.spec.opener)()?);
         self.measure();
+        let vram = self.planner(self.backend().report()?.memory).vram_beside_reserve();
+        self.shared.budget.plan_for_device(self.index, vram);
         let recorded = self.shared.circuits.recorded().into_iter();
         let mut preloaded: Vec<_> =
             recorded.filter(|cached| cached.usage.is_preloaded).map(|cached| cached.circuit).collect();
@@ -104,6 +113,7 @@ impl Device {
         let backend = self.backend.take();
         drop(std::mem::take(&mut self.circuits));
         drop(backend);
+        self.trim_spill();
     }
 
     fn step(&mut self, step: &Step, first: impl FnOnce(&mut dyn Prover) -> Result<()>) -> Result<()> {

@@ -2,6 +2,7 @@
 //! One more pool is for the CPU backup, for which the less urgent pools pause.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex};
 
@@ -32,8 +33,8 @@ pub trait Executor: Send + Sync {
     /// Blocks less urgent work while a backup runs. Long work calls this between its parts.
     fn give_way(&self, urgency: Urgency);
 
-    /// For work that may wait for a disk, and so must not hold up a pool.
-    fn spawn_io(&self, work: BlockingWork);
+    /// For work that may wait for this file, and so gets a thread that nothing else needs.
+    fn spawn_io(&self, file: &Path, work: BlockingWork);
 
     /// The size of one pool.
     fn threads(&self) -> usize;
@@ -60,8 +61,12 @@ impl dyn Executor {
         run(|work| self.spawn_backup(work), work).await
     }
 
-    pub async fn io<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-        run(|work| self.spawn_io(work), work).await
+    pub async fn io<T: Send + 'static>(
+        &self,
+        file: &Path,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        run(|work| self.spawn_io(file, work), work).await
     }
 }
 
@@ -192,7 +197,7 @@ impl Executor for ThreadPools {
         self.backups.give_way(urgency);
     }
 
-    fn spawn_io(&self, work: BlockingWork) {
+    fn spawn_io(&self, _: &Path, work: BlockingWork) {
         tokio::task::spawn_blocking(work);
     }
 

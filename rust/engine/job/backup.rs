@@ -3,8 +3,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures::FutureExt;
 use futures::future::{Either, select};
@@ -13,40 +12,18 @@ use tokio_util::sync::CancellationToken;
 use super::batch::{Batch, PartitionProof};
 use crate::engine::Shared;
 use crate::engine::circuits::{BackupProver, Circuit};
-use crate::engine::rank::Rank;
-use crate::engine::report::status::BackupTotals;
 use crate::engine::report::stopwatch::Stage;
 use crate::failure::{Failure, Result};
 
-/// How often a job looks whether its cards are still able to run it.
-const POLL_PERIOD: Duration = Duration::from_millis(50);
-
-#[derive(Default)]
-pub struct BackupCounters {
-    started: AtomicU64,
-    won: AtomicU64,
-}
-
-impl BackupCounters {
-    pub fn totals(&self) -> BackupTotals {
-        BackupTotals { started: self.started.load(Relaxed), won: self.won.load(Relaxed) }
-    }
-}
-
 /// Reads the circuit's bases into memory, unless they are there. That goes on even if this future is dropped.
-pub async fn load(shared: &Arc<Shared>, circuit: &Arc<Circuit>, rank: Rank) -> Result<BackupProver> {
-    let (shared, circuit) = (shared.clone(), circuit.clone());
+pub async fn load(shared: &Shared, circuit: &Arc<Circuit>) -> Result<BackupProver> {
+    let (owner, circuit) = (shared.circuits.owner(circuit.id).clone(), circuit.clone());
     let loading = tokio::spawn(async move {
         let read = async || {
-            let (id, parameters, basis) = (circuit.id, circuit.parameters.clone(), circuit.selection.epoch().basis());
-            let bytes = shared.files.backup_bytes(basis, &parameters);
-            let memory = shared.reserve(rank, bytes, "the CPU backup").await?;
-            let files = shared.files.clone();
-            let prover = shared.executor.io(move || files.load_backup(id, basis, &parameters)).await?;
-            tracing::info!(circuit = %id, mib = bytes >> 20, "the CPU backup is ready");
-            Ok::<_, Failure>((prover, memory.keep_for_circuit(bytes)))
+            let prover = owner.load_backup(circuit.selection.epoch().basis(), circuit.parameters.clone()).await;
+            prover.inspect(|_| tracing::info!(circuit = %circuit.id, "the CPU backup is ready"))
         };
-        circuit.backup.get_or_try_init(read).await.map(|(prover, _)| prover.clone())
+        circuit.backup.get_or_try_init(read).await.cloned()
     });
     loading.await.map_err(|error| failure!(Internal, "cannot load the CPU backup: {error}"))?
 }
@@ -78,22 +55,20 @@ pub async fn race(
     }
 }
 
-/// Returns, with the reason, once the cards have had their time or none of them can use it.
+/// Returns, with the reason, once the cards have had their time, or at once if none of them can use it.
 async fn head_start(&Batch { shared, job, circuit, .. }: &Batch<'_>) -> &'static str {
     let delay = shared.settings.delays.backup;
-    while job.arrived.elapsed() < delay {
-        if !shared.scheduler.can_run_now(circuit.id, delay) {
-            return "no card can run it now";
-        }
-        tokio::time::sleep(POLL_PERIOD).await;
+    if !shared.scheduler.can_run_now(circuit.id, delay) {
+        return "no card can run it now";
     }
+    tokio::time::sleep_until(job.arrived + delay).await;
     "no card has finished it in time"
 }
 
 async fn on_cpu(batch: &Batch<'_>) -> Result<Vec<PartitionProof>> {
     let Batch { shared, job, circuit, .. } = *batch;
     let attempt = async {
-        let prover = load(shared, circuit, job.rank).await?;
+        let prover = load(shared, circuit).await?;
         // The cores are given back as soon as this future is dropped.
         let is_dropped = CancellationToken::new();
         let _guard = is_dropped.clone().drop_guard();

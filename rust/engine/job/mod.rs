@@ -1,88 +1,37 @@
 //! One job: who asked for it, how far it has come, and how it ended.
 
-mod admission;
 pub mod backup;
 mod batch;
-mod displacement;
+mod caller;
 mod persistence;
 pub mod pipeline;
 mod recovery;
+mod reports;
 mod request_check;
 mod table;
 mod upload;
 
-use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
 
 use futures::FutureExt;
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-pub use self::admission::{Admission, Place};
+pub use self::caller::{Caller, Delivery, Proof};
 pub use self::table::{JobTable, Receipt};
 pub use self::upload::Upload;
+use super::admission::Place;
 use super::host::Executor;
 use super::lock;
-use super::rank::{Priority, Rank};
+use super::rank::Rank;
 use super::report::JobTrace;
 use super::report::recorder::Activity;
-use super::report::status::{FailureStatus, JobStatus, PartitionStatus, Phase, Subject};
+use super::report::status::{PartitionStatus, Phase, Subject};
 use super::report::stopwatch::{Stage, Times};
-use super::report::timeline::{Frame, JobTimeline};
 use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, Kind};
-
-const MAX_LABEL_CHARS: usize = 256;
-/// An error can name thousands of sectors, and callers poll the status and the timeline every second.
-const MAX_STATUS_ERROR_CHARS: usize = 500;
-
-/// The layout is part of the native protocol.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Proof {
-    pub job_id: String,
-    #[serde(with = "serde_bytes")]
-    pub bytes: Vec<u8>,
-    /// Microseconds by stage. Stages may be added.
-    pub micros: BTreeMap<String, u64>,
-}
-
-impl Proof {
-    pub fn time(&self, stage: &str) -> Duration {
-        Duration::from_micros(self.micros.get(stage).copied().unwrap_or(0))
-    }
-}
-
-/// What a caller says about its request.
-#[derive(Default)]
-pub struct Caller {
-    pub label: String,
-    pub priority: Priority,
-    /// The engine takes it from the request.
-    pub subject: Subject,
-    /// Whether a PoSt is to wait out trouble that may pass, instead of failing.
-    pub is_persistent: bool,
-    /// The place and the memory that the request was given while it arrived. Without them the job takes its own.
-    pub upload: Option<Upload>,
-}
-
-impl From<&str> for Caller {
-    fn from(label: &str) -> Self {
-        Self { label: label.chars().take(MAX_LABEL_CHARS).collect(), ..Self::default() }
-    }
-}
-
-/// How a job's result reaches its caller.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Delivery {
-    /// The caller waits for it, so it need not be kept.
-    Awaited,
-    /// The caller asks for it later, by the job's id.
-    Collected,
-}
 
 pub struct Job {
     /// It counts the jobs that have been admitted, and ends the job's id.
@@ -207,87 +156,9 @@ impl Job {
         work.await
     }
 
-    /// Stops the job's clock, and writes its one line in the log.
-    fn conclude(&self, outcome: Result<Vec<u8>>) -> Ending {
-        let mut times = self.trace.stopwatch.times();
-        let at = Instant::now();
-        times.insert("total".into(), at - self.arrived);
-        let time = |stage: &str| times.get(stage).map(|time| (time.as_secs_f64() * 1e3).round() / 1e3);
-        let circuit = self.circuit_name();
-        let Subject { miner, sector } = self.subject;
-        let miner = miner.map(|miner| format!("f0{miner}"));
-        macro_rules! log {
-            ($level:ident, $($rest:tt)+) => {
-                tracing::$level!(
-                    job = self.id(), label = self.label, circuit, miner, sector, seconds = time("total"),
-                    queue = time("queue"), read = time("read"), check = time("check"), load = time("load"),
-                    synthesis = time("synthesis"), device = time("device"), backup = time("backup"),
-                    verify = time("verify"), aggregate = time("aggregate"), $($rest)+
-                )
-            };
-        }
-        match &outcome {
-            Ok(_) => log!(info, "proved"),
-            Err(error) => log!(warn, error = error.to_string(), "not proved"),
-        }
-        Ending { at, times, outcome }
-    }
-
-    pub fn status(&self) -> JobStatus {
-        let progress = self.progress();
-        JobStatus {
-            id: self.id().into(),
-            label: self.label.clone(),
-            subject: self.subject,
-            kind: self.kind,
-            circuit: progress.circuit.map(|circuit| circuit.to_string()),
-            phase: progress.phase,
-            age_seconds: self.arrived.elapsed().as_secs_f64(),
-            partitions: progress.partitions.clone(),
-        }
-    }
-
-    /// `None` unless the job has ended with an error.
-    pub fn failure(&self) -> Option<FailureStatus> {
-        let Ending { at, outcome, .. } = self.ending.borrow().clone()?;
-        Some(FailureStatus {
-            id: self.id().into(),
-            label: self.label.clone(),
-            subject: self.subject,
-            circuit: self.circuit_name(),
-            error: start_of(outcome.err()?),
-            seconds_ago: at.elapsed().as_secs_f64(),
-        })
-    }
-
-    pub fn timeline(&self, frame: &Frame) -> JobTimeline {
-        let ending = self.ending.borrow().clone();
-        let times = ending.as_ref().map_or_else(|| self.trace.stopwatch.times(), |ending| ending.times.clone());
-        JobTimeline {
-            id: self.id().into(),
-            label: self.label.clone(),
-            subject: self.subject,
-            circuit: self.circuit_name(),
-            start: frame.time(self.arrived),
-            end: ending.as_ref().map(|ending| frame.time(ending.at)),
-            error: ending.and_then(|ending| ending.outcome.err()).map(start_of),
-            seconds: times.into_iter().map(|(stage, time)| (stage, time.as_secs_f64())).collect(),
-            spans: frame.spans(&self.trace.recorder),
-        }
-    }
-
-    /// The name of the job's kind, until the request has been read.
-    fn circuit_name(&self) -> String {
-        self.progress().circuit.map_or(self.kind.name().into(), |circuit| circuit.to_string())
-    }
-
     fn progress(&self) -> MutexGuard<'_, Progress> {
         lock(&self.progress)
     }
-}
-
-fn start_of(error: Failure) -> String {
-    error.to_string().chars().take(MAX_STATUS_ERROR_CHARS).collect()
 }
 
 fn given_up() -> Failure {

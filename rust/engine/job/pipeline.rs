@@ -1,9 +1,10 @@
 //! The one route from a request to a verified proof, from top to bottom.
 //!
-//! A job's partitions are proved in batches of up to [`MAX_BATCH`], which share one pass over the
+//! A job's partitions are proved in batches, each of which takes one slot of the memory plan. A batch's partitions
+//! share one pass over the
 //! bases. A partition that does not verify leaves this route for `recovery.rs`. For a PoSt, `persistence.rs` repeats
-//! a step that has met trouble, and `backup.rs` runs the CPU beside the devices. `displacement.rs` says when a batch
-//! gives up its memory to other work. `request_check.rs` says when the host checks what it has left to a device's solver.
+//! a step that has met trouble, and `backup.rs` runs the CPU beside the devices.
+//! `request_check.rs` says when the host checks what it has left to a device's solver.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,21 +14,19 @@ use rayon::prelude::*;
 use tokio::time::Instant;
 
 use super::batch::{Batch, PartitionProof};
-use super::displacement::Displacement;
 use super::persistence::persist;
 use super::request_check::RequestCheck;
 use super::{Job, backup, recovery, upload};
-use crate::engine::Shared;
-use crate::engine::circuits::Circuit;
-use crate::engine::host::{Executor, Reservation};
+use crate::engine::circuits::{Circuit, FileState};
+use crate::engine::host::{Executor, Holder, Reservation};
 use crate::engine::policy::Policy;
 use crate::engine::report::recorder::Activity;
 use crate::engine::report::status::PartitionStatus;
 use crate::engine::report::stopwatch::Stage;
 use crate::engine::scheduler::{Permit, Route};
+use crate::engine::{Settings, Shared};
 use crate::failure::Result;
-use crate::filecoin::{CircuitId, Request, Statement};
-use crate::groth16::MAX_BATCH;
+use crate::filecoin::{Aggregator, CircuitId, Request, Statement};
 use crate::r1cs::{Template, Witness};
 
 /// `memory` is the request's, if it was reserved while the request arrived.
@@ -37,14 +36,15 @@ pub async fn prove(
     request: Request,
     memory: Option<Reservation>,
 ) -> Result<Vec<u8>> {
-    let memory = match memory {
+    let mut memory = match memory {
         Some(memory) => memory,
         None => job.during(Stage::Queue, upload::reserve(shared, job.kind, request.bytes())).await?,
     };
     let read = shared.executor.compute(job.rank, move || {
         let statement = Statement::read(&request)?;
         drop(request);
-        Ok((memory.keep_for_parsed_form(statement.bytes()), statement))
+        memory.resize(statement.bytes().min(memory.bytes()));
+        Ok((memory, statement))
     });
     let (_memory, statement) = job.during(Stage::Read, read).await?;
     prove_statement(shared, job, Arc::new(statement)).await
@@ -71,47 +71,37 @@ async fn prove_partitions(
     // checked on their own first, so that the caller of a bad request hears at once.
     let is_loaded = shared.scheduler.coverage(id).loaded > 0;
     let mut free_permit = is_loaded.then(|| shared.scheduler.permit(job.rank, id).now_or_never()).flatten();
-    if free_permit.is_none() || partitions > MAX_BATCH {
+    let batch_partitions = shared.circuits.footprint(id).batch_partitions;
+    if free_permit.is_none() || partitions > batch_partitions {
         check.given_values().await?;
     }
 
     require_prover(shared, job)?;
-    let recorded = persist(shared, job, check, || job.during(Stage::Load, shared.circuit(id, job.rank)));
-    let circuit = check.beside(recorded, || has_stalled_file(shared, id)).await??;
+    let owner = shared.circuits.owner(id);
+    let circuit = check.beside(job.during(Stage::Load, shared.circuits.get(id)), owner.until_stalled()).await??;
     let aggregation = match statement.transcript {
         Some(transcript) => {
-            let params = shared.settings.params.clone();
-            let aggregator = shared.executor.compute(job.rank, move || params.aggregator(partitions));
+            let key = job.during(Stage::Load, owner.read_aggregation_key()).await?;
+            let aggregator = shared.executor.compute(job.rank, move || {
+                Aggregator::new(&key, partitions).map_err(|error| error.within("the inner-product SRS"))
+            });
             Some((job.during(Stage::Load, aggregator).await?, transcript))
         }
         None => None,
     };
 
-    let is_stalled = || shared.scheduler.stall_of(&circuit).is_some();
     let mut proofs = Vec::new();
-    let mut unproved = 0..partitions;
-    while !unproved.is_empty() {
+    for first in (0..partitions).step_by(batch_partitions) {
         let permit = match free_permit.take() {
             Some(permit) => permit,
             None => {
-                // The jobs ahead keep their permits while they wait out trouble.
-                let is_held_up = || is_stalled() || !shared.scheduler.can_run_now(id, shared.settings.delays.stall);
-                check.beside(job.during(Stage::Queue, shared.scheduler.permit(job.rank, id)), is_held_up).await?
+                let permit = job.during(Stage::Queue, shared.scheduler.permit(job.rank, id));
+                check.beside(permit, until_held_up(shared, id)).await?
             }
         };
-        let batch = unproved.start..unproved.end.min(unproved.start + MAX_BATCH);
-        let proving = prove_batch(shared, job, &statement, check, &circuit, permit, batch.clone());
-        match check.beside(proving, is_stalled).await?? {
-            Some(batch_proofs) => {
-                proofs.extend(batch_proofs.concat());
-                unproved.start = batch.end;
-            }
-            None => {
-                job.progress().partitions[batch].fill(PartitionStatus::default());
-                let displacement = Displacement { shared, job, circuit: &circuit };
-                check.beside(displacement.wait_to_begin_again(), is_stalled).await?;
-            }
-        }
+        let batch = first..partitions.min(first + batch_partitions);
+        let proving = prove_batch(shared, job, &statement, check, &circuit, permit, batch);
+        proofs.extend(check.beside(proving, owner.until_stalled()).await??.concat());
     }
 
     // Only a non-interactive PoRep folds its partitions' proofs into one.
@@ -120,9 +110,16 @@ async fn prove_partitions(
     job.during(Stage::Aggregate, shared.executor.compute(job.rank, aggregate)).await
 }
 
-/// For a circuit that the scheduler does not know yet.
-fn has_stalled_file(shared: &Shared, id: CircuitId) -> bool {
-    shared.reads.status().iter().any(|file| file.stalled_seconds.is_some() && file.circuit == id.to_string())
+/// The jobs ahead keep their permits while they wait out a stalled file or a card's trouble.
+async fn until_held_up(shared: &Shared, id: CircuitId) {
+    let Settings { watch_period, delays, .. } = shared.settings;
+    let is_stalled = || matches!(shared.circuits.owner(id).state(), FileState::Stalled(_));
+    loop {
+        tokio::time::sleep(watch_period).await;
+        if is_stalled() || !shared.scheduler.can_run_now(id, delays.stall) {
+            return;
+        }
+    }
 }
 
 /// A job with a deadline goes on even if its cards are benched, since they are tested again for it.
@@ -136,7 +133,6 @@ fn require_prover(shared: &Shared, job: &Job) -> Result<()> {
     }
 }
 
-/// Returns the proofs of `partitions`, or `None` if the batch has been displaced and must begin again.
 async fn prove_batch(
     shared: &Arc<Shared>,
     job: &Arc<Job>,
@@ -145,10 +141,9 @@ async fn prove_batch(
     circuit: &Arc<Circuit>,
     permit: Permit<'_>,
     partitions: Range<usize>,
-) -> Result<Option<Vec<PartitionProof>>> {
-    let bytes = shared.files.batch_bytes(circuit, partitions.len());
-    let reserve = || job.during(Stage::Queue, shared.reserve(job.rank, bytes, "a batch of witnesses"));
-    let memory = Arc::new(persist(shared, job, check, reserve).await?.displaceable());
+) -> Result<Vec<PartitionProof>> {
+    let bytes = partitions.len() as u64 * circuit.footprint.witness;
+    let memory = Arc::new(job.during(Stage::Queue, shared.budget.reserve(Holder::Batch(job.kind), bytes)).await);
 
     let synthesis = {
         let job = job.clone();
@@ -167,11 +162,7 @@ async fn prove_batch(
 
     let batch = Batch { shared, job, statement, check, circuit, partitions, witnesses, memory, permit };
     let on_devices = persist(shared, job, check, || prove_on_devices(&batch));
-    if shared.settings.has_cpu_backup_for(job.kind) {
-        backup::race(&batch, on_devices).await.map(Some)
-    } else {
-        Displacement { shared, job, circuit }.unless_in_the_way(&batch.memory, on_devices).await.transpose()
-    }
+    if shared.settings.has_cpu_backup_for(job.kind) { backup::race(&batch, on_devices).await } else { on_devices.await }
 }
 
 async fn prove_on_devices(batch: &Batch<'_>) -> Result<Vec<PartitionProof>> {

@@ -175,7 +175,11 @@ impl Recovery<'_> {
 
         // Only this partition's own proof clears a file, since each proof uses only some of its points.
         let digest = match self.findings.epoch.basis() {
-            Basis::Coefficient => job.during(Stage::Verify, shared.digests.fresh_digest(circuit.id)).await,
+            Basis::Coefficient => {
+                let owner = shared.circuits.owner(circuit.id);
+                job.during(Stage::Verify, owner.look_again()).await;
+                owner.digest()
+            }
             Basis::Evaluation => None,
         };
         if digest == Some(Digest::Mainnet) || self.proofs.contains_key(&partition) {
@@ -188,20 +192,14 @@ impl Recovery<'_> {
             self.findings.epoch.file.bases.source.path.display(),
             if digest == Some(Digest::Wrong) { ", and its digest is not mainnet's" } else { "" }
         );
-        job.during(Stage::Load, self.stop_using_file(damage.clone())).await;
+        job.during(Stage::Load, self.stop_using_file(&damage)).await;
         damage
     }
 
     /// Changes to the `.params` if it can. Otherwise the next job reads the files afresh, since they may be repaired by then.
-    async fn stop_using_file(&self, damage: Failure) {
+    async fn stop_using_file(&self, damage: &Failure) {
         let Batch { shared, circuit, .. } = *self.batch;
-        let fall_back = {
-            let shared = shared.clone();
-            let circuit = circuit.clone();
-            let epoch = self.findings.epoch.clone();
-            move || Ok(shared.fall_back(&circuit, &epoch, &damage))
-        };
-        if shared.executor.io(fall_back).await != Ok(true) {
+        if !shared.fall_back(circuit, &self.findings.epoch, damage).await {
             shared.scheduler.unload(circuit.id).await;
         }
     }

@@ -5,7 +5,6 @@
 //! 2. The host checks the whole request before it blames anything else, and before the job waits out any trouble.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
@@ -17,9 +16,6 @@ use crate::engine::report::stopwatch::Stage;
 use crate::failure::{Cause, Result};
 use crate::filecoin::Statement;
 use crate::r1cs::BrokenBlocks;
-
-/// How often a waiting job looks whether its request can still reach a device.
-const POLL_PERIOD: Duration = Duration::from_millis(500);
 
 pub struct RequestCheck<'a> {
     shared: &'a Shared,
@@ -59,15 +55,10 @@ impl<'a> RequestCheck<'a> {
         }
     }
 
-    /// Checks the request beside `waiting` once `is_held_up` holds, and ends the wait if the request is bad.
-    pub async fn beside<T>(&self, waiting: impl Future<Output = T>, is_held_up: impl Fn() -> bool) -> Result<T> {
+    /// Checks the request beside `waiting` once `trouble` has come, and ends the wait if the request is bad.
+    pub async fn beside<T>(&self, waiting: impl Future<Output = T>, trouble: impl Future<Output = ()>) -> Result<T> {
         let check = async {
-            while !self.verdict.initialized() {
-                tokio::time::sleep(POLL_PERIOD).await;
-                if is_held_up() {
-                    break;
-                }
-            }
+            trouble.await;
             self.verdict().await
         };
         tokio::select! {

@@ -8,7 +8,8 @@ use prometheus::proto::MetricFamily;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::{Caller, Delivery, Ending, Job, Place};
+use super::{Caller, Delivery, Ending, Job};
+use crate::engine::admission::Place;
 use crate::engine::lock;
 use crate::engine::policy::Urgency;
 use crate::engine::rank::{Priority, Rank};
@@ -195,7 +196,7 @@ impl JobTable {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::job::Admission;
+    use crate::engine::admission::Admission;
     use crate::engine::report::stopwatch::Stage;
 
     fn add(table: &JobTable, kind: Kind, priority: Priority) -> (Arc<Job>, Place, Receipt) {

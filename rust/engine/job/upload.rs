@@ -1,17 +1,15 @@
-//! A request whose first bytes have come. The rest is taken from the socket only once the budget covers it.
+//! A request whose first bytes have come. The rest is taken from the socket only once its kind's quota covers it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::{Place, given_up};
+use futures::future::join_all;
+
+use super::given_up;
 use crate::engine::Shared;
+use crate::engine::admission::Place;
 use crate::engine::host::Reservation;
-use crate::engine::policy::{Policy, Urgency};
 use crate::failure::Result;
-use crate::filecoin::{Kind, Statement};
-
-/// How long a sealing request that is arriving may keep a PoSt waiting for memory.
-const TIME_TO_ARRIVE: Duration = Duration::from_secs(5);
+use crate::filecoin::{CircuitId, Kind, Statement};
 
 pub struct Upload {
     shared: Arc<Shared>,
@@ -29,12 +27,7 @@ impl Upload {
         self.place.kind
     }
 
-    /// The urgency with which it waits for memory.
-    pub fn urgency(&self) -> Urgency {
-        urgency_for_memory(self.kind(), self.bytes)
-    }
-
-    /// Waits until the budget covers the request and its parsing.
+    /// Waits until the quota covers the request and its parsing.
     pub async fn reserve(&mut self) -> Result<()> {
         if self.memory.is_none() {
             let reserving = reserve(&self.shared, self.kind(), self.bytes);
@@ -48,17 +41,6 @@ impl Upload {
         self.place.given_up.run_until_cancelled(work).await.ok_or_else(given_up)
     }
 
-    /// Returns once this is a sealing request that is slow to arrive, and a PoSt waits for the memory that those hold.
-    pub async fn until_in_a_posts_way(&self) {
-        let is_sealing = self.urgency() == Urgency::Sealing;
-        loop {
-            tokio::time::sleep(TIME_TO_ARRIVE).await;
-            if is_sealing && self.shared.budget.is_post_behind_sealing_uploads() {
-                return;
-            }
-        }
-    }
-
     /// The memory is `None` unless it has been reserved.
     pub(in crate::engine) fn into_parts(self) -> (Place, Option<Reservation>) {
         (self.place, self.memory)
@@ -66,10 +48,11 @@ impl Upload {
 }
 
 pub(super) async fn reserve(shared: &Shared, kind: Kind, request_bytes: usize) -> Result<Reservation> {
-    shared.reserve_for_request(urgency_for_memory(kind, request_bytes), Statement::reading_bytes(request_bytes)).await
-}
-
-fn urgency_for_memory(kind: Kind, request_bytes: usize) -> Urgency {
-    let Policy { urgency, largest_request_bytes, .. } = Policy::of(kind);
-    if request_bytes <= largest_request_bytes { urgency } else { Urgency::Sealing }
+    let bytes = Statement::reading_bytes(request_bytes);
+    // The kind's files may have come too lately to be in the plan.
+    if shared.budget.plan().require_room_for_request(kind, bytes).is_err() {
+        join_all(CircuitId::all().filter(|id| id.kind == kind).map(|id| shared.circuits.owner(id).look_again())).await;
+        shared.circuits.plan_for_files();
+    }
+    shared.budget.reserve_for_request(kind, bytes).await
 }

@@ -1,11 +1,10 @@
-//! Every rule by which a circuit loses memory: on a device to make room for another, and on the host to stay within
-//! the memory budget.
+//! What circuits take from each other on a device. One order, [`Worth`], decides it all.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::backend::{Needs, Placement, WorkspaceSize};
+use crate::backend::{Needs, Placement, WorkspaceNeeds, WorkspaceSize};
 use crate::engine::circuits::Usage;
 use crate::engine::policy::{Policy, Retention};
 use crate::filecoin::{CircuitId, Kind};
@@ -36,46 +35,76 @@ impl Protection {
     }
 }
 
-/// What the new circuit is to gain.
-#[derive(Clone, Copy)]
-enum Gain {
-    AllResident,
-    /// Only for sealing, which reads its bases often enough to pay for moving them. A PoSt reads each base once.
-    SealingAllResident,
-    SealingHResident,
-    /// Its tables and the least workspace.
-    Fit,
-    SealingFit,
+/// What is on a device or wants to be, from the least valuable up. The circuit whose turn it is, the *incoming* one,
+/// gets each thing that it wants at the cost of whatever is worth less.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Worth {
+    IdleWorkspace,
+    IdleCircuit,
+    /// A workspace comes back with one allocation.
+    SealingWorkspace,
+    /// Incoming: all its bases.
+    AllBases,
+    /// Of circuits in use. They must be copied to the card again.
+    ResidentBases,
+    /// With it, a WindowPoSt cuts in at no cost to sealing.
+    PostWorkspace,
+    /// Incoming sealing: its `h`, which every partition reads. A PoSt reads each base once.
+    QuotientBases,
+    /// A task that has been begun must begin again if its circuit loses anything.
+    InterruptedWorkspace,
+    InterruptedBases,
+    /// Incoming PoSt: a workspace that spares the reserve.
+    WorkspaceForPost,
+    /// A circuit that loses its tables must make them, and gather its bases, again.
+    SealingTables,
+    /// Incoming sealing: a workspace that spares the reserve.
+    WorkspaceForSealing,
+    /// Of a WindowPoSt or an interrupted circuit.
+    OtherTables,
+    WinningWorkspace,
+    /// Incoming: its tables and the least workspace.
+    Least,
 }
 
 /// What an occupant gives up.
 #[derive(Clone, Copy)]
 enum Loss {
-    /// It is the cheapest to get back: one allocation.
     Workspace,
-    /// As many as it takes, from the file's end. They must be copied to the card again.
+    /// As many as it takes, from the file's end.
     ResidentBases,
-    /// It is evicted, and must make its tables and gather its bases again.
     Everything,
 }
 
-/// Each rule applies while its gain is out of reach, to the occupants that have at most its protection.
-const RULES: [Rule; 10] = [
-    (Gain::AllResident, Loss::Workspace, Protection::Idle),
-    (Gain::SealingAllResident, Loss::Workspace, Protection::Recent),
-    (Gain::AllResident, Loss::Everything, Protection::Idle),
-    (Gain::SealingHResident, Loss::ResidentBases, Protection::Protected),
-    (Gain::SealingHResident, Loss::Workspace, Protection::Protected),
-    (Gain::Fit, Loss::Workspace, Protection::Interrupted),
-    (Gain::Fit, Loss::ResidentBases, Protection::Interrupted),
-    (Gain::SealingFit, Loss::Everything, Protection::Recent),
-    (Gain::Fit, Loss::Everything, Protection::Interrupted),
-    (Gain::Fit, Loss::Workspace, Protection::Permanent),
-];
-/// The rules from this one on are only for a circuit that could not run at all without them.
-const FIRST_OF_LAST_RESORT: usize = 8;
+impl Protection {
+    /// All that an occupant can lose. WinningPoSt never loses its tables or its bases.
+    fn losses(self) -> &'static [(Worth, Loss)] {
+        use {Loss::*, Worth as W};
+        match self {
+            Self::Idle => &[(W::IdleWorkspace, Workspace), (W::IdleCircuit, Everything)],
+            Self::Recent => {
+                &[(W::SealingWorkspace, Workspace), (W::ResidentBases, ResidentBases), (W::SealingTables, Everything)]
+            }
+            Self::Protected => {
+                &[(W::ResidentBases, ResidentBases), (W::PostWorkspace, Workspace), (W::OtherTables, Everything)]
+            }
+            Self::Interrupted => &[
+                (W::InterruptedWorkspace, Workspace),
+                (W::InterruptedBases, ResidentBases),
+                (W::OtherTables, Everything),
+            ],
+            Self::Permanent => &[(W::WinningWorkspace, Workspace)],
+        }
+    }
+}
 
-type Rule = (Gain, Loss, Protection);
+/// The incoming circuit would like this many bytes, within this much room for all circuits.
+#[derive(Clone, Copy)]
+struct Want {
+    worth: Worth,
+    bytes: u64,
+    room: u64,
+}
 
 /// Another circuit that is on the device.
 pub struct Occupant {
@@ -93,6 +122,15 @@ pub struct Incoming<'a> {
     pub needs: &'a Needs,
     /// The segments that it has resident already.
     pub resident: usize,
+    /// Whether the memory plan allows it a compact workspace.
+    pub has_spill: bool,
+}
+
+impl Incoming<'_> {
+    pub fn least_bytes(&self) -> u64 {
+        let WorkspaceNeeds { full, least_compact, .. } = self.needs.workspace;
+        self.needs.tables + if self.has_spill { full.min(least_compact) } else { full }
+    }
 }
 
 /// The memory that all of a device's circuits may take together.
@@ -114,63 +152,60 @@ pub struct Plan {
 /// memory that the circuit could get.
 pub fn from_device(incoming: Incoming, room: Room, mut occupants: Vec<Occupant>) -> Result<Plan, u64> {
     occupants.sort_by_key(|occupant| (occupant.protection, Reverse(occupant.idle)));
-    let Incoming { id, needs, resident } = incoming;
+    let Incoming { id, needs, resident, .. } = incoming;
+    let is_sealing = !Policy::of(id.kind).has_deadline;
+    let sparing = |worth, bytes| Want { worth, bytes, room: room.sparing_reserve };
     let full = needs.tables + needs.workspace.full;
-    let compact = full.min(needs.tables + needs.workspace.least_compact);
-    let usual_rules = &RULES[..FIRST_OF_LAST_RESORT];
-    let attempts = [
-        (full, room.sparing_reserve, usual_rules),
-        (compact, room.sparing_reserve, usual_rules),
-        (compact, room.using_reserve, &RULES[..]),
-    ];
+    let mut for_bases = vec![sparing(Worth::AllBases, full + needs.all_bases())];
+    for_bases.extend(is_sealing.then(|| sparing(Worth::QuotientBases, full + needs.h_bytes())));
+
+    let of_workspace = if is_sealing { Worth::WorkspaceForSealing } else { Worth::WorkspaceForPost };
+    let least = incoming.least_bytes();
+    let in_reserve = Want { worth: Worth::Least, bytes: least, room: room.using_reserve };
     let mut most = 0;
-    for (least, bytes, rules) in attempts {
-        let kept = concede(incoming, rules, least, bytes, &occupants);
-        most = bytes.saturating_sub(occupied_bytes(&occupants, &kept));
-        if most >= least {
-            // As little of the reserve as can be, but a permanent circuit is small and is never placed again.
-            let is_sparing = bytes > room.sparing_reserve && Policy::of(id.kind).retention != Retention::Permanent;
-            let changes = occupants.iter().zip(kept).filter(|(occupant, kept)| *kept != Some(occupant.placement));
-            let concessions = changes.map(|(occupant, kept)| (occupant.id, kept)).collect();
-            return Ok(Plan { concessions, placement: place(needs, if is_sparing { least } else { most }, resident) });
+    for workspace in [sparing(of_workspace, full), sparing(of_workspace, least), in_reserve] {
+        let mut kept = concede(&[&for_bases[..], &[workspace]].concat(), &occupants);
+        most = workspace.room.saturating_sub(occupied_bytes(&occupants, &kept));
+        if most < workspace.bytes {
+            continue;
         }
+        // As little of the reserve as can be, but a permanent circuit is small and is never placed again.
+        let takes_minimum = workspace.worth == Worth::Least && Policy::of(id.kind).retention != Retention::Permanent;
+        let placement = place(needs, if takes_minimum { least } else { most }, resident);
+        // A device has one spill.
+        for other in
+            kept.iter_mut().flatten().filter(|it| it.workspace.is_compact() && placement.workspace.is_compact())
+        {
+            other.workspace = WorkspaceSize::None;
+        }
+        let changes = occupants.iter().zip(kept).filter(|(occupant, kept)| *kept != Some(occupant.placement));
+        return Ok(Plan { concessions: changes.map(|(occupant, kept)| (occupant.id, kept)).collect(), placement });
     }
     Err(most)
 }
 
-/// Applies the rules, and returns what each occupant keeps. `least` is what [`Gain::Fit`] takes.
-fn concede(
-    Incoming { id, needs, .. }: Incoming,
-    rules: &[Rule],
-    least: u64,
-    room: u64,
-    occupants: &[Occupant],
-) -> Vec<Option<Placement>> {
-    let is_sealing = !Policy::of(id.kind).has_deadline;
+/// Returns what each occupant keeps. Of equal worth, an earlier occupant's goes first.
+fn concede(wants: &[Want], occupants: &[Occupant]) -> Vec<Option<Placement>> {
+    let of_occupant = |(index, occupant): (usize, &Occupant)| {
+        occupant.protection.losses().iter().map(move |&(worth, loss)| (worth, loss, index))
+    };
+    let mut losses: Vec<_> = occupants.iter().enumerate().flat_map(of_occupant).collect();
+    losses.sort_by_key(|&(worth, ..)| worth);
     let mut kept: Vec<_> = occupants.iter().map(|occupant| Some(occupant.placement)).collect();
-    for &(gain, loss, most_protection) in rules {
-        let wanted = match gain {
-            Gain::SealingAllResident | Gain::SealingHResident | Gain::SealingFit if !is_sealing => continue,
-            Gain::AllResident | Gain::SealingAllResident => needs.tables + needs.workspace.full + needs.all_bases(),
-            Gain::SealingHResident => needs.tables + needs.workspace.full + needs.h_bytes(),
-            Gain::Fit | Gain::SealingFit => least,
+    for (worth, loss, index) in losses {
+        let occupied = occupied_bytes(occupants, &kept);
+        let greater = wants.iter().filter(|want| want.worth > worth);
+        let shortfall = greater.map(|want| (occupied + want.bytes).saturating_sub(want.room)).max().unwrap_or(0);
+        let Some(placement) = kept[index].filter(|_| shortfall > 0) else { continue };
+        let needs = &occupants[index].needs;
+        kept[index] = match loss {
+            Loss::Workspace => Some(Placement { workspace: WorkspaceSize::None, ..placement }),
+            Loss::ResidentBases => {
+                let resident = needs.segments_within(needs.bytes_of(placement.resident).saturating_sub(shortfall));
+                Some(Placement { resident, ..placement })
+            }
+            Loss::Everything => None,
         };
-        for (index, occupant) in occupants.iter().enumerate().filter(|(_, it)| it.protection <= most_protection) {
-            let shortfall = (occupied_bytes(occupants, &kept) + wanted).saturating_sub(room);
-            let Some(placement) = kept[index].filter(|_| shortfall > 0) else { continue };
-            let resident_bytes = occupant.needs.bytes_of(placement.resident);
-            kept[index] = match loss {
-                Loss::Workspace if placement.workspace.bytes() > 0 => {
-                    Some(Placement { workspace: WorkspaceSize::None, ..placement })
-                }
-                Loss::ResidentBases if resident_bytes > 0 => {
-                    let resident = occupant.needs.segments_within(resident_bytes.saturating_sub(shortfall));
-                    Some(Placement { resident, ..placement })
-                }
-                Loss::Workspace | Loss::ResidentBases => Some(placement),
-                Loss::Everything => None,
-            };
-        }
     }
     kept
 }
@@ -204,27 +239,4 @@ pub fn is_improvement(needs: &Needs, old: &Placement, new: &Placement) -> bool {
         _ if new.resident == old.resident => new.workspace.bytes() > old.workspace.bytes(),
         _ => is_worth_reloading(needs, old.resident, new.resident),
     }
-}
-
-/// A circuit that holds host memory.
-pub struct HostOccupant {
-    pub id: CircuitId,
-    pub usage: Usage,
-    pub template_bytes: u64,
-}
-
-pub fn is_evictable_from_host(id: CircuitId, usage: Usage) -> bool {
-    usage.jobs == 0 && Policy::of(id.kind).retention != Retention::Permanent
-}
-
-/// The next circuit to evict for work that needs `bytes`, and may fill the budget up to `ceiling`. Nothing is
-/// evicted for work that could never fit.
-pub fn from_host(bytes: u64, ceiling: u64, occupants: &[HostOccupant]) -> Option<CircuitId> {
-    let (unused, in_use): (Vec<_>, Vec<_>) =
-        occupants.iter().partition(|occupant| is_evictable_from_host(occupant.id, occupant.usage));
-    if bytes + in_use.iter().map(|occupant| occupant.template_bytes).sum::<u64>() > ceiling {
-        return None;
-    }
-    // Preloaded circuits go last, and otherwise the least recently used goes first.
-    unused.iter().max_by_key(|occupant| (!occupant.usage.is_preloaded, occupant.usage.idle)).map(|occupant| occupant.id)
 }

@@ -10,8 +10,7 @@ use std::time::Duration;
 
 use self::eviction::{Incoming, Occupant, Plan, Protection, Room};
 use super::policy::{Policy, Retention};
-use super::report::status::PlacementStatus;
-use super::{DeviceSpec, Settings};
+use super::settings::{DeviceSpec, Settings};
 use crate::backend::{DeviceMemory, Needs, Placement};
 use crate::failure::{Failure, Result};
 use crate::filecoin::CircuitId;
@@ -26,8 +25,6 @@ pub struct Planner<'a> {
     pub settings: &'a Settings,
     pub spec: &'a DeviceSpec,
     pub memory: DeviceMemory,
-    /// What the budget has left for a device that works in the host's memory.
-    pub budget_room: u64,
 }
 
 impl Planner<'_> {
@@ -35,18 +32,23 @@ impl Planner<'_> {
     /// circuit. An error is a refusal with the numbers, which trying again would not change.
     pub(super) fn plan(&self, incoming: Incoming, occupants: Vec<Occupant>, allocated: u64) -> Result<Plan> {
         eviction::from_device(incoming, self.room(allocated), occupants)
-            .map_err(|available| self.refusal(incoming.id, incoming.needs, available))
+            .map_err(|available| self.refusal(incoming, available))
     }
 
-    /// Where a circuit would go in a daemon that has just started, and whose cache can grow to `cache_room`. `others`
-    /// are the circuits that have a parameter file, of which the daemon loads the permanent ones at its start.
+    /// What circuits could take of the card now, without the reserve. `None` for a device that works in the host's memory.
+    pub fn vram_beside_reserve(&self) -> Option<u64> {
+        (self.memory != DeviceMemory::Host).then(|| self.room(0).sparing_reserve)
+    }
+
+    /// Where a circuit would go in a daemon that has just started. `others` are the circuits that have a parameter
+    /// file, of which the daemon loads the permanent ones at its start.
     pub fn forecast(
         &self,
         id: CircuitId,
         needs: &Needs,
         others: &[(CircuitId, Arc<Needs>)],
-        cache_room: u64,
-    ) -> Result<(Placement, PlacementStatus)> {
+        has_spill: bool,
+    ) -> Result<Placement> {
         let permanent = others.iter().filter(|(other, _)| Policy::of(other.kind).retention == Retention::Permanent);
         let occupants = permanent.map(|(id, needs)| Occupant {
             id: *id,
@@ -55,16 +57,13 @@ impl Planner<'_> {
             protection: Protection::Permanent,
             idle: Duration::ZERO,
         });
-        let Plan { placement, .. } = self.plan(Incoming { id, needs, resident: 0 }, occupants.collect(), 0)?;
-        let status = PlacementStatus::new(id, needs, &placement);
-        let cache_room = cache_room.saturating_sub(if status.compact { needs.workspace.compact_host_bytes } else { 0 });
-        Ok((placement, PlacementStatus { pinned_bytes: Some(status.streamed_bytes.min(cache_room)), ..status }))
+        Ok(self.plan(Incoming { id, needs, resident: 0, has_spill }, occupants.collect(), 0)?.placement)
     }
 
     fn room(&self, allocated: u64) -> Room {
         let DeviceMemory::Card { total_bytes, free_bytes } = self.memory else {
-            let room = allocated + self.budget_room;
-            return Room { sparing_reserve: room, using_reserve: room };
+            // The memory plan has a quota for each circuit's tables.
+            return Room { sparing_reserve: u64::MAX, using_reserve: u64::MAX };
         };
         let limit = self.spec.vram_limit.map_or(u64::MAX, |limit| limit.saturating_sub(CONTEXT_BYTES));
         let leaving_free = |reserve: u64| (allocated + free_bytes).saturating_sub(reserve.max(SLACK_BYTES)).min(limit);
@@ -72,15 +71,11 @@ impl Planner<'_> {
         Room { sparing_reserve: leaving_free(reserve), using_reserve: leaving_free(0) }
     }
 
-    fn refusal(&self, id: CircuitId, needs: &Needs, available_bytes: u64) -> Failure {
-        let least_bytes = needs.tables + needs.workspace.full.min(needs.workspace.least_compact);
+    fn refusal(&self, incoming: Incoming, available_bytes: u64) -> Failure {
+        let DeviceMemory::Card { total_bytes, free_bytes } = self.memory else { unreachable!("the host has no limit") };
+        let (id, least_bytes) = (incoming.id, incoming.least_bytes());
         let least = least_bytes.div_ceil(1 << 20);
         let available = available_bytes >> 20;
-        let DeviceMemory::Card { total_bytes, free_bytes } = self.memory else {
-            let refusal =
-                failure!(Memory, "{id} needs {least} MiB of RAM, and memory.total_budget leaves it {available}");
-            return Failure { is_lasting: least_bytes > self.settings.budget, ..refusal };
-        };
         let limit = self.spec.vram_limit.map(|limit| format!(", and the limit is {}", limit >> 20));
         let refusal = failure!(
             Memory,

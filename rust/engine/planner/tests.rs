@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::eviction::Protection::{self, *};
-use super::eviction::{HostOccupant, Incoming, Occupant, Room, from_device, from_host, is_improvement};
+use super::eviction::{Incoming, Occupant, Room, from_device, is_improvement};
 use crate::backend::WorkspaceSize::{self, Compact, Full};
 use crate::backend::{Placement, small_needs};
 use crate::engine::circuits::Usage;
@@ -38,7 +38,7 @@ fn outcome(
         protection,
         idle: Duration::from_secs(9 - index as u64),
     };
-    let incoming = Incoming { id: circuit(kind), needs: &small_needs(), resident };
+    let incoming = Incoming { id: circuit(kind), needs: &small_needs(), resident, has_spill: true };
     let room = Room { sparing_reserve: room, using_reserve: room + 2 };
     let plan = from_device(incoming, room, occupants.iter().enumerate().map(occupant).collect())?;
     let share = |placement: Placement| (placement.workspace, placement.resident);
@@ -102,6 +102,21 @@ fn a_compact_workspace_comes_before_the_reserve_and_that_before_a_refusal() {
 }
 
 #[test]
+fn without_a_spill_a_full_workspace_uses_the_reserve_and_with_one_no_other_circuit_keeps_it() {
+    let needs = Arc::new(small_needs());
+    let plan = |has_spill, bytes, occupants| {
+        let incoming = Incoming { id: circuit(WindowPoSt), needs: &needs, resident: 0, has_spill };
+        from_device(incoming, Room { sparing_reserve: bytes, using_reserve: bytes + 2 }, occupants)
+    };
+    assert_eq!(plan(false, 8, vec![]).unwrap().placement.workspace, Full(9));
+    assert_eq!(plan(false, 7, vec![]).unwrap_err(), 9);
+    let placement = Placement { workspace: Compact(1), resident: 0 };
+    let other =
+        Occupant { id: circuit(PoRep), needs: needs.clone(), placement, protection: Interrupted, idle: Duration::ZERO };
+    assert_eq!(plan(true, 9, vec![other]).unwrap().concessions, [(circuit(PoRep), Some(Placement::default()))]);
+}
+
+#[test]
 fn resident_bases_stay_as_they_are_unless_many_more_fit_or_they_no_longer_do() {
     let placed = |resident, room| outcome(PoRep, resident, room, &[]).unwrap().0;
     assert_eq!([30, 32, 33].map(|room| placed(20, room)), [(Full(9), 20), (Full(9), 20), (Full(9), 23)]);
@@ -113,18 +128,4 @@ fn resident_bases_stay_as_they_are_unless_many_more_fit_or_they_no_longer_do() {
     };
     assert!(improves((Compact(6), 1), (Full(9), 0)) && improves((Compact(5), 0), (Compact(6), 0)));
     assert!(!improves((Full(9), 20), (Full(9), 15)) && !improves((Full(9), 0), (Compact(6), 9)));
-}
-
-#[test]
-fn the_host_evicts_only_unused_circuits_and_preloaded_ones_last() {
-    let occupant = |kind, usage| HostOccupant { id: circuit(kind), usage, template_bytes: 10 };
-    let mut occupants = vec![
-        occupant(WinningPoSt, usage(0, 99, false)),
-        occupant(WindowPoSt, usage(1, 0, false)),
-        occupant(PoRep, usage(0, 9, true)),
-        occupant(Snap, usage(0, 1, false)),
-    ];
-    assert_eq!([80, 81].map(|bytes| from_host(bytes, 100, &occupants)), [Some(circuit(Snap)), None]);
-    occupants.iter_mut().for_each(|occupant| occupant.usage.jobs = 1);
-    assert_eq!(from_host(1, 100, &occupants), None);
 }

@@ -1,5 +1,6 @@
 //! What the engine records and says about itself. Nothing here decides anything.
 
+pub mod backups;
 pub mod build;
 pub mod histogram;
 pub mod recorder;

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::backend::{Needs, Placement, WorkspaceSize};
+use crate::backend::{Needs, Placement};
 use crate::filecoin::{CircuitId, Kind, Request};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -203,7 +203,7 @@ impl PlacementStatus {
             streamed_bytes: needs.all_bases() - resident_bytes,
             pinned_bytes: None,
             workspace_bytes: placement.workspace.bytes(),
-            compact: matches!(placement.workspace, WorkspaceSize::Compact(_)),
+            compact: placement.workspace.is_compact(),
         }
     }
 
@@ -225,7 +225,7 @@ pub struct CircuitStatus {
     pub devices: usize,
     pub jobs: usize,
     pub idle_seconds: f64,
-    /// Whether the daemon may evict it to make room.
+    /// Whether it has no jobs, and may lose its place on a card to another circuit.
     #[serde(default)]
     pub evictable: bool,
     /// Whether its proofs come from prepared parameters.

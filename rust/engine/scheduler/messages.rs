@@ -52,15 +52,6 @@ pub struct DeviceLoad {
     pub number: u64,
 }
 
-/// How badly a file has stalled.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Stall {
-    /// Its reads may yet end, so that its jobs end too.
-    Slow,
-    /// One read has outlasted even the time for which a PoSt keeps its workspace.
-    Hung,
-}
-
 /// The scheduler's answer to a device, or to the reader, that asks for its next move.
 pub enum Next<M = Move> {
     Now(M),
@@ -165,6 +156,7 @@ pub enum Event {
 /// One piece of work for the reader, which may have several under way.
 pub enum ReaderMove {
     Read {
+        circuit: CircuitId,
         file: Arc<OpenFile>,
         segment: CachedSegment,
     },

@@ -10,6 +10,7 @@ mod messages;
 mod queue;
 mod state;
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -17,9 +18,8 @@ use futures::future::join_all;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-pub use self::cache::CACHE_FLOOR_SEGMENTS;
 use self::messages::Next;
-pub use self::messages::{Assignment, DeviceLoad, Event, Load, Move, ReaderMove, Route, Stall, Step, TaskOutput};
+pub use self::messages::{Assignment, DeviceLoad, Event, Load, Move, ReaderMove, Route, Step, TaskOutput};
 use self::queue::BatchId;
 use self::state::{Coverage, State, Summary};
 use super::circuits::{Circuit, Epoch};
@@ -30,6 +30,7 @@ use super::report::status::Fault;
 use super::settings::{DeviceSpec, Settings};
 use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, Kind};
+use crate::groth16::FileIdentity;
 
 pub struct Scheduler {
     state: Mutex<State>,
@@ -76,7 +77,7 @@ impl Scheduler {
         let mut state = lock(&self.state);
         while !state.is_stopping() {
             let next = state.next_for_reader(Instant::now());
-            // Deciding can retire buffers or find a file stalled, even if it gives no move.
+            // Deciding can retire buffers, even if it gives no move.
             self.for_devices.notify_all();
             match next {
                 Next::Now(next) => return Some(next),
@@ -115,9 +116,14 @@ impl Scheduler {
         Self { state, for_devices: Condvar::new(), for_reader: Condvar::new(), device_count: specs.len() }
     }
 
-    /// For a change in the memory budget that the cache must heed.
-    pub fn wake_reader(&self) {
-        self.update(|_, _| ());
+    /// For a new memory plan, or memory that the cache must give up.
+    pub fn budget_changed(&self) {
+        self.update(|state, _| state.settle());
+    }
+
+    /// These are the files whose reads have stalled, and no others.
+    pub fn set_stalled_files(&self, files: BTreeSet<FileIdentity>) {
+        self.update(|state, _| state.set_stalled_files(files));
     }
 
     pub fn devices(&self) -> std::ops::Range<usize> {
@@ -202,10 +208,6 @@ impl Scheduler {
         lock(&self.state).coverage(circuit)
     }
 
-    pub fn stall_of(&self, circuit: &Circuit) -> Option<Stall> {
-        lock(&self.state).stall_of(circuit, Instant::now())
-    }
-
     pub fn is_every_device_benched(&self) -> bool {
         lock(&self.state).is_every_device_benched()
     }
@@ -239,7 +241,7 @@ fn wait<'a, M>(changed: &Condvar, state: MutexGuard<'a, State>, next: &Next<M>) 
     }
 }
 
-/// The right to hold one batch of witnesses in memory and to submit its tasks, until this is dropped.
+/// One slot of the memory plan: the right to hold a batch of witnesses and to submit its tasks, until this is dropped.
 pub struct Permit<'a> {
     scheduler: &'a Scheduler,
     batch: BatchId,

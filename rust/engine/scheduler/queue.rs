@@ -9,6 +9,7 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use crate::engine::circuits::Circuit;
+use crate::engine::host::MemoryPlan;
 use crate::engine::policy::{Policy, Urgency};
 use crate::engine::rank::{Priority, Rank};
 use crate::failure::Result;
@@ -16,8 +17,6 @@ use crate::filecoin::{CircuitId, Kind};
 
 /// How many batches in a row may get a permit ahead of a better rank, because their circuit had the last permit.
 const MAX_OVERTAKES: usize = 8;
-/// The further permits while a sealing circuit streams. Its batches share one pass over the bases.
-const STREAMING_PERMITS: usize = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BatchId(u64);
@@ -43,6 +42,7 @@ pub struct Queue {
 /// What changes the number of permits.
 #[derive(Default, PartialEq, Eq)]
 pub struct Conditions {
+    pub plan: Arc<MemoryPlan>,
     /// The circuits that some device streams.
     pub streamed: BTreeSet<CircuitId>,
     /// The circuits whose file has stalled. Their batches take no permit from another circuit.
@@ -201,8 +201,8 @@ impl Queue {
         Some(first_id)
     }
 
-    /// A kind has one permit for each of its devices, and one more for a batch that is made ahead.
-    /// Kinds of one urgency that share a device share their permits too.
+    /// A circuit has no more permits than the plan has slots. Within that, witnesses are made no sooner than is useful:
+    /// for one batch on each of the kind's devices, and for one more. Kinds of one urgency that share a device count together.
     fn has_free_permit(&self, circuit: CircuitId) -> bool {
         let kind = circuit.kind;
         let counts = |other: CircuitId| other == circuit || !self.conditions.stalled.contains(&other);
@@ -212,13 +212,15 @@ impl Queue {
         };
         let has_room = |group: &[Kind]| {
             // The whole group gets them, or the circuit that streams would keep the others from ever having a permit.
-            let shares_passes = |other: &CircuitId| group.contains(&other.kind) && !Policy::of(other.kind).has_deadline;
-            let extra = if self.conditions.streamed.iter().any(shares_passes) { STREAMING_PERMITS } else { 0 };
+            let streamed = self.conditions.streamed.iter().filter(|other| group.contains(&other.kind));
+            let extra = streamed.map(|other| Policy::of(other.kind).streaming_slots).max().unwrap_or(0);
             let devices = self.device_kinds.iter().filter(|kinds| kinds.iter().any(|kind| group.contains(kind)));
             let holders = self.granted.values().filter(|&&other| group.contains(&other.kind) && counts(other));
             holders.count() <= devices.count() + extra
         };
-        has_room(&[kind]) && has_room(&Kind::ALL.into_iter().filter(shares_a_device).collect::<Vec<_>>())
+        let has_slot =
+            self.granted.values().filter(|&&other| other == circuit).count() < self.conditions.plan.slots(circuit);
+        has_slot && has_room(&[kind]) && has_room(&Kind::ALL.into_iter().filter(shares_a_device).collect::<Vec<_>>())
     }
 
     #[cfg(test)]

@@ -1,18 +1,20 @@
 //! Parameter files that exist only in name, and a key whose proofs cost a fake card nothing.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use bellperson::groth16::VerifyingKey;
 use blstrs::{Bls12, G1Affine, G2Affine};
 use group::prime::PrimeCurveAffine;
 
-use super::fake_card::{GIB, needs};
+use super::fake_card::needs;
 use crate::backend::{Bases, CacheMemory, CachedSegment};
-use crate::engine::circuits::{BackupProver, Circuit, Files, OpenFile};
+use crate::engine::circuits::{BackupProver, Files, OpenFile, Part};
+use crate::engine::host::Footprint;
 use crate::engine::lock;
-use crate::failure::{Failure, Result};
-use crate::filecoin::{CircuitId, Kind, Parameters, SectorSize, Stamp, UsableFiles};
+use crate::failure::Result;
+use crate::filecoin::{CircuitId, KeyFile, Kind, Parameters, SectorSize, Stamp};
 use crate::groth16::{Basis, FileIdentity, Key, Msm, Source, Sums};
 use crate::r1cs::Fr;
 
@@ -38,7 +40,7 @@ pub fn contents(kind: Kind, basis: Basis, segment: usize) -> [u8; 3] {
     [1 + kind as u8, basis as u8, segment as u8]
 }
 
-/// Every circuit has a `.params` file and no prepared one, until a test says otherwise.
+/// Every 2 KiB circuit has a `.params` file and no prepared one, until a test says otherwise.
 #[derive(Default)]
 pub struct FakeFiles(Arc<Mutex<Folder>>);
 
@@ -46,9 +48,15 @@ pub struct FakeFiles(Arc<Mutex<Folder>>);
 pub struct Folder {
     /// These kinds have no file at all.
     pub missing: Vec<Kind>,
+    /// Circuits of other sizes that have files.
+    pub others: Vec<CircuitId>,
+    /// Each circuit takes the RAM of 32 GiB sectors, and a job's one partition that of a whole batch.
+    pub has_large_sizes: bool,
     /// The CPU backup gives wrong sums.
     pub spoils_backup: bool,
     pub lacks_params: bool,
+    /// If it is set, the keys are mainnet's, and this has the outcomes of hashing WindowPoSt's file, from the last.
+    pub digests: Option<Vec<Result<Result<()>>>>,
     pub prepared: Option<Prepared>,
     /// This many of the next reads fail, of files of this basis.
     pub failing_reads: BTreeMap<Basis, usize>,
@@ -67,18 +75,67 @@ impl FakeFiles {
     pub fn folder(&self) -> MutexGuard<'_, Folder> {
         lock(&self.0)
     }
+
+    fn inode(&self, id: CircuitId, basis: Basis) -> Result<u64> {
+        let folder = self.folder();
+        match (basis, folder.prepared) {
+            (Basis::Coefficient, _) if !folder.lacks_params => Ok(0),
+            (Basis::Evaluation, Some(Prepared::Sound(number))) => Ok(number),
+            _ => Err(failure!(Parameters, "{} is truncated", self.path(id, Part::Bases(basis)).display())),
+        }
+    }
 }
 
 impl Files for FakeFiles {
-    fn check(&self, id: CircuitId) -> Result<UsableFiles> {
-        let folder = self.folder();
-        require!(!folder.missing.contains(&id.kind), Parameters, "{id} has no files");
-        Ok(UsableFiles { params: !folder.lacks_params, prepared: matches!(folder.prepared, Some(Prepared::Sound(_))) })
+    fn footprint(&self, id: CircuitId) -> Footprint {
+        let large = Footprint::of(CircuitId { size: SectorSize::GiB32, ..id });
+        let as_one_partition = Footprint { witness: large.batch(), batch_partitions: 1, ..large };
+        let in_ram = if self.folder().has_large_sizes { as_one_partition } else { Footprint::of(id) };
+        let needs = needs(id.kind);
+        let spill = if large.spill == 0 { 0 } else { needs.workspace.compact_host_bytes };
+        Footprint { spill, vram: needs.tables + needs.workspace.full, ..in_ram }
     }
 
-    fn stamp(&self, id: CircuitId) -> Option<Stamp> {
-        let is_there = id.size == SectorSize::KiB2 && !self.folder().missing.contains(&id.kind);
-        is_there.then(|| self.prepared_stamp(id).unwrap_or_default())
+    fn path(&self, id: CircuitId, part: Part) -> PathBuf {
+        let name = if id.size == SectorSize::KiB2 { id.kind.name().into() } else { id.to_string() };
+        PathBuf::from(name).with_extension(match part {
+            Part::Key => "vk",
+            Part::Bases(Basis::Coefficient) => "",
+            Part::Bases(Basis::Evaluation) => "prepared",
+            Part::AggregationKey => "srs",
+        })
+    }
+
+    fn stamp(&self, id: CircuitId, part: Part) -> Option<Stamp> {
+        let folder = self.folder();
+        let is_there =
+            (id.size == SectorSize::KiB2 || folder.others.contains(&id)) && !folder.missing.contains(&id.kind);
+        match part {
+            _ if !is_there => None,
+            Part::Bases(Basis::Evaluation) => folder.prepared.map(|prepared| match prepared {
+                Prepared::Sound(number) => number.to_string(),
+                Prepared::Truncated(number) => format!("part of {number}"),
+            }),
+            Part::Bases(Basis::Coefficient) if folder.lacks_params => None,
+            _ => Some(Stamp::new()),
+        }
+    }
+
+    fn read_key(&self, _: CircuitId) -> Result<KeyFile> {
+        Ok(KeyFile { bytes: Vec::new(), is_mainnet: self.folder().digests.is_some() })
+    }
+
+    fn check(&self, id: CircuitId, basis: Basis, _: &KeyFile) -> Result<()> {
+        self.inode(id, basis).map(drop)
+    }
+
+    fn compare_digest(&self, id: CircuitId) -> Result<Result<()>> {
+        let mut folder = self.folder();
+        folder.digests.as_mut().filter(|_| id.kind == Kind::WindowPoSt).and_then(Vec::pop).unwrap_or(Ok(Ok(())))
+    }
+
+    fn read_aggregation_key(&self) -> Result<Vec<u8>> {
+        Err(failure!(Parameters, "there is no SRS"))
     }
 
     fn load_backup(&self, _: CircuitId, _: Basis, parameters: &Parameters) -> Result<BackupProver> {
@@ -90,27 +147,13 @@ impl Files for FakeFiles {
         }))
     }
 
-    /// A job has one partition, which takes as much of the budget as a whole batch of 32 GiB sectors.
-    fn batch_bytes(&self, circuit: &Circuit, _: usize) -> u64 {
-        match circuit.id.kind {
-            Kind::PoRep | Kind::Snap => 3 * GIB / 4,
-            Kind::WindowPoSt => 33 * GIB / 8,
-            Kind::WinningPoSt => 16 << 20,
-        }
-    }
-
-    fn load(&self, id: CircuitId) -> Result<Arc<Parameters>> {
+    fn record(&self, id: CircuitId, _: KeyFile) -> Result<Arc<Parameters>> {
         Ok(parameters(id))
     }
 
     fn open(&self, id: CircuitId, basis: Basis, _: &Parameters) -> Result<OpenFile> {
-        let folder = self.folder();
-        let path = format!("{}{}", id.kind.name(), if basis == Basis::Evaluation { ".prepared" } else { "" });
-        let inode = match (basis, folder.prepared) {
-            (Basis::Coefficient, _) if !folder.lacks_params => 0,
-            (Basis::Evaluation, Some(Prepared::Sound(number))) => number,
-            _ => return Err(failure!(Parameters, "{path} is truncated")),
-        };
+        let path = self.path(id, Part::Bases(basis)).display().to_string();
+        let inode = self.inode(id, basis)?;
         let needs = needs(id.kind);
         let bases = Bases { source: Source { basis, path: path.clone().into() }, segments: needs.segments };
         let folder = self.0.clone();
@@ -127,13 +170,5 @@ impl Files for FakeFiles {
         };
         let identity = FileIdentity { device: 2 * id.kind as u64 + basis as u64, inode };
         Ok(OpenFile { bases, bytes: needs.all_bases(), identity, read: Box::new(read) })
-    }
-
-    fn prepared_header_error(&self, id: CircuitId) -> Option<Failure> {
-        self.prepared_stamp(id).and_then(|_| self.open(id, Basis::Evaluation, &parameters(id)).err())
-    }
-
-    fn prepared_stamp(&self, _: CircuitId) -> Option<Stamp> {
-        self.folder().prepared.map(|(Prepared::Sound(number) | Prepared::Truncated(number))| number.to_string())
     }
 }

@@ -1,11 +1,7 @@
 //! A stepped engine and its first card, with the steps that the tests of its memory share.
 
-use tokio::time::Instant;
-
 use super::stepped::SteppedEngine;
 use super::*;
-use crate::engine::host::Reservation;
-use crate::engine::rank::{Priority, Rank};
 
 pub struct Host {
     pub stepped: SteppedEngine,
@@ -20,6 +16,7 @@ impl Host {
 
     pub fn with(vram_gib: u64, settings: Settings) -> Self {
         let (stepped, [card]) = SteppedEngine::with(settings, [vram_gib]);
+        stepped.files.folder().has_large_sizes = true;
         Self { engine: stepped.engine.clone(), stepped, card }
     }
 
@@ -28,13 +25,8 @@ impl Host {
         let cards = [vram_gib; 2].map(FakeCard::new);
         let specs = cards.iter().zip(kinds).map(|(card, kinds)| DeviceSpec { kinds: kinds.to_vec(), ..spec(card) });
         let stepped = SteppedEngine::new(Settings { budget: budget_gib * GIB, ..settings() }, specs.collect());
+        stepped.files.folder().has_large_sizes = true;
         Self { engine: stepped.engine.clone(), stepped, card: cards[0].clone() }
-    }
-
-    /// Reserves memory with the rank of a new job of this kind. Unlike a batch's memory, it cannot be displaced.
-    pub async fn reserve(&mut self, kind: Kind, bytes: u64) -> Reservation {
-        let rank = Rank::of_job(kind, Priority::Normal, Instant::now());
-        self.stepped.drive(self.engine.shared.reserve(rank, bytes, "other work")).await.unwrap()
     }
 
     pub fn submit(&self, kind: Kind) -> String {

@@ -4,13 +4,14 @@
 
 mod backup;
 mod bad_requests;
-mod displacement;
 mod emulated_card;
 pub mod fake_card;
 pub mod fake_files;
 mod faults;
 mod host;
+mod hung_files;
 mod jobs;
+mod memory;
 mod partitions;
 mod persistence;
 mod placement;
@@ -27,7 +28,6 @@ use std::time::Duration;
 
 use self::fake_card::{FakeCard, GIB, SEGMENT_BYTES};
 use self::fake_files::FakeFiles;
-use super::circuits::{DigestChecker, ReadWatch};
 use super::host::{Executor, ThreadPools};
 use super::settings::Delays;
 use super::status::{Phase, Status};
@@ -66,7 +66,7 @@ fn delays() -> Delays {
     Delays { retry: Duration::from_millis(1), poll: Duration::from_millis(1), ..Delays::default() }
 }
 
-fn spec(card: &FakeCard) -> DeviceSpec {
+pub fn spec(card: &FakeCard) -> DeviceSpec {
     let card = card.clone();
     let opener = Box::new(move || Ok(Box::new(card.open()?) as _));
     DeviceSpec { ordinal: 0, uuid: None, kinds: Kind::ALL.into(), vram_limit: None, opener }
@@ -80,9 +80,7 @@ fn new_engine(
     executor: Arc<dyn Executor>,
 ) -> Arc<Engine> {
     arm_deadline();
-    let digests = DigestChecker::start(settings.params.clone(), Default::default());
-    let reads = Arc::new(ReadWatch::new(settings.delays.stall));
-    Engine::new(Shared::new(settings, devices, files, digests, reads, executor).unwrap())
+    Engine::new(Shared::new(settings, devices, files, executor).unwrap())
 }
 
 fn start_on(files: Arc<FakeFiles>, settings: Settings, devices: Vec<DeviceSpec>) -> Arc<Engine> {

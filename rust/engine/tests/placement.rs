@@ -1,8 +1,6 @@
-//! Small cards, several cards, other programs and the host's budget.
+//! Small cards, several cards and other programs.
 
-use super::stepped::SteppedEngine;
 use super::*;
-use crate::engine::rank::{Priority, Rank};
 use crate::failure::Cause;
 use crate::filecoin::Kind::*;
 
@@ -69,56 +67,6 @@ async fn only_an_idle_circuit_leaves_just_to_spare_another_from_streaming() {
         }
         assert_eq!((placed(&engine, 0, PoRep), placed(&engine, 0, Snap)), (porep, Some(snap)));
     }
-}
-
-#[tokio::test]
-async fn a_tight_budget_evicts_the_least_recently_used_but_never_winning_post() {
-    let tight = |mib: u64| Settings { budget: mib << 20, segment_bytes: 12 << 10, ..settings() };
-    let without_window_post = Arc::<FakeFiles>::default();
-    without_window_post.folder().missing = vec![WindowPoSt];
-    let engine = start_on(without_window_post, tight(1120), vec![spec(&FakeCard::new(999))]);
-    let loaded = |engine: &Engine| engine.status().circuits.into_iter().map(|circuit| circuit.id).collect::<Vec<_>>();
-    for kind in [WinningPoSt, PoRep, Snap] {
-        engine.prove("", request(kind, 1)).await.unwrap();
-    }
-    assert_eq!(loaded(&engine), ["snap-2k", "winning-2k"]);
-
-    let (engine, _) = start(tight(512), [999]);
-    engine.preload(circuit(WindowPoSt)).await.unwrap();
-    let error = engine.prove("", request(PoRep, 1)).await.unwrap_err();
-    assert_eq!(loaded(&engine), ["wpost-2k"]);
-    assert!(error.cause == Cause::Memory && error.message.starts_with("recording porep-2k takes 1024 MiB"), "{error}");
-}
-
-/// PoRep is loaded, and the budget has room to record Snap only once PoRep is evicted.
-async fn with_porep_in_snaps_way() -> SteppedEngine {
-    let settings = Settings { budget: 1120 << 20, segment_bytes: 12 << 10, ..settings() };
-    let (mut stepped, _) = SteppedEngine::with(settings, [999]);
-    let engine = stepped.engine.clone();
-    engine.shared.budget.expect_window_post(false);
-    stepped.drive(engine.preload(circuit(PoRep))).await.unwrap();
-    stepped
-}
-
-#[tokio::test(start_paused = true)]
-async fn two_jobs_that_need_the_same_eviction_both_get_their_room() {
-    let mut stepped = with_porep_in_snaps_way().await;
-    let engine = stepped.engine.clone();
-    let ranked =
-        || engine.shared.circuit(circuit(Snap), Rank::of_job(Snap, Priority::Normal, tokio::time::Instant::now()));
-    assert!(stepped.drive(futures::future::try_join(ranked(), ranked())).await.is_ok());
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_eviction_waits_for_the_circuits_last_holder() {
-    let mut stepped = with_porep_in_snaps_way().await;
-    let engine = stepped.engine.clone();
-    let held = engine.shared.circuits.recorded();
-    tokio::spawn(async move {
-        tokio::time::sleep(Duration::from_millis(800)).await;
-        drop(held);
-    });
-    stepped.drive(engine.preload(circuit(Snap))).await.unwrap();
 }
 
 #[tokio::test]

@@ -123,6 +123,7 @@ async fn a_file_that_spoils_one_partition_of_four_gives_way_and_only_that_one_is
     let card = FakeCard::new(80);
     let files = Arc::<FakeFiles>::default();
     files.folder().prepared = Some(Sound(1));
+    files.folder().others.push("snap-8m".parse().unwrap());
     card.state().bad_file = Some(Evaluation);
     card.state().spoils = Spoils::First;
     let engine = start_on(files, settings(), vec![spec(&card)]);

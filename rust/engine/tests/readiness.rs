@@ -3,7 +3,7 @@
 use super::stepped::SteppedEngine;
 use super::*;
 use crate::engine::policy::Urgency;
-use crate::failure::Cause;
+use crate::engine::status::Digest;
 use crate::filecoin::Kind::*;
 
 fn ready_kinds(engine: &Engine) -> Vec<Kind> {
@@ -13,18 +13,16 @@ fn ready_kinds(engine: &Engine) -> Vec<Kind> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn files_that_arrive_late_are_ready_and_get_their_share_and_winning_post_is_loaded() {
+async fn files_that_arrive_late_are_ready_and_winning_post_is_loaded() {
     let (mut stepped, [card]) = SteppedEngine::with_cards([80]);
     let engine = stepped.engine.clone();
     stepped.files.folder().missing = vec![WindowPoSt, WinningPoSt];
-    engine.shared.poll_folder();
+    stepped.pass(Duration::from_secs(1)).await;
     assert_eq!(ready_kinds(&engine), [PoRep, Snap]);
-    let sealing_ceiling = engine.shared.budget.ceiling(Urgency::Sealing);
 
     stepped.files.folder().missing.clear();
-    engine.shared.poll_folder();
+    stepped.pass(Duration::from_secs(1)).await;
     assert_eq!(ready_kinds(&engine), Kind::ALL);
-    assert!(engine.shared.budget.ceiling(Urgency::Sealing) < sealing_ceiling - 4 * GIB);
     tokio::spawn(async move { engine.keep_warm().await });
     stepped.until(|_| card.state().loads == [WinningPoSt]).await;
 }
@@ -49,30 +47,34 @@ async fn without_a_card_only_winning_post_is_ready_and_in_a_stop_only_the_posts(
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_circuit_without_files_is_refused_before_anything_is_evicted_for_it() {
-    let settings = Settings { budget: GIB + GIB / 2, segment_bytes: 3 << 19, ..settings() };
-    let (mut stepped, _) = SteppedEngine::with(settings, [80]);
+async fn only_a_digest_that_was_read_and_is_wrong_makes_a_circuit_unready() {
+    let (mut stepped, _) = SteppedEngine::with_cards([80]);
     let engine = stepped.engine.clone();
-    let rank = crate::engine::rank::Rank::of_preload(WindowPoSt, tokio::time::Instant::now());
-    stepped.drive(engine.shared.circuit(circuit(WindowPoSt), rank)).await.map(drop).unwrap();
-    stepped.files.folder().missing = vec![Snap];
-    let error = stepped.drive(engine.preload("snap-32g".parse().unwrap())).await.unwrap_err();
-    assert_eq!((error.cause, engine.status().circuits.len()), (Cause::Parameters, 1));
+    stepped.files.folder().digests =
+        Some(vec![Ok(Err(failure!(Parameters, "wrong"))), Err(failure!(Parameters, "EIO"))]);
+    stepped.pass(Duration::from_secs(1)).await;
+    assert_eq!((engine.status().digests["wpost-2k"], ready_kinds(&engine)), (Digest::Checking, Kind::ALL.into()));
+    stepped.until(|status| status.digests["wpost-2k"] == Digest::Wrong).await;
+    assert_eq!(
+        (engine.status().digests["snap-2k"], ready_kinds(&engine)),
+        (Digest::Mainnet, vec![PoRep, Snap, WinningPoSt])
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_post_whose_files_have_gone_is_missed_and_sealing_only_if_it_is_preloaded() {
-    let (stepped, _) = SteppedEngine::with_cards([80]);
-    let unready_without = |missing: &[Kind]| {
+    let (mut stepped, _) = SteppedEngine::with_cards([80]);
+    let engine = stepped.engine.clone();
+    let mut unready_without = async |missing: &[Kind]| {
         stepped.files.folder().missing = missing.into();
-        stepped.engine.shared.poll_folder();
+        stepped.pass(Duration::from_secs(1)).await;
         let reasons = stepped.engine.status().unready_reasons;
         reasons.iter().map(|reason| reason.split(':').next().unwrap().to_owned()).collect::<Vec<_>>()
     };
-    assert!(unready_without(&[]).is_empty() && unready_without(&[Snap]).is_empty());
-    assert_eq!(unready_without(&[WindowPoSt, WinningPoSt]), ["winning-2k", "wpost-2k"]);
-    stepped.engine.configure_preloads(&[circuit(Snap)]);
-    assert_eq!(unready_without(&[Snap]), ["snap-2k"]);
+    assert!(unready_without(&[]).await.is_empty() && unready_without(&[Snap]).await.is_empty());
+    assert_eq!(unready_without(&[WindowPoSt, WinningPoSt]).await, ["winning-2k", "wpost-2k"]);
+    engine.configure_preloads(&[circuit(Snap)]);
+    assert_eq!(unready_without(&[Snap]).await, ["snap-2k"]);
 }
 
 #[tokio::test(start_paused = true)]

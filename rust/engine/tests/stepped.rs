@@ -2,6 +2,7 @@
 //! work itself, on tokio's paused clock, so that a run can be repeated exactly.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::pin::pin;
 use std::sync::Mutex;
 use std::task::Poll;
@@ -21,23 +22,41 @@ use crate::engine::scheduler::{Move, ReaderMove};
 /// The most rounds that one wait may take.
 const MAX_ROUNDS: usize = 10_000;
 
+/// Lets the engine's async tasks run until they all wait. Tokio polls only some dozens for each yield.
+pub async fn run_tasks() {
+    for _ in 0..8 {
+        tokio::task::yield_now().await;
+    }
+}
+
 /// Keeps work until the test runs it.
 #[derive(Default)]
-struct Backlog(Mutex<Vec<BlockingWork>>);
+struct Backlog {
+    work: Mutex<Vec<BlockingWork>>,
+    /// An access to a file whose path contains this does not end. Any other ends at once.
+    hung_paths: Mutex<Option<&'static str>>,
+    hung_accesses: Mutex<Vec<BlockingWork>>,
+}
 
 impl Executor for Backlog {
     fn spawn_compute(&self, _: Rank, work: BlockingWork) {
-        self.spawn_io(work);
+        self.spawn_backup(work);
     }
 
     fn spawn_backup(&self, work: BlockingWork) {
-        self.spawn_io(work);
+        lock(&self.work).push(work);
     }
 
     fn give_way(&self, _: Urgency) {}
 
-    fn spawn_io(&self, work: BlockingWork) {
-        lock(&self.0).push(work);
+    fn spawn_io(&self, file: &Path, work: BlockingWork) {
+        match file.to_str().unwrap() {
+            "" => self.spawn_backup(work),
+            path if lock(&self.hung_paths).is_some_and(|part| path.contains(part)) => {
+                lock(&self.hung_accesses).push(work)
+            }
+            _ => work(),
+        }
     }
 
     fn threads(&self) -> usize {
@@ -55,14 +74,21 @@ pub enum Disk {
     Crawling,
 }
 
+struct BegunMove {
+    description: String,
+    /// For a read.
+    kind: Option<Kind>,
+    work: Option<BlockingWork>,
+}
+
 pub struct SteppedEngine {
     pub engine: Arc<Engine>,
     pub files: Arc<FakeFiles>,
     devices: Vec<Device>,
     backlog: Arc<Backlog>,
     /// The reader's moves that are under way, oldest first.
-    pub reader_moves: Vec<ReaderMove>,
-    /// No read of this kind's files ends.
+    reader_moves: Vec<BegunMove>,
+    /// No read of a segment of this kind's files ends.
     pub hung_files: Option<Kind>,
     pub disk: Disk,
     /// Each of these devices takes one more move, and never ends it.
@@ -73,6 +99,7 @@ pub struct SteppedEngine {
 
 impl SteppedEngine {
     pub fn new(settings: Settings, specs: Vec<DeviceSpec>) -> Self {
+        let settings = Settings { watch_period: settings.watch_period.max(Duration::from_millis(500)), ..settings };
         let files = Arc::<FakeFiles>::default();
         let backlog = Arc::<Backlog>::default();
         let engine = new_engine(files.clone(), settings, &specs, backlog.clone());
@@ -116,7 +143,7 @@ impl SteppedEngine {
 
     /// Runs one piece of blocking work, if any is waiting. `choose` gets their number, and gives an index.
     pub fn run_work(&self, choose: impl FnOnce(usize) -> usize) {
-        let mut backlog = lock(&self.backlog.0);
+        let mut backlog = lock(&self.backlog.work);
         if !backlog.is_empty() {
             let index = choose(backlog.len());
             let work = backlog.remove(index);
@@ -128,25 +155,33 @@ impl SteppedEngine {
     /// Ends one of the reader's moves, if any can end. `choose` gets their number, and gives an index.
     pub fn run_reader(&mut self, choose: impl FnOnce(usize) -> usize) -> Option<String> {
         let shared = &self.engine.shared;
-        self.reader_moves.extend(std::iter::from_fn(|| shared.scheduler.try_next_for_reader()));
-        let hangs = |next: &ReaderMove| match (next, self.hung_files) {
-            (ReaderMove::Read { file, .. }, Some(kind)) => {
-                file.bases.source.path.to_str().unwrap().starts_with(kind.name())
-            }
-            _ => false,
-        };
-        let able: Vec<usize> =
-            (0..self.reader_moves.len()).filter(|&index| !hangs(&self.reader_moves[index])).collect();
+        self.reader_moves.extend(std::iter::from_fn(|| shared.scheduler.try_next_for_reader()).map(|next| {
+            let (description, kind) = match &next {
+                ReaderMove::Read { circuit, file, segment } => {
+                    (format!("reads {segment:?} of {:?}", file.bases.source.path), Some(circuit.kind))
+                }
+                ReaderMove::Free { buffers } => (format!("frees {buffers:?}"), None),
+                ReaderMove::GiveUp { circuit, .. } => (format!("gives up a file of {}", circuit.id), None),
+            };
+            BegunMove { description, kind, work: reader::begin(shared.clone(), next) }
+        }));
+        let can_end = |&index: &usize| self.hung_files.is_none() || self.reader_moves[index].kind != self.hung_files;
+        let able: Vec<usize> = (0..self.reader_moves.len()).filter(can_end).collect();
         let next = self.reader_moves.remove(able[(!able.is_empty()).then(|| choose(able.len()))?]);
-        let description = match &next {
-            ReaderMove::Read { file, segment } => format!("reads {segment:?} of {:?}", file.bases.source.path),
-            ReaderMove::Free { buffers } => {
-                format!("frees {buffers:?}")
-            }
-            ReaderMove::GiveUp { circuit, .. } => format!("gives up a file of {}", circuit.id),
-        };
-        reader::work_of(shared.clone(), next)();
-        Some(description)
+        next.work.into_iter().for_each(|work| work());
+        Some(next.description)
+    }
+
+    /// The reads that are under way will never end.
+    pub fn lose_reads(&mut self) {
+        self.reader_moves.drain(..).for_each(std::mem::forget);
+    }
+
+    /// Ends the accesses that have hung so far. From now on those hang whose path contains `part`, but for reads of segments.
+    pub fn hang_paths_with(&self, part: Option<&'static str>) {
+        *lock(&self.backlog.hung_paths) = part;
+        let released = std::mem::take(&mut *lock(&self.backlog.hung_accesses));
+        released.into_iter().for_each(|work| work());
     }
 
     /// One move for each device, some of the reader's, the oldest piece of blocking work, and a tenth of a second.
@@ -167,6 +202,7 @@ impl SteppedEngine {
         };
         (0..reads).map_while(|_| self.run_reader(|_| 0)).for_each(drop);
         self.run_work(|_| 0);
+        run_tasks().await;
         tokio::time::advance(Duration::from_millis(100)).await;
     }
 

@@ -18,7 +18,7 @@ async fn a_card_that_holds_everything_needs_few_buffers_and_keeps_none() {
     let engine = host.engine.clone();
     host.stepped
         .until(|status| {
-            assert!(status.memory.reserved_bytes < 9 * SEGMENT_BYTES as u64 + GIB);
+            assert!(status.memory.reserved_bytes < 9 * SEGMENT_BYTES as u64 + 2 * GIB);
             status.jobs.is_empty()
         })
         .await;
@@ -139,32 +139,6 @@ async fn every_circuit_proves_on_a_small_card_with_a_small_cache() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_compact_post_waits_for_the_ram_that_other_work_holds_and_lets_go_if_it_is_cancelled() {
-    let mut host = Host::new(12, 24);
-    // With its share kept free, the PoSt would have no need to wait.
-    host.engine.shared.budget.expect_window_post(false);
-    host.preload(WindowPoSt).await;
-    host.prove(PoRep).await;
-    let waiting_post = async |host: &mut Host| {
-        let post = host.submit(WindowPoSt);
-        host.stepped.until(|status| in_phase(status, Phase::Synthesizing) == 1).await;
-        let other_work = host.reserve(WinningPoSt, 5 * GIB).await;
-        host.stepped.pass(Duration::from_secs(20)).await;
-        (post, other_work)
-    };
-
-    let (cancelled, other_work) = waiting_post(&mut host).await;
-    assert_eq!(host.stepped.drive(host.engine.cancel(&cancelled, "a test")).await, Ok(true));
-    host.prove(PoRep).await;
-    drop(other_work);
-
-    let (post, other_work) = waiting_post(&mut host).await;
-    drop(other_work);
-    host.await_proof(&post).await;
-    assert_eq!(host.card.state().loads, [WindowPoSt, PoRep]);
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_post_costs_sealing_its_task_only_on_a_card_without_room_for_both() {
     for (vram, post, is_begun_again) in [(48, WindowPoSt, false), (24, WinningPoSt, false), (24, WindowPoSt, true)] {
         let mut host = Host::new(vram, 128);
@@ -270,50 +244,34 @@ async fn a_file_that_hangs_each_time_it_is_opened_does_not_use_up_the_cache() {
     host.prove(Snap).await;
 
     // Those reads never end, but another file takes the place of theirs.
-    host.stepped.reader_moves.clear();
+    host.stepped.lose_reads();
     host.stepped.hung_files = None;
     host.stepped.files.folder().prepared = Some(Prepared::Sound(1));
-    (0..2).for_each(|_| host.engine.shared.poll_files());
     host.await_proof(&waiting).await;
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_short_stall_does_not_cost_a_post_its_task() {
+async fn a_post_goes_ahead_of_sealing_again_as_soon_as_its_stall_ends() {
     let mut host = Host::new(16, 20);
     host.stepped.disk = Disk::Slow;
     let post = host.submit(WindowPoSt);
     host.stepped.until(|_| host.card.state().uploads > 0).await;
     host.stepped.hung_files = Some(WindowPoSt);
-    host.submit(PoRep);
-    host.stepped.drive(tokio::time::sleep(3 * Delays::default().stall)).await;
-    assert_eq!(host.card.state().loads, [WindowPoSt]);
+    let sealing = host.stick(PoRep).await;
     host.stepped.hung_files = None;
     host.await_proof(&post).await;
+    assert_eq!(host.engine.status().jobs[0].id, sealing);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_post_goes_on_as_soon_as_a_short_stall_ends_although_sealing_is_queued() {
-    let time_after_the_stall = async |is_sealing_queued: bool| {
-        let mut host = Host::new(24, 20);
-        host.prove(PoRep).await;
-        host.stepped.disk = Disk::Slow;
-        let uploads = host.card.state().uploads;
-        let post = host.submit(WindowPoSt);
-        host.stepped.until(|_| host.card.state().uploads > uploads).await;
-        host.stepped.hung_files = Some(WindowPoSt);
-        if is_sealing_queued {
-            host.submit(PoRep);
-        }
-        host.stepped.pass(3 * Delays::default().stall).await;
-        host.stepped.hung_files = None;
-        let (ended, uploads) = (Instant::now(), host.card.state().uploads);
-        host.stepped.until(|_| host.card.state().uploads > uploads + 4).await;
-        let time = ended.elapsed();
-        host.await_proof(&post).await;
-        time
-    };
-    let [alone, beside_sealing] = [time_after_the_stall(false).await, time_after_the_stall(true).await];
-    assert!(beside_sealing < alone + Duration::from_secs(2), "{beside_sealing:?}, and {alone:?} alone");
+async fn a_post_on_a_crawling_disk_ends_beside_sealing() {
+    let mut host = Host::new(9, 24);
+    host.stepped.disk = Disk::Crawling;
+    let post = host.submit(WindowPoSt);
+    host.stepped.until(|status| in_phase(status, Phase::Proving) == 1).await;
+    let sealing = host.submit(PoRep);
+    host.await_proof(&post).await;
+    host.await_proof(&sealing).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -330,20 +288,6 @@ async fn a_failed_read_is_repeated_and_a_file_that_keeps_failing_is_named() {
     host.stepped.files.folder().failing_reads.clear();
     host.prove(WindowPoSt).await;
     assert_eq!(faults(&host.engine, 0), [0; 3]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn the_cache_gives_way_to_work_and_grows_again_only_later() {
-    let mut host = Host::new(16, 40);
-    host.prove(PoRep).await;
-    let full = host.cached_segments();
-    drop(host.reserve(WindowPoSt, 20 * GIB).await);
-    host.prove(PoRep).await;
-    assert!(full > 45 && host.cached_segments() == 26, "{full}, and then {}", host.cached_segments());
-
-    tokio::time::advance(host.engine.settings().min_idle).await;
-    host.prove(PoRep).await;
-    assert_eq!(host.cached_segments(), full);
 }
 
 #[tokio::test(start_paused = true)]

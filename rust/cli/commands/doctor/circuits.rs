@@ -10,7 +10,7 @@ use crate::cli::terminal::progress::Progress;
 use crate::engine::status::{Digest, PlacementStatus, Status};
 use crate::engine::{Policy, Settings};
 use crate::failure::Failure;
-use crate::filecoin::{CircuitId, Kind, MissingFiles, ParamCache, preparation};
+use crate::filecoin::{CircuitId, MissingFiles, ParamCache, preparation};
 use crate::groth16::Basis;
 
 pub const FETCH_ADVICE: &str =
@@ -107,7 +107,7 @@ pub fn check_files(
     let mut usable = Vec::new();
     for circuit in params.present() {
         let topic = circuit.to_string();
-        match (params.check(circuit).map(|(key, _)| key), digest(circuit)) {
+        match (params.check(circuit), digest(circuit)) {
             (Err(error), _) => {
                 let advice = if !params.key_path(circuit).exists() {
                     format!("copy the .vk file too, or run {}", fetch_command(circuit))
@@ -140,21 +140,15 @@ pub fn forecast(
     findings: &mut Findings,
     settings: &Settings,
     mut circuits: Vec<CircuitId>,
-    mut devices: Vec<PlannedDevice>,
+    devices: Vec<PlannedDevice>,
 ) {
     // The daemon loads WinningPoSt first, and the other circuits get the memory that is left.
     circuits.sort_by_key(|circuit| Policy::of(circuit.kind).preload_order);
-    let expects_window_post = settings.params.present().any(|id| id.kind == Kind::WindowPoSt);
-    let mut host = PlannedHost::new(settings, expects_window_post, rayon::current_num_threads());
-    circuits.into_iter().for_each(|circuit| forecast_circuit(findings, &mut host, circuit, &mut devices));
+    let mut host = PlannedHost::new(settings, devices, settings.params.present());
+    circuits.into_iter().for_each(|circuit| forecast_circuit(findings, &mut host, circuit));
 }
 
-fn forecast_circuit(
-    findings: &mut Findings,
-    host: &mut PlannedHost,
-    circuit: CircuitId,
-    devices: &mut [PlannedDevice],
-) {
+fn forecast_circuit(findings: &mut Findings, host: &mut PlannedHost, circuit: CircuitId) {
     let settings = host.settings;
     let loaded = {
         let progress = Progress::only_on_terminal();
@@ -171,16 +165,17 @@ fn forecast_circuit(
         Ok(planned) => planned,
         Err(error) => return findings.fail(&circuit.to_string(), error.message, refetch_advice(circuit)),
     };
-    let takes_it = |device: &PlannedDevice| device.spec.kinds.contains(&circuit.kind);
-    if !devices.is_empty() && !devices.iter().any(takes_it) {
+    let takes_it = |&index: &usize| host.devices[index].spec.kinds.contains(&circuit.kind);
+    let takers: Vec<usize> = (0..host.devices.len()).filter(takes_it).collect();
+    if !host.devices.is_empty() && takers.is_empty() {
         findings.warn(
             "placement",
             format!("no device takes {circuit}"),
             "if this node proves it, correct gpus.devices",
         );
     }
-    for (index, device) in devices.iter_mut().enumerate().filter(|(_, device)| takes_it(device)) {
-        match device.place(host, &planned) {
+    for index in takers {
+        match host.place(index, &planned) {
             Ok(forecast) => report_placement(findings, index, &forecast.status),
             Err(error) => {
                 let advice =
@@ -188,9 +183,6 @@ fn forecast_circuit(
                 findings.fail("placement", error.message, advice);
             }
         }
-    }
-    if devices.iter().any(takes_it) {
-        host.keep_if_permanent(&planned);
     }
 }
 

@@ -116,7 +116,7 @@ fn sound_circuits(
 
 /// Returns whether they are mainnet's. A daemon would prove from one good file of two, but here both must be good.
 fn verify_files(params: &ParamCache, circuit: CircuitId) -> Result<bool> {
-    let (key, _) = params.check(circuit)?;
+    let key = params.check(circuit)?;
     if let Some(file) = params.mainnet_file(circuit)? {
         verify_digest(circuit, &file)?;
     }

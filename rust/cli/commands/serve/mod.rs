@@ -1,5 +1,6 @@
 //! `outrigger serve`: the daemon.
 
+mod folders;
 mod listeners;
 mod reloading;
 
@@ -89,14 +90,15 @@ async fn serve(
     let devices = devices::configured(&config, logging)?;
     let access = descriptors::plan(access, devices.len())?;
     let settings = within_connections(settings(&config)?, &access);
-    if let Err(error) = settings.digests.check() {
-        tracing::warn!(%error, folder = ?settings.digests.folder, "templates and digests cannot be cached, so each start records the circuits and reads mainnet's files in full");
+    if settings.params.allow_test_params {
+        tracing::warn!("TEST PARAMETERS are allowed: verifying keys need not be mainnet's");
     }
 
     // The sockets are bound first, so that a second daemon gives up before it takes a card.
     let listeners = listeners::for_callers(inherited, &config).await?;
     let addresses: Vec<_> = listeners.iter().map(|listener| listener.address.clone()).collect();
     addresses.iter().for_each(|address| listeners::warn_of(listener_risk(address, &access)));
+    folders::check_in_background(&settings);
     systemd::notify(NotifyState::Status("opening the devices"));
     let engine = Engine::start(settings, devices).context("no usable GPU")?;
     log_devices(&engine);
@@ -107,16 +109,18 @@ async fn serve(
     if let Some(address) = &config.status_listen {
         listeners::start_status_page(server.clone(), address.clone()).await;
     }
-    engine.warm_up().await;
-    tokio::spawn({
-        let engine = engine.clone();
-        async move { tokio::join!(engine.preload_all(preload), engine.keep_warm(), engine.log_readiness()) }
-    });
-
     let mut stops = signals::catch(&signals::STOPPING)?;
-    addresses.iter().for_each(|address| tracing::info!("listening on {address}"));
-    systemd::notify(NotifyState::Ready);
     tokio::spawn(systemd::report_status(engine.clone()));
+    tokio::spawn({
+        let (engine, addresses) = (engine.clone(), addresses.clone());
+        async move {
+            // Callers are served meanwhile.
+            engine.warm_up().await;
+            addresses.iter().for_each(|address| tracing::info!("listening on {address}"));
+            systemd::notify(NotifyState::Ready);
+            tokio::join!(engine.preload_all(preload), engine.keep_warm(), engine.log_readiness())
+        }
+    });
     let mut reloader = Reloader {
         options,
         log,

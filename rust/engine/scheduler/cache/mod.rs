@@ -16,20 +16,11 @@ use super::messages::ReaderMove;
 use crate::backend::CachedSegment;
 use crate::engine::circuits::{Circuit, Epoch, EpochId};
 use crate::engine::host::{Budget, Reservation};
-use crate::engine::settings::{Delays, Settings};
+use crate::engine::settings::{Delays, READS_PER_CIRCUIT, READS_PER_FILE, Settings};
 use crate::failure::{Failure, Result};
 use crate::filecoin::CircuitId;
-use crate::groth16::{FileIdentity, STREAMED_SEGMENTS};
+use crate::groth16::FileIdentity;
 
-/// The reads of one file that may be under way together. One alone would leave a disk's queue short. A read that hangs
-/// keeps its buffer, so it counts even after the file has been opened afresh.
-const READS_PER_FILE: usize = 4;
-/// The reads that may be under way for one circuit, over all its present and former files. It is above
-/// [`READS_PER_FILE`] so that a replacement for a hung file can be read.
-const READS_PER_CIRCUIT: usize = 2 * READS_PER_FILE;
-/// The buffers that the budget always has room for: those that a task needs to start, beside all the hung reads that
-/// one circuit can have, or those of one file each for two circuits.
-pub const CACHE_FLOOR_SEGMENTS: usize = STREAMED_SEGMENTS + READS_PER_CIRCUIT;
 /// How often a segment is read before its file counts as bad.
 const READ_ATTEMPTS: usize = 3;
 
@@ -44,8 +35,8 @@ pub struct SegmentCache {
     bad_files: Vec<ReaderMove>,
     /// Counts the uses of segments, to order them.
     uses: u64,
-    /// After it has had to give memory back, the cache does not grow again until this time.
-    may_grow_at: Instant,
+    /// As their owners have found.
+    stalled_files: BTreeSet<FileIdentity>,
 }
 
 /// One segment of one file.
@@ -80,7 +71,6 @@ struct Read {
     key: Key,
     circuit: CircuitId,
     file: FileIdentity,
-    began: Instant,
 }
 
 struct CachedFile {
@@ -95,9 +85,6 @@ struct CachedFile {
     /// By segment, since its last read that succeeded.
     failed_reads: BTreeMap<usize, FailedReads>,
     is_bad: bool,
-    stalled_since: Option<Instant>,
-    /// A file that crawls counts as stalled until this time, and so also between its reads.
-    slow_until: Instant,
     has_overflowed: bool,
 }
 
@@ -116,7 +103,7 @@ struct FailedReads {
 }
 
 impl SegmentCache {
-    pub fn new(settings: &Settings, budget: Arc<Budget>, now: Instant) -> Self {
+    pub fn new(settings: &Settings, budget: Arc<Budget>) -> Self {
         Self {
             budget,
             buffer_bytes: settings.segment_bytes as u64,
@@ -126,7 +113,7 @@ impl SegmentCache {
             files: BTreeMap::new(),
             bad_files: Vec::new(),
             uses: 0,
-            may_grow_at: now,
+            stalled_files: BTreeSet::new(),
         }
     }
 
@@ -170,26 +157,22 @@ impl SegmentCache {
     }
 
     pub fn is_stalled_or_bad(&self, epoch: EpochId) -> bool {
-        self.files.get(&epoch).is_some_and(|file| file.stalled_since.is_some() || file.is_bad)
+        self.files.get(&epoch).is_some_and(|file| self.is_stalled(file) || file.is_bad)
     }
 
-    pub fn stalled_since(&self, epoch: EpochId) -> Option<Instant> {
-        self.files.get(&epoch)?.stalled_since
-    }
-
-    /// The age of the epoch's oldest read, or zero if it has none. If reads from the circuit's earlier epochs use up a
-    /// limit, the epoch can begin none, and this is the age of the youngest of those reads.
-    pub fn time_waited_for_reads(&self, epoch: EpochId, now: Instant) -> Duration {
-        let Some(file) = self.files.get(&epoch) else { return Duration::ZERO };
-        let of_circuit = self.reads().filter(|read| read.circuit == file.id);
-        let (own, earlier): (Vec<_>, Vec<_>) = of_circuit.partition(|read| read.key.epoch == epoch);
-        let age = |read: &Read| now - read.began;
-        let age = if file.is_busy(&earlier) { earlier.iter().map(age).min() } else { own.iter().map(age).max() };
-        age.unwrap_or_default()
+    pub fn set_stalled_files(&mut self, files: BTreeSet<FileIdentity>) {
+        self.stalled_files = files;
     }
 
     pub fn stalled_circuits(&self) -> BTreeSet<CircuitId> {
-        self.files.values().filter(|file| file.stalled_since.is_some()).map(|file| file.id).collect()
+        self.files.values().filter(|file| self.is_stalled(file)).map(|file| file.id).collect()
+    }
+
+    /// A file cannot be read either while the hung reads of its circuit's former files use up the limit.
+    fn is_stalled(&self, file: &CachedFile) -> bool {
+        let hung = || self.reads().filter(|read| read.circuit == file.id && self.stalled_files.contains(&read.file));
+        self.stalled_files.contains(&file.epoch.file.identity)
+            || (!self.stalled_files.is_empty() && hung().count() >= READS_PER_CIRCUIT)
     }
 
     /// Nothing more is read of the file, and the reader is told to give it up.
@@ -201,13 +184,10 @@ impl SegmentCache {
 
     pub fn read_ended(&mut self, number: usize, outcome: Result<()>, now: Instant) {
         let buffer = self.buffers.get_mut(&number).expect("a buffer stays while it is read into");
-        let Content::Reading(Read { key, began, .. }) = std::mem::replace(&mut buffer.content, Content::Empty) else {
+        let Content::Reading(Read { key, .. }) = std::mem::replace(&mut buffer.content, Content::Empty) else {
             unreachable!("a read ends once")
         };
         let Some(file) = self.files.get_mut(&key.epoch) else { return };
-        if now - began >= self.delays.stall {
-            file.slow_until = now + self.delays.stall;
-        }
         let Err(error) = outcome else {
             self.uses += 1;
             buffer.content = Content::Segment { key, last_use: self.uses };
@@ -260,8 +240,6 @@ impl SegmentCache {
             last_wanted: now,
             failed_reads: BTreeMap::new(),
             is_bad: false,
-            stalled_since: None,
-            slow_until: now,
             has_overflowed: false,
         })
     }

@@ -10,11 +10,12 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
-use super::{Buffer, Content, Key, READS_PER_FILE, Read, SegmentCache};
+use super::{Buffer, Content, Key, Read, SegmentCache};
 use crate::backend::CachedSegment;
 use crate::engine::circuits::EpochId;
 use crate::engine::policy::Policy;
 use crate::engine::scheduler::messages::{Next, ReaderMove};
+use crate::engine::settings::READS_PER_FILE;
 use crate::groth16::Msm;
 
 /// For each file, the most buffers for segments that only pass through. A host whose cards hold everything needs no more than these.
@@ -28,8 +29,6 @@ pub struct Demand {
     positions: FxHashMap<Key, usize>,
     /// The buffers that devices may be reading.
     pub held: BTreeSet<usize>,
-    /// When the order will change even if nothing else does.
-    pub changes_at: Option<Instant>,
 }
 
 impl Demand {
@@ -66,19 +65,8 @@ enum Value {
 }
 
 impl SegmentCache {
-    /// Drops the files that are no longer in use, and notes which have stalled.
-    pub fn update_files(&mut self, now: Instant) {
+    pub fn drop_unused_files(&mut self) {
         self.drop_files(|file| file.circuit.upgrade().is_none_or(|circuit| circuit.selection.has_ended(&file.epoch)));
-        let stalled: Vec<EpochId> = self
-            .files
-            .keys()
-            .copied()
-            .filter(|&epoch| self.time_waited_for_reads(epoch, now) >= self.delays.stall)
-            .collect();
-        for (epoch, file) in &mut self.files {
-            let is_stalled = stalled.contains(epoch) || now < file.slow_until;
-            file.stalled_since = is_stalled.then(|| file.stalled_since.unwrap_or(now));
-        }
     }
 
     pub fn next(&mut self, demand: &Demand, now: Instant) -> Next<ReaderMove> {
@@ -91,7 +79,7 @@ impl SegmentCache {
         self.retire_useless_buffers(demand, now);
         match self.bad_files.pop().or_else(|| self.free()).or_else(|| self.read(demand, now)) {
             Some(next) => Next::Now(next),
-            None => Next::at_earliest(self.times_of_change().chain(demand.changes_at).filter(|&time| time > now)),
+            None => Next::at_earliest(self.retry_times().filter(|&time| time > now)),
         }
     }
 
@@ -100,7 +88,6 @@ impl SegmentCache {
             self.buffers.values().filter(|buffer| matches!(buffer.content, Content::Retired | Content::Freeing));
         let count = (self.budget.cache_excess().div_ceil(self.buffer_bytes) as usize).saturating_sub(leaving.count());
         if count > 0 {
-            self.may_grow_at = now + self.min_idle;
             let mut candidates: Vec<_> = self.candidates(demand, now).collect();
             candidates.sort();
             candidates.into_iter().take(count).for_each(|(_, number)| self.set_content(number, Content::Retired));
@@ -133,7 +120,7 @@ impl SegmentCache {
                 && file.failed_reads.get(&key.segment).is_none_or(|failed| failed.retry_at <= now)
                 && (self.is_kept(key) || !files_without_room.contains(&key.epoch));
             let is_file_busy = file.is_busy(&under_way);
-            if !is_due || (is_file_busy && file.stalled_since.is_some()) {
+            if !is_due || (is_file_busy && self.is_stalled(file)) {
                 continue;
             } else if is_file_busy {
                 // Less pressing reads would take the disk from these, and their buffers would be the next to be evicted.
@@ -142,8 +129,12 @@ impl SegmentCache {
             let (circuit, file) = (file.id, file.epoch.file.clone());
             match self.buffer_for(key, position, demand, now) {
                 Some(buffer) => {
-                    self.set_content(buffer, Content::Reading(Read { key, circuit, file: file.identity, began: now }));
-                    return Some(ReaderMove::Read { file, segment: CachedSegment { segment: key.segment, buffer } });
+                    self.set_content(buffer, Content::Reading(Read { key, circuit, file: file.identity }));
+                    return Some(ReaderMove::Read {
+                        circuit,
+                        file,
+                        segment: CachedSegment { segment: key.segment, buffer },
+                    });
                 }
                 // No less pressing segment would get one either.
                 None if self.is_kept(key) => return None,
@@ -169,15 +160,15 @@ impl SegmentCache {
         }
         match lesser.min() {
             Some((Value::Nothing, number)) => Some(number),
-            least => self.grow(now).or_else(|| {
+            least => self.grow().or_else(|| {
                 self.warn_of_overflow(key);
                 least.map(|(_, number)| number)
             }),
         }
     }
 
-    fn grow(&mut self, now: Instant) -> Option<usize> {
-        let memory = self.budget.grow_cache(self.buffer_bytes, now >= self.may_grow_at)?;
+    fn grow(&mut self) -> Option<usize> {
+        let memory = self.budget.grow_cache(self.buffer_bytes)?;
         let number = (0..).find(|number| !self.buffers.contains_key(number)).expect("there are finitely many");
         self.buffers.insert(number, Buffer { content: Content::Empty, pinned_by: BTreeSet::new(), _memory: memory });
         Some(number)
@@ -220,10 +211,8 @@ impl SegmentCache {
         self.files.get(&key.epoch).is_some_and(|file| key.segment >= file.kept_from)
     }
 
-    /// When a file may stall or recover, or a failed read is due again.
-    fn times_of_change(&self) -> impl Iterator<Item = Instant> {
-        let retries = self.files.values().flat_map(|file| file.failed_reads.values().map(|failed| failed.retry_at));
-        let recoveries = self.files.values().map(|file| file.slow_until);
-        self.reads().map(|read| read.began + self.delays.stall).chain(retries).chain(recoveries)
+    /// When the reads that have failed are due again.
+    fn retry_times(&self) -> impl Iterator<Item = Instant> {
+        self.files.values().flat_map(|file| file.failed_reads.values().map(|failed| failed.retry_at))
     }
 }

@@ -1,9 +1,6 @@
 //! The work that one device could do, in order. Both the device's moves and the reader's follow from it.
 
 use std::sync::Arc;
-use std::time::Duration;
-
-use tokio::time::Instant;
 
 use super::device::PlacedCircuit;
 use super::{ScheduledTask, State, TaskId, TaskProgress};
@@ -11,9 +8,6 @@ use crate::engine::circuits::{Circuit, Epoch};
 use crate::engine::policy::{Policy, Urgency};
 use crate::engine::scheduler::queue::QueuedWork;
 use crate::groth16::{STREAMED_SEGMENTS, Work};
-
-/// How long a PoSt keeps its workspace and its buffers from other circuits after its file has stalled.
-pub(super) const POST_GRACE: Duration = Duration::from_secs(60);
 
 pub(super) struct Item {
     pub goal: Goal,
@@ -75,14 +69,8 @@ impl State {
     }
 
     /// Whether the item has lost its place to other circuits' work, because its file has stalled or is bad.
-    pub(super) fn is_held_up(&self, item: &Item, now: Instant) -> bool {
-        self.cache.is_stalled_or_bad(item.epoch.id) && self.end_of_grace(item).is_none_or(|end| end <= now)
-    }
-
-    /// A PoSt that has been begun would lose much with its workspace, so it keeps that through a short stall.
-    pub(super) fn end_of_grace(&self, item: &Item) -> Option<Instant> {
-        let is_begun_post = matches!(item.goal, Goal::Resume(_)) && Policy::of(item.circuit.id.kind).has_deadline;
-        self.cache.stalled_since(item.epoch.id).filter(|_| is_begun_post).map(|since| since + POST_GRACE)
+    pub(super) fn is_held_up(&self, item: &Item) -> bool {
+        self.cache.is_stalled_or_bad(item.epoch.id)
     }
 
     /// Whether the device may run the task, and no other device is better suited to it.
@@ -91,7 +79,8 @@ impl State {
         // The worst drawback comes first.
         let drawbacks = |index: usize| {
             let is_closed = !self.devices[index].is_open();
-            let has_failed_at_it = task.route.avoided.contains(&index);
+            let has_failed_at_it = task.route.avoided.contains(&index)
+                || self.failed_attempts.get(&task.batch).is_some_and(|devices| devices.contains(&index));
             let would_delay_it = Policy::of(circuit.kind).has_deadline
                 && !self.devices[index].is_ready_for(circuit, &task.assignment.epoch);
             (is_closed, has_failed_at_it, would_delay_it)

@@ -5,10 +5,11 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::device::{BackendState, DeviceState};
-use super::events::ATTEMPTS;
+use super::faults::ATTEMPTS;
 use super::{ScheduledTask, State, TaskProgress};
 use crate::engine::policy::Policy;
 use crate::engine::scheduler::messages::Route;
+use crate::engine::settings::no_card_for;
 use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, Kind};
 
@@ -18,7 +19,7 @@ impl State {
         if self.devices.iter().any(|device| device.kinds.contains(&kind)) {
             return Ok(());
         }
-        Err(Failure { is_lasting: true, ..failure!(Device, "no card is set to take {} (gpus.devices)", kind.name()) })
+        Err(no_card_for(kind))
     }
 
     /// Fails, with the reason, unless some device could run a task of this kind on this route.
@@ -80,7 +81,7 @@ impl State {
     }
 
     /// Whether the task has a deadline, and its only hope is that this benched device passes a new test. A job that
-    /// has itself barred the devices in service, to find the one at fault, has no such claim.
+    /// has itself barred the devices in service, to find the one at fault, has no such right.
     pub(super) fn awaits_test_of(&self, task: &ScheduledTask, device: usize) -> bool {
         let kind = task.circuit().kind;
         let has_none = |route| self.candidates(kind, route).next().is_none();

@@ -9,11 +9,11 @@ use tokio::time::Instant;
 
 use super::TaskId;
 use crate::backend::{CachedSegment, DeviceMemory, DeviceReport, Needs, Placement, WorkspaceSize};
-use crate::engine::DeviceSpec;
 use crate::engine::circuits::{Circuit, Epoch};
 use crate::engine::report::status::{DeviceStatus, PlacementStatus};
 use crate::engine::scheduler::cache::SegmentCache;
 use crate::engine::scheduler::health::Health;
+use crate::engine::settings::DeviceSpec;
 use crate::filecoin::{CircuitId, Kind};
 use crate::groth16::Work;
 
@@ -93,8 +93,6 @@ pub(super) struct PlacedCircuit {
     pub load: u64,
     pub replan: Replan,
     pub last_used: Instant,
-    /// It has no workspace, and may have claimed RAM for one.
-    pub is_placement_pending: bool,
     /// The bit sums whose bases are probably in the device's staging buffers.
     pub staged: Vec<Work>,
 }

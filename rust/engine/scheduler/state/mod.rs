@@ -1,13 +1,16 @@
 //! The scheduler as a state machine. It starts no thread and reads no clock: the time is an argument.
 //!
 //! This file has the state, and what jobs ask of it. `agenda.rs` puts a device's work in order, `moves.rs` decides
-//! what the device does next, and `events.rs` takes in what it reports. `reads.rs` does the same for the reader.
+//! what the device does next, and `events.rs` takes in what it reports, with `loads.rs` and `faults.rs`. `reads.rs` does
+//! the same for the reader.
 //! `outlook.rs` chooses among one circuit's tasks. `availability.rs` says which devices can take a kind of proof.
 
 mod agenda;
 mod availability;
 mod device;
 mod events;
+mod faults;
+mod loads;
 mod moves;
 mod outlook;
 mod reads;
@@ -41,11 +44,14 @@ pub struct State {
     min_idle: Duration,
     release_after: Option<Duration>,
     devices: Vec<DeviceState>,
+    budget: Arc<Budget>,
     cache: SegmentCache,
     queue: Queue,
     /// Every task from its submission to its end, whether it is queued or running.
     tasks: BTreeMap<TaskId, ScheduledTask>,
     tasks_seen: u64,
+    /// For each batch, the device of each attempt that has failed. It outlasts the tasks, which a change of file replaces.
+    failed_attempts: BTreeMap<BatchId, Vec<usize>>,
     /// How many tasks and partitions have had to be done again.
     retries: u64,
     is_stopping: bool,
@@ -60,7 +66,6 @@ struct ScheduledTask {
     batch: BatchId,
     route: Route,
     progress: TaskProgress,
-    failed_attempts: usize,
     /// Why a device last refused the task's circuit.
     refusal: Option<Failure>,
     /// The benched devices that have failed a test since the task was submitted.
@@ -123,8 +128,6 @@ pub struct Coverage {
     pub loaded: usize,
     /// Whether any of them has it, and none of those streams it.
     pub is_all_resident: bool,
-    /// Whether any of them has given it a workspace.
-    pub has_workspace: bool,
 }
 
 /// The scheduler's part of the engine's status.
@@ -141,11 +144,13 @@ impl State {
             delays: settings.delays,
             min_idle: settings.min_idle,
             release_after: settings.release_after,
-            cache: SegmentCache::new(settings, budget, now),
+            cache: SegmentCache::new(settings, budget.clone()),
+            budget,
             devices: specs.iter().map(|spec| DeviceState::new(spec, now)).collect(),
             queue: Queue::new(specs.iter().map(|spec| spec.kinds.clone()).collect()),
             tasks: BTreeMap::new(),
             tasks_seen: 0,
+            failed_attempts: BTreeMap::new(),
             retries: 0,
             is_stopping: false,
         }
@@ -169,7 +174,6 @@ impl State {
             batch,
             route,
             progress: TaskProgress::Queued,
-            failed_attempts: 0,
             refusal: None,
             failed_tests: BTreeSet::new(),
             reply: Some(reply),
@@ -184,6 +188,7 @@ impl State {
     /// Frees the batch's permit, or its place among those that wait for one.
     pub fn end_batch(&mut self, batch: BatchId) {
         self.queue.remove_batch(batch);
+        self.failed_attempts.remove(&batch);
         self.settle();
     }
 
@@ -250,7 +255,6 @@ impl State {
             serving: serving().count(),
             loaded: serving().filter(|device| device.has_loaded(circuit)).count(),
             is_all_resident: placed().next().is_some() && placed().all(PlacedCircuit::is_all_resident),
-            has_workspace: placed().any(PlacedCircuit::has_workspace),
         }
     }
 
@@ -285,7 +289,7 @@ impl State {
 
     /// Ends the queued work that a change has decided: tasks that are obsolete or that no device can
     /// run, and preloads that are done or whose device is benched.
-    fn settle(&mut self) {
+    pub fn settle(&mut self) {
         self.tasks.retain(|_, task| task.progress != TaskProgress::Queued || !task.is_obsolete());
         let queued = self.tasks.iter().filter(|(_, task)| task.progress == TaskProgress::Queued);
         let hopeless = queued.filter_map(|(&id, task)| {
@@ -313,7 +317,11 @@ impl State {
         let placed = self.devices.iter().flat_map(|device| device.circuits.values());
         let streamed = placed.filter(|placed| placed.has_workspace() && !placed.is_all_resident());
         let streamed = streamed.map(|placed| placed.circuit.id).collect();
-        self.queue.set_conditions(Conditions { streamed, stalled: self.cache.stalled_circuits() });
+        self.queue.set_conditions(Conditions {
+            plan: self.budget.plan(),
+            streamed,
+            stalled: self.cache.stalled_circuits(),
+        });
     }
 
     fn take_task(&mut self, id: TaskId) -> ScheduledTask {

@@ -127,17 +127,14 @@ impl State {
         self.vacating_times(device, agenda).find(|&(_, time)| time <= now).map(|(circuit, _)| Move::Vacate(circuit))
     }
 
-    /// When each circuit that has no work is to give back its memory. One whose work has gone while it waited for
-    /// a placement does so at once.
+    /// When each circuit that has no work is to give back its memory.
     fn vacating_times(&self, device: usize, agenda: &[Item]) -> impl Iterator<Item = (CircuitId, Instant)> {
         let unused =
             self.devices[device].circuits.iter().filter(|&(&id, _)| agenda.iter().all(|item| item.circuit.id != id));
         unused.filter_map(|(&id, placed)| {
             let has_memory_to_give = placed.needs.occupied(&placed.placement) > placed.needs.tables;
             let may_release = has_memory_to_give && Policy::of(id.kind).retention != Retention::Permanent;
-            let was_abandoned = placed.is_placement_pending && !placed.is_making_tables();
-            let delay = if was_abandoned { Duration::ZERO } else { self.release_after.filter(|_| may_release)? };
-            Some((id, placed.last_used + delay))
+            self.release_after.filter(|_| may_release).map(|delay| (id, placed.last_used + delay))
         })
     }
 
@@ -145,21 +142,16 @@ impl State {
         let retries =
             agenda.iter().filter_map(|item| Some(self.devices[device].load_retries.get(&item.circuit.id)?.at));
         let vacating = self.vacating_times(device, agenda).map(|(_, time)| time);
-        Next::at_earliest(
-            retries
-                .chain(vacating)
-                .chain(agenda.iter().filter_map(|item| self.end_of_grace(item)))
-                .filter(|&time| time > now),
-        )
+        Next::at_earliest(retries.chain(vacating).filter(|&time| time > now))
     }
 
     /// The move for the first item of the agenda that can go on.
     ///
     /// While an item waits, later ones may run but may not change the device's memory, or two circuits would take
-    /// it from each other over and over. An item whose file has stalled has no such claim, and itself changes the
+    /// it from each other over and over. An item whose file has stalled has no such right, and itself changes the
     /// memory only if no other circuit has work.
     fn work(&mut self, device: usize, agenda: &[Item], now: Instant) -> Option<Move> {
-        let is_held_up = |item: &Item| self.is_held_up(item, now);
+        let is_held_up = |item: &Item| self.is_held_up(item);
         let are_all_held_up = agenda.iter().all(is_held_up);
         // A circuit's first queued task stands for all of them.
         let mut seen = BTreeSet::new();

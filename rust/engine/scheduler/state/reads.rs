@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use tokio::time::Instant;
 
 use super::State;
-use super::agenda::{Goal, Item, POST_GRACE};
+use super::agenda::{Goal, Item};
 use super::device::{CurrentMove, DeviceState, PlacedCircuit, Unload};
-use crate::engine::circuits::{Circuit, Epoch};
+use crate::engine::circuits::Epoch;
 use crate::engine::policy::{Policy, Retention, Urgency};
 use crate::engine::scheduler::cache::Demand;
-use crate::engine::scheduler::messages::{Next, ReaderMove, Stall};
+use crate::engine::scheduler::messages::{Next, ReaderMove};
 use crate::failure::{Failure, Result};
 use crate::filecoin::CircuitId;
-use crate::groth16::{Msm, Work};
+use crate::groth16::{FileIdentity, Msm, Work};
 
 /// How soon, within its urgency, an item's segments will be used.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,10 +30,10 @@ enum Turn {
 
 impl State {
     pub fn next_for_reader(&mut self, now: Instant) -> Next<ReaderMove> {
-        self.cache.update_files(now);
+        self.cache.drop_unused_files();
         self.settle();
         self.register_files(now);
-        self.cache.next(&self.demand(now), now)
+        self.cache.next(&self.demand(), now)
     }
 
     pub fn read_ended(&mut self, buffer: usize, outcome: Result<()>, now: Instant) {
@@ -48,20 +48,9 @@ impl State {
         self.cache.forget(circuit);
     }
 
-    /// `None` unless the circuit's file has stalled, and every device would need something from it for a proof.
-    pub fn stall_of(&self, circuit: &Circuit, now: Instant) -> Option<Stall> {
-        let epoch = circuit.selection.epoch();
-        self.cache.stalled_since(epoch.id)?;
-        let needs_no_read = |placed: &PlacedCircuit| {
-            let streamed = placed.placement.resident..placed.needs.segments.count();
-            let mut needed = placed.missing.iter().copied().chain(streamed);
-            placed.has_workspace() && needed.all(|segment| self.cache.has(epoch.id, segment))
-        };
-        if self.devices.iter().filter_map(|device| device.placed(circuit.id, &epoch)).any(needs_no_read) {
-            return None;
-        }
-        let has_hung = self.cache.time_waited_for_reads(epoch.id, now) >= self.delays.stall + POST_GRACE;
-        Some(if has_hung { Stall::Hung } else { Stall::Slow })
+    pub fn set_stalled_files(&mut self, files: BTreeSet<FileIdentity>) {
+        self.cache.set_stalled_files(files);
+        self.settle();
     }
 
     /// For a bad file that no other can replace. Its tasks and preloads fail, and its circuit leaves the devices.
@@ -114,17 +103,17 @@ impl State {
     /// All devices' work in one order, so that work which cannot run soon takes no buffers from work which can. Work
     /// that can run comes first, then work whose device has more urgent work, then work whose tables are being made, and
     /// last work whose file has stalled.
-    fn demand(&self, now: Instant) -> Demand {
+    fn demand(&self) -> Demand {
         let mut items = Vec::new();
         for (index, device) in self.devices.iter().enumerate() {
             let agenda = self.agenda(index);
             // A WinningPoSt ends so soon that the device's other work keeps its place, and so its cached segments.
-            let occupies_device = |item: &&Item| item.urgency != Urgency::Winning && !self.is_held_up(item, now);
+            let occupies_device = |item: &&Item| item.urgency != Urgency::Winning && !self.is_held_up(item);
             let most_urgent = agenda.iter().find(occupies_device).map(|item| item.urgency);
             for item in agenda {
                 let Some(placed) = device.placed(item.circuit.id, &item.epoch) else { continue };
                 let is_device_busy = most_urgent.is_some_and(|urgency| urgency < item.urgency);
-                let obstacles = (self.is_held_up(&item, now), placed.is_making_tables(), is_device_busy);
+                let obstacles = (self.is_held_up(&item), placed.is_making_tables(), is_device_busy);
                 let order = (obstacles, item.urgency, self.turn(&item, placed));
                 items.push((order, item, placed));
             }
@@ -132,8 +121,6 @@ impl State {
         items.sort_by_key(|&(order, ..)| order);
 
         let mut demand = Demand::default();
-        demand.changes_at =
-            items.iter().filter_map(|(_, item, _)| self.end_of_grace(item)).filter(|&end| end > now).min();
         for (_, Item { goal, epoch, .. }, placed) in items {
             match goal {
                 Goal::Resume(task) => demand.want(epoch.id, self.offers_left(placed, task)),

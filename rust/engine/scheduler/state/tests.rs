@@ -4,16 +4,16 @@ use futures::FutureExt;
 
 use super::*;
 use crate::backend::{Placement, WorkspaceSize};
-use crate::engine::circuits::{FileSelector, Files};
-use crate::engine::host::Budget;
+use crate::engine::circuits::{Files, OpenFile, Selection};
+use crate::engine::host::{Budget, Footprint, Holder};
 use crate::engine::rank::Priority::{self, *};
 use crate::engine::report::JobTrace;
 use crate::engine::scheduler::messages::{Event, Move, Next};
 use crate::engine::tests::fake_card::needs;
-use crate::engine::tests::fake_files::{FakeFiles, Prepared};
+use crate::engine::tests::fake_files::{FakeFiles, parameters};
 use crate::engine::tests::{circuit, settings};
 use crate::filecoin::Kind::{self, *};
-use crate::groth16::{Task, Work};
+use crate::groth16::{Basis, Task, Work};
 
 type Reply = oneshot::Receiver<Result<TaskOutput>>;
 
@@ -21,8 +21,6 @@ type Reply = oneshot::Receiver<Result<TaskOutput>>;
 struct Model {
     state: State,
     now: Instant,
-    files: Arc<FakeFiles>,
-    selector: FileSelector,
     circuits: BTreeMap<Kind, Arc<Circuit>>,
     /// Whether a placement leaves out the last segment, which no task of these tests reads.
     streams: bool,
@@ -46,17 +44,29 @@ impl Model {
         };
         // Only differences from this instant matter.
         let now = Instant::now();
-        let files = Arc::<FakeFiles>::default();
-        let selector = FileSelector::new(files.clone() as Arc<dyn Files>);
-        // The scheduler never reads a template, so the smallest serves for every kind.
+        let settings = Settings { delays: Delays::default(), ..settings() };
+        let specs: Vec<_> = devices.iter().map(spec).collect();
+        let budget = Budget::new(&settings, &specs);
         let new_circuit = |kind| {
-            let (parameters, selection) = selector.open(circuit(WindowPoSt)).unwrap();
-            (kind, Arc::new(Circuit::new(circuit(kind), parameters, selection, no_memory())))
+            let id = circuit(kind);
+            let footprint = Footprint::of(id);
+            budget.plan_for_circuit(id, footprint);
+            // The scheduler never reads a template, so the smallest serves for every kind.
+            let (parameters, selection) = (parameters(circuit(WindowPoSt)), Selection::new(file(), String::new()));
+            (
+                kind,
+                Arc::new(Circuit {
+                    id,
+                    footprint,
+                    parameters,
+                    selection,
+                    backup: Default::default(),
+                    _memory: no_memory(),
+                }),
+            )
         };
         let circuits = Kind::ALL.map(new_circuit).into();
-        let settings = Settings { delays: Delays::default(), ..settings() };
-        let state = State::new(&devices.iter().map(spec).collect::<Vec<_>>(), &settings, settings.new_budget(), now);
-        Self { state, now, files, selector, circuits, streams: false }
+        Self { state: State::new(&specs, &settings, budget, now), now, circuits, streams: false }
     }
 
     fn wait(&mut self, seconds: f64) {
@@ -157,7 +167,12 @@ impl Model {
 }
 
 fn no_memory() -> crate::engine::host::Reservation {
-    Budget::new(0, 0, 0).grow_cache(0, false).unwrap()
+    Budget::new(&settings(), &[]).reservation(Holder::Circuit)
+}
+
+fn file() -> OpenFile {
+    let id = circuit(WindowPoSt);
+    FakeFiles::default().open(id, Basis::Coefficient, &parameters(id)).unwrap()
 }
 
 fn crash() -> Failure {
@@ -307,7 +322,7 @@ fn a_crash_hands_all_the_devices_tasks_to_another() {
 }
 
 #[test]
-fn a_task_is_tried_three_times_and_then_fails_with_its_whole_batch() {
+fn a_batch_is_tried_three_times_and_then_fails_whole() {
     let mut model = Model::new(&[ALL]);
     let (batch, _) = model.begin(PoRep, Normal);
     let replies = ["a", "b"].map(|name| model.submit_to(batch, name, PoRep, Route::default()));
@@ -407,9 +422,8 @@ fn a_change_of_file_drops_the_circuits_tasks_and_loads_it_again() {
     model.preload(0, PoRep);
     let replies = ["a", "b"].map(|name| model.submit(name, PoRep));
     assert_eq!(model.step(0), "start a");
-    model.files.folder().prepared = Some(Prepared::Sound(1));
     let circuit = model.circuits[&PoRep].clone();
-    assert_eq!([(); 2].map(|()| model.selector.poll(&circuit)), [false, true]);
+    circuit.selection.change_to(file());
     model.state.file_changed(&circuit, model.now);
     assert_eq!(model.run(0), ["abandon a", "load porep", "load porep"]);
     assert!(model.run(1).is_empty());

@@ -1,7 +1,11 @@
-//! Hundreds of mixed jobs on unequal cards, with cancellations, evictions, other programs, faults,
-//! outages, reads that hang and fail, and prepared files that come and go. A job may fail only for what was planted for it.
+//! Hundreds of mixed jobs on unequal cards, with the memory of 32 GiB sectors. There are slow uploads, cancellations,
+//! evictions, other programs, faults, outages, files that hang and fail, and prepared files that come and go. A job may
+//! fail only for what was planted for it, and `invariants.rs` is checked at every step.
 //!
 //! The seed fixes all that happens. `OUTRIGGER_SIMULATION_SEED=7 cargo test --release --lib simulation` runs one seed.
+
+mod invariants;
+mod uploads;
 
 use futures::FutureExt;
 use rand::Rng;
@@ -9,18 +13,20 @@ use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
 use tokio::time::Instant;
 
+use self::invariants::Watch;
+use self::uploads::Sending;
 use super::fake_card::Behaviour;
 use super::fake_files::Prepared;
 use super::stepped::SteppedEngine;
 use super::*;
 use crate::engine::scheduler::{Assignment, Move, Step};
-use crate::engine::{Caller, Priority};
+use crate::engine::{Caller, Priority, Upload};
 use crate::failure::Cause;
 use crate::filecoin::Kind::*;
 use crate::groth16::{Basis, Work};
 
 /// For each seed.
-const JOBS: usize = 300;
+const JOBS: usize = 150;
 const MAX_JOBS_IN_FLIGHT: usize = 12;
 /// No job may take longer, on the simulated clock.
 const MAX_JOB_TIME: Duration = Duration::from_secs(3 * 3600);
@@ -28,9 +34,9 @@ const MAX_JOB_TIME: Duration = Duration::from_secs(3 * 3600);
 const FAULT_SPACING: Duration = Duration::from_secs(900);
 
 /// The cards' sizes and the host's budget, in GiB. The first card has room for any circuit. The cache's floor takes 12 GiB
-/// of the budget, so on the hosts with only small cards, witnesses and compact workspaces compete for the rest.
+/// of the budget. The first host has little more than the least for all four kinds, and the last has no spill for one card.
 const HOSTS: [(&[u64], u64); 5] =
-    [(&[9], 24), (&[80, 24], 128), (&[32, 17, 11], 48), (&[48, 24, 17, 5], 30), (&[9, 9], 26)];
+    [(&[9], 20), (&[80, 24], 128), (&[32, 17, 11], 48), (&[48, 24, 17, 5], 30), (&[11, 9], 23)];
 
 /// What is planted for a job.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,6 +60,7 @@ struct SimulatedJob {
     /// Whether it is a PoSt that is persistent or has the CPU backup, and so outlasts any outage.
     is_protected: bool,
     has_met_an_outage: bool,
+    watch: Watch,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,6 +72,19 @@ enum Outage {
     Recovering,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Hang {
+    Segments(Kind),
+    Key(Kind),
+    PreparedFolder,
+}
+
+impl Hang {
+    fn holds_up(self, kind: Kind) -> bool {
+        self == Self::Segments(kind) || self == Self::Key(kind)
+    }
+}
+
 struct Simulation {
     seed: u64,
     rng: ChaCha8Rng,
@@ -73,12 +93,14 @@ struct Simulation {
     vram_limits: Vec<u64>,
     requests: [[Request; 2]; 4],
     jobs: Vec<SimulatedJob>,
+    sendings: Vec<Sending>,
     submitted: usize,
     proofs: u64,
     outage: Outage,
     /// A hang lasts until this time, and then until all jobs of other kinds that were submitted before it have ended.
     /// So a job that waits for another kind's file is reported as starving.
     hang_ends: Instant,
+    hang: Option<Hang>,
     /// The first card gets no fault before this, so that only an outage can bench it.
     first_card_spared_until: Instant,
     /// Every move and every outcome.
@@ -99,20 +121,25 @@ impl Simulation {
             release_after: (seed % 2 == 1).then_some(Duration::from_secs(20)),
             has_cpu_backup: seed % 4 >= 2,
             delays: Delays::default(),
+            watch_period: Duration::from_secs(2),
             ..settings()
         };
+        let stepped = SteppedEngine::new(settings, specs.collect());
+        stepped.files.folder().has_large_sizes = true;
         Self {
             seed,
             rng,
-            stepped: SteppedEngine::new(settings, specs.collect()),
+            stepped,
             cards,
             vram_limits,
             requests: Kind::ALL.map(|kind| [1, 2].map(|seed| request(kind, seed))),
             jobs: Vec::new(),
+            sendings: Vec::new(),
             submitted: 0,
             proofs: 0,
             outage: Outage::None,
             hang_ends: Instant::now(),
+            hang: None,
             first_card_spared_until: Instant::now(),
             history: Vec::new(),
         }
@@ -124,10 +151,15 @@ impl Simulation {
         while self.submitted < jobs || !self.jobs.is_empty() {
             // In an outage a job can fail at once, so fewer are spent on it.
             let rate = if self.outage == Outage::None { 0.05 } else { 0.005 };
-            if self.submitted < jobs && self.jobs.len() < MAX_JOBS_IN_FLIGHT && self.rng.gen_bool(rate) {
+            let sending = self.sendings.len();
+            if self.submitted + sending < jobs
+                && self.jobs.len() + sending < MAX_JOBS_IN_FLIGHT
+                && self.rng.gen_bool(rate)
+            {
                 self.disturb();
-                self.submit();
+                self.begin_sending();
             }
+            self.follow_sendings();
             self.follow_outage();
             for device in 0..self.cards.len() {
                 if self.rng.gen_bool(0.7) {
@@ -136,10 +168,10 @@ impl Simulation {
             }
             self.move_reader();
             self.stepped.run_work(|waiting| self.rng.gen_range(0..waiting));
-            engine.shared.poll_files();
+            stepped::run_tasks().await;
             tokio::time::advance(Duration::from_millis(self.rng.gen_range(0..500))).await;
             self.follow_jobs();
-            assert!(engine.shared.budget.reserved() <= engine.settings().budget, "seed {}", self.seed);
+            self.check_invariants();
         }
         self.check_totals();
         self.check_that_nothing_leaks().await;
@@ -150,8 +182,6 @@ impl Simulation {
     fn disturb(&mut self) {
         let engine = self.stepped.engine.clone();
         let id = circuit(*[PoRep, Snap, WindowPoSt].choose(&mut self.rng).unwrap());
-        // A change of file gives tasks their attempts back, and more crashes would bench the first card.
-        let may_change_files = self.jobs.iter().all(|job| job.plant != Plant::EndlessCrashes);
         match self.rng.gen_range(0..200) {
             0..8 => {
                 self.cards.choose(&mut self.rng).unwrap().state().others_at_next_placement =
@@ -159,7 +189,7 @@ impl Simulation {
             }
             8..20 => drop(tokio::spawn(async move { engine.evict(id).await })),
             20..24 => drop(tokio::spawn(async move { engine.preload(id).await })),
-            24..30 if may_change_files => {
+            24..30 => {
                 let number = self.submitted as u64;
                 let files = [
                     None,
@@ -170,40 +200,58 @@ impl Simulation {
                 self.stepped.files.folder().prepared = *files.choose(&mut self.rng).unwrap();
             }
             30 => self.outage = Outage::Until(Instant::now() + Duration::from_secs(60)),
-            31..35 if self.stepped.hung_files.is_none() => {
-                self.stepped.hung_files = Some(id.kind);
-                self.hang_ends = Instant::now() + Duration::from_secs(self.rng.gen_range(0..120));
-            }
+            31..35 => self.begin_hang(Hang::Segments(id.kind)),
+            40..44 => self.begin_hang(Hang::Key(id.kind)),
+            44..46 => self.begin_hang(Hang::PreparedFolder),
             // If they fail often enough, the `.params` file takes over.
-            35..40 if may_change_files => self.stepped.files.folder().failing_reads.extend([(Basis::Evaluation, 9)]),
+            35..40 => self.stepped.files.folder().failing_reads.extend([(Basis::Evaluation, 9)]),
             _ => {}
         }
     }
 
-    fn move_reader(&mut self) {
-        let is_over = |hung: &mut Kind| {
-            self.hang_ends <= Instant::now()
-                && self.jobs.iter().all(|job| job.kind == *hung || job.submitted > self.hang_ends)
+    fn begin_hang(&mut self, hang: Hang) {
+        if self.hang.is_none() {
+            self.hang_ends = Instant::now() + Duration::from_secs(self.rng.gen_range(0..120));
+            self.set_hang(Some(hang));
+        }
+    }
+
+    fn set_hang(&mut self, hang: Option<Hang>) {
+        self.hang = hang;
+        let (segments, paths) = match hang {
+            Some(Hang::Segments(kind)) => (Some(kind), None),
+            Some(Hang::Key(kind)) => (None, Some(["porep.vk", "snap.vk", "wpost.vk"][kind as usize])),
+            Some(Hang::PreparedFolder) => (None, Some(".prepared")),
+            None => (None, None),
         };
-        self.stepped.hung_files.take_if(is_over);
+        self.stepped.hung_files = segments;
+        self.stepped.hang_paths_with(paths);
+    }
+
+    fn move_reader(&mut self) {
+        let is_over = |hang: Hang| {
+            self.hang_ends <= Instant::now()
+                && self.jobs.iter().all(|job| hang.holds_up(job.kind) || job.submitted > self.hang_ends)
+        };
+        if self.hang.is_some_and(is_over) {
+            self.set_hang(None);
+        }
         for _ in 0..self.rng.gen_range(0..12) {
             self.history.extend(self.stepped.run_reader(|under_way| self.rng.gen_range(0..under_way)));
         }
     }
 
-    fn submit(&mut self) {
-        let kind = *[PoRep, Snap, WindowPoSt, WindowPoSt, WindowPoSt, WinningPoSt].choose(&mut self.rng).unwrap();
+    fn submit(&mut self, upload: Upload) {
+        let kind = upload.kind();
         let mut request = self.requests[kind as usize].choose(&mut self.rng).unwrap().clone();
         let faults = [Behaviour::Crash, Behaviour::WrongSum, Behaviour::Damage, Behaviour::BadPoint];
         let is_persistent = self.rng.gen_bool(0.3);
         let has_backup = kind == WinningPoSt && self.stepped.engine.settings().has_cpu_backup;
         let is_protected = has_backup || (is_persistent && kind.is_post());
-        // A batch that is displaced gets its attempts back, and more crashes would bench the first card.
-        let has_ample_ram = self.stepped.engine.settings().budget >= 48 * GIB;
         let plant = match self.rng.gen_range(0..100) {
             0..10 => Plant::OneFault(*faults.choose(&mut self.rng).unwrap()),
             10..13 => Plant::BadInput,
-            13..20 if !is_protected && has_ample_ram && self.claim_first_card() => Plant::EndlessCrashes,
+            13..20 if !is_protected && self.may_fault_first_card() => Plant::EndlessCrashes,
             20..30 => Plant::CancelAt(Instant::now() + Duration::from_secs(self.rng.gen_range(0..60))),
             _ => Plant::Nothing,
         };
@@ -214,7 +262,7 @@ impl Simulation {
         let id = self
             .stepped
             .engine
-            .submit(Caller { priority, is_persistent, ..Caller::default() }, request)
+            .submit(Caller { priority, is_persistent, upload: Some(upload), ..Caller::default() }, request)
             .unwrap()
             .job_id;
         self.jobs.push(SimulatedJob {
@@ -225,12 +273,13 @@ impl Simulation {
             plant,
             is_protected,
             has_met_an_outage: false,
+            watch: Watch::default(),
         });
         self.submitted += 1;
     }
 
     /// Whether the first card may have another job's faults now.
-    fn claim_first_card(&mut self) -> bool {
+    fn may_fault_first_card(&mut self) -> bool {
         let is_free = self.first_card_spared_until <= Instant::now();
         if is_free {
             self.first_card_spared_until = Instant::now() + FAULT_SPACING;
@@ -299,7 +348,7 @@ impl Simulation {
             Plant::EndlessCrashes => Behaviour::Crash,
             // Only a prepared file has another to take its place.
             Plant::OneFault(Behaviour::BadPoint) if assignment.epoch.basis() != Basis::Evaluation => Behaviour::Correct,
-            Plant::OneFault(behaviour) if device > 0 || self.claim_first_card() => {
+            Plant::OneFault(behaviour) if device > 0 || self.may_fault_first_card() => {
                 self.jobs[index].plant = Plant::Nothing;
                 behaviour
             }
@@ -331,9 +380,10 @@ impl Simulation {
                 Err(_) if job.is_protected => false,
                 Err(Cause::Device) => job.plant == Plant::EndlessCrashes || job.has_met_an_outage,
                 // While the larger cards are benched, a small one refuses the circuit.
-                Err(Cause::Memory) => job.has_met_an_outage && self.cards.len() > 2,
+                Err(Cause::Memory) => job.has_met_an_outage && self.cards.len() > 1,
                 Err(_) => false,
             };
+            outcome.iter().flatten().for_each(|proof| job.watch.check_wait(proof, self.seed));
             let outcome = outcome.map(|proof| proof.map(|proof| proof.micros));
             assert!(is_due, "seed {}: job {} with {:?} got {outcome:?}", self.seed, job.number + 1, job.plant);
             self.proofs += u64::from(outcome.is_ok());
@@ -362,7 +412,7 @@ impl Simulation {
     async fn check_that_nothing_leaks(&mut self) {
         let engine = self.stepped.engine.clone();
         self.cards.iter().for_each(|card| card.state().fails_its_test = false);
-        self.stepped.hung_files = None;
+        self.set_hang(None);
         let holds_no_witness =
             |card: &FakeCard| card.state().witnesses.iter().all(|witness| witness.strong_count() == 0);
         self.stepped
@@ -415,6 +465,19 @@ fn a_job_fails_only_for_what_was_planted_and_nothing_leaks() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    let [first, again, other] = [3, 3, 7].map(|seed| simulate(seed, 100));
+    let [first, again, other] = [3, 3, 7].map(|seed| simulate(seed, 30));
     assert!(first == again && first != other);
+}
+
+#[test]
+#[ignore = "takes ten minutes on two cores"]
+fn slow_hundreds_of_seeds() {
+    let threads = std::thread::available_parallelism().unwrap().get();
+    std::thread::scope(|scope| {
+        for first in 0..threads as u64 {
+            scope.spawn(move || {
+                (first..200).step_by(threads).for_each(|seed| drop(simulate(HOSTS.len() as u64 + seed, JOBS)))
+            });
+        }
+    });
 }
