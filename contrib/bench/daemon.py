@@ -160,20 +160,20 @@ async def serving(settings: Settings, run: Run, log: Path) -> AsyncIterator[Daem
                 return process.returncode is not None or (folder / "socket").exists()
 
             await until(has_started, 60, "waiting for the daemon's socket")
-            status = await first_status(daemon, process, log)
-            if run.winning.circuit not in [circuit["id"] for circuit in status["circuits"]]:
-                raise Failure(f"the daemon has not loaded {run.winning.circuit}: see {log}")
+            await warmed_up(daemon, process, log)
             if any(os.sched_getaffinity(pid) - daemon_cores for pid in [process.pid, *workers(process.pid)]):
                 raise Failure("the daemon or its worker has left its cores")
         yield daemon
 
 
-async def first_status(daemon: Daemon, process: asyncio.subprocess.Process, log: Path) -> Json:
-    """The daemon answers once its cards have passed their self-test and WinningPoSt is loaded."""
-    async with within(120, "waiting for the daemon's first answer"):
+async def warmed_up(daemon: Daemon, process: asyncio.subprocess.Process, log: Path) -> None:
+    """Waits until the cards have passed their self-test and WinningPoSt is loaded."""
+    async with within(120, f"waiting for the daemon to load {daemon.run.winning.circuit}"):
         while process.returncode is None:
             with suppress(Failure):
-                return await daemon.status()
+                circuits = (await daemon.status())["circuits"]
+                if any(it["id"] == daemon.run.winning.circuit and it["devices"] for it in circuits):
+                    return
             await asyncio.sleep(0.1)
     last = " ".join(log.read_text(errors="replace")[-400:].split())
     raise Failure(f"the daemon ended with {process.returncode}: {last}")

@@ -87,11 +87,7 @@ fn files_that_should_be_there_are_named_by_the_doctor_the_log_and_the_list() {
     assert!(list.lines().any(|line| line.starts_with("winning-2k") && line.contains("MISSING")), "{list}");
     assert!(list.contains(".srs is unfinished"), "{list}");
     doctor(&scratch, &config).assert_fails(&[".srs is unfinished: it has 0 bytes"]);
-    let log = scratch.serve_own_params("cpu", "").log();
-    assert!(
-        log.contains("have parameter files circuits=\"winning-2k\"") && log.contains(".srs is unfinished"),
-        "{log}"
-    );
+    scratch.serve_own_params("cpu", "").await_log("winning-2k: it has no parameter file");
 }
 
 #[test]

@@ -3,7 +3,9 @@
 use std::process::Command;
 
 use crate::deadline::{OutputInTime, Process, wait_until};
-use crate::support::{Daemon, Scratch, WITH_HTTP, assert_fails, assert_upstream_accepts, outrigger, succeed};
+use crate::support::{
+    Daemon, Scratch, WITH_HTTP, assert_fails, assert_upstream_accepts, file_name, outrigger, succeed,
+};
 use crate::wire::Connection;
 
 /// No header is as long as this, so a fault for reads of this size meets only those of bases.
@@ -106,12 +108,10 @@ fn a_file_that_hangs_crawls_or_fails_is_named_and_holds_up_only_its_own_jobs() {
 #[test]
 fn a_key_that_hangs_at_the_start_is_named_while_other_circuits_prove_and_later_files_are_found() {
     let scratch = Scratch::new();
-    scratch.link_params(&["snap-2k"]);
-    let files = std::fs::read_dir(scratch.path("params")).unwrap().map(|entry| entry.unwrap().path());
-    let key = files.into_iter().find(|path| path.extension().unwrap() == "vk").unwrap();
-    std::fs::remove_file(&key).unwrap();
-    nix::unistd::mkfifo(&key, nix::sys::stat::Mode::S_IRWXU).unwrap();
     scratch.link_params(&["winning-2k"]);
+    scratch.write(&format!("params/{}", file_name("snap-2k", "params")), "");
+    let key = scratch.path(&format!("params/{}", file_name("snap-2k", "vk")));
+    nix::unistd::mkfifo(key.as_str(), nix::sys::stat::Mode::S_IRWXU).unwrap();
     let daemon = scratch.serve_own_params("cpu", "");
     daemon.assert_proves(&daemon.scratch.request("winning-2k", 1, &[]), "1000");
 
@@ -120,6 +120,6 @@ fn a_key_that_hangs_at_the_start_is_named_while_other_circuits_prove_and_later_f
         Connection::to(&daemon).status()["readiness"]["wpost-2k"]["ready"] == true
     });
     daemon.await_log("STALLED");
-    assert!(daemon.status().contains(&format!("STALLED: a read of {}", key.display())), "{}", daemon.status());
+    assert!(daemon.status().contains(&format!("STALLED: a read of {key}")), "{}", daemon.status());
     assert_eq!(succeed(&["ready", "--connect", &daemon.address]), "ready\n");
 }

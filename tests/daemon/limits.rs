@@ -137,7 +137,7 @@ fn a_connection_with_a_call_is_closed_neither_for_a_newcomer_nor_as_idle() {
 #[test]
 fn a_request_that_would_inflate_is_bad_input_under_a_memory_cap() {
     let daemon = Daemon::limited(Resource::RLIMIT_DATA, 1536 << 20, "", &["wpost-2k"]);
-    let phase1 = format!(r#"{{"vanilla_proofs":{{"StackedDrg32GiBV1":[{}[]]}}}}"#, "[],".repeat(35_000_000));
+    let phase1 = format!(r#"{{"vanilla_proofs":{{"StackedDrg32GiBV1":[{}[]]}}}}"#, "[],".repeat(22_000_000));
     let envelope = format!(r#"{{"SectorNum":1,"SectorSize":0,"Phase1Out":"{}"}}"#, STANDARD.encode(phase1));
     let mut caller = Connection::to(&daemon);
     let (cause, message) =

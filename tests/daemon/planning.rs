@@ -24,9 +24,9 @@ fn what_a_card_lacks_comes_from_ram_and_what_ram_lacks_from_the_file() {
 
     let small = window_post("8GiB", "16GiB");
     assert!(small["placement"]["compact"] == true && gib(&small["placement"]["file_bytes"]) > 30, "{small}");
-    // The budget of 12 GiB also holds the saved vector (3.5 GiB), the headroom (1.5) and WinningPoSt's CPU backup (0.9).
+    // The budget of 12 GiB also holds the saved vector (3.6 GiB), the job (0.3) and WinningPoSt's CPU backup (0.9).
     let cached_mib = small["placement"]["ram_bytes"].as_u64().unwrap() >> 20;
-    assert!((5750..6250).contains(&cached_mib), "{small}");
+    assert!((7100..7500).contains(&cached_mib), "{small}");
     let wanted = gib(&small["wanted_ram_bytes"]);
     let from_file = |ram: u64| window_post("8GiB", &format!("{ram}GiB"))["placement"]["file_bytes"].as_u64().unwrap();
     assert!(from_file(wanted) == 0 && from_file(wanted - 1) > 0, "{small}");

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
-use filecoin_proofs_api::RegisteredPoStProof;
+use filecoin_proofs_api::{RegisteredPoStProof, RegisteredUpdateProof};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -55,14 +55,15 @@ pub fn params(circuits: &[&str]) -> &'static str {
     FOLDER
 }
 
-/// The name of a 2 KiB PoSt's file.
+/// The name of a 2 KiB circuit's file.
 pub fn file_name(circuit: &str, extension: &str) -> String {
-    let proof = match circuit {
-        "wpost-2k" => RegisteredPoStProof::StackedDrgWindow2KiBV1_2,
-        "winning-2k" => RegisteredPoStProof::StackedDrgWinning2KiBV1,
-        _ => panic!("{circuit} is no 2 KiB PoSt"),
+    let identifier = match circuit {
+        "wpost-2k" => RegisteredPoStProof::StackedDrgWindow2KiBV1_2.circuit_identifier(),
+        "winning-2k" => RegisteredPoStProof::StackedDrgWinning2KiBV1.circuit_identifier(),
+        "snap-2k" => RegisteredUpdateProof::StackedDrg2KiBV1.circuit_identifier(),
+        _ => panic!("{circuit} has no name here"),
     };
-    format!("v28-{}.{extension}", proof.circuit_identifier().unwrap())
+    format!("v28-{}.{extension}", identifier.unwrap())
 }
 
 pub fn public_data(name: &str) -> PathBuf {
@@ -101,10 +102,14 @@ impl Scratch {
 
     /// Starts a daemon whose parameters are in the subfolder `params`, instead of the folder that all tests share.
     pub fn serve_own_params(self, backend: &str, config: &str) -> Daemon {
+        Daemon::start(self.command_for_own_params(backend, config), self)
+    }
+
+    fn command_for_own_params(&self, backend: &str, config: &str) -> Command {
         let mut command = outrigger(&["serve", "--allow-test-params", "--backend", backend]);
         command.args(["--config", &self.write("config.toml", config), "--listen", &self.path("socket")]);
         command.args(["--param-cache", &self.path("params")]);
-        Daemon::start(command, self)
+        command
     }
 
     /// Makes test parameters in the subfolder `folder`. `options` are those of `dev params`.
@@ -164,10 +169,9 @@ impl Daemon {
     /// With this as both its soft and its hard limit, and with two threads in each pool, since their stacks count too.
     pub fn limited(resource: Resource, limit: u64, config: &str, circuits: &[&str]) -> Self {
         let scratch = Scratch::new();
-        let mut command = outrigger(&["serve"]);
-        command
-            .args(scratch.flags(&format!("synthesis.threads = 2\n{config}"), circuits))
-            .env("RAYON_NUM_THREADS", "2");
+        scratch.link_params(circuits);
+        let mut command = scratch.command_for_own_params("cpu", &format!("synthesis.threads = 2\n{config}"));
+        command.env("RAYON_NUM_THREADS", "2");
         // SAFETY: between fork and exec, this makes one system call, and neither allocates nor locks.
         unsafe { command.pre_exec(move || Ok(setrlimit(resource, limit, limit)?)) };
         Self::start(command, scratch)

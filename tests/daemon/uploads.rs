@@ -139,7 +139,7 @@ fn a_stopping_daemon_says_so_even_if_sealing_has_no_place_left() {
 fn in_a_small_budget_a_post_proves_beside_a_slow_sealing_request_and_one_too_large_is_refused() {
     let scratch = Scratch::new();
     scratch.link_params(&["wpost-2k"]);
-    let daemon = scratch.serve_own_params("cpu", "memory.total_budget = '3150MiB'");
+    let daemon = scratch.serve_own_params("cpu", "memory.total_budget = '720MiB'");
     let slow = SlowCall::begin(&daemon, &SEALING_FRAME);
     daemon.assert_proves(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");
     assert_eq!(slow.finish().unwrap_err().0, cause::INPUT);

@@ -109,16 +109,18 @@ impl MemoryPlan {
         if bytes <= most {
             return Ok(());
         }
-        let of_circuit = self.refusals.iter().find(|(id, _)| id.kind == kind).filter(|_| most == 0);
-        Err(of_circuit.map(|(_, refusal)| refusal.clone()).unwrap_or_else(|| {
-            lasting(failure!(
-                Memory,
-                "reading the request takes {} MiB of RAM, and memory.total_budget allows a {} request {}",
-                bytes.div_ceil(1 << 20),
-                kind.name(),
-                most >> 20
-            ))
-        }))
+        if self.shares.keys().all(|id| id.kind != kind) && most == 0 {
+            let refusal = self.refusals.iter().find(|(id, _)| id.kind == kind).map(|(_, refusal)| refusal.clone());
+            return Err(refusal
+                .unwrap_or_else(|| failure!(Parameters, "this host has no files or no card for {}", kind.name())));
+        }
+        Err(lasting(failure!(
+            Memory,
+            "reading the request takes {} MiB of RAM, and memory.total_budget allows a {} request {}",
+            bytes.div_ceil(1 << 20),
+            kind.name(),
+            most >> 20
+        )))
     }
 }
 
@@ -188,14 +190,11 @@ impl Draft<'_> {
         }
     }
 
-    /// Each kind in turn gets what is left, up to the operator's limit. One without files comes last, and needs a quota
-    /// only to tell a bad request from a missing file.
+    /// Each kind in turn gets what is left, up to the operator's limit. PoRep is first, since its requests vary most.
     fn add_requests(&mut self) {
         let largest = Statement::reading_bytes(self.settings.max_request_bytes);
         let limit = Statement::reading_bytes(self.settings.max_queued_bytes).max(REQUESTS_PER_QUOTA * largest);
-        let mut kinds = [Kind::PoRep, Kind::WindowPoSt, Kind::Snap, Kind::WinningPoSt];
-        kinds.sort_by_key(|&kind| self.circuits.iter().all(|(id, _)| id.kind != kind));
-        for kind in kinds {
+        for kind in [Kind::PoRep, Kind::WindowPoSt, Kind::Snap, Kind::WinningPoSt] {
             let wanted = limit.saturating_sub(self.plan.request_quota(kind));
             *self.plan.requests.entry(kind).or_default() += wanted.min(self.settings.budget.saturating_sub(self.asked));
             self.ask(wanted);

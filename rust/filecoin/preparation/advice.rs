@@ -8,7 +8,7 @@ use crate::filecoin::{CircuitId, Kind, ParamCache};
 pub fn advice(circuit: CircuitId) -> String {
     let (share, gib) = match circuit.kind {
         Kind::PoRep | Kind::Snap if !circuit.is_large() => return "preparing a circuit this small gains little".into(),
-        Kind::PoRep => ("about 25%", 41),
+        Kind::PoRep => ("about 30%", 41),
         Kind::Snap => ("an estimated 45%", 26),
         Kind::WindowPoSt | Kind::WinningPoSt => return "preparing gains little for a PoSt".into(),
     };

@@ -110,7 +110,6 @@ async fn serve(
         listeners::start_status_page(server.clone(), address.clone()).await;
     }
     let mut stops = signals::catch(&signals::STOPPING)?;
-    tokio::spawn(systemd::report_status(engine.clone()));
     tokio::spawn({
         let (engine, addresses) = (engine.clone(), addresses.clone());
         async move {
@@ -118,6 +117,7 @@ async fn serve(
             engine.warm_up().await;
             addresses.iter().for_each(|address| tracing::info!("listening on {address}"));
             systemd::notify(NotifyState::Ready);
+            tokio::spawn(systemd::report_status(engine.clone()));
             tokio::join!(engine.preload_all(preload), engine.keep_warm(), engine.log_readiness())
         }
     });
