@@ -52,10 +52,10 @@ pub fn begin(shared: Arc<Shared>, next: ReaderMove) -> Option<BlockingWork> {
                 shared.scheduler.buffer_freed(buffer);
             }
         })),
-        ReaderMove::GiveUp { circuit, epoch, error } => {
+        ReaderMove::GiveUp { circuit, tenure, error } => {
             tokio::spawn(async move {
-                if !shared.fall_back(&circuit, &epoch, &error).await {
-                    shared.scheduler.file_failed(&epoch, &error);
+                if !shared.fall_back(&circuit, &tenure, &error).await {
+                    shared.scheduler.file_failed(&tenure, &error);
                 }
             });
             None

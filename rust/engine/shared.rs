@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 
 use super::admission::Admission;
-use super::circuits::{Circuit, CircuitCache, Epoch, Files, Preloads};
+use super::circuits::{Circuit, CircuitCache, Files, Preloads, Tenure};
 use super::host::{Budget, Executor};
 use super::report::backups::BackupCounters;
 use super::report::recorder::Recorder;
@@ -58,13 +58,13 @@ impl Shared {
         })
     }
 
-    /// Takes an error that shows the file of `epoch` to be bad. If that is a prepared file, the circuit changes to its
-    /// `.params` file. Otherwise the next job opens the files afresh. It returns whether the epoch has ended.
-    pub async fn fall_back(&self, circuit: &Arc<Circuit>, epoch: &Epoch, error: &Failure) -> bool {
-        if self.circuits.owner(circuit.id).fall_back(circuit, epoch, error).await {
+    /// Takes an error that shows the file of `tenure` to be bad. If that is a prepared file, the circuit changes to its
+    /// `.params` file. Otherwise the next job opens the files afresh. It returns whether the tenure has ended.
+    pub async fn fall_back(&self, circuit: &Arc<Circuit>, tenure: &Tenure, error: &Failure) -> bool {
+        if self.circuits.owner(circuit.id).fall_back(circuit, tenure, error).await {
             self.scheduler.file_changed(circuit);
         }
-        let has_ended = circuit.selection.has_ended(epoch);
+        let has_ended = circuit.selection.has_ended(tenure);
         if !has_ended {
             self.circuits.invalidate(circuit);
         }

@@ -20,17 +20,17 @@ impl Engine {
         let settings = self.settings();
         let summary = shared.scheduler.summary();
         let circuit_status = |CachedCircuit { circuit, usage }: CachedCircuit| {
-            let epoch = circuit.selection.epoch();
+            let tenure = circuit.selection.tenure();
             CircuitStatus {
                 id: circuit.id.to_string(),
                 test_params: !circuit.parameters.is_mainnet,
-                bytes: epoch.file.bytes,
+                bytes: tenure.file.bytes,
                 host_bytes: summary.cached_bytes.get(&circuit.id).copied().unwrap_or(0),
                 devices: shared.scheduler.coverage(circuit.id).loaded,
                 jobs: usage.jobs,
                 idle_seconds: usage.idle.as_secs_f64(),
                 evictable: usage.jobs == 0 && Policy::of(circuit.id.kind).retention != Retention::Permanent,
-                prepared: epoch.basis() == Basis::Evaluation,
+                prepared: tenure.basis() == Basis::Evaluation,
             }
         };
         let circuits = shared.circuits.recorded().into_iter().map(circuit_status).collect();

@@ -149,7 +149,7 @@ impl CircuitCache {
     pub fn remove(&self, id: CircuitId) -> Result<u64> {
         self.with_entry(id, |entry| {
             require!(entry.jobs == 0, Busy, "{id} is in use, by {} of the daemon's jobs", entry.jobs);
-            let bytes = entry.outcome().and_then(Result::ok).map_or(0, |circuit| circuit.selection.epoch().file.bytes);
+            let bytes = entry.outcome().and_then(Result::ok).map_or(0, |circuit| circuit.selection.tenure().file.bytes);
             entry.recording = None;
             Ok(bytes)
         })

@@ -18,7 +18,7 @@ pub use self::files::{BackupProver, DiskFiles, Files, OpenFile, Part};
 pub use self::findings::{BASES_BY_PREFERENCE, FileState};
 pub use self::owner::FileOwner;
 pub use self::preloads::Preloads;
-pub use self::selection::{Epoch, EpochId, Selection};
+pub use self::selection::{Selection, Tenure, TenureId};
 use super::host::{Footprint, Reservation};
 use crate::filecoin::{CircuitId, Parameters};
 

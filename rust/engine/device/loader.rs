@@ -27,7 +27,7 @@ pub struct LoadedCircuit {
 impl Device {
     /// Makes room for the whole circuit, and has the back end begin its tables.
     pub(super) fn load(&mut self, load: &Load) -> Result<()> {
-        let Load { circuit, epoch, .. } = load;
+        let Load { circuit, tenure, .. } = load;
         self.timed(load, |device| {
             // It is there only if it has another file.
             if device.circuits.contains_key(&circuit.id) {
@@ -42,7 +42,7 @@ impl Device {
             let loaded = LoadedCircuit {
                 prover: device.backend().load(
                     &circuit.parameters.template,
-                    &epoch.file.bases,
+                    &tenure.file.bases,
                     &device.shared.cache_memory,
                 )?,
                 circuit: circuit.clone(),
@@ -176,10 +176,10 @@ impl Device {
         )
     }
 
-    fn needs(&mut self, Load { circuit, epoch, .. }: &Load) -> Arc<Needs> {
-        let key = (circuit.id, epoch.basis());
+    fn needs(&mut self, Load { circuit, tenure, .. }: &Load) -> Arc<Needs> {
+        let key = (circuit.id, tenure.basis());
         if !self.needs.contains_key(&key) {
-            self.needs.insert(key, Arc::new(self.backend().needs(&circuit.parameters.template, &epoch.file.bases)));
+            self.needs.insert(key, Arc::new(self.backend().needs(&circuit.parameters.template, &tenure.file.bases)));
         }
         self.needs[&key].clone()
     }

@@ -20,7 +20,7 @@ pub async fn load(shared: &Shared, circuit: &Arc<Circuit>) -> Result<BackupProve
     let (owner, circuit) = (shared.circuits.owner(circuit.id).clone(), circuit.clone());
     let loading = tokio::spawn(async move {
         let read = async || {
-            let prover = owner.load_backup(circuit.selection.epoch().basis(), circuit.parameters.clone()).await;
+            let prover = owner.load_backup(circuit.selection.tenure().basis(), circuit.parameters.clone()).await;
             prover.inspect(|_| tracing::info!(circuit = %circuit.id, "the CPU backup is ready"))
         };
         circuit.backup.get_or_try_init(read).await.cloned()

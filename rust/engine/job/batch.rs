@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::Job;
 use super::request_check::RequestCheck;
 use crate::engine::Shared;
-use crate::engine::circuits::{Circuit, Epoch};
+use crate::engine::circuits::{Circuit, Tenure};
 use crate::engine::host::Reservation;
 use crate::engine::report::stopwatch::Stage;
 use crate::engine::scheduler::{Assignment, DeviceLoad, Permit, Route, TaskOutput};
@@ -57,9 +57,9 @@ struct Alarm {
     blocks: BrokenBlocks,
 }
 
-/// The sums of some partitions, all from the file of one epoch.
+/// The sums of some partitions, all from the file of one tenure.
 pub struct BatchSums {
-    epoch: Epoch,
+    tenure: Tenure,
     partitions: Vec<PartitionSums>,
 }
 
@@ -76,7 +76,7 @@ impl PartitionSums {
 
 /// What has come of a [`BatchSums`].
 pub struct Attempt {
-    pub epoch: Epoch,
+    pub tenure: Tenure,
     pub outcomes: Vec<Outcome>,
 }
 
@@ -109,11 +109,11 @@ impl Batch<'_> {
         let mut route = route.clone();
         let mut false_alarms = 0;
         while false_alarms < MAX_FALSE_ALARMS {
-            let epoch = self.circuit.selection.epoch();
-            match self.job.during(Stage::Proving, self.run_tasks(partitions, &route, &epoch)).await {
-                Err(_) if self.circuit.selection.has_ended(&epoch) => {}
+            let tenure = self.circuit.selection.tenure();
+            match self.job.during(Stage::Proving, self.run_tasks(partitions, &route, &tenure)).await {
+                Err(_) if self.circuit.selection.has_ended(&tenure) => {}
                 Err(error) => return Err(error),
-                Ok(Ok(partitions)) => return Ok(BatchSums { epoch, partitions }),
+                Ok(Ok(partitions)) => return Ok(BatchSums { tenure, partitions }),
                 Ok(Err(Alarm { device, partition, blocks })) => {
                     self.check.judge(device, partition, blocks).await?;
                     self.shared.scheduler.count_retries(partitions.len());
@@ -129,15 +129,15 @@ impl Batch<'_> {
         &self,
         partitions: &[usize],
         route: &Route,
-        epoch: &Epoch,
+        tenure: &Tenure,
     ) -> Result<Result<Vec<PartitionSums>, Alarm>> {
         let witnesses: Vec<_> = partitions.iter().map(|&partition| self.witness(partition)).collect();
         let is_streamed = !self.shared.scheduler.coverage(self.circuit.id).is_all_resident;
-        let tasks = Task::plan(&epoch.file.bases.segments, is_streamed, &witnesses);
+        let tasks = Task::plan(&tenure.file.bases.segments, is_streamed, &witnesses);
         let assignments = tasks.iter().map(|PlannedTask { first_witness, task }| Assignment {
             task: task.clone(),
             circuit: self.circuit.clone(),
-            epoch: epoch.clone(),
+            tenure: tenure.clone(),
             job: self.job.trace.clone(),
             partition: partitions[*first_witness],
             _memory: self.memory.clone(),
@@ -168,7 +168,7 @@ impl Batch<'_> {
         Ok(Ok(results))
     }
 
-    pub async fn assemble_and_verify(&self, BatchSums { epoch, partitions }: BatchSums) -> Result<Attempt> {
+    pub async fn assemble_and_verify(&self, BatchSums { tenure, partitions }: BatchSums) -> Result<Attempt> {
         let total = |sums: &PartitionSums| {
             let mut total = Sums::default();
             sums.contributions.iter().for_each(|contribution| total += contribution.sums);
@@ -176,7 +176,7 @@ impl Batch<'_> {
         };
         let proofs = self.verified_proofs(partitions.iter().map(total).collect()).await?;
         let outcomes = partitions.into_iter().zip(proofs).map(|(sums, proof)| Outcome { sums, proof }).collect();
-        Ok(Attempt { epoch, outcomes })
+        Ok(Attempt { tenure, outcomes })
     }
 
     /// Takes the whole sums of each of the batch's partitions. `None` unless all of them verify.

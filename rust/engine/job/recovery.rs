@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::future::join_all;
 
 use super::batch::{Attempt, Batch, Outcome, PartitionProof, PartitionSums};
-use crate::engine::circuits::Epoch;
+use crate::engine::circuits::Tenure;
 use crate::engine::report::status::{Digest, Fault};
 use crate::engine::report::stopwatch::Stage;
 use crate::engine::scheduler::Route;
@@ -25,12 +25,12 @@ const MAX_ROUNDS: usize = 4;
 /// Returns all the batch's proofs, given its first attempt.
 pub async fn redo_bad_partitions(batch: &Batch<'_>, mut attempt: Attempt) -> Result<Vec<PartitionProof>> {
     batch.check.whole().await?;
-    let mut recovery = Recovery { batch, proofs: BTreeMap::new(), findings: Findings::new(attempt.epoch.clone()) };
+    let mut recovery = Recovery { batch, proofs: BTreeMap::new(), findings: Findings::new(attempt.tenure.clone()) };
     loop {
         recovery.proofs.extend(attempt.proofs());
         recovery.forget_findings_of_old_file();
         // Bad sums from a file that has been replaced since say nothing about the devices.
-        if !batch.circuit.selection.has_ended(&attempt.epoch)
+        if !batch.circuit.selection.has_ended(&attempt.tenure)
             && let Some(bad) = attempt.outcomes.iter().find(|outcome| outcome.proof.is_none())
         {
             recovery.investigate(&bad.sums).await?;
@@ -52,9 +52,9 @@ struct Recovery<'a> {
     findings: Findings,
 }
 
-/// What has been learnt about the devices with the file of one epoch.
+/// What has been learnt about the devices with the file of one tenure.
 struct Findings {
-    epoch: Epoch,
+    tenure: Tenure,
     /// A device is avoided once it is suspect, and barred once a reload has not helped it.
     route: Route,
     reloaded: BTreeSet<usize>,
@@ -62,8 +62,8 @@ struct Findings {
 }
 
 impl Findings {
-    fn new(epoch: Epoch) -> Self {
-        Self { epoch, route: Route::default(), reloaded: BTreeSet::new(), rounds: 0 }
+    fn new(tenure: Tenure) -> Self {
+        Self { tenure, route: Route::default(), reloaded: BTreeSet::new(), rounds: 0 }
     }
 }
 
@@ -74,8 +74,8 @@ impl Recovery<'_> {
 
     fn forget_findings_of_old_file(&mut self) {
         let selection = &self.batch.circuit.selection;
-        if selection.has_ended(&self.findings.epoch) {
-            self.findings = Findings::new(selection.epoch());
+        if selection.has_ended(&self.findings.tenure) {
+            self.findings = Findings::new(selection.tenure());
         }
     }
 
@@ -98,7 +98,7 @@ impl Recovery<'_> {
         if is_hopeless && !self.missing_partitions().is_empty() {
             let failure = self.diagnose(bad.partition).await;
             // The diagnosis may have replaced a prepared file with the `.params`, which gets rounds of its own.
-            if !circuit.selection.has_ended(&self.findings.epoch) {
+            if !circuit.selection.has_ended(&self.findings.tenure) {
                 return Err(failure);
             }
             self.forget_findings_of_old_file();
@@ -174,7 +174,7 @@ impl Recovery<'_> {
         }
 
         // Only this partition's own proof clears a file, since each proof uses only some of its points.
-        let digest = match self.findings.epoch.basis() {
+        let digest = match self.findings.tenure.basis() {
             Basis::Coefficient => {
                 let owner = shared.circuits.owner(circuit.id);
                 job.during(Stage::Verify, owner.look_again()).await;
@@ -189,7 +189,7 @@ impl Recovery<'_> {
         let damage = failure!(
             Parameters,
             "{} is damaged: partition {partition} does not verify, with a sound witness and after a fresh load{}",
-            self.findings.epoch.file.bases.source.path.display(),
+            self.findings.tenure.file.bases.source.path.display(),
             if digest == Some(Digest::Wrong) { ", and its digest is not mainnet's" } else { "" }
         );
         job.during(Stage::Load, self.stop_using_file(&damage)).await;
@@ -199,7 +199,7 @@ impl Recovery<'_> {
     /// Changes to the `.params` if it can. Otherwise the next job reads the files afresh, since they may be repaired by then.
     async fn stop_using_file(&self, damage: &Failure) {
         let Batch { shared, circuit, .. } = *self.batch;
-        if !shared.fall_back(circuit, &self.findings.epoch, damage).await {
+        if !shared.fall_back(circuit, &self.findings.tenure, damage).await {
             shared.scheduler.unload(circuit.id).await;
         }
     }

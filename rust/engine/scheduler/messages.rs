@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::backend::{CachedSegment, Cursor, DeviceReport, Needs, Outlook, Placement};
-use crate::engine::circuits::{Circuit, Epoch, OpenFile};
+use crate::engine::circuits::{Circuit, OpenFile, Tenure};
 use crate::engine::host::Reservation;
 use crate::engine::report::JobTrace;
 use crate::failure::Failure;
@@ -20,7 +20,7 @@ pub struct Assignment {
     pub task: Task,
     pub circuit: Arc<Circuit>,
     /// The task is dropped if its circuit changes to another file.
-    pub epoch: Epoch,
+    pub tenure: Tenure,
     pub job: Arc<JobTrace>,
     /// The partition of the task's first witness.
     pub partition: usize,
@@ -108,7 +108,7 @@ pub struct Step {
 pub struct Load {
     pub circuit: Arc<Circuit>,
     /// It names the file to load from.
-    pub epoch: Epoch,
+    pub tenure: Tenure,
     /// The first job that is waiting for the load, if any is.
     pub job: Option<Arc<JobTrace>>,
     /// The circuits that have a task begun on this device, which the load interrupts.
@@ -164,10 +164,10 @@ pub enum ReaderMove {
     Free {
         buffers: Vec<usize>,
     },
-    /// The file of `epoch` is bad. Change to another, or else have the work that needs it fail.
+    /// The file of `tenure` is bad. Change to another, or else have the work that needs it fail.
     GiveUp {
         circuit: Arc<Circuit>,
-        epoch: Epoch,
+        tenure: Tenure,
         error: Failure,
     },
 }

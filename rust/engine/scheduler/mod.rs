@@ -22,7 +22,7 @@ use self::messages::Next;
 pub use self::messages::{Assignment, DeviceLoad, Event, Load, Move, ReaderMove, Route, Step, TaskOutput};
 use self::queue::BatchId;
 use self::state::{Coverage, State, Summary};
-use super::circuits::{Circuit, Epoch};
+use super::circuits::{Circuit, Tenure};
 use super::host::Budget;
 use super::lock;
 use super::rank::Rank;
@@ -104,8 +104,8 @@ impl Scheduler {
         self.update(|state, _| state.buffer_freed(buffer));
     }
 
-    pub fn file_failed(&self, epoch: &Epoch, error: &Failure) {
-        self.update(|state, _| state.file_failed(epoch, error));
+    pub fn file_failed(&self, tenure: &Tenure, error: &Failure) {
+        self.update(|state, _| state.file_failed(tenure, error));
     }
 }
 
@@ -248,7 +248,7 @@ pub struct Permit<'a> {
 }
 
 impl Permit<'_> {
-    /// Dropping a receiver cancels its task. One closes with no answer if its task's epoch ends.
+    /// Dropping a receiver cancels its task. One closes with no answer if its task's tenure ends.
     pub fn submit(&self, assignments: Vec<Assignment>, route: &Route) -> Vec<oneshot::Receiver<Result<TaskOutput>>> {
         self.scheduler.update(|state, _| {
             assignments.into_iter().map(|assignment| state.submit(self.batch, assignment, route.clone())).collect()

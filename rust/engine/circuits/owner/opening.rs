@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::FileOwner;
 use crate::engine::circuits::accesses::Purpose;
 use crate::engine::circuits::findings::{BASES_BY_PREFERENCE, FileState, Finding, Verdict, without_prepared};
-use crate::engine::circuits::{Circuit, Epoch, OpenFile, Part, Selection};
+use crate::engine::circuits::{Circuit, OpenFile, Part, Selection, Tenure};
 use crate::failure::{Cause, Failure, Result};
 use crate::filecoin::{Parameters, Stamp, preparation};
 use crate::groth16::Basis;
@@ -39,17 +39,19 @@ impl FileOwner {
         })
     }
 
-    /// Changes to the file of this basis, if that is now the best and has not been tried. It returns whether a new epoch
+    /// Changes to the file of this basis, if that is now the best and has not been tried. It returns whether a new tenure
     /// has begun.
     pub async fn follow_change(self: &Arc<Self>, circuit: &Circuit, basis: Basis) -> bool {
         let Some(stamp) = self.stamp_if_best(basis) else { return false };
         circuit.selection.note_attempt(basis, stamp) && self.change_to(circuit, basis).await
     }
 
-    /// If `error` shows the prepared file of `epoch` to be bad, this refuses the file and changes to the `.params`, if
-    /// that is usable. It returns whether a new epoch has begun.
-    pub async fn fall_back(self: &Arc<Self>, circuit: &Circuit, epoch: &Epoch, error: &Failure) -> bool {
-        if error.cause != Cause::Parameters || epoch.basis() != Basis::Evaluation || circuit.selection.has_ended(epoch)
+    /// If `error` shows the prepared file of `tenure` to be bad, this refuses the file and changes to the `.params`, if
+    /// that is usable. It returns whether a new tenure has begun.
+    pub async fn fall_back(self: &Arc<Self>, circuit: &Circuit, tenure: &Tenure, error: &Failure) -> bool {
+        if error.cause != Cause::Parameters
+            || tenure.basis() != Basis::Evaluation
+            || circuit.selection.has_ended(tenure)
         {
             return false;
         }

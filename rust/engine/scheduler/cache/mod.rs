@@ -14,7 +14,7 @@ use tokio::time::Instant;
 pub use self::policy::Demand;
 use super::messages::ReaderMove;
 use crate::backend::CachedSegment;
-use crate::engine::circuits::{Circuit, Epoch, EpochId};
+use crate::engine::circuits::{Circuit, Tenure, TenureId};
 use crate::engine::host::{Budget, Reservation};
 use crate::engine::settings::{Delays, READS_PER_CIRCUIT, READS_PER_FILE, Settings};
 use crate::failure::{Failure, Result};
@@ -30,7 +30,7 @@ pub struct SegmentCache {
     delays: Delays,
     min_idle: Duration,
     buffers: BTreeMap<usize, Buffer>,
-    files: BTreeMap<EpochId, CachedFile>,
+    files: BTreeMap<TenureId, CachedFile>,
     /// The moves that give up files which have just been found bad.
     bad_files: Vec<ReaderMove>,
     /// Counts the uses of segments, to order them.
@@ -42,7 +42,7 @@ pub struct SegmentCache {
 /// One segment of one file.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key {
-    pub epoch: EpochId,
+    pub tenure: TenureId,
     pub segment: usize,
 }
 
@@ -76,7 +76,7 @@ struct Read {
 struct CachedFile {
     id: CircuitId,
     circuit: Weak<Circuit>,
-    epoch: Epoch,
+    tenure: Tenure,
     /// The buffer of each segment that is in the cache.
     buffers: BTreeMap<usize, usize>,
     /// The segments from this one on will be needed again. The others only pass through, on their way into VRAM.
@@ -91,7 +91,7 @@ struct CachedFile {
 impl CachedFile {
     /// Whether these reads use up the file's limit or its circuit's.
     fn is_busy(&self, reads: &[Read]) -> bool {
-        reads.iter().filter(|read| read.file == self.epoch.file.identity).count() >= READS_PER_FILE
+        reads.iter().filter(|read| read.file == self.tenure.file.identity).count() >= READS_PER_FILE
             || reads.iter().filter(|read| read.circuit == self.id).count() >= READS_PER_CIRCUIT
     }
 }
@@ -118,8 +118,8 @@ impl SegmentCache {
     }
 
     /// Segments can be wanted only of a file that has been registered. `None` leaves the file's `kept_from` as it was.
-    pub fn register(&mut self, circuit: &Arc<Circuit>, epoch: &Epoch, kept_from: Option<usize>, now: Instant) {
-        let file = self.file(circuit, epoch, now);
+    pub fn register(&mut self, circuit: &Arc<Circuit>, tenure: &Tenure, kept_from: Option<usize>, now: Instant) {
+        let file = self.file(circuit, tenure, now);
         file.kept_from = kept_from.unwrap_or(file.kept_from);
     }
 
@@ -128,16 +128,16 @@ impl SegmentCache {
         self.drop_files(|file| file.id == circuit);
     }
 
-    pub fn forget_file(&mut self, epoch: EpochId) {
-        self.drop_files(|file| file.epoch.id == epoch);
+    pub fn forget_file(&mut self, tenure: TenureId) {
+        self.drop_files(|file| file.tenure.id == tenure);
     }
 
-    pub fn has(&self, epoch: EpochId, segment: usize) -> bool {
-        self.buffer_of(epoch, segment).is_some()
+    pub fn has(&self, tenure: TenureId, segment: usize) -> bool {
+        self.buffer_of(tenure, segment).is_some()
     }
 
-    pub fn buffer_of(&self, epoch: EpochId, segment: usize) -> Option<usize> {
-        self.files.get(&epoch)?.buffers.get(&segment).copied()
+    pub fn buffer_of(&self, tenure: TenureId, segment: usize) -> Option<usize> {
+        self.files.get(&tenure)?.buffers.get(&segment).copied()
     }
 
     /// Notes that a device is to read these buffers.
@@ -152,12 +152,12 @@ impl SegmentCache {
         }
     }
 
-    pub fn is_bad(&self, epoch: EpochId) -> bool {
-        self.files.get(&epoch).is_some_and(|file| file.is_bad)
+    pub fn is_bad(&self, tenure: TenureId) -> bool {
+        self.files.get(&tenure).is_some_and(|file| file.is_bad)
     }
 
-    pub fn is_stalled_or_bad(&self, epoch: EpochId) -> bool {
-        self.files.get(&epoch).is_some_and(|file| self.is_stalled(file) || file.is_bad)
+    pub fn is_stalled_or_bad(&self, tenure: TenureId) -> bool {
+        self.files.get(&tenure).is_some_and(|file| self.is_stalled(file) || file.is_bad)
     }
 
     pub fn set_stalled_files(&mut self, files: BTreeSet<FileIdentity>) {
@@ -171,14 +171,14 @@ impl SegmentCache {
     /// A file cannot be read either while the hung reads of its circuit's former files use up the limit.
     fn is_stalled(&self, file: &CachedFile) -> bool {
         let hung = || self.reads().filter(|read| read.circuit == file.id && self.stalled_files.contains(&read.file));
-        self.stalled_files.contains(&file.epoch.file.identity)
+        self.stalled_files.contains(&file.tenure.file.identity)
             || (!self.stalled_files.is_empty() && hung().count() >= READS_PER_CIRCUIT)
     }
 
     /// Nothing more is read of the file, and the reader is told to give it up.
-    pub fn mark_bad(&mut self, circuit: &Arc<Circuit>, epoch: &Epoch, error: Failure, now: Instant) {
-        if !std::mem::replace(&mut self.file(circuit, epoch, now).is_bad, true) {
-            self.bad_files.push(ReaderMove::GiveUp { circuit: circuit.clone(), epoch: epoch.clone(), error });
+    pub fn mark_bad(&mut self, circuit: &Arc<Circuit>, tenure: &Tenure, error: Failure, now: Instant) {
+        if !std::mem::replace(&mut self.file(circuit, tenure, now).is_bad, true) {
+            self.bad_files.push(ReaderMove::GiveUp { circuit: circuit.clone(), tenure: tenure.clone(), error });
         }
     }
 
@@ -187,7 +187,7 @@ impl SegmentCache {
         let Content::Reading(Read { key, .. }) = std::mem::replace(&mut buffer.content, Content::Empty) else {
             unreachable!("a read ends once")
         };
-        let Some(file) = self.files.get_mut(&key.epoch) else { return };
+        let Some(file) = self.files.get_mut(&key.tenure) else { return };
         let Err(error) = outcome else {
             self.uses += 1;
             buffer.content = Content::Segment { key, last_use: self.uses };
@@ -198,8 +198,8 @@ impl SegmentCache {
         let count = file.failed_reads.get(&key.segment).map_or(0, |failed| failed.count) + 1;
         file.failed_reads.insert(key.segment, FailedReads { count, retry_at: now + self.delays.retry });
         if let Some(circuit) = file.circuit.upgrade().filter(|_| count >= READ_ATTEMPTS) {
-            let epoch = file.epoch.clone();
-            self.mark_bad(&circuit, &epoch, error, now);
+            let tenure = file.tenure.clone();
+            self.mark_bad(&circuit, &tenure, error, now);
         }
     }
 
@@ -220,21 +220,21 @@ impl SegmentCache {
     }
 
     /// The size of a file's cached segments from `first` on.
-    pub fn bytes_of(&self, epoch: EpochId, first: usize) -> u64 {
-        let Some(file) = self.files.get(&epoch) else { return 0 };
-        let segments = &file.epoch.file.bases.segments;
+    pub fn bytes_of(&self, tenure: TenureId, first: usize) -> u64 {
+        let Some(file) = self.files.get(&tenure) else { return 0 };
+        let segments = &file.tenure.file.bases.segments;
         file.buffers.range(first..).map(|(&segment, _)| segments.piece(segment).bytes() as u64).sum()
     }
 
     pub fn bytes_by_circuit(&self) -> BTreeMap<CircuitId, u64> {
-        self.files.iter().map(|(&epoch, file)| (file.id, self.bytes_of(epoch, 0))).collect()
+        self.files.iter().map(|(&tenure, file)| (file.id, self.bytes_of(tenure, 0))).collect()
     }
 
-    fn file(&mut self, circuit: &Arc<Circuit>, epoch: &Epoch, now: Instant) -> &mut CachedFile {
-        self.files.entry(epoch.id).or_insert_with(|| CachedFile {
+    fn file(&mut self, circuit: &Arc<Circuit>, tenure: &Tenure, now: Instant) -> &mut CachedFile {
+        self.files.entry(tenure.id).or_insert_with(|| CachedFile {
             id: circuit.id,
             circuit: Arc::downgrade(circuit),
-            epoch: epoch.clone(),
+            tenure: tenure.clone(),
             buffers: BTreeMap::new(),
             kept_from: usize::MAX,
             last_wanted: now,
@@ -264,7 +264,7 @@ impl SegmentCache {
     fn set_content(&mut self, number: usize, content: Content) {
         let buffer = self.buffers.get_mut(&number).expect("the caller has just chosen it");
         if let Content::Segment { key, .. } = std::mem::replace(&mut buffer.content, content) {
-            self.files.get_mut(&key.epoch).expect("a cached segment has a file").buffers.remove(&key.segment);
+            self.files.get_mut(&key.tenure).expect("a cached segment has a file").buffers.remove(&key.segment);
         }
     }
 }

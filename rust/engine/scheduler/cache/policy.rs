@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::{Buffer, Content, Key, Read, SegmentCache};
 use crate::backend::CachedSegment;
-use crate::engine::circuits::EpochId;
+use crate::engine::circuits::TenureId;
 use crate::engine::policy::Policy;
 use crate::engine::scheduler::messages::{Next, ReaderMove};
 use crate::engine::settings::READS_PER_FILE;
@@ -33,8 +33,8 @@ pub struct Demand {
 
 impl Demand {
     /// These segments are less pressing than all that have been added before.
-    pub fn want(&mut self, epoch: EpochId, segments: impl IntoIterator<Item = usize>) {
-        for key in segments.into_iter().map(|segment| Key { epoch, segment }) {
+    pub fn want(&mut self, tenure: TenureId, segments: impl IntoIterator<Item = usize>) {
+        for key in segments.into_iter().map(|segment| Key { tenure, segment }) {
             self.positions.entry(key).or_insert_with(|| {
                 self.wanted.push(key);
                 self.wanted.len() - 1
@@ -66,12 +66,12 @@ enum Value {
 
 impl SegmentCache {
     pub fn drop_unused_files(&mut self) {
-        self.drop_files(|file| file.circuit.upgrade().is_none_or(|circuit| circuit.selection.has_ended(&file.epoch)));
+        self.drop_files(|file| file.circuit.upgrade().is_none_or(|circuit| circuit.selection.has_ended(&file.tenure)));
     }
 
     pub fn next(&mut self, demand: &Demand, now: Instant) -> Next<ReaderMove> {
-        for (&epoch, file) in &mut self.files {
-            if demand.wanted.iter().any(|key| key.epoch == epoch) {
+        for (&tenure, file) in &mut self.files {
+            if demand.wanted.iter().any(|key| key.tenure == tenure) {
                 file.last_wanted = now;
             }
         }
@@ -96,7 +96,7 @@ impl SegmentCache {
 
     /// Pinning is slow, so useless buffers stay for as long as there is more to read or to load.
     fn retire_useless_buffers(&mut self, demand: &Demand, now: Instant) {
-        if demand.wanted.iter().all(|&key| self.has(key.epoch, key.segment) && self.is_kept(key)) {
+        if demand.wanted.iter().all(|&key| self.has(key.tenure, key.segment) && self.is_kept(key)) {
             let useless: Vec<_> = self.candidates(demand, now).filter(|&(value, _)| value == Value::Nothing).collect();
             useless.into_iter().for_each(|(_, number)| self.set_content(number, Content::Retired));
         }
@@ -113,12 +113,12 @@ impl SegmentCache {
         let under_way: Vec<Read> = self.reads().collect();
         let mut files_without_room = Vec::new();
         for (position, &key) in demand.wanted.iter().enumerate() {
-            let file = &self.files[&key.epoch];
+            let file = &self.files[&key.tenure];
             let is_due = !file.is_bad
                 && !file.buffers.contains_key(&key.segment)
                 && under_way.iter().all(|read| read.key != key)
                 && file.failed_reads.get(&key.segment).is_none_or(|failed| failed.retry_at <= now)
-                && (self.is_kept(key) || !files_without_room.contains(&key.epoch));
+                && (self.is_kept(key) || !files_without_room.contains(&key.tenure));
             let is_file_busy = file.is_busy(&under_way);
             if !is_due || (is_file_busy && self.is_stalled(file)) {
                 continue;
@@ -126,7 +126,7 @@ impl SegmentCache {
                 // Less pressing reads would take the disk from these, and their buffers would be the next to be evicted.
                 return None;
             }
-            let (circuit, file) = (file.id, file.epoch.file.clone());
+            let (circuit, file) = (file.id, file.tenure.file.clone());
             match self.buffer_for(key, position, demand, now) {
                 Some(buffer) => {
                     self.set_content(buffer, Content::Reading(Read { key, circuit, file: file.identity }));
@@ -138,7 +138,7 @@ impl SegmentCache {
                 }
                 // No less pressing segment would get one either.
                 None if self.is_kept(key) => return None,
-                None => files_without_room.push(key.epoch),
+                None => files_without_room.push(key.tenure),
             }
         }
         None
@@ -150,7 +150,7 @@ impl SegmentCache {
         let lesser = self.candidates(demand, now).filter(|&(value, _)| value < worth);
         let is_in_transit = |buffer: &Buffer| match buffer.content {
             Content::Reading(Read { key: other, .. }) | Content::Segment { key: other, .. } => {
-                other.epoch == key.epoch && !self.is_kept(other) && demand.positions.contains_key(&other)
+                other.tenure == key.tenure && !self.is_kept(other) && demand.positions.contains_key(&other)
             }
             Content::Empty | Content::Retired | Content::Freeing => false,
         };
@@ -176,7 +176,7 @@ impl SegmentCache {
 
     fn warn_of_overflow(&mut self, key: Key) {
         let is_kept = self.is_kept(key);
-        let file = self.files.get_mut(&key.epoch).expect("it is wanted");
+        let file = self.files.get_mut(&key.tenure).expect("it is wanted");
         if is_kept && !std::mem::replace(&mut file.has_overflowed, true) {
             tracing::warn!(
                 circuit = %file.id,
@@ -196,8 +196,8 @@ impl SegmentCache {
     }
 
     fn value(&self, key: Key, last_use: Reverse<u64>, demand: &Demand, now: Instant) -> Value {
-        let file = &self.files[&key.epoch];
-        let is_of_h = file.epoch.file.bases.segments.of(Msm::H).contains(&key.segment);
+        let file = &self.files[&key.tenure];
+        let is_of_h = file.tenure.file.bases.segments.of(Msm::H).contains(&key.segment);
         match demand.positions.get(&key) {
             Some(&position) => Value::Wanted { position: Reverse(position) },
             None if !self.is_kept(key) => Value::Nothing,
@@ -208,7 +208,7 @@ impl SegmentCache {
     }
 
     fn is_kept(&self, key: Key) -> bool {
-        self.files.get(&key.epoch).is_some_and(|file| key.segment >= file.kept_from)
+        self.files.get(&key.tenure).is_some_and(|file| key.segment >= file.kept_from)
     }
 
     /// When the reads that have failed are due again.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::device::PlacedCircuit;
 use super::{ScheduledTask, State, TaskId, TaskProgress};
-use crate::engine::circuits::{Circuit, Epoch};
+use crate::engine::circuits::{Circuit, Tenure};
 use crate::engine::policy::{Policy, Urgency};
 use crate::engine::scheduler::queue::QueuedWork;
 use crate::groth16::{STREAMED_SEGMENTS, Work};
@@ -12,7 +12,7 @@ use crate::groth16::{STREAMED_SEGMENTS, Work};
 pub(super) struct Item {
     pub goal: Goal,
     pub circuit: Arc<Circuit>,
-    pub epoch: Epoch,
+    pub tenure: Tenure,
     pub urgency: Urgency,
     /// Of its batch or its preload in the queue.
     pub position: usize,
@@ -33,12 +33,12 @@ impl State {
     pub(super) fn agenda(&self, device: usize) -> Vec<Item> {
         let mut items = Vec::new();
         for (position, entry) in self.queue.entries().iter().enumerate() {
-            let mut add = |goal, circuit: &Arc<Circuit>, epoch| {
-                items.push(Item { goal, circuit: circuit.clone(), epoch, urgency: entry.rank.urgency, position })
+            let mut add = |goal, circuit: &Arc<Circuit>, tenure| {
+                items.push(Item { goal, circuit: circuit.clone(), tenure, urgency: entry.rank.urgency, position })
             };
             match &entry.work {
                 QueuedWork::Preload(preload) if preload.device == device => {
-                    add(Goal::Preload, &preload.circuit, preload.circuit.selection.epoch())
+                    add(Goal::Preload, &preload.circuit, preload.circuit.selection.tenure())
                 }
                 QueuedWork::Preload(_) => {}
                 QueuedWork::Batch(batch) => {
@@ -48,19 +48,19 @@ impl State {
                             _ if task.is_on(device) => Goal::Resume(id),
                             _ => continue,
                         };
-                        add(goal, &task.assignment.circuit, task.assignment.epoch.clone());
+                        add(goal, &task.assignment.circuit, task.assignment.tenure.clone());
                     }
                 }
             }
         }
         let is_unfinished = |placed: &&PlacedCircuit| {
             let has_more_to_load = placed.is_making_tables() || (placed.has_workspace() && !placed.missing.is_empty());
-            has_more_to_load && !placed.circuit.selection.has_ended(&placed.epoch)
+            has_more_to_load && !placed.circuit.selection.has_ended(&placed.tenure)
         };
         items.extend(self.devices[device].circuits.values().filter(is_unfinished).map(|placed| Item {
             goal: Goal::FinishLoad,
             circuit: placed.circuit.clone(),
-            epoch: placed.epoch.clone(),
+            tenure: placed.tenure.clone(),
             urgency: Urgency::Sealing,
             position: usize::MAX,
         }));
@@ -70,7 +70,7 @@ impl State {
 
     /// Whether the item has lost its place to other circuits' work, because its file has stalled or is bad.
     pub(super) fn is_held_up(&self, item: &Item) -> bool {
-        self.cache.is_stalled_or_bad(item.epoch.id)
+        self.cache.is_stalled_or_bad(item.tenure.id)
     }
 
     /// Whether the device may run the task, and no other device is better suited to it.
@@ -82,7 +82,7 @@ impl State {
             let has_failed_at_it = task.route.avoided.contains(&index)
                 || self.failed_attempts.get(&task.batch).is_some_and(|devices| devices.contains(&index));
             let would_delay_it = Policy::of(circuit.kind).has_deadline
-                && !self.devices[index].is_ready_for(circuit, &task.assignment.epoch);
+                && !self.devices[index].is_ready_for(circuit, &task.assignment.tenure);
             (is_closed, has_failed_at_it, would_delay_it)
         };
         let candidates = || self.candidates(circuit.kind, &task.route);
@@ -105,7 +105,7 @@ impl State {
     pub(super) fn can_start(&self, placed: &PlacedCircuit, work: &Work) -> bool {
         placed.has_workspace()
             && placed.missing_for(work).next().is_none()
-            && placed.streamed(work).take(STREAMED_SEGMENTS).all(|segment| self.cache.has(placed.epoch.id, segment))
+            && placed.streamed(work).take(STREAMED_SEGMENTS).all(|segment| self.cache.has(placed.tenure.id, segment))
     }
 
     /// Whether the work is a bit sum over streamed bases that can start now.

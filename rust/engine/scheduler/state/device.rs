@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::TaskId;
 use crate::backend::{CachedSegment, DeviceMemory, DeviceReport, Needs, Placement, WorkspaceSize};
-use crate::engine::circuits::{Circuit, Epoch};
+use crate::engine::circuits::{Circuit, Tenure};
 use crate::engine::report::status::{DeviceStatus, PlacementStatus};
 use crate::engine::scheduler::cache::SegmentCache;
 use crate::engine::scheduler::health::Health;
@@ -64,7 +64,7 @@ pub(super) enum CurrentMove {
     },
     Loading {
         circuit: Arc<Circuit>,
-        epoch: Epoch,
+        tenure: Tenure,
         offered: Vec<CachedSegment>,
     },
     Releasing {
@@ -81,7 +81,7 @@ pub(super) enum CurrentMove {
 /// The scheduler's record of a circuit on a device. The device has the memory itself.
 pub(super) struct PlacedCircuit {
     pub circuit: Arc<Circuit>,
-    pub epoch: Epoch,
+    pub tenure: Tenure,
     pub needs: Arc<Needs>,
     pub placement: Placement,
     pub progress: LoadProgress,
@@ -138,7 +138,7 @@ impl PlacedCircuit {
 
     fn status(&self, cache: &SegmentCache) -> PlacementStatus {
         let pinned_bytes =
-            (self.progress == LoadProgress::Loaded).then(|| cache.bytes_of(self.epoch.id, self.placement.resident));
+            (self.progress == LoadProgress::Loaded).then(|| cache.bytes_of(self.tenure.id, self.placement.resident));
         PlacementStatus { pinned_bytes, ..PlacementStatus::new(self.circuit.id, &self.needs, &self.placement) }
     }
 }
@@ -207,15 +207,15 @@ impl DeviceState {
         self.circuits.get(&circuit).is_some_and(|placed| placed.progress == LoadProgress::Loaded)
     }
 
-    /// The circuit, if the device has it from the file of `epoch` and is not about to unload it.
-    pub fn placed(&self, circuit: CircuitId, epoch: &Epoch) -> Option<&PlacedCircuit> {
+    /// The circuit, if the device has it from the file of `tenure` and is not about to unload it.
+    pub fn placed(&self, circuit: CircuitId, tenure: &Tenure) -> Option<&PlacedCircuit> {
         let is_leaving = self.unloads.iter().any(|unload| unload.circuit == circuit);
-        self.circuits.get(&circuit).filter(|placed| placed.epoch.id == epoch.id && !is_leaving)
+        self.circuits.get(&circuit).filter(|placed| placed.tenure.id == tenure.id && !is_leaving)
     }
 
-    /// Whether it has loaded the circuit from the file of `epoch`.
-    pub fn is_ready_for(&self, circuit: CircuitId, epoch: &Epoch) -> bool {
-        self.placed(circuit, epoch).is_some_and(|placed| placed.progress == LoadProgress::Loaded)
+    /// Whether it has loaded the circuit from the file of `tenure`.
+    pub fn is_ready_for(&self, circuit: CircuitId, tenure: &Tenure) -> bool {
+        self.placed(circuit, tenure).is_some_and(|placed| placed.progress == LoadProgress::Loaded)
     }
 
     pub fn set_report(&mut self, report: DeviceReport) {

@@ -34,8 +34,8 @@ impl State {
                 }
             }
 
-            (CurrentMove::Loading { circuit, epoch, .. }, Event::LoadBegun(needs)) => {
-                self.load_begun(device, circuit, epoch, needs, now)
+            (CurrentMove::Loading { circuit, tenure, .. }, Event::LoadBegun(needs)) => {
+                self.load_begun(device, circuit, tenure, needs, now)
             }
             (CurrentMove::Loading { circuit, .. }, Event::NotYet) => {
                 let at = now + self.delays.poll;
@@ -55,9 +55,9 @@ impl State {
                     self.devices[device].unloads.push(Unload { circuit: circuit.id, reply: None });
                 }
             }
-            (CurrentMove::Loading { circuit, epoch, .. }, Event::Failed(error)) => {
+            (CurrentMove::Loading { circuit, tenure, .. }, Event::Failed(error)) => {
                 match error.cause {
-                    Cause::Parameters => self.cache.mark_bad(&circuit, &epoch, error.clone(), now),
+                    Cause::Parameters => self.cache.mark_bad(&circuit, &tenure, error.clone(), now),
                     _ => self.load_failed(device, circuit.id, &error, now),
                 }
                 self.recover(device, circuit.id, &error, now);
@@ -92,7 +92,7 @@ impl State {
                 match error.cause {
                     // The task goes back to the queue when its circuit leaves the device, and waits there for the file's fate.
                     Cause::Parameters => {
-                        self.cache.mark_bad(&assignment.circuit, &assignment.epoch, error.clone(), now)
+                        self.cache.mark_bad(&assignment.circuit, &assignment.tenure, error.clone(), now)
                     }
                     _ => self.task_failed(device, task, &error),
                 }

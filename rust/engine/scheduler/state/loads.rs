@@ -8,7 +8,7 @@ use super::device::{LoadProgress, PlacedCircuit, Replan, Retry};
 use super::faults::ATTEMPTS;
 use super::{State, TaskProgress};
 use crate::backend::{CachedSegment, Needs, Placement};
-use crate::engine::circuits::{Circuit, Epoch};
+use crate::engine::circuits::{Circuit, Tenure};
 use crate::engine::policy::Policy;
 use crate::engine::report::status::PlacementStatus;
 use crate::failure::{Cause, Failure};
@@ -19,13 +19,13 @@ impl State {
         &mut self,
         device: usize,
         circuit: Arc<Circuit>,
-        epoch: Epoch,
+        tenure: Tenure,
         needs: Arc<Needs>,
         now: Instant,
     ) {
         let placed = PlacedCircuit {
             circuit,
-            epoch,
+            tenure,
             placement: Placement::default(),
             progress: LoadProgress::MakingTables { began: now },
             missing: Default::default(),

@@ -112,7 +112,7 @@ impl ScheduledTask {
     /// Whether its job no longer waits for it, or its circuit has changed to another file.
     fn is_obsolete(&self) -> bool {
         self.reply.as_ref().is_none_or(oneshot::Sender::is_closed)
-            || self.assignment.circuit.selection.has_ended(&self.assignment.epoch)
+            || self.assignment.circuit.selection.has_ended(&self.assignment.tenure)
     }
 
     fn end(&mut self, outcome: Result<TaskOutput>) {
@@ -161,7 +161,7 @@ impl State {
         self.queue.add_batch(rank, circuit)
     }
 
-    /// Dropping the receiver cancels the task. It closes with no answer if the task's epoch ends.
+    /// Dropping the receiver cancels the task. It closes with no answer if the task's tenure ends.
     pub fn submit(
         &mut self,
         batch: BatchId,
@@ -220,7 +220,7 @@ impl State {
         unloaded
     }
 
-    /// Drops the tasks of the circuit's last epoch, and has the devices that hold it load the new file.
+    /// Drops the tasks of the circuit's last tenure, and has the devices that hold it load the new file.
     pub fn file_changed(&mut self, circuit: &Arc<Circuit>, now: Instant) {
         for device in 0..self.devices.len() {
             if self.devices[device].circuits.contains_key(&circuit.id) {
@@ -308,7 +308,7 @@ impl State {
                     Some(Err(failure!(Device, "the card is benched: {fault}")))
                 }
                 _ => {
-                    let placed = device.placed(circuit.id, &circuit.selection.epoch())?;
+                    let placed = device.placed(circuit.id, &circuit.selection.tenure())?;
                     (device.has_loaded(circuit.id) && placed.unseen.is_empty()).then_some(Ok(()))
                 }
             }

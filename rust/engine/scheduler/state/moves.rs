@@ -158,7 +158,7 @@ impl State {
         let mut items = agenda
             .iter()
             .enumerate()
-            .filter(|(_, item)| !matches!(item.goal, Goal::Start(_)) || seen.insert(item.epoch.id));
+            .filter(|(_, item)| !matches!(item.goal, Goal::Start(_)) || seen.insert(item.tenure.id));
         let (item, need) = items.find_map(|(index, item)| {
             let may_change_memory =
                 if is_held_up(item) { are_all_held_up && index == 0 } else { agenda[..index].iter().all(is_held_up) };
@@ -197,10 +197,10 @@ impl State {
     fn need(&self, device: usize, item: &Item, agenda: &[Item], may_change_memory: bool, now: Instant) -> Need {
         let has_begun_task =
             || agenda.iter().any(|other| other.circuit.id == item.circuit.id && matches!(other.goal, Goal::Resume(_)));
-        if self.cache.is_bad(item.epoch.id) || (!matches!(item.goal, Goal::Resume(_)) && has_begun_task()) {
+        if self.cache.is_bad(item.tenure.id) || (!matches!(item.goal, Goal::Resume(_)) && has_begun_task()) {
             return Need::Wait;
         }
-        let Some(placed) = self.devices[device].placed(item.circuit.id, &item.epoch) else { return Need::Tables };
+        let Some(placed) = self.devices[device].placed(item.circuit.id, &item.tenure) else { return Need::Tables };
         if let Goal::Resume(task) = item.goal {
             let is_waiting = self.tasks[&task].run().is_some_and(|run| run.cursor.is_waiting);
             return if is_waiting && self.offer_for(placed, task).is_empty() { Need::Wait } else { Need::Resume(task) };
@@ -215,7 +215,7 @@ impl State {
             return Need::Replan;
         }
         let task_of = |other: &Item| match other.goal {
-            Goal::Start(task) if other.epoch.id == item.epoch.id => Some((task, self.work_of(task))),
+            Goal::Start(task) if other.tenure.id == item.tenure.id => Some((task, self.work_of(task))),
             _ => None,
         };
         let queued: Vec<_> = agenda.iter().filter_map(task_of).collect();
@@ -228,15 +228,17 @@ impl State {
     /// The segments that the device has still to load, as far as they are in the cache.
     fn fill(&self, placed: &PlacedCircuit, goal: Goal) -> Option<Need> {
         let unseen = placed.unseen.iter().filter(|segment| goal == Goal::Preload && !placed.missing.contains(segment));
-        let cached =
-            |&segment: &usize| Some(CachedSegment { segment, buffer: self.cache.buffer_of(placed.epoch.id, segment)? });
+        let cached = |&segment: &usize| {
+            Some(CachedSegment { segment, buffer: self.cache.buffer_of(placed.tenure.id, segment)? })
+        };
         let offered: Vec<_> = placed.missing.iter().chain(unseen).filter_map(cached).take(MAX_OFFER).collect();
         (!offered.is_empty()).then_some(Need::Fill(offered))
     }
 
     /// The next segments for a begun task, up to the first that is not in the cache.
     fn offer_for(&self, placed: &PlacedCircuit, task: TaskId) -> Vec<CachedSegment> {
-        let cached = |segment| Some(CachedSegment { segment, buffer: self.cache.buffer_of(placed.epoch.id, segment)? });
+        let cached =
+            |segment| Some(CachedSegment { segment, buffer: self.cache.buffer_of(placed.tenure.id, segment)? });
         self.offers_left(placed, task).into_iter().take(MAX_OFFER).map_while(cached).collect()
     }
 
@@ -250,15 +252,15 @@ impl State {
     }
 
     /// The circuit's tasks stay queued meanwhile, for any device that is ready sooner.
-    fn load(&mut self, device: usize, Item { circuit, epoch, .. }: &Item, offered: &[CachedSegment]) -> Load {
+    fn load(&mut self, device: usize, Item { circuit, tenure, .. }: &Item, offered: &[CachedSegment]) -> Load {
         self.cache.offer(device, offered);
         self.devices[device].current_move =
-            CurrentMove::Loading { circuit: circuit.clone(), epoch: epoch.clone(), offered: offered.into() };
+            CurrentMove::Loading { circuit: circuit.clone(), tenure: tenure.clone(), offered: offered.into() };
         let waiting =
             self.tasks.values().find(|task| task.circuit() == circuit.id && task.progress == TaskProgress::Queued);
         Load {
             circuit: circuit.clone(),
-            epoch: epoch.clone(),
+            tenure: tenure.clone(),
             job: waiting.map(|task| task.assignment.job.clone()),
             interrupted: self.tasks.values().filter(|task| task.is_on(device)).map(ScheduledTask::circuit).collect(),
         }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::State;
 use super::agenda::{Goal, Item};
 use super::device::{CurrentMove, DeviceState, PlacedCircuit, Unload};
-use crate::engine::circuits::Epoch;
+use crate::engine::circuits::Tenure;
 use crate::engine::policy::{Policy, Retention, Urgency};
 use crate::engine::scheduler::cache::Demand;
 use crate::engine::scheduler::messages::{Next, ReaderMove};
@@ -54,15 +54,16 @@ impl State {
     }
 
     /// For a bad file that no other can replace. Its tasks and preloads fail, and its circuit leaves the devices.
-    pub fn file_failed(&mut self, epoch: &Epoch, error: &Failure) {
-        let tasks = self.tasks.values_mut().filter(|task| task.assignment.epoch.id == epoch.id);
+    pub fn file_failed(&mut self, tenure: &Tenure, error: &Failure) {
+        let tasks = self.tasks.values_mut().filter(|task| task.assignment.tenure.id == tenure.id);
         tasks.for_each(|task| task.end(Err(error.clone())));
-        self.queue.settle_preloads(|preload| (!preload.circuit.selection.has_ended(epoch)).then(|| Err(error.clone())));
+        self.queue
+            .settle_preloads(|preload| (!preload.circuit.selection.has_ended(tenure)).then(|| Err(error.clone())));
         for device in &mut self.devices {
-            let placed = device.circuits.values().filter(|placed| placed.epoch.id == epoch.id);
+            let placed = device.circuits.values().filter(|placed| placed.tenure.id == tenure.id);
             device.unloads.extend(placed.map(|placed| Unload { circuit: placed.circuit.id, reply: None }));
         }
-        self.cache.forget_file(epoch.id);
+        self.cache.forget_file(tenure.id);
         self.settle();
     }
 
@@ -73,12 +74,12 @@ impl State {
         for device in &self.devices {
             for placed in device.circuits.values() {
                 let first = if self.may_lose_vram(device, placed, now) { 0 } else { placed.placement.resident };
-                let (_, firsts) = files.entry(placed.epoch.id).or_insert((placed, Vec::new()));
+                let (_, firsts) = files.entry(placed.tenure.id).or_insert((placed, Vec::new()));
                 firsts.extend((!placed.is_making_tables()).then_some(first));
             }
         }
         for (placed, firsts) in files.into_values() {
-            self.cache.register(&placed.circuit, &placed.epoch, firsts.into_iter().min(), now);
+            self.cache.register(&placed.circuit, &placed.tenure, firsts.into_iter().min(), now);
         }
     }
 
@@ -111,7 +112,7 @@ impl State {
             let occupies_device = |item: &&Item| item.urgency != Urgency::Winning && !self.is_held_up(item);
             let most_urgent = agenda.iter().find(occupies_device).map(|item| item.urgency);
             for item in agenda {
-                let Some(placed) = device.placed(item.circuit.id, &item.epoch) else { continue };
+                let Some(placed) = device.placed(item.circuit.id, &item.tenure) else { continue };
                 let is_device_busy = most_urgent.is_some_and(|urgency| urgency < item.urgency);
                 let obstacles = (self.is_held_up(&item), placed.is_making_tables(), is_device_busy);
                 let order = (obstacles, item.urgency, self.turn(&item, placed));
@@ -121,17 +122,19 @@ impl State {
         items.sort_by_key(|&(order, ..)| order);
 
         let mut demand = Demand::default();
-        for (_, Item { goal, epoch, .. }, placed) in items {
+        for (_, Item { goal, tenure, .. }, placed) in items {
             match goal {
-                Goal::Resume(task) => demand.want(epoch.id, self.offers_left(placed, task)),
+                Goal::Resume(task) => demand.want(tenure.id, self.offers_left(placed, task)),
                 Goal::Start(task) => {
                     let work = self.work_of(task);
                     // In the file's order, so that loading a segment does not move it behind those that follow it.
-                    demand
-                        .want(epoch.id, placed.missing_for(work).chain(placed.streamed(work)).collect::<BTreeSet<_>>());
+                    demand.want(
+                        tenure.id,
+                        placed.missing_for(work).chain(placed.streamed(work)).collect::<BTreeSet<_>>(),
+                    );
                 }
-                Goal::Preload => demand.want(epoch.id, placed.missing.union(&placed.unseen).copied()),
-                Goal::FinishLoad => demand.want(epoch.id, placed.missing.iter().copied()),
+                Goal::Preload => demand.want(tenure.id, placed.missing.union(&placed.unseen).copied()),
+                Goal::FinishLoad => demand.want(tenure.id, placed.missing.iter().copied()),
             }
         }
         let held_by_tasks = self.tasks.values().filter_map(|task| task.run()).flat_map(|run| &run.held);

@@ -82,7 +82,7 @@ impl Model {
         let circuit = self.circuits[&kind].clone();
         let assignment = Assignment {
             task: Task { work: Work::Quotient, witnesses: Vec::new() },
-            epoch: circuit.selection.epoch(),
+            tenure: circuit.selection.tenure(),
             circuit,
             job: Arc::new(JobTrace { id: name.into(), ..JobTrace::default() }),
             partition: 0,

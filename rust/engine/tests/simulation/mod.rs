@@ -311,7 +311,7 @@ impl Simulation {
             Move::Start(step, _) => format!("starts the {}", task(&step.assignment)),
             Move::Resume(step) => format!("resumes the {} with {:?}", task(&step.assignment), step.offered.first()),
             Move::Abandon(assignment) => format!("abandons the {}", task(assignment)),
-            Move::Load(load) => format!("loads {} {:?}", load.circuit.id, load.epoch.basis()),
+            Move::Load(load) => format!("loads {} {:?}", load.circuit.id, load.tenure.basis()),
             Move::Unload(circuit) => format!("unloads {circuit}"),
             Move::Place(load) => format!("places {}", load.circuit.id),
             Move::Fill(load, offered) => format!("fills {} from {:?}", load.circuit.id, offered[0]),
@@ -347,7 +347,9 @@ impl Simulation {
             _ if matches!(self.outage, Outage::Until(_)) => Behaviour::Crash,
             Plant::EndlessCrashes => Behaviour::Crash,
             // Only a prepared file has another to take its place.
-            Plant::OneFault(Behaviour::BadPoint) if assignment.epoch.basis() != Basis::Evaluation => Behaviour::Correct,
+            Plant::OneFault(Behaviour::BadPoint) if assignment.tenure.basis() != Basis::Evaluation => {
+                Behaviour::Correct
+            }
             Plant::OneFault(behaviour) if device > 0 || self.may_fault_first_card() => {
                 self.jobs[index].plant = Plant::Nothing;
                 behaviour
