@@ -33,7 +33,7 @@ pub struct Policy {
     /// circuit loaded, and never wait for it to be reloaded into a better placement.
     pub has_deadline: bool,
     /// The further batches that may hold their witnesses while a circuit streams, to share one pass over its bases.
-    pub streaming_slots: usize,
+    pub streaming_permits: usize,
     /// Whether the CPU makes the proof too, if no card has finished it in time.
     pub has_cpu_backup: bool,
     pub retention: Retention,
@@ -50,7 +50,7 @@ impl Policy {
             Kind::WinningPoSt => Self {
                 urgency: Urgency::Winning,
                 has_deadline,
-                streaming_slots: 0,
+                streaming_permits: 0,
                 has_cpu_backup: true,
                 retention: Retention::Permanent,
                 preload_urgency: Urgency::Winning,
@@ -59,7 +59,7 @@ impl Policy {
             Kind::WindowPoSt => Self {
                 urgency: Urgency::Window,
                 has_deadline,
-                streaming_slots: 0,
+                streaming_permits: 0,
                 has_cpu_backup: false,
                 retention: Retention::Protected,
                 preload_urgency: Urgency::Sealing,
@@ -69,7 +69,7 @@ impl Policy {
             Kind::PoRep => Self {
                 urgency: Urgency::Sealing,
                 has_deadline,
-                streaming_slots: 2,
+                streaming_permits: 2,
                 has_cpu_backup: false,
                 retention: Retention::Evictable,
                 preload_urgency: Urgency::Sealing,
@@ -78,7 +78,7 @@ impl Policy {
             Kind::Snap => Self {
                 urgency: Urgency::Sealing,
                 has_deadline,
-                streaming_slots: 2,
+                streaming_permits: 2,
                 has_cpu_backup: false,
                 retention: Retention::Evictable,
                 preload_urgency: Urgency::Sealing,

@@ -1,4 +1,4 @@
-//! The one order of work. Jobs wait by rank for a thread, for a slot and for a device.
+//! The one order of work. Jobs wait by rank for a thread, for a permit and for a device.
 
 use std::time::Duration;
 

@@ -145,7 +145,7 @@ impl Budget {
         Reservation { budget: self.clone(), holder, bytes: 0 }
     }
 
-    /// For memory that the plan has a quota for: a batch that has its slot, or a circuit that fits.
+    /// For memory that the plan has a quota for: a batch that has its permit, or a circuit that fits.
     pub async fn reserve(self: &Arc<Self>, holder: Holder, bytes: u64) -> Reservation {
         let mut reservation = self.reservation(holder);
         reservation.resize(bytes);

@@ -69,7 +69,7 @@ impl Footprint {
         Self { template, witness, batch_partitions, request, spill, vram, host_tables, domain: 1 << domain_bits }
     }
 
-    /// One slot: the witnesses of a batch.
+    /// One permit: the witnesses of a batch.
     pub fn batch(&self) -> u64 {
         self.batch_partitions as u64 * self.witness
     }

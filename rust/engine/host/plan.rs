@@ -44,7 +44,7 @@ pub struct Share {
     /// For as long as it is loaded: its template, its CPU backup, and its tables on the CPU back end.
     pub loaded_bytes: u64,
     /// How many batches may hold their witnesses at once.
-    pub slots: usize,
+    pub permits: usize,
 }
 
 /// A plan in the making.
@@ -77,7 +77,7 @@ impl MemoryPlan {
         };
         draft.admit_circuits();
         draft.add_spills(|draft, device, id| !draft.has_full_workspace(device, id));
-        draft.add_slots();
+        draft.add_permits();
         draft.add_requests();
         // Other programs may yet take so much of a large card that it needs one.
         draft.add_spills(|_, _, _| true);
@@ -89,9 +89,9 @@ impl MemoryPlan {
         self.refusals.get(&id).cloned().map_or(Ok(()), Err)
     }
 
-    /// A circuit that has lost its share to a later plan keeps one slot, for the jobs that it has.
-    pub fn slots(&self, id: CircuitId) -> usize {
-        self.shares.get(&id).map_or(1, |share| share.slots)
+    /// A circuit that has lost its share to a later plan keeps one permit, for the jobs that it has.
+    pub fn permits(&self, id: CircuitId) -> usize {
+        self.shares.get(&id).map_or(1, |share| share.permits)
     }
 
     /// Whether a circuit may have a compact workspace on the device.
@@ -156,7 +156,7 @@ impl Draft<'_> {
                 self.plan.refusals.insert(id, self.refusal(id));
                 continue;
             }
-            self.plan.shares.insert(id, Share { loaded_bytes, slots: 1 });
+            self.plan.shares.insert(id, Share { loaded_bytes, permits: 1 });
             self.plan.requests.insert(id.kind, *requests);
             self.plan.spills.clone_from(&self.asked_spills);
             let Policy { urgency, has_deadline, .. } = Policy::of(id.kind);
@@ -177,13 +177,13 @@ impl Draft<'_> {
         }
     }
 
-    /// The circuits take turns at getting one more slot, with one more request, until each has all that it can use.
-    fn add_slots(&mut self) {
-        let most = |draft: &Self, kind| draft.takers(kind).count() + 1 + Policy::of(kind).streaming_slots;
-        for slots in 2..=Kind::ALL.map(|kind| most(self, kind)).into_iter().max().unwrap_or(0) {
+    /// The circuits take turns at getting one more permit, with one more request, until each has all that it can use.
+    fn add_permits(&mut self) {
+        let most = |draft: &Self, kind| draft.takers(kind).count() + 1 + Policy::of(kind).streaming_permits;
+        for permits in 2..=Kind::ALL.map(|kind| most(self, kind)).into_iter().max().unwrap_or(0) {
             for (id, footprint) in self.circuits.clone() {
-                if slots <= most(self, id.kind) && self.ask(footprint.batch() + reading_bytes(&footprint)) {
-                    self.plan.shares.entry(id).and_modify(|share| share.slots = slots);
+                if permits <= most(self, id.kind) && self.ask(footprint.batch() + reading_bytes(&footprint)) {
+                    self.plan.shares.entry(id).and_modify(|share| share.permits = permits);
                     *self.plan.requests.entry(id.kind).or_default() += reading_bytes(&footprint);
                 }
             }

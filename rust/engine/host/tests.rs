@@ -47,7 +47,8 @@ fn hosts() -> impl Iterator<Item = (u64, Vec<u64>, Vec<CircuitId>)> {
 fn all_quotas_fit_the_budget_together_and_the_posts_get_theirs_first() {
     for (budget, vram, circuits) in hosts() {
         let plan = plan(budget, &vram, &circuits);
-        let shares = plan.shares.iter().map(|(&id, it)| it.loaded_bytes + it.slots as u64 * Footprint::of(id).batch());
+        let shares =
+            plan.shares.iter().map(|(&id, it)| it.loaded_bytes + it.permits as u64 * Footprint::of(id).batch());
         let total: u64 = shares.chain(plan.requests.values().copied()).chain(plan.spills.iter().copied()).sum();
         assert!(total + settings(budget).cache_floor() <= budget, "{budget} {plan:?}");
         assert_eq!(plan.shares.len() + plan.refusals.len(), circuits.len());
@@ -62,9 +63,10 @@ fn all_quotas_fit_the_budget_together_and_the_posts_get_theirs_first() {
 fn more_ram_or_vram_never_admits_less() {
     let mut rng = crate::testing::rng(1);
     let assert_no_less = |less: &MemoryPlan, more: &MemoryPlan| {
-        let has_slots = |(id, share): (_, &plan::Share)| more.shares.get(id).is_some_and(|it| it.slots >= share.slots);
+        let has_permits =
+            |(id, share): (_, &plan::Share)| more.shares.get(id).is_some_and(|it| it.permits >= share.permits);
         let has_requests = |kind| more.request_quota(kind) >= less.request_quota(kind);
-        assert!(less.shares.iter().all(has_slots) && Kind::ALL.into_iter().all(has_requests), "{less:?} {more:?}");
+        assert!(less.shares.iter().all(has_permits) && Kind::ALL.into_iter().all(has_requests), "{less:?} {more:?}");
     };
     for (budget, mut vram, circuits) in hosts() {
         let less = plan(budget, &vram, &circuits);
@@ -82,7 +84,7 @@ fn fifteen_gib_prove_every_kind_on_the_smallest_card_and_sixteen_stream_at_full_
     let small = plan(15 * GIB * 3 / 4, &[5 * GIB], &Kind::ALL.map(large));
     assert!(small.refusals.is_empty() && small.has_spill(0, &Footprint::of(large(WindowPoSt))), "{small:?}");
     let usual = plan(12 * GIB, &[19 * GIB], &Kind::ALL.map(large));
-    assert_eq!([PoRep, Snap].map(|kind| usual.slots(large(kind))), [4, 4]);
+    assert_eq!([PoRep, Snap].map(|kind| usual.permits(large(kind))), [4, 4]);
 }
 
 #[test]

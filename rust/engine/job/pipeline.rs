@@ -1,6 +1,6 @@
 //! The one route from a request to a verified proof, from top to bottom.
 //!
-//! A job's partitions are proved in batches, each of which takes one slot of the memory plan. A batch's partitions
+//! A job's partitions are proved in batches, each of which takes one permit of the memory plan. A batch's partitions
 //! share one pass over the
 //! bases. A partition that does not verify leaves this route for `recovery.rs`. For a PoSt, `persistence.rs` repeats
 //! a step that has met trouble, and `backup.rs` runs the CPU beside the devices.

@@ -241,7 +241,7 @@ fn wait<'a, M>(changed: &Condvar, state: MutexGuard<'a, State>, next: &Next<M>) 
     }
 }
 
-/// One slot of the memory plan: the right to hold a batch of witnesses and to submit its tasks, until this is dropped.
+/// The right to hold a batch of witnesses and to submit its tasks, until this is dropped.
 pub struct Permit<'a> {
     scheduler: &'a Scheduler,
     batch: BatchId,

@@ -201,7 +201,7 @@ impl Queue {
         Some(first_id)
     }
 
-    /// A circuit has no more permits than the plan has slots. Within that, witnesses are made no sooner than is useful:
+    /// A circuit has no more permits than the memory plan gives it. Within that, witnesses are made no sooner than is useful:
     /// for one batch on each of the kind's devices, and for one more. Kinds of one urgency that share a device count together.
     fn has_free_permit(&self, circuit: CircuitId) -> bool {
         let kind = circuit.kind;
@@ -213,14 +213,16 @@ impl Queue {
         let has_room = |group: &[Kind]| {
             // The whole group gets them, or the circuit that streams would keep the others from ever having a permit.
             let streamed = self.conditions.streamed.iter().filter(|other| group.contains(&other.kind));
-            let extra = streamed.map(|other| Policy::of(other.kind).streaming_slots).max().unwrap_or(0);
+            let extra = streamed.map(|other| Policy::of(other.kind).streaming_permits).max().unwrap_or(0);
             let devices = self.device_kinds.iter().filter(|kinds| kinds.iter().any(|kind| group.contains(kind)));
             let holders = self.granted.values().filter(|&&other| group.contains(&other.kind) && counts(other));
             holders.count() <= devices.count() + extra
         };
-        let has_slot =
-            self.granted.values().filter(|&&other| other == circuit).count() < self.conditions.plan.slots(circuit);
-        has_slot && has_room(&[kind]) && has_room(&Kind::ALL.into_iter().filter(shares_a_device).collect::<Vec<_>>())
+        let is_within_plan =
+            self.granted.values().filter(|&&other| other == circuit).count() < self.conditions.plan.permits(circuit);
+        is_within_plan
+            && has_room(&[kind])
+            && has_room(&Kind::ALL.into_iter().filter(shares_a_device).collect::<Vec<_>>())
     }
 
     #[cfg(test)]

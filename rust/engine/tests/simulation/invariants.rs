@@ -18,7 +18,7 @@ pub struct Watch {
     /// A PoSt's file has hung, or a card has failed.
     has_met_trouble: bool,
     had_witnesses: bool,
-    /// While it waited for its slot or for the cache.
+    /// While it waited for its permit or for the cache.
     time_queued: Duration,
     queued_at: Option<Instant>,
 }
@@ -38,8 +38,11 @@ impl Simulation {
         let plan = budget.plan();
         assert!(plan.refusals.is_empty() && budget.reserved() <= budget.limit(), "seed {seed}: {:?}", status.memory);
         for kind in Kind::ALL {
-            let has_slot = |job: &&crate::engine::status::JobStatus| job.kind == kind && job.phase.is_running();
-            assert!(status.jobs.iter().filter(has_slot).count() <= plan.slots(circuit(kind)), "seed {seed}: {kind:?}");
+            let has_permit = |job: &&crate::engine::status::JobStatus| job.kind == kind && job.phase.is_running();
+            assert!(
+                status.jobs.iter().filter(has_permit).count() <= plan.permits(circuit(kind)),
+                "seed {seed}: {kind:?}"
+            );
             assert!(budget.request_bytes(kind) <= plan.request_quota(kind), "seed {seed}: {kind:?}");
         }
         for (device, &spill) in status.devices.iter().zip(&plan.spills) {
