@@ -15,6 +15,7 @@ fi
 install -D "$binary" "$prefix/bin/outrigger"
 install -Dm644 -t "$prefix/lib/systemd/system" "$source"/contrib/systemd/outrigger.{service,socket}
 install -Dm644 "$source/contrib/systemd/outrigger.sysusers" "$prefix/lib/sysusers.d/outrigger.conf"
+install -Dm644 "$source/contrib/systemd/outrigger.tmpfiles" "$prefix/lib/tmpfiles.d/outrigger.conf"
 
 "$binary" man "$prefix/share/man/man1"
 "$binary" completions bash | install -Dm644 /dev/stdin "$prefix/share/bash-completion/completions/outrigger"

@@ -66,6 +66,14 @@ if has systemd-analyze; then
   complaints=$(systemd-analyze verify --man=no deb/usr/lib/systemd/system/* 2>&1) || fail "$complaints"
   [[ $complaints != *outrigger* ]] || fail "$complaints"
 fi
+if has systemd-tmpfiles; then
+  mkdir -p aged/var/tmp/filecoin-proof-parameters aged/usr/lib/tmpfiles.d
+  touch aged/var/tmp/{other,filecoin-proof-parameters/old.params}
+  cp deb/usr/lib/tmpfiles.d/* aged/usr/lib/tmpfiles.d
+  echo 'd /var/tmp - - - 0' >aged/usr/lib/tmpfiles.d/tmp.conf
+  systemd-tmpfiles --root="$scratch/aged" --clean
+  [ "$(find aged/var/tmp -type f -printf %f)" = old.params ] || fail "systemd would delete the parameters, or nothing"
+fi
 if has promtool; then
   promtool check rules tarball/share/doc/outrigger/contrib/monitoring/alerts.yml >/dev/null
   promtool test rules "$here/../monitoring/alerts-test.yml" >/dev/null
