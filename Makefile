@@ -34,6 +34,7 @@ test:
 	$(if $(OUTRIGGER_TEST_DATA),$(CARGO_TEST) --lib -- --ignored with_public_data --skip on_gpu)
 	$(if $(shell command -v $(if $(NVCC),$(dir $(NVCC)))nvdisasm),$(CARGO_TEST) --lib -- --ignored with_nvdisasm)
 	$(if $(shell command -v promtool),$(CARGO_TEST) --test daemon -- --ignored with_promtool)
+	$(if $(shell command -v systemd-tmpfiles),$(CARGO_TEST) --test daemon -- --ignored with_tmpfiles)
 	$(if $(filter 0,$(shell id -u)),$(CARGO_TEST) --test daemon -- --ignored as_root)
 	$(if $(shell unshare --mount true 2>/dev/null && echo yes),$(CARGO_TEST) --test daemon -- --ignored with_mounts)
 	cd go && go test -race -count=1 -timeout=30m ./...

@@ -1,9 +1,20 @@
 //! The one error type: what went wrong, and whose fault it is.
 
 use std::any::Any;
+use std::io::ErrorKind;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::{Deserialize, Serialize};
+
+/// Escapes what a terminal would obey or hide, such as control characters and those that turn the text's direction.
+pub fn printable(text: &str) -> String {
+    let shown = |it: char| {
+        // After a letter, a combining mark counts as printable.
+        let is_plain = matches!(it, '"' | '\'' | '\\') || format!("a{it}").escape_debug().count() == 2;
+        if is_plain { String::from(it) } else { it.escape_default().collect() }
+    };
+    text.chars().map(shown).collect()
+}
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -38,23 +49,31 @@ pub struct Failure {
     /// Whether only other settings or other hardware could help, for a cause that otherwise may pass.
     #[serde(skip)]
     pub is_lasting: bool,
+    /// Whether it may pass although its cause otherwise lasts.
+    #[serde(skip)]
+    pub is_passing: bool,
 }
 
 impl Failure {
-    /// Control characters are escaped, because a message may quote a request and may reach a terminal.
+    /// A message may quote a request, and may reach a terminal.
     pub fn new(cause: Cause, message: impl AsRef<str>) -> Self {
-        let shown = |it: char| if it.is_control() { it.escape_default().collect() } else { String::from(it) };
-        Self { cause, message: message.as_ref().chars().map(shown).collect(), is_lasting: false }
+        Self { cause, message: printable(message.as_ref()), is_lasting: false, is_passing: false }
+    }
+
+    /// For a parameter file that cannot be read. Its disk may come back, but no permission comes by itself.
+    pub fn unreadable(what: impl std::fmt::Display, error: &std::io::Error) -> Self {
+        let is_passing = !matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::UnexpectedEof);
+        Self { is_passing, ..Self::new(Cause::Parameters, format!("{what}: {error}")) }
     }
 
     /// Puts the place where the failure happened in front of its message.
     pub fn within(self, place: impl std::fmt::Display) -> Self {
-        Self { is_lasting: self.is_lasting, ..Self::new(self.cause, format!("{place}: {}", self.message)) }
+        Self { message: printable(&format!("{place}: {}", self.message)), ..self }
     }
 
     /// Whether the same work may succeed later, with no help from the operator.
     pub fn is_transient(&self) -> bool {
-        matches!(self.cause, Cause::Device | Cause::Memory) && !self.is_lasting
+        self.is_passing || (matches!(self.cause, Cause::Device | Cause::Memory) && !self.is_lasting)
     }
 }
 

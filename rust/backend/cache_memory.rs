@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 use std::sync::Mutex;
 
 use memmap2::{MmapMut, MmapOptions};
@@ -42,6 +43,11 @@ impl CacheMemory {
 
     pub fn fd(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
+    }
+
+    /// The memory that the buffers take now.
+    pub fn taken_bytes(&self) -> u64 {
+        self.file.metadata().map_or(0, |metadata| metadata.blocks() * 512)
     }
 
     pub fn buffer_bytes(&self) -> usize {

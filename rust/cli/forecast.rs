@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::backend::{Backend, Bases, DeviceMemory, Needs, Placement};
 use crate::cpu::CpuBackend;
 use crate::engine::status::PlacementStatus;
-use crate::engine::{CONTEXT_BYTES, Capacity, DeviceSpec, Footprint, MemoryPlan, Planner, Policy, Retention, Settings};
+use crate::engine::{CONTEXT_BYTES, DeviceSpec, Footprint, MemoryPlan, Planner, Policy, Retention, Settings};
 use crate::failure::Result;
 use crate::filecoin::{CircuitId, Statement};
 use crate::gpu;
@@ -56,10 +56,7 @@ impl PlannedDevice {
 impl<'a> PlannedHost<'a> {
     /// `circuits` are those that have parameter files.
     pub fn new(settings: &'a Settings, devices: Vec<PlannedDevice>, circuits: impl Iterator<Item = CircuitId>) -> Self {
-        let capacity = |device: &PlannedDevice| Capacity {
-            kinds: device.spec.kinds.clone(),
-            vram: device.planner(settings).vram_beside_reserve(),
-        };
+        let capacity = |device: &PlannedDevice| device.planner(settings).capacity();
         let footprints = circuits.map(|id| (id, Footprint::of(id))).collect();
         let plan = MemoryPlan::new(settings, &devices.iter().map(capacity).collect::<Vec<_>>(), &footprints);
         Self { settings, devices, plan }
@@ -98,6 +95,6 @@ impl<'a> PlannedHost<'a> {
         let mut jobs = self.plan.set_aside;
         jobs[Policy::of(id.kind).urgency as usize] =
             Statement::reading_bytes(footprint.request as usize) + footprint.batch();
-        self.settings.budget.saturating_sub(loaded.chain(jobs).sum())
+        self.settings.budget.min((self.settings.spare_memory)().max(0) as u64).saturating_sub(loaded.chain(jobs).sum())
     }
 }

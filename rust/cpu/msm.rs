@@ -12,6 +12,9 @@ use crate::failure::Result;
 use crate::groth16::{Piece, Point, Source};
 use crate::r1cs::Fr;
 
+/// Enough points for blst to share its inversions among them.
+const POINTS_PER_SHARE: usize = 1 << 12;
+
 /// A group as blst sums it.
 pub trait Blst: Point {
     fn sum_of(points: impl IndexedParallelIterator<Item = Self::Affine>) -> Self;
@@ -25,11 +28,12 @@ macro_rules! blst_sums {
         impl Blst for $group {
             fn sum_of(points: impl IndexedParallelIterator<Item = Self::Affine>) -> Self {
                 let points: Vec<$raw> = points.map(|point| *point.as_ref()).collect();
-                let mut sum = Self::identity();
-                if !points.is_empty() {
-                    *sum.as_mut() = points.add();
-                }
-                sum
+                let sum_of_share = |share: &[$raw]| {
+                    let mut sum = Self::identity();
+                    *sum.as_mut() = share.add();
+                    sum
+                };
+                points.par_chunks(POINTS_PER_SHARE).map(sum_of_share).sum()
             }
 
             fn msm<'a>(len: usize, term: impl Fn(usize) -> Term<'a, Self> + Sync, is_cancelled: IsCancelled) -> Self {

@@ -22,6 +22,7 @@ mod device;
 mod host;
 mod job;
 mod observed;
+mod obstacles;
 mod planner;
 mod policy;
 mod preloading;
@@ -46,7 +47,7 @@ use tokio::time::Instant;
 
 use self::circuits::DiskFiles;
 use self::host::ThreadPools;
-pub use self::host::{Capacity, Footprint, MemoryLimits, MemoryPlan};
+pub use self::host::{Footprint, MemoryLimits, MemoryPlan, cgroup_folders};
 pub use self::job::{Caller, Proof, Receipt, Upload};
 use self::job::{Delivery, Job, JobTable, pipeline};
 pub use self::planner::{CONTEXT_BYTES, Planner};
@@ -57,7 +58,6 @@ pub use self::report::status::Fault;
 pub use self::report::{status, timeline};
 pub use self::settings::{DeviceSpec, Settings};
 use self::shared::Shared;
-pub use self::stopping::POST_OVERTIME;
 use crate::failure::Result;
 use crate::filecoin::{Kind, Request};
 
@@ -77,7 +77,7 @@ impl Engine {
         params.templates.saves_in_background = true;
         let files =
             Arc::new(DiskFiles { params, digests: settings.digests.clone(), segment_bytes: settings.segment_bytes });
-        let pools = Arc::new(ThreadPools::new(settings.synthesis_threads)?);
+        let pools = Arc::new(ThreadPools::new(settings.synthesis_threads, settings.backup_threads)?);
         let engine = Self::new(Shared::new(settings, &devices, files, pools)?);
         engine.start_threads(devices).map(|()| engine)
     }
@@ -126,6 +126,10 @@ impl Engine {
             Some(timeout) => tokio::time::timeout(timeout, job.outcome()).await.ok().transpose(),
             None => job.outcome().await.map(Some),
         }
+    }
+
+    pub fn sender_of(&self, job_id: &str) -> Result<String> {
+        self.jobs.find(job_id).map(|job| job.sender.clone())
     }
 
     /// Returns whether the job had left the queue and not yet ended. Its error will name `canceller`.

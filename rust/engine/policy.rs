@@ -22,7 +22,7 @@ pub enum Retention {
     Evictable,
     /// While it is in use or preloaded, it keeps its workspace if the card has room for that beside sealing.
     Protected,
-    /// It is loaded at the start, and only an operator evicts it.
+    /// It is loaded at the start, and stays.
     Permanent,
 }
 
@@ -34,6 +34,8 @@ pub struct Policy {
     pub has_deadline: bool,
     /// The further batches that may hold their witnesses while a circuit streams, to share one pass over its bases.
     pub streaming_permits: usize,
+    /// A block that is mined from a later proof earns nothing, and can be a consensus fault.
+    pub ends_with_its_epoch: bool,
     /// Whether the CPU makes the proof too, if no card has finished it in time.
     pub has_cpu_backup: bool,
     pub retention: Retention,
@@ -51,6 +53,7 @@ impl Policy {
                 urgency: Urgency::Winning,
                 has_deadline,
                 streaming_permits: 0,
+                ends_with_its_epoch: true,
                 has_cpu_backup: true,
                 retention: Retention::Permanent,
                 preload_urgency: Urgency::Winning,
@@ -60,6 +63,7 @@ impl Policy {
                 urgency: Urgency::Window,
                 has_deadline,
                 streaming_permits: 0,
+                ends_with_its_epoch: false,
                 has_cpu_backup: false,
                 retention: Retention::Protected,
                 preload_urgency: Urgency::Sealing,
@@ -70,6 +74,7 @@ impl Policy {
                 urgency: Urgency::Sealing,
                 has_deadline,
                 streaming_permits: 2,
+                ends_with_its_epoch: false,
                 has_cpu_backup: false,
                 retention: Retention::Evictable,
                 preload_urgency: Urgency::Sealing,
@@ -79,6 +84,7 @@ impl Policy {
                 urgency: Urgency::Sealing,
                 has_deadline,
                 streaming_permits: 2,
+                ends_with_its_epoch: false,
                 has_cpu_backup: false,
                 retention: Retention::Evictable,
                 preload_urgency: Urgency::Sealing,

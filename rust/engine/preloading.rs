@@ -91,6 +91,12 @@ impl Engine {
 
     /// Returns the size of the circuit's parameters, times the number of devices that had them.
     pub async fn evict(&self, id: CircuitId) -> Result<u64> {
+        let is_permanent = Policy::of(id.kind).retention == Retention::Permanent;
+        require!(!is_permanent, Input, "{id} stays loaded, since its jobs have no time to wait for a load");
+        self.unload(id).await
+    }
+
+    pub(super) async fn unload(&self, id: CircuitId) -> Result<u64> {
         let bytes = self.shared.circuits.remove(id)?;
         self.shared.circuits.set_preloaded(id, false);
         Ok(bytes * self.shared.scheduler.unload(id).await as u64)

@@ -46,27 +46,18 @@ impl Engine {
 
     fn require_ready(&self, id: CircuitId, status: &Status) -> Result<()> {
         let shared = &self.shared;
-        let is_all_on_cards = || {
-            let coverage = shared.scheduler.coverage(id);
-            coverage.loaded > 0 && coverage.is_all_resident
-        };
         match shared.circuits.owner(id).state() {
-            FileState::Usable => {}
+            FileState::Usable | FileState::Stalled(_) => {}
             FileState::Unknown => return Err(failure!(Parameters, "its files have not been looked at yet")),
             FileState::Missing => {
                 return Err(failure!(Parameters, "it has no parameter file in {}", status.param_cache));
             }
             FileState::Unusable(error) | FileState::Damaged(error) => return Err(error),
-            FileState::Stalled(path) => {
-                require!(is_all_on_cards(), Parameters, "a read of {} has stalled", path.display())
-            }
         }
         shared.budget.plan().require(id)?;
         require!(shared.admission.admits(id.kind), Stopping, "the daemon is stopping");
+        shared.require_no_obstacle(id)?;
         let has_backup = shared.settings.has_cpu_backup_for(id.kind);
-        if !has_backup {
-            shared.scheduler.require_usable_device(id.kind)?;
-        }
         // A job may have loaded the circuit since its preload failed.
         let is_loaded = shared.scheduler.coverage(id).loaded > 0;
         let error = shared.preloads.error(id).filter(|error| !has_backup || error.cause == Cause::Parameters);

@@ -1,5 +1,6 @@
 //! What an operator decides.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::policy::Policy;
@@ -19,6 +20,7 @@ pub const READS_PER_CIRCUIT: usize = 2 * READS_PER_FILE;
 /// The cache's floor: the buffers that a task needs to start, beside all the hung reads that one circuit can have, or
 /// those of one file each for two circuits.
 pub const CACHE_FLOOR_SEGMENTS: usize = STREAMED_SEGMENTS + READS_PER_CIRCUIT;
+const LARGEST_FLOOR: u64 = (CACHE_FLOOR_SEGMENTS * MAX_SEGMENT_BYTES) as u64;
 /// The cache's floor is at most this fraction of the budget.
 const BUDGET_PER_FLOOR: u64 = 6;
 /// A card that is sold as 16 GB reports at least 14.6 GiB, and one of 12 GB less than 12 GiB.
@@ -34,10 +36,12 @@ pub struct Settings {
     /// The size, as they are sent, of the requests that one kind's quota covers if there is room. Two of the largest
     /// size always count as within it.
     pub max_queued_bytes: usize,
-    /// The size of each urgency's thread pool. Rayon takes zero to mean one thread for each core.
+    /// The size of each urgency's thread pool.
     pub synthesis_threads: usize,
     /// The bytes of host memory for circuits, the segment cache, requests and witnesses.
     pub budget: u64,
+    /// Reads how much more RAM the host can spare now. It is negative while less than the safety margin is available.
+    pub spare_memory: Arc<dyn Fn() -> i64 + Send + Sync>,
     pub segment_bytes: usize,
     /// The bytes that are left free on each card for other programs. With `None` they follow from the card's size.
     pub vram_reserve: Option<u64>,
@@ -59,7 +63,7 @@ pub struct Settings {
 pub struct Delays {
     /// After a failure to open or to load, since the driver or another program may need a moment.
     pub retry: Duration,
-    /// Between attempts to find a better placement for a circuit that streams.
+    /// Between attempts to find a better placement or a better file for a circuit.
     pub replan: Duration,
     /// Before a benched device is tested again.
     pub bench: Duration,
@@ -69,6 +73,8 @@ pub struct Delays {
     pub stall: Duration,
     /// From a job's arrival until the CPU makes it too.
     pub backup: Duration,
+    /// The chain's epoch, after which a WinningPoSt fails.
+    pub epoch: Duration,
     /// Between the attempts of a PoSt that waits out trouble.
     pub persistence: Duration,
     /// Before a preload or a digest that has failed is tried again. Either may read a whole file.
@@ -84,6 +90,7 @@ impl Default for Delays {
             poll: Duration::from_millis(10),
             stall: Duration::from_secs(10),
             backup: Duration::from_secs(1),
+            epoch: Duration::from_secs(30),
             persistence: Duration::from_secs(5),
             preload: Duration::from_secs(30),
         }
@@ -100,8 +107,9 @@ impl Settings {
             // The most that Curio sends.
             max_request_bytes: 256 << 20,
             max_queued_bytes: 0,
-            synthesis_threads: 0,
+            synthesis_threads: rayon::current_num_threads(),
             budget,
+            spare_memory: Arc::new(|| i64::MAX),
             segment_bytes: segment_bytes(budget),
             vram_reserve: None,
             release_after: None,
@@ -130,8 +138,12 @@ impl Settings {
 
     /// The floor doubles at certain budgets. This bound on it has no such steps, so a larger budget never leaves less.
     pub fn planned_cache_floor(&self) -> u64 {
-        let largest = (CACHE_FLOOR_SEGMENTS * MAX_SEGMENT_BYTES) as u64;
-        (self.budget / BUDGET_PER_FLOOR).min(largest).max(self.cache_floor())
+        (self.budget / BUDGET_PER_FLOOR).min(LARGEST_FLOOR).max(self.cache_floor())
+    }
+
+    /// The least budget that has this much beside the cache's floor.
+    pub fn budget_for(&self, bytes: u64) -> u64 {
+        bytes + bytes.div_ceil(BUDGET_PER_FLOOR - 1).min(LARGEST_FLOOR).max(self.cache_floor())
     }
 }
 

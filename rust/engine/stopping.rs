@@ -1,4 +1,4 @@
-//! How the engine stops. Sealing gets the time that the operator allows, and a PoSt that was taken is finished.
+//! How the engine stops. Every job that can go on is finished, and those that wait out trouble fail by themselves.
 
 use std::time::Duration;
 
@@ -7,29 +7,28 @@ use tokio::time::{sleep, timeout};
 use super::Engine;
 use super::policy::Urgency;
 
-/// How long PoSts may go on after the drain time. It is enough for a WindowPoSt from a cold disk on a small card, and
-/// is a limit only because a job can wait for ever for a file that hangs.
-pub const POST_OVERTIME: Duration = Duration::from_secs(300);
-
 impl Engine {
     /// Refuses sealing from this call on. The future ends once no request is left, arriving or under way, and no more
-    /// are admitted.
-    pub fn stop(&self, drain_time: Duration) -> impl Future<Output = ()> {
+    /// are admitted. Sealing fails after `drain_time`.
+    pub fn stop(&self, drain_time: Option<Duration>) -> impl Future<Output = ()> {
         self.shared.admission.narrow_to(Some(Urgency::Window));
         self.drain(drain_time)
     }
 
-    async fn drain(&self, drain_time: Duration) {
+    async fn drain(&self, drain_time: Option<Duration>) {
         let admission = &self.shared.admission;
+        let Some(drain_time) = drain_time else { return self.close_once_empty().await };
         if timeout(drain_time, self.close_once_empty()).await.is_ok() {
             return;
         }
         // A WinningPoSt takes seconds, and a block is lost without it, so those are admitted to the last.
         admission.narrow_to(Some(Urgency::Winning));
         admission.give_up(Urgency::Sealing);
-        if timeout(POST_OVERTIME, self.close_once_empty()).await.is_err() {
-            self.stop_now().await;
-        }
+        self.close_once_empty().await;
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.shared.admission.stopping().is_cancelled()
     }
 
     /// Fails every job, so that each has its line in the log and its caller hears why.

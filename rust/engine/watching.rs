@@ -1,7 +1,8 @@
-//! The engine's background tasks, which pass on what the owners of files find. Each that may wait for a disk serves one
+//! The engine's background tasks, which pass on what the owners of files find and how much RAM the host has. Each that may wait for a disk serves one
 //! file.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -21,7 +22,7 @@ pub fn spawn(shared: &Arc<Shared>) -> JoinSet<()> {
         let (owner, retry) = (shared.circuits.owner(id).clone(), shared.settings.delays.preload);
         tasks.spawn(async move { owner.check_digests(retry).await });
     }
-    tasks.spawn(follow_owners(shared.clone()));
+    tasks.spawn(follow_host(shared.clone()));
     tasks
 }
 
@@ -33,8 +34,10 @@ async fn follow_file(shared: Arc<Shared>, id: CircuitId, basis: Basis) {
             shared.preloads.note_new_files(id);
             shared.files_arrived.notify_one();
         }
+        // A prepared file that could not be read is tried again, but not at the cost of a job's sums.
+        let pause = if shared.circuits.usage(id).jobs == 0 { shared.settings.delays.replan } else { Duration::MAX };
         if let Some(circuit) = shared.circuits.recorded_circuit(id)
-            && owner.follow_change(&circuit, basis).await
+            && owner.follow_change(&circuit, basis, pause).await
         {
             shared.scheduler.file_changed(&circuit);
         }
@@ -42,8 +45,9 @@ async fn follow_file(shared: Arc<Shared>, id: CircuitId, basis: Basis) {
     }
 }
 
-async fn follow_owners(shared: Arc<Shared>) {
+async fn follow_host(shared: Arc<Shared>) {
     loop {
+        shared.budget.look_at_host(shared.cache_memory.taken_bytes());
         shared.circuits.plan_for_files();
         let stalled = CircuitId::all().flat_map(|id| shared.circuits.owner(id).update_stalls());
         shared.scheduler.set_stalled_files(stalled.collect());

@@ -145,7 +145,7 @@ impl ParamCache {
     pub fn read_key(&self, circuit: CircuitId) -> Result<KeyFile> {
         let path = self.key_path(circuit);
         let bytes = std::fs::read(&path).map_err(|error| {
-            failure!(Parameters, "cannot read the verifying key of {circuit}, {}: {error}", path.display())
+            Failure::unreadable(format_args!("cannot read the verifying key of {circuit}, {}", path.display()), &error)
         })?;
         let identifier = circuit.identifier();
         let mainnet = get_verifying_key_data(identifier).expect("upstream lists every circuit");
@@ -185,13 +185,15 @@ impl ParamCache {
     }
 
     pub fn load(&self, id: CircuitId) -> Result<Parameters> {
-        self.record(id, self.check(id)?)
+        let key = self.check(id)?;
+        self.parameters(id, key, self.templates.template_of(id)?)
     }
 
-    /// The part of [`Self::load`] that reads no parameter file.
-    pub fn record(&self, id: CircuitId, KeyFile { bytes: key_bytes, is_mainnet }: KeyFile) -> Result<Parameters> {
+    /// The part of [`Self::load`] that reads no file.
+    pub fn parameters(&self, id: CircuitId, key: KeyFile, template: Arc<Template>) -> Result<Parameters> {
+        let KeyFile { bytes: key_bytes, is_mainnet } = key;
         let key = Key::parse(&key_bytes).map_err(|error| error.within(self.key_path(id).display()))?;
-        Ok(Parameters { template: self.templates.template_of(id)?, key, is_mainnet, key_digest: digest(&key_bytes) })
+        Ok(Parameters { template, key, is_mainnet, key_digest: digest(&key_bytes) })
     }
 
     /// Opens the circuit's file of this basis, unless its header or its size is wrong.

@@ -32,15 +32,18 @@ pub struct TemplateCache {
 impl TemplateCache {
     /// The saved template, or else a fresh one. Trouble with the folder costs only time.
     pub fn template_of(&self, circuit: CircuitId) -> Result<Arc<Template>> {
-        let (Some(folder), Some(build)) = (self.folder.clone(), this_build()) else {
-            return circuit.template().map(Arc::new);
-        };
-        let entry = Entry { folder, circuit, build };
-        match entry.read() {
-            Ok(template) => return Ok(Arc::new(template)),
-            Err(reason) => tracing::info!(%circuit, %reason, "no saved template is usable, so the circuit is recorded"),
-        }
+        self.saved(circuit).map_or_else(|| self.record(circuit), Ok)
+    }
+
+    pub fn saved(&self, circuit: CircuitId) -> Option<Arc<Template>> {
+        let log = |reason: &io::Error| tracing::info!(%circuit, %reason, "no saved template is usable, so the circuit is recorded");
+        self.entry(circuit)?.read().inspect_err(log).ok().map(Arc::new)
+    }
+
+    /// Also saves the template.
+    pub fn record(&self, circuit: CircuitId) -> Result<Arc<Template>> {
         let template = Arc::new(circuit.template()?);
+        let Some(entry) = self.entry(circuit) else { return Ok(template) };
         let saved = template.clone();
         let warn = move |error: io::Error| tracing::warn!(%circuit, %error, "a template cannot be saved, so the next start records it again");
         let save = move || entry.save(&saved).unwrap_or_else(warn);
@@ -50,6 +53,14 @@ impl TemplateCache {
             save();
         }
         Ok(template)
+    }
+
+    pub fn path_of(&self, circuit: CircuitId) -> Option<PathBuf> {
+        Some(Entry { folder: self.folder.clone()?, circuit, build: 0 }.path())
+    }
+
+    fn entry(&self, circuit: CircuitId) -> Option<Entry> {
+        Some(Entry { folder: self.folder.clone()?, circuit, build: this_build()? })
     }
 }
 

@@ -48,6 +48,8 @@ pub struct Identity {
     pub architecture: u32,
     /// The newest CUDA that the driver supports.
     pub driver_cuda: CudaVersion,
+    /// Whether its compute mode lets only one process use it.
+    pub is_exclusive: bool,
 }
 
 impl Identity {
@@ -87,6 +89,8 @@ fn identify(ordinal: i32, driver_cuda: CudaVersion) -> Result<Identity, DriverEr
     Ok(Identity {
         architecture: (10 * major + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?) as u32,
         driver_cuda,
+        is_exclusive: attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)?
+            == sys::CUcomputemode::CU_COMPUTEMODE_EXCLUSIVE_PROCESS as i32,
         // SAFETY: the driver has just given this handle.
         total_bytes: unsafe { result::device::total_mem(card) }? as u64,
         uuid: format!("GPU-{}", [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| &hex[digits]).join("-")),

@@ -29,7 +29,7 @@ impl NamedFile {
             let identity = FileIdentity { device: metadata.dev(), inode: metadata.ino() };
             Ok(Self { path: path.into(), file, size: metadata.len(), identity })
         });
-        opened.map_err(|error| failure!(Parameters, "cannot open {}: {error}", path.display()))
+        opened.map_err(|error| Failure::unreadable(format_args!("cannot open {}", path.display()), &error))
     }
 
     pub fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
@@ -47,6 +47,6 @@ impl NamedFile {
     }
 
     pub fn unreadable(&self, error: std::io::Error) -> Failure {
-        failure!(Parameters, "cannot read {}: {error}", self.path.display())
+        Failure::unreadable(format_args!("cannot read {}", self.path.display()), &error)
     }
 }

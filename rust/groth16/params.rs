@@ -106,6 +106,10 @@ pub fn require_complete(path: &Path) -> Result<()> {
     let first_hole = lseek(&file.file, 0, Whence::SeekHole).map_or(size, |offset| offset as u64);
     require!(first_hole >= size, Parameters, "{name} is unfinished: nothing has been written at byte {first_hole}");
 
+    // aria2 may fill the file with zeros first, and keeps this one beside it until the end.
+    let control_file = path.with_added_extension("aria2");
+    require!(!control_file.exists(), Parameters, "{name} is unfinished: {} is still there", control_file.display());
+
     let mut end = KEY_BYTES_BEFORE_INPUTS as u64;
     for point_bytes in [G1Projective::BYTES].into_iter().chain(Vector::ALL.map(Vector::point_bytes)) {
         let mut stated = [0; 4];
@@ -114,6 +118,11 @@ pub fn require_complete(path: &Path) -> Result<()> {
         }
         end += 4 + u64::from(u32::from_be_bytes(stated)) * point_bytes as u64;
         require!(end <= size, Parameters, "{name} is truncated: it has {size} bytes, and needs at least {end}");
+        // No vector is empty, and no point is all zeros.
+        let mut last_point = vec![0; point_bytes];
+        file.read_at(end - last_point.len() as u64, &mut last_point)?;
+        let is_written = stated != [0; 4] && last_point.iter().any(|&byte| byte != 0);
+        require!(is_written, Parameters, "{name} is unfinished: it has only zeros before byte {end}");
     }
     Ok(())
 }

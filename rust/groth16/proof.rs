@@ -95,7 +95,10 @@ impl Key {
             return false;
         }
         let points: Vec<_> = self.input_points.iter().map(G1Affine::to_curve).collect();
-        let sum = G1Projective::multi_exp(&points, &[&[Fr::ONE], inputs].concat());
+        let scalars = [&[Fr::ONE], inputs].concat();
+        let share = points.len().div_ceil(rayon::current_num_threads());
+        let shares = points.par_chunks(share).zip(scalars.par_chunks(share));
+        let sum: G1Projective = shares.map(|(points, scalars)| G1Projective::multi_exp(points, scalars)).sum();
         let key = self.prepare_with(vec![sum.to_affine()]);
         Proof::<Bls12>::read(&proof[..]).is_ok_and(|proof| matches!(verify_proof(&key, &proof, &[]), Ok(true)))
     }

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fmt, fs, io};
@@ -21,8 +21,29 @@ pub struct Listener {
     socket: Listening,
     /// If port 0 was asked for, this has the port that the system chose.
     pub address: Address,
-    /// A Unix socket's file, which is removed on drop. `None` for TCP, and for a socket that systemd owns.
-    file: Option<PathBuf>,
+    /// `None` for TCP, and for a socket that systemd owns.
+    file: Option<SocketFile>,
+}
+
+/// Its listener removes it at the end, unless another file has taken its name.
+struct SocketFile {
+    path: PathBuf,
+    /// Its device and inode. No other file gets those while the socket is bound.
+    identity: (u64, u64),
+}
+
+impl SocketFile {
+    fn at(path: &Path) -> io::Result<Self> {
+        Ok(Self { path: path.into(), identity: identity_at(path)? })
+    }
+
+    fn is_in_place(&self) -> bool {
+        identity_at(&self.path).is_ok_and(|identity| identity == self.identity)
+    }
+}
+
+fn identity_at(path: &Path) -> io::Result<(u64, u64)> {
+    path.symlink_metadata().map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
 enum Listening {
@@ -39,6 +60,8 @@ pub enum Peer {
         process: i32,
     },
     Tcp(SocketAddr),
+    /// It is served only once it has shown its certificate.
+    Tls(SocketAddr),
 }
 
 impl Peer {
@@ -46,8 +69,13 @@ impl Peer {
     pub fn sender(self) -> Self {
         match self {
             Self::Unix { .. } => self,
-            Self::Tcp(address) => Self::Tcp(SocketAddr::new(address.ip(), 0)),
+            Self::Tcp(address) | Self::Tls(address) => Self::Tcp(SocketAddr::new(address.ip(), 0)),
         }
+    }
+
+    /// Whether it could be anyone on the network.
+    pub fn is_stranger(self) -> bool {
+        matches!(self, Self::Tcp(address) if !address.ip().to_canonical().is_loopback())
     }
 }
 
@@ -55,7 +83,7 @@ impl fmt::Display for Peer {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Unix { user, process } => write!(out, "process {process} of user {user}"),
-            Self::Tcp(address) => write!(out, "{address}"),
+            Self::Tcp(address) | Self::Tls(address) => write!(out, "{address}"),
         }
     }
 }
@@ -63,7 +91,7 @@ impl fmt::Display for Peer {
 impl Listener {
     pub async fn bind(address: &Address) -> anyhow::Result<Self> {
         let bind = async || match address {
-            Address::Unix(path) => Self::new(Listening::Unix(bind_unix(path).await?), Some(path.clone())),
+            Address::Unix(path) => Self::new(Listening::Unix(bind_unix(path).await?), Some(SocketFile::at(path)?)),
             Address::Tcp(endpoint) => Self::new(Listening::Tcp(TcpListener::bind(endpoint).await?), None),
         };
         bind().await.with_context(|| format!("cannot listen on {address}"))
@@ -83,7 +111,7 @@ impl Listener {
         }
     }
 
-    fn new(socket: Listening, file: Option<PathBuf>) -> anyhow::Result<Self> {
+    fn new(socket: Listening, file: Option<SocketFile>) -> anyhow::Result<Self> {
         let address = match &socket {
             Listening::Unix(listener) => {
                 Address::Unix(listener.local_addr()?.as_pathname().context("a Unix socket must have a path")?.into())
@@ -91,6 +119,11 @@ impl Listener {
             Listening::Tcp(listener) => Address::Tcp(listener.local_addr()?.to_string()),
         };
         Ok(Self { socket, address, file })
+    }
+
+    /// Whether its file has been deleted or replaced, so that nobody can connect any more.
+    pub(super) fn is_unreachable(&self) -> bool {
+        self.file.as_ref().is_some_and(|file| !file.is_in_place())
     }
 
     pub(super) async fn accept(&self) -> (Socket, Peer) {
@@ -125,7 +158,7 @@ impl Listener {
 impl Drop for Listener {
     fn drop(&mut self) {
         // A file that is left behind is replaced at the next start.
-        let _ = self.file.as_ref().map(fs::remove_file);
+        let _ = self.file.as_ref().filter(|file| file.is_in_place()).map(|file| fs::remove_file(&file.path));
     }
 }
 

@@ -5,6 +5,7 @@
 //! status page.
 
 mod address;
+mod calls;
 mod connections;
 mod cuzk;
 mod http;

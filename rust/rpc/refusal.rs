@@ -20,12 +20,23 @@ pub enum Reason {
     QueueFull,
     Stopping,
     Memory,
+    Parameters,
 }
 
 impl Reason {
     /// The `reason` labels of the log and of `outrigger_refusals_total`, in the order of the variants.
-    const NAMES: [&str; 9] =
-        ["user", "tls", "connections", "stalled", "malformed", "too_long", "queue_full", "stopping", "memory"];
+    const NAMES: [&str; 10] = [
+        "user",
+        "tls",
+        "connections",
+        "stalled",
+        "malformed",
+        "too_long",
+        "queue_full",
+        "stopping",
+        "memory",
+        "parameters",
+    ];
 
     pub fn because(self, detail: impl ToString) -> Refusal {
         Refusal { reason: self, detail: detail.to_string() }
@@ -43,6 +54,7 @@ impl From<Refusal> for Failure {
         let cause = match reason {
             Reason::QueueFull => Cause::Busy,
             Reason::Stopping => Cause::Stopping,
+            Reason::Parameters => Cause::Parameters,
             Reason::Memory => Cause::Memory,
             _ => Cause::Input,
         };
@@ -50,12 +62,13 @@ impl From<Refusal> for Failure {
     }
 }
 
-/// For the engine's answer to an upload, which it refuses only for these three causes.
+/// For the engine's answer to an upload, which it refuses only for these causes.
 impl From<Failure> for Refusal {
     fn from(Failure { cause, message, .. }: Failure) -> Self {
         let reason = match cause {
             Cause::Busy => Reason::QueueFull,
             Cause::Stopping => Reason::Stopping,
+            Cause::Parameters => Reason::Parameters,
             _ => Reason::Memory,
         };
         reason.because(message)

@@ -1,6 +1,5 @@
 //! Admits connections, and tells the two protocols apart by a connection's first byte.
 
-use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
@@ -18,9 +17,7 @@ use super::socket::Socket;
 use super::uploads::SenderLines;
 use super::{STALL_TIME, Stream, cuzk, native};
 use crate::engine::status::{Configuration, Status};
-use crate::engine::{Engine, Proof, Urgency};
-use crate::failure::Failure;
-use crate::filecoin::CircuitId;
+use crate::engine::{Engine, Urgency};
 
 /// The calls in flight that a connection may have besides one for each job, such as those for the status.
 const SPARE_CALLS: usize = 64;
@@ -87,7 +84,7 @@ pub struct Server {
     pub(super) has_status_page: AtomicBool,
     pub(super) connections: Connections,
     pub(super) sender_lines: SenderLines,
-    exiting: CancellationToken,
+    pub(super) exiting: CancellationToken,
     pub(super) refusals: RefusalCounts,
     /// Counts the lines that the log has dropped, for the metrics.
     pub(super) dropped_log_lines: Box<dyn Fn() -> usize + Send + Sync>,
@@ -140,24 +137,6 @@ impl Server {
         Urgency::ALL.len() * self.engine.settings().max_jobs + SPARE_CALLS
     }
 
-    /// In both protocols, a `timeout_ms` of zero means no limit.
-    pub(super) async fn wait(&self, job_id: &str, timeout_ms: u64) -> Result<Option<Proof>, Failure> {
-        self.engine.wait(job_id, (timeout_ms > 0).then(|| Duration::from_millis(timeout_ms))).await
-    }
-
-    pub(super) async fn preload(&self, circuit: CircuitId) -> Result<bool, Failure> {
-        self.unless_exiting(self.engine.preload(circuit)).await
-    }
-
-    pub(super) async fn evict(&self, circuit: CircuitId) -> Result<u64, Failure> {
-        self.unless_exiting(self.engine.evict(circuit)).await
-    }
-
-    /// For a call that waits for something other than a job, and so does not end when the engine stops.
-    async fn unless_exiting<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-        self.exiting.run_until_cancelled(work).await.unwrap_or_else(|| Err(failure!(Stopping, "the daemon exits")))
-    }
-
     /// Returns once every call that has begun has its answer written, or has lost its caller. The engine must have
     /// stopped, so that only callers can hold this up: by not reading, or by keeping an HTTP/2 window shut.
     pub async fn finish_calls(&self) {
@@ -167,17 +146,32 @@ impl Server {
         }
     }
 
-    pub async fn serve(self: Arc<Self>, listener: Listener) -> Infallible {
+    /// A socket whose file has gone is made again, unless the daemon is stopping and a successor may want its place. It
+    /// returns only if that fails, as when another daemon listens there.
+    pub async fn serve(self: Arc<Self>, mut listener: Listener) -> anyhow::Error {
+        let mut looks = tokio::time::interval(self.engine.settings().watch_period);
         loop {
-            let (socket, peer) = listener.accept().await;
+            let (socket, peer) = tokio::select! {
+                accepted = listener.accept() => accepted,
+                _ = looks.tick() => {
+                    if listener.is_unreachable() && !self.engine.is_stopping() {
+                        tracing::warn!("{} has been deleted or replaced, and is made again", listener.address);
+                        match Listener::bind(&listener.address).await {
+                            Ok(again) => listener = again,
+                            Err(error) => return error,
+                        }
+                    }
+                    continue;
+                }
+            };
             let access = self.access();
-            let tls = match peer {
-                Peer::Tcp(_) => access.tls.clone(),
-                Peer::Unix { user, .. } if access.users.includes(user, geteuid().as_raw()) => None,
-                Peer::Unix { .. } => {
+            let (peer, tls) = match (peer, access.tls.clone()) {
+                (Peer::Tcp(address), Some(tls)) => (Peer::Tls(address), Some(tls)),
+                (Peer::Unix { user, .. }, _) if !access.users.includes(user, geteuid().as_raw()) => {
                     self.refusals.record(peer, &Reason::User.because("the user is not in daemon.allowed_users"));
                     continue;
                 }
+                _ => (peer, None),
             };
             self.spawn_connection(&self.connections, peer, "daemon.max_connections, ulimit -n", |connection| {
                 self.clone().serve_connection(connection, socket, tls)

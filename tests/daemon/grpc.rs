@@ -239,3 +239,24 @@ async fn health_reports_not_serving_while_the_daemon_drains() {
     daemon.terminate();
     assert_eq!(in_time(changes.message()).await.unwrap().unwrap().status(), ServingStatus::NotServing);
 }
+
+#[tokio::test]
+async fn calls_that_time_out_while_the_daemon_is_paused_do_not_cancel_the_post_beside_them() {
+    let daemon = Daemon::with(&["wpost-2k"]);
+    let post = submission(ProofKind::WindowPostPartition, &daemon.scratch.request("wpost-2k", 1, &[]));
+    let client = ProvingEngineClient::new(channel(&daemon).await);
+    client.clone().get_status(GetStatusRequest {}).await.unwrap();
+    daemon.signal(nix::sys::signal::Signal::SIGSTOP);
+    let mut poster = client.clone();
+    let post = tokio::spawn(async move { poster.prove(to_prove(post)).await });
+    let time_out = async |_| {
+        let call = async { client.clone().get_status(GetStatusRequest {}).await };
+        tokio::time::timeout(std::time::Duration::from_millis(200), call).await.unwrap_err()
+    };
+    // The second round gives the client the time to send the first round's resets.
+    for _ in 0..2 {
+        futures::future::join_all((0..100).map(time_out)).await;
+    }
+    daemon.signal(nix::sys::signal::Signal::SIGCONT);
+    assert_eq!(post.await.unwrap().unwrap().into_inner().result.unwrap().status(), Outcome::Completed);
+}

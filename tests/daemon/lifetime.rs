@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Stdio;
 
 use crate::deadline::{Process, wait_until};
-use crate::support::{Daemon, assert_fails, assert_upstream_accepts, outrigger, params};
+use crate::support::{Daemon, Scratch, assert_fails, assert_upstream_accepts, outrigger, params};
 use crate::wire::{Connection, Failure, Proof, cause, kind, labelled, method, request};
 
 /// Sends the request, and then SIGTERM while the job is held. Returns the process that waits for the proof.
@@ -28,8 +28,10 @@ fn winning_post_is_loaded_before_the_daemon_is_ready_and_preloads_follow() {
 
 #[test]
 fn sigterm_finishes_the_admitted_jobs_and_refuses_more_sealing() {
-    let (mut daemon, mut hold) = Daemon::holding_jobs("daemon.drain_time = '1h'", "snap-2k");
-    let request = daemon.scratch.request("snap-2k", 1, &["--sealed"]);
+    // The hold must be short, or its file would count as stalled.
+    let scratch = Scratch::new();
+    let request = scratch.request("snap-2k", 1, &["--sealed"]);
+    let (mut daemon, mut hold) = Daemon::holding_jobs("", "snap-2k");
     let mut caller = terminate_with_a_job(&daemon, &request);
     assert_fails(&mut outrigger(&["prove", &request, "--miner", "1000", "--connect", &daemon.address]), "stopping");
     hold.release();

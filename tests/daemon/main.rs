@@ -3,6 +3,7 @@
 mod access;
 mod commands;
 mod deadline;
+mod defaults;
 mod doctor;
 mod faulty_disk;
 mod fetching;

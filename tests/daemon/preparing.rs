@@ -9,7 +9,7 @@ use std::process::Command;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use crate::deadline::{OutputInTime, Process, wait_until};
-use crate::support::{Daemon, Scratch, assert_fails, equals_file_from_trapdoor, outrigger, succeed};
+use crate::support::{Daemon, Scratch, assert_fails, equals_file_from_trapdoor, file_name, outrigger, succeed};
 
 const CIRCUIT: &str = "wpost-2k";
 
@@ -99,6 +99,25 @@ fn a_killed_run_resumes_and_a_running_daemon_starts_to_use_its_file() {
     daemon.await_log("proofs come from prepared parameters circuit=wpost-2k");
     assert_proves(&daemon, 2);
     assert!(daemon.status().contains("wpost-2k: prepared") && doctor(&daemon).contains("wpost-2k    prepared"));
+}
+
+#[test]
+fn a_source_that_changes_after_its_digest_was_taken_gives_no_file() {
+    let scratch = Scratch::new();
+    scratch.make_params(CIRCUIT, "params", &[]);
+    let mut command = prepare(&scratch, &["--allow-test-params"]);
+    let (mut run, mut pipe) = start_and_pause(&mut command, |message| message.starts_with("the first transform"));
+    // The last two points of `b_g2` change places, and are still valid.
+    let path = scratch.path(&format!("params/{}", file_name(CIRCUIT, "params")));
+    let mut bytes = std::fs::read(&path).unwrap();
+    bytes.last_chunk_mut::<384>().unwrap().rotate_left(192);
+    File::options().write(true).open(&path).unwrap().write_all_at(&bytes, 0).unwrap();
+
+    let mut packet = [0; 4096];
+    wait_until("it has noticed", || {
+        pipe.read(&mut packet).is_ok_and(|len| String::from_utf8_lossy(&packet[..len]).contains("has changed since"))
+    });
+    assert!(!run.wait().success() && !Path::new(&scratch.path("params/wpost-2k.prepared")).exists());
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::os::unix::fs::FileExt;
 
 use crate::deadline::poll;
-use crate::support::{Scratch, WITH_HTTP, assert_fails, outrigger, succeed};
+use crate::support::{Scratch, WITH_HTTP, assert_fails, file_name, outrigger, succeed};
 use crate::wire::Connection;
 
 #[test]
@@ -35,7 +35,13 @@ fn a_circuit_is_ready_only_once_its_download_is_whole() {
     assert_fails(&mut outrigger(&["preload", "wpost-2k", "--connect", &daemon.address]), "bad parameters");
     download.set_len(bytes.len() as u64).unwrap();
     await_reason("is unfinished");
+    // aria2 fills the file with zeros first.
+    download.write_all_at(&vec![0; bytes.len() - bytes.len() / 10], bytes.len() as u64 / 10).unwrap();
+    await_reason("it has only zeros");
+    let control_file = daemon.scratch.write(&format!("params/{}.aria2", file_name("wpost-2k", "params")), "");
     download.write_all_at(&bytes, 0).unwrap();
+    await_reason(".aria2 is still there");
+    std::fs::remove_file(control_file).unwrap();
     await_reason("none");
     daemon.prove(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");
 }

@@ -105,7 +105,7 @@ impl Scratch {
         Daemon::start(self.command_for_own_params(backend, config), self)
     }
 
-    fn command_for_own_params(&self, backend: &str, config: &str) -> Command {
+    pub fn command_for_own_params(&self, backend: &str, config: &str) -> Command {
         let mut command = outrigger(&["serve", "--allow-test-params", "--backend", backend]);
         command.args(["--config", &self.write("config.toml", config), "--listen", &self.path("socket")]);
         command.args(["--param-cache", &self.path("params")]);

@@ -54,7 +54,7 @@ fn describe(was_running: bool) -> &'static str {
 impl Options {
     fn choose(&self, mut jobs: Vec<JobStatus>) -> anyhow::Result<Vec<JobStatus>> {
         if let Some(label) = &self.label {
-            jobs.retain(|job| job.label == *label);
+            jobs.retain(|job| job.label == crate::failure::printable(label));
             ensure!(!jobs.is_empty(), "no unfinished job has the label {label:?}");
             return Ok(jobs);
         }

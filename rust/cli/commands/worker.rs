@@ -7,6 +7,7 @@ use clap::Args;
 use nix::sys::signal::{SigSet, Signal};
 
 use crate::cli::process::signals;
+use crate::cli::process::threads::start_global_pool;
 use crate::cli::terminal::logging::Logging;
 use crate::failure::Result;
 use crate::gpu::worker::serve;
@@ -21,6 +22,8 @@ pub struct Options {
     log_level: String,
     #[arg(long)]
     json_log: bool,
+    #[arg(long, default_value_t = 1)]
+    threads: usize,
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {
@@ -36,14 +39,16 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     // The worker dies with its daemon. One in the middle of a load would otherwise go on holding the card.
     nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
     let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-    serve(socket, open(&card));
+    serve(socket, open(&card, options.threads));
     Ok(())
 }
 
-fn open(uuid: &str) -> Result<Card> {
+fn open(uuid: &str, threads: usize) -> Result<Card> {
     let cards = cards()?;
     let ordinal = ordinal_of(uuid, &cards)?;
     bind_to_numa_node(&cards[ordinal].pci_address);
+    // The threads inherit the node.
+    start_global_pool(threads).map_err(|error| failure!(Device, "{error:#}"))?;
     let gpu = Gpu::open(ordinal)?;
     gpu.self_test()?;
     let is_timed = tracing::enabled!(target: "outrigger::gpu", tracing::Level::TRACE);

@@ -32,7 +32,7 @@ pub fn listener_risk(address: &Address, access: &Access) -> Option<Risk> {
         None
     } else if address.is_exposed() {
         Some(Risk {
-            description: format!("ANYONE who can reach {address} may make proofs and cancel them, unencrypted"),
+            description: format!("ANYONE who can reach {address} may have proofs made and see the jobs, unencrypted"),
             advice: "set daemon.tls, listen on loopback, or keep the port behind a firewall",
         })
     } else {

@@ -36,6 +36,7 @@ pub fn configured(config: &Config, logging: &Logging) -> anyhow::Result<Vec<Devi
             let mut command = own_command("worker");
             command
                 .args([format!("--card={uuid}"), format!("--log-level={}", logging.level())])
+                .arg(format!("--threads={}", rayon::current_num_threads()))
                 .args(logging.json.then_some("--json-log"));
             let timeouts = Timeouts { opening: next_opening_time.replace(step.max(STEP_TIMEOUT)), step };
             Ok(Box::new(Worker::spawn(command, timeouts)?) as _)

@@ -1,6 +1,5 @@
 //! Reads the configuration file. Keys match in any letter case, and an unknown key gets a warning.
 
-use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
@@ -50,16 +49,12 @@ const CUZK_ONLY_KEYS: [(&str, &[&str]); 4] = [
 ];
 
 impl Config {
-    /// A missing file gives the defaults, as in cuzk, whose documented unit names a file whether or not there is one.
+    /// A file that is named must be there, since the defaults could leave a socket open.
     /// `overrides` replace the file's values, and must be valid.
     pub fn read(path: Option<&Path>, overrides: Table) -> anyhow::Result<Self> {
         let overridden = overrides.keys().cloned().collect();
         let config = match path.map(|path| (path, std::fs::read(path))) {
             None => Self::from_entries(overrides)?,
-            Some((path, Err(error))) if error.kind() == ErrorKind::NotFound => Self {
-                warnings: vec![format!("{} does not exist: using the defaults", path.display())],
-                ..Self::from_entries(overrides)?
-            },
             Some((path, bytes)) => {
                 let entries = bytes.map_err(Into::into).and_then(parse_entries);
                 let config =

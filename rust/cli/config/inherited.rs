@@ -13,7 +13,7 @@ const OBEYED: [(&str, Effect); 5] = [
     (
         "RAYON_NUM_THREADS",
         Effect {
-            description: "limits the threads for loading and, unless synthesis.threads is set, for synthesis and the CPU backup",
+            description: "limits the threads for loading and the CPU backup and, unless synthesis.threads is set, for synthesis",
             advice: Some("remove it, unless that is meant"),
         },
     ),

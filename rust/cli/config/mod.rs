@@ -52,7 +52,7 @@ pub struct Config {
     pub max_connections: Option<usize>,
     #[serde(rename = "daemon.idle_time", deserialize_with = "values::time_limit")]
     pub idle_time: Option<Duration>,
-    #[serde(rename = "daemon.drain_time", deserialize_with = "values::duration")]
+    #[serde(rename = "daemon.drain_time", deserialize_with = "values::duration_or_never")]
     pub drain_time: Option<Duration>,
     #[serde(rename = "daemon.cpu_backup", deserialize_with = "values::optional_boolean")]
     pub cpu_backup: Option<bool>,

@@ -1,7 +1,6 @@
 //! What the configuration file accepts. A file that worked with one release must work with every later one.
 
 use super::*;
-use crate::cli::commands::serve;
 use crate::engine::Settings;
 use crate::filecoin::ParamCache;
 
@@ -153,7 +152,7 @@ fn our_example_sets_every_key_to_its_default() {
     assert_eq!((config.vram_reserve, config.eviction_min_idle), (defaults.vram_reserve, Some(defaults.min_idle)));
     assert_eq!((config.release_after, config.cpu_backup), (defaults.release_after, Some(defaults.has_cpu_backup)));
     assert_eq!(parse("[gpus]\nrelease_after = '30 S'").unwrap().release_after.map(|time| time.as_secs()), Some(30));
-    assert_eq!((config.drain_time, config.step_timeout), (Some(serve::DRAIN_TIME), Some(devices::STEP_TIMEOUT)));
+    assert_eq!((config.drain_time, config.step_timeout), (None, Some(devices::STEP_TIMEOUT)));
     let access = crate::rpc::Access::default();
     assert_eq!((config.max_connections, config.idle_time), (Some(access.max_connections), Some(access.idle_time)));
     assert_eq!((config.total_budget, config.safety_margin), (None, Some(settings::SAFETY_MARGIN)));

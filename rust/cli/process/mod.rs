@@ -3,6 +3,7 @@
 pub mod descriptors;
 pub mod signals;
 pub mod systemd;
+pub mod threads;
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -30,4 +31,14 @@ pub fn own_command(name: &str) -> Command {
 pub unsafe fn set_upstream_folder(variable: &str, folder: &Path) {
     // SAFETY: with a single thread, nothing reads the environment meanwhile.
     unsafe { std::env::set_var(variable, folder) }
+}
+
+/// Has the kernel kill this process or its workers first when RAM runs out, unless a supervisor has set the order. A
+/// restart costs seconds, where Curio would lose hours of sealing.
+pub fn volunteer_for_the_oom_killer() {
+    const FILE: &str = "/proc/self/oom_score_adj";
+    let is_unset = std::fs::read_to_string(FILE).is_ok_and(|adjustment| adjustment.trim() == "0");
+    if is_unset && let Err(error) = std::fs::write(FILE, "1000") {
+        tracing::warn!(%error, "cannot write {FILE}, so a shortage of RAM may kill Curio first");
+    }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::Part;
 use crate::engine::report::status::FileStatus;
 use crate::failure::Result;
 use crate::filecoin::CircuitId;
@@ -20,6 +21,8 @@ pub enum Purpose {
     /// To open it, or to read a small file whole.
     Load,
     ReadSegment(FileIdentity),
+    /// To read a file without which the circuit can still prove.
+    ReadOptional(Part),
 }
 
 #[derive(Clone)]
@@ -89,7 +92,7 @@ impl Accesses {
     pub fn stalled_files(&self) -> impl Iterator<Item = FileIdentity> {
         self.stalls.keys().filter_map(|purpose| match purpose {
             Purpose::ReadSegment(file) => Some(*file),
-            Purpose::Look(_) | Purpose::Load => None,
+            Purpose::Look(_) | Purpose::Load | Purpose::ReadOptional(_) => None,
         })
     }
 

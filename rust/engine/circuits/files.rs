@@ -10,15 +10,16 @@ use crate::engine::host::Footprint;
 use crate::failure::Result;
 use crate::filecoin::{CircuitId, DigestCache, KeyFile, ParamCache, Parameters, Stamp};
 use crate::groth16::{Basis, FileIdentity, Segments, Sums, checksum};
-use crate::r1cs::Witness;
+use crate::r1cs::{Template, Witness};
 
 /// One of a circuit's files.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
     Key,
     Bases(Basis),
     /// The inner-product SRS, for a non-interactive PoRep.
     AggregationKey,
+    SavedTemplate,
 }
 
 /// A file whose bases belong with a circuit and its key. It stays readable even if it is deleted.
@@ -52,8 +53,10 @@ pub trait Files: Send + Sync {
     /// The inner result says whether the `.params` file has mainnet's digest, and the outer one whether it could be read.
     fn compare_digest(&self, id: CircuitId) -> Result<Result<()>>;
 
-    /// Adds the saved template, or else a fresh one.
-    fn record(&self, id: CircuitId, key: KeyFile) -> Result<Arc<Parameters>>;
+    fn saved_template(&self, id: CircuitId) -> Option<Arc<Template>>;
+
+    /// Records the template unless it is given, and then waits for no file.
+    fn record(&self, id: CircuitId, key: KeyFile, saved: Option<Arc<Template>>) -> Result<Arc<Parameters>>;
 
     /// The circuit's file of this basis, if it fits the key and the template.
     fn open(&self, id: CircuitId, basis: Basis, parameters: &Parameters) -> Result<OpenFile>;
@@ -80,6 +83,7 @@ impl Files for DiskFiles {
             Part::Key => self.params.key_path(id),
             Part::Bases(basis) => self.params.source(id, basis).path,
             Part::AggregationKey => self.params.mainnet_srs().path,
+            Part::SavedTemplate => self.params.templates.path_of(id).unwrap_or_default(),
         }
     }
 
@@ -102,8 +106,13 @@ impl Files for DiskFiles {
         Ok(file.check_digest(Ok(found)))
     }
 
-    fn record(&self, id: CircuitId, key: KeyFile) -> Result<Arc<Parameters>> {
-        self.params.record(id, key).map(Arc::new)
+    fn saved_template(&self, id: CircuitId) -> Option<Arc<Template>> {
+        self.params.templates.saved(id)
+    }
+
+    fn record(&self, id: CircuitId, key: KeyFile, saved: Option<Arc<Template>>) -> Result<Arc<Parameters>> {
+        let template = saved.map_or_else(|| self.params.templates.record(id), Ok)?;
+        self.params.parameters(id, key, template).map(Arc::new)
     }
 
     fn open(&self, id: CircuitId, basis: Basis, parameters: &Parameters) -> Result<OpenFile> {

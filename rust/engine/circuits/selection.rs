@@ -5,6 +5,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::OpenFile;
 use crate::engine::lock;
@@ -40,12 +43,13 @@ struct Choice {
     tenure: Tenure,
     /// The version of a file that the owner last tried to open.
     attempt: (Basis, Stamp),
+    attempted: Instant,
 }
 
 impl Selection {
     pub fn new(file: OpenFile, stamp: Stamp) -> Self {
         let tenure = Tenure::new(file);
-        Self(Mutex::new(Choice { attempt: (tenure.basis(), stamp), tenure }))
+        Self(Mutex::new(Choice { attempt: (tenure.basis(), stamp), attempted: Instant::now(), tenure }))
     }
 
     pub fn tenure(&self) -> Tenure {
@@ -65,9 +69,13 @@ impl Selection {
         (tenure.basis(), tenure.file.identity) == (file.bases.source.basis, file.identity)
     }
 
-    /// Returns whether the last attempt was at another file or version.
-    pub(super) fn note_attempt(&self, basis: Basis, stamp: Stamp) -> bool {
-        let attempt = (basis, stamp);
-        std::mem::replace(&mut lock(&self.0).attempt, attempt.clone()) != attempt
+    /// Returns false, and notes nothing, if this very version was the last to be tried, less than `pause` ago.
+    pub(super) fn note_attempt(&self, basis: Basis, stamp: Stamp, pause: Duration) -> bool {
+        let (mut choice, attempt) = (lock(&self.0), (basis, stamp));
+        let is_due = choice.attempt != attempt || choice.attempted.elapsed() >= pause;
+        if is_due {
+            (choice.attempt, choice.attempted) = (attempt, Instant::now());
+        }
+        is_due
     }
 }

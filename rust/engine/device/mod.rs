@@ -98,8 +98,7 @@ impl Device {
     fn open(&mut self) -> Result<()> {
         self.backend = Some((self.spec.opener)()?);
         self.measure();
-        let vram = self.planner(self.backend().report()?.memory).vram_beside_reserve();
-        self.shared.budget.plan_for_device(self.index, vram);
+        self.shared.budget.plan_for_device(self.index, self.planner(self.backend().report()?.memory).capacity());
         let recorded = self.shared.circuits.recorded().into_iter();
         let mut preloaded: Vec<_> =
             recorded.filter(|cached| cached.usage.is_preloaded).map(|cached| cached.circuit).collect();

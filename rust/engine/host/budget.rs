@@ -2,7 +2,7 @@
 //!
 //! The [plan](MemoryPlan) has made sure that all work fits at once, so nothing is refused here, and nothing is taken
 //! back. Work waits only for earlier requests of its own kind, and for the cache to shrink. The cache borrows what the
-//! quotas do not use. Pinning is slow, so it does not grow back into memory that jobs have once needed.
+//! quotas do not use and the host can spare. Pinning is slow, so it does not grow back into memory that jobs have once needed.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -43,6 +43,8 @@ struct Ledger {
     /// By kind. These are part of `jobs` too.
     request_bytes: [u64; Kind::ALL.len()],
     cache_bytes: u64,
+    /// What the cache and all accounts together could hold when the host was last looked at.
+    host_room: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -61,6 +63,12 @@ impl Ledger {
 
     fn cache_limit(&self, settings: &Settings) -> u64 {
         settings.budget.saturating_sub(self.accounts().map(|it| it.wanted).sum()).max(settings.cache_floor())
+    }
+
+    /// Work does not wait for the cache to shrink this far, since the shortage is another program's doing.
+    fn cache_target(&self, settings: &Settings) -> u64 {
+        let by_host = self.host_room.saturating_sub(self.accounts().map(|it| it.wanted).sum());
+        self.cache_limit(settings).min(by_host).max(settings.cache_floor())
     }
 
     fn is_cleared(&self, holder: Holder) -> bool {
@@ -96,12 +104,15 @@ impl Ledger {
 }
 
 impl Budget {
-    /// Until a device has been opened, it counts as the smallest of cards.
+    /// Until a device has been opened, it counts as a card that can prove anything, but only with a spill.
     pub fn new(settings: &Settings, specs: &[DeviceSpec]) -> Arc<Self> {
-        let devices = specs.iter().map(|spec| Capacity { kinds: spec.kinds.clone(), vram: Some(0) }).collect();
+        let devices = specs
+            .iter()
+            .map(|spec| Capacity { kinds: spec.kinds.clone(), vram: Some(0), most_vram: u64::MAX })
+            .collect();
         let budget = Self {
             settings: settings.clone(),
-            ledger: Observed::new(Ledger { devices, ..Ledger::default() }),
+            ledger: Observed::new(Ledger { devices, host_room: u64::MAX, ..Ledger::default() }),
             request_lines: Default::default(),
             listener: OnceLock::new(),
         };
@@ -126,8 +137,21 @@ impl Budget {
     }
 
     /// For a device that has just been opened. A card counts with the most VRAM that it has had at such a time.
-    pub fn plan_for_device(&self, device: usize, vram: Option<u64>) {
-        self.plan_again(|ledger| ledger.devices[device].vram = vram.and(vram.max(ledger.devices[device].vram)));
+    pub fn plan_for_device(&self, device: usize, capacity: Capacity) {
+        self.plan_again(|ledger| {
+            let vram = capacity.vram.and(capacity.vram.max(ledger.devices[device].vram));
+            ledger.devices[device] = Capacity { vram, ..capacity };
+        });
+    }
+
+    /// `cache_pages` is the memory that the cache's buffers really take, which the host counts as used.
+    pub fn look_at_host(&self, cache_pages: u64) {
+        let spare = (self.settings.spare_memory)();
+        self.update(|ledger| {
+            let held = cache_pages + ledger.accounts().map(|account| account.held).sum::<u64>();
+            ledger.host_room = held.saturating_add_signed(spare);
+        });
+        self.notify_listener();
     }
 
     pub fn limit(&self) -> u64 {
@@ -170,7 +194,7 @@ impl Budget {
     /// Memory for one more buffer of the cache, if there is room.
     pub fn grow_cache(self: &Arc<Self>, bytes: u64) -> Option<Reservation> {
         let mut ledger = self.ledger.lock();
-        let has_room = ledger.cache_bytes + bytes <= ledger.cache_limit(&self.settings);
+        let has_room = ledger.cache_bytes + bytes <= ledger.cache_target(&self.settings);
         has_room.then(|| {
             ledger.cache_bytes += bytes;
             Reservation { budget: self.clone(), holder: Holder::Cache, bytes }
@@ -180,7 +204,7 @@ impl Budget {
     /// The bytes that the cache must give up.
     pub fn cache_excess(&self) -> u64 {
         let ledger = self.ledger.lock();
-        ledger.cache_bytes.saturating_sub(ledger.cache_limit(&self.settings))
+        ledger.cache_bytes.saturating_sub(ledger.cache_target(&self.settings))
     }
 
     #[cfg(test)]

@@ -5,7 +5,7 @@ use crate::cpu::HostBases;
 use crate::filecoin::{CircuitId, Kind};
 use crate::groth16::MAX_BATCH;
 
-/// Upper bounds in bytes, for either of the circuit's files.
+/// In bytes. Unless a field says otherwise, it is for whichever of the circuit's files needs more.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Footprint {
     pub template: u64,
@@ -17,6 +17,8 @@ pub struct Footprint {
     pub request: u64,
     /// The host's part of a compact workspace. A circuit with none never gets such a workspace.
     pub spill: u64,
+    /// Its tables and the least workspace on a card, from the file that needs less.
+    pub least_vram: u64,
     /// Its tables and a full workspace on a card.
     pub vram: u64,
     /// Its tables on the CPU back end, which hold all its bases.
@@ -25,36 +27,36 @@ pub struct Footprint {
     pub domain: usize,
 }
 
-/// By sector size: `template`, `witness`, `request`, `spill`, `vram` and `host_tables` in MiB, and log2 of `domain`.
-fn rows(kind: Kind) -> [[u64; 7]; 5] {
+/// By sector size: `template`, `witness`, `request`, `spill`, `least_vram`, `vram` and `host_tables` in MiB, and log2 of `domain`.
+fn rows(kind: Kind) -> [[u64; 8]; 5] {
     match kind {
         Kind::PoRep => [
-            [95, 2, 1, 96, 1113, 1769, 22],
-            [136, 4, 1, 96, 1161, 2039, 22],
-            [156, 5, 1, 192, 1320, 3326, 23],
-            [507, 68, 52, 3712, 9185, 66724, 27],
-            [510, 71, 53, 3712, 9218, 66939, 27],
+            [95, 2, 1, 96, 574, 1113, 1769, 22],
+            [136, 4, 1, 96, 620, 1161, 2039, 22],
+            [156, 5, 1, 192, 777, 1320, 3326, 23],
+            [507, 68, 52, 3712, 5776, 9185, 66724, 27],
+            [510, 71, 53, 3712, 5805, 9218, 66939, 27],
         ],
         Kind::Snap => [
-            [32, 1, 1, 48, 1001, 969, 21],
-            [434, 4, 1, 384, 1740, 6908, 24],
-            [453, 31, 8, 1856, 4799, 31657, 26],
-            [472, 39, 10, 3712, 8917, 55513, 27],
-            [476, 42, 10, 3712, 8937, 56424, 27],
+            [32, 1, 1, 48, 462, 1001, 969, 21],
+            [434, 4, 1, 384, 1186, 1740, 6908, 24],
+            [453, 31, 8, 1856, 3026, 4799, 31657, 26],
+            [472, 39, 10, 3712, 5536, 8917, 55513, 27],
+            [476, 42, 10, 3712, 5554, 8937, 56424, 27],
         ],
         Kind::WindowPoSt => [
-            [2, 1, 1, 1, 99, 17, 15],
-            [4, 1, 1, 2, 144, 40, 16],
-            [5, 1, 1, 3, 195, 65, 17],
-            [6, 52, 59, 3712, 12216, 77961, 27],
-            [6, 52, 59, 3712, 12357, 79476, 27],
+            [2, 1, 1, 1, 64, 99, 17, 15],
+            [4, 1, 1, 2, 95, 144, 40, 16],
+            [5, 1, 1, 3, 118, 195, 65, 17],
+            [6, 52, 59, 3712, 5036, 12216, 77961, 27],
+            [6, 52, 59, 3712, 5037, 12357, 79476, 27],
         ],
         Kind::WinningPoSt => [
-            [1, 3, 1, 0, 189, 63, 17],
-            [1, 8, 1, 0, 321, 141, 18],
-            [1, 10, 1, 0, 502, 234, 19],
-            [1, 12, 1, 0, 508, 255, 19],
-            [1, 12, 1, 0, 514, 261, 19],
+            [1, 3, 1, 0, 114, 189, 63, 17],
+            [1, 8, 1, 0, 210, 321, 141, 18],
+            [1, 10, 1, 0, 217, 502, 234, 19],
+            [1, 12, 1, 0, 246, 508, 255, 19],
+            [1, 12, 1, 0, 254, 514, 261, 19],
         ],
     }
 }
@@ -62,11 +64,21 @@ fn rows(kind: Kind) -> [[u64; 7]; 5] {
 impl Footprint {
     pub fn of(id: CircuitId) -> Self {
         let [sizes @ .., domain_bits] = rows(id.kind)[id.size as usize];
-        let [template, witness, request, spill, vram, host_tables] = sizes.map(|mib| mib << 20);
+        let [template, witness, request, spill, least_vram, vram, host_tables] = sizes.map(|mib| mib << 20);
         // A request may have more partitions than today's type, which then go in several batches.
         let is_sized_for_one_job = id.is_large() || id.kind == Kind::WinningPoSt;
         let batch_partitions = if is_sized_for_one_job { id.partitions().min(MAX_BATCH) } else { MAX_BATCH };
-        Self { template, witness, batch_partitions, request, spill, vram, host_tables, domain: 1 << domain_bits }
+        Self {
+            template,
+            witness,
+            batch_partitions,
+            request,
+            spill,
+            least_vram,
+            vram,
+            host_tables,
+            domain: 1 << domain_bits,
+        }
     }
 
     /// One permit: the witnesses of a batch.
@@ -90,15 +102,13 @@ mod tests {
     use crate::filecoin::sample::Sample;
     use crate::groth16::{Basis, Segments, Source};
 
-    fn measured_row(id: CircuitId) -> [u64; 7] {
+    fn measured_row(id: CircuitId) -> [u64; 8] {
         let template = id.template().unwrap();
-        let most = |size: &dyn Fn(&Bases) -> u64| {
-            let bases = |basis| Bases {
-                source: Source { basis, path: "".into() },
-                segments: Segments::new(&template, basis, MAX_SEGMENT_BYTES),
-            };
-            size(&bases(Basis::Coefficient)).max(size(&bases(Basis::Evaluation)))
-        };
+        let bases = [Basis::Coefficient, Basis::Evaluation].map(|basis| Bases {
+            source: Source { basis, path: "".into() },
+            segments: Segments::new(&template, basis, MAX_SEGMENT_BYTES),
+        });
+        let most = |size: &dyn Fn(&Bases) -> u64| size(&bases[0]).max(size(&bases[1]));
         let on_card = |bases: &Bases| crate::gpu::needs(&template, bases);
         // JSON gives a byte one to three digits, so the size of a request varies a little.
         let request = Sample::new(id, 1).request().unwrap().bytes() as u64 * 21 / 20;
@@ -108,11 +118,12 @@ mod tests {
             template.host_layout().bytes() as u64,
             request,
             if id.kind == Kind::WinningPoSt { 0 } else { spill },
+            bases.iter().map(on_card).map(|needs| needs.tables + needs.workspace.least_compact).min().unwrap(),
             most(&|bases| on_card(bases).tables + on_card(bases).workspace.full),
             most(&|bases| CpuBackend.needs(&template, bases).tables),
         ];
-        let mut row = [template.domain().ilog2().into(); 7];
-        row[..6].copy_from_slice(&sizes.map(|bytes| bytes.div_ceil(1 << 20)));
+        let mut row = [template.domain().ilog2().into(); 8];
+        row[..7].copy_from_slice(&sizes.map(|bytes| bytes.div_ceil(1 << 20)));
         row
     }
 

@@ -1,6 +1,6 @@
 //! How much memory the daemon may take.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::sys::resource::{Resource, getrlimit};
 
@@ -20,21 +20,16 @@ pub struct MemoryLimits {
 
 /// Where a version of cgroups keeps a group's memory figures.
 struct CgroupFiles {
-    mount: &'static str,
     limits: &'static [&'static str],
     usage: &'static str,
     /// Marks the keys in `memory.stat` that include the group's descendants.
     stat_prefix: &'static str,
 }
 
-const CGROUP_V1: CgroupFiles = CgroupFiles {
-    mount: "memory",
-    limits: &["memory.limit_in_bytes"],
-    usage: "memory.usage_in_bytes",
-    stat_prefix: "total_",
-};
+const CGROUP_V1: CgroupFiles =
+    CgroupFiles { limits: &["memory.limit_in_bytes"], usage: "memory.usage_in_bytes", stat_prefix: "total_" };
 const CGROUP_V2: CgroupFiles =
-    CgroupFiles { mount: "", limits: &["memory.max", "memory.high"], usage: "memory.current", stat_prefix: "" };
+    CgroupFiles { limits: &["memory.max", "memory.high"], usage: "memory.current", stat_prefix: "" };
 
 impl MemoryLimits {
     pub fn detect() -> Self {
@@ -50,26 +45,35 @@ impl MemoryLimits {
         let available =
             bytes(&host, "MemAvailable:") + yielding_zfs_cache(&read(&root.join("proc/spl/kstat/zfs/arcstats")));
         let mut limits = Self { total, limit: total, available: available.min(total) };
-        for line in read(&root.join("proc/self/cgroup")).lines() {
-            let (files, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-                [_, "", group] => (CGROUP_V2, group),
-                [_, "memory", group] => (CGROUP_V1, group),
-                _ => continue,
-            };
-            // A container may see its own group at the top, and the groups between not at all.
-            for group in Path::new(group.trim_start_matches('/')).ancestors() {
-                let file = |name: &str| read(&root.join("sys/fs/cgroup").join(files.mount).join(group).join(name));
-                let stated = files.limits.iter().filter_map(|name| file(name).trim().parse::<u64>().ok());
-                let Some(limit) = stated.min() else { continue };
-                let cache = ["active_file ", "inactive_file "]
-                    .map(|key| number(&file("memory.stat"), &format!("{}{key}", files.stat_prefix)));
-                let used = number(&file(files.usage), "").saturating_sub(cache.iter().sum());
-                limits.limit = limits.limit.min(limit);
-                limits.available = limits.available.min(limit.saturating_sub(used));
-            }
+        for (folder, is_version_2) in cgroup_folders(root, "memory") {
+            let files = if is_version_2 { CGROUP_V2 } else { CGROUP_V1 };
+            let file = |name: &str| read(&folder.join(name));
+            let stated = files.limits.iter().filter_map(|name| file(name).trim().parse::<u64>().ok());
+            let Some(limit) = stated.min().filter(|&limit| limit < total) else { continue };
+            let stat = file("memory.stat");
+            let cache =
+                ["active_file ", "inactive_file "].map(|key| number(&stat, &format!("{}{key}", files.stat_prefix)));
+            let used = number(&file(files.usage), "").saturating_sub(cache.iter().sum());
+            limits.limit = limits.limit.min(limit);
+            limits.available = limits.available.min(limit.saturating_sub(used));
         }
         limits
     }
+}
+
+/// The folders of this process's cgroups for a controller and of all above them, each with whether it is of version 2.
+/// A container may see its own group at the top, and the groups between not at all.
+pub fn cgroup_folders(root: &Path, controller: &str) -> Vec<(PathBuf, bool)> {
+    let mut folders = Vec::new();
+    for line in std::fs::read_to_string(root.join("proc/self/cgroup")).unwrap_or_default().lines() {
+        if let [_, mount, group] = line.splitn(3, ':').collect::<Vec<_>>()[..]
+            && ["", controller].contains(&mount)
+        {
+            let groups = Path::new(group.trim_start_matches('/')).ancestors();
+            folders.extend(groups.map(|group| (root.join("sys/fs/cgroup").join(mount).join(group), mount.is_empty())));
+        }
+    }
+    folders
 }
 
 /// Linux counts ZFS's cache (the ARC) as used, though it shrinks to `c_min` when programs need the memory. Each line of

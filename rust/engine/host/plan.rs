@@ -5,6 +5,7 @@
 //! VRAM never admits less.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use super::Footprint;
 use crate::engine::policy::{Policy, Retention, Urgency};
@@ -21,6 +22,8 @@ pub struct Capacity {
     pub kinds: Vec<Kind>,
     /// What circuits may take of the card beside the reserve. `None` for the CPU back end.
     pub vram: Option<u64>,
+    /// What they could take with the reserve, if no other program used the card.
+    pub most_vram: u64,
 }
 
 /// All sizes are in bytes.
@@ -77,9 +80,13 @@ impl MemoryPlan {
         };
         draft.admit_circuits();
         draft.add_spills(|draft, device, id| !draft.has_full_workspace(device, id));
-        draft.add_permits();
+        draft.add_permits(2..=2);
+        // Other programs may yet take so much of a large card that it needs one, and a PoSt cannot wait for them.
+        draft.add_spills(|draft, device, id| {
+            Policy::of(id.kind).has_deadline && draft.largest_taker(id.kind) == Some(device)
+        });
+        draft.add_permits(3..=usize::MAX);
         draft.add_requests();
-        // Other programs may yet take so much of a large card that it needs one.
         draft.add_spills(|_, _, _| true);
         draft.plan
     }
@@ -145,8 +152,7 @@ impl Draft<'_> {
             let requests = asked_requests.entry(id.kind).or_default();
             let more_requests = (REQUESTS_PER_QUOTA * request).saturating_sub(*requests);
             *requests += more_requests;
-            let largest = self.takers(id.kind).max_by_key(|&device| self.devices[device].vram);
-            let spilling = largest.filter(|&device| !self.has_full_workspace(device, id));
+            let spilling = self.largest_taker(id.kind).filter(|&device| !self.has_full_workspace(device, id));
             if let Some(device) = spilling {
                 self.ask_for_spill(device, footprint.spill);
             }
@@ -154,6 +160,11 @@ impl Draft<'_> {
             let loaded_bytes = self.loaded_bytes(id, &footprint);
             if !self.ask(loaded_bytes + footprint.batch() + more_requests) {
                 self.plan.refusals.insert(id, self.refusal(id));
+                continue;
+            }
+            // Its RAM stays asked for, or a larger card could cost a later circuit its share.
+            if let Err(refusal) = self.require_large_enough_card(id, &footprint) {
+                self.plan.refusals.insert(id, refusal);
                 continue;
             }
             self.plan.shares.insert(id, Share { loaded_bytes, permits: 1 });
@@ -178,9 +189,10 @@ impl Draft<'_> {
     }
 
     /// The circuits take turns at getting one more permit, with one more request, until each has all that it can use.
-    fn add_permits(&mut self) {
+    fn add_permits(&mut self, rounds: RangeInclusive<usize>) {
         let most = |draft: &Self, kind| draft.takers(kind).count() + 1 + Policy::of(kind).streaming_permits;
-        for permits in 2..=Kind::ALL.map(|kind| most(self, kind)).into_iter().max().unwrap_or(0) {
+        let last = Kind::ALL.map(|kind| most(self, kind)).into_iter().max();
+        for permits in rounds.take_while(|&permits| Some(permits) <= last) {
             for (id, footprint) in self.circuits.clone() {
                 if permits <= most(self, id.kind) && self.ask(footprint.batch() + reading_bytes(&footprint)) {
                     self.plan.shares.entry(id).and_modify(|share| share.permits = permits);
@@ -205,6 +217,10 @@ impl Draft<'_> {
         (0..self.devices.len()).filter(move |&device| self.devices[device].kinds.contains(&kind))
     }
 
+    fn largest_taker(&self, kind: Kind) -> Option<usize> {
+        self.takers(kind).max_by_key(|&device| self.devices[device].vram)
+    }
+
     fn loaded_bytes(&self, id: CircuitId, footprint: &Footprint) -> u64 {
         let on_cpus = self.takers(id.kind).filter(|&device| self.devices[device].vram.is_none()).count() as u64;
         let has_backup = self.settings.has_cpu_backup_for(id.kind);
@@ -214,10 +230,22 @@ impl Draft<'_> {
 
     /// Whether the device has room for one, beside the circuits that never leave it.
     fn has_full_workspace(&self, device: usize, id: CircuitId) -> bool {
-        let Capacity { kinds, vram } = &self.devices[device];
+        let Capacity { kinds, vram, .. } = &self.devices[device];
         let stays = |kind| kinds.contains(&kind) && Policy::of(kind).retention == Retention::Permanent;
         let needed = self.circuits.iter().filter(|(other, _)| *other == id || stays(other.kind));
         vram.is_none_or(|vram| needed.map(|(_, footprint)| footprint.vram).sum::<u64>() <= vram)
+    }
+
+    fn require_large_enough_card(&self, id: CircuitId, footprint: &Footprint) -> Result<()> {
+        let largest = self.takers(id.kind).map(|device| self.devices[device].most_vram).max().unwrap_or(0);
+        if footprint.least_vram <= largest || self.settings.has_cpu_backup_for(id.kind) {
+            return Ok(());
+        }
+        let [least, largest] = [footprint.least_vram >> 20, largest >> 20];
+        Err(lasting(failure!(
+            Memory,
+            "{id} needs at least {least} MiB of VRAM, and the largest card for it can give {largest}, within any gpus.vram_limit"
+        )))
     }
 
     fn refusal(&self, id: CircuitId) -> Failure {
@@ -227,7 +255,7 @@ impl Draft<'_> {
         lasting(failure!(
             Memory,
             "{id} needs {} MiB of RAM{beside}, and the budget (memory.total_budget) is {}",
-            self.asked.div_ceil(1 << 20),
+            self.settings.budget_for(self.asked - self.settings.planned_cache_floor()).div_ceil(1 << 20),
             self.settings.budget >> 20
         ))
     }

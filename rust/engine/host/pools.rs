@@ -118,11 +118,13 @@ impl Backups {
 }
 
 impl ThreadPools {
-    pub fn new(threads: usize) -> Result<Self> {
+    pub fn new(threads: usize, backup_threads: usize) -> Result<Self> {
         let start = |name: String, threads: usize| {
             let pool =
                 ThreadPoolBuilder::new().num_threads(threads).thread_name(move |index| format!("{name}-{index}"));
-            pool.build().map_err(|error| failure!(Internal, "cannot start the synthesis threads: {error}"))
+            pool.build().map_err(|error| {
+                failure!(Internal, "cannot start the threads (ulimit -u, TasksMax, pids.max): {error}")
+            })
         };
         let pool = |urgency: Urgency| {
             Ok(Pool {
@@ -134,7 +136,7 @@ impl ThreadPools {
         Ok(Self {
             pools: Urgency::ALL.into_iter().map(pool).collect::<Result<_>>()?,
             arrivals: AtomicU64::new(0),
-            backup_threads: start("backup".into(), 0)?,
+            backup_threads: start("backup".into(), backup_threads)?,
             backups: Arc::default(),
         })
     }
@@ -217,7 +219,7 @@ mod tests {
 
     #[test]
     fn work_waits_by_rank_and_a_post_does_not_wait_for_sealing() {
-        let pools = ThreadPools::new(1).unwrap();
+        let pools = ThreadPools::new(1, 1).unwrap();
         let now = tokio::time::Instant::now();
         let deadline = Duration::from_secs(60);
         let (release, released) = mpsc::channel::<()>();
@@ -237,7 +239,7 @@ mod tests {
 
     #[test]
     fn work_in_turn_waits_for_the_piece_before_it_and_holds_up_no_other_work() {
-        let pools = ThreadPools::new(2).unwrap();
+        let pools = ThreadPools::new(2, 1).unwrap();
         let deadline = Duration::from_secs(60);
         let rank = |priority| Rank::of_job(Kind::PoRep, priority, tokio::time::Instant::now());
         let (sender, ran) = mpsc::channel();
@@ -259,7 +261,7 @@ mod tests {
 
     #[test]
     fn only_a_winning_post_runs_beside_a_backup() {
-        let pools = ThreadPools::new(1).unwrap();
+        let pools = ThreadPools::new(1, 1).unwrap();
         let deadline = Duration::from_secs(60);
         let (sender, ran) = mpsc::channel();
         let (release, released) = mpsc::channel::<()>();

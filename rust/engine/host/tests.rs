@@ -24,8 +24,12 @@ fn settings(budget: u64) -> Settings {
     Settings { backup_threads: 16, ..Settings::new(ParamCache::with_any_keys(""), budget) }
 }
 
+fn card(vram: u64) -> Capacity {
+    Capacity { kinds: Kind::ALL.into(), vram: Some(vram), most_vram: vram + 2 * GIB }
+}
+
 fn plan(budget: u64, vram: &[u64], circuits: &[CircuitId]) -> MemoryPlan {
-    let cards: Vec<_> = vram.iter().map(|&vram| Capacity { kinds: Kind::ALL.into(), vram: Some(vram) }).collect();
+    let cards: Vec<_> = vram.iter().map(|&vram| card(vram)).collect();
     MemoryPlan::new(&settings(budget), &cards, &circuits.iter().map(|&id| (id, Footprint::of(id))).collect())
 }
 
@@ -54,7 +58,8 @@ fn all_quotas_fit_the_budget_together_and_the_posts_get_theirs_first() {
         assert_eq!(plan.shares.len() + plan.refusals.len(), circuits.len());
         for &id in plan.shares.keys() {
             assert_eq!(plan.require_room_for_request(id.kind, reading_bytes(id)), Ok(()));
-            assert!(plan.refusals.keys().all(|other| Policy::of(other.kind).urgency >= Policy::of(id.kind).urgency));
+            let mut short_of_ram = plan.refusals.iter().filter(|(_, error)| !error.message.contains("VRAM"));
+            assert!(short_of_ram.all(|(other, _)| Policy::of(other.kind).urgency >= Policy::of(id.kind).urgency));
         }
     }
 }
@@ -80,11 +85,11 @@ fn more_ram_or_vram_never_admits_less() {
 }
 
 #[test]
-fn fifteen_gib_prove_every_kind_on_the_smallest_card_and_sixteen_stream_at_full_speed_on_24_gb() {
+fn fifteen_gib_prove_every_kind_on_the_smallest_card_and_sixteen_keep_a_spill_and_a_shared_pass_on_24_gb() {
     let small = plan(15 * GIB * 3 / 4, &[5 * GIB], &Kind::ALL.map(large));
     assert!(small.refusals.is_empty() && small.has_spill(0, &Footprint::of(large(WindowPoSt))), "{small:?}");
     let usual = plan(12 * GIB, &[19 * GIB], &Kind::ALL.map(large));
-    assert_eq!([PoRep, Snap].map(|kind| usual.permits(large(kind))), [4, 4]);
+    assert!(usual.permits(large(PoRep)) >= 3 && usual.has_spill(0, &Footprint::of(large(WindowPoSt))), "{usual:?}");
 }
 
 #[test]
@@ -94,11 +99,14 @@ fn many_small_cards_need_one_spill_and_a_host_that_is_too_small_is_told_the_numb
     let error = plan(3 * GIB, &[19 * GIB], &Kind::ALL.map(large)).require(large(Snap)).unwrap_err();
     assert!(error.is_lasting && error.message.contains("of RAM with winning-32g, wpost-32g, porep-32g"), "{error}");
     assert!(error.message.ends_with("is 3072"), "{error}");
+    let needed: u64 = error.message.split(' ').nth(2).unwrap().parse().unwrap();
+    let fits = |mib| plan(mib * MIB, &[19 * GIB], &Kind::ALL.map(large)).refusals.is_empty();
+    assert!(fits(needed) && !fits(needed - 2), "{error}");
 }
 
 fn budget_for_all_kinds(bytes: u64) -> std::sync::Arc<Budget> {
     let budget = Budget::new(&settings(bytes), &[spec(&FakeCard::new(24))]);
-    budget.plan_for_device(0, Some(19 * GIB));
+    budget.plan_for_device(0, card(19 * GIB));
     Kind::ALL.map(large).into_iter().for_each(|id| budget.plan_for_circuit(id, Footprint::of(id)));
     budget
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Upload;
 use crate::engine::rank::Priority;
 use crate::engine::report::status::Subject;
+use crate::failure::printable;
 
 const MAX_LABEL_CHARS: usize = 256;
 
@@ -36,13 +37,17 @@ pub struct Caller {
     pub subject: Subject,
     /// Whether a PoSt is to wait out trouble that may pass, instead of failing.
     pub is_persistent: bool,
+    /// How long after its arrival the job may still wait out trouble. `None` is as long as its caller waits.
+    pub patience: Option<Duration>,
+    /// Whatever the server knows the caller by.
+    pub sender: String,
     /// The place and the memory that the request was given while it arrived. Without them the job takes its own.
     pub upload: Option<Upload>,
 }
 
 impl From<&str> for Caller {
     fn from(label: &str) -> Self {
-        Self { label: label.chars().take(MAX_LABEL_CHARS).collect(), ..Self::default() }
+        Self { label: printable(&label.chars().take(MAX_LABEL_CHARS).collect::<String>()), ..Self::default() }
     }
 }
 

@@ -13,6 +13,7 @@ mod upload;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use futures::FutureExt;
 use tokio::sync::watch;
@@ -43,6 +44,8 @@ pub struct Job {
     arrived: Instant,
     delivery: Delivery,
     is_persistent: bool,
+    patience: Option<Duration>,
+    pub sender: String,
     trace: Arc<JobTrace>,
     /// Fires when the stopping daemon gives up the job, which cancels it too.
     given_up: CancellationToken,
@@ -82,6 +85,8 @@ impl Job {
             arrived,
             delivery,
             is_persistent: caller.is_persistent,
+            patience: caller.patience,
+            sender: caller.sender,
             trace: Arc::new(JobTrace { id: format!("{id_prefix}{number}"), ..JobTrace::default() }),
             given_up: place.given_up.clone(),
             cancellation: place.given_up.child_token(),
@@ -162,5 +167,5 @@ impl Job {
 }
 
 fn given_up() -> Failure {
-    failure!(Stopping, "the daemon has stopped waiting for this proof (daemon.drain_time)")
+    failure!(Stopping, "the daemon has stopped waiting for this proof (daemon.drain_time, or a second signal)")
 }

@@ -1,46 +1,73 @@
-//! A PoSt whose caller asks for it waits out trouble that may pass, such as a benched card or one that other programs
-//! have filled. Stock Curio would otherwise spend all its attempts within a second.
+//! How long a job waits out trouble that may pass, such as a benched card, one that other programs have filled, or a
+//! file that hangs or cannot be read for a moment.
+//!
+//! Any job waits for a stalled file. A *persistent* PoSt is also tried again after such a failure, since stock Curio would
+//! otherwise spend all its attempts within a second. No job waits once its patience has run out, once the daemon stops,
+//! which may be what the trouble needs, or if its request is bad.
 
-use std::time::Duration;
-
+use super::Job;
 use super::request_check::RequestCheck;
-use super::{Delivery, Job};
 use crate::engine::Shared;
 use crate::engine::policy::Policy;
 use crate::engine::report::stopwatch::Stage;
-use crate::failure::Result;
+use crate::failure::{Cause, Failure, Result};
+use crate::filecoin::CircuitId;
 
-/// A job that no caller is waiting for gives up after the length of a WindowPoSt's deadline.
-const UNATTENDED_TIME: Duration = Duration::from_secs(30 * 60);
+pub struct Persistence<'a> {
+    pub shared: &'a Shared,
+    pub job: &'a Job,
+    pub check: &'a RequestCheck<'a>,
+    pub circuit: CircuitId,
+}
 
-/// Makes one attempt for a job that is not persistent. Dropping the future ends the waiting, and so does a stop of the
-/// daemon, which may be what the trouble needs. A bad request waits for nothing.
-pub async fn persist<T, Attempt>(
-    shared: &Shared,
-    job: &Job,
-    check: &RequestCheck<'_>,
-    attempt: impl Fn() -> Attempt,
-) -> Result<T>
-where
-    Attempt: Future<Output = Result<T>>,
-{
-    let may_wait = || {
-        let is_awaited = job.delivery == Delivery::Awaited || job.arrived.elapsed() < UNATTENDED_TIME;
-        job.is_persistent && Policy::of(job.kind).has_deadline && is_awaited
-    };
-    let mut last_error = None;
-    loop {
-        let error = match attempt().await {
-            Err(error) if error.is_transient() && may_wait() => error,
-            outcome => return outcome,
-        };
-        check.whole().await?;
-        if last_error.replace(error.clone()).is_none_or(|last| last.cause != error.cause) {
-            tracing::warn!(job = job.id(), %error, "the PoSt waits for this to pass, and is tried again");
+impl Persistence<'_> {
+    /// Between its attempts the job holds only its request.
+    pub async fn run<T, Attempt: Future<Output = Result<T>>>(&self, attempt: impl Fn() -> Attempt) -> Result<T> {
+        let Self { shared, job, check, .. } = *self;
+        let mut last_cause = None;
+        loop {
+            let error = tokio::select! {
+                biased;
+                outcome = attempt() => match outcome {
+                    Ok(proof) => return Ok(proof),
+                    Err(error) => error,
+                },
+                error = self.until_waiting_must_end() => return Err(error),
+            };
+            // If the request is bad, that is the error.
+            if !matches!(error.cause, Cause::Input | Cause::Cancelled | Cause::Stopping) {
+                check.whole().await?;
+            }
+            if !(job.is_persistent && Policy::of(job.kind).has_deadline && error.is_transient()) {
+                return Err(error);
+            }
+            if last_cause.replace(error.cause) != Some(error.cause) {
+                tracing::warn!(job = job.id(), %error, "the PoSt waits for this to pass, and is tried again");
+            }
+            let pause = tokio::time::sleep(shared.settings.delays.persistence);
+            job.during(Stage::Queue, shared.admission.stopping().run_until_cancelled(pause)).await;
+            self.require_patience(error)?;
         }
-        let pause = tokio::time::sleep(shared.settings.delays.persistence);
-        if job.during(Stage::Queue, shared.admission.stopping().run_until_cancelled(pause)).await.is_none() {
-            return Err(failure!(Stopping, "the daemon stops, and the job was waiting for this to pass: {error}"));
+    }
+
+    /// It never returns while nothing but other jobs is in the job's way.
+    async fn until_waiting_must_end(&self) -> Failure {
+        loop {
+            tokio::time::sleep(self.shared.settings.watch_period).await;
+            if let Err(obstacle) = self.shared.require_no_obstacle(self.circuit)
+                && let Err(error) = self.check.verdict().await.and_then(|()| self.require_patience(obstacle))
+            {
+                return error;
+            }
+        }
+    }
+
+    fn require_patience(&self, trouble: Failure) -> Result<()> {
+        let is_stopping = self.shared.admission.stopping().is_cancelled();
+        require!(!is_stopping, Stopping, "the daemon stops, and the job was waiting for this to pass: {trouble}");
+        match self.job.patience.filter(|&patience| self.job.arrived.elapsed() >= patience) {
+            Some(patience) => Err(trouble.within(format_args!("after {}", humantime::format_duration(patience)))),
+            None => Ok(()),
         }
     }
 }

@@ -3,7 +3,7 @@
 //! A job's partitions are proved in batches, each of which takes one permit of the memory plan. A batch's partitions
 //! share one pass over the
 //! bases. A partition that does not verify leaves this route for `recovery.rs`. For a PoSt, `persistence.rs` repeats
-//! a step that has met trouble, and `backup.rs` runs the CPU beside the devices.
+//! the route if it has met trouble, and `backup.rs` runs the CPU beside the devices.
 //! `request_check.rs` says when the host checks what it has left to a device's solver.
 
 use std::ops::Range;
@@ -14,23 +14,38 @@ use rayon::prelude::*;
 use tokio::time::Instant;
 
 use super::batch::{Batch, PartitionProof};
-use super::persistence::persist;
+use super::persistence::Persistence;
 use super::request_check::RequestCheck;
 use super::{Job, backup, recovery, upload};
-use crate::engine::circuits::{Circuit, FileState};
+use crate::engine::Shared;
+use crate::engine::circuits::Circuit;
 use crate::engine::host::{Executor, Holder, Reservation};
 use crate::engine::policy::Policy;
 use crate::engine::report::recorder::Activity;
 use crate::engine::report::status::PartitionStatus;
 use crate::engine::report::stopwatch::Stage;
 use crate::engine::scheduler::{Permit, Route};
-use crate::engine::{Settings, Shared};
 use crate::failure::Result;
-use crate::filecoin::{Aggregator, CircuitId, Request, Statement};
+use crate::filecoin::{Request, Statement};
 use crate::r1cs::{Template, Witness};
 
 /// `memory` is the request's, if it was reserved while the request arrived.
 pub async fn prove(
+    shared: &Arc<Shared>,
+    job: &Arc<Job>,
+    request: Request,
+    memory: Option<Reservation>,
+) -> Result<Vec<u8>> {
+    let proving = read_and_prove(shared, job, request, memory);
+    if !Policy::of(job.kind).ends_with_its_epoch {
+        return proving.await;
+    }
+    let epoch = shared.settings.delays.epoch;
+    let late = |_| failure!(Device, "the proof was not made within its epoch of {}", humantime::format_duration(epoch));
+    tokio::time::timeout_at(job.arrived + epoch, proving).await.map_err(late)?
+}
+
+async fn read_and_prove(
     shared: &Arc<Shared>,
     job: &Arc<Job>,
     request: Request,
@@ -51,8 +66,13 @@ pub async fn prove(
 }
 
 pub async fn prove_statement(shared: &Arc<Shared>, job: &Arc<Job>, statement: Arc<Statement>) -> Result<Vec<u8>> {
+    let circuit = statement.circuit;
+    let _lease = shared.circuits.lease(circuit);
+    job.progress().circuit = Some(circuit);
+    job.progress().partitions = vec![PartitionStatus::default(); statement.partitions()];
     let check = RequestCheck::new(shared, job, &statement);
-    check.on_failure_of(prove_partitions(shared, job, statement.clone(), &check)).await
+    let persistence = Persistence { shared, job, check: &check, circuit };
+    persistence.run(|| prove_partitions(shared, job, statement.clone(), &check)).await
 }
 
 async fn prove_partitions(
@@ -63,9 +83,6 @@ async fn prove_partitions(
 ) -> Result<Vec<u8>> {
     let id = statement.circuit;
     let partitions = statement.partitions();
-    let _lease = shared.circuits.lease(id);
-    job.progress().circuit = Some(id);
-    job.progress().partitions = vec![PartitionStatus::default(); partitions];
 
     // Making the witnesses checks their values. If they cannot all be made right now, the values are
     // checked on their own first, so that the caller of a bad request hears at once.
@@ -77,14 +94,10 @@ async fn prove_partitions(
     }
 
     require_prover(shared, job)?;
-    let owner = shared.circuits.owner(id);
-    let circuit = check.beside(job.during(Stage::Load, shared.circuits.get(id)), owner.until_stalled()).await??;
+    let circuit = job.during(Stage::Load, shared.circuits.get(id)).await?;
     let aggregation = match statement.transcript {
         Some(transcript) => {
-            let key = job.during(Stage::Load, owner.read_aggregation_key()).await?;
-            let aggregator = shared.executor.compute(job.rank, move || {
-                Aggregator::new(&key, partitions).map_err(|error| error.within("the inner-product SRS"))
-            });
+            let aggregator = shared.circuits.owner(id).aggregator(partitions);
             Some((job.during(Stage::Load, aggregator).await?, transcript))
         }
         None => None,
@@ -94,32 +107,16 @@ async fn prove_partitions(
     for first in (0..partitions).step_by(batch_partitions) {
         let permit = match free_permit.take() {
             Some(permit) => permit,
-            None => {
-                let permit = job.during(Stage::Queue, shared.scheduler.permit(job.rank, id));
-                check.beside(permit, until_held_up(shared, id)).await?
-            }
+            None => job.during(Stage::Queue, shared.scheduler.permit(job.rank, id)).await,
         };
         let batch = first..partitions.min(first + batch_partitions);
-        let proving = prove_batch(shared, job, &statement, check, &circuit, permit, batch);
-        proofs.extend(check.beside(proving, owner.until_stalled()).await??.concat());
+        proofs.extend(prove_batch(shared, job, &statement, check, &circuit, permit, batch).await?.concat());
     }
 
     // Only a non-interactive PoRep folds its partitions' proofs into one.
     let Some((aggregator, transcript)) = aggregation else { return Ok(proofs) };
     let aggregate = move || aggregator.aggregate(&statement, &transcript, &circuit.parameters.key, &proofs);
     job.during(Stage::Aggregate, shared.executor.compute(job.rank, aggregate)).await
-}
-
-/// The jobs ahead keep their permits while they wait out a stalled file or a card's trouble.
-async fn until_held_up(shared: &Shared, id: CircuitId) {
-    let Settings { watch_period, delays, .. } = shared.settings;
-    let is_stalled = || matches!(shared.circuits.owner(id).state(), FileState::Stalled(_));
-    loop {
-        tokio::time::sleep(watch_period).await;
-        if is_stalled() || !shared.scheduler.can_run_now(id, delays.stall) {
-            return;
-        }
-    }
 }
 
 /// A job with a deadline goes on even if its cards are benched, since they are tested again for it.
@@ -161,7 +158,7 @@ async fn prove_batch(
     let witnesses = job.during(Stage::Synthesis, shared.executor.compute_in_turn(job.rank, synthesis)).await?;
 
     let batch = Batch { shared, job, statement, check, circuit, partitions, witnesses, memory, permit };
-    let on_devices = persist(shared, job, check, || prove_on_devices(&batch));
+    let on_devices = prove_on_devices(&batch);
     if shared.settings.has_cpu_backup_for(job.kind) { backup::race(&batch, on_devices).await } else { on_devices.await }
 }
 

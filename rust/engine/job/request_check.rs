@@ -13,7 +13,7 @@ use super::Job;
 use crate::engine::Shared;
 use crate::engine::report::status::Fault;
 use crate::engine::report::stopwatch::Stage;
-use crate::failure::{Cause, Result};
+use crate::failure::Result;
 use crate::filecoin::Statement;
 use crate::r1cs::BrokenBlocks;
 
@@ -45,29 +45,6 @@ impl<'a> RequestCheck<'a> {
         }
     }
 
-    /// If `work` fails and the request is bad, the error is the request's.
-    pub async fn on_failure_of<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        match work.await {
-            Err(error) if !matches!(error.cause, Cause::Input | Cause::Cancelled | Cause::Stopping) => {
-                self.whole().await.and(Err(error))
-            }
-            outcome => outcome,
-        }
-    }
-
-    /// Checks the request beside `waiting` once `trouble` has come, and ends the wait if the request is bad.
-    pub async fn beside<T>(&self, waiting: impl Future<Output = T>, trouble: impl Future<Output = ()>) -> Result<T> {
-        let check = async {
-            trouble.await;
-            self.verdict().await
-        };
-        tokio::select! {
-            biased;
-            outcome = waiting => Ok(outcome),
-            Err(error) = check => Err(error),
-        }
-    }
-
     /// Fails if the request is bad. A device that has called a good block broken is blamed, and since it may also have
     /// missed some, the host then checks them all.
     pub async fn judge(&self, device: usize, partition: usize, BrokenBlocks(blocks): BrokenBlocks) -> Result<()> {
@@ -79,7 +56,8 @@ impl<'a> RequestCheck<'a> {
         verdict
     }
 
-    async fn verdict(&self) -> Result<()> {
+    /// Like [`Self::whole`], for a job that goes on meanwhile, and so stays in its phase.
+    pub async fn verdict(&self) -> Result<()> {
         let check = || self.on_pool(|statement, is_cancelled| statement.check(is_cancelled));
         self.verdict.get_or_init(check).await.clone()
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::eviction::{Incoming, Occupant, Plan, Protection, Room};
+use super::host::Capacity;
 use super::policy::{Policy, Retention};
 use super::settings::{DeviceSpec, Settings};
 use crate::backend::{DeviceMemory, Needs, Placement};
@@ -35,9 +36,14 @@ impl Planner<'_> {
             .map_err(|available| self.refusal(incoming, available))
     }
 
-    /// What circuits could take of the card now, without the reserve. `None` for a device that works in the host's memory.
-    pub fn vram_beside_reserve(&self) -> Option<u64> {
-        (self.memory != DeviceMemory::Host).then(|| self.room(0).sparing_reserve)
+    /// What the memory plan needs to know of a device that holds no circuit.
+    pub fn capacity(&self) -> Capacity {
+        let kinds = self.spec.kinds.clone();
+        let DeviceMemory::Card { total_bytes, .. } = self.memory else {
+            return Capacity { kinds, vram: None, most_vram: u64::MAX };
+        };
+        let most_vram = total_bytes.min(self.spec.vram_limit.unwrap_or(u64::MAX)).saturating_sub(CONTEXT_BYTES);
+        Capacity { kinds, vram: Some(self.room(0).sparing_reserve), most_vram }
     }
 
     /// Where a circuit would go in a daemon that has just started. `others` are the circuits that have a parameter
@@ -85,7 +91,6 @@ impl Planner<'_> {
             total_bytes >> 20,
             limit.unwrap_or_default()
         );
-        let most_bytes = total_bytes.min(self.spec.vram_limit.unwrap_or(u64::MAX));
-        Failure { is_lasting: least_bytes + CONTEXT_BYTES > most_bytes, ..refusal }
+        Failure { is_lasting: least_bytes > self.capacity().most_vram, ..refusal }
     }
 }

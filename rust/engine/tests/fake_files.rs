@@ -13,10 +13,10 @@ use crate::backend::{Bases, CacheMemory, CachedSegment};
 use crate::engine::circuits::{BackupProver, Files, OpenFile, Part};
 use crate::engine::host::Footprint;
 use crate::engine::lock;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::filecoin::{CircuitId, KeyFile, Kind, Parameters, SectorSize, Stamp};
 use crate::groth16::{Basis, FileIdentity, Key, Msm, Source, Sums};
-use crate::r1cs::Fr;
+use crate::r1cs::{Fr, Template};
 
 /// Every point of the key is a generator. A proof then verifies if its sums for h and l come to
 /// minus the sum of its inputs.
@@ -93,7 +93,12 @@ impl Files for FakeFiles {
         let in_ram = if self.folder().has_large_sizes { as_one_partition } else { Footprint::of(id) };
         let needs = needs(id.kind);
         let spill = if large.spill == 0 { 0 } else { needs.workspace.compact_host_bytes };
-        Footprint { spill, vram: needs.tables + needs.workspace.full, ..in_ram }
+        Footprint {
+            spill,
+            least_vram: needs.tables + needs.workspace.least_compact,
+            vram: needs.tables + needs.workspace.full,
+            ..in_ram
+        }
     }
 
     fn path(&self, id: CircuitId, part: Part) -> PathBuf {
@@ -103,6 +108,7 @@ impl Files for FakeFiles {
             Part::Bases(Basis::Coefficient) => "",
             Part::Bases(Basis::Evaluation) => "prepared",
             Part::AggregationKey => "srs",
+            Part::SavedTemplate => "template",
         })
     }
 
@@ -147,7 +153,11 @@ impl Files for FakeFiles {
         }))
     }
 
-    fn record(&self, id: CircuitId, _: KeyFile) -> Result<Arc<Parameters>> {
+    fn saved_template(&self, _: CircuitId) -> Option<Arc<Template>> {
+        None
+    }
+
+    fn record(&self, id: CircuitId, _: KeyFile, _: Option<Arc<Template>>) -> Result<Arc<Parameters>> {
         Ok(parameters(id))
     }
 
@@ -161,7 +171,7 @@ impl Files for FakeFiles {
             let mut folder = lock(&folder);
             if let Some(count @ 1..) = folder.failing_reads.get_mut(&basis) {
                 *count -= 1;
-                return Err(failure!(Parameters, "cannot read {path}: it fails"));
+                return Err(Failure { is_passing: true, ..failure!(Parameters, "cannot read {path}: it fails") });
             }
             folder.reads.entry(id.kind).or_default().push(cached.segment);
             cache

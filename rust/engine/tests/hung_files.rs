@@ -74,3 +74,19 @@ async fn a_hung_circuit_keeps_its_memory_and_no_other_kind_waits_for_it() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_circuit_proves_though_its_saved_template_or_the_aggregation_key_hangs() {
+    let mut host = Host::new(80, 128);
+    host.stepped.hang_paths_with(Some(".template"));
+    let jobs = [PoRep, Snap].map(|kind| host.submit(kind));
+    for job in jobs {
+        host.await_proof(&job).await;
+    }
+    assert_eq!(stalled_paths(&host.engine.status()), ["porep.template", "snap.template"]);
+
+    host.stepped.hang_paths_with(Some(".srs"));
+    let owner = host.engine.shared.circuits.owner(circuit(PoRep)).clone();
+    let error = host.stepped.drive(owner.aggregator(13)).await.err().unwrap();
+    assert_eq!((&*error.message, reason(&host, PoRep)), ("a read of porep.srs has stalled", None));
+}

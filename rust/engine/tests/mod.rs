@@ -12,6 +12,7 @@ mod host;
 mod hung_files;
 mod jobs;
 mod memory;
+mod neighbours;
 mod partitions;
 mod persistence;
 mod placement;
@@ -42,7 +43,7 @@ pub fn circuit(kind: Kind) -> CircuitId {
     CircuitId { kind, size: SectorSize::KiB2 }
 }
 
-fn request(kind: Kind, seed: u64) -> Request {
+pub fn request(kind: Kind, seed: u64) -> Request {
     Sample::new(circuit(kind), seed).request().unwrap()
 }
 
@@ -63,7 +64,7 @@ pub fn settings() -> Settings {
 }
 
 fn delays() -> Delays {
-    Delays { retry: Duration::from_millis(1), poll: Duration::from_millis(1), ..Delays::default() }
+    Delays { retry: Duration::from_millis(1), poll: Duration::from_millis(1), epoch: DEADLINE, ..Delays::default() }
 }
 
 pub fn spec(card: &FakeCard) -> DeviceSpec {
@@ -84,7 +85,7 @@ fn new_engine(
 }
 
 fn start_on(files: Arc<FakeFiles>, settings: Settings, devices: Vec<DeviceSpec>) -> Arc<Engine> {
-    let pools = Arc::new(ThreadPools::new(settings.synthesis_threads).unwrap());
+    let pools = Arc::new(ThreadPools::new(settings.synthesis_threads, 2).unwrap());
     let engine = new_engine(files, settings, &devices, pools);
     engine.start_threads(devices).unwrap();
     engine

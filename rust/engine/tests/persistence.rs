@@ -1,11 +1,15 @@
 //! A PoSt is tried before it is refused, and may wait out trouble.
 
+use tokio::time::Instant;
+
 use super::fake_card::Behaviour::*;
+use super::fake_files::Prepared;
 use super::stepped::SteppedEngine;
 use super::*;
 use crate::engine::Caller;
 use crate::failure::Cause;
 use crate::filecoin::Kind::*;
+use crate::groth16::Basis;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -80,20 +84,68 @@ async fn a_persistent_post_does_not_wait_for_what_cannot_pass() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_waiting_ends_with_the_daemon_and_after_half_an_hour_without_a_caller() {
-    let (mut stepped, [card]) = SteppedEngine::with_cards([80]);
-    let engine = stepped.engine.clone();
-    stepped.bench(&card).await;
-    let unattended = engine.submit(persistent(), window(1)).unwrap().job_id;
-    let awaited = tokio::spawn({
-        let engine = engine.clone();
-        async move { engine.prove(persistent(), window(2)).await }
-    });
-    for _ in 0..4 {
-        stepped.pass(8 * MINUTE).await;
+async fn the_waiting_ends_with_the_jobs_patience_and_with_the_daemon() {
+    for is_card_at_fault in [true, false] {
+        let (mut stepped, [card]) = SteppedEngine::with_cards([80]);
+        let engine = stepped.engine.clone();
+        if is_card_at_fault {
+            stepped.bench(&card).await;
+        } else {
+            stepped.hung_files = Some(WindowPoSt);
+        }
+        let patient = [2, 3].map(|seed| engine.submit(persistent(), window(seed)).unwrap().job_id);
+        let began = Instant::now();
+        let error = stepped.drive(engine.prove(Caller { patience: Some(5 * MINUTE), ..persistent() }, window(1))).await;
+        assert!(error.unwrap_err().message.starts_with("after 5m: ") && began.elapsed() < 6 * MINUTE);
+        assert_eq!(engine.status().jobs.len(), 2);
+
+        stepped.drive(engine.stop(None)).await;
+        for job in patient {
+            assert_eq!(engine.wait(&job, None).await.unwrap_err().cause, Cause::Stopping);
+        }
     }
-    assert_eq!(engine.wait(&unattended, None).await.unwrap_err().cause, Cause::Device);
-    assert!(!awaited.is_finished());
-    stepped.drive(engine.stop(60 * MINUTE)).await;
-    assert_eq!(awaited.await.unwrap().unwrap_err().cause, Cause::Stopping);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_winning_post_outlives_its_epoch() {
+    let delays = Delays::default();
+    let (mut stepped, [card]) = SteppedEngine::with(Settings { delays, ..settings() }, [80]);
+    card.state().blocks_tasks = Some(WinningPoSt);
+    let began = Instant::now();
+    let error = stepped.drive(stepped.engine.clone().prove(persistent(), request(WinningPoSt, 1))).await.unwrap_err();
+    assert!(error.message.contains("within its epoch") && began.elapsed().as_secs() == 30, "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_persistent_post_waits_for_a_folder_that_is_away_or_fails_but_not_for_files_that_never_were() {
+    let (mut stepped, _) = SteppedEngine::with_cards([80]);
+    let (engine, files) = (stepped.engine.clone(), stepped.files.clone());
+    files.folder().missing = vec![WinningPoSt];
+    stepped.drive(engine.prove(persistent(), request(WinningPoSt, 1))).await.unwrap_err();
+
+    files.folder().missing = vec![WindowPoSt];
+    let job = engine.submit(persistent(), window(1)).unwrap().job_id;
+    stepped.pass(MINUTE).await;
+    files.folder().missing.clear();
+    files.folder().failing_reads = [(Basis::Coefficient, usize::MAX)].into();
+    stepped.pass(MINUTE).await;
+    assert!(engine.status().files[0].failed_reads > 9 && engine.status().readiness["wpost-2k"].ready);
+    files.folder().failing_reads.clear();
+    stepped.drive(proved(&engine, &job)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_prepared_file_that_could_not_be_read_is_not_remembered_as_damaged() {
+    for lacks_params in [true, false] {
+        let (mut stepped, _) = SteppedEngine::with_cards([80]);
+        let (engine, files) = (stepped.engine.clone(), stepped.files.clone());
+        files.folder().lacks_params = lacks_params;
+        files.folder().prepared = Some(Prepared::Sound(1));
+        files.folder().failing_reads = [(Basis::Evaluation, usize::MAX)].into();
+        assert_eq!(stepped.drive(engine.prove("", request(PoRep, 1))).await.is_err(), lacks_params);
+        files.folder().failing_reads.clear();
+        assert!(engine.status().prepared_errors.is_empty() && engine.status().readiness["porep-2k"].ready);
+        stepped.until(|status| status.circuits[0].prepared).await;
+        stepped.drive(engine.prove("", request(PoRep, 2))).await.unwrap();
+    }
 }

@@ -31,7 +31,8 @@ async fn below_the_minimum_a_circuit_is_refused_with_the_numbers_and_evicts_noth
     engine.preload(circuit(WinningPoSt)).await.unwrap();
     let error = engine.prove("", window(1)).await.unwrap_err();
     assert_eq!(error.cause, Cause::Memory);
-    assert!(error.message.contains("needs at least 6144 MiB") && error.message.contains("limit is 6144"), "{error}");
+    assert!(error.message.contains("needs at least 6144 MiB") && error.message.contains("can give 5544"), "{error}");
+    assert_eq!(engine.status().readiness["wpost-2k"].reason, Some(error.message));
     assert!(engine.status().devices[0].placements[0].workspace_bytes > 0 && card.state().loads == [WinningPoSt]);
 }
 

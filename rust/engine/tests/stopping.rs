@@ -4,7 +4,7 @@ use futures::FutureExt;
 
 use super::stepped::SteppedEngine;
 use super::*;
-use crate::engine::{Caller, POST_OVERTIME};
+use crate::engine::Caller;
 use crate::failure::Cause;
 use crate::filecoin::Kind::*;
 
@@ -12,7 +12,7 @@ const DRAIN_TIME: Duration = Duration::from_secs(60);
 
 fn begin_stopping(engine: &Arc<Engine>) -> tokio::task::JoinHandle<()> {
     let engine = engine.clone();
-    tokio::spawn(async move { engine.stop(DRAIN_TIME).await })
+    tokio::spawn(async move { engine.stop(Some(DRAIN_TIME)).await })
 }
 
 fn admitted(engine: &Engine) -> Vec<Kind> {
@@ -53,16 +53,26 @@ async fn an_upload_that_has_begun_is_waited_for_and_becomes_a_job() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_post_that_cannot_end_is_given_up_at_last() {
-    let (mut stepped, _) = SteppedEngine::with_cards([80]);
+async fn by_default_a_stop_finishes_slow_jobs_takes_posts_meanwhile_and_fails_those_whose_file_hangs() {
+    let (mut stepped, [card]) = SteppedEngine::with_cards([80]);
     let engine = stepped.engine.clone();
-    stepped.hung_files = Some(WindowPoSt);
-    let post = engine.submit("", window(1)).unwrap().job_id;
-    let stopping = begin_stopping(&engine);
-    stepped.pass(POST_OVERTIME).await;
-    assert!(!stopping.is_finished());
+    stepped.hung_files = Some(Snap);
+    card.state().blocks_tasks = Some(PoRep);
+    let slow = [(); 10].map(|()| engine.submit("", request(PoRep, 1)).unwrap().job_id);
+    let stopping = tokio::spawn({
+        let engine = engine.clone();
+        async move { engine.stop(None).await }
+    });
+    let hung = engine.submit("", request(Snap, 1)).unwrap().job_id;
+    stepped.pass(10 * DRAIN_TIME).await;
+    stepped.drive(engine.prove("", window(1))).await.unwrap();
+
+    card.state().blocks_tasks = None;
     stepped.drive(stopping).await.unwrap();
-    assert_eq!(engine.wait(&post, None).await.unwrap_err().cause, Cause::Stopping);
+    for job in slow {
+        proved(&engine, &job).await;
+    }
+    assert_eq!(engine.wait(&hung, None).await.unwrap_err().cause, Cause::Stopping);
 }
 
 #[tokio::test(start_paused = true)]
@@ -82,7 +92,7 @@ async fn the_devices_are_lost_only_once_none_can_be_opened() {
 #[tokio::test]
 async fn sealing_is_refused_from_the_call_to_stop_on() {
     let (engine, _) = start(settings(), [80]);
-    let drained = engine.stop(DRAIN_TIME);
+    let drained = engine.stop(Some(DRAIN_TIME));
     assert_eq!(admitted(&engine), [WindowPoSt, WinningPoSt]);
     drained.await;
 }

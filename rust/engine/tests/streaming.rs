@@ -87,6 +87,7 @@ async fn porep_and_snap_take_turns_in_vram_and_reread_only_what_the_cache_cannot
 async fn queued_jobs_share_one_pass_over_the_bases() {
     for budget in [128, 20] {
         let mut host = Host::new(24, budget);
+        host.stepped.files.folder().missing = vec![Snap, WindowPoSt];
         host.preload(PoRep).await;
         host.stepped.disk = Disk::Slow;
         let mut jobs = vec![host.stick(PoRep).await];

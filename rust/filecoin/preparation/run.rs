@@ -10,7 +10,7 @@ use super::work_file::WorkFile;
 use crate::failure::Result;
 use crate::filecoin::digest_cache::digest_bytes;
 use crate::filecoin::param_cache::unwritable;
-use crate::filecoin::{CircuitId, DigestCache, ParamCache, Parameters};
+use crate::filecoin::{CircuitId, DigestCache, ParamCache, Parameters, Stamp};
 use crate::groth16::prepare::{PointArithmetic, Position, Preparation, Scratch, chunk_len, needs_scratch_vectors};
 use crate::groth16::prepared::{Draft, Origin, file_bytes};
 use crate::groth16::{BaseFile, Basis, Msm};
@@ -27,6 +27,8 @@ pub struct Run<'a> {
     cache: &'a ParamCache,
     pub parameters: Parameters,
     params: BaseFile,
+    /// Of the `.params` file, from before it was opened.
+    stamp: Option<Stamp>,
     draft: WorkFile,
     scratch: WorkFile,
 }
@@ -74,8 +76,9 @@ impl<'a> Run<'a> {
             scratch_folder.display()
         );
         let parameters = cache.load(circuit)?;
+        let stamp = ParamCache::stamp_of(&cache.params_path(circuit));
         let params = cache.open(circuit, Basis::Coefficient, &parameters)?;
-        let run = Self { circuit, cache, parameters, params, draft, scratch };
+        let run = Self { circuit, cache, parameters, params, stamp, draft, scratch };
         run.require_room().map(|()| run)
     }
 
@@ -132,8 +135,26 @@ impl<'a> Run<'a> {
             self.require_room()?;
         }
         let draft = Draft::new(&self.draft.file, &self.draft.path, template)?;
-        Preparation { template, params: &self.params, origin, draft: &draft, scratch: &scratch, arithmetic, progress }
-            .run()?;
+        let preparation = Preparation {
+            template,
+            params: &self.params,
+            origin,
+            draft: &draft,
+            scratch: &scratch,
+            arithmetic,
+            progress,
+        };
+        let outcome = preparation.run();
+        let source = self.cache.params_path(self.circuit);
+        if ParamCache::stamp_of(&source) != self.stamp {
+            scratch.record(Position::START)?;
+            return Err(failure!(
+                Parameters,
+                "{} has changed since its digest was taken: prepare again",
+                source.display()
+            ));
+        }
+        outcome?;
 
         let folder = self.cache.folder_of_prepared_files();
         self.draft.file.set_permissions(PermissionsExt::from_mode(0o644)).map_err(unwritable(&path))?;

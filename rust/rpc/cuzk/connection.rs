@@ -39,7 +39,9 @@ const CLOSING_TIME: Duration = Duration::from_secs(1);
 const STREAM_WINDOW_BYTES: u32 = 512 << 10;
 /// HTTP/2's limit on a window.
 const MAX_WINDOW_BYTES: u32 = i32::MAX as u32;
-const HEALTH_PERIOD: Duration = Duration::from_secs(1);
+/// Calls that were cancelled before the daemon saw them, as while it is paused. One more closes the connection with its
+/// other calls. It is more than the largest socket buffer holds, so only a flood can reach it.
+const MAX_UNSEEN_CANCELLATIONS: usize = 1 << 18;
 
 /// The same for every connection, so the descriptors are decoded only once.
 static REFLECTION: LazyLock<Routes> = LazyLock::new(|| {
@@ -72,6 +74,7 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
     let stream_window = STREAM_WINDOW_BYTES.min(MAX_WINDOW_BYTES / streams);
     let mut http = http2::Builder::new(TokioExecutor::new());
     http.max_concurrent_streams(streams)
+        .max_pending_accept_reset_streams(MAX_UNSEEN_CANCELLATIONS)
         .initial_stream_window_size(stream_window)
         .initial_connection_window_size(stream_window * streams);
     let mut http_session = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
@@ -85,7 +88,7 @@ pub async fn serve(server: Arc<Server>, connection: Arc<Connection>, stream: Str
             } else {
                 Ok(())
             }),
-            () = tokio::time::sleep(HEALTH_PERIOD) => health = report_health(Some(health)).await,
+            () = tokio::time::sleep(server.engine.settings().watch_period) => health = report_health(Some(health)).await,
             ending = &mut stalled => return ending,
             () = connection.until_idle(idle_time) => {
                 if std::mem::replace(&mut is_closing, true) {

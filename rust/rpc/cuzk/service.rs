@@ -16,6 +16,10 @@ use crate::rpc::Server;
 use crate::rpc::listener::Peer;
 use crate::rpc::metrics::metrics;
 
+/// Stock Curio has five attempts for a WindowPoSt, within a deadline of half an hour. Each waits out trouble for this long,
+/// so that together they span the deadline, and other nodes get their turns.
+const PATIENCE: Duration = Duration::from_secs(5 * 60);
+
 type Call<T> = tonic::Request<T>;
 type Answer<T> = Result<Response<T>, tonic::Status>;
 
@@ -43,7 +47,7 @@ impl From<Failure> for tonic::Status {
 }
 
 /// Stock Curio makes all its attempts at a PoSt with no pause, so each of this protocol's PoSts is persistent.
-fn to_request(submit: SubmitProofRequest, upload: &Mutex<Option<Upload>>) -> Result<(Caller, Request), Failure> {
+fn to_request(submit: SubmitProofRequest, service: &Service) -> Result<(Caller, Request), Failure> {
     let priority = match submit.priority() {
         Priority::Low => engine::Priority::Low,
         Priority::Unspecified | Priority::Normal => engine::Priority::Normal,
@@ -68,8 +72,12 @@ fn to_request(submit: SubmitProofRequest, upload: &Mutex<Option<Upload>>) -> Res
         comm_r_new: submit.comm_r_new.into(),
         comm_d_new: submit.comm_d_new.into(),
     };
-    let upload = upload.lock().expect("holders do not panic").take();
-    Ok((Caller { priority, is_persistent: true, upload, ..submit.request_id.as_str().into() }, request))
+    let upload = service.upload.lock().expect("holders do not panic").take();
+    let (patience, sender) = (kind.is_post().then_some(PATIENCE), service.peer.sender().to_string());
+    Ok((
+        Caller { priority, is_persistent: true, patience, sender, upload, ..submit.request_id.as_str().into() },
+        request,
+    ))
 }
 
 /// A job that failed is reported in the response. The call itself fails only if there is no job: because none was
@@ -109,7 +117,7 @@ fn to_response(job_id: String, outcome: Result<Option<Proof>, Failure>) -> Resul
 #[tonic::async_trait]
 impl ProvingEngine for Service {
     async fn submit_proof(&self, call: Call<SubmitProofRequest>) -> Answer<SubmitProofResponse> {
-        let (caller, request) = to_request(call.into_inner(), &self.upload)?;
+        let (caller, request) = to_request(call.into_inner(), self)?;
         let receipt = self.server.engine.submit(caller, request)?;
         Ok(Response::new(SubmitProofResponse {
             job_id: receipt.job_id,
@@ -120,20 +128,20 @@ impl ProvingEngine for Service {
 
     async fn await_proof(&self, call: Call<AwaitProofRequest>) -> Answer<AwaitProofResponse> {
         let AwaitProofRequest { job_id, timeout_ms } = call.into_inner();
-        let outcome = self.server.wait(&job_id, timeout_ms).await;
+        let outcome = self.server.wait(self.peer, &job_id, timeout_ms).await;
         Ok(Response::new(to_response(job_id, outcome)?))
     }
 
     async fn prove(&self, call: Call<ProveRequest>) -> Answer<ProveResponse> {
         let (caller, request) =
-            to_request(call.into_inner().submit.ok_or_else(|| failure!(Input, "submit is missing"))?, &self.upload)?;
+            to_request(call.into_inner().submit.ok_or_else(|| failure!(Input, "submit is missing"))?, self)?;
         let outcome = self.server.engine.prove(caller, request).await.map(Some);
         Ok(Response::new(ProveResponse { result: Some(to_response(String::new(), outcome)?) }))
     }
 
     async fn cancel_proof(&self, call: Call<CancelProofRequest>) -> Answer<CancelProofResponse> {
         Ok(Response::new(CancelProofResponse {
-            was_running: self.server.engine.cancel(&call.get_ref().job_id, &self.peer.to_string()).await?,
+            was_running: self.server.cancel(self.peer, &call.get_ref().job_id).await?,
         }))
     }
 
@@ -177,12 +185,12 @@ impl ProvingEngine for Service {
 
     async fn preload_srs(&self, call: Call<PreloadSrsRequest>) -> Answer<PreloadSrsResponse> {
         let began = Instant::now();
-        let already_loaded = self.server.preload(call.get_ref().circuit_id.parse()?).await?;
+        let already_loaded = self.server.preload(self.peer, call.get_ref().circuit_id.parse()?).await?;
         Ok(Response::new(PreloadSrsResponse { already_loaded, load_time_ms: began.elapsed().as_millis() as u64 }))
     }
 
     async fn evict_srs(&self, call: Call<EvictSrsRequest>) -> Answer<EvictSrsResponse> {
-        let freed_bytes = self.server.evict(call.get_ref().circuit_id.parse()?).await?;
+        let freed_bytes = self.server.evict(self.peer, call.get_ref().circuit_id.parse()?).await?;
         Ok(Response::new(EvictSrsResponse { was_loaded: freed_bytes > 0, freed_bytes }))
     }
 }

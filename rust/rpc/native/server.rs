@@ -185,7 +185,11 @@ struct Service {
 impl Service {
     /// The whole label may be as long as the frame, so it is dropped here. The caller keeps its start.
     fn caller(&mut self, label: String) -> Caller {
-        Caller { upload: self.upload.take(), ..label.as_str().into() }
+        Caller {
+            upload: self.upload.take(),
+            sender: self.session.connection.peer.sender().to_string(),
+            ..label.as_str().into()
+        }
     }
 }
 
@@ -214,19 +218,19 @@ impl Outrigger for Service {
     }
 
     async fn wait(self, _: Context, job_id: String, timeout_ms: u64) -> Result<Option<Proof>, Failure> {
-        self.session.server.wait(&job_id, timeout_ms).await
+        self.session.server.wait(self.session.connection.peer, &job_id, timeout_ms).await
     }
 
     async fn cancel(self, _: Context, job_id: String) -> Result<bool, Failure> {
-        self.session.server.engine.cancel(&job_id, &self.session.connection.peer.to_string()).await
+        self.session.server.cancel(self.session.connection.peer, &job_id).await
     }
 
     async fn preload(self, _: Context, circuit: String) -> Result<bool, Failure> {
-        self.session.server.preload(circuit.parse()?).await
+        self.session.server.preload(self.session.connection.peer, circuit.parse()?).await
     }
 
     async fn evict(self, _: Context, circuit: String) -> Result<u64, Failure> {
-        self.session.server.evict(circuit.parse()?).await
+        self.session.server.evict(self.session.connection.peer, circuit.parse()?).await
     }
 
     async fn metrics(self, _: Context) -> String {

@@ -31,6 +31,11 @@ impl Findings {
         Self { is_json, all: Vec::new() }
     }
 
+    #[cfg(test)]
+    pub fn severities(&self) -> Vec<serde_json::Value> {
+        self.all.iter().map(|finding| serde_json::json!(finding.severity)).collect()
+    }
+
     pub fn ok(&mut self, topic: &str, fact: impl Display) {
         self.add(Severity::Ok, topic, fact, None);
     }

@@ -17,6 +17,8 @@ use crate::gpu::{Identity, KERNEL_BUILD, driver_version};
 const FREE_CARD_ADVICE: &str = "stop what else holds the card (nvidia-smi lists it), or choose another in gpus.devices";
 const FAULT_ADVICE: &str = "look for Xid errors in dmesg, undo any overclock, or leave the card out of gpus.devices";
 const BUILD_ADVICE: &str = "the manual's page on installing says which build suits which driver and card";
+/// Curio's batch sealing needs these, and hardly anything else does.
+const HUGE_PAGES: &str = "/sys/kernel/mm/hugepages/hugepages-1048576kB/nr_hugepages";
 
 /// A configured device that this build can use. The CPU has no card.
 pub struct Supported {
@@ -42,9 +44,31 @@ pub fn check_support(findings: &mut Findings, config: &Config) -> Vec<Supported>
     let specs = specs.inspect_err(|error| findings.fail("card", format!("{error:#}"), "correct gpus.devices"));
     let supported =
         specs.unwrap_or_default().into_iter().map(|spec| Supported { card: cards.get(spec.ordinal).cloned(), spec });
-    supported
-        .filter(|it| it.card.as_ref().is_none_or(|card| check_architecture(findings, it.spec.ordinal, card)))
-        .collect()
+    let huge_pages = std::fs::read_to_string(HUGE_PAGES).unwrap_or_default();
+    let mut check = |ordinal, card: &Identity| {
+        check_sharing(
+            findings,
+            ordinal,
+            card,
+            config.vram_reserve,
+            huge_pages.trim().parse().is_ok_and(|count: u32| count > 0),
+        );
+        check_architecture(findings, ordinal, card)
+    };
+    supported.filter(|it| it.card.as_ref().is_none_or(|card| check(it.spec.ordinal, card))).collect()
+}
+
+/// Whether Curio can use the card beside the daemon.
+fn check_sharing(findings: &mut Findings, ordinal: usize, card: &Identity, reserve: Option<u64>, seals_batches: bool) {
+    let topic = format!("card {ordinal}");
+    if card.is_exclusive {
+        let fact = "its compute mode is EXCLUSIVE_PROCESS, so the daemon would lock Curio out";
+        findings.fail(&topic, fact, format!("run `sudo nvidia-smi -i {} -c DEFAULT`", card.uuid));
+    }
+    if seals_batches && reserve.is_none() {
+        let fact = "this host has huge pages of 1 GiB, as for batch sealing, which can need more VRAM than the default reserve";
+        findings.warn(&topic, fact, "set gpus.vram_reserve to 3, 4 or 5 GiB, for batches of 32, 64 or 128 sectors");
+    }
 }
 
 /// Returns whether the card can be used.
@@ -138,12 +162,12 @@ fn report_card(findings: &mut Findings, topic: &str, report: &DeviceReport, uuid
 pub fn report_memory(findings: &mut Findings, config: &Config, limits: MemoryLimits) {
     let MemoryLimits { total, limit, available } = limits;
     let budget = budget(config, limits);
-    if let Some(wanted) = config.total_budget.filter(|&wanted| wanted > budget.min(available)) {
-        let [wanted, most] = [wanted, budget.min(available)].map(ByteSize);
+    if let Some(wanted) = config.total_budget.filter(|&wanted| wanted > budget) {
+        let [wanted, most] = [wanted, budget].map(ByteSize);
         findings.warn(
             "RAM",
             format!("memory.total_budget is {wanted}, and this host can give only {most}"),
-            "lower it, or remove the key so that the daemon takes what is available",
+            "lower it, or remove the key so that the daemon takes what the host can spare",
         );
     }
     let cgroup = if limit < total {
@@ -162,5 +186,21 @@ pub fn report_memory(findings: &mut Findings, config: &Config, limits: MemoryLim
                 ByteSize(limit)
             ),
         ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_card_that_would_lock_curio_out_fails_and_batch_sealing_asks_for_a_reserve() {
+        let severities = |is_exclusive, reserve, seals_batches| {
+            let mut findings = Findings::new(true);
+            check_sharing(&mut findings, 0, &Identity { is_exclusive, ..Identity::default() }, reserve, seals_batches);
+            findings.severities()
+        };
+        assert_eq!([severities(true, None, false), severities(false, None, true)], [["fail"], ["warn"]]);
+        assert!(severities(false, None, false).is_empty() && severities(false, Some(5 << 30), true).is_empty());
     }
 }

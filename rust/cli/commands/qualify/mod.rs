@@ -15,11 +15,11 @@ use crate::cli::config::Config;
 use crate::cli::config::devices;
 use crate::cli::config::flags::DaemonFlags;
 use crate::cli::config::folders::{FOLDER_VARIABLE, param_cache};
-use crate::cli::config::settings::settings_within;
+use crate::cli::config::settings::settings;
 use crate::cli::process::{block_on, set_upstream_folder};
 use crate::cli::terminal::logging::Logging;
 use crate::cli::verification::{verify_checksums, verify_digest};
-use crate::engine::{DeviceSpec, Engine, MemoryLimits, Policy, Settings};
+use crate::engine::{DeviceSpec, Engine, Policy, Settings};
 use crate::failure::Result;
 use crate::filecoin::{CircuitId, Kind, ParamCache, verdict};
 use crate::gpu::monitor::Monitor;
@@ -64,7 +64,7 @@ fn qualify(options: &Options, report: &mut Report) -> anyhow::Result<()> {
     let is_required = |id: &&CircuitId| options.circuit.contains(id) || config.preload.contains(id);
     let untaken = circuits.iter().filter(is_required).filter(|id| specs.iter().all(|it| !it.kinds.contains(&id.kind)));
     report.problems.extend(untaken.map(|id| format!("no card is set to take {id} (gpus.devices)")));
-    let settings = Settings { has_cpu_backup: false, ..settings_within(&config, params, MemoryLimits::detect()) };
+    let settings = Settings { has_cpu_backup: false, ..settings(&config)? };
     for spec in specs {
         let circuits: Vec<CircuitId> = circuits.iter().copied().filter(|id| spec.kinds.contains(&id.kind)).collect();
         let ordinal = spec.ordinal;

@@ -2,15 +2,12 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
 
 use crate::cli::config::Config;
 use crate::cli::config::access::{Risk, status_page_risk};
 use crate::rpc::{self, Address, Listener, Server};
-
-const BINDING_PERIOD: Duration = Duration::from_secs(5);
 
 /// systemd's sockets replace the default address. An address that was configured is bound as well, unless one of
 /// systemd's sockets has it.
@@ -49,7 +46,7 @@ pub async fn start_status_page(server: Arc<Server>, address: Address) {
 
 async fn bind_when_free(address: &Address) -> Listener {
     loop {
-        tokio::time::sleep(BINDING_PERIOD).await;
+        tokio::time::sleep(super::RETRY_PERIOD).await;
         if let Ok(listener) = Listener::bind(address).await {
             return listener;
         }

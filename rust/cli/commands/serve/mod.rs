@@ -10,9 +10,10 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
-use futures::future::{Fuse, join_all};
+use futures::future::Fuse;
 use futures::{FutureExt, Stream, StreamExt};
 use sd_notify::NotifyState;
+use tokio::task::JoinSet;
 
 use self::reloading::Reloader;
 use crate::cli::config::access::{access, listener_risk};
@@ -20,12 +21,13 @@ use crate::cli::config::flags::DaemonFlags;
 use crate::cli::config::inherited::{self, Note};
 use crate::cli::config::settings::settings;
 use crate::cli::config::{Config, devices};
-use crate::cli::process::{block_on, descriptors, signals, systemd};
+use crate::cli::process::{block_on, descriptors, signals, systemd, threads, volunteer_for_the_oom_killer};
 use crate::cli::terminal::logging::{Log, Logging};
-use crate::engine::{BuildInfo, Engine, POST_OVERTIME, Settings};
+use crate::engine::{BuildInfo, Engine, Settings};
 use crate::rpc::{Access, Server};
 
-pub const DRAIN_TIME: Duration = Duration::from_secs(60);
+/// How often the daemon sees to what the system may have let go: a port, the lock on a folder, or the time for a stop.
+const RETRY_PERIOD: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct Options {
@@ -40,7 +42,8 @@ pub struct Options {
 #[derive(PartialEq, Eq)]
 enum Ending {
     Signal,
-    DevicesLost,
+    /// It can no longer prove, or can no longer be reached.
+    Failure,
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {
@@ -64,7 +67,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         }
     }
 
-    if block_on(serve(Arc::new(options), config, inherited, &logging, &log))? == Ending::DevicesLost {
+    if block_on(serve(Arc::new(options), config, inherited, &logging, &log))? == Ending::Failure {
         // An error would be printed on standard error, which may be blocked. The log has the reason.
         drop(log);
         std::process::exit(1);
@@ -89,7 +92,10 @@ async fn serve(
     let access = access(&config)?;
     let devices = devices::configured(&config, logging)?;
     let access = descriptors::plan(access, devices.len())?;
-    let settings = within_connections(settings(&config)?, &access);
+    let most_threads = threads::plan(devices.len())?;
+    volunteer_for_the_oom_killer();
+    let mut settings = within_connections(settings(&config)?, &access);
+    settings.synthesis_threads = settings.synthesis_threads.min(most_threads);
     if settings.params.allow_test_params {
         tracing::warn!("TEST PARAMETERS are allowed: verifying keys need not be mainnet's");
     }
@@ -98,7 +104,7 @@ async fn serve(
     let listeners = listeners::for_callers(inherited, &config).await?;
     let addresses: Vec<_> = listeners.iter().map(|listener| listener.address.clone()).collect();
     addresses.iter().for_each(|address| listeners::warn_of(listener_risk(address, &access)));
-    folders::check_in_background(&settings);
+    folders::watch(&settings);
     systemd::notify(NotifyState::Status("opening the devices"));
     let engine = Engine::start(settings, devices).context("no usable GPU")?;
     log_devices(&engine);
@@ -130,12 +136,11 @@ async fn serve(
         first: config,
         latest: None,
     };
-    let accepting = tokio::spawn(join_all(listeners.into_iter().map(|listener| server.clone().serve(listener))));
-    let ending = until_it_must_stop(&mut reloader, hangups, &mut stops).await;
-    stop(&engine, reloader.config().drain_time.unwrap_or(DRAIN_TIME), &mut stops).await;
+    let mut accepting: JoinSet<_> = listeners.into_iter().map(|listener| server.clone().serve(listener)).collect();
+    let ending = until_it_must_stop(&mut reloader, &mut accepting, hangups, &mut stops).await;
+    stop(&engine, reloader.config().drain_time, &mut stops).await;
     // The socket's file is removed when its listener is dropped.
-    accepting.abort();
-    let _ = accepting.await;
+    accepting.shutdown().await;
     tokio::select! {
         () = server.finish_calls() => {}
         _ = stops.next() => {}
@@ -170,6 +175,7 @@ fn log_devices(engine: &Engine) {
 
 async fn until_it_must_stop(
     reloader: &mut Reloader<'_>,
+    accepting: &mut JoinSet<anyhow::Error>,
     mut hangups: impl Stream + Unpin,
     mut stops: impl Stream + Unpin,
 ) -> Ending {
@@ -180,30 +186,33 @@ async fn until_it_must_stop(
             _ = stops.next() => return Ending::Signal,
             _ = hangups.next() => reading.set(reloader.read().fuse()),
             read = &mut reading => reloader.reload(read),
+            Some(Ok(error)) = accepting.join_next() => {
+                tracing::error!("the daemon has lost its socket, and stops: {error:#}");
+                return Ending::Failure;
+            }
             () = engine.until_devices_are_lost(), if reloader.config().exit_without_gpu => {
                 tracing::error!("no card can be opened any more, so the daemon exits (daemon.exit_without_gpu)");
-                return Ending::DevicesLost;
+                return Ending::Failure;
             }
         }
     }
 }
 
-async fn stop(engine: &Engine, drain_time: Duration, mut stops: impl Stream + Unpin) {
+async fn stop(engine: &Engine, drain_time: Option<Duration>, mut stops: impl Stream + Unpin) {
     // Sealing is refused before the stop is announced.
     let drained = engine.stop(drain_time);
     systemd::notify(NotifyState::Stopping);
-    // This spares the operator from keeping the unit's TimeoutStopSec in step with daemon.drain_time.
-    let most = drain_time + POST_OVERTIME + Duration::from_secs(10);
-    systemd::notify(NotifyState::ExtendTimeoutUsec(u32::try_from(most.as_micros()).unwrap_or(u32::MAX)));
-    let jobs = engine.status().jobs.len();
-    let seconds = drain_time.as_secs_f64();
-    tracing::info!(
-        jobs,
-        seconds,
-        "stopping once the jobs are done, or the time is up and the PoSts are; a second signal stops at once"
-    );
+    tracing::info!(jobs = engine.status().jobs.len(), "stopping once the jobs are done; a second signal stops at once");
+    // The unit's TimeoutStopSec then limits only a daemon that is stuck.
+    let ask_for_time = async {
+        loop {
+            systemd::notify(NotifyState::ExtendTimeoutUsec((12 * RETRY_PERIOD).as_micros() as u32));
+            tokio::time::sleep(RETRY_PERIOD).await;
+        }
+    };
     tokio::select! {
         () = drained => {}
+        () = ask_for_time => {}
         _ = stops.next() => engine.stop_now().await,
     }
 }

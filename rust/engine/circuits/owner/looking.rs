@@ -11,7 +11,7 @@ use crate::engine::circuits::Part;
 use crate::engine::circuits::accesses::Purpose;
 use crate::engine::circuits::findings::{BASES_BY_PREFERENCE, FileState, Finding, Verdict};
 use crate::engine::report::status::Digest;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::filecoin::Stamp;
 use crate::groth16::Basis;
 
@@ -46,10 +46,10 @@ impl FileOwner {
                 FileState::Missing => {
                     let [prepared, params] = BASES_BY_PREFERENCE.map(|it| self.files.path(self.id, Part::Bases(it)));
                     let (id, params, prepared) = (self.id, params.display(), prepared.display());
-                    return Err(failure!(
-                        Parameters,
-                        "{id} has no parameters: there is no {params}, and no {prepared}"
-                    ));
+                    let missing =
+                        failure!(Parameters, "{id} has no parameters: there is no {params}, and no {prepared}");
+                    // A folder that has gone may come back.
+                    return Err(Failure { is_passing: self.has_had_files(), ..missing });
                 }
                 state => self.findings.until(|findings| findings.state() != state).await,
             }

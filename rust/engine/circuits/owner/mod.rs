@@ -22,7 +22,7 @@ use crate::engine::host::Executor;
 use crate::engine::observed::Observed;
 use crate::engine::report::status::{Digest, FileStatus};
 use crate::failure::Result;
-use crate::filecoin::{CircuitId, Parameters};
+use crate::filecoin::{Aggregator, CircuitId, Parameters};
 use crate::groth16::{Basis, FileIdentity};
 
 pub struct FileOwner {
@@ -32,6 +32,7 @@ pub struct FileOwner {
     findings: Observed<Findings>,
     /// By basis. Each file has one look at a time, so one that hangs keeps one thread.
     looks: [Arc<Mutex<()>>; 2],
+    aggregation_turn: Mutex<()>,
 }
 
 /// It is under way until this is dropped.
@@ -50,7 +51,7 @@ impl Drop for Access {
 impl FileOwner {
     pub fn new(id: CircuitId, files: Arc<dyn Files>, executor: Arc<dyn Executor>, stall_time: Duration) -> Arc<Self> {
         let findings = Observed::new(Findings::new(Accesses::new(id, stall_time)));
-        Arc::new(Self { id, files, executor, findings, looks: Default::default() })
+        Arc::new(Self { id, files, executor, findings, looks: Default::default(), aggregation_turn: Mutex::default() })
     }
 
     pub fn state(&self) -> FileState {
@@ -117,8 +118,30 @@ impl FileOwner {
         self.access(Purpose::Load, Part::Bases(basis), move |files| files.load_backup(id, basis, &parameters)).await
     }
 
-    pub async fn read_aggregation_key(self: &Arc<Self>) -> Result<Vec<u8>> {
-        self.access(Purpose::Load, Part::AggregationKey, |files| files.read_aggregation_key()).await
+    /// For an aggregate of this many proofs. The whole file is read into the safety margin, so jobs take turns.
+    pub async fn aggregator(self: &Arc<Self>, proofs: usize) -> Result<Aggregator> {
+        let _turn = self.aggregation_turn.lock().await;
+        let key = self.read_optional(Part::AggregationKey, |files| files.read_aggregation_key()).await?;
+        let path = self.files.path(self.id, Part::AggregationKey);
+        self.executor
+            .io("".as_ref(), move || Aggregator::new(&key, proofs).map_err(|error| error.within(path.display())))
+            .await
+    }
+
+    /// Fails once the file has stalled, and begins no other read of it while that lasts.
+    async fn read_optional<T: Send + 'static>(
+        self: &Arc<Self>,
+        part: Part,
+        read: impl FnOnce(&dyn Files) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let purpose = Purpose::ReadOptional(part);
+        tokio::select! {
+            biased;
+            () = self.findings.until(|findings| findings.accesses.stalled_path(purpose).is_some()) => {
+                Err(failure!(Parameters, "a read of {} has stalled", self.files.path(self.id, part).display()))
+            }
+            outcome = self.access(purpose, part, read) => outcome,
+        }
     }
 
     /// Once it has begun, the access goes on even if the future is dropped.

@@ -1,49 +1,51 @@
 //! Which of its two files a circuit's proofs come from: the prepared one if it is usable, and else the `.params`. The
-//! choice can change while jobs run, as a file arrives, is replaced or proves damaged.
+//! choice can change while jobs run, as a prepared file arrives, is replaced or proves damaged.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::FileOwner;
 use crate::engine::circuits::accesses::Purpose;
-use crate::engine::circuits::findings::{BASES_BY_PREFERENCE, FileState, Finding, Verdict, without_prepared};
+use crate::engine::circuits::findings::{BASES_BY_PREFERENCE, Finding, Verdict, without_prepared};
 use crate::engine::circuits::{Circuit, OpenFile, Part, Selection, Tenure};
 use crate::failure::{Cause, Failure, Result};
 use crate::filecoin::{Parameters, Stamp, preparation};
 use crate::groth16::Basis;
 
 impl FileOwner {
-    /// Reads the key, and the circuit's saved template or else a fresh one. `turn` is awaited only for the template.
+    /// Reads the key, and the circuit's saved template or else a fresh one. `turn` is awaited only for a fresh one.
     pub async fn record<T>(self: &Arc<Self>, turn: impl Future<Output = T>) -> Result<Arc<Parameters>> {
         let (files, id) = (self.files.clone(), self.id);
         let key = self.access(Purpose::Load, Part::Key, move |files| files.read_key(id)).await?;
-        let _turn = turn.await;
-        self.executor.io("".as_ref(), move || files.record(id, key)).await
+        let saved =
+            self.read_optional(Part::SavedTemplate, move |files| Ok(files.saved_template(id))).await.ok().flatten();
+        let _turn = if saved.is_none() { Some(turn.await) } else { None };
+        self.executor.io("".as_ref(), move || files.record(id, key, saved)).await
     }
 
     /// Makes a circuit's first choice of file.
     pub async fn open_best(self: &Arc<Self>, parameters: &Arc<Parameters>) -> Result<Selection> {
         let openable: Vec<_> = self.findings.lock().openable().map(|(basis, stamp)| (basis, stamp.clone())).collect();
+        let mut of_prepared = self.findings.lock().prepared.error().cloned();
         for (basis, stamp) in openable {
-            match self.open(basis, parameters).await {
-                Ok(file) => return Ok(Selection::new(self.put_to_use(file), stamp)),
-                Err(_) if basis == Basis::Evaluation => {}
-                Err(error) => {
-                    let of_prepared = self.findings.lock().prepared.error().cloned();
-                    return Err(of_prepared.map_or(error.clone(), |first| without_prepared(&first, error)));
-                }
+            match (self.open(basis, parameters).await, &of_prepared) {
+                (Ok(file), _) => return Ok(Selection::new(self.put_to_use(file), stamp)),
+                (Err(error), _) if basis == Basis::Evaluation => of_prepared = Some(error),
+                (Err(error), Some(first)) => return Err(without_prepared(first, error)),
+                (Err(error), None) => return Err(error),
             }
         }
-        Err(match self.state() {
-            FileState::Unusable(error) | FileState::Damaged(error) => error,
-            _ => failure!(Parameters, "the files of {} have gone, or have stalled, while it was recorded", self.id),
-        })
+        let gone = failure!(Parameters, "the files of {} have gone or stalled", self.id);
+        Err(of_prepared.unwrap_or(Failure { is_passing: true, ..gone }))
     }
 
-    /// Changes to the file of this basis, if that is now the best and has not been tried. It returns whether a new tenure
+    /// Changes to the file of this basis, if that is now the best and has not been tried within `pause`. It returns whether a new tenure
     /// has begun.
-    pub async fn follow_change(self: &Arc<Self>, circuit: &Circuit, basis: Basis) -> bool {
+    pub async fn follow_change(self: &Arc<Self>, circuit: &Circuit, basis: Basis, pause: Duration) -> bool {
         let Some(stamp) = self.stamp_if_best(basis) else { return false };
-        circuit.selection.note_attempt(basis, stamp) && self.change_to(circuit, basis).await
+        // An open `.params` file is kept, since another has the same bases at best.
+        let has_it = basis == Basis::Coefficient && circuit.selection.tenure().basis() == basis;
+        !has_it && circuit.selection.note_attempt(basis, stamp, pause) && self.change_to(circuit, basis).await
     }
 
     /// If `error` shows the prepared file of `tenure` to be bad, this refuses the file and changes to the `.params`, if
@@ -97,8 +99,12 @@ impl FileOwner {
         file
     }
 
+    /// Trouble that may pass is not remembered.
     fn refuse_prepared(&self, error: &Failure) {
         tracing::error!(circuit = %self.id, "the prepared file cannot be used: {}", error.message);
+        if error.is_passing {
+            return;
+        }
         self.findings.update(|findings| {
             if let Finding::Present { verdict, .. } = &mut findings.prepared {
                 *verdict = Verdict::Refused(error.clone());

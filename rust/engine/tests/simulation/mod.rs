@@ -120,7 +120,8 @@ impl Simulation {
             min_idle: Duration::from_secs(30),
             release_after: (seed % 2 == 1).then_some(Duration::from_secs(20)),
             has_cpu_backup: seed % 4 >= 2,
-            delays: Delays::default(),
+            // A simulated move takes far longer than a real one.
+            delays: Delays { epoch: MAX_JOB_TIME, ..Delays::default() },
             watch_period: Duration::from_secs(2),
             ..settings()
         };
@@ -426,7 +427,7 @@ impl Simulation {
             })
             .await;
         for kind in Kind::ALL {
-            self.stepped.drive(engine.evict(circuit(kind))).await.unwrap();
+            self.stepped.drive(engine.unload(circuit(kind))).await.unwrap();
         }
         self.stepped.until(|status| status.memory.reserved_bytes == 0).await;
         assert!(self.cards.iter().all(|card| card.state().holds_nothing()), "seed {}", self.seed);
