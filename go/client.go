@@ -67,7 +67,8 @@ func (c *Client) WindowPoSt(ctx context.Context, request WindowPoSt) (Proof, err
 	return c.prove(ctx, request.job())
 }
 
-// WinningPoSt proves a block's sector. It goes ahead of everything, and is tried again for an epoch of 30 seconds.
+// WinningPoSt proves a block's sector. It goes ahead of everything. After an epoch of 30 seconds its provers are
+// cancelled, and it fails with [context.DeadlineExceeded].
 func (c *Client) WinningPoSt(ctx context.Context, request WinningPoSt) (Proof, error) {
 	return c.prove(ctx, request.job())
 }

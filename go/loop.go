@@ -22,7 +22,6 @@ type loop struct {
 	client  *Client
 	job     job
 	log     *slog.Logger
-	began   time.Time
 	turn    time.Duration
 	provers []*prover
 	// losses counts the attempts during which a daemon was lost.
@@ -55,7 +54,7 @@ type outcome struct {
 
 func (c *Client) newLoop(ctx context.Context, job job) *loop {
 	l := &loop{
-		policy: c.policies[job.kind], client: c, job: job, began: time.Now(),
+		policy: c.policies[job.kind], client: c, job: job,
 		log: c.config.Logger.With("kind", job.kind, "label", job.label),
 	}
 	timeLeft := forever
@@ -75,7 +74,7 @@ func (c *Client) newLoop(ctx context.Context, job job) *loop {
 
 // run returns the first proof, which cancels the other attempts.
 func (l *loop) run(ctx context.Context) (Proof, error) {
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithTimeout(ctx, l.lifetime)
 	defer cancel()
 	recheck := time.NewTicker(recheckPeriod)
 	defer recheck.Stop()
@@ -187,7 +186,7 @@ func (l *loop) start(p *prover, attempt func() (Proof, error)) {
 func (l *loop) noteFailure(ctx context.Context, p *prover, err error) {
 	p.isWorking = false
 	if ctx.Err() != nil {
-		// It was the caller that ended the attempt.
+		// The attempt ended because the call did.
 		return
 	}
 	if p.daemon == nil {

@@ -224,3 +224,18 @@ func TestAClosedClientHasNoStatusAndNoRoom(t *testing.T) {
 	wantError(t, net.ErrClosed, "")(Proof{}, err)
 	awaitRoom(t, client, KindWinningPoSt, 0, "closed")
 }
+
+func TestAWinningPoStsAttemptsEndWithItsEpoch(t *testing.T) {
+	m, stopped := runningMock(t), make(chan struct{})
+	local := fakeLocal{work: func(ctx context.Context, _ string) error {
+		<-ctx.Done()
+		close(stopped)
+		return ctx.Err()
+	}}
+	client := newClient(t, withFallback(Config{Address: m.path}, local))
+	adjust(client, KindWinningPoSt, func(p *policy) { p.headStart, p.lifetime = 0, time.Second })
+	outcome := startCall(testContext(t), client.WinningPoSt, WinningPoSt{})
+	m.next().awaitHangUp()
+	wantError(t, context.DeadlineExceeded, "")(outcome())
+	check(t, withinLimit("Local is stopped", func() error { <-stopped; return nil }))
+}

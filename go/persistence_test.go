@@ -181,7 +181,7 @@ func TestAWinningPoStRidesOutARestartWithinItsEpoch(t *testing.T) {
 	d := absentDaemon(t, "winning-2k")
 	client := newClient(t, withoutGrace(d.address(), &logs))
 	request, verify := sample[WinningPoSt](t, "winning-2k", 1)
-	adjust(client, KindWinningPoSt, func(p *policy) { p.lifetime = time.Second })
+	adjust(client, KindWinningPoSt, func(p *policy) { p.lifetime = 300 * time.Millisecond })
 	wantError(t, ErrUnavailable, "no daemon answers")(client.WinningPoSt(testContext(t), request))
 
 	adjust(client, KindWinningPoSt, func(p *policy) { p.lifetime = waitLimit })

@@ -28,7 +28,7 @@ type policy struct {
 	// waitsAtDaemon asks a daemon that has refused the job to keep it from then on, through trouble that passes.
 	waitsAtDaemon bool
 
-	// lifetime is how long after the call began an attempt may still start.
+	// lifetime is how long the call lasts at most. Its end cancels every attempt.
 	lifetime time.Duration
 }
 
@@ -43,8 +43,8 @@ func policies(config Config) map[Kind]policy {
 			isPersistent: true, grace: config.Grace, headStart: 3 * time.Minute,
 			maxLosses: unlimited, rest: 5 * time.Second, waitsAtDaemon: true, lifetime: forever,
 		},
-		// A block is worth nothing after its epoch of 30 seconds, and a daemon would keep the job for longer. The head
-		// start is several times what a card needs, and leaves Local most of the epoch.
+		// A block is worth nothing after its epoch of 30 seconds. The head start is several times what a card needs,
+		// and leaves Local most of the epoch.
 		KindWinningPoSt: {
 			isPersistent: true, grace: 0, headStart: 5 * time.Second,
 			maxLosses: unlimited, rest: pollPeriod, lifetime: 30 * time.Second,

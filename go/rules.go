@@ -32,7 +32,7 @@ func (l *loop) endsTheCall(p *prover) bool {
 
 // mayStart has what holds for an attempt at any prover.
 func (l *loop) mayStart(p *prover) bool {
-	return !p.isWorking && time.Since(l.began) < l.lifetime && (l.isPersistent || !l.isAnyWorking())
+	return !p.isWorking && (l.isPersistent || !l.isAnyWorking())
 }
 
 func (l *loop) hasRested(p *prover) bool { return l.isPersistent && time.Since(p.failedAt) >= l.rest }
@@ -108,8 +108,6 @@ func (l *loop) isWorthWaitingFor(p *prover) bool {
 	switch {
 	case p.isWorking:
 		return true
-	case time.Since(l.began) >= l.lifetime:
-		return false
 	case p.daemon == nil:
 		return p.err == nil
 	default:
