@@ -52,7 +52,8 @@ type Config struct {
 
 	// Grace is how long a lost daemon has to return, counted from when it was lost or from [New]. After that the next
 	// prover starts, and sealing fails if there is none. A WinningPoSt gives no grace, and nor does any call while a
-	// standby is ready. Zero means 10 seconds; below zero, there is none.
+	// standby is ready. A PoSt is also sent again for this long to a daemon that lacks the parameters. Zero means 10
+	// seconds; below zero, there is none.
 	Grace time.Duration
 
 	// Logger gets a line for each fallback, when a proof is held up, and when a daemon comes or goes. Nil means

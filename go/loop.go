@@ -40,8 +40,8 @@ type prover struct {
 	// err is that of the latest attempt to have ended, at failedAt.
 	err      error
 	failedAt time.Time
-	// absentSince is the start of the absence, if err is one.
-	absentSince time.Time
+	// errSince is the start of the absence, if err is one, and otherwise of the run of refusals.
+	errSince time.Time
 	// isLogged says that the log has why it holds the job up.
 	isLogged bool
 }
@@ -198,8 +198,8 @@ func (l *loop) noteFailure(ctx context.Context, p *prover, err error) {
 	if wasLost {
 		l.losses++
 	}
-	if wasLost || !isAbsence(p.err) {
-		p.absentSince = time.Now()
+	if wasLost || p.err == nil || isAbsence(p.err) != isAbsence(err) {
+		p.errSince = time.Now()
 	}
 	p.isLogged = p.isLogged && p.err != nil && p.err.Error() == err.Error()
 	p.err, p.failedAt = err, time.Now()

@@ -147,18 +147,17 @@ func TestAPoStIsSentAgainAfterEveryRefusalThatMayPass(t *testing.T) {
 	for kind, later := range map[Kind]wire.Method{KindWindowPoSt: wire.MethodProvePersistently, KindWinningPoSt: wire.MethodProve} {
 		adjust(client, kind, func(p *policy) { p.rest = 0 })
 		outcome, want := eachKind(client)[kind](testContext(t)), wire.MethodProve
+		request := m.next()
 		for _, cause := range []wire.Cause{
 			wire.CauseDevice, wire.CauseBusy, wire.CauseStopping, wire.CauseMemory, wire.CauseInternal, wire.CauseParameters,
 		} {
-			request := m.next()
 			if request.method != want {
 				t.Errorf("a %s came by method %d, not %d", kind, request.method, want)
 			}
 			request.refuse(cause)
-			want = later
-			eventually(t, "it is sent again", func() bool { status(t, client); return len(m.requests) > 0 })
+			request, want = m.nextAfterPolls(client), later
 		}
-		m.next().prove()
+		request.prove()
 		m.wantProof(outcome())
 	}
 }
@@ -238,4 +237,17 @@ func TestAWinningPoStsAttemptsEndWithItsEpoch(t *testing.T) {
 	m.next().awaitHangUp()
 	wantError(t, context.DeadlineExceeded, "")(outcome())
 	check(t, withinLimit("Local is stopped", func() error { <-stopped; return nil }))
+}
+
+func TestAPoStOutlastsParametersThatAreAwayForLessThanTheGrace(t *testing.T) {
+	m := runningMock(t)
+	for _, kind := range []Kind{KindWindowPoSt, KindWinningPoSt} {
+		client := newClient(t, Config{Address: m.path, Grace: time.Hour})
+		adjust(client, kind, func(p *policy) { p.rest = 0 })
+		m.isUnready.Store(true)
+		outcome := eachKind(client)[kind](testContext(t))
+		m.next().refuse(wire.CauseParameters)
+		m.nextAfterPolls(client).prove()
+		m.wantProof(outcome())
+	}
 }

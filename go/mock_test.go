@@ -27,6 +27,7 @@ type mock struct {
 	room     atomic.Pointer[map[Kind]int]
 	// isSilent leaves polls unanswered, and hangsUpOnPolls closes their connections.
 	isSilent, hangsUpOnPolls atomic.Bool
+	isUnready                atomic.Bool
 	// exit closes the listener and every connection.
 	exit func()
 }
@@ -119,7 +120,7 @@ func (m *mock) status(startedAt time.Time) []byte {
 		Devices: []Device{{Kinds: kinds[:]}}, Readiness: map[string]Readiness{},
 	}
 	for _, kind := range kinds {
-		status.Readiness[string(kind)+"-2k"] = Readiness{Ready: true}
+		status.Readiness[string(kind)+"-2k"] = Readiness{Ready: !m.isUnready.Load()}
 	}
 	text, _ := json.Marshal(status)
 	return text
@@ -129,6 +130,13 @@ func (m *mock) next() (request mockRequest) {
 	m.t.Helper()
 	check(m.t, withinLimit("a request comes", func() error { request = <-m.requests; return nil }))
 	return request
+}
+
+// nextAfterPolls spares a request that is sent again its wait for the client's next poll.
+func (m *mock) nextAfterPolls(client *Client) mockRequest {
+	m.t.Helper()
+	eventually(m.t, "it is sent again", func() bool { status(m.t, client); return len(m.requests) > 0 })
+	return m.next()
 }
 
 // awaitPolls returns once so many more polls have come.

@@ -131,7 +131,7 @@ func TestTheDaemonsOwnFailuresFallBack(t *testing.T) {
 
 	window, _ := sample[WindowPoSt](t, "wpost-2k", 1)
 	winning, _ := sample[WinningPoSt](t, "winning-2k", 1)
-	config := Config{Address: d.address(), Local: fakeLocal{}}
+	config := Config{Address: d.address(), Local: fakeLocal{}, Grace: -1}
 	var logs logBuffer
 	startCall(testContext(t), newClient(t, Config{Address: d.address(), Logger: logs.logger()}).WindowPoSt, window)
 	logs.await(t, ".params is damaged")

@@ -65,8 +65,8 @@ func (l *loop) isGivenUp(p *prover, seen *view) bool {
 		return seen.err != nil
 	case errors.Is(p.err, errParameters):
 		// Once the daemon admits the trouble, Room keeps the scheduler from claiming the job again, so giving up costs
-		// one attempt and lets another machine have the job.
-		return seen.isAliveAfter(p.failedAt) && seen.status.whyNot(l.job.circuit) != nil
+		// one attempt and lets another machine have the job. Files get as long to return as a daemon does.
+		return time.Since(p.errSince) >= l.client.config.Grace && seen.isAliveAfter(p.failedAt) && seen.status.whyNot(l.job.circuit) != nil
 	}
 	return false
 }
@@ -92,7 +92,7 @@ func (l *loop) reasonToMakeWay(p *prover, seen *view) error {
 	case p.hasRefused() && (l.isPersistent || !errors.Is(p.err, errStopping)):
 		// Sealing waits for a stopping daemon's successor, and its grace begins at the exit.
 		return p.err
-	case isAbsence(p.err) && !p.isWorking && time.Since(p.absentSince) >= l.grace:
+	case isAbsence(p.err) && !p.isWorking && time.Since(p.errSince) >= l.grace:
 		return p.err
 	case seen.isLost() && time.Since(seen.lostAt) >= l.grace:
 		return cmp.Or(p.err, seen.err)
