@@ -7,6 +7,8 @@ import (
 	"net"
 	"strconv"
 	"strings"
+
+	"outrigger/internal/rpc"
 )
 
 // address is where a daemon listens, in the terms of [net.Dial].
@@ -50,7 +52,7 @@ func (a address) dial(ctx context.Context) (net.Conn, error) {
 	if a.tls != nil {
 		return (&tls.Dialer{Config: a.tls}).DialContext(ctx, a.network, a.target)
 	}
-	return new(net.Dialer).DialContext(ctx, a.network, a.target)
+	return rpc.Dial(ctx, a.network, a.target)
 }
 
 func (a address) String() string {

@@ -61,8 +61,8 @@ func (c *Client) Snap(ctx context.Context, request Snap) (Proof, error) {
 	return c.prove(ctx, request.job())
 }
 
-// WindowPoSt proves one partition. It goes ahead of sealing, and outlasts any trouble that may pass, so ctx should
-// end when the partition's deadline closes.
+// WindowPoSt proves one partition. It goes ahead of sealing, and outlasts any trouble that may pass unless
+// [Config.Patience] is set, so ctx should end when the partition's deadline closes.
 func (c *Client) WindowPoSt(ctx context.Context, request WindowPoSt) (Proof, error) {
 	return c.prove(ctx, request.job())
 }

@@ -56,6 +56,11 @@ type Config struct {
 	// seconds; below zero, there is none.
 	Grace time.Duration
 
+	// Patience is for a caller that can give a PoSt to another machine. The PoSt fails once every attempt at it has
+	// failed for this long, except that a prover whose own failures have not gone on for that long may finish its
+	// attempt. Zero or less means that a PoSt is tried for as long as it is of use.
+	Patience time.Duration
+
 	// Logger gets a line for each fallback, when a proof is held up, and when a daemon comes or goes. Nil means
 	// [slog.Default].
 	Logger *slog.Logger
@@ -91,6 +96,7 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	c.MaxFallbacks = max(cmp.Or(c.MaxFallbacks, 1), 0)
 	c.Grace = max(cmp.Or(c.Grace, 10*time.Second), 0)
+	c.Patience = cmp.Or(max(c.Patience, 0), forever)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return c, nil
 }

@@ -40,6 +40,8 @@ type prover struct {
 	// err is that of the latest attempt to have ended, at failedAt.
 	err      error
 	failedAt time.Time
+	// firstFailedAt is zero until an attempt has failed.
+	firstFailedAt time.Time
 	// errSince is the start of the absence, if err is one, and otherwise of the run of refusals.
 	errSince time.Time
 	// isLogged says that the log has why it holds the job up.
@@ -111,6 +113,9 @@ func (l *loop) walk(ctx context.Context) error {
 	}
 	if slices.ContainsFunc(l.provers, l.endsTheCall) {
 		return l.withFailures(nil)
+	}
+	if l.isOutOfPatience() {
+		return l.withFailures(fmt.Errorf("outrigger: every attempt has failed for %v", l.patience))
 	}
 	var reasons []error
 	for index, p := range l.provers {
@@ -189,6 +194,7 @@ func (l *loop) noteFailure(ctx context.Context, p *prover, err error) {
 		// The attempt ended because the call did.
 		return
 	}
+	p.firstFailedAt = cmp.Or(p.firstFailedAt, time.Now())
 	if p.daemon == nil {
 		l.log.Warn("the fallback failed", "error", err.Error())
 		p.err, p.failedAt = fmt.Errorf("outrigger: the fallback failed too: %w", err), time.Now()

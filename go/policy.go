@@ -26,14 +26,17 @@ type policy struct {
 	// rest is the pause before a prover that has failed a persistent proof gets it again.
 	rest time.Duration
 	// waitsAtDaemon asks a daemon that has refused the job to keep it from then on, through trouble that passes.
+	// That hides its failures, so it does not go with a limit on patience.
 	waitsAtDaemon bool
+	// patience is how long every attempt may fail before the call does.
+	patience time.Duration
 
 	// lifetime is how long the call lasts at most. Its end cancels every attempt.
 	lifetime time.Duration
 }
 
 func policies(config Config) map[Kind]policy {
-	sealing := policy{grace: config.Grace, maxLosses: 2, lifetime: forever}
+	sealing := policy{grace: config.Grace, maxLosses: 2, patience: forever, lifetime: forever}
 	return map[Kind]policy{
 		KindPoRep: sealing,
 		KindSnap:  sealing,
@@ -41,13 +44,14 @@ func policies(config Config) map[Kind]policy {
 		// attempts at a persistent PoSt.
 		KindWindowPoSt: {
 			isPersistent: true, grace: config.Grace, headStart: 3 * time.Minute,
-			maxLosses: unlimited, rest: 5 * time.Second, waitsAtDaemon: true, lifetime: forever,
+			maxLosses: unlimited, rest: 5 * time.Second, waitsAtDaemon: config.Patience == forever,
+			patience: config.Patience, lifetime: forever,
 		},
 		// A block is worth nothing after its epoch of 30 seconds. The head start is several times what a card needs,
 		// and leaves Local most of the epoch.
 		KindWinningPoSt: {
 			isPersistent: true, grace: 0, headStart: 5 * time.Second,
-			maxLosses: unlimited, rest: pollPeriod, lifetime: 30 * time.Second,
+			maxLosses: unlimited, rest: pollPeriod, patience: config.Patience, lifetime: 30 * time.Second,
 		},
 	}
 }

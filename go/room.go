@@ -1,6 +1,9 @@
 package outrigger
 
-import "errors"
+import (
+	"errors"
+	"slices"
+)
 
 // Room says how many more proofs of a kind to take on. sectorSize is in bytes, and zero means any size. claimed
 // is the number that the caller has taken on already, whether or not it has sent them: PoReps and Snaps
@@ -39,6 +42,11 @@ func (c *Client) HasReadyDaemon(kind Kind, sectorSize uint64) bool {
 	}
 	seen, _ := c.firstReady(wanted)
 	return seen != nil
+}
+
+// HasLiveDaemon says whether a daemon answered its latest poll, ready or not. It never blocks.
+func (c *Client) HasLiveDaemon() bool {
+	return slices.ContainsFunc(c.daemons, func(d *daemon) bool { return d.view().err == nil })
 }
 
 func (c *Client) limit(wanted circuit) (int, error) {

@@ -121,3 +121,13 @@ func TestRoomNamesAKindOrSizeThatDoesNotExist(t *testing.T) {
 	_, err = client.Room(KindPoRep, 32, 0)
 	wantError(t, ErrBadInput, "no sector has 32 bytes")(Proof{}, err)
 }
+
+func TestADaemonThatIsNotReadyIsLiveUntilItStopsAnswering(t *testing.T) {
+	m := runningMock(t)
+	m.isUnready.Store(true)
+	client := newClient(t, Config{Address: absentMock(t).path, Standbys: m.path})
+	eventually(t, "it is live", client.HasLiveDaemon)
+	awaitRoom(t, client, KindWindowPoSt, 0, "not ready")
+	m.exit()
+	eventually(t, "it is not", func() bool { return !client.HasLiveDaemon() })
+}

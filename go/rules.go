@@ -114,3 +114,31 @@ func (l *loop) isWorthWaitingFor(p *prover) bool {
 		return l.isPersistent && !l.isGivenUp(p, p.daemon.view())
 	}
 }
+
+// isOutOfPatience says that the first failure is as old as the caller's patience, and that no prover is promising.
+func (l *loop) isOutOfPatience() bool {
+	failedLongAgo := func(p *prover) bool { return p.err != nil && time.Since(p.firstFailedAt) >= l.patience }
+	return slices.ContainsFunc(l.provers, failedLongAgo) && !slices.ContainsFunc(l.provers, l.isPromising)
+}
+
+// isPromising says that a prover has an attempt under way or its first still to come, and has not kept failing.
+func (l *loop) isPromising(p *prover) bool {
+	switch {
+	case p.err != nil && (!p.isWorking || p.failedAt.Sub(p.firstFailedAt) >= l.patience):
+		return false
+	case p.daemon == nil:
+		return p.isWorking || l.client.fallback.whyNot() == nil
+	default:
+		// A daemon that is not ready may hold the job for ever, so it counts only while none is.
+		return l.isAble(p) || p.isWorking && !slices.ContainsFunc(l.provers, l.isAble)
+	}
+}
+
+// isAble says that a prover is a daemon that is ready, its queue aside, since this job may be what fills it.
+func (l *loop) isAble(p *prover) bool {
+	if p.daemon == nil {
+		return false
+	}
+	seen := p.daemon.view()
+	return seen.err == nil && seen.status.whyNot(l.job.circuit) == nil
+}

@@ -27,6 +27,9 @@ type socket interface {
 	CloseRead() error
 }
 
+// Dial opens a connection without TLS. A test on a simulated clock replaces it, since no real socket keeps that time.
+var Dial = new(net.Dialer).DialContext
+
 // New takes over a Unix, TCP or TLS connection.
 func New(stream net.Conn) *Conn {
 	carrier := stream
