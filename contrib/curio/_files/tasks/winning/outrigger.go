@@ -4,40 +4,49 @@ import (
 	"context"
 	"time"
 
-	"github.com/filecoin-project/go-state-types/abi"
-
+	"github.com/filecoin-project/curio/build"
 	"github.com/filecoin-project/curio/harmony/harmonytask"
+	"github.com/filecoin-project/curio/lib/outrigger/guard"
 )
 
-// outriggerEpochCheckTimeout is small beside the time that a block can spare.
-const outriggerEpochCheckTimeout = time.Second
+// untilOutriggersEpochEnds spares the file that makes the proof an import.
+var untilOutriggersEpochEnds = guard.UntilEpochEnds
 
-// isTooLateWithOutrigger says whether the chain has reached the task's epoch and the miner has a task for a later one.
-// If it cannot tell, it says no.
-//
-// The patch leaves these tasks unclaimed while nothing can prove them, and has a claimed one wait for its daemon, so a
-// task may start or finish after the next has been created. Its block would earn nothing. Worse, if both epochs were
-// won, the later block's parents would omit the earlier block, which is the consensus fault of parent grinding. Curio
-// checks for that only as it creates a task, and only against blocks that it has recorded. So the patch asks as a task
-// starts, and again just before its block is recorded.
-func (t *WinPostTask) isTooLateWithOutrigger(taskID harmonytask.TaskID) bool {
+// newOutriggerGuard returns nil if the node does not use Outrigger.
+func (t *WinPostTask) newOutriggerGuard(taskID harmonytask.TaskID, base MiningBase) *guard.Task {
 	if !t.cuzkClient.IsOutrigger() {
-		return false
+		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), outriggerEpochCheckTimeout)
-	defer cancel()
-	// There is no row unless a later task exists, so a block that is on time costs no call to the chain.
-	var epoch abi.ChainEpoch
-	err := t.db.QueryRow(ctx, `SELECT own.epoch FROM mining_tasks own WHERE own.task_id = $1
-		AND EXISTS (SELECT 1 FROM mining_tasks later WHERE later.sp_id = own.sp_id AND later.epoch > own.epoch)`, taskID).Scan(&epoch)
-	if err != nil {
-		return false
+	return &guard.Task{
+		Epoch: int64(base.epoch()), BlockTime: base.baseTime(), BaseTime: base.ComputeTime,
+		EpochLength:      time.Duration(build.BlockDelaySecs) * time.Second,
+		PropagationDelay: time.Duration(build.PropagationDelaySecs) * time.Second,
+		Look: func(ctx context.Context) (records guard.Records, _ error) {
+			var ageMillis int64
+			err := t.db.QueryRow(ctx, `SELECT (EXTRACT(EPOCH FROM CURRENT_TIMESTAMP - task.posted_time) * 1000)::bigint,
+				EXISTS (SELECT 1 FROM mining_tasks later WHERE later.sp_id = own.sp_id AND later.epoch > own.epoch),
+				EXISTS (SELECT 1 FROM mining_tasks rival
+					WHERE rival.sp_id = own.sp_id AND rival.epoch > $2 AND rival.epoch <> own.epoch AND rival.won
+					AND (rival.submitted_at IS NOT NULL OR EXISTS (SELECT 1 FROM harmony_task WHERE id = rival.task_id)))
+				FROM mining_tasks own JOIN harmony_task task ON task.id = own.task_id WHERE own.task_id = $1`,
+				taskID, int64(base.TipSet.Height())).Scan(&ageMillis, &records.HasLaterTask, &records.HasRivalBlock)
+			records.Age = time.Duration(ageMillis) * time.Millisecond
+			return records, err
+		},
+		Head: func(ctx context.Context) (int64, error) {
+			head, err := t.api.ChainHead(ctx)
+			if err != nil {
+				return 0, err
+			}
+			return int64(head.Height()), nil
+		},
 	}
-	// A node whose clock is ahead creates tasks early, so the later task alone proves nothing.
-	head, err := t.api.ChainHead(ctx)
-	if err != nil || head.Height() < epoch {
-		return false
+}
+
+func isStoppedByOutrigger(ctx context.Context, task *guard.Task) bool {
+	reason := task.WhyNot(ctx)
+	if reason != nil {
+		log.Warnw("not mining this epoch", "epoch", task.Epoch, "reason", reason.Error())
 	}
-	log.Warnw("not mining an epoch that has passed", "epoch", epoch, "head", head.Height())
-	return true
+	return reason != nil
 }
