@@ -1,5 +1,3 @@
-// Package claims decides which proving tasks a Curio node claims, and how long it may work on a WindowPoSt
-// partition. The patch copies it into Curio. It imports nothing of Curio's, so that it can be tested without Curio.
 package claims
 
 import (
@@ -8,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"outrigger"
 )
 
 const (
@@ -21,8 +21,13 @@ const (
 	fallbackOverflow = time.Minute
 )
 
-// Room says how many more proofs of one sector size to take on, as the Go package's Client.Room does for one kind.
+// Room says how many more proofs of one sector size to take on.
 type Room func(sectorSize uint64, claimed int) (int, error)
+
+// RoomFor is a client's Room for one kind.
+func RoomFor(prover *outrigger.Client, kind outrigger.Kind) Room {
+	return func(sectorSize uint64, claimed int) (int, error) { return prover.Room(kind, sectorSize, claimed) }
+}
 
 // Gate is the rule for one type of task. It is safe for concurrent use.
 type Gate struct {
@@ -47,8 +52,8 @@ type Gate struct {
 	loggedAt     time.Time
 }
 
-// PartitionOverflow gives [Gate.Overflow] for WindowPoSts. A node without a ready daemon waits longer.
-func PartitionOverflow(hasReadyDaemon func(sectorSize uint64) bool) func(uint64) time.Duration {
+// partitionOverflow gives [Gate.Overflow] for WindowPoSts. A node without a ready daemon waits longer.
+func partitionOverflow(hasReadyDaemon func(sectorSize uint64) bool) func(uint64) time.Duration {
 	return func(sectorSize uint64) time.Duration {
 		if hasReadyDaemon(sectorSize) {
 			return daemonOverflow

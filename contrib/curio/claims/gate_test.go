@@ -64,7 +64,7 @@ func TestANodeThatBuysProofsAddsTasksThatItCannotClaim(t *testing.T) {
 
 func TestADeadlinesPartitionsSpreadOverNodesAndAStuckOneHoldsUpNoOther(t *testing.T) {
 	const overflow = daemonOverflow
-	gate := Gate{Room: prover{0: 2}.room, Overflow: PartitionOverflow(func(uint64) bool { return true }), Max: 5}
+	gate := Gate{Room: prover{0: 2}.room, Overflow: partitionOverflow(func(uint64) bool { return true }), Max: 5}
 	inHand := 0
 	for _, step := range []struct {
 		after time.Duration
@@ -85,7 +85,7 @@ func TestADeadlinesPartitionsSpreadOverNodesAndAStuckOneHoldsUpNoOther(t *testin
 func TestANodeWithOnlyTheFallbackLeavesMostPartitionsToOneWithADaemon(t *testing.T) {
 	var gates [2]Gate
 	for node := range gates {
-		gates[node].Room, gates[node].Overflow = prover{0: 1}.room, PartitionOverflow(func(uint64) bool { return node == 1 })
+		gates[node].Room, gates[node].Overflow = prover{0: 1}.room, partitionOverflow(func(uint64) bool { return node == 1 })
 	}
 	// No partition ends meanwhile, as when the challenges take minutes to read.
 	var inHand [2]int

@@ -22,10 +22,13 @@ func TestEachInsertionLandsAtItsAnchor(t *testing.T) {
 	for file, order := range map[string][]string{
 		"deps/config/settings.go":   {"last line.\n", "Outrigger OutriggerConfig", "func Default", `"red",`, "Outrigger: default"},
 		clientFile:                  {"sharedMax", "*outriggerClient", "Prove(", "c.IsOutrigger()", "made up"},
-		"tasks/window/partition.go": {"DoPartition(", "withOutriggerDeadline", "made up"},
-		"tasks/winning/block.go":    {"Do(", "isTooLateWithOutrigger", "MinerCreateBlock()\n\t}", "isTooLateWithOutrigger", "made up"},
-		startFile:                   {"NewClient()\n\t}", "newOutriggerNode", "between", ".gate(", "harmonytask.New", ".watch(", "return ht"},
-		"go.mod":                    {"example.com/other v1.0.0", "outrigger v0.0.0", "replace outrigger => ./extern/outrigger"},
+		"tasks/window/partition.go": {"colour", "*outriggerPartitions", "Do(", ".Begin(", ".End(", "between", ".Watch(", "DoPartition("},
+		"tasks/winning/block.go": {
+			"Do(", "newOutriggerGuard", "isStopped", "MinerGetBaseInfo", "MinerCreateBlock()\n\t}", "isStopped",
+			"recorded\")\n\t}", "isStopped", "made up", "generateWinningPost(", "untilOutriggersEpochEnds", "made up",
+		},
+		startFile: {"NewClient()\n\t}", "newOutriggerNode", "between", ".gate(", "harmonytask.New", ".watch(", "return ht"},
+		"go.mod":  {"example.com/other v1.0.0", "outrigger v0.0.0", "replace outrigger => ./extern/outrigger"},
 	} {
 		for index, words := range order {
 			order[index] = regexp.QuoteMeta(words)

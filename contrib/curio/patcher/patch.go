@@ -11,13 +11,14 @@ const (
 var copies = map[string]string{
 	"go":                   packageFolder,
 	"contrib/curio/claims": "lib/outrigger/claims",
+	"contrib/curio/guard":  "lib/outrigger/guard",
 	"contrib/curio/_files": ".",
 }
 
 // conditions has the added files that only some versions of Curio need, each with a name that the file's package
 // declares in those versions.
 var conditions = map[string]string{
-	// Since v1.28.3 the scheduler acts on events. Before that it polled every few seconds, and needed no prompt.
+	// Since v1.28.3 the scheduler acts on events, and can preempt a task. Before that it polled every few seconds.
 	"harmony/harmonytask/outrigger.go": "schedulerSourceInitialPoll",
 }
 
@@ -30,7 +31,7 @@ type insertion struct {
 	code  string
 }
 
-const stopIfTooLate = `if t.isTooLateWithOutrigger(taskID) {
+const stopIfGuarded = `if isStoppedByOutrigger(ctx, outriggerGuard) {
 	return true, nil
 }`
 
@@ -63,25 +64,53 @@ outrigger *outriggerClient`,
 	},
 	{
 		folder: "tasks/window",
-		anchor: startOf("WdPostTask.DoPartition"),
-		needs:  []string{"t", "ctx", "di", "test"},
-		code: `ctx, releaseOutriggerDeadline, outriggerErr := t.withOutriggerDeadline(ctx, di, test)
+		anchor: endOfStruct("WdPostTask"),
+		code: `// It is nil unless the node uses Outrigger.
+outrigger *outriggerPartitions`,
+	},
+	{
+		folder: "tasks/window",
+		anchor: startOf("WdPostTask.Do"),
+		needs:  []string{"t", "taskID", "done", "err"},
+		code: `outriggerClaim, outriggerErr := t.outrigger.Begin(int64(taskID))
+defer func() { done, err = outriggerClaim.End(done, err) }()
 if outriggerErr != nil {
-	return nil, outriggerErr
-}
-defer releaseOutriggerDeadline()`,
+	return false, outriggerErr
+}`,
+	},
+	{
+		folder: "tasks/window",
+		anchor: beforeCall("WdPostTask.Do", "t.DoPartition"),
+		needs:  []string{"ctx", "deadline", "isTestTask"},
+		code: `if ctx, outriggerErr = outriggerClaim.Watch(ctx, outriggerDeadline(deadline, isTestTask())); outriggerErr != nil {
+	return false, outriggerErr
+}`,
 	},
 	{
 		folder: "tasks/winning",
-		anchor: startOf("WinPostTask.Do"),
-		needs:  []string{"t", "taskID"},
-		code:   stopIfTooLate,
+		anchor: beforeCall("WinPostTask.Do", "t.api.MinerGetBaseInfo"),
+		needs:  []string{"t", "ctx", "taskID", "base"},
+		code: `outriggerGuard := t.newOutriggerGuard(taskID, base)
+ctx = outriggerGuard.Attach(ctx)
+` + stopIfGuarded,
 	},
 	{
 		folder: "tasks/winning",
 		anchor: afterCall("WinPostTask.Do", "t.api.MinerCreateBlock"),
-		needs:  []string{"t", "taskID"},
-		code:   stopIfTooLate,
+		code:   stopIfGuarded,
+	},
+	{
+		// The statement that encodes the block's header is the one that records it.
+		folder: "tasks/winning",
+		anchor: afterCall("WinPostTask.Do", "json.Marshal"),
+		code:   stopIfGuarded,
+	},
+	{
+		folder: "tasks/winning",
+		anchor: startOf("WinPostTask.generateWinningPost"),
+		needs:  []string{"ctx"},
+		code: `ctx, releaseOutriggerEpoch := untilOutriggersEpochEnds(ctx)
+defer releaseOutriggerEpoch()`,
 	},
 	{
 		folder: "cmd/curio/tasks",

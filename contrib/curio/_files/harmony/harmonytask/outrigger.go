@@ -8,3 +8,10 @@ func (e *TaskEngine) ReconsiderWork() {
 	case <-e.cfg.ctx.Done():
 	}
 }
+
+// Excuse marks a running task as preempted, so that it goes back to the cluster without spending an attempt.
+func (e *TaskEngine) Excuse(taskType string, id TaskID) {
+	if handle, isRunning := e.taskMap[taskType].running.Get(int64(id)); isRunning {
+		handle.Preempt()
+	}
+}

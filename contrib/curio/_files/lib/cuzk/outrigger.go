@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/filecoin-project/curio/harmony/taskhelp"
+	"github.com/filecoin-project/curio/lib/outrigger/claims"
 
 	"outrigger"
 )
@@ -43,15 +44,15 @@ func (c *Client) askOutrigger(ctx context.Context, req *SubmitProofRequest) (out
 		if err := json.Unmarshal(req.VanillaProof, &porep); err != nil {
 			return outrigger.Proof{}, fmt.Errorf("opening the C1 envelope: %w", err)
 		}
-		return c.outrigger.PoRep(ctx, porep)
+		return claims.Seal(ctx, c.outrigger.PoRep, porep)
 	case ProofKind_SNAP_DEALS_UPDATE:
-		return c.outrigger.Snap(ctx, outrigger.Snap{
+		return claims.Seal(ctx, c.outrigger.Snap, outrigger.Snap{
 			Label: label, RegisteredProof: proofType, VanillaProofs: req.VanillaProofs,
 			Miner: req.MinerId, SectorNum: req.SectorNumber,
 			CommROld: req.CommROld, CommRNew: req.CommRNew, CommDNew: req.CommDNew,
 		})
 	case ProofKind_WINDOW_POST_PARTITION:
-		return c.outrigger.WindowPoSt(ctx, outrigger.WindowPoSt{
+		return claims.ProvePartition(ctx, c.outrigger, outrigger.WindowPoSt{
 			Label: label, RegisteredProof: proofType, VanillaProofs: req.VanillaProofs,
 			Miner: req.MinerId, Randomness: req.Randomness, PartitionIndex: req.PartitionIndex,
 		})

@@ -1,7 +1,6 @@
 package window
 
 import (
-	"context"
 	"time"
 
 	"github.com/filecoin-project/go-state-types/dline"
@@ -10,16 +9,15 @@ import (
 	"github.com/filecoin-project/curio/lib/outrigger/claims"
 )
 
-// withOutriggerDeadline tells Outrigger how long the partition has, so that it can start the fallback in time. It
-// fails if the deadline has closed.
-func (t *WdPostTask) withOutriggerDeadline(ctx context.Context, deadline *dline.Info, isTest bool) (context.Context, func(), error) {
-	if isTest || !t.cuzkClient.IsOutrigger() {
-		return ctx, func() {}, nil
+// outriggerPartitions spares the file that declares WdPostTask an import.
+type outriggerPartitions = claims.Partitions
+
+// UseOutrigger must be called before the scheduler starts.
+func (t *WdPostTask) UseOutrigger(partitions *claims.Partitions) { t.outrigger = partitions }
+
+func outriggerDeadline(deadline *dline.Info, isTest bool) claims.Deadline {
+	return claims.Deadline{
+		Height: int64(deadline.CurrentEpoch), ClosesAt: int64(deadline.Close),
+		Epoch: time.Duration(build.BlockDelaySecs) * time.Second, IsTest: isTest,
 	}
-	left, err := claims.TimeLeft(int64(deadline.CurrentEpoch), int64(deadline.Close), time.Duration(build.BlockDelaySecs)*time.Second)
-	if err != nil {
-		return nil, nil, err
-	}
-	ctx, release := context.WithTimeout(ctx, left)
-	return ctx, release, nil
 }

@@ -5,13 +5,16 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
+	"sync/atomic"
 
 	logging "github.com/ipfs/go-log/v2"
 	"github.com/kelseyhightower/envconfig"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/filecoin-project/curio/deps"
+	"github.com/filecoin-project/curio/harmony/harmonytask"
 	"github.com/filecoin-project/curio/lib/cuzk"
+	"github.com/filecoin-project/curio/lib/outrigger/claims"
 
 	"outrigger"
 )
@@ -29,6 +32,7 @@ type outriggerNode struct {
 	address      string
 	prover       *outrigger.Client
 	gated        []*gatedTask
+	engine       atomic.Pointer[harmonytask.TaskEngine]
 }
 
 // newOutriggerNode takes the function that starts the download of the parameters, and calls it only once a proving
@@ -54,6 +58,7 @@ func newOutriggerNode(dependencies *deps.Deps, fetchParams func() func() (bool, 
 		MaxFallbacks: cmp.Or(cfg.MaxFallbacks, -1),
 		MaxPending:   cfg.MaxPending,
 		ProveTimeout: cfg.ProveTimeout,
+		Patience:     claims.Patience,
 		Logger:       outriggerLog,
 	})
 	if err != nil {

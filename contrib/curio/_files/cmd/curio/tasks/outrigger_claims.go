@@ -4,10 +4,8 @@ import (
 	"context"
 	"log/slog"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/filecoin-project/go-address"
 	"github.com/filecoin-project/go-state-types/abi"
 
 	"github.com/filecoin-project/curio/harmony/harmonydb"
@@ -20,17 +18,19 @@ import (
 	"github.com/filecoin-project/curio/tasks/window"
 	"github.com/filecoin-project/curio/tasks/winning"
 
-	"github.com/filecoin-project/lotus/chain/types"
-
 	"outrigger"
 )
 
-const (
-	// gateWatchPeriod is short beside the seconds that a WinningPoSt can spare.
-	gateWatchPeriod = 250 * time.Millisecond
-	// minerInfoTimeout bounds a call that the scheduler's own thread may make.
-	minerInfoTimeout = 2 * time.Second
-)
+// gateWatchPeriod is short beside the seconds that a WinningPoSt can spare.
+const gateWatchPeriod = 250 * time.Millisecond
+
+// claimRule is a claims.Gate, or for WindowPoSts the claims.Partitions.
+type claimRule interface {
+	Headroom(inHand int, now time.Time) int
+	AtMax(inHand int, now time.Time) bool
+	NoteClaim(now time.Time)
+	Watch(inHand int, now time.Time, log *slog.Logger) (isNewRoom bool)
+}
 
 // gate wraps each task that needs a prover, so that the scheduler claims it only if there is one.
 func (n *outriggerNode) gate(tasks []harmonytask.TaskInterface) []harmonytask.TaskInterface {
@@ -38,32 +38,32 @@ func (n *outriggerNode) gate(tasks []harmonytask.TaskInterface) []harmonytask.Ta
 		return tasks
 	}
 	subsystems, sizes := &n.dependencies.Cfg.Subsystems, n.sectorSizes()
-	poRep, update := n.roomFor(outrigger.KindPoRep), n.roomFor(outrigger.KindSnap)
+	poRep, update := claims.RoomFor(n.prover, outrigger.KindPoRep), claims.RoomFor(n.prover, outrigger.KindSnap)
 	market := claims.ForAll(sizes, poRep, update)
-	sealingCount, sizeOfMiner := taskhelp.Max(0), n.minerSizes()
+	sealingCount := taskhelp.Max(0)
 
 	tasks = slices.Clone(tasks)
 	for index, task := range tasks {
-		var gate *claims.Gate
-		count := taskhelp.Max(0)
-		switch task.(type) {
+		var gated *gatedTask
+		switch task := task.(type) {
 		case *seal.PoRepTask:
-			gate, count = &claims.Gate{Room: poRep, Sizes: sizes}, sealingCount
+			gated = n.behind(&claims.Gate{Room: poRep, Sizes: sizes}, task, sealingCount)
 		case *snap.ProveTask:
-			gate, count = &claims.Gate{Room: update, Sizes: sizes, AddsForMarket: subsystems.EnableRemoteProofs}, sealingCount
+			gated = n.behind(&claims.Gate{Room: update, Sizes: sizes, AddsForMarket: subsystems.EnableRemoteProofs}, task, sealingCount)
 		case *proofshare.TaskProvideSnark:
-			gate, count = &claims.Gate{Room: market}, sealingCount
+			gated = n.behind(&claims.Gate{Room: market}, task, sealingCount)
 		case *proofshare.TaskRequestProofs:
-			gate = &claims.Gate{Room: market}
+			gated = n.behind(&claims.Gate{Room: market}, task, taskhelp.Max(0))
 		case *window.WdPostTask:
-			overflow := claims.PartitionOverflow(func(size uint64) bool { return n.prover.HasReadyDaemon(outrigger.KindWindowPoSt, size) })
-			gate = &claims.Gate{Room: n.roomFor(outrigger.KindWindowPoSt), Sizes: sizes, Max: subsystems.WindowPostMaxTasks, Overflow: overflow}
+			partitions := claims.NewPartitions(n.prover, &outriggerCluster{node: n, task: task}, sizes, subsystems.WindowPostMaxTasks, outriggerLog)
+			task.UseOutrigger(partitions)
+			gated = &gatedTask{task, gatedLimiter{taskhelp.Max(0), partitions}, partitions.Claimable}
 		case *winning.WinPostTask:
-			gate = &claims.Gate{Room: n.roomFor(outrigger.KindWinningPoSt), Sizes: sizes, Max: subsystems.WinningPostMaxTasks}
+			room := claims.RoomFor(n.prover, outrigger.KindWinningPoSt)
+			gated = n.behind(&claims.Gate{Room: room, Sizes: sizes, Max: subsystems.WinningPostMaxTasks}, task, taskhelp.Max(0))
 		default:
 			continue
 		}
-		gated := &gatedTask{task, gatedLimiter{count, gate}, n.dependencies.DB, sizeOfMiner}
 		n.gated, tasks[index] = append(n.gated, gated), gated
 		if withSector, hasSector := task.(sectorTask); hasSector {
 			tasks[index] = gatedSectorTask{gated, withSector}
@@ -72,8 +72,14 @@ func (n *outriggerNode) gate(tasks []harmonytask.TaskInterface) []harmonytask.Ta
 	return tasks
 }
 
-func (n *outriggerNode) roomFor(kind outrigger.Kind) claims.Room {
-	return func(sectorSize uint64, claimed int) (int, error) { return n.prover.Room(kind, sectorSize, claimed) }
+// behind puts a task behind a gate. count is of the tasks in hand.
+func (n *outriggerNode) behind(gate *claims.Gate, task harmonytask.TaskInterface, count taskhelp.Limiter) *gatedTask {
+	claimable := func(ids []int64) []int64 { return ids }
+	if task, hasMiner := task.(minerTask); hasMiner {
+		cluster := &outriggerCluster{node: n, task: task}
+		claimable = func(ids []int64) []int64 { return claims.Provable(gate, ids, cluster.SectorSize) }
+	}
+	return &gatedTask{task, gatedLimiter{count, gate}, claimable}
 }
 
 // sectorSizes are those for which Curio fetches parameters: its miners', and the market's if proofshare is on.
@@ -87,33 +93,12 @@ func (n *outriggerNode) sectorSizes() (sizes []uint64) {
 	return slices.Compact(sizes)
 }
 
-// minerSizes returns a function that asks the chain for a miner's sector size, once. It takes the miner's number.
-func (n *outriggerNode) minerSizes() func(string) (uint64, error) {
-	var known sync.Map
-	return func(number string) (uint64, error) {
-		if size, isKnown := known.Load(number); isKnown {
-			return size.(uint64), nil
-		}
-		miner, err := address.NewFromString(address.MainnetPrefix + "0" + number)
-		if err != nil {
-			return 0, err
-		}
-		ctx, cancel := context.WithTimeout(context.Background(), minerInfoTimeout)
-		defer cancel()
-		info, err := n.dependencies.Chain.StateMinerInfo(ctx, miner, types.EmptyTSK)
-		if err != nil {
-			return 0, err
-		}
-		known.Store(number, uint64(info.SectorSize))
-		return uint64(info.SectorSize), nil
-	}
-}
-
 // watch logs why a type of task is not being claimed, and prompts the scheduler when it can be again.
-func (n *outriggerNode) watch(ctx context.Context, engine any) {
+func (n *outriggerNode) watch(ctx context.Context, engine *harmonytask.TaskEngine) {
 	if n == nil {
 		return
 	}
+	n.engine.Store(engine)
 	logs := make([]*slog.Logger, len(n.gated))
 	for index, task := range n.gated {
 		logs[index] = outriggerLog.With("task", task.TypeDetails().Name)
@@ -126,10 +111,9 @@ func (n *outriggerNode) watch(ctx context.Context, engine any) {
 		}
 		isNewRoom := false
 		for index, task := range n.gated {
-			isNewRoom = task.limiter.gate.Watch(task.limiter.Active(), time.Now(), logs[index]) || isNewRoom
+			isNewRoom = task.limiter.rule.Watch(task.limiter.Active(), time.Now(), logs[index]) || isNewRoom
 		}
-		// A scheduler that polls has no such method.
-		if scheduler, canPrompt := engine.(interface{ ReconsiderWork() }); canPrompt && isNewRoom {
+		if scheduler, hasEvents := n.scheduler(); hasEvents && isNewRoom {
 			scheduler.ReconsiderWork()
 		}
 	}
@@ -138,9 +122,9 @@ func (n *outriggerNode) watch(ctx context.Context, engine any) {
 // gatedTask is one of Curio's tasks with another rule for claiming it.
 type gatedTask struct {
 	harmonytask.TaskInterface
-	limiter     gatedLimiter
-	db          *harmonydb.DB
-	sizeOfMiner func(string) (uint64, error)
+	limiter gatedLimiter
+	// claimable narrows down the IDs of unclaimed tasks.
+	claimable func([]int64) []int64
 }
 
 // sectorTask is what the scheduler looks for in a task, to record the task in its sector's history.
@@ -153,15 +137,19 @@ type gatedSectorTask struct {
 	sectorTask
 }
 
-// minerTask is a task for one of the cluster's own miners.
-type minerTask interface {
-	GetSpid(db *harmonydb.DB, taskID int64) string
-}
-
 // TypeDetails puts the gate in the limiter, since the scheduler keeps CanAccept's answers for a minute.
 func (t *gatedTask) TypeDetails() harmonytask.TaskTypeDetails {
 	details := t.TaskInterface.TypeDetails()
 	details.Max = t.limiter
+	_, isWindow := t.TaskInterface.(*window.WdPostTask)
+	_, isWinning := t.TaskInterface.(*winning.WinPostTask)
+	if isWindow || isWinning {
+		// A PoSt's task only reads and waits, so it must not queue for a core that sealing has booked.
+		details.Cost.Cpu, details.Cost.Ram = 0, 0
+	}
+	if isWindow && !hasEventScheduler {
+		details.MaxFailures, details.RetryWait = claims.MaxFailures, func(int) time.Duration { return claims.RetryWait }
+	}
 	return details
 }
 
@@ -171,32 +159,35 @@ func (t *gatedTask) CanAccept(ids []harmonytask.TaskID, engine *harmonytask.Task
 	if t.limiter.Headroom() == 0 {
 		return nil, nil
 	}
-	if task, hasMiner := t.TaskInterface.(minerTask); hasMiner {
-		ids = claims.Provable(t.limiter.gate, ids, func(id harmonytask.TaskID) (uint64, error) {
-			return t.sizeOfMiner(task.GetSpid(t.db, int64(id)))
-		})
-	}
+	ids = convertIDs[harmonytask.TaskID](t.claimable(convertIDs[int64](ids)))
 	if len(ids) == 0 {
 		return nil, nil
 	}
 	return t.TaskInterface.CanAccept(ids, engine)
 }
 
-// gatedLimiter counts the tasks in hand with Curio's own counter, and asks the gate how many more to claim.
-type gatedLimiter struct {
-	taskhelp.Limiter
-	gate *claims.Gate
+func convertIDs[To, From int64 | harmonytask.TaskID](ids []From) (converted []To) {
+	for _, id := range ids {
+		converted = append(converted, To(id))
+	}
+	return converted
 }
 
-func (l gatedLimiter) Headroom() int { return l.gate.Headroom(l.Active(), time.Now()) }
+// gatedLimiter counts the tasks in hand with Curio's own counter, and asks the rule how many more to claim.
+type gatedLimiter struct {
+	taskhelp.Limiter
+	rule claimRule
+}
 
-func (l gatedLimiter) AtMax() bool { return l.gate.AtMax(l.Active(), time.Now()) }
+func (l gatedLimiter) Headroom() int { return l.rule.Headroom(l.Active(), time.Now()) }
+
+func (l gatedLimiter) AtMax() bool { return l.rule.AtMax(l.Active(), time.Now()) }
 
 func (l gatedLimiter) Add(delta int) {
 	if delta > 0 {
-		l.gate.NoteClaim(time.Now())
+		l.rule.NoteClaim(time.Now())
 	}
 	l.Limiter.Add(delta)
 }
 
-func (l gatedLimiter) Instance() taskhelp.Limiter { return gatedLimiter{l.Limiter.Instance(), l.gate} }
+func (l gatedLimiter) Instance() taskhelp.Limiter { return gatedLimiter{l.Limiter.Instance(), l.rule} }
