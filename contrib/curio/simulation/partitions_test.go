@@ -1,6 +1,8 @@
 package simulation
 
 import (
+	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -171,5 +173,23 @@ func TestATestPartitionThatKeepsFailingSpendsItsAttempts(t *testing.T) {
 		if p := c.await(c.add(1, partition{closesAt: time.Now().Add(deadlineLength), isTest: true}))[0]; !p.isOver {
 			t.Error(p)
 		}
+	})
+}
+
+func TestATaskThatIsClaimedOnAnOldAnswerGoesBackAtOnce(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		c := setup{scheduler: eventful, nodeCount: 1}.start(t)
+		n := c.nodes[0]
+		wantRefusal := func(task int64, reason string) {
+			claim, err := n.rule.Begin(task)
+			if done, err := claim.End(false, err); done || !strings.Contains(fmt.Sprint(err), reason) || !n.excused[task] {
+				t.Errorf("got %v, %v, not a hand-back with %q", done, err, reason)
+			}
+		}
+		claim, _ := n.rule.Begin(1)
+		claim.End(false, errors.New("the chain does not answer"))
+		wantRefusal(1, "just let it go")
+		c.showEverywhere(symptoms{isUnready: true})
+		wantRefusal(2, "is not ready")
 	})
 }
