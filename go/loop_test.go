@@ -132,11 +132,11 @@ func TestByDefaultAPoStOutlastsARestart(t *testing.T) {
 		logs.await(t, "a proof is held up")
 		for range 3 {
 			m.start()
-			m.next()
+			m.nextAfterPolls(client)
 			m.exit()
 		}
 		m.start()
-		m.next().prove()
+		m.nextAfterPolls(client).prove()
 		m.wantProof(outcome())
 	}
 }

@@ -68,6 +68,7 @@ func TestAWindowPoStOutlastsAFullQueueOrFallsBack(t *testing.T) {
 	leave := holdAPoSt(t, d)
 	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
 	client := newClient(t, withoutGrace(d.address(), &logs))
+	adjust(client, KindWindowPoSt, func(p *policy) { p.rest = 0 })
 	outcome := startCall(testContext(t), client.WindowPoSt, request)
 	logs.await(t, "daemon.max_jobs")
 
