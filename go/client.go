@@ -61,13 +61,14 @@ func (c *Client) Snap(ctx context.Context, request Snap) (Proof, error) {
 	return c.prove(ctx, request.job())
 }
 
-// WindowPoSt proves one partition. It goes ahead of sealing, and outlasts any trouble that may pass, so ctx should
-// end when the partition's deadline closes.
+// WindowPoSt proves one partition. It goes ahead of sealing, and outlasts any trouble that may pass unless
+// [Config.Patience] is set, so ctx should end when the partition's deadline closes.
 func (c *Client) WindowPoSt(ctx context.Context, request WindowPoSt) (Proof, error) {
 	return c.prove(ctx, request.job())
 }
 
-// WinningPoSt proves a block's sector. It goes ahead of everything, and is tried again for an epoch of 30 seconds.
+// WinningPoSt proves a block's sector. It goes ahead of everything. After an epoch of 30 seconds its provers are
+// cancelled, and it fails with [context.DeadlineExceeded].
 func (c *Client) WinningPoSt(ctx context.Context, request WinningPoSt) (Proof, error) {
 	return c.prove(ctx, request.job())
 }

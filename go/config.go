@@ -52,8 +52,14 @@ type Config struct {
 
 	// Grace is how long a lost daemon has to return, counted from when it was lost or from [New]. After that the next
 	// prover starts, and sealing fails if there is none. A WinningPoSt gives no grace, and nor does any call while a
-	// standby is ready. Zero means 10 seconds; below zero, there is none.
+	// standby is ready. A PoSt is also sent again for this long to a daemon that lacks the parameters. Zero means 10
+	// seconds; below zero, there is none.
 	Grace time.Duration
+
+	// Patience is for a caller that can give a PoSt to another machine. The PoSt fails once every attempt at it has
+	// failed for this long, except that a prover whose own failures have not gone on for that long may finish its
+	// attempt. Zero or less means that a PoSt is tried for as long as it is of use.
+	Patience time.Duration
 
 	// Logger gets a line for each fallback, when a proof is held up, and when a daemon comes or goes. Nil means
 	// [slog.Default].
@@ -90,6 +96,7 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	c.MaxFallbacks = max(cmp.Or(c.MaxFallbacks, 1), 0)
 	c.Grace = max(cmp.Or(c.Grace, 10*time.Second), 0)
+	c.Patience = cmp.Or(max(c.Patience, 0), forever)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return c, nil
 }

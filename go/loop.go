@@ -22,7 +22,6 @@ type loop struct {
 	client  *Client
 	job     job
 	log     *slog.Logger
-	began   time.Time
 	turn    time.Duration
 	provers []*prover
 	// losses counts the attempts during which a daemon was lost.
@@ -41,8 +40,10 @@ type prover struct {
 	// err is that of the latest attempt to have ended, at failedAt.
 	err      error
 	failedAt time.Time
-	// absentSince is the start of the absence, if err is one.
-	absentSince time.Time
+	// firstFailedAt is zero until an attempt has failed.
+	firstFailedAt time.Time
+	// errSince is the start of the absence, if err is one, and otherwise of the run of refusals.
+	errSince time.Time
 	// isLogged says that the log has why it holds the job up.
 	isLogged bool
 }
@@ -55,7 +56,7 @@ type outcome struct {
 
 func (c *Client) newLoop(ctx context.Context, job job) *loop {
 	l := &loop{
-		policy: c.policies[job.kind], client: c, job: job, began: time.Now(),
+		policy: c.policies[job.kind], client: c, job: job,
 		log: c.config.Logger.With("kind", job.kind, "label", job.label),
 	}
 	timeLeft := forever
@@ -75,7 +76,7 @@ func (c *Client) newLoop(ctx context.Context, job job) *loop {
 
 // run returns the first proof, which cancels the other attempts.
 func (l *loop) run(ctx context.Context) (Proof, error) {
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithTimeout(ctx, l.lifetime)
 	defer cancel()
 	recheck := time.NewTicker(recheckPeriod)
 	defer recheck.Stop()
@@ -112,6 +113,9 @@ func (l *loop) walk(ctx context.Context) error {
 	}
 	if slices.ContainsFunc(l.provers, l.endsTheCall) {
 		return l.withFailures(nil)
+	}
+	if l.isOutOfPatience() {
+		return l.withFailures(fmt.Errorf("outrigger: every attempt has failed for %v", l.patience))
 	}
 	var reasons []error
 	for index, p := range l.provers {
@@ -187,9 +191,10 @@ func (l *loop) start(p *prover, attempt func() (Proof, error)) {
 func (l *loop) noteFailure(ctx context.Context, p *prover, err error) {
 	p.isWorking = false
 	if ctx.Err() != nil {
-		// It was the caller that ended the attempt.
+		// The attempt ended because the call did.
 		return
 	}
+	p.firstFailedAt = cmp.Or(p.firstFailedAt, time.Now())
 	if p.daemon == nil {
 		l.log.Warn("the fallback failed", "error", err.Error())
 		p.err, p.failedAt = fmt.Errorf("outrigger: the fallback failed too: %w", err), time.Now()
@@ -199,8 +204,8 @@ func (l *loop) noteFailure(ctx context.Context, p *prover, err error) {
 	if wasLost {
 		l.losses++
 	}
-	if wasLost || !isAbsence(p.err) {
-		p.absentSince = time.Now()
+	if wasLost || p.err == nil || isAbsence(p.err) != isAbsence(err) {
+		p.errSince = time.Now()
 	}
 	p.isLogged = p.isLogged && p.err != nil && p.err.Error() == err.Error()
 	p.err, p.failedAt = err, time.Now()

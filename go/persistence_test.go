@@ -68,6 +68,7 @@ func TestAWindowPoStOutlastsAFullQueueOrFallsBack(t *testing.T) {
 	leave := holdAPoSt(t, d)
 	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
 	client := newClient(t, withoutGrace(d.address(), &logs))
+	adjust(client, KindWindowPoSt, func(p *policy) { p.rest = 0 })
 	outcome := startCall(testContext(t), client.WindowPoSt, request)
 	logs.await(t, "daemon.max_jobs")
 
@@ -181,7 +182,7 @@ func TestAWinningPoStRidesOutARestartWithinItsEpoch(t *testing.T) {
 	d := absentDaemon(t, "winning-2k")
 	client := newClient(t, withoutGrace(d.address(), &logs))
 	request, verify := sample[WinningPoSt](t, "winning-2k", 1)
-	adjust(client, KindWinningPoSt, func(p *policy) { p.lifetime = time.Second })
+	adjust(client, KindWinningPoSt, func(p *policy) { p.lifetime = 300 * time.Millisecond })
 	wantError(t, ErrUnavailable, "no daemon answers")(client.WinningPoSt(testContext(t), request))
 
 	adjust(client, KindWinningPoSt, func(p *policy) { p.lifetime = waitLimit })

@@ -32,7 +32,7 @@ func (l *loop) endsTheCall(p *prover) bool {
 
 // mayStart has what holds for an attempt at any prover.
 func (l *loop) mayStart(p *prover) bool {
-	return !p.isWorking && time.Since(l.began) < l.lifetime && (l.isPersistent || !l.isAnyWorking())
+	return !p.isWorking && (l.isPersistent || !l.isAnyWorking())
 }
 
 func (l *loop) hasRested(p *prover) bool { return l.isPersistent && time.Since(p.failedAt) >= l.rest }
@@ -65,8 +65,8 @@ func (l *loop) isGivenUp(p *prover, seen *view) bool {
 		return seen.err != nil
 	case errors.Is(p.err, errParameters):
 		// Once the daemon admits the trouble, Room keeps the scheduler from claiming the job again, so giving up costs
-		// one attempt and lets another machine have the job.
-		return seen.isAliveAfter(p.failedAt) && seen.status.whyNot(l.job.circuit) != nil
+		// one attempt and lets another machine have the job. Files get as long to return as a daemon does.
+		return time.Since(p.errSince) >= l.client.config.Grace && seen.isAliveAfter(p.failedAt) && seen.status.whyNot(l.job.circuit) != nil
 	}
 	return false
 }
@@ -92,7 +92,7 @@ func (l *loop) reasonToMakeWay(p *prover, seen *view) error {
 	case p.hasRefused() && (l.isPersistent || !errors.Is(p.err, errStopping)):
 		// Sealing waits for a stopping daemon's successor, and its grace begins at the exit.
 		return p.err
-	case isAbsence(p.err) && !p.isWorking && time.Since(p.absentSince) >= l.grace:
+	case isAbsence(p.err) && !p.isWorking && time.Since(p.errSince) >= l.grace:
 		return p.err
 	case seen.isLost() && time.Since(seen.lostAt) >= l.grace:
 		return cmp.Or(p.err, seen.err)
@@ -108,11 +108,37 @@ func (l *loop) isWorthWaitingFor(p *prover) bool {
 	switch {
 	case p.isWorking:
 		return true
-	case time.Since(l.began) >= l.lifetime:
-		return false
 	case p.daemon == nil:
 		return p.err == nil
 	default:
 		return l.isPersistent && !l.isGivenUp(p, p.daemon.view())
 	}
+}
+
+// isOutOfPatience says that the first failure is as old as the caller's patience, and that no prover is promising.
+func (l *loop) isOutOfPatience() bool {
+	failedLongAgo := func(p *prover) bool { return p.err != nil && time.Since(p.firstFailedAt) >= l.patience }
+	return slices.ContainsFunc(l.provers, failedLongAgo) && !slices.ContainsFunc(l.provers, l.isPromising)
+}
+
+// isPromising says that a prover has an attempt under way or its first still to come, and has not kept failing.
+func (l *loop) isPromising(p *prover) bool {
+	switch {
+	case p.err != nil && (!p.isWorking || p.failedAt.Sub(p.firstFailedAt) >= l.patience):
+		return false
+	case p.daemon == nil:
+		return p.isWorking || l.client.fallback.whyNot() == nil
+	default:
+		// A daemon that is not ready may hold the job for ever, so it counts only while none is.
+		return l.isAble(p) || p.isWorking && !slices.ContainsFunc(l.provers, l.isAble)
+	}
+}
+
+// isAble says that a prover is a daemon that is ready, its queue aside, since this job may be what fills it.
+func (l *loop) isAble(p *prover) bool {
+	if p.daemon == nil {
+		return false
+	}
+	seen := p.daemon.view()
+	return seen.err == nil && seen.status.whyNot(l.job.circuit) == nil
 }
