@@ -49,7 +49,7 @@ pub struct Failure {
     /// Whether only other settings or other hardware could help, for a cause that otherwise may pass.
     #[serde(skip)]
     pub is_lasting: bool,
-    /// Whether it may pass although its cause otherwise lasts.
+    /// For bad parameters: whether a file has gone or cannot be read, which may pass, and is not known to be damaged.
     #[serde(skip)]
     pub is_passing: bool,
 }
@@ -73,7 +73,7 @@ impl Failure {
 
     /// Whether the same work may succeed later, with no help from the operator.
     pub fn is_transient(&self) -> bool {
-        self.is_passing || (matches!(self.cause, Cause::Device | Cause::Memory) && !self.is_lasting)
+        matches!(self.cause, Cause::Device | Cause::Memory) && !self.is_lasting
     }
 }
 

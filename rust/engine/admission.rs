@@ -24,6 +24,8 @@ struct Places {
     taken: [usize; Urgency::ALL.len()],
     /// The least urgent requests that are admitted, or `None` once none is.
     least_urgent: Option<Urgency>,
+    /// How many of them were taken before the daemon began to stop.
+    early: usize,
 }
 
 /// It is free again when this is dropped.
@@ -31,6 +33,7 @@ pub struct Place {
     pub kind: Kind,
     /// Fires when the stopping daemon gives up the request.
     pub given_up: CancellationToken,
+    is_early: bool,
     places: watch::Sender<Places>,
 }
 
@@ -50,17 +53,28 @@ impl Places {
 
 impl Admission {
     pub fn new(max_jobs: usize) -> Self {
-        let places = watch::Sender::new(Places { taken: Default::default(), least_urgent: Some(Urgency::Sealing) });
+        let places =
+            watch::Sender::new(Places { taken: Default::default(), least_urgent: Some(Urgency::Sealing), early: 0 });
         Self { max_jobs, places, stopping: CancellationToken::new(), given_up: Default::default() }
     }
 
     pub fn take_place(&self, kind: Kind) -> Result<Place> {
-        let mut outcome = Ok(());
+        let mut outcome = Ok(false);
         self.places.send_if_modified(|places| {
-            outcome = self.require_room(places, kind).map(|()| places.taken[index(kind)] += 1);
+            outcome = self.require_room(places, kind).map(|()| {
+                let is_early = places.least_urgent == Some(Urgency::Sealing);
+                places.taken[index(kind)] += 1;
+                places.early += usize::from(is_early);
+                is_early
+            });
             outcome.is_ok()
         });
-        outcome.map(|()| Place { kind, given_up: self.given_up[index(kind)].clone(), places: self.places.clone() })
+        outcome.map(|is_early| Place {
+            kind,
+            given_up: self.given_up[index(kind)].clone(),
+            is_early,
+            places: self.places.clone(),
+        })
     }
 
     fn require_room(&self, places: &Places, kind: Kind) -> Result<()> {
@@ -113,6 +127,11 @@ impl Admission {
         self.given_up[urgency as usize].cancel();
     }
 
+    /// Returns once the requests that came before the stop have ended.
+    pub async fn until_early_ones_end(&self) {
+        self.places.subscribe().wait_for(|places| places.early == 0).await.expect("this holds a sender");
+    }
+
     pub async fn until_empty(&self) {
         self.places.subscribe().wait_for(Places::are_all_free).await.expect("this holds a sender");
     }
@@ -120,6 +139,9 @@ impl Admission {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        self.places.send_modify(|places| places.taken[index(self.kind)] -= 1);
+        self.places.send_modify(|places| {
+            places.taken[index(self.kind)] -= 1;
+            places.early -= usize::from(self.is_early);
+        });
     }
 }

@@ -48,6 +48,8 @@ impl Engine {
         let shared = &self.shared;
         match shared.circuits.owner(id).state() {
             FileState::Usable | FileState::Stalled(_) => {}
+            // A file that is open stays readable, and a circuit that has failed to read it counts as closed.
+            FileState::Missing | FileState::Unusable(_) if shared.circuits.is_open(id) => {}
             FileState::Unknown => return Err(failure!(Parameters, "its files have not been looked at yet")),
             FileState::Missing => {
                 return Err(failure!(Parameters, "it has no parameter file in {}", status.param_cache));
@@ -60,7 +62,10 @@ impl Engine {
         let has_backup = shared.settings.has_cpu_backup_for(id.kind);
         // A job may have loaded the circuit since its preload failed.
         let is_loaded = shared.scheduler.coverage(id).loaded > 0;
-        let error = shared.preloads.error(id).filter(|error| !has_backup || error.cause == Cause::Parameters);
+        let error = shared
+            .preloads
+            .error(id)
+            .filter(|error| !error.is_passing && (!has_backup || error.cause == Cause::Parameters));
         error.filter(|_| !is_loaded).map_or(Ok(()), |error| Err(error.within("its preload failed")))
     }
 }

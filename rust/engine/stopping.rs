@@ -17,11 +17,9 @@ impl Engine {
 
     async fn drain(&self, drain_time: Option<Duration>) {
         let admission = &self.shared.admission;
-        let Some(drain_time) = drain_time else { return self.close_once_empty().await };
-        if timeout(drain_time, self.close_once_empty()).await.is_ok() {
-            return;
-        }
-        // A WinningPoSt takes seconds, and a block is lost without it, so those are admitted to the last.
+        let _ = timeout(drain_time.unwrap_or(Duration::MAX), admission.until_early_ones_end()).await;
+        // Otherwise overlapping WindowPoSts could put off the exit for ever. A WinningPoSt takes a moment, and a block
+        // is lost without it, so those are admitted to the last.
         admission.narrow_to(Some(Urgency::Winning));
         admission.give_up(Urgency::Sealing);
         self.close_once_empty().await;

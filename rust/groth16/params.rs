@@ -106,10 +106,6 @@ pub fn require_complete(path: &Path) -> Result<()> {
     let first_hole = lseek(&file.file, 0, Whence::SeekHole).map_or(size, |offset| offset as u64);
     require!(first_hole >= size, Parameters, "{name} is unfinished: nothing has been written at byte {first_hole}");
 
-    // aria2 may fill the file with zeros first, and keeps this one beside it until the end.
-    let control_file = path.with_added_extension("aria2");
-    require!(!control_file.exists(), Parameters, "{name} is unfinished: {} is still there", control_file.display());
-
     let mut end = KEY_BYTES_BEFORE_INPUTS as u64;
     for point_bytes in [G1Projective::BYTES].into_iter().chain(Vector::ALL.map(Vector::point_bytes)) {
         let mut stated = [0; 4];

@@ -21,7 +21,7 @@ pub struct Listener {
     socket: Listening,
     /// If port 0 was asked for, this has the port that the system chose.
     pub address: Address,
-    /// `None` for TCP, and for a socket that systemd owns.
+    /// `None` for TCP, and for a socket of systemd's whose path the daemon cannot see.
     file: Option<SocketFile>,
 }
 
@@ -30,11 +30,13 @@ struct SocketFile {
     path: PathBuf,
     /// Its device and inode. No other file gets those while the socket is bound.
     identity: (u64, u64),
+    /// systemd's is never removed.
+    is_ours: bool,
 }
 
 impl SocketFile {
-    fn at(path: &Path) -> io::Result<Self> {
-        Ok(Self { path: path.into(), identity: identity_at(path)? })
+    fn at(path: &Path, is_ours: bool) -> io::Result<Self> {
+        Ok(Self { path: path.into(), identity: identity_at(path)?, is_ours })
     }
 
     fn is_in_place(&self) -> bool {
@@ -91,7 +93,9 @@ impl fmt::Display for Peer {
 impl Listener {
     pub async fn bind(address: &Address) -> anyhow::Result<Self> {
         let bind = async || match address {
-            Address::Unix(path) => Self::new(Listening::Unix(bind_unix(path).await?), Some(SocketFile::at(path)?)),
+            Address::Unix(path) => {
+                Self::new(Listening::Unix(bind_unix(path).await?), Some(SocketFile::at(path, true)?))
+            }
             Address::Tcp(endpoint) => Self::new(Listening::Tcp(TcpListener::bind(endpoint).await?), None),
         };
         bind().await.with_context(|| format!("cannot listen on {address}"))
@@ -103,7 +107,12 @@ impl Listener {
         if getsockname::<SockaddrStorage>(socket.as_raw_fd())?.as_unix_addr().is_some() {
             let listener = std::os::unix::net::UnixListener::from(socket);
             listener.set_nonblocking(true)?;
-            Self::new(Listening::Unix(listener.try_into()?), None)
+            let file = listener.local_addr()?.as_pathname().map(|path| {
+                SocketFile::at(path, false).inspect_err(|error| {
+                    tracing::error!(?path, %error, "systemd's socket may have lost its file: restart outrigger.socket")
+                })
+            });
+            Self::new(Listening::Unix(listener.try_into()?), file.and_then(Result::ok))
         } else {
             let listener = std::net::TcpListener::from(socket);
             listener.set_nonblocking(true)?;
@@ -158,7 +167,11 @@ impl Listener {
 impl Drop for Listener {
     fn drop(&mut self) {
         // A file that is left behind is replaced at the next start.
-        let _ = self.file.as_ref().filter(|file| file.is_in_place()).map(|file| fs::remove_file(&file.path));
+        let _ = self
+            .file
+            .as_ref()
+            .filter(|file| file.is_ours && file.is_in_place())
+            .map(|file| fs::remove_file(&file.path));
     }
 }
 

@@ -19,7 +19,7 @@ fn with_window_post() -> Scratch {
 }
 
 #[test]
-#[ignore = "needs systemd-tmpfiles"]
+#[ignore = "skipped: needs systemd-tmpfiles"]
 fn with_tmpfiles_the_folders_of_a_running_daemon_are_not_aged() {
     let scratch = with_window_post();
     std::fs::create_dir(scratch.path("prepared")).unwrap();

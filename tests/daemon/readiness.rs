@@ -77,5 +77,10 @@ fn an_empty_folder_a_missing_post_and_a_file_that_is_cut_short_each_make_the_dae
     assert!(daemon.get("/metrics").1.contains("\noutrigger_ready 1\n"));
 
     daemon.scratch.damage("wpost-2k", |bytes| bytes.truncate(5000));
+    daemon.await_log("is truncated");
+    // The daemon still has the whole file open.
+    succeed(&["ready", "--connect", &daemon.address]);
+    daemon.assert_proves(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");
+    succeed(&["evict", "wpost-2k", "--connect", &daemon.address]);
     assert_unready("is truncated");
 }

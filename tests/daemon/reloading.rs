@@ -35,7 +35,7 @@ fn sighup_applies_what_is_safe_and_names_the_rest_and_a_bad_file_changes_nothing
     reload("daemon.tsl = 'x'", "the configuration stays as it was");
     std::fs::remove_file(&path).unwrap();
     daemon.signal(SIGHUP);
-    daemon.await_log("its file has gone");
+    daemon.await_log("config.toml: No such file");
 
     reload("logging.level = 'warn'\nunknown = 1", "\"unknown\" is not a known key");
     daemon.assert_proves(&daemon.scratch.request("wpost-2k", 1, &[]), "1000");

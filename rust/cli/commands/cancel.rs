@@ -7,6 +7,7 @@ use clap::{ArgGroup, Args};
 
 use crate::cli::arguments::{ConnectFlags, parse_miner};
 use crate::cli::process::block_on;
+use crate::engine::Caller;
 use crate::engine::status::JobStatus;
 use crate::failure::{Cause, Failure};
 
@@ -54,7 +55,7 @@ fn describe(was_running: bool) -> &'static str {
 impl Options {
     fn choose(&self, mut jobs: Vec<JobStatus>) -> anyhow::Result<Vec<JobStatus>> {
         if let Some(label) = &self.label {
-            jobs.retain(|job| job.label == crate::failure::printable(label));
+            jobs.retain(|job| job.label == Caller::from(label.as_str()).label);
             ensure!(!jobs.is_empty(), "no unfinished job has the label {label:?}");
             return Ok(jobs);
         }

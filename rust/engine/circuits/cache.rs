@@ -14,7 +14,7 @@ use crate::engine::host::{Budget, Executor, Footprint, Holder};
 use crate::engine::lock;
 use crate::engine::policy::Policy;
 use crate::engine::settings::{Settings, no_card_for};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::filecoin::CircuitId;
 
 type Recording = Shared<BoxFuture<'static, Result<Arc<Circuit>>>>;
@@ -161,6 +161,11 @@ impl CircuitCache {
         lock(&self.entries).values().filter_map(cached).collect()
     }
 
+    /// Whether the next job would find the circuit recorded and its file open.
+    pub fn is_open(&self, id: CircuitId) -> bool {
+        self.with_entry(id, |entry| !entry.is_stale && matches!(entry.outcome(), Some(Ok(_))))
+    }
+
     pub fn recorded_circuit(&self, id: CircuitId) -> Option<Arc<Circuit>> {
         lock(&self.entries).get(&id)?.outcome()?.ok()
     }
@@ -181,7 +186,12 @@ impl Sources {
 
     async fn record(self: Arc<Self>, id: CircuitId) -> Result<Arc<Circuit>> {
         let owner = &self.owners[&id];
-        owner.require_usable().await?;
+        // A folder with no files at all may be one that is not mounted yet.
+        let is_empty = || self.owners.values().all(|owner| !owner.has_had_files());
+        owner
+            .require_usable()
+            .await
+            .map_err(|error| Failure { is_passing: error.is_passing || is_empty(), ..error })?;
         self.plan_for_files();
         let plan = self.budget.plan();
         plan.require(id)?;

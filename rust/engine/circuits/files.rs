@@ -20,6 +20,8 @@ pub enum Part {
     /// The inner-product SRS, for a non-interactive PoRep.
     AggregationKey,
     SavedTemplate,
+    /// aria2 keeps it beside a `.params` file that it has not finished.
+    ControlFile,
 }
 
 /// A file whose bases belong with a circuit and its key. It stays readable even if it is deleted.
@@ -83,6 +85,7 @@ impl Files for DiskFiles {
             Part::Key => self.params.key_path(id),
             Part::Bases(basis) => self.params.source(id, basis).path,
             Part::AggregationKey => self.params.mainnet_srs().path,
+            Part::ControlFile => self.params.params_path(id).with_added_extension("aria2"),
             Part::SavedTemplate => self.params.templates.path_of(id).unwrap_or_default(),
         }
     }

@@ -44,6 +44,8 @@ pub enum Verdict {
     },
     BadKey(Failure),
     BadFile(Failure),
+    /// It looks whole, but its download may be unfinished. Only mainnet's digest makes it usable.
+    Doubtful(Failure),
     /// It passes a look, but has failed in use.
     Refused(Failure),
 }
@@ -70,9 +72,10 @@ impl Finding {
 
     pub fn error(&self) -> Option<&Failure> {
         match self {
-            Self::Present { verdict: Verdict::BadKey(it) | Verdict::BadFile(it) | Verdict::Refused(it), .. } => {
-                Some(it)
-            }
+            Self::Present {
+                verdict: Verdict::BadKey(it) | Verdict::BadFile(it) | Verdict::Doubtful(it) | Verdict::Refused(it),
+                ..
+            } => Some(it),
             _ => None,
         }
     }
@@ -129,19 +132,28 @@ impl Findings {
         if is_refused { FileState::Damaged(error) } else { FileState::Unusable(error) }
     }
 
-    /// The stamp of a usable `.params` file that should be mainnet's.
-    pub fn mainnet_stamp(&self) -> Option<&Stamp> {
+    /// The stamp of a `.params` file that should be mainnet's, and has not been hashed.
+    pub fn unhashed_stamp(&self) -> Option<&Stamp> {
         match &self.params {
-            Finding::Present { stamp, verdict: Verdict::Usable { is_mainnet: true }, .. } => Some(stamp),
+            Finding::Present { stamp, verdict: Verdict::Usable { is_mainnet: true }, .. }
+            | Finding::Present { stamp, verdict: Verdict::Doubtful(_), is_settled: true } => {
+                self.comparison(stamp).is_none().then_some(stamp)
+            }
             _ => None,
         }
     }
 
-    /// `None` if there is no digest to compare with.
+    /// Whether the `.params` file with this stamp has mainnet's digest, if that is known.
+    pub fn comparison(&self, stamp: &Stamp) -> Option<&Result<()>> {
+        self.digest.as_ref().filter(|(hashed, _)| hashed == stamp).map(|(_, comparison)| comparison)
+    }
+
+    /// `None` unless the `.params` file is usable and should be mainnet's.
     pub fn digest_status(&self) -> Option<Digest> {
-        let stamp = self.mainnet_stamp()?;
-        let comparison = self.digest.as_ref().filter(|(hashed, _)| hashed == stamp);
-        Some(comparison.map_or(Digest::Checking, |(_, comparison)| Digest::of(comparison)))
+        let Finding::Present { stamp, verdict: Verdict::Usable { is_mainnet: true }, .. } = &self.params else {
+            return None;
+        };
+        Some(self.comparison(stamp).map_or(Digest::Checking, Digest::of))
     }
 
     /// Why a prepared file that is there, and is not being copied, cannot be used.

@@ -140,7 +140,7 @@ mod tests {
     }
 
     #[test]
-    #[ignore = "records every circuit"]
+    #[ignore = "skipped: slow"]
     fn slow_the_table_has_every_circuits_sizes() {
         assert_rows_are_right(|_| true);
     }

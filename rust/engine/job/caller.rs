@@ -47,7 +47,9 @@ pub struct Caller {
 
 impl From<&str> for Caller {
     fn from(label: &str) -> Self {
-        Self { label: printable(&label.chars().take(MAX_LABEL_CHARS).collect::<String>()), ..Self::default() }
+        // JSON and the log's quoting escape the characters below the space, but not all that a terminal would obey.
+        let shown = |it: char| if it < ' ' { it.into() } else { printable(&it.to_string()) };
+        Self { label: label.chars().take(MAX_LABEL_CHARS).map(shown).collect(), ..Self::default() }
     }
 }
 

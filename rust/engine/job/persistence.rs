@@ -38,7 +38,9 @@ impl Persistence<'_> {
             if !matches!(error.cause, Cause::Input | Cause::Cancelled | Cause::Stopping) {
                 check.whole().await?;
             }
-            if !(job.is_persistent && Policy::of(job.kind).has_deadline && error.is_transient()) {
+            // A file may stay away for good, so only a job whose patience is limited waits for one.
+            let may_pass = error.is_transient() || (error.is_passing && job.patience.is_some());
+            if !(job.is_persistent && Policy::of(job.kind).has_deadline && may_pass) {
                 return Err(error);
             }
             if last_cause.replace(error.cause) != Some(error.cause) {

@@ -11,7 +11,8 @@ use crate::gpu::{Card, Gpu};
 use crate::groth16::{Basis, Segments};
 
 #[tokio::test]
-async fn a_window_post_streams_through_the_cache_into_a_compact_workspace() {
+#[ignore = "skipped: slow"]
+async fn slow_a_window_post_streams_through_the_cache_into_a_compact_workspace() {
     arm_deadline();
     let id = circuit(Kind::WindowPoSt);
     let template = id.template().unwrap();

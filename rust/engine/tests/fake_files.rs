@@ -55,6 +55,7 @@ pub struct Folder {
     /// The CPU backup gives wrong sums.
     pub spoils_backup: bool,
     pub lacks_params: bool,
+    pub has_control_files: bool,
     /// If it is set, the keys are mainnet's, and this has the outcomes of hashing WindowPoSt's file, from the last.
     pub digests: Option<Vec<Result<Result<()>>>>,
     pub prepared: Option<Prepared>,
@@ -109,6 +110,7 @@ impl Files for FakeFiles {
             Part::Bases(Basis::Evaluation) => "prepared",
             Part::AggregationKey => "srs",
             Part::SavedTemplate => "template",
+            Part::ControlFile => "aria2",
         })
     }
 
@@ -123,6 +125,7 @@ impl Files for FakeFiles {
                 Prepared::Truncated(number) => format!("part of {number}"),
             }),
             Part::Bases(Basis::Coefficient) if folder.lacks_params => None,
+            Part::ControlFile if !folder.has_control_files => None,
             _ => Some(Stamp::new()),
         }
     }

@@ -117,14 +117,22 @@ async fn no_winning_post_outlives_its_epoch() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_persistent_post_waits_for_a_folder_that_is_away_or_fails_but_not_for_files_that_never_were() {
+async fn a_post_of_limited_patience_waits_for_a_folder_that_is_away_or_fails_but_not_for_one_file_that_never_was() {
     let (mut stepped, _) = SteppedEngine::with_cards([80]);
     let (engine, files) = (stepped.engine.clone(), stepped.files.clone());
-    files.folder().missing = vec![WinningPoSt];
-    stepped.drive(engine.prove(persistent(), request(WinningPoSt, 1))).await.unwrap_err();
-
+    let patient = || Caller { patience: Some(5 * MINUTE), ..persistent() };
+    files.folder().missing = Kind::ALL.into();
+    let job = engine.submit(patient(), request(WinningPoSt, 1)).unwrap().job_id;
+    stepped.pass(Duration::from_secs(3)).await;
     files.folder().missing = vec![WindowPoSt];
-    let job = engine.submit(persistent(), window(1)).unwrap().job_id;
+    stepped.drive(proved(&engine, &job)).await;
+    assert!(!stepped.drive(engine.prove(patient(), window(1))).await.unwrap_err().message.starts_with("after"));
+
+    files.folder().missing.clear();
+    stepped.pass(Duration::from_secs(1)).await;
+    files.folder().missing = vec![WindowPoSt];
+    stepped.drive(engine.prove(persistent(), window(1))).await.unwrap_err();
+    let job = engine.submit(patient(), window(1)).unwrap().job_id;
     stepped.pass(MINUTE).await;
     files.folder().missing.clear();
     files.folder().failing_reads = [(Basis::Coefficient, usize::MAX)].into();

@@ -102,3 +102,17 @@ async fn a_preload_that_finds_no_room_is_not_ready_until_a_later_attempt_has_loa
     stepped.until(|status| status.unready_reasons.is_empty()).await;
     assert_eq!(card.state().loads.last(), Some(&PoRep));
 }
+
+#[tokio::test(start_paused = true)]
+async fn beside_aria2s_control_file_only_mainnets_digest_makes_a_file_usable() {
+    let (mut stepped, _) = SteppedEngine::with_cards([80]);
+    stepped.files.folder().has_control_files = true;
+    stepped.files.folder().digests = Some(vec![Ok(Err(failure!(Parameters, "wrong")))]);
+    stepped.pass(Duration::from_secs(3)).await;
+    let status = stepped.engine.status();
+    assert_eq!(ready_kinds(&stepped.engine), [PoRep, Snap, WinningPoSt]);
+    assert!(
+        status.readiness["wpost-2k"].reason.as_ref().unwrap().contains("unfinished")
+            && status.damaged_files().count() == 0
+    );
+}

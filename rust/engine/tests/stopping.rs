@@ -96,3 +96,22 @@ async fn sealing_is_refused_from_the_call_to_stop_on() {
     assert_eq!(admitted(&engine), [WindowPoSt, WinningPoSt]);
     drained.await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn window_posts_that_overlap_do_not_put_off_the_exit() {
+    let (mut stepped, _) = SteppedEngine::with_cards([80]);
+    let engine = stepped.engine.clone();
+    let mut running = engine.submit("", window(1)).unwrap().job_id;
+    let stopping = tokio::spawn({
+        let engine = engine.clone();
+        async move { engine.stop(None).await }
+    });
+    stepped.pass(Duration::from_millis(200)).await;
+    for _ in 0..3 {
+        let next = engine.submit("", window(2));
+        stepped.drive(proved(&engine, &running)).await;
+        running = next.map_or(running, |receipt| receipt.job_id);
+    }
+    assert!(engine.submit("", window(3)).is_err_and(|error| error.cause == Cause::Stopping));
+    stepped.drive(stopping).await.unwrap();
+}

@@ -17,8 +17,8 @@ use crate::rpc::listener::Peer;
 use crate::rpc::metrics::metrics;
 
 /// Stock Curio has five attempts for a WindowPoSt, within a deadline of half an hour. Each waits out trouble for this long,
-/// so that together they span the deadline, and other nodes get their turns.
-const PATIENCE: Duration = Duration::from_secs(5 * 60);
+/// so that together they span the deadline, and another node can take one.
+const PATIENCE: Duration = Duration::from_secs(6 * 60);
 
 type Call<T> = tonic::Request<T>;
 type Answer<T> = Result<Response<T>, tonic::Status>;

@@ -187,7 +187,7 @@ async fn until_it_must_stop(
             _ = hangups.next() => reading.set(reloader.read().fuse()),
             read = &mut reading => reloader.reload(read),
             Some(Ok(error)) = accepting.join_next() => {
-                tracing::error!("the daemon has lost its socket, and stops: {error:#}");
+                tracing::error!("the daemon has lost its socket, and stops (under systemd, restart outrigger.socket): {error:#}");
                 return Ending::Failure;
             }
             () = engine.until_devices_are_lost(), if reloader.config().exit_without_gpu => {

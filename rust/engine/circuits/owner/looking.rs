@@ -7,10 +7,9 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::FileOwner;
-use crate::engine::circuits::Part;
 use crate::engine::circuits::accesses::Purpose;
 use crate::engine::circuits::findings::{BASES_BY_PREFERENCE, FileState, Finding, Verdict};
-use crate::engine::report::status::Digest;
+use crate::engine::circuits::{Files, Part};
 use crate::failure::{Failure, Result};
 use crate::filecoin::Stamp;
 use crate::groth16::Basis;
@@ -60,8 +59,8 @@ impl FileOwner {
     /// `retry`. It never returns.
     pub async fn check_digests(self: &Arc<Self>, retry: Duration) {
         loop {
-            self.findings.until(|findings| findings.digest_status() == Some(Digest::Checking)).await;
-            let Some(stamp) = self.findings.lock().mainnet_stamp().cloned() else { continue };
+            self.findings.until(|findings| findings.unhashed_stamp().is_some()).await;
+            let Some(stamp) = self.findings.lock().unhashed_stamp().cloned() else { continue };
             let (files, circuit) = (self.files.clone(), self.id);
             let path = files.path(circuit, Part::Bases(Basis::Coefficient));
             // It takes a minute and no job waits for it, so it is not watched for a stall.
@@ -69,6 +68,7 @@ impl FileOwner {
                 Ok(comparison) => {
                     match &comparison {
                         Ok(()) => tracing::info!(%circuit, "the parameter file has mainnet's digest"),
+                        Err(_) if self.digest().is_none() => {}
                         Err(error) => tracing::error!(%circuit, "{}", error.message),
                     }
                     self.findings.update(|findings| findings.digest = Some((stamp, comparison)));
@@ -117,7 +117,7 @@ impl FileOwner {
             {
                 return Finding::Present { stamp, is_settled, verdict };
             }
-            let verdict = self.check(basis).await;
+            let verdict = self.check(basis, &stamp).await;
             // A verdict holds only for files that did not change while they were checked.
             next_stamp = self.stamp(basis).await;
             if next_stamp.as_ref() == Some(&stamp) {
@@ -136,15 +136,28 @@ impl FileOwner {
         Some(format!("{of_bases} {:?}", of(Part::Key).await))
     }
 
-    async fn check(self: &Arc<Self>, basis: Basis) -> Verdict {
+    async fn check(self: &Arc<Self>, basis: Basis, stamp: &Stamp) -> Verdict {
         let (id, purpose) = (self.id, Purpose::Look(basis));
         let key = match self.access(purpose, Part::Key, move |files| files.read_key(id)).await {
             Ok(key) => key,
             Err(error) => return Verdict::BadKey(error),
         };
         let is_mainnet = key.is_mainnet;
-        let checked = self.access(purpose, Part::Bases(basis), move |files| files.check(id, basis, &key)).await;
-        checked.map_or_else(Verdict::BadFile, |()| Verdict::Usable { is_mainnet })
+        let check = move |files: &dyn Files| {
+            files.check(id, basis, &key)?;
+            Ok(basis == Basis::Coefficient && files.stamp(id, Part::ControlFile).is_some())
+        };
+        // aria2 may fill the file with zeros first. Curio leaves the control file behind if it finishes by other means.
+        match self.access(purpose, Part::Bases(basis), check).await {
+            Ok(true) if self.findings.lock().comparison(stamp) != Some(&Ok(())) => {
+                let control_file = self.files.path(id, Part::ControlFile);
+                let error =
+                    failure!(Parameters, "its download is unfinished: {} is still there", control_file.display());
+                if is_mainnet { Verdict::Doubtful(error) } else { Verdict::BadFile(error) }
+            }
+            Ok(_) => Verdict::Usable { is_mainnet },
+            Err(error) => Verdict::BadFile(error),
+        }
     }
 
     /// Returns whether the file has become usable, or is another one.
@@ -156,6 +169,9 @@ impl FileOwner {
             _ if is_new => tracing::info!(%circuit, ?file, "found parameters"),
             (Finding::Present { is_settled: true, .. }, Some(error)) if last != finding => {
                 tracing::warn!(%circuit, "a parameter file cannot be used: {}", error.message)
+            }
+            (Finding::Missing, _) if last.usable_stamp().is_some() => {
+                tracing::warn!(%circuit, ?file, "a parameter file has gone")
             }
             _ => {}
         }

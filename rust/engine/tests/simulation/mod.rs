@@ -473,7 +473,7 @@ fn a_seed_replays_exactly() {
 }
 
 #[test]
-#[ignore = "takes ten minutes on two cores"]
+#[ignore = "skipped: slow"]
 fn slow_hundreds_of_seeds() {
     let threads = std::thread::available_parallelism().unwrap().get();
     std::thread::scope(|scope| {
