@@ -26,15 +26,15 @@ async fn slow_a_window_post_streams_through_the_cache_into_a_compact_workspace()
     };
     let needs = Card::new(&Gpu::emulated()).unwrap().needs(&template, &bases);
 
-    // The planner always leaves 64 MiB free.
-    let vram = (needs.tables + needs.workspace.best_compact) as usize + 3 * segment_bytes + (64 << 20);
+    // The reserve also stands for what the memory plan allows for CUDA's context.
+    let vram = (needs.tables + needs.workspace.best_compact + GIB) as usize + 3 * segment_bytes;
     let opener = Box::new(move || {
         let (ours, theirs) = UnixStream::pair().unwrap();
         std::thread::spawn(move || serve(theirs, Card::new(&Gpu::emulated_with(vram, usize::MAX))));
         Ok(Box::new(Worker::over(ours, None, Timeouts { opening: DEADLINE, step: DEADLINE })?) as _)
     });
     let device = DeviceSpec { ordinal: 0, uuid: None, kinds: Kind::ALL.into(), vram_limit: None, opener };
-    let settings = Settings { params, segment_bytes, vram_reserve: Some(0), budget: GIB, ..settings() };
+    let settings = Settings { params, segment_bytes, vram_reserve: Some(GIB), budget: GIB, ..settings() };
     let engine = Engine::start(settings, vec![device]).unwrap();
     // The second proof finds its segments checked and pinned, and so copies them while the card works.
     for seed in [1, 2] {
