@@ -24,7 +24,7 @@ struct Places {
     taken: [usize; Urgency::ALL.len()],
     /// The least urgent requests that are admitted, or `None` once none is.
     least_urgent: Option<Urgency>,
-    /// How many of them were taken before the daemon began to stop.
+    /// How many of the taken places were taken before the daemon began to stop.
     early: usize,
 }
 

@@ -1,4 +1,4 @@
-//! What keeps a circuit's jobs from going on, other than other jobs. Readiness and the jobs' patience both go by this.
+//! An obstacle is a stalled file, or the lack of a device in service. Readiness and the jobs' patience both go by this.
 
 use super::Shared;
 use super::circuits::FileState;

@@ -52,7 +52,7 @@ impl Persistence<'_> {
         }
     }
 
-    /// It never returns while nothing but other jobs is in the job's way.
+    /// Returns once the circuit has an obstacle and the job may not wait for it. Waiting behind other jobs is no obstacle.
     async fn until_waiting_must_end(&self) -> Failure {
         loop {
             tokio::time::sleep(self.shared.settings.watch_period).await;

@@ -26,7 +26,7 @@ use crate::cli::terminal::logging::{Log, Logging};
 use crate::engine::{BuildInfo, Engine, Settings};
 use crate::rpc::{Access, Server};
 
-/// How often the daemon sees to what the system may have let go: a port, the lock on a folder, or the time for a stop.
+/// How often the daemon tries the status page's port again, locks its folders again, and asks systemd for time to stop.
 const RETRY_PERIOD: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
@@ -42,7 +42,7 @@ pub struct Options {
 #[derive(PartialEq, Eq)]
 enum Ending {
     Signal,
-    /// It can no longer prove, or can no longer be reached.
+    /// The daemon has lost all its cards, or one of its sockets.
     Failure,
 }
 
