@@ -139,13 +139,13 @@ async def serving(settings: Settings, run: Run, log: Path) -> AsyncIterator[Daem
             # A socket's path must be short.
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="outrigger-bench-")))
             settings.stock.link(run, folder / "params")
-            (folder / "empty.toml").touch()
+            (folder / "rig.toml").write_text(f'memory.total_budget = "{rig.budget_gib}GiB"' if rig.budget_gib else "")
             held = await stack.enter_async_context(settings.card.leaving(rig.vram_gib)) if settings.card else 0
             cgroup = await stack.enter_async_context(memory_cgroup(rig.ram_gib)) if rig.ram_gib else None
             daemon = Daemon(settings, run, folder, cgroup, held)
 
             serve = [*(cgroup.launcher() if cgroup else []), settings.stock.binary, "serve", "--allow-test-params"]
-            serve += ["--config", folder / "empty.toml", "--listen", daemon.address, "--param-cache", folder / "params"]
+            serve += ["--config", folder / "rig.toml", "--listen", daemon.address, "--param-cache", folder / "params"]
             serve += settings.arguments
             environment = os.environ | settings.environment | {"OUTRIGGER_IMITATE": rig.imitate or ""}
             environment |= {} if settings.card else {"OUTRIGGER_DAEMON_BACKEND": "cpu"}

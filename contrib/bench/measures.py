@@ -16,6 +16,8 @@ SEALED_BESIDE = 20
 # Beside one queue of sealing: the most WinningPoSts, and the pause before each.
 WINNING_POSTS = 80
 WINNING_PAUSE = 0.5
+# In turn: the rounds after the one that loads the circuits.
+ROUNDS = 2
 PARTITION_BYTES = 192
 
 
@@ -37,16 +39,18 @@ def requests(run: Run, proofs: int) -> Counter[str]:
     """The most requests that the run can send, by circuit."""
     counts = Counter({run.rig.file.circuit: 1})
     for row in run.rows:
-        own, posts = {
+        own, others = {
             Measure.FIRST: (0, 0),
             Measure.ALONE: (1, 0),
             Measure.QUEUED: (proofs, 0),
             Measure.WINNING: (QUEUED, WINNING_POSTS),
             Measure.BESIDE: (SEALED_BESIDE, 1 + WINDOW_POSTS),
+            Measure.IN_TURN: (1 + ROUNDS, 1 + ROUNDS),
+            Measure.AT_ONCE: (1, 1),
         }[row.measure]
         counts[run.rig.file.circuit] += own
-        if row.post:
-            counts[row.post.circuit] += posts
+        for file in row.others:
+            counts[file.circuit] += others
     return counts
 
 
@@ -62,8 +66,12 @@ async def measure(daemon: Daemon, result: Result) -> None:
         disk.drop(bases)
     result.status_before = before = await daemon.status()
     try:
-        if row.post:
-            await beside_sealing(daemon, result, row.post)
+        if row.measure is Measure.IN_TURN:
+            await in_turn(daemon, result)
+        elif row.measure is Measure.AT_ONCE:
+            await at_once(daemon, result)
+        elif row.others:
+            await beside_sealing(daemon, result, *row.others)
         else:
             count = daemon.settings.proofs if row.measure is Measure.QUEUED else 1
             await each([file.circuit] * count, QUEUED, daemon.prove)
@@ -75,7 +83,7 @@ async def measure(daemon: Daemon, result: Result) -> None:
     if len(after["failures"]) > len(before["failures"]):
         raise Failure(f"a job failed: {after['failures'][0]['error']}")
 
-    if not row.post:
+    if not row.others:
         result.seconds = (max(it.received for it in proofs) - min(it.sent for it in proofs)) / len(proofs)
         partitions = sum(it.size for it in proofs) / PARTITION_BYTES
         result.card_seconds_per_partition = growth(before, after, "devices", "busy_seconds") / partitions
@@ -89,6 +97,24 @@ async def measure(daemon: Daemon, result: Result) -> None:
         result.notes.append("the daemon's cache folder was not filled before")
     if retries := after["retries"] - before["retries"]:
         result.notes.append(f"{retries} RETRIES")
+
+
+def times_of(proofs: list[Proof]) -> str:
+    return ", ".join(f"`{it.circuit}` {it.seconds:.1f} s" for it in proofs)
+
+
+async def in_turn(daemon: Daemon, result: Result) -> None:
+    first, *later = [[await daemon.prove(file.circuit) for file in result.row.files] for _ in range(1 + ROUNDS)]
+    result.seconds = max(sum(it.seconds for it in proofs) for proofs in later)
+    result.notes.append(f"the slower of {' and '.join(map(times_of, later))}, after {times_of(first)}")
+
+
+async def at_once(daemon: Daemon, result: Result) -> None:
+    earlier, circuits = len(daemon.proofs), [file.circuit for file in result.row.files]
+    await each(circuits, len(circuits), daemon.prove)
+    proofs = daemon.proofs[earlier:]
+    result.seconds = max(it.received for it in proofs) - min(it.sent for it in proofs)
+    result.notes.append(times_of(proofs))
 
 
 async def beside_sealing(daemon: Daemon, result: Result, post: File) -> None:

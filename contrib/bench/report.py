@@ -24,13 +24,12 @@ def gib(size: float | None) -> str:
 
 def describe(row: Row) -> list[str]:
     rig = row.rig
-    files = [
-        f"`{file.circuit}`{', prepared,' * file.prepared} {file.place.value}" for file in (rig.file, row.post) if file
-    ]
+    files = [f"`{file.circuit}`{', prepared,' * file.prepared} {file.place.value}" for file in row.files]
     limits = [
         rig.imitate and f"`{rig.imitate}`",
         rig.vram_gib and f"{rig.vram_gib:g} GiB of VRAM",
         rig.ram_gib and f"{rig.ram_gib:g} GiB of RAM",
+        rig.budget_gib and f"a budget of {rig.budget_gib} GiB",
         rig.cores and f"{rig.cores} cores",
     ]
     return [row.name, "; ".join(files), ", ".join(map(str, filter(None, limits))) or "No limit", row.measure.value]
@@ -50,7 +49,7 @@ def figures(result: Result) -> list[str]:
     if result.error or not result.status:
         return [time(result), *[""] * (len(RESULT_HEADS) - 2), result.error or ""]
     devices, card = result.status["devices"], result.card_seconds_per_partition
-    circuits = [file.circuit for file in (result.row.rig.file, result.row.post) if file]
+    circuits = [file.circuit for file in result.row.files]
     return [
         time(result),
         "" if card is None else f"{card:.3f} s",

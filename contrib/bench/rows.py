@@ -18,6 +18,8 @@ class Measure(Enum):
     QUEUED = "back to back, four queued"
     WINNING = "the slowest WinningPoSt beside four queued"
     BESIDE = "a WindowPoSt beside four queued"
+    IN_TURN = "one of each in turn"
+    AT_ONCE = "one of each at once"
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Rig:
     vram_gib: float | None = None
     ram_gib: float | None = None
     cores: int | None = None
+    budget_gib: int | None = None
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,12 @@ class Row:
     name: str
     rig: Rig
     measure: Measure
-    # The PoSt that is timed while the rig seals.
-    post: File | None = None
+    # What it proves beside the rig's own circuit.
+    others: tuple[File, ...] = ()
+
+    @property
+    def files(self) -> list[File]:
+        return [self.rig.file, *self.others]
 
 
 POREP = File("porep-32g", True, Place.CACHED)
@@ -92,12 +99,15 @@ ROWS = [
     Row("porep-pcie", Rig(POREP_COLD, "geforce,25GB/s", vram_gib=15, ram_gib=56), Measure.QUEUED),
     *grid("snap"),
     Row("snap", Rig(SNAP), Measure.QUEUED),
+    Row("in-turn", Rig(POREP, vram_gib=23, budget_gib=59), Measure.IN_TURN, (SNAP,)),
     Row("porep-unprepared", Rig(File("porep-32g", False, Place.TMPFS)), Measure.QUEUED),
     Row("porep-rig-first", operators(POREP_COLD), Measure.FIRST),
     Row("porep-rig", operators(POREP_COLD), Measure.QUEUED),
     Row("porep-rig-alone", operators(POREP_COLD), Measure.ALONE),
-    Row("winning-beside", operators(POREP_COLD), Measure.WINNING, WINNING),
-    Row("wpost-beside", operators(POREP_COLD), Measure.BESIDE, WPOST),
+    Row("winning-beside", operators(POREP_COLD), Measure.WINNING, (WINNING,)),
+    Row("wpost-beside", operators(POREP_COLD), Measure.BESIDE, (WPOST,)),
+    Row("all-24gb", Rig(WINNING, vram_gib=23, ram_gib=15), Measure.AT_ONCE, (POREP_COLD, SNAP, WPOST)),
+    Row("all-8gb", Rig(WINNING, vram_gib=7.5, ram_gib=15), Measure.AT_ONCE, (POREP_COLD, SNAP, WPOST)),
     Row("wpost-rig-first", operators(WPOST), Measure.FIRST),
     Row("wpost-rig", operators(WPOST), Measure.ALONE),
     *grid("wpost"),
@@ -118,4 +128,4 @@ class Run:
 
     @property
     def files(self) -> list[File]:
-        return list(dict.fromkeys([self.rig.file, self.winning, *(row.post for row in self.rows if row.post)]))
+        return list(dict.fromkeys([self.rig.file, self.winning, *(file for row in self.rows for file in row.others)]))

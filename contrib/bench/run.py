@@ -79,7 +79,7 @@ def choose(options: argparse.Namespace) -> list[Run]:
         rig = replace(row.rig, file=swapped(row.rig.file), imitate=options.imitate or row.rig.imitate)
         rig = replace(rig, cores=rig.cores and (options.cores or rig.cores))
         rig = replace(rig, imitate=None, vram_gib=None) if options.cpu else rig
-        return replace(row, rig=rig, post=row.post and swapped(row.post))
+        return replace(row, rig=rig, others=tuple(map(swapped, row.others)))
 
     chosen = [row for pattern in options.rows or ["*"] for row in ROWS if fnmatchcase(row.name, pattern)]
     groups: dict[Rig, list[Row]] = {

@@ -85,7 +85,8 @@ class Stock:
     def ram_wanted(self, run: Run) -> int:
         size = size_of(self.folder(run.rig.file))
         streamed = max(0, size - int(run.rig.vram_gib * GIB)) if run.rig.vram_gib else 0
-        daemon = int(run.rig.ram_gib * GIB) if run.rig.ram_gib else streamed + min(size, RAM_TO_PROVE)
+        limit = run.rig.ram_gib or run.rig.budget_gib
+        daemon = int(limit * GIB) if limit else streamed + min(size, RAM_TO_PROVE)
         return daemon + (size if run.rig.file.place is Place.CACHED else 0)
 
     def other_copy(self, file: File) -> Path | None:
