@@ -5,7 +5,7 @@ use ff::Field;
 use group::prime::PrimeCurve;
 use rayon::prelude::*;
 
-use super::IsCancelled;
+use super::steps::pause;
 
 /// A finite point, and its scalar in little-endian order.
 pub type Term<'a, P> = (&'a <P as PrimeCurve>::Affine, &'a [u8; 32]);
@@ -16,22 +16,20 @@ const BITS: usize = 256;
 const ADD_COST: usize = 7;
 const FOLD_COST: usize = 28;
 const MAX_BATCH: usize = 512;
+/// A thread adds about this many bases in a step, so a longer MSM is best made in pieces of this length.
+pub const STEP_BASES: usize = 1 << 20;
 
 /// The sum of the terms numbered below `len`. The two closures convert between a point and its coordinates.
-pub fn msm<'a, P: PrimeCurve, F: Field>(
+pub async fn msm<'a, P: PrimeCurve, F: Field>(
     len: usize,
     term: impl Fn(usize) -> Term<'a, P> + Sync,
     coordinates: impl Fn(&P::Affine) -> (F, F) + Sync,
     to_point: impl Fn(F, F) -> P::Affine + Sync,
-    is_cancelled: IsCancelled,
 ) -> P {
     let cost = |&width: &usize| BITS.div_ceil(width) * (ADD_COST * len + (FOLD_COST << (width - 1)));
     let width = (8..=20).min_by_key(cost).expect("there are widths");
     let window = |window: usize| {
-        if is_cancelled() {
-            return P::identity();
-        }
-        let mut buckets = Buckets::new(1 << (width - 1), &to_point);
+        let mut buckets = Buckets::<P, _, _>::new(1 << (width - 1), &to_point);
         for (point, scalar) in (0..len).map(&term) {
             let digit = signed_digit(scalar, window * width, width);
             if digit != 0 {
@@ -41,7 +39,12 @@ pub fn msm<'a, P: PrimeCurve, F: Field>(
         }
         buckets.weighted_sum()
     };
-    let sums: Vec<P> = (0..BITS.div_ceil(width)).into_par_iter().with_max_len(1).map(window).collect();
+    let windows: Vec<usize> = (0..BITS.div_ceil(width)).collect();
+    let mut sums: Vec<P> = Vec::new();
+    for step in windows.chunks(rayon::current_num_threads() * (STEP_BASES / len.max(1)).max(1)) {
+        pause().await;
+        sums.par_extend(step.par_iter().copied().with_max_len(1).map(window));
+    }
     sums.iter().rev().fold(P::identity(), |sum, part| (0..width).fold(sum, |sum, _| sum.double()) + part)
 }
 

@@ -6,6 +6,7 @@ use group::Curve;
 use rayon::prelude::*;
 
 use super::msm::Points;
+use super::steps::finish;
 use crate::failure::Result;
 use crate::groth16::prepare::{PointArithmetic, Step};
 use crate::groth16::{RawG1, from_raw, to_raw};
@@ -36,6 +37,6 @@ impl PointArithmetic for CpuArithmetic {
 
     fn msm(&self, points: &[RawG1], scalars: &[Fr]) -> Result<G1Projective> {
         let points: Vec<G1Affine> = points.par_iter().map(|&point| from_raw(point)).collect();
-        Ok(Points::<G1Projective>(points).msm(scalars.par_iter().copied().enumerate(), &|| false))
+        Ok(finish(Points::<G1Projective>(points).msm(scalars.par_iter().copied().enumerate())))
     }
 }

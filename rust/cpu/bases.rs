@@ -8,7 +8,7 @@ use ff::Field;
 use rayon::prelude::*;
 
 use super::msm::Points;
-use super::{IsCancelled, quotient};
+use super::{quotient, steps};
 use crate::failure::Result;
 use crate::groth16::{BaseFile, Basis, Msm, PerMsm, Piece, Source, Sums};
 use crate::r1cs::{Fr, Place, Template, Witness};
@@ -75,36 +75,41 @@ impl HostBases {
         }
     }
 
-    /// All of a witness's sums, side by side on the current pool. They mean nothing once `is_cancelled` holds.
-    pub fn all_sums(&self, witness: &Witness, is_cancelled: IsCancelled) -> Sums {
-        let sums = |msm: Msm| {
-            let bases = 0..msm.len(&self.template, self.source.basis);
+    /// All of a witness's sums, side by side on the current pool, unless `is_cancelled` comes to hold.
+    pub fn all_sums(&self, witness: &Witness, is_cancelled: impl Fn() -> bool + Sync) -> Option<Sums> {
+        let sums = async |msm: Msm| {
+            let bases = 0..self.len(msm);
             if msm == Msm::H {
-                return self.quotient_sum(&self.quotient(witness), bases, is_cancelled);
+                return self.quotient_sum(&self.quotient(witness).await, bases).await;
             }
-            let mut sums = self.wide_sum(msm, bases.clone(), witness, is_cancelled);
+            let mut sums = self.wide_sum(msm, bases.clone(), witness).await;
             sums += self.bit_sum(msm, bases, witness);
             sums
         };
-        Msm::ALL.into_par_iter().map(sums).reduce(Sums::default, |mut total, part| {
+        let add = |mut total: Sums, part: Sums| {
             total += part;
-            total
-        })
+            Some(total)
+        };
+        Msm::ALL.into_par_iter().map(|msm| steps::run(sums(msm), &is_cancelled)).try_reduce(Sums::default, add)
     }
 
-    pub(super) fn quotient(&self, witness: &Witness) -> Vec<Fr> {
-        quotient::scalars(&self.template, self.source.basis, witness)
+    pub(super) fn len(&self, msm: Msm) -> usize {
+        msm.len(&self.template, self.source.basis)
     }
 
-    pub(super) fn quotient_sum(&self, quotient: &[Fr], bases: Range<usize>, is_cancelled: IsCancelled) -> Sums {
-        self.msm(Msm::H, bases, |base| quotient[base], is_cancelled)
+    pub(super) async fn quotient(&self, witness: &Witness) -> Vec<Fr> {
+        quotient::scalars(&self.template, self.source.basis, witness).await
     }
 
-    pub(super) fn wide_sum(&self, msm: Msm, bases: Range<usize>, witness: &Witness, is_cancelled: IsCancelled) -> Sums {
+    pub(super) async fn quotient_sum(&self, quotient: &[Fr], bases: Range<usize>) -> Sums {
+        self.msm(Msm::H, bases, |base| quotient[base]).await
+    }
+
+    pub(super) async fn wide_sum(&self, msm: Msm, bases: Range<usize>, witness: &Witness) -> Sums {
         let query = msm.query(&self.template, self.source.basis);
         let scalar =
             |base| Some(query.slot(base)).filter(|slot| slot.is_wide()).map_or(Fr::ZERO, |slot| witness.value(slot));
-        self.msm(msm, bases, scalar, is_cancelled)
+        self.msm(msm, bases, scalar).await
     }
 
     pub(super) fn bit_sum(&self, msm: Msm, bases: Range<usize>, witness: &Witness) -> Sums {
@@ -119,20 +124,14 @@ impl HostBases {
         }
     }
 
-    fn msm(
-        &self,
-        msm: Msm,
-        bases: Range<usize>,
-        scalar: impl Fn(usize) -> Fr + Sync,
-        is_cancelled: IsCancelled,
-    ) -> Sums {
+    async fn msm(&self, msm: Msm, bases: Range<usize>, scalar: impl Fn(usize) -> Fr + Sync) -> Sums {
         let terms = bases.into_par_iter().map(|base| (base, scalar(base)));
         let terms = terms.filter(|(_, scalar)| !scalar.is_zero_vartime());
         match msm {
-            Msm::H => Sums::of_g1(msm, self.h.msm(terms, is_cancelled)),
-            Msm::L => Sums::of_g1(msm, self.l.msm(terms, is_cancelled)),
-            Msm::A => Sums::of_g1(msm, self.a.msm(terms, is_cancelled)),
-            Msm::B => Sums::of_g2(self.b.msm(terms, is_cancelled)),
+            Msm::H => Sums::of_g1(msm, self.h.msm(terms).await),
+            Msm::L => Sums::of_g1(msm, self.l.msm(terms).await),
+            Msm::A => Sums::of_g1(msm, self.a.msm(terms).await),
+            Msm::B => Sums::of_g2(self.b.msm(terms).await),
         }
     }
 }

@@ -6,7 +6,6 @@ use group::Group;
 use group::prime::PrimeCurveAffine;
 use rayon::prelude::*;
 
-use super::IsCancelled;
 use super::affine_buckets::{self, Term};
 use crate::failure::Result;
 use crate::groth16::{Piece, Point, Source};
@@ -20,7 +19,7 @@ pub trait Blst: Point {
     fn sum_of(points: impl IndexedParallelIterator<Item = Self::Affine>) -> Self;
 
     /// Every point must be finite.
-    fn msm<'a>(len: usize, term: impl Fn(usize) -> Term<'a, Self> + Sync, is_cancelled: IsCancelled) -> Self;
+    async fn msm<'a>(len: usize, term: impl Fn(usize) -> Term<'a, Self> + Sync) -> Self;
 }
 
 macro_rules! blst_sums {
@@ -36,11 +35,11 @@ macro_rules! blst_sums {
                 points.par_chunks(POINTS_PER_SHARE).map(sum_of_share).sum()
             }
 
-            fn msm<'a>(len: usize, term: impl Fn(usize) -> Term<'a, Self> + Sync, is_cancelled: IsCancelled) -> Self {
+            async fn msm<'a>(len: usize, term: impl Fn(usize) -> Term<'a, Self> + Sync) -> Self {
                 // blstrs does not export its base fields' types, so they are inferred from these closures.
                 let coordinates = |point: &$affine| (point.x(), point.y());
                 let to_point = |x, y| <$affine>::from_raw_unchecked(x, y, false);
-                affine_buckets::msm(len, term, coordinates, to_point, is_cancelled)
+                affine_buckets::msm(len, term, coordinates, to_point).await
             }
         }
     };
@@ -69,7 +68,7 @@ impl<P: Blst> Points<P> {
     ///
     /// Bases with equal scalars are added up first, at one addition each where the MSM would take one for each of its
     /// windows. A witness has many: all of WinningPoSt's paths share the top of one tree.
-    pub fn msm(&self, terms: impl ParallelIterator<Item = (usize, Fr)>, is_cancelled: IsCancelled) -> P {
+    pub async fn msm(&self, terms: impl ParallelIterator<Item = (usize, Fr)>) -> P {
         let is_finite = |point: &P::Affine| !bool::from(point.is_identity());
         let finite = terms.filter(|&(base, _)| is_finite(&self.0[base]));
         let mut terms: Vec<(usize, [u8; 32])> = finite.map(|(base, scalar)| (base, scalar.to_bytes_le())).collect();
@@ -89,7 +88,7 @@ impl<P: Blst> Points<P> {
             Some((base, scalar)) => (&self.0[*base], scalar),
             None => (&merged[index - single.len()].0, &merged[index - single.len()].1),
         };
-        P::msm(single.len() + merged.len(), term, is_cancelled)
+        P::msm(single.len() + merged.len(), term).await
     }
 
     pub fn sum(&self, indices: &[usize]) -> P {

@@ -2,13 +2,14 @@ use blstrs::{G1Projective, G2Projective};
 use rayon::prelude::*;
 
 use super::msm::{Blst, Points};
+use super::steps::finish;
 use super::{CpuArithmetic, CpuBackend, CpuMultiples};
 use crate::backend::conformance;
 use crate::groth16::{COSET, Domain, bit_reversed, inverse};
 use crate::r1cs::Fr;
 
 fn msm<P: Blst>(points: &[P::Affine], scalars: &[Fr]) -> P {
-    Points::<P>(points.to_vec()).msm(scalars.par_iter().copied().enumerate(), &|| false)
+    finish(Points::<P>(points.to_vec()).msm(scalars.par_iter().copied().enumerate()))
 }
 
 #[test]
@@ -26,7 +27,7 @@ fn with_public_data_msms_pass_eip_2537() {
 
 #[test]
 fn transforms_are_right() {
-    for bits in 0..=15 {
+    for bits in (0..=15).chain([20]) {
         let (coefficients, expected) = conformance::polynomial_and_values(1 << bits, COSET);
         let reversed: Vec<Fr> = (0..1 << bits).map(|index| coefficients[bit_reversed(index, bits)]).collect();
         let domain = Domain::new(1 << bits);

@@ -9,6 +9,8 @@ use crate::r1cs::Fr;
 
 /// A transform of up to this many elements runs on one thread.
 const SERIAL: usize = 1 << 12;
+/// A transform of up to this many elements is one part.
+const PART: usize = 1 << 18;
 
 pub struct Domain {
     size: usize,
@@ -35,14 +37,39 @@ impl Domain {
 
     /// From the values on the domain to the coefficients.
     pub fn interpolate(&self, values: &mut [Fr]) {
-        split(&self.backward, values, 0);
-        let size_inverse = inverse(Fr::from(self.size as u64));
-        values.par_iter_mut().for_each(|value| *value *= &size_inverse);
+        self.interpolation(values).for_each(drop);
     }
 
     /// From the coefficients to the values on the domain.
     pub fn evaluate(&self, coefficients: &mut [Fr]) {
-        merge(&self.forward, coefficients, 0);
+        self.evaluation(coefficients).for_each(drop);
+    }
+
+    /// [`Self::interpolate`], of which each call to `next` does a part.
+    pub fn interpolation(&self, values: &mut [Fr]) -> impl Iterator<Item = ()> {
+        let size_inverse = inverse(Fr::from(self.size as u64));
+        self.parts().map(move |(len, node)| {
+            let values = &mut values[node * len..][..len];
+            if len > PART {
+                return split_once(&self.backward, values, node);
+            }
+            split(&self.backward, values, node);
+            values.par_iter_mut().for_each(|value| *value *= &size_inverse);
+        })
+    }
+
+    /// [`Self::evaluate`], of which each call to `next` does a part.
+    pub fn evaluation(&self, coefficients: &mut [Fr]) -> impl Iterator<Item = ()> {
+        self.parts().rev().map(move |(len, node)| {
+            let transform = if len > PART { merge_once } else { merge };
+            transform(&self.forward, &mut coefficients[node * len..][..len], node);
+        })
+    }
+
+    /// The nodes of a transform's tree from its root down to the size of a part: each one's length, and its number in its level.
+    fn parts(&self) -> impl DoubleEndedIterator<Item = (usize, usize)> {
+        let levels = 0..=(self.size / PART).max(1).ilog2();
+        levels.flat_map(move |level| (0..1 << level).map(move |node| (self.size >> level, node)))
     }
 
     /// From p(x) to p(shift * x).
@@ -94,6 +121,11 @@ fn split(twiddles: &ReversedPowers, values: &mut [Fr], node: usize) {
     if values.len() < 2 {
         return;
     }
+    split_once(twiddles, values, node);
+    on_halves(values, |half, values| split(twiddles, values, 2 * node + half));
+}
+
+fn split_once(twiddles: &ReversedPowers, values: &mut [Fr], node: usize) {
     let twiddle = twiddles.at(node);
     // This uses assigning operators, because blst works through pointers and the other operators copy.
     butterflies(values, |low, high| {
@@ -102,7 +134,6 @@ fn split(twiddles: &ReversedPowers, values: &mut [Fr], node: usize) {
         *high -= &product;
         *low += &product;
     });
-    on_halves(values, |half, values| split(twiddles, values, 2 * node + half));
 }
 
 /// The transpose of `split`, with Gentleman-Sande butterflies: the same transform, from bit-reversed to natural
@@ -112,6 +143,10 @@ fn merge(twiddles: &ReversedPowers, values: &mut [Fr], node: usize) {
         return;
     }
     on_halves(values, |half, values| merge(twiddles, values, 2 * node + half));
+    merge_once(twiddles, values, node);
+}
+
+fn merge_once(twiddles: &ReversedPowers, values: &mut [Fr], node: usize) {
     let twiddle = twiddles.at(node);
     butterflies(values, |low, high| {
         let subtrahend = std::mem::replace(high, *low);

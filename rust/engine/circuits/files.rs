@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::rereads::Rereads;
 use crate::backend::{Bases, CacheMemory, CachedSegment};
-use crate::cpu::{HostBases, IsCancelled};
+use crate::cpu::HostBases;
 use crate::engine::host::Footprint;
 use crate::failure::Result;
 use crate::filecoin::{CircuitId, DigestCache, KeyFile, ParamCache, Parameters, Stamp};
@@ -35,8 +35,8 @@ pub struct OpenFile {
 /// Reads a segment into its buffer. It may wait for a disk.
 pub type ReadSegment = Box<dyn Fn(CachedSegment, &CacheMemory) -> Result<()> + Send + Sync>;
 
-/// Makes all of a witness's sums on the current pool, from bases that it holds in memory.
-pub type BackupProver = Arc<dyn Fn(&Witness, IsCancelled) -> Sums + Send + Sync>;
+/// Makes all of a witness's sums on the current pool, from bases that it holds in memory. It gives up once the closure holds.
+pub type BackupProver = Arc<dyn Fn(&Witness, &(dyn Fn() -> bool + Sync)) -> Option<Sums> + Send + Sync>;
 
 /// Each call but the first two may wait for a disk, and then only for one file.
 pub trait Files: Send + Sync {

@@ -76,7 +76,8 @@ async fn on_cpu(batch: &Batch<'_>) -> Result<Vec<PartitionProof>> {
         let memory = batch.memory.clone();
         let sums = shared.executor.backup(move || {
             let _memory = memory;
-            Ok(witnesses.iter().map(|witness| prover(witness, &|| is_dropped.is_cancelled())).collect())
+            let sums = witnesses.iter().map(|witness| prover(witness, &|| is_dropped.is_cancelled()));
+            sums.collect::<Option<_>>().ok_or_else(|| failure!(Cancelled, "the backup is no longer wanted"))
         });
         batch.verify_whole_sums(job.during(Stage::Backup, sums).await?).await?.ok_or_else(|| {
             shared.circuits.invalidate(circuit);

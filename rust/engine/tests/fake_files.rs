@@ -152,7 +152,7 @@ impl Files for FakeFiles {
         Ok(Arc::new(move |witness, _| {
             let inputs: Fr = template.inputs().into_iter().map(|slot| witness.value(slot)).sum();
             let error = Fr::from(u64::from(lock(&folder).spoils_backup));
-            Sums::of_g1(Msm::H, G1Affine::generator() * (error - inputs))
+            Some(Sums::of_g1(Msm::H, G1Affine::generator() * (error - inputs)))
         }))
     }
 
