@@ -8,7 +8,7 @@ BINARY := $(TARGET)/release/outrigger
 CARGO_TEST := cargo test --release --locked
 WITHOUT_DATA := $(if $(OUTRIGGER_TEST_DATA),,--skip with_public_data)
 
-.PHONY: build sidecar install dist demo test test-full test-gpu lint
+.PHONY: build sidecar install dist demo test test-full test-gpu test-devnet lint
 
 # With CUDA if nvcc is found.
 build:
@@ -50,14 +50,19 @@ test-full: test
 test-gpu:
 	OUTRIGGER_CUDA=required $(CARGO_TEST) --lib --test daemon -- --ignored on_gpu $(WITHOUT_DATA)
 
+# Like install, it builds nothing. SCENARIOS chooses some, and contrib/devnet/run.py --help lists them.
+test-devnet:
+	OUTRIGGER_BINARY="$(or $(OUTRIGGER_BINARY),$(BINARY))" python3 -B contrib/devnet/run.py $(SCENARIOS)
+
 # The release profile shares its macros and build scripts with the tests.
 lint:
 	cargo fmt --all --check
 	OUTRIGGER_CUDA=$(or $(OUTRIGGER_CUDA),off) cargo clippy --release --locked --workspace --all-targets --features planted-faults -- -D warnings
-	test -z "$$(gofmt -l go contrib/curio | tee -a /dev/stderr)"
+	test -z "$$(gofmt -l go contrib/curio contrib/devnet | tee -a /dev/stderr)"
 	cd go && go vet ./...
 	cd contrib/curio && go vet ./...
 	shellcheck .ci/run contrib/*.sh contrib/*/*.sh contrib/package/p* fuzz/run.sh
-	python3 -m ruff format --check --no-cache contrib/bench
-	python3 -m ruff check --no-cache contrib/bench
+	python3 -m ruff format --check --no-cache contrib/bench contrib/devnet
+	python3 -m ruff check --no-cache contrib/bench contrib/devnet
 	python3 -m mypy --strict --cache-dir "$(TARGET)/mypy" contrib/bench
+	python3 -m mypy --strict --cache-dir "$(TARGET)/mypy" contrib/devnet
