@@ -3,7 +3,7 @@
 import json
 import time
 import urllib.request
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import parameters
@@ -15,7 +15,6 @@ Json = dict[str, Any]
 MINER_NUMBER = 1059
 MINER = f"t0{MINER_NUMBER}"
 EPOCH_SECONDS = 4
-SECTORS_IN_PARTITION = 2
 PORT = 1234
 # The miner actor's methods.
 SUBMIT_WINDOWED_POST = 5
@@ -25,13 +24,15 @@ PROVE_REPLICA_UPDATES = 35
 
 
 @dataclass
-class Genesis:
+class Plan:
     # The miner starts with one full partition in each of so many deadlines, of which the first opens at epoch 61.
     partitions: int
     # How long ago the chain began. Until it has caught up, an epoch takes about a second.
     lag_seconds: int = 7200
     # The other miner's power over that of Curio's. With 40 Curio wins one epoch in nine, and with 16 one in four.
     rival_factor: int = 40
+    # How long the other miner waits for a block that Curio has won, while the chain is catching up.
+    patience_seconds: int = EPOCH_SECONDS + 1
 
 
 @dataclass
@@ -53,14 +54,12 @@ class Executed:
 
 
 class Chain:
-    def __init__(self, host: Host, settings: Settings, genesis: Genesis) -> None:
+    def __init__(self, host: Host, settings: Settings, plan: Plan) -> None:
         folder = host.new_folder("chain")
         self.sector_folder = folder / "sectors"
         keys = parameters.link(settings, parameters.KEYS, folder / "keys")
         environment = host.environment(FIL_PROOFS_PARAMETER_CACHE=keys, LOTUS_DISABLE_WATCHDOG=1, LOTUS_F3_ENABLED=0)
-        sectors = genesis.partitions * SECTORS_IN_PARTITION
-        serve = ("serve", folder, f"{genesis.lag_seconds}s", sectors, sectors * genesis.rival_factor)
-        host.start("chain", settings.chain, *serve, environment=environment)
+        host.start("chain", settings.chain, "serve", folder, json.dumps(asdict(plan)), environment=environment)
         token = folder / "token"
         self.token = host.wait("the chain is up", lambda: token.exists() and token.read_text() or None)
         self.genesis_time: int = self.call("ChainGetGenesis")["Blocks"][0]["Timestamp"]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import parameters
-from chain import MINER, Chain, Genesis
+from chain import MINER, Chain, Plan
 from database import PORT, Database
 from host import Failure, Host, output_of
 from settings import Settings
@@ -52,7 +52,7 @@ class Node:
 
 
 class Cluster:
-    def __init__(self, host: Host, settings: Settings, curio: Path, genesis: Genesis) -> None:
+    def __init__(self, host: Host, settings: Settings, curio: Path, plan: Plan) -> None:
         """Starts the database and the chain, and no node."""
         self.host, self.settings, self.curio = host, settings, curio
         self.nodes: list[Node] = []
@@ -68,7 +68,7 @@ class Cluster:
         }
         # This makes the schema, which takes a while, before the chain's clock starts.
         self.command("config", "list")
-        self.chain = Chain(host, settings, genesis)
+        self.chain = Chain(host, settings, plan)
         self.variables["FULLNODE_API_INFO"] = self.chain.api_info
         self.command("config", "new-cluster", MINER)
         self.add_layer("devnet", DEVNET_LAYER)
@@ -100,10 +100,6 @@ class Cluster:
         return node
 
     def seal(self, count: int = 1, *flags: str) -> list[int]:
-        """Returns the numbers of the new sectors. A node looks for them as it starts, and then only once a minute."""
+        """Returns the numbers of the new sectors."""
         lines = self.command("seal", "start", "--now", "--cc", "--actor", MINER, "--count", count, *flags).split()
         return [int(line) for line in lines[-count:]]
-
-    def have_poreps(self, sectors: list[int]) -> bool:
-        proved = self.database.query("SELECT sector_number FROM sectors_sdr_pipeline WHERE after_porep").split()
-        return set(sectors) <= set(map(int, proved))

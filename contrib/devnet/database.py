@@ -1,4 +1,4 @@
-"""Curio's database. It serves to time a fault and to start a snap, and the chain gives the verdicts."""
+"""Curio's database. The scenarios steer Curio through it, and the chain gives the verdicts."""
 
 import shutil
 import subprocess
@@ -39,9 +39,15 @@ class Database:
         ask = [str(programs / "pg_isready"), "--quiet", "--dbname=postgres"]
         host.wait("PostgreSQL is up", lambda: subprocess.call(ask, env=self.environment) == 0)
         output_of(programs / "createdb", NAME, environment=self.environment)
+        host.clues["Curio's failed tasks, their count and one error"] = self.failed_tasks
 
     def query(self, sql: str) -> str:
         return output_of(*self.psql, "--command", sql, environment=self.environment)
+
+    def failed_tasks(self) -> str:
+        return self.query(
+            "SELECT name, count(*), left(max(err), 300) FROM harmony_task_history WHERE NOT result GROUP BY name"
+        )
 
     def partition_owner(self) -> str:
         """The address of the node that holds a WindowPoSt task, or nothing."""
@@ -55,6 +61,15 @@ class Database:
         return self.query(
             "SELECT completed_by_host_and_port FROM harmony_task_history WHERE name = 'WdPost' AND result"
         ).split()
+
+    def postdate_mining_tasks(self, seconds: int) -> None:
+        """Gives each WinningPoSt that much longer, since the patch ends one an epoch after its task's creation."""
+        self.query(
+            f"""CREATE FUNCTION postdate() RETURNS trigger LANGUAGE plpgsql
+                AS $$ BEGIN NEW.posted_time := NEW.posted_time + INTERVAL '{seconds} seconds'; RETURN NEW; END $$;
+                CREATE TRIGGER postdate BEFORE INSERT ON harmony_task
+                FOR EACH ROW WHEN (NEW.name = 'WinPost') EXECUTE FUNCTION postdate()"""
+        )
 
     @contextmanager
     def holding_partitions(self) -> Iterator[None]:

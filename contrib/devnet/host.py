@@ -4,6 +4,7 @@ import os
 import subprocess
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -39,6 +40,8 @@ class Host:
     began: float = field(default_factory=time.monotonic)
     # The processes whose end fails the scenario, by name.
     needed: dict[str, Process] = field(default_factory=dict)
+    # What helps to explain a failure besides the logs, by its heading.
+    clues: dict[str, Callable[[], str]] = field(default_factory=dict)
 
     def say(self, text: str) -> None:
         print(f"[{self.scenario} {time.monotonic() - self.began:4.0f} s] {text}", flush=True)
@@ -72,7 +75,10 @@ class Host:
         self.say(what)
         return found
 
-    def show_logs(self) -> None:
+    def show_clues(self) -> None:
         for log in sorted(self.logs.glob("*.log")):
             lines = log.read_text(errors="replace").splitlines()[-10:]
             print(f"The end of {log.name}:", *(line[:300] for line in lines), sep="\n    ")
+        for heading, find in self.clues.items():
+            with suppress(Failure):
+                print(f"{heading}:", *find().splitlines(), sep="\n    ")

@@ -42,7 +42,7 @@ def play_inside(name: str, settings: Settings, logs: Path | None) -> int:
     try:
         SCENARIOS[name].play(host, settings)
     except Failure as failure:
-        host.show_logs()
+        host.show_clues()
         host.say(f"FAILED: {failure}")
         return 1
     return 0

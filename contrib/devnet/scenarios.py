@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import parameters
 import snap
-from chain import EPOCH_SECONDS, Chain, Genesis
+from chain import EPOCH_SECONDS, Chain, Plan
 from cluster import Cluster
 from daemon import Daemon
 from host import Host, require
@@ -15,17 +15,17 @@ from settings import Settings
 from verdicts import Verdicts
 
 # A new sector goes to the first deadline that has room. These put that off until a slow machine has sealed it.
-FOR_SEALING = Genesis(partitions=3)
+FOR_SEALING = Plan(partitions=3)
 STACKED_DRG_2KIB_SYNTHETIC = 10
+MAINNET_EPOCH_SECONDS = 30
 
 
 def patched(host: Host, settings: Settings) -> None:
     """Patched Curio mines, seals, proves WindowPoSt and snaps. The chain refuses wrong proofs"""
     daemon = Daemon(host, settings).start()
     cluster = Cluster(host, settings, settings.curio, FOR_SEALING)
-    [sector] = cluster.seal()
     cluster.start_node("post,seal,upgrade", CURIO_OUTRIGGER_ADDRESS=daemon.address)
-    prove_every_kind(host, cluster, sector)
+    prove_every_kind(host, cluster)
 
 
 def stock(host: Host, settings: Settings) -> None:
@@ -33,13 +33,13 @@ def stock(host: Host, settings: Settings) -> None:
     daemon = Daemon(host, settings).start()
     cluster = Cluster(host, settings, settings.stock_curio, FOR_SEALING)
     cluster.add_layer("cuzk", f'[Cuzk]\nAddress = "{daemon.address}"')
-    [sector] = cluster.seal()
     cluster.start_node("post,seal,upgrade,cuzk")
-    prove_every_kind(host, cluster, sector)
+    prove_every_kind(host, cluster)
 
 
-def prove_every_kind(host: Host, cluster: Cluster, sector: int) -> None:
+def prove_every_kind(host: Host, cluster: Cluster) -> None:
     chain, verdicts = cluster.chain, Verdicts(host, cluster.chain)
+    [sector] = cluster.seal()
     verdicts.mines()
     verdicts.refuses_wrong_proof(verdicts.committed([sector]))
 
@@ -54,7 +54,9 @@ def prove_every_kind(host: Host, cluster: Cluster, sector: int) -> None:
 def fallback(host: Host, settings: Settings) -> None:
     """With no daemon, ffiselect makes both PoSts. A daemon that appears takes over"""
     daemon = Daemon(host, settings)
-    cluster = Cluster(host, settings, settings.curio, Genesis(partitions=4))
+    cluster = Cluster(host, settings, settings.curio, Plan(partitions=4, patience_seconds=MAINNET_EPOCH_SECONDS))
+    # On two cores, ffiselect takes longer over a WinningPoSt than a devnet's epoch lasts.
+    cluster.database.postdate_mining_tasks(MAINNET_EPOCH_SECONDS - EPOCH_SECONDS)
     chain, verdicts = cluster.chain, Verdicts(host, cluster.chain)
     node = cluster.start_node(
         "post",
@@ -82,7 +84,7 @@ def handover(host: Host, settings: Settings) -> None:
     """Of two nodes, the one that has claimed a partition loses its daemon for good. The other proves it"""
     daemons = [Daemon(host, settings, f"daemon-{index}").start() for index in range(2)]
     # The chain has caught up by about epoch 40.
-    cluster = Cluster(host, settings, settings.curio, Genesis(partitions=1, lag_seconds=120))
+    cluster = Cluster(host, settings, settings.curio, Plan(partitions=1, lag_seconds=120))
     nodes = [cluster.start_node("post", CURIO_OUTRIGGER_ADDRESS=daemon.address).address for daemon in daemons]
     with cluster.database.holding_partitions():
         host.wait("the chain keeps time", cluster.chain.keeps_time)
@@ -98,7 +100,7 @@ def handover(host: Host, settings: Settings) -> None:
 def restarts(host: Host, settings: Settings) -> None:
     """The daemon restarts throughout. No sector or partition is lost, nor a block that it was ready for"""
     daemon = Daemon(host, settings).start()
-    cluster = Cluster(host, settings, settings.curio, Genesis(partitions=1, lag_seconds=0, rival_factor=16))
+    cluster = Cluster(host, settings, settings.curio, Plan(partitions=1, lag_seconds=0, rival_factor=16))
     chain, verdicts = cluster.chain, Verdicts(host, cluster.chain)
     [sector] = cluster.seal()
     cluster.start_node("post,seal", CURIO_OUTRIGGER_ADDRESS=daemon.address)
@@ -134,24 +136,18 @@ def require_blocks_while_ready(host: Host, chain: Chain, restarting: Restarts) -
 
 
 def batch(host: Host, settings: Settings) -> None:
-    """A synthetic PoRep, and four sectors in one aggregated commit"""
+    """Four sectors with synthetic PoReps, in one aggregated commit"""
     daemon = Daemon(host, settings).start()
-    cluster = Cluster(host, settings, settings.curio, Genesis(partitions=1))
-    verdicts = Verdicts(host, cluster.chain)
-    cluster.add_layer("no-commits", "[Subsystems]\nEnableSendCommitMsg = false")
-    cluster.add_layer("commits", "[Subsystems]\nEnableSendCommitMsg = true")
-    synthetic, four = cluster.seal(1, "--synthetic"), cluster.seal(4)
-    cluster.start_node("post,seal,no-commits", CURIO_OUTRIGGER_ADDRESS=daemon.address)
-    host.wait("the five sectors have their proofs", lambda: cluster.have_poreps(synthetic + four), 1800)
-    # Curio batches the sectors of one proof type that are waiting, so the node that commits starts only now.
-    cluster.start_node("commits")
+    cluster = Cluster(host, settings, settings.curio, Plan(partitions=1))
+    cluster.add_layer("batch", '[Batching.Commit]\nMaxBatch = 4\nTimeout = "1h"')
+    cluster.start_node("post,seal,batch", CURIO_OUTRIGGER_ADDRESS=daemon.address)
+    sectors = cluster.seal(4, "--synthetic")
 
-    verdicts.refuses_wrong_proof(verdicts.committed(synthetic))
-    proof_type = (cluster.chain.sector(synthetic[0]) or {})["SealProof"]
-    require(proof_type == STACKED_DRG_2KIB_SYNTHETIC, f"the synthetic sector has the proof type {proof_type}")
-    commit = verdicts.committed(four).arguments
+    commit = Verdicts(host, cluster.chain).committed(sectors).arguments
     require(commit["AggregateProof"] and not commit["SectorProofs"], "the four proofs were not aggregated")
-    host.say("the four proofs came as one aggregate")
+    types = {(cluster.chain.sector(sector) or {})["SealProof"] for sector in sectors}
+    require(types == {STACKED_DRG_2KIB_SYNTHETIC}, f"the sectors have the proof types {types}")
+    host.say("the four proofs were synthetic, and came as one aggregate")
 
 
 @dataclass

@@ -24,7 +24,8 @@ import (
 )
 
 const (
-	networkVersion = network.Version28
+	networkVersion     = network.Version28
+	sectorsInPartition = 2
 	// minersBefore makes Curio's miner t01059. A miner's proving period follows from its address, and this one's begins
 	// at epoch 61, the soonest at which a deadline can have sectors from the genesis.
 	minersBefore = 59
@@ -33,7 +34,7 @@ const (
 var rivalMiner, curiosMiner = gengenesis.MinerAddress(0), gengenesis.MinerAddress(minersBefore)
 
 // newTemplate seals the sectors of Curio's miner into folder/sectors. It also returns the keys of the miners' workers.
-func newTemplate(folder string, sectors map[address.Address]int) (template genesis.Template, workers []*types.KeyInfo, _ error) {
+func newTemplate(folder string, chosen plan) (template genesis.Template, workers []*types.KeyInfo, _ error) {
 	template = genesis.Template{
 		NetworkVersion:   networkVersion,
 		NetworkName:      "localnet-outrigger",
@@ -41,6 +42,8 @@ func newTemplate(folder string, sectors map[address.Address]int) (template genes
 		VerifregRootKey:  gen.DefaultVerifregRootkeyActor,
 		RemainderAccount: gen.DefaultRemainderAccountActor,
 	}
+	curios := chosen.Partitions * sectorsInPartition
+	sectors := map[address.Address]int{curiosMiner: curios, rivalMiner: curios * chosen.RivalFactor}
 	for index := range uint64(minersBefore + 1) {
 		id := gengenesis.MinerAddress(index)
 		subfolder, isFake := "fake-sectors", id != curiosMiner

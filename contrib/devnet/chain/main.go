@@ -1,19 +1,24 @@
 // The chain of `make test-devnet`: a Lotus full node with the real actors, FVM and verifiers, a mock beacon and no
-// peers. It mines for one miner, and leaves another to Curio. It needs Lotus's 2k build tag.
+// peers. It mines for a rival, and leaves the other miner to Curio. It needs Lotus's 2k build tag.
 //
-//	devchain serve FOLDER LAG CURIOS RIVALS   run a chain that began LAG ago, with so many sectors for each miner
-//	devchain srs FILE                         write an insecure key for aggregating proofs
+//	devchain serve FOLDER PLAN   run the chain that PLAN describes, in JSON
+//	devchain srs FILE            write an insecure key for aggregating proofs
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"log"
 	"os"
-	"strconv"
-	"time"
-
-	"github.com/filecoin-project/go-address"
 )
+
+// plan is chain.py's Plan, which describes the fields.
+type plan struct {
+	Partitions      int `json:"partitions"`
+	RivalFactor     int `json:"rival_factor"`
+	LagSeconds      int `json:"lag_seconds"`
+	PatienceSeconds int `json:"patience_seconds"`
+}
 
 func main() {
 	if err := run(os.Args[1:]); err != nil {
@@ -23,16 +28,14 @@ func main() {
 
 func run(args []string) error {
 	switch {
-	case len(args) == 5 && args[0] == "serve":
-		lag, lagErr := time.ParseDuration(args[2])
-		curios, curiosErr := strconv.Atoi(args[3])
-		rivals, rivalsErr := strconv.Atoi(args[4])
-		if err := errors.Join(lagErr, curiosErr, rivalsErr); err != nil {
+	case len(args) == 3 && args[0] == "serve":
+		var chosen plan
+		if err := json.Unmarshal([]byte(args[2]), &chosen); err != nil {
 			return err
 		}
-		return serve(args[1], lag, map[address.Address]int{curiosMiner: curios, rivalMiner: rivals})
+		return serve(args[1], chosen)
 	case len(args) == 2 && args[0] == "srs":
 		return os.WriteFile(args[1], aggregationKey(), 0o644)
 	}
-	return errors.New("usage: devchain serve FOLDER LAG CURIOS RIVALS, or devchain srs FILE")
+	return errors.New("usage: devchain serve FOLDER PLAN, or devchain srs FILE")
 }

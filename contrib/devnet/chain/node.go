@@ -11,7 +11,6 @@ import (
 
 	mocknet "github.com/libp2p/go-libp2p/p2p/net/mock"
 
-	"github.com/filecoin-project/go-address"
 	"github.com/filecoin-project/go-jsonrpc"
 
 	"github.com/filecoin-project/lotus/api"
@@ -29,11 +28,11 @@ import (
 const listenAddress = "127.0.0.1:1234"
 
 // serve runs the node until the process is killed. folder/token appears once it listens.
-func serve(folder string, lag time.Duration, sectors map[address.Address]int) error {
+func serve(folder string, chosen plan) error {
 	if build.InsecurePoStValidation {
 		return errors.New("this was built with the debug tag, with which Lotus verifies no WinningPoSt")
 	}
-	template, workers, err := newTemplate(folder, sectors)
+	template, workers, err := newTemplate(folder, chosen)
 	if err != nil {
 		return err
 	}
@@ -49,7 +48,7 @@ func serve(folder string, lag time.Duration, sectors map[address.Address]int) er
 		node.Override(new(dtypes.DrandBootstrap), dtypes.DrandBootstrap{}),
 		node.Override(new(proofs.Verifier), sparingRival{proofsffi.ProofVerifier}),
 		node.Override(new(stmgr.UpgradeSchedule), stmgr.UpgradeSchedule{{Network: networkVersion, Height: -1}}),
-		node.Override(new(modules.Genesis), laggingGenesis(template, lag)),
+		node.Override(new(modules.Genesis), laggingGenesis(template, time.Duration(chosen.LagSeconds)*time.Second)),
 	)
 	if err != nil {
 		return err
@@ -87,6 +86,6 @@ func serve(folder string, lag time.Duration, sectors map[address.Address]int) er
 	}
 	failed := make(chan error)
 	go func() { failed <- http.Serve(listener, routes) }()
-	go func() { failed <- rival{full, genesis}.mine(ctx) }()
+	go func() { failed <- rival{full, genesis, time.Duration(chosen.PatienceSeconds) * time.Second}.mine(ctx) }()
 	return <-failed
 }

@@ -19,13 +19,9 @@ import (
 	"github.com/filecoin-project/lotus/chain/types"
 )
 
-const (
-	// catchUpPause is the least time for an epoch. It is below the second at which Curio looks for a new head, so that
-	// Curio does not take the epoch for a null round.
-	catchUpPause = 750 * time.Millisecond
-	// curiosTurn is how long a chain that is catching up waits for a block that Curio has won: that second, and an epoch.
-	curiosTurn = 5 * time.Second
-)
+// catchUpPause is the least time for an epoch. It is below the second at which Curio looks for a new head, so that
+// Curio does not take the epoch for a null round.
+const catchUpPause = 750 * time.Millisecond
 
 // sparingRival verifies every proof but the rival's WinningPoSts. It has no sectors to prove, and so needs no cores.
 type sparingRival struct {
@@ -43,6 +39,8 @@ func (v sparingRival) VerifyWinningPoSt(ctx context.Context, info proof.WinningP
 type rival struct {
 	node    api.FullNode
 	genesis *types.TipSet
+	// patience is how long it waits for a block that Curio has won, while the chain is catching up.
+	patience time.Duration
 }
 
 func (r rival) timeOf(epoch abi.ChainEpoch) time.Time {
@@ -93,7 +91,7 @@ func (r rival) letCurioGoFirst(ctx context.Context, epoch abi.ChainEpoch, parent
 	if err != nil || won == nil {
 		return false, err
 	}
-	for began := time.Now(); time.Since(began) < curiosTurn; time.Sleep(catchUpPause / 10) {
+	for began := time.Now(); time.Since(began) < r.patience; time.Sleep(catchUpPause / 10) {
 		if head, err := r.node.ChainHead(ctx); err != nil || head.Height() >= epoch {
 			return err == nil, err
 		}
