@@ -118,6 +118,10 @@ class Chain:
     def has_won(self, epoch: int) -> bool:
         return bool(self._post("devnet", "Devnet.HasWon", epoch))
 
+    def objection(self, block: Json) -> str:
+        """Why the node would refuse the block once its miner had signed it, or nothing."""
+        return str(self._post("devnet", "Devnet.Objection", block))
+
     def deadline(self, index: int) -> Deadline:
         """The first time that this deadline opens."""
         info = self.call("StateMinerProvingDeadline", MINER, self.tipset(0)["Cids"])

@@ -48,14 +48,14 @@ class Restarts:
                 self.is_stopping = False
         elif not self.ready_since:
             self.ready_since = time.time() if self.daemon.is_ready() else None
-        elif time.time() - self.ready_since >= LIFE_SECONDS:
-            self.stop(self._next_signal())
+        else:
+            self._stop_if_due(time.time() - self.ready_since)
 
-    def _next_signal(self) -> signal.Signals:
-        """A PoRep outlasts a life, so it ends only under a daemon that is allowed to finish its jobs."""
-        if not self.daemon.is_proving("porep"):
-            return next(self.signals)
-        if self.killed_poreps == POREP_KILLS:
-            return signal.SIGTERM
-        self.killed_poreps += 1
-        return signal.SIGKILL
+    def _stop_if_due(self, age: float) -> None:
+        has_porep = self.daemon.is_proving("porep")
+        if has_porep and self.killed_poreps < POREP_KILLS:
+            self.killed_poreps += 1
+            self.stop(signal.SIGKILL)
+        elif age >= LIFE_SECONDS:
+            # A PoRep may outlast a life, and then ends only under a daemon that is allowed to finish its jobs.
+            self.stop(signal.SIGTERM if has_porep else next(self.signals))

@@ -10,7 +10,7 @@ from chain import EPOCH_SECONDS, Chain, Plan
 from cluster import Cluster
 from daemon import Daemon
 from host import Host, require
-from restarts import Restarts
+from restarts import POREP_KILLS, Restarts
 from settings import Settings
 from verdicts import Verdicts
 
@@ -41,6 +41,7 @@ def prove_every_kind(host: Host, cluster: Cluster) -> None:
     chain, verdicts = cluster.chain, Verdicts(host, cluster.chain)
     [sector] = cluster.seal()
     verdicts.mines()
+    verdicts.refuses_wrong_block()
     verdicts.refuses_wrong_proof(verdicts.committed([sector]))
 
     deadline, _ = chain.place(sector)
@@ -104,7 +105,6 @@ def restarts(host: Host, settings: Settings) -> None:
     chain, verdicts = cluster.chain, Verdicts(host, cluster.chain)
     [sector] = cluster.seal()
     cluster.start_node("post,seal", CURIO_OUTRIGGER_ADDRESS=daemon.address)
-    host.wait("the chain keeps time", chain.keeps_time)
 
     restarting = Restarts(daemon)
     with cluster.database.holding_partitions():
@@ -113,7 +113,7 @@ def restarts(host: Host, settings: Settings) -> None:
     restarting.go_on_until("the sector is sealed", lambda: chain.sector(sector))
     restarting.go_on_until("the deadline has passed", lambda: chain.has_run(chain.deadline(0).closes))
 
-    require(restarting.killed_poreps, "no restart fell within a PoRep")
+    require(restarting.killed_poreps == POREP_KILLS, f"{restarting.killed_poreps} kills fell within a PoRep")
     verdicts.committed([sector])
     verdicts.posted(0)
     require_blocks_while_ready(host, chain, restarting)

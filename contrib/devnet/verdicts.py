@@ -19,6 +19,12 @@ ILLEGAL_ARGUMENT = 16
 MOST_EPOCHS_TO_WAIT = 400
 
 
+def spoil(proof: bytes) -> bytes:
+    """A proof is the points A, B and C. With A and C exchanged, it is still well formed."""
+    a, b, c = proof[:G1_BYTES], proof[G1_BYTES : G1_BYTES + G2_BYTES], proof[G1_BYTES + G2_BYTES :]
+    return c + b + a
+
+
 class Verdicts:
     def __init__(self, host: Host, chain: Chain) -> None:
         self.host, self.chain = host, chain
@@ -70,13 +76,23 @@ class Verdicts:
         code, error = self.chain.rehearse(executed.message, before)
         require(code == 0, f"the message cannot be run again: {error}")
 
-        # A proof is the points A, B and C. With A and C exchanged, it is still well formed.
         proof = base64.b64decode(executed.arguments["SectorProofs"][0])
-        a, b, c = proof[:G1_BYTES], proof[G1_BYTES : G1_BYTES + G2_BYTES], proof[G1_BYTES + G2_BYTES :]
-        forged = base64.b64decode(executed.message["Params"]).replace(proof, c + b + a)
+        forged = base64.b64decode(executed.message["Params"]).replace(proof, spoil(proof))
         code, error = self.chain.rehearse(executed.message | {"Params": base64.b64encode(forged).decode()}, before)
         require(code == ILLEGAL_ARGUMENT, f"with a wrong proof the message ends with {code}: {error}")
         self.host.say(f"with a wrong proof, the chain refuses the same message with exit code {code}")
+
+    def refuses_wrong_block(self) -> None:
+        """Has the miner's first block checked again, as it is and then with another proof."""
+        [block] = (it for it in self.chain.tipset(self.chain.blocks()[0])["Blocks"] if it["Miner"] == MINER)
+        objection = self.chain.objection(block)
+        require(not objection, f"the block cannot be checked again: {objection}")
+
+        [post] = block["WinPoStProof"]
+        forged = post | {"ProofBytes": base64.b64encode(spoil(base64.b64decode(post["ProofBytes"]))).decode()}
+        objection = self.chain.objection(block | {"WinPoStProof": [forged]})
+        require("winning post was invalid" in objection, f"with a wrong proof the block gets this: {objection!r}")
+        self.host.say("with a wrong proof, the chain refuses the same block")
 
     def _succeeded(self, method: int) -> list[Executed]:
         messages = self.chain.executed(method)

@@ -72,7 +72,7 @@ func serve(folder string, chosen plan) error {
 		return err
 	}
 	ours := jsonrpc.NewServer()
-	ours.Register("Devnet", &elections{full})
+	ours.Register("Devnet", &questions{full})
 	routes := http.NewServeMux()
 	routes.Handle("/", lotus)
 	routes.Handle("/devnet", ours)

@@ -34,18 +34,3 @@ func elect(ctx context.Context, node api.FullNode, miner address.Address, epoch 
 	}
 	return &win{info, beacon, proof}, nil
 }
-
-// elections tells the test which blocks the chain should have, since a lost block leaves no trace there.
-type elections struct {
-	node api.FullNode
-}
-
-// HasWon says whether Curio's miner was elected for an epoch that has passed.
-func (e *elections) HasWon(ctx context.Context, epoch abi.ChainEpoch) (bool, error) {
-	parents, err := e.node.ChainGetTipSetByHeight(ctx, epoch-1, types.EmptyTSK)
-	if err != nil {
-		return false, err
-	}
-	won, err := elect(ctx, e.node, curiosMiner, epoch, parents)
-	return won != nil, err
-}
