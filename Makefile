@@ -33,6 +33,7 @@ test:
 	$(CARGO_TEST)
 	$(if $(OUTRIGGER_TEST_DATA),$(CARGO_TEST) --lib -- --ignored with_public_data --skip on_gpu)
 	$(if $(shell command -v $(if $(NVCC),$(dir $(NVCC)))nvdisasm),$(CARGO_TEST) --lib -- --ignored with_nvdisasm)
+	$(if $(shell command -v aria2c),$(CARGO_TEST) --lib --test daemon -- --ignored with_aria2)
 	$(if $(shell command -v promtool),$(CARGO_TEST) --test daemon -- --ignored with_promtool)
 	$(if $(shell command -v systemd-tmpfiles),$(CARGO_TEST) --test daemon -- --ignored with_tmpfiles)
 	$(if $(filter 0,$(shell id -u)),$(CARGO_TEST) --test daemon -- --ignored as_root)

@@ -43,8 +43,7 @@ Version: $version
 Architecture: $architecture
 Maintainer: The Outrigger project
 Installed-Size: $(du -sk "$root/usr" | cut -f1)
-Depends: libc6 (>= ${glibc#GLIBC_}), libgcc-s1
-Recommends: ca-certificates
+Depends: libc6 (>= ${glibc#GLIBC_}), libgcc-s1, aria2, ca-certificates
 Section: utils
 Priority: optional
 Description: Groth16 prover for Filecoin storage providers

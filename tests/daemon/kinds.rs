@@ -107,7 +107,7 @@ pub fn real_c1_outputs(scratch: &Scratch) -> [(String, &'static str); 3] {
     let [small, large] = ["c1/2KiB.json", "c1/8MiB.json"].map(|name| public_data(name).to_str().unwrap().into());
     let file = std::fs::File::open(public_data("c1/c2-input-8MiB.bincode.zst")).unwrap();
     let mut stored = Vec::new();
-    std::io::copy(&mut ruzstd::decoding::StreamingDecoder::new(file).unwrap(), &mut stored).unwrap();
+    std::io::copy(&mut zstd::Decoder::new(file).unwrap(), &mut stored).unwrap();
     let phase1: SealCommitPhase1Output = bincode::deserialize(&stored[4..]).unwrap();
     let phase1 = base64::engine::general_purpose::STANDARD.encode(serde_json::to_vec(&phase1).unwrap());
     let envelope = json!({"SectorNum": 1498, "Phase1Out": phase1, "SectorSize": 8 << 20});

@@ -1,11 +1,13 @@
 //! The folder of parameters and the folder for cached digests and templates, and where they are looked for by default.
 
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
+use nix::unistd::{Group, geteuid};
 
 use super::Config;
+use crate::cli::process::systemd::SERVICE_USER;
 use crate::filecoin::{DigestCache, ParamCache, TemplateCache};
 
 pub const FOLDER_VARIABLE: &str = "FIL_PROOFS_PARAMETER_CACHE";
@@ -37,19 +39,38 @@ pub fn param_cache(config: &Config) -> anyhow::Result<ParamCache> {
     })
 }
 
-/// Like [`param_cache`], but a folder that is named and not there is made. If none is named or found, that is Curio's.
+/// The folder that [`make_param_cache`] would use or make. If none is named or found, that is Curio's.
+pub fn intended_param_cache(config: &Config) -> PathBuf {
+    let found = || find_param_cache(None).ok();
+    config.param_cache.clone().or_else(folder_in_variable).or_else(found).unwrap_or(CURIO_PARAM_CACHE.into())
+}
+
+/// Like [`param_cache`], but a folder that is not there is made.
 pub fn make_param_cache(config: &Config) -> anyhow::Result<ParamCache> {
-    param_cache(config).or_else(|_| {
-        let folder = config.param_cache.clone().or_else(folder_in_variable).unwrap_or(CURIO_PARAM_CACHE.into());
-        // The daemon's user must be able to enter each new folder, whatever the umask.
-        let absolute = std::path::absolute(&folder)?;
-        let new: Vec<_> = absolute.ancestors().take_while(|it| !it.exists()).collect();
-        let made = std::fs::create_dir_all(&folder).and_then(|()| {
-            new.iter().try_for_each(|it| std::fs::set_permissions(it, PermissionsExt::from_mode(0o755)))
-        });
-        made.with_context(|| format!("cannot make {}", folder.display()))?;
-        param_cache(config)
-    })
+    let folder = std::path::absolute(intended_param_cache(config))?;
+    if !folder.exists() {
+        make_folders(&folder)?;
+        share_with_curio(&folder).with_context(|| format!("cannot let Curio write to {}", folder.display()))?;
+    }
+    param_cache(config)
+}
+
+/// The daemon's user can enter each new folder, whatever the umask.
+pub fn make_folders(folder: &Path) -> anyhow::Result<()> {
+    let new: Vec<_> = folder.ancestors().take_while(|it| !it.as_os_str().is_empty() && !it.exists()).collect();
+    let open = |()| new.iter().try_for_each(|it| std::fs::set_permissions(it, PermissionsExt::from_mode(0o755)));
+    std::fs::create_dir_all(folder).and_then(open).with_context(|| format!("cannot make {}", folder.display()))
+}
+
+/// Curio fetches its own keys into the folder, and never starts if it cannot. Its user is in the service's group, and
+/// without that group may be anyone. The sticky bit keeps each user from the others' files, as in `/var/tmp`.
+fn share_with_curio(folder: &Path) -> anyhow::Result<()> {
+    if geteuid().is_root() {
+        let group = Group::from_name(SERVICE_USER)?.map(|group| group.gid.as_raw());
+        std::os::unix::fs::chown(folder, None, group)?;
+        std::fs::set_permissions(folder, PermissionsExt::from_mode(if group.is_some() { 0o1775 } else { 0o1777 }))?;
+    }
+    Ok(())
 }
 
 fn folder_in_variable() -> Option<PathBuf> {

@@ -10,6 +10,9 @@ use sd_notify::NotifyState;
 use crate::engine::Engine;
 use crate::engine::status::Status;
 
+/// The user and the group of the systemd units.
+pub const SERVICE_USER: &str = "outrigger";
+
 const STATUS_PERIOD: Duration = Duration::from_secs(1);
 
 /// The listening sockets that a socket unit has passed to this process.

@@ -69,12 +69,7 @@ impl Progress {
     /// Reports on a long run of several stages. `share` is how much of the whole run is done, from 0 to 1. The time
     /// left follows from the pace so far.
     pub fn estimate(&self, stage: &str, share: f64) {
-        let first = self.first_estimate.get_or_init(|| {
-            if share > 0.0 {
-                self.print("going on from an earlier run");
-            }
-            FirstEstimate { time: Instant::now(), share }
-        });
+        let first = self.first_estimate.get_or_init(|| FirstEstimate { time: Instant::now(), share });
         let mut text = format!("{stage}: {:.0}% of the whole", (100.0 * share).floor());
         let timed_share = share - first.share;
         if timed_share >= MIN_TIMED_SHARE {

@@ -1,40 +1,37 @@
-//! Fetches mainnet's parameter files from an IPFS gateway. A file gets its name only once it has mainnet's digest.
+//! Fetches parameter files with aria2c. A file has its name only while it has the right digest.
 
-mod download;
+mod aria2;
 mod draft;
+mod sources;
 #[cfg(test)]
 mod tests;
+mod turn;
+mod wanted;
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::io::ErrorKind;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
-use storage_proofs_core::parameter_cache::{
-    ParameterData, get_parameter_data, get_srs_parameter_data_from_id, get_verifying_key_data,
-};
-
-pub use self::download::Gateway;
+pub use self::aria2::require_aria2;
+use self::aria2::{Aria2, Setback};
+use self::draft::Draft;
+pub use self::draft::missing_bytes;
+use self::sources::host;
+pub use self::sources::{Gateways, parse_url};
+pub use self::wanted::{Wanted, needs_params_file};
 use super::digest_cache::digest_of_file;
-use super::param_cache::INNER_PRODUCT_SRS;
-use super::{CircuitId, Kind, ParamCache, test_params};
+use super::{ParamCache, test_params};
 use crate::failure::Result;
 
-/// What a fetch is doing, for a display of its progress. It is called from several threads.
-pub trait Observer: Sync {
-    /// A stage of `bytes` begins, of which `done` are left from an earlier run.
-    fn begin(&self, stage: &str, bytes: u64, done: u64);
-    fn advance(&self, bytes: u64);
-    /// A request has failed, and is about to be repeated.
-    fn retry(&self, reason: &str);
-}
+/// A gateway's outages and rate limits pass within minutes.
+pub const PATIENCE: Duration = Duration::from_secs(300);
 
-/// One of mainnet's files, and where it belongs.
-#[derive(Clone)]
-pub struct Wanted {
-    /// For people, since the file's own name says little.
-    pub title: String,
-    pub path: PathBuf,
-    cid: String,
-    digest: String,
+/// What a fetch is doing, for a display of its progress.
+pub trait Observer {
+    /// `share` is how much of the stage is done, from 0 to 1.
+    fn advance(&self, stage: &str, share: f64);
+    fn tell(&self, line: &str);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,61 +40,99 @@ pub enum Outcome {
     Fetched,
 }
 
-/// The files that a circuit needs, smallest first. With a usable prepared file it needs no `.params`.
-pub fn wanted_for(params: &ParamCache, circuit: CircuitId) -> Vec<Wanted> {
-    let wanted = |title: String, path: PathBuf, listed: Option<&ParameterData>| {
-        let ParameterData { cid, digest, .. } = listed.expect("upstream lists every file");
-        Wanted { title, path, cid: cid.clone(), digest: digest.clone() }
-    };
-    let identifier = circuit.identifier();
-    let mut files =
-        vec![wanted(format!("the .vk of {circuit}"), params.key_path(circuit), get_verifying_key_data(identifier))];
-    if circuit.kind == Kind::PoRep {
-        let listed = get_srs_parameter_data_from_id(INNER_PRODUCT_SRS);
-        files.push(wanted("the inner-product SRS".into(), params.mainnet_srs().path, listed));
-    }
-    if params.params_path(circuit).exists() || params.open_prepared(circuit).is_err() {
-        files.push(wanted(
-            format!("the .params of {circuit}"),
-            params.params_path(circuit),
-            get_parameter_data(identifier),
-        ));
-    }
-    files
-}
-
 pub struct Fetcher<'a> {
-    pub gateway: &'a Gateway,
     /// Whether a file may be one that `dev params` has made, instead of having mainnet's digest.
     pub allow_test_params: bool,
+    /// For how long the sources are tried without any progress.
+    pub patience: Duration,
     pub observer: &'a dyn Observer,
 }
 
 impl Fetcher<'_> {
-    /// A file that is there but wrong stays until its replacement is whole.
     pub fn fetch(&self, wanted: &Wanted) -> Result<Outcome> {
-        if let Ok(existing) = wanted.path.metadata()
-            && self.is_right(wanted, &wanted.path, existing.len())?
-        {
+        let judged = ParamCache::stamp_of(&wanted.path);
+        if self.is_right(wanted, &wanted.path)? {
             return Ok(Outcome::WasThere);
         }
-        let draft = self.gateway.download(wanted, self.observer)?;
-        if !self.is_right(wanted, draft.path(), draft.len())? {
-            draft.discard()?;
-            return Err(failure!(Parameters, "what the gateway sent does not have mainnet's digest, and was deleted"));
+        require_aria2()?;
+        let turn = turn::wait_for_turn(wanted.path.parent().expect("it lies in a folder"), self.observer)?;
+        if ParamCache::stamp_of(&wanted.path) != judged && self.is_right(wanted, &wanted.path)? {
+            return Ok(Outcome::WasThere);
         }
-        draft.publish(&wanted.path).map(|()| Outcome::Fetched)
+        // A wrong digest proves that one of mainnet's files is bad, but a prepared file's digest may have been mistyped.
+        let path = wanted.path.display();
+        require!(
+            wanted.is_mainnets || !wanted.path.exists(),
+            Parameters,
+            "{path} is there, with another digest; to replace it, delete it"
+        );
+        let draft = Draft::of(&wanted.path)?;
+        self.fill(wanted, &draft, &Aria2 { turn: &turn, title: &wanted.title, observer: self.observer })?;
+        draft.publish().map(|()| Outcome::Fetched)
     }
 
-    /// Judges a file's first `len` bytes. No remembered digest is used, since that would hide the damage that a disk
-    /// has done since, for which a fetch is the remedy.
-    fn is_right(&self, wanted: &Wanted, path: &Path, len: u64) -> Result<bool> {
-        if self.allow_test_params && test_params::is_whole_test_file(path, &wanted.path) {
+    /// Asks the sources in turn until the draft is right, each has refused, or none has made progress for too long.
+    fn fill(&self, wanted: &Wanted, draft: &Draft, aria2: &Aria2) -> Result<()> {
+        // The first wrong digest may come from what the draft had before, so each source gets a second chance.
+        let mut sources: Vec<_> = wanted.urls.iter().map(|url| (url, 2)).collect();
+        let mut last_progress = Instant::now();
+        let mut last_reason = String::new();
+        loop {
+            for (url, chances) in &mut sources {
+                let before = draft.bytes();
+                let reason = match aria2.fill(url, draft) {
+                    Ok(()) if self.is_right(wanted, draft.path())? => return Ok(()),
+                    Ok(()) => {
+                        draft.discard()?;
+                        *chances -= 1;
+                        last_progress = Instant::now();
+                        format!("the file did not have {} digest, and was deleted", wanted.whose_digest())
+                    }
+                    Err(Setback::Passing(reason) | Setback::CannotResume(reason)) => reason,
+                    Err(Setback::Refused(reason)) => {
+                        *chances = 0;
+                        reason
+                    }
+                    Err(Setback::Local(failure)) => return Err(failure),
+                };
+                if draft.bytes() > before {
+                    last_progress = Instant::now();
+                }
+                last_reason = format!("{}: {reason}", host(url));
+                self.observer.tell(&last_reason);
+            }
+            sources.retain(|&(_, chances)| chances > 0);
+            require!(!sources.is_empty(), Parameters, "{last_reason}");
+            let idle = last_progress.elapsed();
+            require!(
+                idle < self.patience,
+                Parameters,
+                "{last_reason}; nothing has come for {} s, and another run goes on from here",
+                idle.as_secs()
+            );
+            // The pause doubles while nothing comes.
+            std::thread::sleep(idle.clamp(self.patience / 300, self.patience / 10));
+        }
+    }
+
+    /// No remembered digest is used, since that would hide the damage that a disk has done since, for which a fetch is
+    /// the remedy.
+    fn is_right(&self, wanted: &Wanted, path: &Path) -> Result<bool> {
+        if wanted.is_mainnets && self.allow_test_params && test_params::is_whole_test_file(path, &wanted.path) {
             return Ok(true);
         }
-        self.observer.begin(&format!("checking {}", wanted.title), len, 0);
-        let found =
-            File::open(path).and_then(|file| digest_of_file(&file, len, |bytes| self.observer.advance(bytes as u64)));
-        Ok(found.map_err(|error| failure!(Parameters, "cannot read {}: {error}", path.display()))? == wanted.digest)
+        let (stage, done) = (format!("checking {}", wanted.title), std::cell::Cell::new(0));
+        let found = File::open(path).and_then(|file| {
+            let len = file.metadata()?.len();
+            digest_of_file(&file, len, |bytes| {
+                done.set(done.get() + bytes);
+                self.observer.advance(&stage, done.get() as f64 / len as f64);
+            })
+        });
+        match found {
+            Ok(digest) => Ok(digest == wanted.digest),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            Err(error) => Err(failure!(Parameters, "cannot read {}: {error}", path.display())),
+        }
     }
 }

@@ -1,22 +1,24 @@
-//! Fetches from a gateway on loopback that misbehaves on request.
+//! The real aria2c fetches from gateways on loopback that misbehave on request.
 
+use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Barrier, LazyLock, Mutex};
-use std::time::Duration;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, LazyLock, Mutex, mpsc};
 
+use nix::fcntl::{FcntlArg, fcntl};
 use rand::RngCore;
 use tempfile::TempDir;
 
-use super::download::Limits;
-use super::draft::Draft;
 use super::*;
 use crate::filecoin::digest_cache::digest;
 
-const PIECE: usize = 10_000;
+const MIB: usize = 1 << 20;
+/// Long enough for aria2c to open three connections.
 static FILE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let mut bytes = vec![0; 12 * PIECE + 7];
+    let mut bytes = vec![0; 64 * MIB + 7];
     crate::testing::rng(1).fill_bytes(&mut bytes);
     bytes
 });
@@ -26,74 +28,78 @@ enum Reply {
     Honest,
     /// Sends this many bytes of the body, and hangs up.
     CutOff(usize),
-    /// Sends one byte, and then nothing until the client hangs up.
-    Stalled,
-    /// Ignores the range, and hangs up after this many bytes.
-    FromTheStart(usize),
+    /// Sends a byte a second.
+    Crawling,
+    IgnoringRanges,
+    WithoutLength,
     Damaged,
     Status(u16),
-    /// With status 200, and this content type.
-    ErrorPage(&'static str),
+    /// With status 200.
+    ErrorPage,
 }
 
-/// Chooses the reply from the request's number and its first byte.
-type Behaviour = Box<dyn Fn(usize, usize) -> Reply + Send + Sync>;
+struct Gateway {
+    url: String,
+    requests: Arc<AtomicUsize>,
+    /// The first byte of each request.
+    starts: Arc<Mutex<Vec<usize>>>,
+}
 
-fn serve(behaviour: Behaviour) -> String {
+/// `choose` gets the request's number, and how many others are being answered.
+fn serve(choose: impl Fn(usize, usize) -> Reply + Send + Sync + 'static) -> Gateway {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let base = format!("http://{}/ipfs", listener.local_addr().unwrap());
-    let behaviour = Arc::new(behaviour);
+    let url = format!("http://user:secret@{}/ipfs", listener.local_addr().unwrap());
+    let gateway = Gateway { url, requests: Arc::default(), starts: Arc::default() };
+    let (requests, starts, open) = (gateway.requests.clone(), gateway.starts.clone(), Arc::new(()));
     std::thread::spawn(move || {
-        for (number, stream) in listener.incoming().enumerate() {
-            let behaviour = behaviour.clone();
-            std::thread::spawn(move || answer(stream?, |start| behaviour(number, start)));
+        for stream in listener.incoming().flatten() {
+            let reply = choose(requests.fetch_add(1, SeqCst), Arc::strong_count(&open) - 1);
+            let (starts, open) = (starts.clone(), open.clone());
+            std::thread::spawn(move || (answer(stream, reply, &starts), drop(open)));
         }
     });
-    base
+    gateway
 }
 
-fn answer(mut stream: TcpStream, choose: impl FnOnce(usize) -> Reply) -> std::io::Result<()> {
-    let mut lines = BufReader::new(stream.try_clone()?).lines().map_while(std::result::Result::ok);
-    let head: Vec<String> = lines.by_ref().take_while(|line| !line.is_empty()).collect();
+fn always(reply: Reply) -> Gateway {
+    serve(move |_, _| reply)
+}
+
+fn answer(mut stream: TcpStream, reply: Reply, starts: &Mutex<Vec<usize>>) -> std::io::Result<()> {
+    let lines = BufReader::new(stream.try_clone()?).lines().map_while(std::result::Result::ok);
+    let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
     assert!(head[0].starts_with("GET /ipfs/Qm1 "), "{head:?}");
-    let (first, last) = head.iter().find_map(|line| line.strip_prefix("range: bytes=")?.split_once('-')).unwrap();
-    let [first, last] = [first, last].map(|number| number.parse::<usize>().unwrap());
-    let part = &FILE[first..=last];
-    let partial = format!("206 x\r\nContent-Range: bytes {first}-{last}/{}", FILE.len());
-    let reply = choose(first);
-    let (head, body, sent) = match reply {
-        Reply::Honest => (partial, part.to_vec(), usize::MAX),
-        Reply::CutOff(sent) => (partial, part.to_vec(), sent),
-        Reply::Stalled => (partial, part.to_vec(), 1),
-        Reply::FromTheStart(sent) => ("200 x".into(), FILE.clone(), sent),
-        Reply::Damaged => (partial, part.iter().map(|byte| !byte).collect(), usize::MAX),
-        Reply::Status(code) => (format!("{code} x"), b"no".into(), usize::MAX),
-        Reply::ErrorPage(kind) => (format!("200 x\r\nContent-Type: {kind}"), b"Sign in".into(), usize::MAX),
+    let range = head.iter().find_map(|line| line.strip_prefix("Range: bytes=")?.split_once('-'));
+    let (first, last) = range.map_or((0, None), |(first, last)| (first.parse().unwrap(), last.parse().ok()));
+    let last = last.unwrap_or(FILE.len() - 1);
+    starts.lock().unwrap().push(first);
+    let ranged = format!("206 x\r\nContent-Range: bytes {first}-{last}/{}", FILE.len());
+    let (head, body) = match reply {
+        Reply::Honest | Reply::CutOff(_) | Reply::Crawling => (ranged, FILE[first..=last].to_vec()),
+        Reply::IgnoringRanges | Reply::WithoutLength => ("200 x".into(), FILE.clone()),
+        Reply::Damaged => (ranged, FILE[first..=last].iter().map(|byte| !byte).collect()),
+        Reply::Status(code) => (format!("{code} x"), b"no".into()),
+        Reply::ErrorPage => ("200 x".into(), b"Sign in".into()),
     };
-    write!(stream, "HTTP/1.1 {head}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len())?;
-    stream.write_all(&body[..sent.min(body.len())])?;
-    if let Reply::Stalled = reply {
-        lines.next();
+    let length = if let Reply::WithoutLength = reply { "X-Length" } else { "Content-Length" };
+    write!(stream, "HTTP/1.1 {head}\r\n{length}: {}\r\nConnection: close\r\n\r\n", body.len())?;
+    match reply {
+        Reply::CutOff(sent) => stream.write_all(&body[..sent.min(body.len())]),
+        Reply::Crawling => body.chunks(1).try_for_each(|byte| {
+            std::thread::sleep(Duration::from_secs(1));
+            stream.write_all(byte)
+        }),
+        _ => stream.write_all(&body),
     }
-    Ok(())
 }
 
-#[derive(Default)]
-struct Counter {
-    is_fetching: Mutex<bool>,
-    fetched_bytes: AtomicU64,
-}
+impl Observer for mpsc::Sender<String> {
+    fn advance(&self, _: &str, _: f64) {}
 
-impl Observer for Counter {
-    fn begin(&self, stage: &str, _: u64, _: u64) {
-        *self.is_fetching.lock().unwrap() = stage.starts_with("fetching");
+    fn tell(&self, line: &str) {
+        assert!(!line.contains("secret"), "{line}");
+        _ = self.send(line.into());
     }
-
-    fn advance(&self, bytes: u64) {
-        self.fetched_bytes.fetch_add(if *self.is_fetching.lock().unwrap() { bytes } else { 0 }, SeqCst);
-    }
-
-    fn retry(&self, _: &str) {}
 }
 
 struct Folder(TempDir);
@@ -103,119 +109,180 @@ impl Folder {
         Self(tempfile::tempdir().unwrap())
     }
 
-    fn target(&self) -> PathBuf {
-        self.0.path().join("a.params")
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
     }
 
-    /// Returns how many bytes were fetched.
-    fn fetch(&self, behaviour: impl Fn(usize, usize) -> Reply + Send + Sync + 'static) -> Result<usize> {
-        let limits = Limits { piece_bytes: PIECE as u64, stall: Duration::from_secs(3), first_pause: Duration::ZERO };
-        let gateway = &Gateway::with_limits(&serve(Box::new(behaviour)), limits)?;
-        let wanted = Wanted { title: "a".into(), path: self.target(), cid: "Qm1".into(), digest: digest(&FILE) };
-        let observer = &Counter::default();
-        Fetcher { gateway, allow_test_params: false, observer }.fetch(&wanted)?;
-        assert!(std::fs::read(self.target()).unwrap() == *FILE && self.names() == ["a.params"]);
-        Ok(observer.fetched_bytes.load(SeqCst) as usize)
+    fn wanted(&self, gateways: &[&Gateway]) -> Wanted {
+        let list: Vec<&str> = gateways.iter().map(|it| &*it.url).collect();
+        let urls = list.join(", ").parse::<Gateways>().unwrap().urls_of("Qm1");
+        Wanted { title: "it".into(), path: self.path("file"), urls, digest: digest(&FILE), is_mainnets: true }
+    }
+
+    fn fetch(&self, gateways: &[&Gateway]) -> Result<Outcome> {
+        fetch(&self.wanted(gateways), Duration::from_secs(60), &mpsc::channel().0)
+    }
+
+    /// It ends after the first round that brings nothing.
+    fn fail(&self, gateways: &[&Gateway]) -> String {
+        fetch(&self.wanted(gateways), Duration::from_nanos(1), &mpsc::channel().0).unwrap_err().message
+    }
+
+    fn interrupt(&self) {
+        self.fail(&[&serve(|number, _| if number == 0 { Reply::CutOff(5 * MIB) } else { Reply::Status(404) })]);
+        assert_eq!(self.names(), ["file.fetching", "file.fetching.aria2"]);
     }
 
     fn names(&self) -> Vec<String> {
-        self.0.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+        let names = fs::read_dir(&self.0).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        let mut names: Vec<String> = names.filter(|name| !name.ends_with(".lock")).collect();
+        names.sort();
+        names
     }
 
-    /// Leaves a draft that lacks only the pieces from the tenth on.
-    fn begin(&self) {
-        let error =
-            self.fetch(|_, start| if start < 9 * PIECE { Reply::Honest } else { Reply::Status(503) }).unwrap_err();
-        assert!(error.message.contains("503 Service Unavailable, in 6 attempts"), "{error}");
-        assert_eq!(self.names(), ["a.params.fetching"]);
+    fn assert_fetches(&self, gateways: &[&Gateway]) {
+        assert_eq!(self.fetch(gateways), Ok(Outcome::Fetched));
+        assert!(fs::read(self.path("file")).unwrap() == *FILE);
+        assert_eq!(self.names(), ["file"]);
+        assert_eq!(self.path("file").metadata().unwrap().permissions().mode() & 0o777, 0o644);
     }
-}
 
-#[test]
-fn pieces_come_side_by_side_and_a_file_that_is_there_is_not_fetched_again() {
-    let folder = Folder::new();
-    let together = Barrier::new(4);
-    let once_four_have_come = move |number, _| {
-        if (1..=4).contains(&number) {
-            together.wait();
-        }
-        Reply::Honest
-    };
-    assert_eq!(folder.fetch(once_four_have_come), Ok(FILE.len()));
-    assert_eq!(folder.fetch(|_, _| Reply::Status(404)), Ok(0));
-}
-
-#[test]
-fn no_byte_is_fetched_twice_from_a_gateway_that_misbehaves() {
-    let behaviours: [Behaviour; 5] = [
-        Box::new(|_, _| Reply::CutOff(700)),
-        Box::new(|number, _| if number == 3 { Reply::Stalled } else { Reply::Honest }),
-        Box::new(|number, _| Reply::FromTheStart(number * 25_000)),
-        Box::new(|number, _| if number % 3 == 1 { Reply::FromTheStart(usize::MAX) } else { Reply::Honest }),
-        Box::new(|number, _| match number {
-            0 => Reply::Status(429),
-            1 | 4 => Reply::ErrorPage("text/html"),
-            5 => Reply::ErrorPage("text/plain"),
-            _ => Reply::Honest,
-        }),
-    ];
-    for behaviour in behaviours {
-        assert_eq!(Folder::new().fetch(behaviour), Ok(FILE.len()));
+    /// aria2c's first request is for the length, and has no range.
+    fn assert_resumes(&self) {
+        let gateway = always(Reply::Honest);
+        self.assert_fetches(&[&gateway]);
+        let starts = gateway.starts.lock().unwrap();
+        assert!(starts.len() > 1 && starts[1..].iter().all(|&start| start >= 4 * MIB), "{starts:?}");
     }
 }
 
+fn fetch(wanted: &Wanted, patience: Duration, observer: &mpsc::Sender<String>) -> Result<Outcome> {
+    Fetcher { allow_test_params: false, patience, observer }.fetch(wanted)
+}
+
 #[test]
-fn a_later_run_goes_on_and_an_error_page_costs_it_nothing() {
-    for reply in [Reply::Honest, Reply::FromTheStart(usize::MAX)] {
+#[ignore = "skipped: needs aria2c"]
+fn with_aria2_honest_gateways_serve_however_odd_they_are() {
+    let flaky = serve(|number, _| {
+        [Reply::Status(429), Reply::Status(500), Reply::ErrorPage].get(number).copied().unwrap_or(Reply::Honest)
+    });
+    let two_at_a_time = serve(|_, others| if others < 2 { Reply::Honest } else { Reply::Status(429) });
+    let odd = [Reply::Honest, Reply::CutOff(15 * MIB), Reply::IgnoringRanges, Reply::WithoutLength].map(always);
+    for gateway in odd.iter().chain([&flaky, &two_at_a_time]) {
         let folder = Folder::new();
-        folder.begin();
-        for (bad, words) in [
-            (Reply::ErrorPage("text/html; charset=utf-8"), "a web page"),
-            (Reply::ErrorPage("text/plain"), "offers 7 bytes"),
-            (Reply::Status(404), "404 Not Found"),
-        ] {
-            assert!(folder.fetch(move |_, _| bad).unwrap_err().message.contains(words), "{words}");
+        folder.assert_fetches(&[gateway]);
+        assert_eq!(folder.fetch(&[&always(Reply::Status(404))]), Ok(Outcome::WasThere));
+    }
+}
+
+#[test]
+#[ignore = "skipped: needs aria2c"]
+fn with_aria2_the_next_gateway_takes_over() {
+    for reply in [Reply::Status(404), Reply::Status(503), Reply::ErrorPage, Reply::Damaged, Reply::Crawling] {
+        Folder::new().assert_fetches(&[&always(reply), &always(Reply::Honest)]);
+    }
+}
+
+#[test]
+#[ignore = "skipped: needs aria2c"]
+fn with_aria2_a_failure_has_its_cause_and_leaves_no_file() {
+    let folder = Folder::new();
+    for (reply, cause) in [(Reply::Status(404), "not found"), (Reply::Damaged, "not have mainnet's digest")] {
+        let message = folder.fetch(&[&always(reply)]).unwrap_err().message;
+        assert!(message.starts_with("http://127.0.0.1:") && message.contains(cause), "{message}");
+    }
+    for (reply, cause) in [(Reply::Status(429), "429"), (Reply::ErrorPage, "a page of text")] {
+        let message = folder.fail(&[&always(reply)]);
+        assert!(message.contains(cause) && message.contains("another run goes on"), "{message}");
+    }
+    assert!(folder.names().is_empty(), "{:?}", folder.names());
+}
+
+#[test]
+#[ignore = "skipped: needs aria2c"]
+fn with_aria2_an_error_page_costs_no_progress() {
+    let folder = Folder::new();
+    folder.interrupt();
+    folder.fail(&[&always(Reply::ErrorPage)]);
+    folder.assert_resumes();
+}
+
+#[test]
+#[ignore = "skipped: needs aria2c"]
+fn with_aria2_another_fetchers_file_is_resumed() {
+    let appended = Folder::new();
+    fs::write(appended.path("file"), &FILE[..5 * MIB]).unwrap();
+    appended.assert_resumes();
+
+    let curios = Folder::new();
+    curios.interrupt();
+    for (ours, theirs) in [("file.fetching", "file"), ("file.fetching.aria2", "file.aria2")] {
+        fs::rename(curios.path(ours), curios.path(theirs)).unwrap();
+    }
+    File::options().write(true).open(curios.path("file")).unwrap().set_len(FILE.len() as u64).unwrap();
+    curios.assert_resumes();
+}
+
+#[test]
+#[ignore = "skipped: needs aria2c"]
+fn with_aria2_what_cannot_be_resumed_is_fetched_afresh() {
+    for (name, len) in [("file", FILE.len()), ("file", 2 * MIB), ("file.fetching", FILE.len() + 40)] {
+        let folder = Folder::new();
+        fs::write(folder.path(name), vec![0; len]).unwrap();
+        folder.assert_fetches(&[&always(Reply::Honest)]);
+    }
+    for reply in [Reply::IgnoringRanges, Reply::WithoutLength] {
+        let folder = Folder::new();
+        folder.interrupt();
+        folder.assert_fetches(&[&always(reply)]);
+    }
+}
+
+#[test]
+#[ignore = "skipped: needs aria2c"]
+fn with_aria2_a_link_keeps_its_file_on_the_other_disk() {
+    for begun in [0, 5 * MIB] {
+        let (folder, disk) = (Folder::new(), Folder::new());
+        symlink(disk.path("large"), folder.path("file")).unwrap();
+        if begun > 0 {
+            fs::write(disk.path("large"), &FILE[..begun]).unwrap();
         }
-        assert_eq!(folder.fetch(move |_, _| reply), Ok(FILE.len() - 9 * PIECE));
+        folder.assert_fetches(&[&always(Reply::Honest)]);
+        assert!(folder.path("file").is_symlink());
+        assert_eq!(disk.names(), ["large"]);
     }
 }
 
 #[test]
-fn an_error_page_that_passed_for_the_file_does_not_hold_up_the_next_run() {
-    let folder = Folder::new();
-    let at_first = |number, _| if number == 0 { Reply::ErrorPage("text/plain") } else { Reply::Honest };
-    assert!(folder.fetch(at_first).unwrap_err().message.contains("and not 7"));
-    assert_eq!(folder.fetch(|_, _| Reply::Honest), Ok(FILE.len()));
-}
-
-#[test]
-fn a_draft_of_another_version_is_begun_again_and_a_locked_one_is_left_alone() {
-    let folder = Folder::new();
-    folder.begin();
-    let held = Draft::open(&folder.target(), FILE.len() as u64, PIECE as u64).unwrap();
-    assert!(folder.fetch(|_, _| Reply::Honest).unwrap_err().message.contains("another run"));
-    let mut bytes = std::fs::read(held.path()).unwrap();
-    *bytes.iter_mut().nth_back(16).unwrap() = b'2';
-    std::fs::write(held.path(), bytes).unwrap();
-    drop(held);
-    assert_eq!(folder.fetch(|_, _| Reply::Honest), Ok(FILE.len()));
-}
-
-#[test]
-fn wrong_bytes_never_get_the_name_and_a_damaged_file_stays_until_it_is_replaced() {
-    let folder = Folder::new();
-    std::fs::write(folder.target(), "damaged").unwrap();
-    let one_bad_piece = |_, start| if start == PIECE { Reply::Damaged } else { Reply::Honest };
-    for error in [folder.fetch(one_bad_piece), folder.fetch(|_, _| Reply::ErrorPage("text/plain"))] {
-        assert!(error.unwrap_err().message.contains("does not have mainnet's digest"));
-        assert!(folder.names() == ["a.params"] && std::fs::read(folder.target()).unwrap() == b"damaged");
+#[ignore = "skipped: needs aria2c"]
+fn with_aria2_a_fetch_waits_for_another_of_ours_or_curios_and_takes_its_file() {
+    let ours = |folder: &Folder| turn::wait_for_turn(folder.0.path(), &mpsc::channel().0).unwrap();
+    let curios = |folder: &Folder| {
+        let lock = File::create(folder.path("fetch.lock")).unwrap();
+        // A lock of the open file, since the process's own would not count against it.
+        fcntl(&lock, FcntlArg::F_OFD_SETLK(&turn::whole_file_lock())).unwrap();
+        lock
+    };
+    for hold in [&ours as &dyn Fn(&Folder) -> File, &curios] {
+        let (folder, gateway, (observer, lines)) = (Folder::new(), always(Reply::Honest), mpsc::channel());
+        let lock = hold(&folder);
+        std::thread::scope(|scope| {
+            let second = scope.spawn(|| fetch(&folder.wanted(&[&gateway]), PATIENCE, &observer));
+            assert!(lines.recv().unwrap().starts_with("waiting for"));
+            fs::write(folder.path("file"), &*FILE).unwrap();
+            drop(lock);
+            assert_eq!(second.join().unwrap(), Ok(Outcome::WasThere));
+        });
+        assert_eq!(gateway.requests.load(SeqCst), 0);
     }
-    assert_eq!(folder.fetch(|_, _| Reply::Honest), Ok(FILE.len()));
 }
 
 #[test]
-fn a_file_that_the_disk_cannot_hold_is_refused_at_once() {
+#[ignore = "skipped: needs aria2c"]
+fn with_aria2_a_mistyped_digest_costs_no_prepared_file() {
     let folder = Folder::new();
-    assert!(Draft::open(&folder.target(), 1 << 60, 1 << 26).is_err_and(|error| error.message.contains("free")));
-    assert!(folder.names().is_empty());
+    fs::write(folder.path("file"), "another").unwrap();
+    let wanted = Wanted { is_mainnets: false, ..folder.wanted(&[&always(Reply::Honest)]) };
+    assert!(fetch(&wanted, PATIENCE, &mpsc::channel().0).unwrap_err().message.contains("with another digest"));
+    assert_eq!(fs::read(folder.path("file")).unwrap(), b"another");
 }

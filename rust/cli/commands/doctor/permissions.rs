@@ -8,11 +8,10 @@ use nix::unistd::{Uid, User, geteuid};
 
 use super::findings::Findings;
 use crate::cli::config::Config;
+use crate::cli::process::systemd::SERVICE_USER;
 use crate::filecoin::ParamCache;
 use crate::rpc::tls;
 
-/// The user of the systemd unit.
-const SERVICE_USER: &str = "outrigger";
 const ADVICE: &str = "let that user read it, and enter each folder above it (namei -l shows them)";
 
 pub fn check_running_daemon(findings: &mut Findings, user: u32, config: &Config, params: &ParamCache) {

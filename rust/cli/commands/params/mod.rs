@@ -1,6 +1,6 @@
 //! `outrigger params`: lists and verifies the parameter files, and leads to the commands that fetch and prepare them.
 
-mod fetch;
+pub mod fetch;
 mod prepare;
 
 use std::path::{Path, PathBuf};
@@ -33,6 +33,8 @@ pub struct Options {
     /// For `fetch` and `prepare`: accept files other than mainnet's. For tests only
     #[arg(long)]
     allow_test_params: bool,
+    #[command(flatten, next_help_heading = "Options for fetch")]
+    fetching: fetch::Options,
     #[command(flatten, next_help_heading = "Options for prepare")]
     preparing: prepare::Options,
 }
@@ -43,17 +45,22 @@ enum Action {
     List,
     /// Read every file whole, and fail unless all are intact and mainnet's
     Verify,
-    /// Download mainnet's files from $IPFS_GATEWAY, or go on with a download that was interrupted
+    /// Download mainnet's files with aria2c, from $IPFS_GATEWAY or the usual gateways, or go on with a download that was interrupted
     Fetch,
     /// Make a circuit's prepared file from its .params, or go on with one that was interrupted
     Prepare,
 }
 
-pub fn run(options: Options) -> anyhow::Result<()> {
+pub fn run(mut options: Options) -> anyhow::Result<()> {
     ensure!(
         options.action == Action::Prepare || options.preparing == prepare::Options::default(),
         "--backend and --scratch are only for `params prepare`"
     );
+    ensure!(
+        options.action == Action::Fetch || options.fetching == fetch::Options::default(),
+        "--srs, --prepared and --digest are only for `params fetch`"
+    );
+    options.fetching.srs |= options.sector_size.is_some();
     let may_allow = matches!(options.action, Action::Fetch | Action::Prepare);
     ensure!(
         may_allow || !options.allow_test_params,
@@ -69,7 +76,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     match (options.action, &circuits[..]) {
         (Action::Prepare, &[circuit]) => prepare::run(circuit, &config, options.preparing),
         (Action::Prepare, _) => bail!("`params prepare` takes one circuit at a time"),
-        (Action::Fetch, _) => fetch::run(circuits, &config),
+        (Action::Fetch, _) => fetch::run(circuits, &config, options.fetching),
         (action, only) => report(&config, only, action),
     }
 }

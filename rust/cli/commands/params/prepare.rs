@@ -1,6 +1,7 @@
 //! `outrigger params prepare`: makes a circuit's prepared file from its `.params` file.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
@@ -38,7 +39,7 @@ pub fn run(circuit: CircuitId, config: &Config, options: Options) -> anyhow::Res
         if draft_path(&params, circuit).exists() {
             eprintln!("{} and its scratch file are no longer needed", draft_path(&params, circuit).display());
         }
-        return Ok(());
+        return print_digest(&path);
     }
     let on_cpu = options.backend.or(config.backend) == Some(BackendKind::Cpu);
     if !on_cpu {
@@ -54,10 +55,29 @@ pub fn run(circuit: CircuitId, config: &Config, options: Options) -> anyhow::Res
     progress
         .counted_stage("taking the digest of the .params file", params.params_path(circuit).metadata()?.len() as usize);
     let origin = run.origin(&digest_cache(), |bytes| progress.advance(bytes)).map_err(plain)?;
-    run.prepare(origin, &*arithmetic, &|stage, share| progress.estimate(stage, share)).map_err(with_vram_advice)?;
+    let has_begun = AtomicBool::new(false);
+    let show = |stage: &str, share: f64| {
+        if !has_begun.swap(true, Relaxed) && share > 0.0 {
+            progress.print("going on from an earlier run");
+        }
+        progress.estimate(stage, share);
+    };
+    run.prepare(origin, &*arithmetic, &show).map_err(with_vram_advice)?;
     drop(progress);
     let time = humantime::format_duration(Duration::from_secs(began.elapsed().as_secs()));
     eprintln!("wrote {} in {time}; a running daemon starts to use it by itself", path.display());
+    print_digest(&path)
+}
+
+fn print_digest(path: &Path) -> anyhow::Result<()> {
+    let progress = Progress::new();
+    progress.counted_stage(
+        "taking its digest, for `params fetch --prepared` on other hosts",
+        path.metadata()?.len() as usize,
+    );
+    let digest = digest_cache().digest_of(path, |bytes| progress.advance(bytes))?;
+    drop(progress);
+    println!("{digest}  {}", path.display());
     Ok(())
 }
 
