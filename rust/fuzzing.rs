@@ -149,14 +149,14 @@ fn parameter_seeds() -> Vec<Vec<u8>> {
 fn frames(input: &[u8]) -> bool {
     let native = async |input: &[u8]| {
         let mut payload = frames::begin(input, || ()).await.ok()?.payload;
-        payload.read_until(frames::kind_in).await.ok()?;
+        payload.read_until(frames::announcement_in).await.ok()?;
         payload.finish_control().await.ok()?;
         frames::decode(&payload.bytes).ok().map(drop)
     };
     let grpc = async |input: &[u8]| {
         let path = grpc_messages::request_path("Prove")?;
         let mut message = grpc_messages::begin(input).await.ok()?;
-        message.read_until(|start| grpc_messages::kind_in(start, path)).await.ok()?;
+        message.read_until(|start| grpc_messages::announcement_in(start, path)).await.ok()?;
         message.finish_control().await.ok()?;
         grpc_messages::check(&message.bytes, path).ok()
     };

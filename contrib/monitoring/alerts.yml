@@ -53,6 +53,20 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Device {{ $labels.device }} of {{ $labels.instance }} had a fault ({{ $labels.fault }}). Look in dmesg."
+      - alert: OutriggerDeviceThrottled
+        expr: avg_over_time(outrigger_device_throttled{cause=~"heat|hardware"}[15m]) > 0.1
+        labels: { severity: warning }
+        annotations:
+          summary: "Device {{ $labels.device }} of {{ $labels.instance }} is slowed by {{ $labels.cause }}. Check its cooling and its power supply."
+      # A narrow link costs nothing while the card holds all its parameters.
+      - alert: OutriggerNarrowLink
+        expr: >-
+          outrigger_device_pcie_lanes{link="now"} < ignoring (link) outrigger_device_pcie_lanes{link="best"}
+          and on (instance, device) outrigger_circuit_bytes{place!="card"} > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Device {{ $labels.device }} of {{ $labels.instance }} streams over only {{ $value }} PCIe lanes. Check its slot and riser."
       - alert: OutriggerDamagedParameters
         expr: outrigger_damaged_parameter_files > 0
         labels: { severity: critical }

@@ -37,7 +37,7 @@ install -Dm644 -t "$docs/contrib/monitoring" "$source"/contrib/monitoring/{alert
 rm -rf "$shared"/{go,contrib/curio}
 while IFS= read -r file; do
   install -Dm644 "$source/$file" "$shared/$file"
-done < <(cd "$source" && find go contrib/curio -type f \( -name '*.go' -o -name go.mod -o -name '*.patch' \) \
+done < <(cd "$source" && find go contrib/curio -type f \( -name '*.go' -o -name 'go.*' -o -name '*.patch' \) \
   ! -name '*_test.go' ! -path '*/testdata/*')
 install -t "$shared/contrib/curio" "$source/contrib/curio/apply.sh"
 install -m644 -t "$shared" "$source"/LICENSE-* "$source/rust/rpc/cuzk/proving.proto"

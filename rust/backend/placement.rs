@@ -18,7 +18,7 @@ pub struct Needs {
     pub is_dense: PerMsm<bool>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct WorkspaceNeeds {
     /// The least for a [`WorkspaceSize::Compact`], and the size beyond which that is no faster.
     pub least_compact: u64,
@@ -105,6 +105,15 @@ impl Needs {
             vector.start.max(all.start).max(placement.resident)..end
         };
         Msm::ALL.map(of_vector).into_iter().flatten()
+    }
+
+    pub fn streamed_bytes(&self, work: &Work, placement: &Placement) -> u64 {
+        self.streamed(work, placement).map(|segment| self.segment_sizes[segment]).sum()
+    }
+
+    /// The streamed bases that each partition reads. The others are read once for a batch.
+    pub fn streamed_per_partition(&self, placement: &Placement) -> u64 {
+        self.streamed_bytes(&Work::Quotient, placement) + self.streamed_bytes(&Work::WideSums, placement)
     }
 
     /// The segments that a task is offered, in order: its own, and then those of the bit sums in its outlook.

@@ -6,29 +6,42 @@ use anyhow::Context;
 use bytesize::ByteSize;
 use clap::Args;
 
+use crate::cli::config::flags::ConfigFlag;
 use crate::filecoin::{Request, request_file};
 use crate::rpc::Address;
 use crate::rpc::native::Client;
+use crate::rpc::tls::ClientSide;
 
 #[derive(Args)]
 pub struct ConnectFlags {
-    /// Where the daemon listens: unix://PATH or HOST:PORT
-    #[arg(long, value_name = "ADDRESS", default_value = Address::DEFAULT, env = "OUTRIGGER_ADDRESS")]
-    connect: Address,
+    /// Where the daemon listens: unix://PATH or HOST:PORT [default: where this host's is set to listen]
+    #[arg(long, value_name = "ADDRESS", env = "OUTRIGGER_ADDRESS")]
+    connect: Option<Address>,
     #[command(flatten)]
     tls: TlsFlag,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct TlsFlag {
     /// For a daemon with mutual TLS: the folder with ca.pem, cert.pem and key.pem
     #[arg(long = "tls", value_name = "DIR", env = "OUTRIGGER_TLS")]
-    pub folder: Option<PathBuf>,
+    folder: Option<PathBuf>,
+    /// The name that the daemon's certificate must have [default: the host that is dialled]
+    #[arg(long = "tls-name", value_name = "NAME", env = "OUTRIGGER_TLS_NAME")]
+    name: Option<String>,
+}
+
+impl TlsFlag {
+    pub fn client_side(&self) -> Option<ClientSide<'_>> {
+        self.folder.as_deref().map(|folder| ClientSide { folder, daemon_name: self.name.as_deref() })
+    }
 }
 
 impl ConnectFlags {
     pub async fn client(&self) -> anyhow::Result<Client> {
-        Client::connect(&self.connect, self.tls.folder.as_deref()).await
+        // A caller need not be able to read the daemon's configuration.
+        let local = || ConfigFlag::default().read().unwrap_or_default().local_address();
+        Client::connect(&self.connect.clone().unwrap_or_else(local), self.tls.client_side()).await
     }
 }
 

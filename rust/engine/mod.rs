@@ -11,10 +11,39 @@
 //! - `circuits`: the recorded circuits, and the owner of each circuit's files.
 //! - `host`: the memory plan, the budget and the thread pools.
 //! - `admission.rs`: the places in the queue.
-//! - `report`: times and the timeline, and the types of the status.
+//! - `report`: times, costs and the timeline, and the types of the status.
 //!
 //! `policy.rs` has all that differs by kind of proof, and `rank.rs` the order in which jobs wait.
-//! `docs/architecture.md` lists the threads and the locks.
+//! `Shared` holds the owners that jobs and devices both use. The other files here have no state.
+//!
+//! # Threads
+//!
+//! | Threads | What they do |
+//! |---|---|
+//! | Tokio's four | Run the connections, and one async task for each job. They never compute |
+//! | One pool for each of the three urgencies | Parse and check requests, make witnesses, verify and aggregate. Checks and witnesses fill a pool, so they take turns |
+//! | One pool for the CPU backup | Makes a WinningPoSt. The two less urgent pools pause between their pieces of work while it runs |
+//! | Tokio's blocking threads, with rayon's global pool | Make the owners' accesses to files, one each, and record circuits |
+//! | One for each device | Makes the device's moves. For a card, a step is a call to the worker process; the CPU back end computes on rayon's global pool |
+//! | One reader | Asks the scheduler what the cache needs, and starts a thread for each read, so that one that hangs holds up no other |
+//! | One in the daemon and one in the worker, for each load | Send a template to the worker, and make its tables there |
+//! | One for each new template | Saves it |
+//! | One reloader | Reads the configuration again on SIGHUP, so that a file that hangs holds up no stop |
+//! | One for each card | Reads its sensors |
+//! | One log writer | Writes the lines that the other threads queue, so that none of them waits for the log's reader |
+//!
+//! # Locks
+//!
+//! Each owner has one lock. None is held across an `await`, an access to a file or a call to a back end. A thread that holds one takes
+//! another only in these orders, and every other lock is taken alone.
+//!
+//! ```text
+//! JobTable      ->  a Job's progress,  or its ending
+//! Scheduler     ->  a circuit's choice of file,  or Budget
+//! CircuitCache  ->  a circuit's choice of file,  or Budget
+//! ```
+//!
+//! Async locks keep each kind's requests in line for its quota, and make turns of the large recordings and of the looks at one file.
 
 mod admission;
 mod circuits;
@@ -56,6 +85,8 @@ pub use self::rank::Priority;
 pub use self::report::build::BuildInfo;
 pub use self::report::status::Fault;
 pub use self::report::{status, timeline};
+#[cfg(test)]
+pub use self::settings::MAX_SEGMENT_BYTES;
 pub use self::settings::{DeviceSpec, Settings};
 use self::shared::Shared;
 use crate::failure::Result;
@@ -148,6 +179,7 @@ impl Engine {
         request: Request,
         delivery: Delivery,
     ) -> Result<(Arc<Job>, Receipt)> {
+        caller.began = caller.upload.as_ref().map(Upload::began);
         let (place, memory) = match caller.upload.take().map(Upload::into_parts) {
             Some((place, memory)) if place.kind == request.kind => (place, memory),
             // The request's first bytes named another kind, or none.
@@ -162,6 +194,9 @@ impl Engine {
         let running = job.clone();
         tokio::spawn(async move {
             let outcome = running.unless_cancelled(pipeline::prove(&engine.shared, &running, request, memory)).await;
+            if outcome.is_ok() {
+                engine.shared.meter.count_proof(place.kind, running.device_time());
+            }
             engine.jobs.finish(&running, place, outcome);
         });
         Ok((job, receipt))

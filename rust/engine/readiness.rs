@@ -50,7 +50,7 @@ impl Engine {
             FileState::Usable | FileState::Stalled(_) => {}
             // A file that is open stays readable, and a circuit that has failed to read it counts as closed.
             FileState::Missing | FileState::Unusable(_) if shared.circuits.is_open(id) => {}
-            FileState::Unknown => return Err(failure!(Parameters, "its files have not been looked at yet")),
+            FileState::Unknown => return Err(failure!(Parameters, "{}", Readiness::UNSEEN)),
             FileState::Missing => {
                 return Err(failure!(Parameters, "it has no parameter file in {}", status.param_cache));
             }

@@ -8,6 +8,7 @@ use super::admission::Admission;
 use super::circuits::{Circuit, CircuitCache, Files, Preloads, Tenure};
 use super::host::{Budget, Executor};
 use super::report::backups::BackupCounters;
+use super::report::meter::Meter;
 use super::report::recorder::Recorder;
 use super::scheduler::Scheduler;
 use super::settings::{CACHE_FLOOR_SEGMENTS, DeviceSpec, Settings};
@@ -27,6 +28,7 @@ pub struct Shared {
     /// Notified when some circuit's files have become usable.
     pub files_arrived: Notify,
     pub backups: BackupCounters,
+    pub meter: Arc<Meter>,
     /// The devices' loads, for the timeline.
     pub loads: Recorder,
 }
@@ -48,6 +50,7 @@ impl Shared {
             scheduler,
             preloads: Preloads::default(),
             files_arrived: Notify::new(),
+            meter: Arc::new(Meter::new(specs.len())),
             backups: BackupCounters::default(),
             cache_memory: Arc::new(CacheMemory::new(settings.segment_bytes, buffers)?),
             circuits: CircuitCache::new(&settings, files, budget.clone(), executor.clone()),

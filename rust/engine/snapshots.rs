@@ -1,24 +1,30 @@
 //! The engine's status and timeline, gathered from each owner of state in turn.
 
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use prometheus::proto::MetricFamily;
 
-use super::Engine;
 use super::circuits::CachedCircuit;
 use super::host::memory_status;
 use super::policy::{Policy, Retention};
 use super::report::status::{CircuitStatus, Status};
 use super::report::timeline::{Frame, Timeline};
+use super::{BuildInfo, Engine};
+use crate::failure::printable;
 use crate::filecoin::CircuitId;
 use crate::groth16::Basis;
+
+static HOST: LazyLock<String> =
+    LazyLock::new(|| printable(std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim()));
 
 impl Engine {
     pub fn status(&self) -> Status {
         let shared = &self.shared;
         let settings = self.settings();
-        let summary = shared.scheduler.summary();
+        let mut summary = shared.scheduler.summary();
+        summary.devices.iter_mut().enumerate().for_each(|(index, device)| device.sensors = shared.meter.reading(index));
         let circuit_status = |CachedCircuit { circuit, usage }: CachedCircuit| {
             let tenure = circuit.selection.tenure();
             CircuitStatus {
@@ -38,6 +44,9 @@ impl Engine {
         let owners = || CircuitId::all().map(|id| shared.circuits.owner(id));
         let jobs: Vec<_> = self.jobs.active().iter().map(|job| job.status()).collect();
         self.with_readiness(Status {
+            version: BuildInfo::ours().to_string(),
+            host: HOST.clone(),
+            costs: shared.meter.costs(&summary.devices),
             uptime_seconds: self.started.elapsed().as_secs_f64(),
             test_params_allowed: settings.params.allow_test_params,
             user: Some(nix::unistd::geteuid().as_raw()),
@@ -60,7 +69,7 @@ impl Engine {
                 .filter_map(|owner| Some((owner.id.to_string(), owner.prepared_error()?)))
                 .collect(),
             files: owners().flat_map(|owner| owner.file_statuses()).collect(),
-            stopping: shared.admission.stopping().is_cancelled(),
+            stopping: self.is_stopping(),
             cpu_backups: shared.backups.totals(),
             ..Status::default()
         })
@@ -79,7 +88,7 @@ impl Engine {
 
     /// Why the daemon should not be given work, if there is a reason.
     pub fn unhealthy_reason(&self) -> Option<&'static str> {
-        if self.shared.admission.stopping().is_cancelled() {
+        if self.is_stopping() {
             Some("stopping")
         } else {
             self.shared.scheduler.is_every_device_benched().then_some("every device is benched")

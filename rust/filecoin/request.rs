@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::porep::vanilla::Envelope;
 use super::{CircuitId, Kind, bounds, proof_type};
 use crate::failure::Result;
 
@@ -24,6 +25,9 @@ pub struct Request {
     pub comm_r_old: ByteBuf,
     pub comm_r_new: ByteBuf,
     pub comm_d_new: ByteBuf,
+    /// Whether a PoRep's vanilla proof is its `Phase1Out` itself, without the envelope's base64. The method says so.
+    #[serde(skip)]
+    pub is_bare: bool,
 }
 
 /// A registered proof number, and the circuit that it stands for.
@@ -33,6 +37,23 @@ pub(super) struct ProofType {
 }
 
 impl Request {
+    /// The circuit that a request's first fields name, if they do. A PoRep's vanilla proof has the last word.
+    pub fn announced_circuit(kind: Kind, registered_proof: Option<u64>, sector_size: u64) -> Option<CircuitId> {
+        if kind != Kind::PoRep {
+            return proof_type::circuit(kind, registered_proof?).ok();
+        }
+        CircuitId::all().find(|id| id.kind == kind && id.size.bytes() == sector_size)
+    }
+
+    /// Takes a PoRep out of its envelope, since base64 compresses badly.
+    pub fn into_bare(mut self) -> Result<Self> {
+        if let (Kind::PoRep, false, [wrapped]) = (self.kind, self.is_bare, &mut self.vanilla_proofs[..]) {
+            let envelope = Envelope::parse(wrapped)?;
+            (self.sector_size, *wrapped) = (envelope.sector_size, envelope.phase1_json()?.into());
+        }
+        Ok(Self { is_bare: true, ..self })
+    }
+
     pub fn bytes(&self) -> usize {
         let others = [&self.randomness, &self.comm_r_old, &self.comm_r_new, &self.comm_d_new];
         self.vanilla_proofs.iter().chain(others).map(|field| field.len()).sum()

@@ -67,8 +67,8 @@ pub fn read(bytes: Vec<u8>, miner: u64) -> Result<Request> {
     let bytes = crate::text::decode(bytes).map_err(|error| error.within("the request"))?.into_bytes();
     let known = |key: &str| KEYS.into_iter().find(|known| known.replace('_', "").eq_ignore_ascii_case(key));
     if parse_json::<BTreeMap<String, IgnoredAny>>("the request", &bytes)?.keys().all(|key| known(key).is_none()) {
-        let sector = Envelope::parse(&bytes)?.sector;
-        return Ok(Request { miner, sector, vanilla_proofs: vec![bytes.into()], ..Request::default() });
+        let Envelope { sector, sector_size, .. } = Envelope::parse(&bytes)?;
+        return Ok(Request { miner, sector, sector_size, vanilla_proofs: vec![bytes.into()], ..Request::default() });
     }
     let fields = parse_json::<Map<String, Value>>("the request", &bytes)?.into_iter();
     let mut fields: Map<String, Value> = fields.filter_map(|(key, value)| Some((known(&key)?.into(), value))).collect();

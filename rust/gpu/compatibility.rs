@@ -1,6 +1,7 @@
 //! Which drivers and cards this build's kernels can run on.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use crate::failure::Result;
 
@@ -10,6 +11,9 @@ pub const KERNEL_BUILD: Option<KernelBuild> = include!(concat!(env!("OUT_DIR"), 
 /// As CUDA numbers it: 1000 times the major version, plus 10 times the minor one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct CudaVersion(pub u32);
+
+/// By NVIDIA's release notes. 13.2 Update 2 is sound, but a driver does not say which update it has.
+const FAULTY_COMPILERS: RangeInclusive<CudaVersion> = CudaVersion(12080)..=CudaVersion(13020);
 
 impl CudaVersion {
     fn major(self) -> u32 {
@@ -72,6 +76,12 @@ impl KernelBuild {
              of CUDA {}: install a newer driver, or {remedy}",
             self.toolkit
         );
+        require!(
+            self.has_machine_code(architecture) || !FAULTY_COMPILERS.contains(&supported),
+            Device,
+            "this build has no machine code for sm_{architecture}, and the compiler in a driver for CUDA {supported} can make \
+             wrong code: install Outrigger's CUDA 13 build with driver 580 or later, or {remedy}"
+        );
         Ok(())
     }
 }
@@ -103,7 +113,8 @@ mod tests {
         for (build, architecture, driver, words) in [
             (TWELVE, 70, 12000, ""),
             (TWELVE, 89, 12000, ""),
-            (TWELVE, 120, 12080, ""),
+            (TWELVE, 120, 12080, "can make wrong code: install Outrigger's CUDA 13 build"),
+            (TWELVE, 120, 13030, ""),
             (TWELVE, 61, 12040, "older than Volta"),
             (THIRTEEN, 70, 13000, "sm_70, and this build starts at sm_75: a Volta card needs"),
             (THIRTEEN, 80, 13000, "a driver for CUDA 13.0 cannot compile the PTX of CUDA 13.2"),

@@ -1,33 +1,18 @@
-//! Watches a card's PCIe link, temperature and throttling while it works, through NVML.
+//! Watches a card's PCIe link, temperature and throttling over a stretch of work.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use nvml_wrapper::Nvml;
-use nvml_wrapper::bitmasks::device::ThrottleReasons;
-use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
 use serde::Serialize;
+
+use super::sensors::{self, Link, Reading, Throttle};
 
 const PERIOD: Duration = Duration::from_millis(250);
 
 pub struct Monitor {
     stop: mpsc::Sender<()>,
-    thread: JoinHandle<Option<Vec<Sample>>>,
-}
-
-/// What a card does not report is `None`.
-#[derive(Clone, Copy, Default)]
-struct Sample {
-    link: Option<Link>,
-    celsius: Option<u32>,
-    throttling: Option<ThrottleReasons>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Link {
-    pub generation: u32,
-    pub lanes: u32,
+    thread: JoinHandle<Vec<Reading>>,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize)]
@@ -41,10 +26,8 @@ pub struct Conditions {
 /// For each cause, the share of the time in which it lowered the clocks.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Throttling {
-    /// The card's own power limit, which is normal under full load.
     pub power_limit: f64,
     pub heat: f64,
-    /// An emergency slowdown, for heat or for a power supply that falls short.
     pub hardware: f64,
 }
 
@@ -53,18 +36,12 @@ impl Monitor {
         let (stop, stopped) = mpsc::channel();
         let uuid = uuid.to_owned();
         let watch = move || {
-            let nvml = Nvml::init().ok()?;
-            let card = nvml.device_by_uuid(uuid).ok()?;
-            let mut samples = Vec::new();
-            while stopped.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
-                let link = card.current_pcie_link_gen().ok().zip(card.current_pcie_link_width().ok());
-                samples.push(Sample {
-                    link: link.map(|(generation, lanes)| Link { generation, lanes }),
-                    celsius: card.temperature(TemperatureSensor::Gpu).ok(),
-                    throttling: card.current_throttle_reasons().ok(),
-                });
-            }
-            Some(samples)
+            let mut readings = Vec::new();
+            sensors::watch(&uuid, |reading| {
+                readings.push(reading);
+                stopped.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout)
+            });
+            readings
         };
         Self { stop, thread: std::thread::spawn(watch) }
     }
@@ -72,21 +49,18 @@ impl Monitor {
     /// Without NVML, nothing is known.
     pub fn finish(self) -> Conditions {
         drop(self.stop);
-        summarize(&self.thread.join().ok().flatten().unwrap_or_default())
+        summarize(&self.thread.join().unwrap_or_default())
     }
 }
 
-fn summarize(samples: &[Sample]) -> Conditions {
-    let reasons: Vec<ThrottleReasons> = samples.iter().filter_map(|sample| sample.throttling).collect();
-    let share = |cause| reasons.iter().filter(|found| found.intersects(cause)).count() as f64 / reasons.len() as f64;
+fn summarize(readings: &[Reading]) -> Conditions {
+    let causes: Vec<_> = readings.iter().filter_map(|reading| reading.throttled_by.as_ref()).collect();
+    let share = |cause| causes.iter().filter(|found| found.contains(&cause)).count() as f64 / causes.len() as f64;
+    let [power_limit, heat, hardware] = Throttle::ALL.map(share);
     Conditions {
-        pcie_link: samples.iter().filter_map(|sample| sample.link).max(),
-        hottest_celsius: samples.iter().filter_map(|sample| sample.celsius).max(),
-        throttling: (!reasons.is_empty()).then(|| Throttling {
-            power_limit: share(ThrottleReasons::SW_POWER_CAP),
-            heat: share(ThrottleReasons::SW_THERMAL_SLOWDOWN | ThrottleReasons::HW_THERMAL_SLOWDOWN),
-            hardware: share(ThrottleReasons::HW_SLOWDOWN | ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN),
-        }),
+        pcie_link: readings.iter().filter_map(|reading| reading.pcie_link).max(),
+        hottest_celsius: readings.iter().filter_map(|reading| reading.celsius).max(),
+        throttling: (!causes.is_empty()).then_some(Throttling { power_limit, heat, hardware }),
     }
 }
 
@@ -96,13 +70,14 @@ mod tests {
 
     #[test]
     fn an_idle_moment_hides_neither_the_link_nor_the_throttling() {
-        let sample = |generation, celsius, throttling| Sample {
-            link: Some(Link { generation, lanes: 8 }),
+        let reading = |generation, celsius, causes| Reading {
+            pcie_link: Some(Link { generation, lanes: 8 }),
             celsius: Some(celsius),
-            throttling: Some(throttling),
+            throttled_by: Some(causes),
+            ..Reading::default()
         };
-        let hot = ThrottleReasons::SW_POWER_CAP | ThrottleReasons::SW_THERMAL_SLOWDOWN;
-        let conditions = summarize(&[sample(4, 88, hot), Sample::default(), sample(1, 40, ThrottleReasons::GPU_IDLE)]);
+        let hot = vec![Throttle::PowerLimit, Throttle::Heat];
+        let conditions = summarize(&[reading(4, 88, hot), Reading::default(), reading(1, 40, Vec::new())]);
         assert_eq!(
             (conditions.pcie_link, conditions.hottest_celsius),
             (Some(Link { generation: 4, lanes: 8 }), Some(88))

@@ -86,6 +86,7 @@ pub fn point_count(template: &Template, basis: Basis) -> usize {
 }
 
 /// The size of a circuit's file, but for its header.
+#[cfg(test)]
 pub fn file_bytes(template: &Template, basis: Basis) -> u64 {
     let bytes = |vector: &Vector| (vector.msm().len(template, basis) * vector.point_bytes()) as u64;
     witness_vectors(basis).iter().chain(&[Vector::H]).map(bytes).sum()

@@ -85,6 +85,7 @@ impl fmt::Display for Peer {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Unix { user, process } => write!(out, "process {process} of user {user}"),
+            Self::Tcp(sender) if sender.port() == 0 => write!(out, "{}", sender.ip()),
             Self::Tcp(address) | Self::Tls(address) => write!(out, "{address}"),
         }
     }

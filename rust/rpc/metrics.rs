@@ -10,6 +10,7 @@ use super::cuzk::kind_name;
 use crate::engine::status::{Status, Totals};
 use crate::engine::{BuildInfo, Fault};
 use crate::filecoin::Kind;
+use crate::gpu::sensors::Throttle;
 
 /// In Prometheus's text format.
 pub fn metrics(server: &Server) -> String {
@@ -19,6 +20,8 @@ pub fn metrics(server: &Server) -> String {
     scrape.jobs(&status);
     scrape.readiness(&status);
     scrape.devices(&status);
+    scrape.costs(&status);
+    scrape.sensors(&status);
     scrape.files(&status);
     scrape.host(&status);
     scrape.server(server);
@@ -128,6 +131,42 @@ impl Scrape {
         }
     }
 
+    fn costs(&self, status: &Status) {
+        let mean = |name, help: &str| self.gauge(name, ["kind"], &format!("{help}, over the last day."));
+        let rate = mean("outrigger_proofs_per_hour", "Proofs an hour");
+        let time = mean("outrigger_proof_device_seconds", "The devices' time for one proof");
+        let energy = mean("outrigger_proof_joules", "The cards' energy for one proof");
+        let spare = mean("outrigger_spare_proofs_per_day", "The proofs that the devices' idle time would hold");
+        for (kind, cost) in &status.costs {
+            rate([kind.name()], cost.proofs_per_hour);
+            time([kind.name()], cost.device_seconds);
+            cost.joules.inspect(|&joules| energy([kind.name()], joules));
+            spare([kind.name()], cost.more_per_day as f64);
+        }
+    }
+
+    fn sensors(&self, status: &Status) {
+        let celsius = self.gauge("outrigger_device_celsius", ["device"], "A card's temperature.");
+        let watts = self.gauge("outrigger_device_watts", ["device"], "A card's power.");
+        let throttled =
+            self.gauge("outrigger_device_throttled", ["device", "cause"], "1 while this lowers a card's clocks.");
+        let generation =
+            self.gauge("outrigger_device_pcie_generation", ["device", "link"], "A card's link, now and at best.");
+        let lanes = self.gauge("outrigger_device_pcie_lanes", ["device", "link"], "A card's link, now and at best.");
+        for (index, device) in status.devices.iter().enumerate() {
+            let (index, Some(reading)) = (&index.to_string(), &device.sensors) else { continue };
+            reading.celsius.inspect(|&value| celsius([index], value.into()));
+            reading.watts.inspect(|&value| watts([index], value));
+            if let Some(causes) = &reading.throttled_by {
+                Throttle::ALL.iter().for_each(|cause| throttled([index, cause.name()], causes.contains(cause).into()));
+            }
+            for (name, link) in [("now", reading.pcie_link), ("best", reading.best_pcie_link)] {
+                link.inspect(|link| generation([index, name], link.generation.into()));
+                link.inspect(|link| lanes([index, name], link.lanes.into()));
+            }
+        }
+    }
+
     fn files(&self, status: &Status) {
         let labels = ["circuit", "file"];
         let read =
@@ -144,6 +183,7 @@ impl Scrape {
     }
 
     fn host(&self, status: &Status) {
+        self.gauge("outrigger_host_info", ["host"], "Always 1. The label is the host's name.")([&status.host], 1.0);
         for (name, help, value) in [
             ("outrigger_memory_budget_bytes", "The host memory that may be reserved.", status.memory.budget_bytes),
             ("outrigger_memory_reserved_bytes", "The host memory that is reserved.", status.memory.reserved_bytes),

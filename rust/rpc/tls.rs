@@ -17,6 +17,13 @@ use super::Stream;
 pub const FILES: [&str; 3] = ["ca.pem", "cert.pem", "key.pem"];
 const MISMATCH: &str = "cert.pem and key.pem cannot be used together";
 
+#[derive(Clone, Copy)]
+pub struct ClientSide<'a> {
+    pub folder: &'a Path,
+    /// What the daemon's certificate must name, if not the host that is dialled.
+    pub daemon_name: Option<&'a str>,
+}
+
 struct Credentials {
     /// The authorities that may sign the other side's certificate.
     roots: RootCertStore,
@@ -62,15 +69,18 @@ pub fn acceptor(folder: &Path) -> anyhow::Result<TlsAcceptor> {
     Ok(Arc::new(config).into())
 }
 
-/// The client's side of the handshake. The daemon's certificate must name the host in `endpoint`.
-pub(super) async fn connect(stream: TcpStream, endpoint: &str, folder: &Path) -> anyhow::Result<Stream> {
-    let Credentials { roots, chain, key } = Credentials::read(folder)?;
+/// The client's side of the handshake.
+pub(super) async fn connect(stream: TcpStream, endpoint: &str, side: ClientSide<'_>) -> anyhow::Result<Stream> {
+    let Credentials { roots, chain, key } = Credentials::read(side.folder)?;
     let config = ClientConfig::builder_with_provider(algorithms()).with_safe_default_protocol_versions()?;
     let config = config.with_root_certificates(roots).with_client_auth_cert(chain, key);
     let host = endpoint.rsplit_once(':').map_or(endpoint, |(host, _)| host).trim_matches(['[', ']']);
+    let name = side.daemon_name.filter(|name| !name.is_empty()).unwrap_or(host);
     let connector = TlsConnector::from(Arc::new(config.context(MISMATCH)?));
-    let secured = connector.connect(ServerName::try_from(host.to_owned())?, stream).await;
+    let secured = connector.connect(ServerName::try_from(name.to_owned())?, stream).await;
     Ok(Box::new(secured.with_context(|| {
-        format!("TLS with {endpoint} failed; its certificate must name that host, and be signed by this ca.pem")
+        format!(
+            "TLS with {endpoint} failed; its certificate must name {name} (--tls-name), and be signed by this ca.pem"
+        )
     })?))
 }

@@ -15,7 +15,7 @@ use super::listener::Peer;
 use super::message_reader::Arriving;
 use super::refusal::{Interruption, Refusal};
 use crate::engine::Upload;
-use crate::filecoin::Kind;
+use crate::filecoin::{CircuitId, Kind};
 
 type Line = tokio::sync::Mutex<()>;
 
@@ -38,18 +38,32 @@ impl SenderLines {
     }
 }
 
+/// What a request's first bytes say of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Announcement {
+    /// A request that names none waits as sealing does.
+    pub kind: Option<Kind>,
+    pub circuit: Option<CircuitId>,
+    /// Its size once it is decompressed, or zero.
+    pub plain_bytes: usize,
+}
+
 impl Server {
-    /// Reads the rest of a request whose first bytes have named this kind. One that names none waits as sealing does.
+    /// Reads the rest of a request.
     /// Nothing reads the socket while the request waits, so only `hang_up` can say that its caller has gone.
     pub(super) async fn receive(
         &self,
         peer: Peer,
-        kind: Option<Kind>,
+        Announcement { kind, circuit, plain_bytes }: Announcement,
         message: &mut Arriving<impl AsyncRead + Unpin>,
         hang_up: impl Future<Output = ()>,
     ) -> Result<Upload, Interruption> {
-        let mut upload = self.engine.begin_upload(kind.unwrap_or(Kind::PoRep), message.len()).map_err(Refusal::from)?;
+        let bytes = message.len().max(plain_bytes);
+        let mut upload = self.engine.begin_upload(kind.unwrap_or(Kind::PoRep), bytes).map_err(Refusal::from)?;
         let waiting = async {
+            if let Some(circuit) = circuit {
+                upload.require_files(circuit).await?;
+            }
             let turn = upload.unless_given_up(self.sender_lines.take_turn(peer, upload.kind())).await?;
             upload.reserve().await.map(|()| turn)
         };

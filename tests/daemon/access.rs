@@ -78,6 +78,26 @@ fn mutual_tls_lets_in_only_a_client_of_its_own_authority() {
 }
 
 #[test]
+fn a_host_that_is_added_later_serves_the_old_client_under_the_fixed_name() {
+    let folders = Scratch::new();
+    let [_, client] = certificates(&folders, "tls");
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/contrib/make-certificates.sh");
+    let add = |side: &str, name: &str| Command::new(script).args([&folders.path("tls"), side, name]).output_in_time();
+    assert!(add("--daemon", "rented").status.success() && add("--client", "node-2").status.success());
+    assert!(!add("--daemon", "rented").status.success() && !add("--daemon", "../elsewhere").status.success());
+
+    let config = format!("daemon.listen = '127.0.0.1:0'\ndaemon.tls = {:?}", folders.path("tls/rented"));
+    let daemon = Daemon::configured(&config, &[]);
+    let status = |folder: &str| outrigger(&["status", "--connect", &daemon.address, "--tls", folder]);
+    assert_fails(&mut status(&client), "must name 127.0.0.1");
+    for folder in [client, folders.path("tls/node-2")] {
+        assert!(status(&folder).arg("--tls-name=outrigger").output_in_time().status.success());
+    }
+    // Whoever has a daemon's folder cannot call with it.
+    assert_fails(status(&folders.path("tls/rented")).arg("--tls-name=outrigger"), "refuses this certificate");
+}
+
+#[test]
 fn a_daemon_listens_on_a_unix_socket_and_on_tcp_together() {
     let sockets = Scratch::new();
     let socket = sockets.path("socket");

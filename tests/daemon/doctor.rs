@@ -53,7 +53,7 @@ fn a_bare_host_is_told_all_that_it_lacks() {
     let config =
         format!("srs.param_cache = {:?}\ndaemon.status_listen = '192.0.2.1:9821'\nlisetn = 1", scratch.path(""));
     let expected =
-        ["FAIL driver", "FAIL parameters", "params fetch", "WARN HTTP", "nearest is daemon.listen", "ok RAM"];
+        ["FAIL driver", "FAIL parameters", "outrigger setup", "WARN HTTP", "nearest is daemon.listen", "ok RAM"];
     doctor(&scratch, &config).assert_fails(&expected);
     doctor(&scratch, "[daemon").assert_fails(&["FAIL config"]);
 }

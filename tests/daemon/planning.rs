@@ -76,3 +76,42 @@ fn a_host_that_is_too_small_and_a_size_without_its_unit_are_explained() {
     assert_fails(&mut plan("80GiB", "1.5GiB"), "MiB of RAM");
     assert!(String::from_utf8(plan("24", "64GiB").output_in_time().stderr).unwrap().contains("with its unit"));
 }
+
+#[test]
+fn a_whole_host_is_planned_without_recording_and_a_partition_that_reads_the_disk_is_named() {
+    let scratch = Scratch::new();
+    let plan = |args: &[&str]| {
+        let output =
+            outrigger(&[&["plan"], args].concat()).env("XDG_CACHE_HOME", scratch.path("cache")).output_in_time();
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let small = plan(&["--vram=8GiB", "--ram=16GiB"]);
+    assert!(small.contains("SLOW: every partition of porep-32g reads") && !small.contains("decimal"), "{small}");
+    let usual = plan(&["--vram=24G", "--ram=16GiB"]);
+    assert!(
+        !usual.contains("SLOW") && usual.starts_with("For 22.4 GiB of VRAM") && usual.contains("has 24GiB"),
+        "{usual}"
+    );
+    assert!(!std::path::Path::new(&scratch.path("cache")).exists());
+
+    let json: Value =
+        serde_json::from_str(&plan(&["--vram=24GiB", "--ram=16GiB", "--disk-speed=2GB", "--json"])).unwrap();
+    let rows = json["circuits"].as_array().unwrap();
+    assert!(
+        rows.iter()
+            .all(|row| 2 * row["wanted_ram_bytes"].as_u64().unwrap() < json["wanted_ram_bytes"].as_u64().unwrap()),
+        "{json}"
+    );
+    let porep = &rows[0]["placement"];
+    assert_eq!(porep["disk_seconds"], porep["file_bytes"].as_f64().unwrap() / 2e9, "{porep}");
+}
+
+#[test]
+fn without_a_description_it_plans_for_this_hosts_ram_and_files() {
+    let scratch = Scratch::new();
+    scratch.link_params(&["wpost-2k"]);
+    let output =
+        outrigger(&["plan", "--vram=8GiB"]).env("OUTRIGGER_SRS_PARAM_CACHE", scratch.path("params")).output_in_time();
+    let text = String::from_utf8(output.stdout).unwrap();
+    assert!(text.contains("| wpost-2k") && !text.contains("32g"), "{text}");
+}

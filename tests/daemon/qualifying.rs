@@ -45,3 +45,12 @@ fn a_damaged_or_missing_file_fails_and_the_other_circuits_are_still_tried() {
     scratch.write("params/wpost-2k.prepared", "cut short");
     assert_fails(&mut qualify(&scratch, &["--allow-test-params", "--circuit=wpost-2k"]), "wpost-2k.prepared");
 }
+
+#[test]
+fn it_says_so_if_a_daemon_is_running() {
+    let scratch = Scratch::new();
+    scratch.link_params(&["wpost-2k"]);
+    let daemon = scratch.serve_own_params("cpu", "");
+    let output = qualify(&daemon.scratch, &["--allow-test-params", "--circuit=wpost-2k"]).output_in_time();
+    assert!(String::from_utf8(output.stdout).unwrap().contains("A DAEMON IS RUNNING"));
+}

@@ -24,6 +24,8 @@ pub mod method {
     pub const METRICS: u32 = 8;
     pub const TRACE: u32 = 9;
     pub const PROVE_PERSISTENTLY: u32 = 10;
+    pub const PROVE_COMPRESSED: u32 = 11;
+    pub const AVAILABILITY: u32 = 12;
 }
 
 /// The numbers of the kinds of proof that the tests send.

@@ -15,6 +15,7 @@ mod prove;
 mod qualify;
 mod ready;
 pub mod serve;
+mod setup;
 mod status;
 mod trace;
 mod worker;
@@ -23,13 +24,15 @@ use clap::Subcommand;
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// From an installed program to a ready daemon: check, fetch, prepare, qualify, configure and start
+    Setup(setup::Options),
     /// Run the daemon
     Serve(serve::Options),
     /// Check the driver, the cards, the memory, the parameters and the socket, and say what to do
     Doctor(doctor::Options),
     /// Prove made-up requests on each card with this host's files, and ask Filecoin's verifier
     Qualify(qualify::Options),
-    /// Calculate the placement, RAM, disk and PCIe traffic for a host of a given size
+    /// Calculate the placements, the RAM wanted, and the floors that the disk and the PCIe link set
     Plan(plan::Options),
     /// Prove a small sector with test parameters, and ask Filecoin's verifier
     Demo(demo::Options),
@@ -64,6 +67,7 @@ pub enum Command {
 
 pub fn run(command: Command) -> anyhow::Result<()> {
     match command {
+        Command::Setup(options) => setup::run(options),
         Command::Serve(options) => serve::run(options),
         Command::Doctor(options) => doctor::run(options),
         Command::Qualify(options) => qualify::run(options),

@@ -10,9 +10,10 @@ use crate::cli::arguments::ConnectFlags;
 use crate::cli::process::block_on;
 use crate::cli::terminal::printing;
 use crate::engine::status::{
-    BackupTotals, CircuitStatus, DeviceStatus, FailureStatus, FileStatus, JobStatus, PlacementStatus, Status,
+    BackupTotals, CircuitStatus, Cost, DeviceStatus, FailureStatus, FileStatus, JobStatus, PlacementStatus, Status,
 };
 use crate::filecoin::preparation;
+use crate::gpu::sensors::{Reading, Throttle};
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -49,6 +50,7 @@ fn describe(status: &Status) -> String {
     let [proved, failed, cancelled] =
         [status.total(|it| it.completed), status.total(|it| it.failed), status.total(|it| it.cancelled)];
     let mut lines = vec![
+        format!("outrigger {} on {}", status.version, status.host),
         format!("up {uptime}: {proved} proved, {failed} failed, {cancelled} cancelled, {} retries", status.retries),
         format!(
             "RAM: {} in use, {} reserved of {}",
@@ -72,6 +74,8 @@ fn describe(status: &Status) -> String {
     );
     lines.extend(status.files.iter().flat_map(describe_file_trouble));
     lines.extend(status.circuits.iter().map(|it| describe_circuit(it, status.prepared_errors.contains_key(&it.id))));
+    lines.extend((!status.costs.is_empty()).then(|| "\nover the last day, or since the start:".into()));
+    lines.extend(status.costs.iter().map(|(kind, cost)| format!("  {:8} {}", kind.name(), describe_cost(cost))));
     lines.extend(status.devices.iter().enumerate().flat_map(|(index, device)| describe_device(index, device)));
     let (waiting, running) = status.count_jobs(|_| true);
     lines.push(format!("\njobs: {running} running, {waiting} waiting, {} arriving", status.uploads));
@@ -124,10 +128,36 @@ fn describe_device(index: usize, device: &DeviceStatus) -> Vec<String> {
         let [free, total] = [device.free_bytes, device.total_bytes].map(ByteSize);
         lines.push(format!("  card {} ({uuid}), {free} of {total} free", device.ordinal));
     }
+    lines.extend(device.sensors.as_ref().map(|reading| format!("  {}", describe_sensors(reading))));
     let faults = device.fault_count();
     lines.extend(device.last_fault.as_ref().map(|last| format!("  faults: {faults}; the last: {last}")));
     lines.extend(device.placements.iter().map(|place| format!("  {}: {}", place.circuit, describe_placement(place))));
     lines
+}
+
+fn describe_cost(Cost { proofs_per_hour, device_seconds, joules, more_per_day }: &Cost) -> String {
+    let energy = joules.map_or(String::new(), |joules| format!(" and {joules:.0} J"));
+    format!(
+        "{proofs_per_hour:.1} an hour; one takes {device_seconds:.2} s of a device{energy}; {more_per_day} more a day would fit"
+    )
+}
+
+fn describe_sensors(reading: &Reading) -> String {
+    let throttle = |cause: &Throttle| match cause {
+        Throttle::PowerLimit => "at its power limit".into(),
+        _ => format!("THROTTLED by {}", cause.name()),
+    };
+    let link = reading.pcie_link.zip(reading.best_pcie_link).map(|(link, best)| match link == best {
+        true => format!("PCIe {link}"),
+        false => format!("PCIe {link} (at best {best})"),
+    });
+    let parts = [reading.celsius.map(|it| format!("{it} °C")), reading.watts.map(|it| format!("{it:.0} W")), link];
+    parts
+        .into_iter()
+        .flatten()
+        .chain(reading.throttled_by.iter().flatten().map(throttle))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// Where a circuit's parameters are, in words.
@@ -167,15 +197,21 @@ mod tests {
     fn problems_are_shown_in_capitals_and_a_label_is_escaped() {
         let streamed = json!({"circuit": "porep-32g", "resident_bytes": 1 << 30, "streamed_bytes": 3u64 << 30, "pinned_bytes": 1 << 30});
         let partitions = json!([{"device_seconds": 1.0}, {}]);
+        let link = |lanes| json!({"generation": 4, "lanes": lanes});
+        let sensors = json!({"celsius": 88, "watts": 301.2, "throttled_by": ["heat"], "pcie_link": link(4), "best_pcie_link": link(16)});
         let status = json!({
             "digests": {"snap-32g": "wrong", "porep-32g": "mainnet"},
             "cpu_backups": {"started": 3, "won": 2},
-            "devices": [{"name": "card", "benched": true, "faults": {"crash": 5}, "last_fault": "it hangs", "placements": [streamed]}],
+            "devices": [{"name": "card", "benched": true, "faults": {"crash": 5}, "last_fault": "it hangs", "placements": [streamed]}, {"sensors": sensors}],
+            "costs": {"porep": {"proofs_per_hour": 90.0, "device_seconds": 5.4, "joules": 3200.4, "more_per_day": 13840}},
             "jobs": [{"id": "j-1", "label": "a\n\u{1b}[2J", "kind": "porep", "phase": "proving", "age_seconds": 2.0, "partitions": partitions}],
         });
         let text = describe(&serde_json::from_value(status).unwrap());
         for words in [
-            "DAMAGED: the parameter file of snap-32g is not mainnet's\n\ndevice 0: card, BENCHED\n  faults: 5; the last: it hangs",
+            "DAMAGED: the parameter file of snap-32g is not mainnet's\n",
+            "porep    90.0 an hour; one takes 5.40 s of a device and 3200 J; 13840 more a day would fit",
+            "88 °C, 301 W, PCIe 4.0 x4 (at best 4.0 x16), THROTTLED by heat",
+            "device 0: card, BENCHED\n  faults: 5; the last: it hangs",
             "CPU BACKUP: it began 3 WinningPoSts, and finished 2 first",
             "porep-32g: 1.0 GiB on the card, 1.0 GiB streamed from RAM, 2.0 GiB read from the file",
             r#"1/2     2.0 s  "a\n\u{1b}[2J""#,

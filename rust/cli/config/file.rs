@@ -110,10 +110,23 @@ impl Config {
     }
 }
 
-fn parse_entries(bytes: Vec<u8>) -> anyhow::Result<Table> {
+pub(super) fn parse_entries(bytes: Vec<u8>) -> anyhow::Result<Table> {
     let text = crate::text::decode(bytes).map_err(plain)?.replace("\r\n", "\n").replace('\r', "\n");
     let mut entries = Table::new();
-    flatten("", text.parse()?, &mut entries).map(|()| entries)
+    flatten("", text.parse()?, &mut entries)?;
+    let appended: Vec<_> = entries.keys().filter_map(|key| Some((key.clone(), appended_key(key)?))).collect();
+    for (written, meant) in appended {
+        let value = entries.remove(&written).expect("it was listed");
+        entries.insert(meant.into(), value);
+    }
+    Ok(entries)
+}
+
+/// A whole key that is appended to a file lands in the file's last table, as `logging.srs.preload`. It still stands for
+/// that key, and replaces any earlier value.
+pub(super) fn appended_key(written: &str) -> Option<&'static str> {
+    let (_, rest) = written.split_once('.')?;
+    Config::keys().iter().copied().find(|&key| key == rest)
 }
 
 /// Adds the values in `table` to `entries` under their whole keys in lower case, like `daemon.listen`.

@@ -1,6 +1,6 @@
-//! The flags that name the configuration file or override its keys. `serve`, `doctor` and `qualify` take the same ones.
+//! The flags that name the configuration file or override its keys. `serve`, `setup`, `doctor` and `qualify` take the same ones.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::{Args, ValueEnum};
@@ -12,9 +12,9 @@ use crate::engine::status::Configuration;
 use crate::rpc::Address;
 
 /// Our default file, and then cuzk's.
-const USUAL_CONFIGS: [&str; 2] = ["/etc/outrigger/outrigger.toml", "/data/zk/cuzk.toml"];
+pub const USUAL_CONFIGS: [&str; 2] = ["/etc/outrigger/outrigger.toml", "/data/zk/cuzk.toml"];
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct ConfigFlag {
     /// A TOML file, ours or cuzk's [default: /etc/outrigger/outrigger.toml, else /data/zk/cuzk.toml]
     #[arg(short, long, value_name = "FILE")]
@@ -64,6 +64,18 @@ impl ConfigFlag {
 }
 
 impl DaemonFlags {
+    pub fn named_file(&self) -> Option<&Path> {
+        self.file.config.as_deref()
+    }
+
+    /// Like [`Self::read`], for a command that makes the named file if it is not there.
+    pub fn read_or_begin(&self) -> anyhow::Result<Config> {
+        if self.named_file().is_none_or(Path::exists) {
+            return self.read();
+        }
+        Config::read(None, variables::read(std::env::vars_os())?.values.into_iter().chain(self.values()?).collect())
+    }
+
     /// Reads the file, and overrides its keys with the variables and then with the flags.
     pub fn read(&self) -> anyhow::Result<Config> {
         self.read_like(&Configuration::default())

@@ -1,11 +1,12 @@
 //! The configuration: cuzk's TOML, old and new, with a few keys of our own.
 //!
 //! [`Config`] declares the keys, `values` parses their values, and `file`, `variables` and `flags` read them, each
-//! overriding the one before. `access`, `devices`, `folders` and `settings` build the daemon's parts from a [`Config`].
+//! overriding the one before. `editing` changes a file. `access`, `devices`, `folders` and `settings` build the daemon's parts from a [`Config`].
 
 pub mod access;
 mod cards;
 pub mod devices;
+pub mod editing;
 mod file;
 pub mod flags;
 pub mod folders;
@@ -114,6 +115,13 @@ impl Config {
     /// Where a daemon listens if systemd passes it no socket. There is at least one address.
     pub fn addresses(&self) -> Vec<Address> {
         if self.listen.is_empty() { vec![Address::default()] } else { self.listen.clone() }
+    }
+
+    /// Where a command on this host finds the daemon. Under systemd it has the default socket, whatever else is set.
+    pub fn local_address(&self) -> Address {
+        let is_there = |address: &Address| matches!(address, Address::Unix(path) if path.exists());
+        let socket = self.listen.iter().cloned().chain([Address::default()]).find(is_there);
+        socket.unwrap_or_else(|| self.addresses()[0].for_dialling())
     }
 
     pub fn missing_files(&self, params: &ParamCache) -> MissingFiles {

@@ -8,6 +8,9 @@ use toml::{Table, Value};
 use super::Config;
 
 const PREFIX: &str = "OUTRIGGER_";
+/// Kubernetes and Docker describe a service or a link called `outrigger-daemon` in variables like
+/// `OUTRIGGER_DAEMON_SERVICE_PORT_TLS`. Each has one of these words, and no key has.
+const PLATFORM_WORDS: [&str; 4] = ["service", "port", "env", "name"];
 /// A variable may give these as values with commas between them.
 const LIST_KEYS: [&str; 4] = ["daemon.listen", "daemon.allowed_users", "srs.preload", "gpus.devices"];
 
@@ -42,8 +45,12 @@ pub fn read(environment: impl Iterator<Item = (OsString, OsString)>) -> anyhow::
 /// `None` unless the name goes on with one of the configuration's tables, since other variables have the prefix too.
 pub fn key_of(name: &str) -> Option<String> {
     let name = name.strip_prefix(PREFIX)?.to_lowercase();
-    let (table, rest) = name.split_once('_')?;
+    let (table, rest) = name.split_once('_').filter(|_| !name.split('_').any(|word| PLATFORM_WORDS.contains(&word)))?;
     Config::keys().iter().any(|key| key.split('.').next() == Some(table)).then(|| format!("{table}.{rest}"))
+}
+
+pub fn name_of(key: &str) -> String {
+    format!("{PREFIX}{}", key.replace('.', "_").to_uppercase())
 }
 
 /// A value is written as in the file, but text needs no quotes.
@@ -91,6 +98,10 @@ mod tests {
             ("OUTRIGGER_SRS_PARAM_CACHE=\"/a\"", "srs.param_cache = '/a'"),
             ("OUTRIGGER_DAEMON_MAX_JOBS=", ""),
             ("OUTRIGGER_SERVICE_HOST=x", ""),
+            ("OUTRIGGER_DAEMON_SERVICE_PORT_TLS=9820", ""),
+            ("OUTRIGGER_DAEMON_TLS_PORT=tcp://10.0.0.1:9820", ""),
+            ("OUTRIGGER_GPUS_PORT_9820_TCP_ADDR=10.0.0.1", ""),
+            ("OUTRIGGER_SRS_PRELOAD=wpost-32g", "[srs]\npreload = 'snap-32g'\n[logging]\nsrs.preload = 'wpost-32g'"),
         ] {
             let Variables { values, warnings } = variables(&[line]).unwrap();
             assert_eq!(

@@ -1,7 +1,10 @@
 //! Where a daemon that has just started would place a circuit, by the engine's own memory plan and planner.
 
+mod outline;
+
 use std::sync::Arc;
 
+pub use self::outline::Outline;
 use crate::backend::{Backend, Bases, DeviceMemory, Needs, Placement};
 use crate::cpu::CpuBackend;
 use crate::engine::status::PlacementStatus;
@@ -21,31 +24,47 @@ pub struct PlannedHost<'a> {
 pub struct PlannedDevice {
     pub spec: DeviceSpec,
     memory: DeviceMemory,
-    /// The circuits that have been placed so far. The planner leaves room for the permanent ones.
-    placed: Vec<(CircuitId, Arc<Needs>)>,
-}
-
-/// A circuit, and the format of the file that it proves from.
-pub struct PlannedCircuit {
-    pub id: CircuitId,
-    pub template: Arc<Template>,
-    pub basis: Basis,
+    /// The circuits that are loaded. A permanent one has all that it wants, and the others their tables.
+    loaded: Vec<(CircuitId, Arc<Needs>)>,
 }
 
 pub struct Forecast {
     pub placement: Placement,
     pub status: PlacementStatus,
-    pub needs: Arc<Needs>,
+    /// The RAM that its compact workspace takes.
+    pub spill: u64,
 }
 
 impl PlannedDevice {
     pub fn new(spec: DeviceSpec, memory: DeviceMemory) -> Self {
-        Self { spec, memory, placed: Vec::new() }
+        Self { spec, memory, loaded: Vec::new() }
     }
 
     /// A card on which only the worker's own context takes memory.
     pub fn empty_card(spec: DeviceSpec, total_bytes: u64) -> Self {
         Self::new(spec, DeviceMemory::Card { total_bytes, free_bytes: total_bytes.saturating_sub(CONTEXT_BYTES) })
+    }
+
+    pub fn needs(&self, template: &Template, basis: Basis, settings: &Settings) -> Needs {
+        let segments = Segments::new(template, basis, settings.segment_bytes);
+        let bases = Bases { source: Source { basis, path: Default::default() }, segments };
+        match self.memory {
+            DeviceMemory::Host => CpuBackend.needs(template, &bases),
+            DeviceMemory::Card { .. } => gpu::needs(template, &bases),
+        }
+    }
+
+    pub fn load(&mut self, id: CircuitId, needs: Needs) {
+        self.loaded.push((id, needs.into()));
+    }
+
+    /// Whether it has room for these placements' bytes beside what is loaded, and the reserve.
+    pub fn holds_at_once(&self, settings: &Settings, placed_bytes: impl Iterator<Item = u64>) -> bool {
+        let held = self.loaded.iter().map(|(id, needs)| match Policy::of(id.kind).retention {
+            Retention::Permanent => needs.tables + needs.workspace.full + needs.all_bases(),
+            _ => needs.tables,
+        });
+        self.planner(settings).capacity().vram.is_none_or(|vram| held.chain(placed_bytes).sum::<u64>() <= vram)
     }
 
     fn planner<'a>(&'a self, settings: &'a Settings) -> Planner<'a> {
@@ -62,33 +81,21 @@ impl<'a> PlannedHost<'a> {
         Self { settings, devices, plan }
     }
 
-    /// WinningPoSt must be placed first, as the daemon does.
-    pub fn place(
-        &mut self,
-        index: usize,
-        &PlannedCircuit { id, ref template, basis }: &PlannedCircuit,
-    ) -> Result<Forecast> {
+    /// In its turn on the device, and with the cache to itself.
+    pub fn place(&self, index: usize, id: CircuitId, needs: &Needs) -> Result<Forecast> {
         self.plan.require(id)?;
         let device = &self.devices[index];
-        let source = Source { basis, path: id.to_string().into() };
-        let bases = Bases { source, segments: Segments::new(template, basis, self.settings.segment_bytes) };
-        let needs = Arc::new(match device.memory {
-            DeviceMemory::Host => CpuBackend.needs(template, &bases),
-            DeviceMemory::Card { .. } => gpu::needs(template, &bases),
-        });
         let has_spill = self.plan.has_spill(index, &Footprint::of(id));
-        let placement = device.planner(self.settings).forecast(id, &needs, &device.placed, has_spill)?;
-        self.devices[index].placed.push((id, needs.clone()));
-
-        let status = PlacementStatus::new(id, &needs, &placement);
+        let placement = device.planner(self.settings).forecast(id, needs, &device.loaded, has_spill)?;
+        let status = PlacementStatus::new(id, needs, &placement);
         let spill = if status.compact { needs.workspace.compact_host_bytes } else { 0 };
-        let pinned_bytes = Some(status.streamed_bytes.min(self.room_for_cache(id).saturating_sub(spill)));
-        Ok(Forecast { placement, status: PlacementStatus { pinned_bytes, ..status }, needs })
+        let pinned_bytes = Some(status.streamed_bytes.min(self.room_for_cache(index, id).saturating_sub(spill)));
+        Ok(Forecast { placement, status: PlacementStatus { pinned_bytes, ..status }, spill })
     }
 
-    /// What the cache can borrow while one job of this circuit runs, and only the permanent circuits are loaded beside it.
-    fn room_for_cache(&self, id: CircuitId) -> u64 {
-        let is_loaded = |other: CircuitId| other == id || Policy::of(other.kind).retention == Retention::Permanent;
+    /// What the cache can borrow while one job of this circuit runs, beside the circuits that are loaded on the device.
+    pub fn room_for_cache(&self, index: usize, id: CircuitId) -> u64 {
+        let is_loaded = |other: CircuitId| other == id || self.devices[index].loaded.iter().any(|it| it.0 == other);
         let loaded =
             self.plan.shares.iter().filter(|(other, _)| is_loaded(**other)).map(|(_, share)| share.loaded_bytes);
         let footprint = Footprint::of(id);

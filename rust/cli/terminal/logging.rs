@@ -12,9 +12,9 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer, Registry, reload};
 
-/// Without these filters, tarpc would log every call at `info`, and upstream's crates every step of their work.
+/// Without these filters, tarpc would log every call, and every deadline that passes as an error, and upstream's crates every step of their work.
 const QUIET_CRATES: &str =
-    "tarpc=error,h2=warn,hyper=warn,tonic=warn,bellperson=warn,filecoin_proofs=warn,storage_proofs=warn";
+    "tarpc=off,h2=warn,hyper=warn,tonic=warn,bellperson=warn,filecoin_proofs=warn,storage_proofs=warn";
 /// Lines beyond this many that wait to be written are dropped.
 const MAX_WAITING_LINES: usize = 10_000;
 /// How long the process waits at its end for the last lines to be written.

@@ -16,10 +16,14 @@ use super::{DeviceSpec, Shared};
 use crate::backend::{Backend, Needs, Progress, Prover};
 use crate::failure::{Cause, Result, contain};
 use crate::filecoin::CircuitId;
+use crate::gpu::sensors;
 use crate::groth16::{Basis, Work};
 
 /// The receiver hears how the first attempt to open the device went.
 pub fn spawn(shared: Arc<Shared>, index: usize, spec: DeviceSpec) -> mpsc::Receiver<Result<()>> {
+    if let Some(uuid) = spec.uuid.clone() {
+        watch_sensors(&shared, index, uuid);
+    }
     let (sender, first_opening) = mpsc::channel();
     std::thread::spawn(move || {
         let mut device = Device::new(shared.clone(), index, spec);
@@ -31,6 +35,18 @@ pub fn spawn(shared: Arc<Shared>, index: usize, spec: DeviceSpec) -> mpsc::Recei
         }
     });
     first_opening
+}
+
+/// It has a thread of its own, since NVML hangs with its card.
+fn watch_sensors(shared: &Shared, index: usize, uuid: String) {
+    let (meter, period) = (Arc::downgrade(&shared.meter), shared.settings.watch_period);
+    std::thread::spawn(move || {
+        sensors::watch(&uuid, |reading| {
+            let is_wanted = meter.upgrade().map(|meter| meter.note(index, reading)).is_some();
+            std::thread::sleep(period);
+            is_wanted
+        })
+    });
 }
 
 pub struct Device {
@@ -124,6 +140,8 @@ impl Device {
         let progress = {
             let _timer = job.stopwatch.start(Stage::Device(task.work.name()));
             let _ongoing = job.recorder.begin(activity);
+            let meter = self.shared.meter.clone();
+            let _metered = meter.begin_step(self.index, circuit.id.kind);
             let prover = self.loaded(circuit.id).prover.as_mut();
             first(prover).and_then(|()| prover.step(offered))?
         };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use super::Upload;
 use crate::engine::rank::Priority;
@@ -43,6 +44,8 @@ pub struct Caller {
     pub sender: String,
     /// The place and the memory that the request was given while it arrived. Without them the job takes its own.
     pub upload: Option<Upload>,
+    /// When the request's first bytes came. The engine takes it from the upload.
+    pub began: Option<Instant>,
 }
 
 impl From<&str> for Caller {

@@ -41,6 +41,8 @@ pub struct Job {
     subject: Subject,
     kind: Kind,
     rank: Rank,
+    /// When the request's first bytes came, and its last.
+    began: Instant,
     arrived: Instant,
     delivery: Delivery,
     is_persistent: bool,
@@ -68,7 +70,7 @@ struct Progress {
 #[derive(Clone)]
 struct Ending {
     at: Instant,
-    /// With the `total`, from arrival to end.
+    /// With the `total`, from the first bytes to the end.
     times: Times,
     outcome: Result<Vec<u8>>,
 }
@@ -82,6 +84,7 @@ impl Job {
             subject: caller.subject,
             kind: place.kind,
             rank: Rank::of_job(place.kind, caller.priority, arrived),
+            began: caller.began.unwrap_or(arrived),
             arrived,
             delivery,
             is_persistent: caller.is_persistent,

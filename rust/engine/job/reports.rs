@@ -1,9 +1,12 @@
 //! What a job says of itself in the log, the status and the timeline.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::{Ending, Job};
 use crate::engine::report::status::{FailureStatus, JobStatus, Subject};
+use crate::engine::report::stopwatch::Times;
 use crate::engine::report::timeline::{Frame, JobTimeline};
 use crate::failure::{Failure, Result};
 
@@ -13,9 +16,9 @@ const MAX_STATUS_ERROR_CHARS: usize = 500;
 impl Job {
     /// Stops the job's clock, and writes its one line in the log.
     pub(super) fn conclude(&self, outcome: Result<Vec<u8>>) -> Ending {
-        let mut times = self.trace.stopwatch.times();
+        let mut times = self.times();
         let at = Instant::now();
-        times.insert("total".into(), at - self.arrived);
+        times.insert("total".into(), at - self.began);
         let time = |stage: &str| times.get(stage).map(|time| (time.as_secs_f64() * 1e3).round() / 1e3);
         let circuit = self.circuit_name();
         let Subject { miner, sector } = self.subject;
@@ -23,10 +26,10 @@ impl Job {
         macro_rules! log {
             ($level:ident, $($rest:tt)+) => {
                 tracing::$level!(
-                    job = self.id(), label = self.label, circuit, miner, sector, seconds = time("total"),
-                    queue = time("queue"), read = time("read"), check = time("check"), load = time("load"),
-                    synthesis = time("synthesis"), device = time("device"), backup = time("backup"),
-                    verify = time("verify"), aggregate = time("aggregate"), $($rest)+
+                    job = self.id(), label = self.label, caller = self.sender, circuit, miner, sector,
+                    seconds = time("total"), upload = time("upload"), queue = time("queue"), read = time("read"),
+                    check = time("check"), load = time("load"), synthesis = time("synthesis"), device = time("device"),
+                    backup = time("backup"), verify = time("verify"), aggregate = time("aggregate"), $($rest)+
                 )
             };
         }
@@ -46,7 +49,7 @@ impl Job {
             kind: self.kind,
             circuit: progress.circuit.map(|circuit| circuit.to_string()),
             phase: progress.phase,
-            age_seconds: self.arrived.elapsed().as_secs_f64(),
+            age_seconds: self.began.elapsed().as_secs_f64(),
             partitions: progress.partitions.clone(),
         }
     }
@@ -66,18 +69,28 @@ impl Job {
 
     pub fn timeline(&self, frame: &Frame) -> JobTimeline {
         let ending = self.ending.borrow().clone();
-        let times = ending.as_ref().map_or_else(|| self.trace.stopwatch.times(), |ending| ending.times.clone());
+        let times = ending.as_ref().map_or_else(|| self.times(), |ending| ending.times.clone());
         JobTimeline {
             id: self.id().into(),
             label: self.label.clone(),
             subject: self.subject,
             circuit: self.circuit_name(),
-            start: frame.time(self.arrived),
+            start: frame.time(self.began),
             end: ending.as_ref().map(|ending| frame.time(ending.at)),
             error: ending.and_then(|ending| ending.outcome.err()).map(start_of),
             seconds: times.into_iter().map(|(stage, time)| (stage, time.as_secs_f64())).collect(),
             spans: frame.spans(&self.trace.recorder),
         }
+    }
+
+    pub fn device_time(&self) -> Duration {
+        self.times().get("device").copied().unwrap_or_default()
+    }
+
+    fn times(&self) -> Times {
+        let mut times = self.trace.stopwatch.times();
+        times.insert("upload".into(), self.arrived - self.began);
+        times
     }
 
     /// The name of the job's kind, until the request has been read.

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
+use tokio::time::Instant;
 
 use super::given_up;
 use crate::engine::Shared;
 use crate::engine::admission::Place;
 use crate::engine::host::Reservation;
+use crate::engine::rank::{Priority, Rank};
 use crate::failure::Result;
 use crate::filecoin::{CircuitId, Kind, Statement};
 
@@ -16,15 +18,34 @@ pub struct Upload {
     place: Place,
     bytes: usize,
     memory: Option<Reservation>,
+    began: Instant,
 }
 
 impl Upload {
     pub(in crate::engine) fn new(shared: Arc<Shared>, place: Place, bytes: usize) -> Self {
-        Self { shared, place, bytes, memory: None }
+        Self { shared, place, bytes, memory: None, began: Instant::now() }
     }
 
     pub fn kind(&self) -> Kind {
         self.place.kind
+    }
+
+    /// When its first bytes came.
+    pub fn began(&self) -> Instant {
+        self.began
+    }
+
+    pub async fn require_files(&self, circuit: CircuitId) -> Result<()> {
+        self.unless_given_up(self.shared.circuits.owner(circuit).require_known()).await?
+    }
+
+    /// Runs `work` on its kind's threads, within the memory that it has reserved.
+    pub async fn compute<T: Send + 'static>(
+        self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<(Self, T)> {
+        let (executor, rank) = (self.shared.executor.clone(), Rank::of_job(self.kind(), Priority::Normal, self.began));
+        executor.compute(rank, move || Ok((self, work()?))).await
     }
 
     /// Waits until the quota covers the request and its parsing.

@@ -55,13 +55,13 @@ impl Planner<'_> {
         others: &[(CircuitId, Arc<Needs>)],
         has_spill: bool,
     ) -> Result<Placement> {
-        let permanent = others.iter().filter(|(other, _)| Policy::of(other.kind).retention == Retention::Permanent);
-        let occupants = permanent.map(|(id, needs)| Occupant {
-            id: *id,
-            needs: needs.clone(),
-            placement: needs.place(u64::MAX).expect("any circuit fits"),
-            protection: Protection::Permanent,
-            idle: Duration::ZERO,
+        let occupants = others.iter().filter(|(other, _)| *other != id).map(|(id, needs)| {
+            let (protection, placement) = match Policy::of(id.kind).retention {
+                Retention::Permanent => (Protection::Permanent, needs.place(u64::MAX).expect("any circuit fits")),
+                Retention::Protected => (Protection::Protected, Placement::default()),
+                Retention::Evictable => (Protection::Recent, Placement::default()),
+            };
+            Occupant { id: *id, needs: needs.clone(), placement, protection, idle: Duration::ZERO }
         });
         Ok(self.plan(Incoming { id, needs, resident: 0, has_spill }, occupants.collect(), 0)?.placement)
     }

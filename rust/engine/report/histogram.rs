@@ -9,7 +9,7 @@ use prometheus::{HistogramOpts, HistogramVec};
 use super::stopwatch::Times;
 use crate::filecoin::Kind;
 
-const STAGES: [&str; 8] = ["queue", "read", "check", "load", "synthesis", "device", "verify", "total"];
+const STAGES: [&str; 9] = ["upload", "queue", "read", "check", "load", "synthesis", "device", "verify", "total"];
 /// In seconds. They run from a WinningPoSt's stages to a WindowPoSt's deadline, and are finest around a sealing proof.
 const BOUNDS: [f64; 18] =
     [0.01, 0.03, 0.1, 0.25, 0.5, 1.0, 2.0, 5.0, 7.5, 10.0, 12.5, 15.0, 20.0, 30.0, 60.0, 120.0, 300.0, 1800.0];

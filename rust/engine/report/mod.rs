@@ -3,6 +3,7 @@
 pub mod backups;
 pub mod build;
 pub mod histogram;
+pub mod meter;
 pub mod recorder;
 pub mod status;
 pub mod stopwatch;

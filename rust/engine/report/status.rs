@@ -7,10 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::{Needs, Placement};
 use crate::filecoin::{CircuitId, Kind, Request};
+use crate::gpu::sensors::Reading;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Status {
+    /// With the build's CUDA and commit.
+    pub version: String,
+    pub host: String,
     pub uptime_seconds: f64,
     /// Whether keys other than mainnet's may be used.
     pub test_params_allowed: bool,
@@ -30,6 +34,8 @@ pub struct Status {
     /// The last jobs that failed, newest first. A cancelled job is no failure.
     pub failures: Vec<FailureStatus>,
     pub totals: BTreeMap<Kind, Totals>,
+    /// For each kind that has had a proof in the last day.
+    pub costs: BTreeMap<Kind, Cost>,
     /// Tasks and partitions that had to be done again.
     pub retries: u64,
     /// For each circuit whose key is mainnet's, whether its `.params` file is mainnet's too.
@@ -53,6 +59,18 @@ pub struct Status {
     pub configuration: Configuration,
     /// Whether the daemon has been able to listen on `daemon.status_listen`.
     pub has_status_page: bool,
+}
+
+/// Means over the last day, or since the start.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cost {
+    pub proofs_per_hour: f64,
+    /// This and the next are for one proof.
+    pub device_seconds: f64,
+    /// The cards' alone. Null if none reports its energy.
+    pub joules: Option<f64>,
+    /// If the devices spent all their idle time on this kind.
+    pub more_per_day: u64,
 }
 
 /// What the daemon runs with.
@@ -176,6 +194,8 @@ pub struct DeviceStatus {
     /// Parameters and witnesses, as of the same moment as `free_bytes`.
     pub uploaded_bytes: u64,
     pub placements: Vec<PlacementStatus>,
+    /// Null for the CPU, and without NVML.
+    pub sensors: Option<Reading>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -320,6 +340,11 @@ pub struct Totals {
     pub cancelled: u64,
     /// From arrival to proof, over the completed jobs.
     pub seconds: f64,
+}
+
+impl Readiness {
+    /// The reason in the first moments after the start.
+    pub const UNSEEN: &str = "its files have not been looked at yet";
 }
 
 impl DeviceStatus {

@@ -58,14 +58,14 @@ pub fn replica_id(request: &Request, proof: RegisteredSealProof, ticket: &[u8; 3
 
 /// The request's first commit phase, with the proof type that it was sealed under.
 pub fn parse_phase1(request: &Request) -> Result<(SectorSize, Phase1)> {
-    let [envelope] = &request.vanilla_proofs[..] else {
+    let [vanilla_proof] = &request.vanilla_proofs[..] else {
         return Err(failure!(Input, "a PoRep has one vanilla proof, not {}", request.vanilla_proofs.len()));
     };
-    let envelope = Envelope::parse(envelope)?;
-    let mut phase1 = envelope.parse_phase1()?;
+    let envelope = (!request.is_bare).then(|| Envelope::parse(vanilla_proof)).transpose()?;
+    let mut phase1 = envelope.as_ref().map_or_else(|| Phase1::parse(vanilla_proof), Envelope::parse_phase1)?;
     let circuit = proof_type::circuit(Kind::PoRep, phase1.registered_proof as u64)?;
     check_size("sector_size", request.sector_size, circuit)?;
-    check_size("SectorSize", envelope.sector_size, circuit)?;
+    check_size("SectorSize", envelope.map_or(0, |envelope| envelope.sector_size), circuit)?;
     for (name, value) in [("comm_r", phase1.comm_r.into()), ("comm_d", phase1.comm_d.into()), ("seed", phase1.seed)] {
         require!(value != [0; 32], Input, "{name} is all zeros");
     }

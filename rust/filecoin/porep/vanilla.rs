@@ -39,7 +39,13 @@ impl<'a> Envelope<'a> {
     }
 
     pub fn parse_phase1(&self) -> Result<Phase1> {
-        parse_within_bounds("Phase1Out", &self.phase1_json()?)
+        Phase1::parse(&self.phase1_json()?)
+    }
+}
+
+impl Phase1 {
+    pub fn parse(json: &[u8]) -> Result<Self> {
+        parse_within_bounds("Phase1Out", json)
     }
 }
 

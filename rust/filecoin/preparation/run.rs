@@ -14,6 +14,7 @@ use crate::filecoin::{CircuitId, DigestCache, ParamCache, Parameters, Stamp};
 use crate::groth16::prepare::{PointArithmetic, Position, Preparation, Scratch, chunk_len, needs_scratch_vectors};
 use crate::groth16::prepared::{Draft, Origin, file_bytes};
 use crate::groth16::{BaseFile, Basis, Msm};
+use crate::r1cs::Template;
 
 /// Where a run keeps the file that it is making.
 pub fn draft_path(cache: &ParamCache, circuit: CircuitId) -> PathBuf {
@@ -44,7 +45,18 @@ struct Sizes {
     scratch: u64,
 }
 
+/// The most disk that preparing takes, with the scratch file beside the prepared one.
+#[cfg(test)]
+pub fn peak_bytes(template: &Template) -> u64 {
+    Sizes::of(template).still_needed(0, 0, true)[0]
+}
+
 impl Sizes {
+    fn of(template: &Template) -> Self {
+        let bytes = |msm: Msm| (msm.len(template, Basis::Coefficient) * msm.point_bytes()) as u64;
+        Self { whole: file_bytes(template), copied: bytes(Msm::A) + bytes(Msm::B), scratch: Scratch::bytes(template) }
+    }
+
     /// The free space that the draft's disk and the scratch file's disk still need, given the space that each file
     /// has taken. The scratch vectors are deleted before `a` and `b_g2` are written.
     fn still_needed(self, draft_taken: u64, scratch_taken: u64, share_a_disk: bool) -> [u64; 2] {
@@ -84,15 +96,10 @@ impl<'a> Run<'a> {
 
     fn require_room(&self) -> Result<()> {
         let template = &self.parameters.template;
-        let sizes = Sizes {
-            whole: file_bytes(template),
-            copied: [Msm::A, Msm::B].map(|msm| (self.params.len(msm) * msm.point_bytes()) as u64).iter().sum(),
-            scratch: if needs_scratch_vectors(Scratch::stated_phase(&self.scratch.file)) {
-                Scratch::bytes(template)
-            } else {
-                0
-            },
-        };
+        let mut sizes = Sizes::of(template);
+        if !needs_scratch_vectors(Scratch::stated_phase(&self.scratch.file)) {
+            sizes.scratch = 0;
+        }
         let draft_disk = self.draft.disk()?;
         let scratch_disk = self.scratch.disk()?;
         let share_a_disk = draft_disk.id == scratch_disk.id;

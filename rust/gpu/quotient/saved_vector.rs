@@ -18,7 +18,7 @@ const CHUNKS: usize = 32;
 const MOST_ON_CARD: usize = if cfg!(test) { 8 } else { CHUNKS };
 
 /// How the saved vector is cut.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct Chunks {
     pub count: usize,
     bytes_each: usize,

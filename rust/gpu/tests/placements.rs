@@ -236,7 +236,7 @@ fn slow_the_planned_traffic_is_what_a_batch_sends() {
             driven.place(placement).unwrap();
             let before = uploaded_bytes(&card);
             assert!(driven.sums(&case.witnesses).unwrap() == case.expected);
-            let planned = crate::gpu::uploaded_bytes(&case.template, basis, needs, &placement, 2);
+            let planned = crate::gpu::Traffic::of(&case.template, basis, needs).of_proof(needs, &placement, 2);
             let ratio = planned as f64 / (uploaded_bytes(&card) - before) as f64;
             assert!((0.95..1.05).contains(&ratio), "{ratio} for {placement:?}");
         }

@@ -192,7 +192,7 @@ impl WorkspaceLayout {
     }
 
     /// The offset of the `idle` area in a compact workspace.
-    fn idle_start(&self) -> usize {
+    pub fn idle_start(&self) -> usize {
         self.solver.bytes() + self.compact_vector_bytes() + self.window_bytes
     }
 

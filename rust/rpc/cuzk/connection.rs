@@ -181,10 +181,10 @@ impl Session {
             return Ok((message.bytes, None));
         };
         self.server.check_request_length(message.len() - PREFIX_BYTES)?;
-        let kind = message.read_until(|start| messages::kind_in(start, path)).await?;
+        let announced = message.read_until(|start| messages::announcement_in(start, path)).await?.unwrap_or_default();
         begin_call();
         // HTTP/2 goes on reading beside a stream that waits, and hyper drops a call whose caller has gone.
-        let upload = self.server.receive(self.connection.peer, kind, &mut message, std::future::pending()).await?;
+        let upload = self.server.receive(self.connection.peer, announced, &mut message, std::future::pending()).await?;
         messages::check(&message.bytes, path)?;
         Ok((message.bytes, Some(upload)))
     }

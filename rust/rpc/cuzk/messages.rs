@@ -3,15 +3,18 @@
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::kind_of;
-use crate::filecoin::{Kind, MAX_VANILLA_PROOFS};
+use crate::filecoin::{MAX_VANILLA_PROOFS, Request};
 use crate::rpc::message_reader::{Arriving, unless_stalled};
 use crate::rpc::refusal::{Interruption, Reason, Refusal};
+use crate::rpc::uploads::Announcement;
 
 /// gRPC's prefix to a message: a byte that says whether it is compressed, and its length in four bytes.
 pub(super) const PREFIX_BYTES: usize = 5;
-/// The field numbers of `ProveRequest.submit`, and of `proof_kind` and `vanilla_proofs` in `SubmitProofRequest`.
+/// The field numbers of `ProveRequest.submit`, and of fields of `SubmitProofRequest`.
 const SUBMIT: u64 = 1;
 const PROOF_KIND: u64 = 2;
+const SECTOR_SIZE: u64 = 3;
+const REGISTERED_PROOF: u64 = 4;
 const VANILLA_PROOFS: u64 = 11;
 
 /// The field numbers that lead to the `SubmitProofRequest` in a method's message, if it has one.
@@ -31,15 +34,18 @@ pub async fn begin<R: AsyncRead + Unpin>(mut input: R) -> Result<Arriving<R>, In
     Ok(Arriving::new(prefix.into(), input, u32::from_be_bytes(length) as usize))
 }
 
-/// The kind that the first bytes of a message ask for.
-pub fn kind_in(start: &[u8], request_path: &[u64]) -> Option<Kind> {
-    let mut kind = None;
-    visit(&start[PREFIX_BYTES..], &[request_path, &[PROOF_KIND]].concat(), &mut |value| {
-        if let &[number] = value {
-            kind = i32::from(number).try_into().ok().and_then(kind_of);
-        }
-    });
-    kind
+/// `None` until the first bytes of a message have named a kind.
+pub fn announcement_in(start: &[u8], request_path: &[u64]) -> Option<Announcement> {
+    let number_in = |field: u64| {
+        let mut number = None;
+        visit(&start[PREFIX_BYTES..], &[request_path, &[field]].concat(), &mut |value| {
+            number = prost::decode_length_delimiter(value).ok().map(|it| it as u64);
+        });
+        number
+    };
+    let kind = kind_of(i32::try_from(number_in(PROOF_KIND)?).ok()?.try_into().ok()?)?;
+    let circuit = Request::announced_circuit(kind, number_in(REGISTERED_PROOF), number_in(SECTOR_SIZE).unwrap_or(0));
+    Some(Announcement { kind: Some(kind), circuit, plain_bytes: 0 })
 }
 
 /// Refuses a whole message that would take far more memory once it is decoded.
@@ -90,6 +96,7 @@ mod tests {
     use prost::Message;
 
     use super::*;
+    use crate::filecoin::Kind;
     use crate::rpc::cuzk::proto::{ProveRequest, SubmitProofRequest};
 
     #[test]
@@ -111,6 +118,6 @@ mod tests {
                 SubmitProofRequest { request_id: "id".into(), proof_kind, vanilla_proof, ..Default::default() };
             [&[0; PREFIX_BYTES], &ProveRequest { submit: Some(submit) }.encode_to_vec()[..50]].concat()
         };
-        assert_eq!([1, 2, 3, 4].map(|kind| kind_in(&start(kind), &[SUBMIT])), Kind::ALL.map(Some));
+        assert_eq!([1, 2, 3, 4].map(|kind| announcement_in(&start(kind), &[SUBMIT])?.kind), Kind::ALL.map(Some));
     }
 }

@@ -71,6 +71,7 @@ fn to_request(submit: SubmitProofRequest, service: &Service) -> Result<(Caller, 
         comm_r_old: submit.comm_r_old.into(),
         comm_r_new: submit.comm_r_new.into(),
         comm_d_new: submit.comm_d_new.into(),
+        is_bare: false,
     };
     let upload = service.upload.lock().expect("holders do not panic").take();
     let (patience, sender) = (kind.is_post().then_some(PATIENCE), service.peer.sender().to_string());

@@ -1,13 +1,14 @@
 // Polls the daemon, and fills in the page around the timeline.
 
-const STAGES = ["queue", "read", "check", "load", "synthesis", "device", "verify"];
+const STAGES = ["upload", "queue", "read", "check", "load", "synthesis", "device", "verify"];
 const byId = (id) => document.getElementById(id);
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 const size = (bytes) => (bytes < 2 ** 30 ? `${Math.round(bytes / 2 ** 20)} MiB` : `${(bytes / 2 ** 30).toFixed(1)} GiB`);
 
-function summary({ uptime_seconds: up, totals, retries, memory }) {
+function summary({ host, version, uptime_seconds: up, totals, retries, memory }) {
   const total = (outcome) => sum(Object.values(totals).map((kind) => kind[outcome]));
   return [
+    `${host}, version ${version}`,
     `Up ${Math.floor(up / 3600)} h ${Math.floor(up / 60) % 60} min`,
     `${total("completed")} proved, ${total("failed")} failed, ${total("cancelled")} cancelled, ${retries} retries`,
     `RAM ${size(memory.resident_bytes)}, budget ${size(memory.budget_bytes)}`,
@@ -36,6 +37,25 @@ function placement({ circuit, resident_bytes: resident, streamed_bytes: streamed
   return `${circuit}: ${pinned === null ? "loading" : used.join(", ") || "in RAM"}`;
 }
 
+function sensors({ celsius, watts, throttled_by: causes, pcie_link: link, best_pcie_link: best }) {
+  const name = ({ generation, lanes }) => `${generation}.0 x${lanes}`;
+  const troubles = (causes ?? []).filter((cause) => cause !== "power_limit");
+  const parts = [
+    celsius !== null && `${celsius} °C`,
+    watts !== null && `${Math.round(watts)} W${causes?.includes("power_limit") ? ", its limit" : ""}`,
+    link && `PCIe ${name(link)}${best && name(best) !== name(link) ? ` (at best ${name(best)})` : ""}`,
+    ...troubles.map((cause) => `Throttled by ${cause}`),
+  ];
+  return element("p", { className: troubles.length > 0 ? "bad" : "" }, parts.filter(Boolean).join(" · "));
+}
+
+function costTable(costs) {
+  const row = (tag, texts) => element("tr", {}, ...texts.map((text) => element(tag, {}, text)));
+  const cells = ([kind, cost]) => [kind, cost.proofs_per_hour.toFixed(1), cost.device_seconds.toFixed(2), cost.joules?.toFixed(0) ?? "", String(cost.more_per_day)];
+  const headings = ["kind", "proofs an hour", "device seconds for one", "joules for one", "more a day would fit"];
+  return [row("th", headings), ...Object.entries(costs).map((entry) => row("td", cells(entry)))];
+}
+
 function deviceCard(device, index) {
   const state = device.benched ? "Benched" : device.job ? `Proving ${device.job}` : "Idle";
   const memory = device.total_bytes ? ` · ${size(device.free_bytes)} of ${size(device.total_bytes)} free` : "";
@@ -45,6 +65,7 @@ function deviceCard(device, index) {
     {},
     element("h3", {}, `Device ${index}: ${device.name}`),
     element("p", { className: device.benched ? "bad" : "" }, state + memory),
+    ...(device.sensors ? [sensors(device.sensors)] : []),
     ...device.placements.map((it) => element("p", {}, placement(it))),
     ...(device.last_fault ? [element("p", { className: "bad" }, faults)] : []),
   );
@@ -83,6 +104,7 @@ async function refresh() {
     const { status, timeline: history } = await answer.json();
     byId("summary").textContent = summary(status);
     byId("devices").replaceChildren(...status.devices.map(deviceCard));
+    byId("costs").replaceChildren(...costTable(status.costs));
     byId("timeline").replaceChildren(...timeline(history, status.devices, seconds));
     byId("jobs").replaceChildren(...jobTable(history, status));
     show(notices(status));

@@ -1,7 +1,6 @@
 //! The commands' side of a connection.
 
 use std::io::{Error, ErrorKind};
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, ensure};
@@ -10,22 +9,25 @@ use tarpc::tokio_serde::formats::Bincode;
 use tokio::net::{TcpStream, UnixStream};
 use tokio_util::codec::LengthDelimitedCodec;
 
-use super::{OLDEST_PROTOCOL, OutriggerClient, Version};
+use super::{Compressed, OLDEST_PROTOCOL, OutriggerClient, Version};
 use crate::engine::Proof;
 use crate::engine::status::Status;
 use crate::filecoin::{CircuitId, Request};
 use crate::rpc::{Address, MAX_REQUEST_BYTES, STALL_TIME, Stream, tls};
 
+/// The first that has `prove_compressed`.
+const COMPRESSING_PROTOCOL: u32 = 4;
 const CONNECTION_LOST: &str = "lost the daemon";
 
 pub struct Client {
     calls: OutriggerClient,
     pub daemon_version: Version,
+    compresses: bool,
 }
 
 impl Client {
-    /// `tls` is a folder of credentials, which only TCP uses.
-    pub async fn connect(address: &Address, tls: Option<&Path>) -> anyhow::Result<Self> {
+    /// Only TCP uses `tls`.
+    pub async fn connect(address: &Address, tls: Option<tls::ClientSide<'_>>) -> anyhow::Result<Self> {
         let stream = tokio::time::timeout(STALL_TIME, dial(address, tls)).await;
         let stream = stream.with_context(|| format!("no daemon answers at {address}"))??;
         let framed = LengthDelimitedCodec::builder().max_frame_length(MAX_REQUEST_BYTES).new_framed(stream);
@@ -51,7 +53,8 @@ impl Client {
             daemon_version.protocol >= OLDEST_PROTOCOL,
             "the daemon at {address} is too old for this command: restart it with this version"
         );
-        Ok(Self { calls, daemon_version })
+        let compresses = matches!(address, Address::Tcp(_)) && daemon_version.protocol >= COMPRESSING_PROTOCOL;
+        Ok(Self { calls, daemon_version, compresses })
     }
 
     pub async fn status_json(&self) -> anyhow::Result<String> {
@@ -80,11 +83,17 @@ impl Client {
 
     pub async fn prove(&self, label: String, request: Request) -> anyhow::Result<Proof> {
         ensure!(request.bytes() < MAX_REQUEST_BYTES, "the request is over 1 GiB, which no daemon takes");
-        Ok(self.calls.prove(without_deadline(), label, request).await.context(CONNECTION_LOST)??)
+        let answer = if self.compresses {
+            let call = tokio::task::spawn_blocking(move || Compressed::new(&label, request)).await??;
+            self.calls.prove_compressed(without_deadline(), call).await
+        } else {
+            self.calls.prove(without_deadline(), label, request).await
+        };
+        Ok(answer.context(CONNECTION_LOST)??)
     }
 }
 
-async fn dial(address: &Address, tls: Option<&Path>) -> anyhow::Result<Stream> {
+async fn dial(address: &Address, tls: Option<tls::ClientSide<'_>>) -> anyhow::Result<Stream> {
     let unanswered = |error: Error| {
         let explanation = match error.kind() {
             ErrorKind::PermissionDenied => format!("only root, its owner and its group may open {address}"),
@@ -97,7 +106,7 @@ async fn dial(address: &Address, tls: Option<&Path>) -> anyhow::Result<Stream> {
         Address::Tcp(endpoint) => {
             let stream = TcpStream::connect(endpoint).await.map_err(unanswered)?;
             match tls {
-                Some(folder) => tls::connect(stream, endpoint, folder).await,
+                Some(side) => tls::connect(stream, endpoint, side).await,
                 None => Ok(Box::new(stream)),
             }
         }

@@ -7,12 +7,13 @@ use serde::Deserialize;
 use tarpc::{ClientMessage, Response};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::{OutriggerRequest, OutriggerResponse};
+use super::{OutriggerRequest, OutriggerResponse, compression};
 use crate::failure::Failure;
-use crate::filecoin::Kind;
+use crate::filecoin::{Kind, Request};
 use crate::rpc::MAX_REQUEST_BYTES;
 use crate::rpc::message_reader::{Arriving, unless_stalled};
 use crate::rpc::refusal::{Interruption, Reason, Refusal};
+use crate::rpc::uploads::Announcement;
 
 /// Enough for everything that comes before a call's arguments.
 const HEAD_BYTES: usize = 64;
@@ -22,6 +23,7 @@ const MAX_TIME_LEFT: Duration = Duration::from_secs(2 * 365 * 24 * 3600);
 const PROVE: u32 = 2;
 const SUBMIT: u32 = 3;
 const PROVE_PERSISTENTLY: u32 = 10;
+const PROVE_COMPRESSED: u32 = 11;
 
 /// The numbers of the variants of tarpc's `ClientMessage`, with which every frame's payload starts.
 const CALL: u8 = 0;
@@ -61,9 +63,9 @@ impl ProofCall {
             Head { time_left, .. } if time_left > MAX_TIME_LEFT => {
                 Err(malformed("its deadline is over two years away"))
             }
-            Head { id, method, .. } => {
-                Ok([PROVE, SUBMIT, PROVE_PERSISTENTLY].contains(&method).then_some(Self { id, method }))
-            }
+            Head { id, method, .. } => Ok([PROVE, SUBMIT, PROVE_PERSISTENTLY, PROVE_COMPRESSED]
+                .contains(&method)
+                .then_some(Self { id, method })),
         }
     }
 
@@ -71,15 +73,29 @@ impl ProofCall {
         let message = match self.method {
             PROVE => OutriggerResponse::Prove(Err(failure)),
             SUBMIT => OutriggerResponse::Submit(Err(failure)),
+            PROVE_COMPRESSED => OutriggerResponse::ProveCompressed(Err(failure)),
             _ => OutriggerResponse::ProvePersistently(Err(failure)),
         };
         Response { request_id: self.id, message: Ok(message) }
     }
 }
 
-/// A proof call's arguments are a label and then a request, whose first field is its kind.
-pub fn kind_in(start: &[u8]) -> Option<Kind> {
-    bincode::options().allow_trailing_bytes().deserialize::<(Head, &str, Kind)>(start).ok().map(|(.., kind)| kind)
+/// `None` until a proof call's first bytes have come.
+pub fn announcement_in(start: &[u8]) -> Option<Announcement> {
+    let options = bincode::options().allow_trailing_bytes();
+    let (kind, registered_proof, sector_size, plain_bytes) = match options.deserialize(start).ok()? {
+        Head { method: PROVE_COMPRESSED, .. } => {
+            let (_, call): (Head, compression::Head) = options.deserialize(start).ok()?;
+            (call.kind, call.registered_proof, call.sector_size, call.plain_bytes as usize)
+        }
+        _ => {
+            let (_, _label, kind, proof, size): (Head, &str, Kind, Option<u64>, u64) =
+                options.deserialize(start).ok()?;
+            (kind, proof, size, 0)
+        }
+    };
+    let circuit = Request::announced_circuit(kind, registered_proof, sector_size);
+    Some(Announcement { kind: Some(kind), circuit, plain_bytes })
 }
 
 pub fn decode(payload: &[u8]) -> Result<ClientMessage<OutriggerRequest>, Refusal> {
@@ -123,8 +139,8 @@ mod tests {
 
     #[test]
     fn a_kind_is_known_by_its_first_bytes() {
-        let start = |kind: u8| [&[0, 10, 0][..], &[0; 17], &[1, 9, 2, 1, b'x', kind]].concat();
-        assert_eq!([0, 1, 2, 3].map(|kind| kind_in(&start(kind))), Kind::ALL.map(Some));
-        assert_eq!(kind_in(&start(4)), None);
+        let start = |kind: u8| [&[0, 10, 0][..], &[0; 17], &[1, 9, 2, 1, b'x', kind, 0, 0]].concat();
+        assert_eq!([0, 1, 2, 3].map(|kind| announcement_in(&start(kind))?.kind), Kind::ALL.map(Some));
+        assert_eq!(announcement_in(&start(4)), None);
     }
 }

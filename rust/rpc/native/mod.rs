@@ -1,6 +1,8 @@
 //! Outrigger's own protocol: tarpc over bincode. `docs/protocol.md` has its bytes.
 
+mod availability;
 mod client;
+mod compression;
 pub mod frames;
 mod server;
 #[cfg(test)]
@@ -8,14 +10,16 @@ mod tests;
 
 use serde::{Deserialize, Serialize};
 
+use self::availability::Availability;
 pub use self::client::Client;
+use self::compression::Compressed;
 pub(super) use self::server::serve;
 use crate::engine::{Proof, Receipt};
 use crate::failure::Failure;
 use crate::filecoin::Request;
 
 /// Rises when a method is appended.
-const PROTOCOL: u32 = 3;
+const PROTOCOL: u32 = 4;
 /// The oldest that the daemon proves for, and that the commands speak to.
 const OLDEST_PROTOCOL: u32 = 3;
 
@@ -54,4 +58,8 @@ pub trait Outrigger {
     async fn trace() -> String;
     /// Like `prove`, but a PoSt waits out trouble that may pass.
     async fn prove_persistently(label: String, request: Request) -> Result<Proof, Failure>;
+    /// `prove` or `prove_persistently`, for a slow link.
+    async fn prove_compressed(call: Compressed) -> Result<Proof, Failure>;
+    /// What a caller polls for. `known` is the digest in the last answer.
+    async fn availability(known: u64) -> Availability;
 }

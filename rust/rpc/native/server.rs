@@ -11,16 +11,19 @@ use tokio::io::AsyncRead;
 use tokio::task::JoinSet;
 
 use super::frames::{self, Frame, ProofCall};
-use super::{OLDEST_PROTOCOL, Outrigger, OutriggerRequest, OutriggerResponse, PROTOCOL, Version};
+use super::{
+    Availability, Compressed, OLDEST_PROTOCOL, Outrigger, OutriggerRequest, OutriggerResponse, PROTOCOL, Version,
+};
 use crate::engine::{Caller, Proof, Receipt, Upload};
 use crate::failure::Failure;
-use crate::filecoin::{Kind, Request};
+use crate::filecoin::Request;
 use crate::rpc::connections::{CallGuard, Connection};
 use crate::rpc::message_reader::Arriving;
 use crate::rpc::metrics::metrics;
 use crate::rpc::refusal::{Interruption, Reason, Refusal};
 use crate::rpc::socket::Socket;
 use crate::rpc::trace::trace;
+use crate::rpc::uploads::Announcement;
 use crate::rpc::{Server, Stream};
 
 /// What tarpc carries from the reader to the service.
@@ -75,9 +78,9 @@ pub async fn serve(
                 drop(to_tarpc.send(session.read_control(payload).await?).await);
                 continue;
             };
-            let kind = payload.read_until(frames::kind_in).await?;
+            let announced = payload.read_until(frames::announcement_in).await?.unwrap_or_default();
             let guard = connection.begin_call();
-            match session.read_request(kind, &mut payload).await {
+            match session.read_request(announced, &mut payload).await {
                 Ok((message, upload)) => drop(to_tarpc.send(to_call(message, Some(upload), guard)).await),
                 Err(Interruption::Refused(refusal)) if refusal.reason != Reason::Stalled => {
                     server.refusals.record(connection.peer, &refusal);
@@ -151,12 +154,12 @@ impl Session {
 
     async fn read_request(
         &self,
-        kind: Option<Kind>,
+        announced: Announcement,
         payload: &mut Arriving<impl AsyncRead + Unpin>,
     ) -> Result<(ClientMessage<OutriggerRequest>, Upload), Interruption> {
         self.check_protocol()?;
-        self.server.check_request_length(payload.len())?;
-        let upload = self.server.receive(self.connection.peer, kind, payload, self.socket.until_hung_up()).await?;
+        self.server.check_request_length(payload.len().max(announced.plain_bytes))?;
+        let upload = self.server.receive(self.connection.peer, announced, payload, self.socket.until_hung_up()).await?;
         Ok((frames::decode(&std::mem::take(&mut payload.bytes))?, upload))
     }
 }
@@ -210,6 +213,18 @@ impl Outrigger for Service {
     async fn prove_persistently(mut self, _: Context, label: String, request: Request) -> Result<Proof, Failure> {
         let caller = Caller { is_persistent: true, ..self.caller(label) };
         self.session.server.engine.prove(caller, request).await
+    }
+
+    async fn prove_compressed(mut self, _: Context, call: Compressed) -> Result<Proof, Failure> {
+        let is_persistent = call.head.is_persistent;
+        let upload = self.upload.take().expect("the reader gives every proof call an upload");
+        let (upload, (label, request)) = upload.compute(|| call.open()).await?;
+        let caller = Caller { is_persistent, upload: Some(upload), ..self.caller(label) };
+        self.session.server.engine.prove(caller, request).await
+    }
+
+    async fn availability(self, _: Context, known: u64) -> Availability {
+        Availability::of(&self.session.server.engine.status(), known)
     }
 
     async fn submit(mut self, _: Context, label: String, request: Request) -> Result<Receipt, Failure> {

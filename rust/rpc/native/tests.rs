@@ -35,6 +35,7 @@ fn the_golden_calls_are_understood() {
         comm_r_old: vec![6].into(),
         comm_r_new: vec![7].into(),
         comm_d_new: vec![8].into(),
+        is_bare: false,
     };
     for (name, id, expected) in [
         ("hello-call", 1, OutriggerRequest::Hello { caller: Version { protocol: 1, software: "test".into() } }),

@@ -5,7 +5,7 @@ use super::findings::Findings;
 use crate::cli::commands::status::describe_placement;
 use crate::cli::config::Config;
 use crate::cli::config::folders::digest_cache;
-use crate::cli::forecast::{PlannedCircuit, PlannedDevice, PlannedHost};
+use crate::cli::forecast::{PlannedDevice, PlannedHost};
 use crate::cli::terminal::progress::Progress;
 use crate::engine::status::{Digest, PlacementStatus, Status};
 use crate::engine::{Policy, Settings};
@@ -13,8 +13,14 @@ use crate::failure::Failure;
 use crate::filecoin::{CircuitId, MissingFiles, ParamCache, preparation};
 use crate::groth16::Basis;
 
-pub const FETCH_ADVICE: &str =
-    "run `outrigger params fetch --sector-size 32GiB`, or name the folder in srs.param_cache";
+/// For a host without mainnet's files.
+pub fn fetch_advice(config: &Config) -> String {
+    let command = match CircuitId::join(&config.preload, ",") {
+        preloaded if preloaded.is_empty() => "setup".into(),
+        preloaded => format!("params fetch --circuit {preloaded}"),
+    };
+    format!("run `outrigger {command}`, or name the folder in srs.param_cache")
+}
 
 fn fetch_command(circuit: CircuitId) -> String {
     format!("`outrigger params fetch --circuit {circuit}`")
@@ -72,7 +78,11 @@ fn report_missing(findings: &mut Findings, config: &Config, params: &ParamCache)
     }
     if let Some(Err(error)) = inner_product_srs {
         let fact = format!("{}; only non-interactive PoReps need it", error.message);
-        findings.warn("parameters", fact, "`outrigger params fetch` of any PoRep circuit gets it");
+        let advice = "`outrigger params fetch --srs` gets it";
+        match params.mainnet_srs().path.exists() {
+            true => findings.warn("parameters", fact, advice),
+            false => findings.ok("parameters", format!("{fact}, and {advice}")),
+        }
     }
 }
 
@@ -96,7 +106,7 @@ pub fn check_files(
     match std::fs::read_dir(&params.folder) {
         Err(error) => findings.fail("parameters", format!("{folder}: {error}"), "let this user read the folder"),
         Ok(_) if params.present().next().is_none() => {
-            findings.fail("parameters", format!("{folder} has none"), FETCH_ADVICE)
+            findings.fail("parameters", format!("{folder} has none"), fetch_advice(config))
         }
         Ok(_) => findings.ok("parameters", folder),
     }
@@ -120,7 +130,7 @@ pub fn check_files(
                 continue;
             }
             (Ok(key), _) if !key.is_mainnet => {
-                findings.warn(&topic, "TEST PARAMETERS: no network accepts their proofs", FETCH_ADVICE)
+                findings.warn(&topic, "TEST PARAMETERS: no network accepts their proofs", fetch_advice(config))
             }
             (_, Some(Digest::Wrong)) => findings.fail(
                 &topic,
@@ -159,10 +169,10 @@ fn forecast_circuit(findings: &mut Findings, host: &mut PlannedHost, circuit: Ci
         let prepared = settings.params.open(circuit, Basis::Evaluation, &parameters);
         report_prepared(findings, &settings.params, circuit, prepared.as_ref().map(drop).map_err(Clone::clone));
         let file = prepared.or_else(|_| settings.params.open(circuit, Basis::Coefficient, &parameters))?;
-        Ok(PlannedCircuit { id: circuit, template: parameters.template, basis: file.basis() })
+        Ok((parameters.template, file.basis()))
     });
-    let planned = match chosen {
-        Ok(planned) => planned,
+    let (template, basis) = match chosen {
+        Ok(chosen) => chosen,
         Err(error) => return findings.fail(&circuit.to_string(), error.message, refetch_advice(circuit)),
     };
     let takes_it = |&index: &usize| host.devices[index].spec.kinds.contains(&circuit.kind);
@@ -175,8 +185,12 @@ fn forecast_circuit(findings: &mut Findings, host: &mut PlannedHost, circuit: Ci
         );
     }
     for index in takers {
-        match host.place(index, &planned) {
-            Ok(forecast) => report_placement(findings, index, &forecast.status),
+        let needs = host.devices[index].needs(&template, basis, settings);
+        match host.place(index, circuit, &needs) {
+            Ok(forecast) => {
+                report_placement(findings, index, &forecast.status);
+                host.devices[index].load(circuit, needs);
+            }
             Err(error) => {
                 let advice =
                     "free that memory, raise the limit if one is set, or keep this kind off the device (gpus.devices)";

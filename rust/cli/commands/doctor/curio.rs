@@ -10,12 +10,17 @@ use crate::filecoin::{CircuitId, ParamCache};
 /// The environment of Curio's systemd unit.
 const ENVIRONMENT_FILE: &str = "/etc/curio.env";
 
-pub fn compare_folders(findings: &mut Findings, ours: &ParamCache) {
+/// Those of the nodes on this host.
+pub fn folders() -> Vec<PathBuf> {
     let mut folders = folders_of_running_nodes();
     folders.extend(std::fs::read(ENVIRONMENT_FILE).ok().filter(|_| folders.is_empty()).map(folder_in_file));
     folders.sort();
     folders.dedup();
-    for folder in folders {
+    folders
+}
+
+pub fn compare_folders(findings: &mut Findings, ours: &ParamCache) {
+    for folder in folders() {
         let theirs = ParamCache::with_any_keys(&folder);
         let only_theirs: Vec<CircuitId> = theirs.present().filter(|&circuit| !ours.has(circuit)).collect();
         let shown = format!("keeps its parameters in {folder:?}");

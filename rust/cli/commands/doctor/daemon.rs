@@ -41,7 +41,7 @@ pub struct Unknown;
 impl Answer {
     pub fn ask(address: Address, tls: &TlsFlag) -> Self {
         let outcome = block_on(async {
-            let client = Client::connect(&address, tls.folder.as_deref()).await?;
+            let client = Client::connect(&address, tls.client_side()).await?;
             Ok((client.daemon_version.software.clone(), client.status().await?))
         });
         Self { address, outcome }
@@ -51,10 +51,12 @@ impl Answer {
         self.outcome.as_ref().ok().map(|(_, status)| &status.configuration)
     }
 
-    pub fn judge(self, findings: &mut Findings, config: &Config) -> Result<Option<Running>, Unknown> {
+    /// Without its files no daemon is ready, so that counts only `with_files`.
+    pub fn judge(self, findings: &mut Findings, config: &Config, with_files: bool) -> Result<Option<Running>, Unknown> {
         let Self { address, outcome } = self;
         let error = match outcome {
-            Ok((software, status)) => {
+            Ok((software, mut status)) => {
+                status.unready_reasons.retain(|_| with_files);
                 if software.ends_with(concat!(" ", env!("CARGO_PKG_VERSION"))) {
                     findings.ok("daemon", format!("{software} runs at {address}"));
                 } else {

@@ -12,6 +12,7 @@ use crate::cli::terminal::logging::Logging;
 use crate::engine::status::Status;
 use crate::engine::{DeviceSpec, MemoryLimits};
 use crate::failure::Cause;
+use crate::gpu::sensors::{self, Reading};
 use crate::gpu::{Identity, KERNEL_BUILD, driver_version};
 
 const FREE_CARD_ADVICE: &str = "stop what else holds the card (nvidia-smi lists it), or choose another in gpus.devices";
@@ -53,6 +54,7 @@ pub fn check_support(findings: &mut Findings, config: &Config) -> Vec<Supported>
             config.vram_reserve,
             huge_pages.trim().parse().is_ok_and(|count: u32| count > 0),
         );
+        sensors::read(&card.uuid).inspect(|reading| report_link(findings, ordinal, reading));
         check_architecture(findings, ordinal, card)
     };
     supported.filter(|it| it.card.as_ref().is_none_or(|card| check(it.spec.ordinal, card))).collect()
@@ -68,6 +70,18 @@ fn check_sharing(findings: &mut Findings, ordinal: usize, card: &Identity, reser
     if seals_batches && reserve.is_none() {
         let fact = "this host has huge pages of 1 GiB, as for batch sealing, which can need more VRAM than the default reserve";
         findings.warn(&topic, fact, "set gpus.vram_reserve to 3, 4 or 5 GiB, for batches of 32, 64 or 128 sectors");
+    }
+}
+
+/// A card that cannot hold its parameters is no faster than its link.
+fn report_link(findings: &mut Findings, ordinal: usize, reading: &Reading) {
+    let Some((link, best)) = reading.working_link().zip(reading.best_pcie_link) else { return };
+    let (topic, rate) = (format!("card {ordinal}"), link.bytes_per_second() / 1e9);
+    let fact = format!("its PCIe link is {link}, for about {rate:.0} GB/s; `outrigger plan` says what that allows");
+    if link.lanes < best.lanes {
+        findings.warn(&topic, fact, format!("it has {} lanes: check its slot and its riser", best.lanes));
+    } else {
+        findings.ok(&topic, fact);
     }
 }
 
@@ -192,6 +206,18 @@ pub fn report_memory(findings: &mut Findings, config: &Config, limits: MemoryLim
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_narrow_slot_gets_a_warning_and_an_idle_link_none() {
+        let severities = |generation, lanes| {
+            let [pcie_link, best_pcie_link] =
+                [(generation, lanes), (4, 16)].map(|(generation, lanes)| Some(sensors::Link { generation, lanes }));
+            let mut findings = Findings::new(true);
+            report_link(&mut findings, 0, &Reading { pcie_link, best_pcie_link, ..Reading::default() });
+            findings.severities()
+        };
+        assert_eq!([severities(4, 4), severities(1, 16)], [["warn"], ["ok"]]);
+    }
 
     #[test]
     fn a_card_that_would_lock_curio_out_fails_and_batch_sealing_asks_for_a_reserve() {

@@ -2,7 +2,7 @@
 //! start would read, even while a daemon runs with another.
 
 mod circuits;
-mod curio;
+pub mod curio;
 mod daemon;
 mod findings;
 mod hardware;
@@ -34,12 +34,15 @@ pub struct Options {
     /// Print the findings as JSON
     #[arg(long)]
     json: bool,
+    /// Leave out the parameter files, as `setup` does before it has fetched them
+    #[arg(long)]
+    without_files: bool,
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {
     let mut findings = Findings::new(options.json);
     match read_config(&options) {
-        Ok((config, answer)) => check(&mut findings, config, answer),
+        Ok((config, answer)) => check(&mut findings, config, answer, !options.without_files),
         Err(error) => findings.fail("config", format!("{error:#}"), "correct it; the manual lists every key"),
     }
     findings.conclude()
@@ -52,7 +55,7 @@ fn read_config(Options { flags, connect, tls, .. }: &Options) -> anyhow::Result<
     Ok((answer.configuration().map_or(Ok(config), |running| flags.read_like(running))?, answer))
 }
 
-fn check(findings: &mut Findings, mut config: Config, answer: Answer) {
+fn check(findings: &mut Findings, mut config: Config, answer: Answer, with_files: bool) {
     match &config.file {
         Some(file) => findings.ok("config", file.display()),
         None => findings.ok("config", "no file, so the defaults"),
@@ -66,15 +69,15 @@ fn check(findings: &mut Findings, mut config: Config, answer: Answer) {
         }
     }
     sockets::check(findings, &config);
-    let Ok(running) = answer.judge(findings, &config) else { return };
+    let Ok(running) = answer.judge(findings, &config, with_files) else { return };
     sockets::check_ports_are_free(findings, &config, running.as_ref());
     sockets::check_status_port(findings, &config, running.as_ref());
     running.iter().for_each(|running| running.adopt_folders(&mut config));
-    check_host(findings, &config, running.as_ref());
+    check_host(findings, &config, running.as_ref(), with_files);
 }
 
 /// A running daemon holds the cards and their memory, so they are then not opened.
-fn check_host(findings: &mut Findings, config: &Config, running: Option<&Running>) {
+fn check_host(findings: &mut Findings, config: &Config, running: Option<&Running>, with_files: bool) {
     let supported = hardware::check_support(findings, config);
     let mut memory = MemoryLimits::detect();
     let devices = match running {
@@ -86,10 +89,13 @@ fn check_host(findings: &mut Findings, config: &Config, running: Option<&Running
         }
     };
     hardware::report_memory(findings, config, memory);
+    if !with_files {
+        return;
+    }
 
     let params = match param_cache(config) {
         Ok(params) => params,
-        Err(error) => return findings.fail("parameters", error, circuits::FETCH_ADVICE),
+        Err(error) => return findings.fail("parameters", error, circuits::fetch_advice(config)),
     };
     match running.and_then(|running| running.status.user) {
         Some(user) => permissions::check_running_daemon(findings, user, config, &params),

@@ -5,12 +5,14 @@
 mod report;
 mod trial;
 
+use std::fs::{File, TryLockError};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::ensure;
 use clap::Args;
 
-use self::report::{Report, Row};
+use self::report::{BESIDE_DAEMON, Report, Row};
 use crate::cli::config::Config;
 use crate::cli::config::devices;
 use crate::cli::config::flags::DaemonFlags;
@@ -58,6 +60,10 @@ fn qualify(options: &Options, report: &mut Report) -> anyhow::Result<()> {
     let logging = Logging::new(&options.log_level, false);
     let _log = logging.start();
     config.warnings.iter().for_each(|line| tracing::warn!("{line}"));
+    report.beside_daemon = is_used_by_a_daemon(&params.folder);
+    if report.beside_daemon {
+        tracing::warn!("{BESIDE_DAEMON}");
+    }
     let specs = devices::configured(&config, &logging)?;
 
     let circuits = sound_circuits(&options.circuit, &config, &params, report)?;
@@ -78,6 +84,11 @@ fn qualify(options: &Options, report: &mut Report) -> anyhow::Result<()> {
         "no card is set to take these circuits (gpus.devices)"
     );
     Ok(())
+}
+
+/// A daemon locks its folder. Asking at its socket instead would have systemd start a stopped one.
+fn is_used_by_a_daemon(folder: &Path) -> bool {
+    File::open(folder).is_ok_and(|folder| matches!(folder.try_lock(), Err(TryLockError::WouldBlock)))
 }
 
 /// The circuits whose files are intact, in the order in which a daemon would load them. The others are reported.

@@ -10,13 +10,17 @@ use crate::engine::BuildInfo;
 use crate::engine::status::{PlacementStatus, Status};
 use crate::filecoin::CircuitId;
 use crate::gpu::driver_version;
-use crate::gpu::monitor::{Conditions, Link, Throttling};
+use crate::gpu::monitor::{Conditions, Throttling};
+
+pub const BESIDE_DAEMON: &str = "A DAEMON IS RUNNING: it holds VRAM and takes turns on the cards, so the placements and times are not this host's. Stop it first";
 
 #[derive(Serialize)]
 pub struct Report {
     passed: bool,
     /// Whether any circuit's key is not mainnet's.
     pub test_params: bool,
+    /// Whether a daemon was using the same parameters, and so probably the same cards.
+    pub beside_daemon: bool,
     build: BuildInfo,
     driver: Option<String>,
     /// What kept a circuit or a card from being tried.
@@ -62,7 +66,7 @@ impl Row {
         let cells = [
             Some(format!("{}: {}", self.card, self.name)),
             driver.map(Into::into),
-            pcie_link.map(|Link { generation, lanes }| format!("{generation}.0 x{lanes}")),
+            pcie_link.map(|link| link.to_string()),
             Some(format!("{}{}", self.circuit, if self.prepared { ", prepared" } else { "" })),
             self.placement.as_ref().map(describe_placement),
             self.proofs.map(|proofs| proofs.to_string()),
@@ -89,6 +93,7 @@ impl Report {
         Self {
             passed: false,
             test_params: false,
+            beside_daemon: false,
             build: BuildInfo::ours(),
             driver: driver_version(),
             problems: Vec::new(),
@@ -130,6 +135,9 @@ impl Report {
                 "{}\n",
                 table::markdown(&[heading.map(String::from).into()].into_iter().chain(rows).collect::<Vec<_>>())
             );
+        }
+        if self.beside_daemon {
+            println!("{BESIDE_DAEMON}");
         }
         let proofs: usize = self.rows.iter().filter_map(|row| row.proofs).sum();
         match (self.passed, self.test_params) {

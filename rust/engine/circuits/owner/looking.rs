@@ -33,6 +33,14 @@ impl FileOwner {
         self.look_at_both(Depth::Stamp).await;
     }
 
+    /// Fails if the circuit has no files and has never had any. No job would wait for those.
+    pub async fn require_known(self: &Arc<Self>) -> Result<()> {
+        if self.has_had_files() || self.state() != FileState::Missing {
+            return Ok(());
+        }
+        self.require_usable().await.or_else(|error| if self.has_had_files() { Ok(()) } else { Err(error) })
+    }
+
     /// Checks the files afresh, since they may have been repaired, and waits while those that might be usable hang.
     pub async fn require_usable(self: &Arc<Self>) -> Result<()> {
         loop {
