@@ -48,6 +48,8 @@ func cutScheme(text string, schemes ...string) (string, bool) {
 	return text, false
 }
 
+func (a address) isRemote() bool { return a.network == "tcp" }
+
 func (a address) dial(ctx context.Context) (net.Conn, error) {
 	if a.tls != nil {
 		return (&tls.Dialer{Config: a.tls}).DialContext(ctx, a.network, a.target)

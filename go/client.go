@@ -29,6 +29,12 @@ func New(config Config) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("outrigger: %w", err)
 	}
+	switch hasBoth := len(addresses) > 0 && config.Local != nil; {
+	case hasBoth && !config.Fallback:
+		config.Logger.Warn("Local will never be used, since Fallback is off")
+	case hasBoth:
+		config.Logger.Info("proofs can fall back to Local", "sealing_at_once", config.MaxFallbacks)
+	}
 	client := &Client{config: config, fallback: newFallback(config), policies: policies(config)}
 	client.open, client.markClosed = context.WithCancelCause(context.Background())
 	for _, address := range addresses {

@@ -109,7 +109,7 @@ func TestASnapIsCancelledByItsMinerAndSector(t *testing.T) {
 
 	_, err := command("cancel", "--connect", d.address(), "--miner", strconv.Itoa(miner), "--sector", "77")
 	check(t, err)
-	wantError(t, errCancelledAtDaemon, "")(outcome())
+	wantError(t, ErrCancelled, "")(outcome())
 	eventually(t, "only the other is left", func() bool {
 		jobs := status(t, client).Jobs
 		return len(jobs) == 1 && jobs[0].Label == unnamed.Label

@@ -11,6 +11,9 @@ import (
 	"time"
 )
 
+// OnlyPoSts is the [Config.MaxFallbacks] with which no sealing falls back. Any number below zero means the same.
+const OnlyPoSts = -1
+
 // Config sets up a [Client]. It needs an Address, a Local, or both.
 type Config struct {
 	// Address is where the daemon listens: unix://PATH or HOST:PORT. If it is empty, every call goes straight
@@ -26,7 +29,10 @@ type Config struct {
 	// them. Every TCP address uses them, and a Unix socket does not.
 	TLSFolder string
 
-	// Local makes proofs without the daemon.
+	// TLSName is the name that each daemon's certificate must have. By default that is the host in its address.
+	TLSName string
+
+	// Local makes proofs without the daemon. Beside an Address, it is used only with Fallback.
 	Local Local
 
 	// Fallback has Local make a proof when the daemon is absent, dies, loses its devices, exceeds ProveTimeout or
@@ -39,7 +45,7 @@ type Config struct {
 	Fallback bool
 
 	// MaxFallbacks limits the PoReps and Snaps that Local makes at once, since each can take
-	// 128 GiB. PoSts neither count nor wait. Zero means 1; below zero, only PoSts fall back.
+	// 128 GiB. PoSts neither count nor wait. Zero means 1, and [OnlyPoSts] none.
 	MaxFallbacks int
 
 	// MaxPending caps the [Client.Room] for PoReps and Snaps. Zero or less leaves it to the daemon's own limit.
@@ -125,8 +131,8 @@ func (c Config) addresses() ([]address, error) {
 		all = append(all, standby)
 	}
 	for index := range all {
-		if folder := strings.TrimSpace(c.TLSFolder); folder != "" && all[index].network == "tcp" {
-			if all[index].tls, err = readTLSFolder(folder); err != nil {
+		if folder := strings.TrimSpace(c.TLSFolder); folder != "" && all[index].isRemote() {
+			if all[index].tls, err = readTLSFolder(folder, strings.TrimSpace(c.TLSName)); err != nil {
 				return nil, fmt.Errorf("TLSFolder: %w", err)
 			}
 		}

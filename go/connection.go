@@ -3,6 +3,7 @@ package outrigger
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"outrigger/internal/rpc"
@@ -13,6 +14,8 @@ import (
 type connection struct {
 	*rpc.Conn
 	software string
+	// isCompact says that the daemon has [wire.CompactProtocol].
+	isCompact bool
 }
 
 // connect fails with ErrUnavailable or ErrVersion. It keeps only the text of a socket's error, so that errors.Is
@@ -28,14 +31,16 @@ func connect(ctx context.Context, address address) (*connection, error) {
 		err = errorOf(answer.Failure)
 	}
 	switch version := answer.Version; {
+	case errors.Is(err, wire.ErrWantsTLS):
+		err = fmt.Errorf("%w: the daemon at %s wants TLS, and TLSFolder is not set", ErrUnavailable, address)
 	case err != nil:
-		err = fmt.Errorf("%w: what listens at %s is stuck or full, refuses this user, wants TLS, or is not Outrigger (cuzk, perhaps): %v",
+		err = fmt.Errorf("%w: what listens at %s is stuck or full, refuses this caller, or is not Outrigger (cuzk, perhaps): %v",
 			ErrUnavailable, address, err)
 	case version.Protocol < wire.Protocol:
 		err = fmt.Errorf("%w: the daemon at %s (%q) has protocol %d, and this client needs %d: upgrade the daemon",
 			ErrVersion, address, version.Software, version.Protocol, wire.Protocol)
 	default:
-		return &connection{conn, version.Software}, nil
+		return &connection{conn, version.Software, version.Protocol >= wire.CompactProtocol}, nil
 	}
 	conn.Close()
 	return nil, err

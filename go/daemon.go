@@ -13,6 +13,8 @@ type daemon struct {
 	latest  atomic.Pointer[view]
 	// pollNow brings the next poll forward.
 	pollNow chan struct{}
+	// statusWaiters counts the callers that wait for the whole status. Without one, a poll asks only for what changes.
+	statusWaiters atomic.Int32
 	// mustRedial makes the next poll connect as a call does. The poll's own connection can outlive the address.
 	mustRedial atomic.Bool
 	// uploading has a token for each kind while a request of that kind is being sent. Requests that shared a slow
@@ -37,6 +39,7 @@ type view struct {
 	lostAt time.Time
 
 	// These are set if the daemon is alive. ownSealing is how many of its jobs were this client's PoReps and Snaps.
+	// Unless it is a [daemon.freshView], status has only the keys of a [wire.Availability], and there is no statusJSON.
 	status     Status
 	statusJSON []byte
 	ownSealing int
@@ -61,6 +64,8 @@ func (d *daemon) publish(next view) {
 
 // freshView waits for a poll that begins after this call does, unless the daemon is known not to reply.
 func (d *daemon) freshView(ctx context.Context) (*view, error) {
+	d.statusWaiters.Add(1)
+	defer d.statusWaiters.Add(-1)
 	for began := time.Now(); ; {
 		latest := d.view()
 		if !latest.polledAt.Before(began) || latest.err != nil && latest.responsive.Err() != nil {

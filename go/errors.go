@@ -9,8 +9,7 @@ import (
 )
 
 // The errors to test for with [errors.Is]. A call also returns its context's error, and
-// [net.ErrClosed] if it needs the daemon after [Client.Close]. The daemon's other failures, such as
-// bad parameters, name their cause in their text.
+// [net.ErrClosed] if it needs the daemon after [Client.Close].
 var (
 	// ErrUnavailable says that the daemon is absent, or was lost during the call.
 	ErrUnavailable = errors.New("outrigger: unavailable")
@@ -24,22 +23,28 @@ var (
 	ErrDevice = errors.New("outrigger: device fault")
 	// ErrVersion says that the daemon is too old for this package.
 	ErrVersion = errors.New("outrigger: version mismatch")
+	// ErrParameters says that the daemon's parameter files are missing, unreadable or damaged.
+	ErrParameters = errors.New("outrigger: bad parameters")
+	// ErrMemory says that the daemon has too little RAM or VRAM for the proof.
+	ErrMemory = errors.New("outrigger: out of memory")
+	// ErrCancelled says that someone cancelled the job at the daemon.
+	ErrCancelled = errors.New("outrigger: cancelled at the daemon")
+	// ErrInternal says that the daemon has a bug.
+	ErrInternal = errors.New("outrigger: internal error")
 
-	errCancelledAtDaemon = errors.New("outrigger: cancelled at the daemon")
-	errClosed            = fmt.Errorf("outrigger: the client is closed: %w", net.ErrClosed)
-	errLost              = fmt.Errorf("%w: lost the daemon", ErrUnavailable)
-	errParameters        = errors.New("outrigger: bad parameters")
-	errStopping          = fmt.Errorf("%w: the daemon is stopping", ErrUnavailable)
+	errClosed   = fmt.Errorf("outrigger: the client is closed: %w", net.ErrClosed)
+	errLost     = fmt.Errorf("%w: lost the daemon", ErrUnavailable)
+	errStopping = fmt.Errorf("%w: the daemon is stopping", ErrUnavailable)
 )
 
 var errorsByCause = map[wire.Cause]error{
 	wire.CauseInput:      ErrBadInput,
-	wire.CauseParameters: errParameters,
+	wire.CauseParameters: ErrParameters,
 	wire.CauseDevice:     ErrDevice,
 	wire.CauseBusy:       ErrBusy,
-	wire.CauseCancelled:  errCancelledAtDaemon,
-	wire.CauseInternal:   errors.New("outrigger: internal error"),
-	wire.CauseMemory:     errors.New("outrigger: out of memory"),
+	wire.CauseCancelled:  ErrCancelled,
+	wire.CauseInternal:   ErrInternal,
+	wire.CauseMemory:     ErrMemory,
 	wire.CauseStopping:   errStopping,
 }
 

@@ -152,11 +152,15 @@ func (l *loop) startAtDaemon(ctx context.Context, p *prover) {
 	if l.waitsAtDaemon && p.hasRefused() {
 		call.Method = wire.MethodProvePersistently
 	}
+	var compressible *wire.Compressible
+	if p.daemon.address.isRemote() {
+		compressible = wire.ProveCompressed(l.job.wireLabel(), l.job.request)
+	}
 	l.start(p, func() (Proof, error) {
 		limit := cmp.Or(l.client.config.ProveTimeout, forever)
 		attempt, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
-		proof, err := p.daemon.send(attempt, l.job.kind, call)
+		proof, err := p.daemon.send(attempt, l.job.kind, call, compressible)
 		if isAbsence(err) && attempt.Err() != nil {
 			err = fmt.Errorf("outrigger: the daemon at %s made no proof within the ProveTimeout of %v: %w",
 				p.daemon.address, limit, context.DeadlineExceeded)

@@ -29,6 +29,8 @@ type poller struct {
 	silenceLimit time.Duration
 	// conn is kept from one poll to the next. It is nil after a failure.
 	conn *connection
+	// known is the latest Availability that had a Status.
+	known wire.Availability
 	// responsive is that of the views, and markSilent ends it.
 	responsive context.Context
 	markSilent context.CancelCauseFunc
@@ -105,16 +107,42 @@ func (p *poller) ask(ctx context.Context, into *view) (err error) {
 			return err
 		}
 	}
-	answer, err := p.conn.Call(ctx, wire.Status(), nil)
-	if err == nil {
-		into.statusJSON = answer.Status
-		into.status, err = parseStatus(p.conn.software, answer.Status)
+	if p.conn.isCompact && p.daemon.statusWaiters.Load() == 0 {
+		err = p.askForChanges(ctx, into)
+	} else {
+		err = p.askForStatus(ctx, into)
 	}
 	if err != nil {
 		p.hangUp()
 		return p.daemon.lostError(err)
 	}
 	return nil
+}
+
+func (p *poller) askForStatus(ctx context.Context, into *view) error {
+	answer, err := p.conn.Call(ctx, wire.Status(), nil)
+	if err != nil {
+		return err
+	}
+	into.statusJSON = answer.Status
+	into.status, err = parseStatus(p.conn.software, answer.Status)
+	return err
+}
+
+func (p *poller) askForChanges(ctx context.Context, into *view) error {
+	answer, err := p.conn.Call(ctx, wire.Poll(p.known.Digest), nil)
+	if err != nil {
+		return err
+	}
+	if answer.Failure != nil {
+		return errorOf(answer.Failure)
+	}
+	if len(answer.Availability.Status) > 0 {
+		p.known = answer.Availability
+	}
+	into.status, err = parseStatus(p.conn.software, p.known.Status)
+	into.status.UptimeSeconds = float64(answer.Availability.UptimeMicros) / 1e6
+	return err
 }
 
 func (p *poller) hangUp() {

@@ -90,9 +90,11 @@ type Proof struct {
 	Bytes []byte
 	// Local says that [Config.Local] made it.
 	Local bool
+	// Address is that of the daemon that made it. A local proof has none.
+	Address string
 	// JobID finds it in the daemon's log. A local proof has none.
 	JobID string
-	// Stages has "total", and for the daemon's proofs "queue", "synthesis", "device" and more.
+	// Stages has "total", and for the daemon's proofs "upload", "queue", "synthesis", "device" and more.
 	Stages map[string]time.Duration
 }
 
@@ -100,67 +102,64 @@ type Proof struct {
 type job struct {
 	circuit
 	label string
-	// call encodes the request for a daemon.
-	call  func() wire.Call
-	local func(context.Context, Local) ([]byte, error)
+	// request has a PoRep's Phase1Out as its vanilla proof, without an envelope.
+	request wire.Request
+	local   func(context.Context, Local) ([]byte, error)
 }
 
-func newJob(wanted circuit, label string, request func() wire.Request, local func(context.Context, Local) ([]byte, error)) job {
-	// The daemon keeps no more than this, and refuses text that is not UTF-8.
+// wireLabel is as much of the label as the daemon keeps. It refuses text that is not UTF-8.
+func (j job) wireLabel() string {
 	const maxLabelBytes = 1024
-	call := func() wire.Call {
-		return wire.Prove(strings.ToValidUTF8(label[:min(len(label), maxLabelBytes)], "\uFFFD"), request())
+	return strings.ToValidUTF8(j.label[:min(len(j.label), maxLabelBytes)], "\uFFFD")
+}
+
+// call encodes the request for any daemon.
+func (j job) call() wire.Call {
+	r := j.request
+	if r.Kind == wire.KindPoRep {
+		envelope := fmt.Appendf(nil, `{"SectorNum":%d,"SectorSize":%d,"Phase1Out":"`, r.Sector, r.SectorSize)
+		envelope = slices.Grow(envelope, base64.StdEncoding.EncodedLen(len(r.VanillaProofs[0]))+2)
+		r.VanillaProofs = [][]byte{append(base64.StdEncoding.AppendEncode(envelope, r.VanillaProofs[0]), `"}`...)}
 	}
-	return job{wanted, label, call, local}
+	return wire.Prove(j.wireLabel(), r)
 }
 
 func (r PoRep) job() job {
-	request := func() wire.Request {
-		envelope := fmt.Appendf(nil, `{"SectorNum":%d,"SectorSize":%d,"Phase1Out":"`, r.SectorNum, r.SectorSize)
-		envelope = slices.Grow(envelope, base64.StdEncoding.EncodedLen(len(r.Phase1Out))+2)
-		envelope = append(base64.StdEncoding.AppendEncode(envelope, r.Phase1Out), `"}`...)
-		return wire.Request{
-			Kind: wire.KindPoRep, RegisteredProof: uint64(r.RegisteredProof), SectorSize: r.SectorSize,
-			Miner: r.Miner, Sector: r.SectorNum, VanillaProofs: [][]byte{envelope},
-		}
+	request := wire.Request{
+		Kind: wire.KindPoRep, RegisteredProof: uint64(r.RegisteredProof), SectorSize: r.SectorSize,
+		Miner: r.Miner, Sector: r.SectorNum, VanillaProofs: [][]byte{r.Phase1Out},
 	}
 	wanted := circuit{KindPoRep, r.SectorSize}
 	if r.SectorSize == 0 && r.RegisteredProof != 0 {
 		wanted = circuitOf(KindPoRep, r.RegisteredProof)
 	}
 	local := func(ctx context.Context, l Local) ([]byte, error) { return l.PoRep(ctx, r) }
-	return newJob(wanted, r.Label, request, local)
+	return job{wanted, r.Label, request, local}
 }
 
 func (r Snap) job() job {
-	request := func() wire.Request {
-		return wire.Request{
-			Kind: wire.KindSnap, RegisteredProof: uint64(r.RegisteredProof), Miner: r.Miner, Sector: r.SectorNum,
-			VanillaProofs: r.VanillaProofs, CommROld: r.CommROld, CommRNew: r.CommRNew, CommDNew: r.CommDNew,
-		}
+	request := wire.Request{
+		Kind: wire.KindSnap, RegisteredProof: uint64(r.RegisteredProof), Miner: r.Miner, Sector: r.SectorNum,
+		VanillaProofs: r.VanillaProofs, CommROld: r.CommROld, CommRNew: r.CommRNew, CommDNew: r.CommDNew,
 	}
 	local := func(ctx context.Context, l Local) ([]byte, error) { return l.Snap(ctx, r) }
-	return newJob(circuitOf(KindSnap, r.RegisteredProof), r.Label, request, local)
+	return job{circuitOf(KindSnap, r.RegisteredProof), r.Label, request, local}
 }
 
 func (r WindowPoSt) job() job {
-	request := func() wire.Request {
-		return wire.Request{
-			Kind: wire.KindWindowPoSt, RegisteredProof: uint64(r.RegisteredProof), Miner: r.Miner,
-			VanillaProofs: r.VanillaProofs, Randomness: r.Randomness, PartitionIndex: r.PartitionIndex,
-		}
+	request := wire.Request{
+		Kind: wire.KindWindowPoSt, RegisteredProof: uint64(r.RegisteredProof), Miner: r.Miner,
+		VanillaProofs: r.VanillaProofs, Randomness: r.Randomness, PartitionIndex: r.PartitionIndex,
 	}
 	local := func(ctx context.Context, l Local) ([]byte, error) { return l.WindowPoSt(ctx, r) }
-	return newJob(circuitOf(KindWindowPoSt, r.RegisteredProof), r.Label, request, local)
+	return job{circuitOf(KindWindowPoSt, r.RegisteredProof), r.Label, request, local}
 }
 
 func (r WinningPoSt) job() job {
-	request := func() wire.Request {
-		return wire.Request{
-			Kind: wire.KindWinningPoSt, RegisteredProof: uint64(r.RegisteredProof), Miner: r.Miner,
-			VanillaProofs: r.VanillaProofs, Randomness: r.Randomness,
-		}
+	request := wire.Request{
+		Kind: wire.KindWinningPoSt, RegisteredProof: uint64(r.RegisteredProof), Miner: r.Miner,
+		VanillaProofs: r.VanillaProofs, Randomness: r.Randomness,
 	}
 	local := func(ctx context.Context, l Local) ([]byte, error) { return l.WinningPoSt(ctx, r) }
-	return newJob(circuitOf(KindWinningPoSt, r.RegisteredProof), r.Label, request, local)
+	return job{circuitOf(KindWinningPoSt, r.RegisteredProof), r.Label, request, local}
 }

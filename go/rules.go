@@ -17,7 +17,7 @@ func (p *prover) hasRefused() bool { return p.err != nil && !isAbsence(p.err) }
 
 // isRejection says that the daemon will never prove this job, whatever its own state.
 func isRejection(err error) bool {
-	return errors.Is(err, ErrBadInput) || errors.Is(err, errCancelledAtDaemon)
+	return errors.Is(err, ErrBadInput) || errors.Is(err, ErrCancelled)
 }
 
 func (l *loop) isAnyWorking() bool {
@@ -63,7 +63,7 @@ func (l *loop) isGivenUp(p *prover, seen *view) bool {
 		return true
 	case errors.Is(p.err, ErrVersion):
 		return seen.err != nil
-	case errors.Is(p.err, errParameters):
+	case errors.Is(p.err, ErrParameters):
 		// Once the daemon admits the trouble, Room keeps the scheduler from claiming the job again, so giving up costs
 		// one attempt and lets another machine have the job. Files get as long to return as a daemon does.
 		return time.Since(p.errSince) >= l.client.config.Grace && seen.isAliveAfter(p.failedAt) && seen.status.whyNot(l.job.circuit) != nil

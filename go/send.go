@@ -10,8 +10,9 @@ import (
 )
 
 // send makes one call for a proof, on a connection of its own. Closing that cancels the job, even in the middle of
-// the request. The error is errLost only if the request may have reached the daemon.
-func (d *daemon) send(ctx context.Context, kind Kind, call wire.Call) (Proof, error) {
+// the request. The error is errLost only if the request may have reached the daemon. compressible, unless it is nil,
+// is sent instead to a daemon that knows that form.
+func (d *daemon) send(ctx context.Context, kind Kind, call wire.Call, compressible *wire.Compressible) (Proof, error) {
 	if call.Size() > wire.MaxCallBytes {
 		return Proof{}, fmt.Errorf("%w: the request has %d bytes, and no daemon.max_request_size allows over %d",
 			ErrBadInput, call.Size(), wire.MaxCallBytes)
@@ -34,6 +35,9 @@ func (d *daemon) send(ctx context.Context, kind Kind, call wire.Call) (Proof, er
 		return Proof{}, err
 	}
 	defer conn.Close()
+	if compressible != nil && conn.isCompact {
+		call = compressible.Compress(call.Method)
+	}
 
 	var counted int32
 	answer, err := conn.Call(ctx, call, func() {
@@ -50,7 +54,10 @@ func (d *daemon) send(ctx context.Context, kind Kind, call wire.Call) (Proof, er
 	case answer.Failure != nil:
 		return Proof{}, errorOf(answer.Failure)
 	}
-	proof := Proof{Bytes: answer.Proof.Bytes, JobID: answer.Proof.JobID, Stages: map[string]time.Duration{}}
+	proof := Proof{
+		Bytes: answer.Proof.Bytes, Address: d.address.String(), JobID: answer.Proof.JobID,
+		Stages: map[string]time.Duration{},
+	}
 	for stage, micros := range answer.Proof.Micros {
 		proof.Stages[stage] = time.Duration(micros) * time.Microsecond
 	}

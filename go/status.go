@@ -10,7 +10,9 @@ import (
 // Status is what a daemon is doing.
 type Status struct {
 	// Software is the daemon's name and version.
-	Software      string  `json:"-"`
+	Software string `json:"-"`
+	// Host is the name of the daemon's host.
+	Host          string  `json:"host"`
 	UptimeSeconds float64 `json:"uptime_seconds"`
 	// TestParamsAllowed warns that the daemon may make proofs that no network accepts.
 	TestParamsAllowed bool `json:"test_params_allowed"`

@@ -11,7 +11,7 @@ import (
 )
 
 // readTLSFolder sets up mutual TLS from ca.pem, cert.pem and key.pem.
-func readTLSFolder(folder string) (*tls.Config, error) {
+func readTLSFolder(folder, daemonName string) (*tls.Config, error) {
 	read := func(name string) ([]byte, error) {
 		text, err := os.ReadFile(filepath.Join(folder, name))
 		return bytes.TrimPrefix(text, []byte("\ufeff")), err
@@ -30,5 +30,7 @@ func readTLSFolder(folder string) (*tls.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cert.pem and key.pem in %s: %w", folder, err)
 	}
-	return &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{identity}, MinVersion: tls.VersionTLS13}, nil
+	return &tls.Config{
+		RootCAs: roots, ServerName: daemonName, Certificates: []tls.Certificate{identity}, MinVersion: tls.VersionTLS13,
+	}, nil
 }

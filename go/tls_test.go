@@ -23,7 +23,11 @@ func TestMutualTLSLetsOnlyItsOwnClientIn(t *testing.T) {
 
 	request, verify := sample[WindowPoSt](t, "wpost-2k", 1)
 	verify(newClient(t, Config{Address: d.address(), TLSFolder: ours}).WindowPoSt(testContext(t), request))
-	for folder, words := range map[string]string{"": "wants TLS", strangers: "unknown authority"} {
+	byName := Config{Address: d.address(), TLSFolder: ours, TLSName: "outrigger", Grace: -1}
+	status(t, newClient(t, byName))
+	byName.TLSName = "another"
+	wantError(t, ErrUnavailable, "not another")(newClient(t, byName).Snap(testContext(t), Snap{}))
+	for folder, words := range map[string]string{"": "wants TLS, and TLSFolder is not set", strangers: "unknown authority"} {
 		client := newClient(t, Config{Address: d.address(), TLSFolder: folder, Grace: -1})
 		wantError(t, ErrUnavailable, words)(client.Snap(testContext(t), Snap{}))
 	}

@@ -11,6 +11,12 @@ import (
 // maxAnswerBytes is far above the largest answer, which is a full daemon's status.
 const maxAnswerBytes = 64 << 20
 
+// tlsAlert is the first two bytes of a TLS alert: its record type, and its major version.
+const tlsAlert = 0x1503
+
+// ErrWantsTLS says that the other side has answered a plain call with a TLS alert.
+var ErrWantsTLS = errors.New("it wants TLS")
+
 // ReadAnswer reads one frame. It allocates memory as bytes arrive, and not for the length that the frame
 // claims.
 func ReadAnswer(from io.Reader) (Answer, error) {
@@ -19,6 +25,9 @@ func ReadAnswer(from io.Reader) (Answer, error) {
 		return Answer{}, err
 	}
 	length := binary.BigEndian.Uint32(prefix[:])
+	if length>>16 == tlsAlert {
+		return Answer{}, ErrWantsTLS
+	}
 	if length > maxAnswerBytes {
 		return Answer{}, fmt.Errorf("an answer claims %d bytes, and the limit is %d", length, maxAnswerBytes)
 	}
@@ -56,7 +65,9 @@ func (d *decoder) answer() Answer {
 		answer.Version = Version{d.uint(), string(d.bytes())}
 	case MethodStatus:
 		answer.Status = d.bytes()
-	case MethodProve, MethodProvePersistently:
+	case MethodAvailability:
+		answer.Availability = Availability{d.uint(), d.uint(), d.bytes()}
+	case MethodProve, MethodProvePersistently, MethodProveCompressed:
 		if d.isError() {
 			answer.Failure = &Failure{Cause(d.uint()), string(d.bytes())}
 		} else {

@@ -34,6 +34,11 @@ func Status() Call {
 	return Call{Method: MethodStatus}
 }
 
+// Poll asks for the daemon's Availability. known is the Digest of the last answer.
+func Poll(known uint64) Call {
+	return Call{MethodAvailability, appendUint(nil, known)}
+}
+
 // Prove asks for a proof. The label must be valid UTF-8, or the daemon refuses the request.
 func Prove(label string, request Request) Call {
 	const present, maxUintBytes, smallFieldBytes = 1, 9, 256

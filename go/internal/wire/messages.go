@@ -6,6 +6,9 @@ package wire
 // nothing behind a large request, so the daemon may leave one unread until it has the memory.
 const Protocol = 3
 
+// CompactProtocol is the first that has MethodProveCompressed and MethodAvailability.
+const CompactProtocol = 4
+
 // Method is a method's number.
 type Method uint64
 
@@ -17,6 +20,8 @@ const (
 	// MethodProvePersistently has the arguments and the value of MethodProve. A PoSt waits at the daemon through
 	// trouble that passes, such as benched cards, where MethodProve fails.
 	MethodProvePersistently Method = 10
+	MethodProveCompressed   Method = 11
+	MethodAvailability      Method = 12
 )
 
 // Kind is a kind of proof.
@@ -72,6 +77,13 @@ type Proof struct {
 	Micros map[string]uint64
 }
 
+// Availability is what a poll learns.
+type Availability struct {
+	UptimeMicros, Digest uint64
+	// Status has some of the status's keys. It is empty if the call named this Digest.
+	Status []byte
+}
+
 // Failure is why there is no result.
 type Failure struct {
 	Cause   Cause
@@ -80,10 +92,11 @@ type Failure struct {
 
 // Answer answers the call with the same ID. It holds a Failure, or the value of its Method.
 type Answer struct {
-	ID      uint64
-	Method  Method
-	Failure *Failure
-	Version Version
-	Status  []byte
-	Proof   Proof
+	ID           uint64
+	Method       Method
+	Failure      *Failure
+	Version      Version
+	Status       []byte
+	Availability Availability
+	Proof        Proof
 }

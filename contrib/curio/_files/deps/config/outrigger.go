@@ -7,6 +7,7 @@ type OutriggerConfig struct {
 	Address      string
 	Standbys     string
 	TLSFolder    string
+	TLSName      string
 	MaxPending   int
 	ProveTimeout time.Duration
 	Fallback     bool
@@ -31,6 +32,10 @@ CURIO_OUTRIGGER_ADDRESS in the environment overrides it, and likewise for each k
 	{
 		Name: "TLSFolder", Type: "string",
 		Comment: `For daemons with mutual TLS, the folder with ca.pem, cert.pem and key.pem. (Default: "")`,
+	},
+	{
+		Name: "TLSName", Type: "string",
+		Comment: `The name that each daemon's certificate must have. If empty, the host in its address. (Default: "")`,
 	},
 	{
 		Name: "MaxPending", Type: "int",

@@ -49,13 +49,18 @@ func newOutriggerNode(dependencies *deps.Deps, fetchParams func() func() (bool, 
 		outriggerLog.Warn("Outrigger is not used, since neither [Outrigger] nor " + outriggerEnvPrefix + "_ADDRESS gives an address")
 		return nil, nil
 	}
+	var local outrigger.Local
+	if cfg.Fallback {
+		local = ffiselectProver{fetchParams}
+	}
 	prover, err := outrigger.New(outrigger.Config{
 		Address:      cfg.Address,
 		Standbys:     cfg.Standbys,
 		TLSFolder:    cfg.TLSFolder,
-		Local:        ffiselectProver{fetchParams},
+		TLSName:      cfg.TLSName,
+		Local:        local,
 		Fallback:     cfg.Fallback,
-		MaxFallbacks: cmp.Or(cfg.MaxFallbacks, -1),
+		MaxFallbacks: cmp.Or(cfg.MaxFallbacks, outrigger.OnlyPoSts),
 		MaxPending:   cfg.MaxPending,
 		ProveTimeout: cfg.ProveTimeout,
 		Patience:     claims.Patience,
