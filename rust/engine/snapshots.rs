@@ -79,7 +79,7 @@ impl Engine {
     pub fn timeline(&self, window: Duration) -> Timeline {
         let frame = Frame::new(window);
         let jobs = self.jobs.latest().iter().map(|job| job.timeline(&frame)).collect();
-        Timeline { now: frame.now, jobs, loads: frame.spans(&self.shared.loads) }
+        Timeline { now: frame.now, jobs, loads: frame.spans(self.shared.loads.records()) }
     }
 
     pub fn stage_times(&self) -> Vec<MetricFamily> {

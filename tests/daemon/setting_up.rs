@@ -37,6 +37,12 @@ fn with_aria2_a_dry_run_says_all_and_changes_nothing() {
         assert!(text.contains(words), "{text}");
     }
     assert!(std::fs::read_dir(scratch.path("")).unwrap().next().is_none() && gateway.take_served().is_empty());
+
+    let rehearsed = scratch.write("config.toml", "srs.allow_test_params = true");
+    assert_fails(
+        &mut gateway.command(&["setup", "post", "--dry-run", "--config", &rehearsed]),
+        "allows TEST PARAMETERS",
+    );
 }
 
 #[test]
@@ -68,4 +74,14 @@ fn with_aria2_it_survives_a_kill_in_each_step_keeps_every_setting_and_ends_in_a_
         "{again}"
     );
     assert!(gateway.take_served().is_empty() && std::fs::read_to_string(&config).unwrap() == written);
+}
+
+#[test]
+fn a_host_that_proves_post_keeps_its_max_pending_when_sealing_is_added() {
+    let scratch = Scratch::new();
+    scratch.link_params(&["snap-2k", "wpost-2k"]);
+    let daemon = scratch.serve_own_params("cpu", "srs.preload = 'wpost-2k'");
+    let gateway = Gateway::of(daemon.scratch.path("nothing"));
+    let text = printed_by(&mut setup(&gateway, &daemon.scratch, &["snap-2k"]));
+    assert!(text.contains("MaxPending = 100\n") && text.contains("Leave snap-2k unprepared"), "{text}");
 }

@@ -50,7 +50,6 @@ fn describe(status: &Status) -> String {
     let [proved, failed, cancelled] =
         [status.total(|it| it.completed), status.total(|it| it.failed), status.total(|it| it.cancelled)];
     let mut lines = vec![
-        format!("outrigger {} on {}", status.version, status.host),
         format!("up {uptime}: {proved} proved, {failed} failed, {cancelled} cancelled, {} retries", status.retries),
         format!(
             "RAM: {} in use, {} reserved of {}",
@@ -59,6 +58,9 @@ fn describe(status: &Status) -> String {
             ByteSize(memory.budget_bytes)
         ),
     ];
+    if !status.version.is_empty() {
+        lines.insert(0, format!("outrigger {} on {}", status.version, status.host));
+    }
     lines.extend(describe_readiness(status));
     lines.extend(status.stopping.then(|| "STOPPING: only PoSts are admitted".into()));
     let BackupTotals { started, won } = status.cpu_backups;

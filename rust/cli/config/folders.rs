@@ -90,6 +90,9 @@ fn find_param_cache(setting: Option<PathBuf>) -> anyhow::Result<PathBuf> {
             USUAL_PARAM_CACHES.join(" or ")
         ),
     };
+    if let Err(error) = folder.try_exists() {
+        bail!("cannot look into {} (it comes from {source}): {error}", folder.display());
+    }
     ensure!(folder.is_dir(), "{} is not a folder of parameters (it comes from {source})", folder.display());
     tracing::info!(?folder, source, "parameters");
     Ok(folder)

@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Ending, Job};
+use crate::engine::report::recorder::{Activity, Record};
 use crate::engine::report::status::{FailureStatus, JobStatus, Subject};
 use crate::engine::report::stopwatch::Times;
 use crate::engine::report::timeline::{Frame, JobTimeline};
@@ -70,6 +71,9 @@ impl Job {
     pub fn timeline(&self, frame: &Frame) -> JobTimeline {
         let ending = self.ending.borrow().clone();
         let times = ending.as_ref().map_or_else(|| self.times(), |ending| ending.times.clone());
+        let activity = Activity { stage: "upload", ..Activity::default() };
+        let upload =
+            (self.began < self.arrived).then_some(Record { activity, start: self.began, end: Some(self.arrived) });
         JobTimeline {
             id: self.id().into(),
             label: self.label.clone(),
@@ -79,7 +83,7 @@ impl Job {
             end: ending.as_ref().map(|ending| frame.time(ending.at)),
             error: ending.and_then(|ending| ending.outcome.err()).map(start_of),
             seconds: times.into_iter().map(|(stage, time)| (stage, time.as_secs_f64())).collect(),
-            spans: frame.spans(&self.trace.recorder),
+            spans: frame.spans(upload.into_iter().chain(self.trace.recorder.records())),
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use serde::Serialize;
 use tokio::time::Instant;
 
-use super::recorder::{Record, Recorder};
+use super::recorder::Record;
 use super::status::Subject;
 
 #[derive(Debug, Serialize)]
@@ -62,7 +62,7 @@ impl Frame {
         self.now - self.taken.saturating_duration_since(instant).as_secs_f64()
     }
 
-    pub fn spans(&self, recorder: &Recorder) -> Vec<Span> {
+    pub fn spans(&self, records: impl IntoIterator<Item = Record>) -> Vec<Span> {
         let is_recent = |record: &Record| record.end.is_none_or(|end| self.taken - end <= self.window);
         let span = |Record { activity, start, end }: Record| Span {
             name: activity.circuit.map_or(activity.stage.into(), |circuit| format!("{} {circuit}", activity.stage)),
@@ -71,6 +71,6 @@ impl Frame {
             start: self.time(start),
             end: end.map(|end| self.time(end)),
         };
-        recorder.records().into_iter().filter(is_recent).map(span).collect()
+        records.into_iter().filter(is_recent).map(span).collect()
     }
 }

@@ -68,22 +68,7 @@ pub struct Aria2<'a> {
 }
 
 impl Aria2<'_> {
-    /// A source that cannot continue the draft starts a rival one, since it may be sending only an error page.
-    pub fn fill(&self, url: &Url, draft: &Draft) -> Result<(), Setback> {
-        match self.download(url, draft) {
-            Err(Setback::CannotResume(_)) => {}
-            outcome => return outcome,
-        }
-        let rival = draft.rival()?;
-        let outcome = self.download(url, &rival);
-        if outcome.is_ok() || rival.bytes() > draft.bytes() {
-            draft.give_way_to(&rival)?;
-        }
-        rival.discard()?;
-        outcome
-    }
-
-    fn download(&self, url: &Url, draft: &Draft) -> Result<(), Setback> {
+    pub fn download(&self, url: &Url, draft: &Draft) -> Result<(), Setback> {
         let (status, reason) = self.run(url, draft).map_err(cannot_run)?;
         let is_text = draft.is_text();
         if is_text {

@@ -13,6 +13,8 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use url::Url;
+
 pub use self::aria2::require_aria2;
 use self::aria2::{Aria2, Setback};
 use self::draft::Draft;
@@ -66,6 +68,9 @@ impl Fetcher<'_> {
             Parameters,
             "{path} is there, with another digest; to replace it, delete it"
         );
+        if wanted.path.exists() {
+            self.observer.tell(&format!("{path} is unfinished or wrong, and is NAME.fetching until it is right"));
+        }
         let draft = Draft::of(&wanted.path)?;
         self.fill(wanted, &draft, &Aria2 { turn: &turn, title: &wanted.title, observer: self.observer })?;
         draft.publish().map(|()| Outcome::Fetched)
@@ -80,10 +85,9 @@ impl Fetcher<'_> {
         loop {
             for (url, chances) in &mut sources {
                 let before = draft.bytes();
-                let reason = match aria2.fill(url, draft) {
-                    Ok(()) if self.is_right(wanted, draft.path())? => return Ok(()),
-                    Ok(()) => {
-                        draft.discard()?;
+                let reason = match self.attempt(wanted, url, draft, aria2) {
+                    Ok(true) => return Ok(()),
+                    Ok(false) => {
                         *chances -= 1;
                         last_progress = Instant::now();
                         format!("the file did not have {} digest, and was deleted", wanted.whose_digest())
@@ -113,6 +117,27 @@ impl Fetcher<'_> {
             // The pause doubles while nothing comes.
             std::thread::sleep(idle.clamp(self.patience / 300, self.patience / 10));
         }
+    }
+
+    /// Returns whether the whole file has come and is right. A source that cannot continue the draft starts a rival one,
+    /// since it may be sending only an error page. That replaces the draft only if it is right, or has got further.
+    fn attempt(&self, wanted: &Wanted, url: &Url, draft: &Draft, aria2: &Aria2) -> Result<bool, Setback> {
+        let fill = |draft: &Draft| {
+            aria2.download(url, draft)?;
+            let is_right = self.is_right(wanted, draft.path())?;
+            Ok(is_right || draft.discard().map(|()| false)?)
+        };
+        match fill(draft) {
+            Err(Setback::CannotResume(_)) => {}
+            outcome => return outcome,
+        }
+        let rival = draft.rival()?;
+        let outcome = fill(&rival);
+        if matches!(outcome, Ok(true)) || rival.bytes() > draft.bytes() {
+            draft.give_way_to(&rival)?;
+        }
+        rival.discard()?;
+        outcome
     }
 
     /// No remembered digest is used, since that would hide the damage that a disk has done since, for which a fetch is

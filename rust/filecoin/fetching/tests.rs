@@ -36,6 +36,7 @@ enum Reply {
     Status(u16),
     /// With status 200.
     ErrorPage,
+    Latin1ErrorPage,
 }
 
 struct Gateway {
@@ -80,6 +81,7 @@ fn answer(mut stream: TcpStream, reply: Reply, starts: &Mutex<Vec<usize>>) -> st
         Reply::Damaged => (ranged, FILE[first..=last].iter().map(|byte| !byte).collect()),
         Reply::Status(code) => (format!("{code} x"), b"no".into()),
         Reply::ErrorPage => ("200 x".into(), b"Sign in".into()),
+        Reply::Latin1ErrorPage => ("200 x".into(), b"Occup\xe9".into()),
     };
     let length = if let Reply::WithoutLength = reply { "X-Length" } else { "Content-Length" };
     write!(stream, "HTTP/1.1 {head}\r\n{length}: {}\r\nConnection: close\r\n\r\n", body.len())?;
@@ -203,7 +205,7 @@ fn with_aria2_a_failure_has_its_cause_and_leaves_no_file() {
 fn with_aria2_an_error_page_costs_no_progress() {
     let folder = Folder::new();
     folder.interrupt();
-    folder.fail(&[&always(Reply::ErrorPage)]);
+    folder.fail(&[&always(Reply::ErrorPage), &always(Reply::Latin1ErrorPage)]);
     folder.assert_resumes();
 }
 

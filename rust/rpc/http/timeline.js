@@ -4,7 +4,7 @@
 const MAX_DRAWN_JOBS = 24;
 const COLOURS = {
   waiting: ["queue"],
-  reading: ["read", "check"],
+  reading: ["upload", "read", "check"],
   loading: ["load", "loading"],
   synthesis: ["synthesis"],
   proving: ["proving", "backup"],

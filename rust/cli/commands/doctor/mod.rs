@@ -6,7 +6,7 @@ pub mod curio;
 mod daemon;
 mod findings;
 mod hardware;
-mod permissions;
+pub mod permissions;
 mod sockets;
 
 use clap::Args;

@@ -13,18 +13,14 @@ use crate::cli::commands::params::fetch::gateways;
 use crate::cli::config::BackendKind;
 use crate::cli::forecast::Outline;
 use crate::failure::plain;
+use crate::filecoin::CircuitId;
 use crate::filecoin::fetching::{missing_bytes, require_aria2};
 use crate::filecoin::preparation::draft_path;
-use crate::filecoin::{CircuitId, ParamCache};
 use crate::groth16::Basis;
 
 pub fn steps<'a>(settings: &'a Settings, circuits: &[CircuitId]) -> anyhow::Result<Vec<Step<'a>>> {
     let Settings { config, folder, .. } = settings;
-    let params = ParamCache {
-        prepared_folder: config.prepared_dir.clone(),
-        allow_test_params: config.allow_test_params,
-        ..ParamCache::with_any_keys(folder)
-    };
+    let params = settings.params();
     let is_prepared = |id| params.prepared_path(id).exists();
     let lacking: Vec<CircuitId> = circuits.iter().copied().filter(|&id| params.check(id).is_err()).collect();
     let download =
@@ -54,12 +50,12 @@ pub fn steps<'a>(settings: &'a Settings, circuits: &[CircuitId]) -> anyhow::Resu
     } else {
         0
     });
-    // The CPU would take days.
-    let can_prepare = |id: &&CircuitId| !id.kind.is_post() && config.backend != Some(BackendKind::Cpu);
-    for &id in circuits.iter().filter(can_prepare).filter(|&&id| !is_prepared(id)) {
+    for &id in circuits.iter().filter(|&&id| !id.kind.is_post() && !is_prepared(id)) {
         let Outline { file_bytes, making_bytes, .. } = Outline::of(id, Basis::Evaluation);
         let (size, peak, place) = (ByteSize(file_bytes), ByteSize(making_bytes), prepared_folder.display());
-        if making_bytes <= room || draft_path(&params, id).exists() {
+        if config.backend == Some(BackendKind::Cpu) {
+            steps.push(Step::new(format!("Leave {id} unprepared, since daemon.backend is \"cpu\""), || Ok(())));
+        } else if making_bytes <= room || draft_path(&params, id).exists() {
             room = room.saturating_sub(file_bytes);
             let title = format!("Prepare {id} for faster proofs: {size} in {place}, and up to {peak} meanwhile");
             steps.push(Step::new(title, move || settings.run("params", &["prepare", "--circuit", &id.to_string()])));

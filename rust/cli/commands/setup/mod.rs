@@ -7,7 +7,7 @@ mod service;
 mod settings;
 mod step;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use clap::Args;
 
 use self::role::Role;
@@ -58,7 +58,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
             settings.file.display()
         );
     }
-    role::print_for_curio(&circuits, &settings.config, service.is_some());
+    role::print_for_curio(&settings.config, service.is_some());
     Ok(())
 }
 
@@ -69,15 +69,20 @@ fn steps<'a>(
 ) -> anyhow::Result<Vec<Step<'a>>> {
     // Curio's group must exist before the folder of parameters does.
     let mut steps: Vec<Step> = service.and_then(Service::installation).into_iter().collect();
-    steps
-        .push(Step::new("Check the driver, the cards and the memory", || settings.run("doctor", &["--without-files"])));
+    steps.push(Step::new("Check the driver, the cards and the memory", move || {
+        settings.run("doctor", &["--without-files"])?;
+        service.map_or(Ok(()), |_| service::require_access(settings))
+    }));
     steps.extend(files::steps(settings, circuits)?);
     steps.push(Step::new("Prove on each card, and ask Filecoin's verifier", move || {
         if is_daemon_running(settings) {
             println!("skipped, since a daemon has the cards");
             return Ok(());
         }
-        settings.run("qualify", &["--circuit", &CircuitId::join(circuits, ",")])
+        let list = CircuitId::join(circuits, ",");
+        let hint =
+            |error| anyhow!("{error}; if a file is damaged, `outrigger params fetch --circuit {list}` replaces it");
+        settings.run("qualify", &["--circuit", &list]).map_err(hint)
     }));
     steps.extend(settings.writing());
     steps.extend(service.map(|service| service.start(settings)));

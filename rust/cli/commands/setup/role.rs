@@ -55,7 +55,8 @@ impl Role {
     }
 }
 
-pub fn print_for_curio(circuits: &[CircuitId], config: &Config, has_service: bool) {
+pub fn print_for_curio(config: &Config, has_service: bool) {
+    let circuits = &config.preload;
     let socket = config.listen.iter().find(|address| matches!(address, Address::Unix(_))).cloned();
     let address =
         socket.unwrap_or_else(|| if has_service { Address::default() } else { config.addresses()[0].for_dialling() });

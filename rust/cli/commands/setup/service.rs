@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::ensure;
+use anyhow::{Context, bail, ensure};
 use nix::unistd::User;
 
 use super::is_daemon_running;
-use super::settings::{Settings, replace};
+use super::settings::{Settings, nearest_existing, replace};
 use super::step::{Step, run_to_success};
+use crate::cli::commands::doctor::permissions;
 use crate::cli::config::flags::USUAL_CONFIGS;
 use crate::cli::process::own_command;
 use crate::cli::process::systemd::SERVICE_USER;
@@ -50,10 +51,19 @@ impl Service {
             Address::Unix(path) => Some(format!("ListenStream={}\n", path.display()).replace('%', "%%")),
             Address::Tcp(_) => None,
         };
-        let lines: Vec<String> = settings.config.listen.iter().filter_map(line).collect();
-        let known = [&String::from_utf8_lossy(&units.stdout), FILES[2].1].concat();
-        if lines.iter().any(|line| !known.contains(line)) {
-            files.insert(0, (SOCKETS_FILE.into(), format!("[Socket]\nListenStream=\n{}", lines.concat())));
+        let lines: String = settings.config.listen.iter().filter_map(line).collect();
+        let usual = line(&Address::default()).unwrap_or_default();
+        let sockets =
+            |lines: &str| format!("[Socket]\nListenStream=\n{}", if lines.is_empty() { &usual } else { lines });
+        let text = sockets(&lines);
+        if text != std::fs::read_to_string(SOCKETS_FILE).unwrap_or_else(|_| sockets("")) {
+            let is_listening =
+                Command::new("systemctl").args(["--quiet", "is-active", "outrigger.socket"]).status()?.success();
+            ensure!(
+                !is_listening,
+                "the socket cannot move while it is in use: when no PoSt is due, run `sudo systemctl stop outrigger.socket outrigger`"
+            );
+            files.insert(0, (SOCKETS_FILE.into(), text));
         }
         Ok(Some(Self { files }))
     }
@@ -73,9 +83,10 @@ impl Service {
     /// A running daemon is not restarted, since a PoSt may be due. The doctor says if a setting needs that.
     pub fn start<'a>(&self, settings: &'a Settings) -> Step<'a> {
         Step::new("Start the service, now and at each boot, and wait until it has loaded the circuits", move || {
+            require_access(settings)?;
             let was_running = is_daemon_running(settings);
             systemctl(&["daemon-reload"])?;
-            systemctl(&["enable", "--now", "outrigger"])?;
+            systemctl(&["enable", "--now", "outrigger"]).context("`journalctl -u outrigger` has the cause")?;
             if was_running {
                 systemctl(&["reload", "outrigger"])?;
             }
@@ -84,6 +95,18 @@ impl Service {
             run_to_success("outrigger doctor", own_command("doctor").args(["--connect", &address]))
         })
     }
+}
+
+/// Root can read anything, so no other step would notice.
+pub fn require_access(settings: &Settings) -> anyhow::Result<()> {
+    let user = User::from_name(SERVICE_USER)?.context("the service's user is missing")?;
+    let folder = nearest_existing(&settings.folder).join(".");
+    let paths =
+        [folder, settings.file.clone()].into_iter().chain(permissions::files_of(&settings.config, &settings.params()));
+    if let Some(path) = permissions::first_unreadable(&user, paths) {
+        bail!("the service runs as {SERVICE_USER}, who cannot read {}: {}", path.display(), permissions::ADVICE);
+    }
+    Ok(())
 }
 
 fn systemctl(arguments: &[&str]) -> anyhow::Result<()> {

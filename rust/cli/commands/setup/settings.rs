@@ -6,7 +6,7 @@ use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use nix::unistd::{AccessFlags, access};
 use toml::Table;
 
@@ -17,10 +17,11 @@ use crate::cli::config::flags::{DaemonFlags, USUAL_CONFIGS};
 use crate::cli::config::folders::{FOLDER_VARIABLE, intended_param_cache, make_folders};
 use crate::cli::config::{Config, variables};
 use crate::cli::process::own_command;
-use crate::filecoin::CircuitId;
+use crate::filecoin::{CircuitId, ParamCache};
 
 pub struct Settings {
     /// Its `file` is the one that was read, which may be cuzk's. That one is copied, and never changed.
+    /// Its `preload` has all that the host will prove.
     pub config: Config,
     pub folder: PathBuf,
     pub file: PathBuf,
@@ -37,8 +38,17 @@ impl Settings {
             config.param_cache = curio::folders().pop();
         }
         let folder = std::path::absolute(intended_param_cache(&config))?;
-        let added = circuits.iter().filter(|id| !config.preload.contains(id));
-        let preload: Vec<String> = config.preload.iter().chain(added).map(CircuitId::to_string).collect();
+        let is_rehearsed =
+            config.allow_test_params && !config.overridden.iter().any(|key| key == "srs.allow_test_params");
+        if let Some(file) = config.file.as_ref().filter(|_| is_rehearsed) {
+            bail!(
+                "{} allows TEST PARAMETERS: remove what a rehearsal has left in it, or give --allow-test-params",
+                file.display()
+            );
+        }
+        let added: Vec<CircuitId> = circuits.iter().copied().filter(|id| !config.preload.contains(id)).collect();
+        config.preload.extend(added);
+        let preload: Vec<String> = config.preload.iter().map(CircuitId::to_string).collect();
         // The service sees no flag and no variable of this command.
         let mut values = config.overrides();
         values.insert("srs.param_cache".into(), folder.to_str().context("the folder's name is not UTF-8")?.into());
@@ -48,6 +58,14 @@ impl Settings {
         let old = config.file.as_ref().map(fs::read).transpose()?.unwrap_or_default();
         let text = with_values(old, &values).with_context(|| format!("cannot update {}", file.display()))?;
         Ok(Self { config, folder, file, values, text })
+    }
+
+    pub fn params(&self) -> ParamCache {
+        ParamCache {
+            prepared_folder: self.config.prepared_dir.clone(),
+            allow_test_params: self.config.allow_test_params,
+            ..ParamCache::with_any_keys(&self.folder)
+        }
     }
 
     /// Runs one of our commands with these settings.

@@ -33,12 +33,21 @@ impl FileOwner {
         self.look_at_both(Depth::Stamp).await;
     }
 
-    /// Fails if the circuit has no files and has never had any. No job would wait for those.
+    /// Fails if the circuit has no files and has never had any, since no job would wait for those. It opens no file.
     pub async fn require_known(self: &Arc<Self>) -> Result<()> {
-        if self.has_had_files() || self.state() != FileState::Missing {
-            return Ok(());
+        tokio::select! {
+            biased;
+            () = self.findings.until(|findings| findings.has_had_files) => Ok(()),
+            () = self.look_again() => if self.has_had_files() || self.state() != FileState::Missing { Ok(()) } else { Err(self.missing()) },
         }
-        self.require_usable().await.or_else(|error| if self.has_had_files() { Ok(()) } else { Err(error) })
+    }
+
+    fn missing(&self) -> Failure {
+        let [prepared, params] = BASES_BY_PREFERENCE.map(|it| self.files.path(self.id, Part::Bases(it)));
+        let (id, params, prepared) = (self.id, params.display(), prepared.display());
+        let missing = failure!(Parameters, "{id} has no parameters: there is no {params}, and no {prepared}");
+        // A folder that has gone may come back.
+        Failure { is_passing: self.has_had_files(), ..missing }
     }
 
     /// Checks the files afresh, since they may have been repaired, and waits while those that might be usable hang.
@@ -50,14 +59,7 @@ impl FileOwner {
             }
             match self.state() {
                 FileState::Unusable(error) | FileState::Damaged(error) => return Err(error),
-                FileState::Missing => {
-                    let [prepared, params] = BASES_BY_PREFERENCE.map(|it| self.files.path(self.id, Part::Bases(it)));
-                    let (id, params, prepared) = (self.id, params.display(), prepared.display());
-                    let missing =
-                        failure!(Parameters, "{id} has no parameters: there is no {params}, and no {prepared}");
-                    // A folder that has gone may come back.
-                    return Err(Failure { is_passing: self.has_had_files(), ..missing });
-                }
+                FileState::Missing => return Err(self.missing()),
                 state => self.findings.until(|findings| findings.state() != state).await,
             }
         }
@@ -140,7 +142,7 @@ impl FileOwner {
         let id = self.id;
         let of = async |part| self.access(Purpose::Look(basis), part, move |files| Ok(files.stamp(id, part))).await;
         let of_bases = of(Part::Bases(basis)).await.ok().flatten()?;
-        self.findings.lock().has_had_files = true;
+        self.findings.update(|findings| findings.has_had_files = true);
         Some(format!("{of_bases} {:?}", of(Part::Key).await))
     }
 
