@@ -89,7 +89,7 @@ pub use self::report::{status, timeline};
 pub use self::settings::MAX_SEGMENT_BYTES;
 pub use self::settings::{DeviceSpec, Settings};
 use self::shared::Shared;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::filecoin::{Kind, Request};
 
 /// The devices stop when this is dropped.
@@ -136,6 +136,14 @@ impl Engine {
     /// Takes a place in the queue for a request that will have at most this many bytes.
     pub fn begin_upload(&self, kind: Kind, bytes: usize) -> Result<Upload> {
         self.shared.admission.take_place(kind).map(|place| Upload::new(self.shared.clone(), place, bytes))
+    }
+
+    /// Ends an upload as a failed job, so that the totals and the alerts show a PoSt that is lost this way too.
+    pub fn fail_unread(&self, upload: Upload, sender: String, failure: Failure) {
+        let caller = Caller { sender, began: Some(upload.began()), ..Caller::default() };
+        let (place, _) = upload.into_parts();
+        let (job, _) = self.jobs.add(caller, &place, Delivery::Awaited);
+        self.jobs.finish(&job, place, Err(failure));
     }
 
     /// The job runs on without its caller, and its result waits to be collected.

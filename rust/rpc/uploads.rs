@@ -60,10 +60,13 @@ impl Server {
     ) -> Result<Upload, Interruption> {
         let bytes = message.len().max(plain_bytes);
         let mut upload = self.engine.begin_upload(kind.unwrap_or(Kind::PoRep), bytes).map_err(Refusal::from)?;
+        if let Some(circuit) = circuit
+            && let Err(failure) = upload.require_files(circuit).await
+        {
+            self.engine.fail_unread(upload, peer.sender().to_string(), failure.clone());
+            return Err(Refusal::from(failure).into());
+        }
         let waiting = async {
-            if let Some(circuit) = circuit {
-                upload.require_files(circuit).await?;
-            }
             let turn = upload.unless_given_up(self.sender_lines.take_turn(peer, upload.kind())).await?;
             upload.reserve().await.map(|()| turn)
         };

@@ -101,7 +101,7 @@ fn winning_post_cannot_be_evicted_and_a_label_cannot_steer_a_terminal() {
     let daemon = with_window_post().serve_own_params("cpu", "logging.format = 'json'");
     assert_fails(&mut outrigger(&["evict", "winning-2k", "--connect", &daemon.address]), "winning-2k stays loaded");
 
-    let request = labelled("é\u{202e}\u{9b}", kind::WINNING_POST, &daemon.scratch.request("winning-2k", 1, &[]));
+    let request = labelled("é\u{202e}\u{9b}", kind::WINDOW_POST, &daemon.scratch.request("winning-2k", 1, &[]));
     let mut caller = Connection::to(&daemon);
     caller.call::<Result<Proof, Failure>>(method::PROVE, request).unwrap_err();
     daemon.await_log("not proved");

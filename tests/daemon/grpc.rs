@@ -61,12 +61,16 @@ async fn equal_ids_get_their_own_proofs_while_bad_requests_fail_beside_them() {
     // Larger than gRPC's usual limit, as a 32 GiB request is.
     let garbage = SubmitProofRequest { proof_kind: 1, vanilla_proof: vec![b'['; 60 << 20], ..Default::default() };
     let no_parameters = submission(ProofKind::WinningPost, &daemon.scratch.request("winning-64g", 1, &[]));
-    for (submit, words) in
-        [(garbage, "bad input: the SectorNum"), (no_parameters, "bad parameters: winning-64g has no parameters")]
-    {
-        let result = client.prove(to_prove(submit)).await.unwrap().into_inner().result.unwrap();
-        assert!(result.status() == Outcome::Failed && result.error_message.starts_with(words), "{result:?}");
-    }
+    let result = client.prove(to_prove(garbage)).await.unwrap().into_inner().result.unwrap();
+    assert!(
+        result.status() == Outcome::Failed && result.error_message.starts_with("bad input: the SectorNum"),
+        "{result:?}"
+    );
+    let refusal = client.prove(to_prove(no_parameters)).await.unwrap_err();
+    assert!(
+        refusal.code() == Code::FailedPrecondition && refusal.message().contains("winning-64g has no parameters"),
+        "{refusal}"
+    );
     assert_eq!(client.prove(ProveRequest { submit: None }).await.unwrap_err().code(), Code::InvalidArgument);
     assert_eq!(client.submit_proof(SubmitProofRequest::default()).await.unwrap_err().code(), Code::InvalidArgument);
     assert_eq!(

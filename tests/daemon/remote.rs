@@ -44,6 +44,7 @@ fn a_request_for_a_circuit_without_files_is_refused_before_it_has_come() {
     connection.0.write_all(&frame(method::PROVE, padded("", kind::WINDOW_POST, &request, 1 << 20))[..1000]).unwrap();
     let (_, message) = connection.answer::<Result<Proof, Failure>>(method::PROVE).unwrap_err();
     assert!(message.starts_with("wpost-2k has no parameters"), "{message}");
+    assert_eq!(Connection::to(&daemon).status()["totals"]["wpost"]["failed"], 1);
 }
 
 #[test]

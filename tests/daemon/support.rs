@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
-use filecoin_proofs_api::{RegisteredPoStProof, RegisteredUpdateProof};
+use filecoin_proofs_api::RegisteredPoStProof;
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -17,6 +17,7 @@ use crate::deadline::{DEADLINE, OutputInTime, Process, poll};
 use crate::wire::Connection;
 
 pub const WITH_HTTP: &str = "daemon.status_listen = '127.0.0.1:0'\n";
+const SNAP_2K: &str = "empty-sector-update-merkletree-poseidon_hasher-8-0-0-fb9e095bebdd77511c0269b967b4d87ba8b8a525edaa0e165de23ba454510194";
 
 pub fn outrigger(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_outrigger"));
@@ -60,7 +61,8 @@ pub fn file_name(circuit: &str, extension: &str) -> String {
     let identifier = match circuit {
         "wpost-2k" => RegisteredPoStProof::StackedDrgWindow2KiBV1_2.circuit_identifier(),
         "winning-2k" => RegisteredPoStProof::StackedDrgWinning2KiBV1.circuit_identifier(),
-        "snap-2k" => RegisteredUpdateProof::StackedDrg2KiBV1.circuit_identifier(),
+        // Upstream's API gives a Snap another name than its files have.
+        "snap-2k" => Ok(SNAP_2K.into()),
         _ => panic!("{circuit} has no name here"),
     };
     format!("v28-{}.{extension}", identifier.unwrap())

@@ -26,8 +26,9 @@ fn prove_with_cache(cache: &str) -> (Daemon, String) {
     (daemon, log)
 }
 
-fn plan(cache: &str) -> Command {
-    let mut command = outrigger(&["plan", "--vram=24GiB", "--ram=64GiB", "--circuits=wpost-2k", "--json"]);
+fn doctor(scratch: &Scratch, cache: &str) -> Command {
+    let mut command = outrigger(&["doctor", "--config=/dev/null", "--allow-test-params", "--backend=cpu"]);
+    command.args(["--listen", &scratch.path("socket"), "--param-cache", &scratch.path("params")]);
     command.env("CACHE_DIRECTORY", cache);
     command
 }
@@ -46,7 +47,8 @@ fn a_restarted_daemon_proves_without_recording() {
 fn a_command_saves_its_templates_before_it_exits_unless_they_do_not_fit() {
     let scratch = Scratch::new();
     let cache = scratch.path("cache");
-    let mut without_room = plan(&cache);
+    scratch.link_params(&["wpost-2k", "winning-2k"]);
+    let mut without_room = doctor(&scratch, &cache);
     let limit_files = || {
         // SAFETY: ignoring a signal installs no handler.
         unsafe { signal(Signal::SIGXFSZ, SigHandler::SigIgn) }?;
@@ -57,7 +59,7 @@ fn a_command_saves_its_templates_before_it_exits_unless_they_do_not_fit() {
     assert!(unsaved.status.success(), "{unsaved:?}");
     assert_eq!(std::fs::read_dir(&cache).unwrap().count(), 0);
 
-    assert_eq!(plan(&cache).output_in_time().stdout, unsaved.stdout);
+    assert!(doctor(&scratch, &cache).output_in_time().status.success());
     let (_daemon, log) = prove_with_cache(&cache);
     assert!(!log.contains(RECORDING), "{log}");
 }

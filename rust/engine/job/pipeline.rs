@@ -70,7 +70,6 @@ pub async fn prove_statement(shared: &Arc<Shared>, job: &Arc<Job>, statement: Ar
     let _lease = shared.circuits.lease(circuit);
     job.progress().circuit = Some(circuit);
     job.progress().partitions = vec![PartitionStatus::default(); statement.partitions()];
-    shared.circuits.owner(circuit).require_known().await?;
     let check = RequestCheck::new(shared, job, &statement);
     let persistence = Persistence { shared, job, check: &check, circuit };
     persistence.run(|| prove_partitions(shared, job, statement.clone(), &check)).await
