@@ -55,5 +55,6 @@ class Daemon:
         """Counts from the daemon's latest start."""
         return int(self._status()["totals"][kind]["completed"])
 
-    def is_proving(self, kind: str) -> bool:
-        return any(job["kind"] == kind for job in self._status()["jobs"])
+    def phase_of(self, kind: str) -> str | None:
+        """Of its oldest job of that kind."""
+        return next((job["phase"] for job in self._status()["jobs"] if job["kind"] == kind), None)

@@ -53,6 +53,7 @@ class Host:
     def environment(self, **variables: object) -> dict[str, str]:
         """Has none of the user's variables, which may describe a real cluster."""
         common = {"PATH": os.environ["PATH"], "HOME": self.folder, "TMPDIR": self.folder}
+        common["LD_LIBRARY_PATH"] = os.environ.get("LD_LIBRARY_PATH", "")
         common["FIL_PROOFS_PARENT_CACHE"] = self.folder / "parents"
         return {name: str(value) for name, value in (common | variables).items()}
 

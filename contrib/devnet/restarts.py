@@ -23,6 +23,8 @@ class Restarts:
         # From when to when the daemon was ready, for each life that has ended.
         self.lives: list[tuple[float, float]] = []
         self.killed_poreps = 0
+        self.porep_seen: list[float] = []
+        self.down_until = 0.0
 
     def go_on_until(self, what: str, condition: Callable[[], object]) -> None:
         def look() -> object:
@@ -31,7 +33,9 @@ class Restarts:
 
         self.daemon.host.wait(what, look, 1200)
 
-    def stop(self, how: signal.Signals) -> None:
+    def stop(self, how: signal.Signals, seconds: float = 0) -> None:
+        """The daemon stays away for at least that long."""
+        self.down_until = time.time() + seconds
         if self.ready_since:
             self.lives.append((self.ready_since, time.time()))
         self.daemon.stop(how)
@@ -41,9 +45,12 @@ class Restarts:
     def was_ready(self, begin: float, end: float) -> bool:
         return any(since <= begin and end <= until for since, until in self.lives)
 
+    def had_porep(self, begin: float, end: float) -> bool:
+        return any(begin <= moment <= end for moment in self.porep_seen)
+
     def _step(self) -> None:
         if self.is_stopping:
-            if self.daemon.process.poll() is not None:
+            if self.daemon.process.poll() is not None and time.time() >= self.down_until:
                 self.daemon.launch()
                 self.is_stopping = False
         elif not self.ready_since:
@@ -52,10 +59,12 @@ class Restarts:
             self._stop_if_due(time.time() - self.ready_since)
 
     def _stop_if_due(self, age: float) -> None:
-        has_porep = self.daemon.is_proving("porep")
-        if has_porep and self.killed_poreps < POREP_KILLS:
+        phase = self.daemon.phase_of("porep")
+        if phase == "proving" and self.killed_poreps < POREP_KILLS:
             self.killed_poreps += 1
             self.stop(signal.SIGKILL)
+        elif phase:
+            # The last attempt is left alone, so that some blocks must be made behind it.
+            self.porep_seen.append(time.time())
         elif age >= LIFE_SECONDS:
-            # A PoRep may outlast a life, and then ends only under a daemon that is allowed to finish its jobs.
-            self.stop(signal.SIGTERM if has_porep else next(self.signals))
+            self.stop(next(self.signals))

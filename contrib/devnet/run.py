@@ -56,6 +56,19 @@ def play(name: str, logs: Path | None) -> tuple[bool, str]:
     return has_passed, f"{'passed' if has_passed else 'FAILED'} in {time.monotonic() - began:.0f} s"
 
 
+def check_paths(settings: Settings, logs: Path | None) -> None:
+    """A mistake must not show only after the first scenarios."""
+    named = {"DEVNET_CHAIN", *(scenario.curio_variable for scenario in SCENARIOS.values())}
+    programs = [path for name in sorted(named) if (path := os.environ.get(name))]
+    for program in [*programs, str(settings.outrigger)] if programs else []:
+        if not shutil.which(program):
+            raise Failure(f"{program} is not a program")
+    if settings.is_mainnet and not any(settings.params.glob("v28-*.params")):
+        raise Failure(f"DEVNET_PARAMS, {settings.params}, has no parameter files")
+    if logs:
+        logs.mkdir(parents=True, exist_ok=True)
+
+
 def main() -> int:
     arguments = parse()
     settings = Settings.from_environment(TARGET)
@@ -64,14 +77,12 @@ def main() -> int:
 
     # Dying is all the clearing up there is: the namespaces go with this process.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    check_paths(settings, arguments.logs)
     summary, has_failed = [], False
     for name in arguments.names or SCENARIOS:
         if unset := [it for it in ("DEVNET_CHAIN", SCENARIOS[name].curio_variable) if not os.environ.get(it)]:
             summary.append(f"{name}: skipped, since nothing is named by {' or '.join(unset)}")
             continue
-        for program in (settings.outrigger, settings.chain, os.environ[SCENARIOS[name].curio_variable]):
-            if not shutil.which(program):
-                raise Failure(f"{program} is not a program")
         if not settings.is_mainnet:
             parameters.make_missing(settings)
         has_passed, outcome = play(name, arguments.logs)
@@ -84,5 +95,5 @@ def main() -> int:
 if __name__ == "__main__":
     try:
         sys.exit(main())
-    except Failure as failure:
+    except (Failure, OSError) as failure:
         sys.exit(f"{Path(__file__).name}: {failure}")

@@ -109,7 +109,7 @@ def restarts(host: Host, settings: Settings) -> None:
     restarting = Restarts(daemon)
     with cluster.database.holding_partitions():
         restarting.go_on_until("the node has claimed the partition", cluster.database.partition_owner)
-        restarting.stop(signal.SIGKILL)
+        restarting.stop(signal.SIGKILL, seconds=5)
     restarting.go_on_until("the sector is sealed", lambda: chain.sector(sector))
     restarting.go_on_until("the deadline has passed", lambda: chain.has_run(chain.deadline(0).closes))
 
@@ -127,11 +127,13 @@ def require_blocks_while_ready(host: Host, chain: Chain, restarting: Restarts) -
     require(set(blocks) <= set(won), f"the chain has blocks at {blocks}, but says that the miner won {won}")
     due = [it for it in won if restarting.was_ready(chain.time_of(it) - EPOCH_SECONDS - 1, chain.time_of(it))]
     require(len(due) >= 5, f"only the epochs {due} were won while the daemon was ready")
+    behind = [it for it in due if restarting.had_porep(chain.time_of(it) - EPOCH_SECONDS, chain.time_of(it))]
+    require(bool(behind), "no epoch was won while the daemon had a PoRep")
     lost = sorted(set(due) - set(blocks))
     require(not lost, f"the epochs {lost} were won while the daemon was ready, and have no block")
     host.say(
         f"WinningPoSt: in {len(restarting.lives)} restarts, {len(won)} epochs were won and {len(blocks)} have a block, "
-        f"among them all {len(due)} for which the daemon was ready"
+        f"among them all {len(due)} for which the daemon was ready, {len(behind)} of those behind a PoRep"
     )
 
 
