@@ -3,6 +3,17 @@
 //! All the rules are in a state machine, [`State`]. This file puts it behind its one lock, gives it
 //! the time, and wakes the devices. Jobs ask for permits, submit tasks and order loads. A device only
 //! calls [`Scheduler::next`] and [`Scheduler::report`], and the reader has such calls of its own.
+//!
+//! # How bases reach a device
+//!
+//! 1. **`state/agenda.rs` orders each device's work**, and `reads.rs` turns that into the order in which segments are wanted.
+//! 2. **`cache/policy.rs` chooses each read and each eviction**, by Belady's rule as far as the queue shows the future.
+//! 3. **A step is offered the next segments of its task** that are in the cache. It answers with a cursor, which says what it needs next and what it is
+//!    still copying. A task that lacks its next segment waits, and the device runs another circuit's.
+//! 4. **A load has three parts**: the tables, which a thread makes; a placement; and the segments that are to be resident or have
+//!    wide variables' bases to gather. A task starts once its own segments are loaded. The first segments are read while the tables are made, and each segment's points are checked when it first reaches a card.
+//! 5. **A task uploads for the tasks after it**, as its *outlook* names them: the next witness, and the bases of a streamed bit sum. That bit sum then goes ahead of the queue, once
+//!    for each queued batch. So one pass serves them all, and a new batch joins it wherever it is (`state/outlook.rs`).
 
 mod cache;
 mod health;
