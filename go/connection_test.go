@@ -67,7 +67,7 @@ func TestAWinningPoStDoesNotWaitBehindAWindowPoStsUpload(t *testing.T) {
 
 func TestAnUploadThatIsGivenUpMakesWayForTheNext(t *testing.T) {
 	link, stalls, _ := stallingLink(t)
-	client := newClient(t, Config{Address: link.before(t, runningDaemon(t, ""))})
+	client := newClient(t, Config{Address: link.before(t, runningDaemon(t, "", "snap-2k"))})
 	ctx, cancel := context.WithCancel(testContext(t))
 	defer cancel()
 	stalled := startCall(ctx, client.Snap, stalledSnap)
@@ -90,7 +90,7 @@ func (d *testDaemon) beginUpload(t *testing.T, call wire.Call) (hangUp func()) {
 }
 
 func TestASealingRequestWaitsForTheDaemonsMemoryAndIsNotRefused(t *testing.T) {
-	d := runningDaemon(t, "daemon.max_request_size = \"9MiB\"\ndaemon.max_queued_size = \"9MiB\"", "porep-2k")
+	d := runningDaemon(t, "daemon.max_request_size = \"9MiB\"\ndaemon.max_queued_size = \"9MiB\"", "porep-2k", "snap-2k")
 	client := newClient(t, Config{Address: d.address()})
 	hangUp := d.beginUpload(t, stalledSnap.job().call())
 	eventually(t, "another caller's upload has the memory", func() bool { return status(t, client).Uploads == 1 })

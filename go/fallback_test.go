@@ -167,7 +167,7 @@ func TestAFailedFallbackGivesBothErrors(t *testing.T) {
 }
 
 func TestAJobThatQueuesForLocalReturnsWithTheDaemon(t *testing.T) {
-	held, d := newHeldLocal(), absentDaemon(t)
+	held, d := newHeldLocal(), absentDaemon(t, "snap-2k")
 	client := newClient(t, Config{Address: d.address(), Local: fakeLocal{work: held.work}, Fallback: true, Grace: -1})
 	startCall(testContext(t), client.Snap, Snap{Label: "held"})
 	held.expect(t, "held")

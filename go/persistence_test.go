@@ -151,7 +151,7 @@ func TestAPoStFallsBackOnAnyRefusalButSealingDoesNot(t *testing.T) {
 	wantLocal(t, "window")(client.WindowPoSt(testContext(t), WindowPoSt{Label: "window"}))
 	wantLocal(t, "block")(client.WinningPoSt(testContext(t), WinningPoSt{Label: "block"}))
 	wantLocal(t, "wpost-2k")(client.WindowPoSt(testContext(t), valid))
-	wantError(t, ErrBadInput, "")(client.Snap(testContext(t), Snap{}))
+	wantError(t, ErrBadInput, "")(client.Snap(testContext(t), Snap{RegisteredProof: -1}))
 
 	failure := errors.New("the disk is full")
 	client = newClient(t, withFallback(config, fakeLocal{work: func(context.Context, string) error { return failure }}))
