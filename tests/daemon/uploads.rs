@@ -77,7 +77,7 @@ fn an_unread_request_waits_and_frees_its_place_if_its_caller_hangs_up() {
 #[test]
 fn under_the_defaults_a_winning_post_gets_in_beside_full_queues_and_a_crowd_of_pollers() {
     getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most)).unwrap();
-    let daemon = Daemon::with(&["winning-2k"]);
+    let daemon = Daemon::with(&["wpost-2k", "winning-2k"]);
     let winning = request(kind::WINNING_POST, &daemon.scratch.request("winning-2k", 1, &[]));
     let window = post_frame(&daemon);
     let frames = [&window, &*SEALING_FRAME];
@@ -99,7 +99,7 @@ fn under_the_defaults_a_winning_post_gets_in_beside_full_queues_and_a_crowd_of_p
 
 #[test]
 fn fewer_connections_mean_fewer_places_so_that_jobs_never_hold_them_all() {
-    let daemon = Daemon::configured("daemon.max_connections = 8", &["winning-2k"]);
+    let daemon = Daemon::configured("daemon.max_connections = 8", &["wpost-2k", "winning-2k"]);
     daemon.await_log("daemon.max_jobs is lowered to 2");
     let window = post_frame(&daemon);
     let _uploads = [&window, &*SEALING_FRAME].map(|frame| [(); 2].map(|()| SlowCall::begin(&daemon, frame)));

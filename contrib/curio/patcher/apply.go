@@ -52,7 +52,7 @@ func apply(curio *tree, source string) error {
 // filesToAdd returns the text of each file by its path in Curio's tree.
 func filesToAdd(source fs.FS) (map[string]string, error) {
 	origins := map[string]string{}
-	for _, name := range []string{"go/go.mod", "LICENSE-APACHE", "LICENSE-MIT"} {
+	for _, name := range []string{"go/go.mod", "go/go.sum", "LICENSE-APACHE", "LICENSE-MIT"} {
 		origins[path.Join(packageFolder, path.Base(name))] = name
 	}
 	for from, to := range copies {
