@@ -69,7 +69,7 @@ impl Fetcher<'_> {
             "{path} is there, with another digest; to replace it, delete it"
         );
         if wanted.path.exists() {
-            self.observer.tell(&format!("{path} is unfinished or wrong, and is NAME.fetching until it is right"));
+            self.observer.tell(&format!("{path} is unfinished or wrong, and loses that name until it is right"));
         }
         let draft = Draft::of(&wanted.path)?;
         self.fill(wanted, &draft, &Aria2 { turn: &turn, title: &wanted.title, observer: self.observer })?;
