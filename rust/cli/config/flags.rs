@@ -49,18 +49,24 @@ impl ConfigFlag {
 
     /// Reads the file, and overrides its keys with the variables.
     pub fn read(&self) -> anyhow::Result<Config> {
-        self.read_with(Table::new(), &Configuration::default())
+        let running = Configuration::default();
+        read(self.path(&running).as_deref(), Table::new(), &running)
     }
 
-    fn read_with(&self, flags: Table, running: &Configuration) -> anyhow::Result<Config> {
+    fn path(&self, running: &Configuration) -> Option<PathBuf> {
         let usual = || USUAL_CONFIGS.iter().map(PathBuf::from).find(|path| path.try_exists().unwrap_or(true));
-        let variables = variables::read(std::env::vars_os())?;
-        let overrides = overrides_in(running).into_iter().chain(variables.values).chain(flags).collect();
         let running_file = || running.file.as_ref().map(PathBuf::from).filter(|path| path.exists());
-        let mut config = Config::read(self.config.clone().or_else(running_file).or_else(usual).as_deref(), overrides)?;
-        config.warnings.extend(variables.warnings);
-        Ok(config)
+        self.config.clone().or_else(running_file).or_else(usual)
     }
+}
+
+/// Each of these overrides the last: the file, a running daemon's overrides, the variables, and the flags.
+fn read(file: Option<&Path>, flags: Table, running: &Configuration) -> anyhow::Result<Config> {
+    let variables = variables::read(std::env::vars_os())?;
+    let overrides = overrides_in(running).into_iter().chain(variables.values).chain(flags).collect();
+    let mut config = Config::read(file, overrides)?;
+    config.warnings.extend(variables.warnings);
+    Ok(config)
 }
 
 impl DaemonFlags {
@@ -70,10 +76,8 @@ impl DaemonFlags {
 
     /// Like [`Self::read`], for a command that makes the named file if it is not there.
     pub fn read_or_begin(&self) -> anyhow::Result<Config> {
-        if self.named_file().is_none_or(Path::exists) {
-            return self.read();
-        }
-        Config::read(None, variables::read(std::env::vars_os())?.values.into_iter().chain(self.values()?).collect())
+        let running = Configuration::default();
+        self.read_from(self.file.path(&running).filter(|path| path.try_exists().unwrap_or(true)), &running)
     }
 
     /// Reads the file, and overrides its keys with the variables and then with the flags.
@@ -84,7 +88,11 @@ impl DaemonFlags {
     /// Reads what a running daemon would read at a restart: its own file, flags and variables, unless these flags
     /// replace them.
     pub fn read_like(&self, running: &Configuration) -> anyhow::Result<Config> {
-        let mut config = self.file.read_with(self.values()?, running)?;
+        self.read_from(self.file.path(running), running)
+    }
+
+    fn read_from(&self, file: Option<PathBuf>, running: &Configuration) -> anyhow::Result<Config> {
+        let mut config = read(file.as_deref(), self.values()?, running)?;
         // A path need not be UTF-8, as a key's value must.
         config.param_cache = self.param_cache.clone().or(config.param_cache);
         Ok(config)
