@@ -80,7 +80,7 @@ pub use self::host::{Footprint, MemoryLimits, MemoryPlan, cgroup_folders};
 pub use self::job::{Caller, Proof, Receipt, Upload};
 use self::job::{Delivery, Job, JobTable, pipeline};
 pub use self::planner::{CONTEXT_BYTES, Planner};
-pub use self::policy::{Policy, Retention, Urgency};
+pub use self::policy::{Policy, Urgency};
 pub use self::rank::Priority;
 pub use self::report::build::BuildInfo;
 pub use self::report::status::Fault;

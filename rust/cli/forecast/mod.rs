@@ -8,7 +8,7 @@ pub use self::outline::Outline;
 use crate::backend::{Backend, Bases, DeviceMemory, Needs, Placement};
 use crate::cpu::CpuBackend;
 use crate::engine::status::PlacementStatus;
-use crate::engine::{CONTEXT_BYTES, DeviceSpec, Footprint, MemoryPlan, Planner, Policy, Retention, Settings};
+use crate::engine::{CONTEXT_BYTES, DeviceSpec, Footprint, MemoryPlan, Planner, Policy, Settings};
 use crate::failure::Result;
 use crate::filecoin::{CircuitId, Statement};
 use crate::gpu;
@@ -60,11 +60,7 @@ impl PlannedDevice {
 
     /// Whether it has room for these placements' bytes beside what is loaded, and the reserve.
     pub fn holds_at_once(&self, settings: &Settings, placed_bytes: impl Iterator<Item = u64>) -> bool {
-        let held = self.loaded.iter().map(|(id, needs)| match Policy::of(id.kind).retention {
-            Retention::Permanent => needs.tables + needs.workspace.full + needs.all_bases(),
-            _ => needs.tables,
-        });
-        self.planner(settings).capacity().vram.is_none_or(|vram| held.chain(placed_bytes).sum::<u64>() <= vram)
+        self.planner(settings).has_room_beside(&self.loaded, placed_bytes.sum())
     }
 
     fn planner<'a>(&'a self, settings: &'a Settings) -> Planner<'a> {

@@ -55,15 +55,14 @@ impl Planner<'_> {
         others: &[(CircuitId, Arc<Needs>)],
         has_spill: bool,
     ) -> Result<Placement> {
-        let occupants = others.iter().filter(|(other, _)| *other != id).map(|(id, needs)| {
-            let (protection, placement) = match Policy::of(id.kind).retention {
-                Retention::Permanent => (Protection::Permanent, needs.place(u64::MAX).expect("any circuit fits")),
-                Retention::Protected => (Protection::Protected, Placement::default()),
-                Retention::Evictable => (Protection::Recent, Placement::default()),
-            };
-            Occupant { id: *id, needs: needs.clone(), placement, protection, idle: Duration::ZERO }
-        });
+        let occupants = others.iter().filter(|(other, _)| *other != id).map(occupant_at_start);
         Ok(self.plan(Incoming { id, needs, resident: 0, has_spill }, occupants.collect(), 0)?.placement)
+    }
+
+    /// Whether that daemon would have room for `bytes` beside these circuits and the reserve.
+    pub fn has_room_beside(&self, circuits: &[(CircuitId, Arc<Needs>)], bytes: u64) -> bool {
+        let held: u64 = circuits.iter().map(occupant_at_start).map(|it| it.needs.occupied(&it.placement)).sum();
+        held + bytes <= self.room(0).sparing_reserve
     }
 
     fn room(&self, allocated: u64) -> Room {
@@ -93,4 +92,13 @@ impl Planner<'_> {
         );
         Failure { is_lasting: least_bytes > self.capacity().most_vram, ..refusal }
     }
+}
+
+fn occupant_at_start((id, needs): &(CircuitId, Arc<Needs>)) -> Occupant {
+    let (protection, placement) = match Policy::of(id.kind).retention {
+        Retention::Permanent => (Protection::Permanent, needs.place(u64::MAX).expect("any circuit fits")),
+        Retention::Protected => (Protection::Protected, Placement::default()),
+        Retention::Evictable => (Protection::Recent, Placement::default()),
+    };
+    Occupant { id: *id, needs: needs.clone(), placement, protection, idle: Duration::ZERO }
 }
