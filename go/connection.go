@@ -14,8 +14,7 @@ import (
 type connection struct {
 	*rpc.Conn
 	software string
-	// isCompact says that the daemon has [wire.CompactProtocol].
-	isCompact bool
+	protocol uint64
 }
 
 // connect fails with ErrUnavailable or ErrVersion. It keeps only the text of a socket's error, so that errors.Is
@@ -40,7 +39,7 @@ func connect(ctx context.Context, address address) (*connection, error) {
 		err = fmt.Errorf("%w: the daemon at %s (%q) has protocol %d, and this client needs %d: upgrade the daemon",
 			ErrVersion, address, version.Software, version.Protocol, wire.Protocol)
 	default:
-		return &connection{conn, version.Software, version.Protocol >= wire.CompactProtocol}, nil
+		return &connection{conn, version.Software, version.Protocol}, nil
 	}
 	conn.Close()
 	return nil, err

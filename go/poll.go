@@ -107,7 +107,7 @@ func (p *poller) ask(ctx context.Context, into *view) (err error) {
 			return err
 		}
 	}
-	if p.conn.isCompact && p.daemon.statusWaiters.Load() == 0 {
+	if p.conn.protocol >= wire.AvailabilityProtocol && p.daemon.statusWaiters.Load() == 0 {
 		err = p.askForChanges(ctx, into)
 	} else {
 		err = p.askForStatus(ctx, into)

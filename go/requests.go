@@ -107,7 +107,7 @@ type job struct {
 	local   func(context.Context, Local) ([]byte, error)
 }
 
-// wireLabel is as much of the label as the daemon keeps. It refuses text that is not UTF-8.
+// wireLabel is as much of the label as the daemon keeps, made valid UTF-8, since the daemon refuses other text.
 func (j job) wireLabel() string {
 	const maxLabelBytes = 1024
 	return strings.ToValidUTF8(j.label[:min(len(j.label), maxLabelBytes)], "\uFFFD")

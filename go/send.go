@@ -35,7 +35,7 @@ func (d *daemon) send(ctx context.Context, kind Kind, call wire.Call, compressib
 		return Proof{}, err
 	}
 	defer conn.Close()
-	if compressible != nil && conn.isCompact {
+	if compressible != nil && conn.protocol >= wire.CompressedProtocol {
 		call = compressible.Compress(call.Method)
 	}
 

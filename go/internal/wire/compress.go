@@ -31,7 +31,7 @@ func ProveCompressed(label string, request Request) *Compressible {
 	return &Compressible{head, Prove(label, request).Arguments}
 }
 
-// Compress takes about a second for each 100 MB. method is the one that it stands in for.
+// Compress makes the call that stands in for method.
 func (c *Compressible) Compress(method Method) Call {
 	var isPersistent uint64
 	if method == MethodProvePersistently {

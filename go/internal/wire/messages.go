@@ -6,8 +6,8 @@ package wire
 // nothing behind a large request, so the daemon may leave one unread until it has the memory.
 const Protocol = 3
 
-// CompactProtocol is the first that has MethodProveCompressed and MethodAvailability.
-const CompactProtocol = 4
+// The first protocols that have MethodProveCompressed and MethodAvailability.
+const CompressedProtocol, AvailabilityProtocol = 4, 4
 
 // Method is a method's number.
 type Method uint64

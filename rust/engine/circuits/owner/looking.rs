@@ -33,7 +33,7 @@ impl FileOwner {
         self.look_at_both(Depth::Stamp).await;
     }
 
-    /// Fails if the circuit has no files and has never had any, since no job would wait for those. It opens no file.
+    /// Fails if the circuit has never had files, since no job would wait for those. A look at their metadata decides.
     pub async fn require_known(self: &Arc<Self>) -> Result<()> {
         tokio::select! {
             biased;
