@@ -14,6 +14,7 @@ fn setup(gateway: &Gateway, scratch: &Scratch, args: &[&str]) -> Command {
     let mut command = gateway.command(&["setup", "--backend=cpu", "--allow-test-params", "--sector-size=2KiB"]);
     command.args(["--config", &scratch.path("config.toml"), "--param-cache", &scratch.path("params")]);
     command.args(["--listen", &scratch.path("socket")]).args(args).stdin(Stdio::null());
+    command.env("FIL_PROOFS_PARAMETER_CACHE", scratch.path("no folder"));
     command
 }
 
@@ -79,9 +80,39 @@ fn with_aria2_it_survives_a_kill_in_each_step_keeps_every_setting_and_ends_in_a_
 #[test]
 fn a_host_that_proves_post_keeps_its_max_pending_when_sealing_is_added() {
     let scratch = Scratch::new();
-    scratch.link_params(&["snap-2k", "wpost-2k"]);
+    scratch.link_params(&["snap-2k", "wpost-2k", "winning-2k"]);
     let daemon = scratch.serve_own_params("cpu", "srs.preload = 'wpost-2k'");
     let gateway = Gateway::of(daemon.scratch.path("nothing"));
     let text = printed_by(&mut setup(&gateway, &daemon.scratch, &["snap-2k"]));
     assert!(text.contains("MaxPending = 100\n") && text.contains("Leave snap-2k unprepared"), "{text}");
+}
+
+#[test]
+#[ignore = "skipped: needs aria2c"]
+fn with_aria2_a_new_folder_takes_no_circuit_from_the_host() {
+    let scratch = Scratch::new();
+    let gateway = Gateway::of(scratch.path("nothing"));
+    let old = format!("srs.param_cache = '{}'\n", params(&["wpost-2k", "winning-2k"]));
+    scratch.write("config.toml", &old);
+    assert_fails(&mut setup(&gateway, &scratch, &["snap-2k"]), "would no longer prove");
+
+    // One PoSt needs the other.
+    scratch.write("config.toml", format!("srs.param_cache = '{}'\nsrs.preload = 'wpost-2k'", scratch.path("empty")));
+    let text = printed_by(&mut setup(&gateway, &scratch, &["snap-2k", "--dry-run"]));
+    assert!(text.contains("MiB for snap-2k,wpost-2k,winning-2k into"), "{text}");
+}
+
+#[test]
+fn cuzks_file_is_never_the_one_that_is_written() {
+    assert_fails(&mut outrigger(&["setup", "post", "--dry-run", "--config", "/data/zk/cuzk.toml"]), "is cuzk's");
+}
+
+#[test]
+fn it_does_not_end_well_beside_a_daemon_that_needs_a_restart() {
+    let scratch = Scratch::new();
+    scratch.link_params(&["wpost-2k", "winning-2k"]);
+    let daemon = scratch.serve_own_params("cpu", "daemon.max_jobs = 7");
+    daemon.scratch.write("config.toml", "daemon.max_jobs = 8");
+    let gateway = Gateway::of(daemon.scratch.path("nothing"));
+    assert_fails(&mut setup(&gateway, &daemon.scratch, &["post"]), "still has its old daemon.max_jobs:");
 }

@@ -1,6 +1,7 @@
 //! `outrigger setup`: runs the other commands in order, from an installed program to a ready daemon. It keeps no state:
 //! each run sees what is left to do, and each command can be killed and goes on where it was.
 
+mod daemon;
 mod files;
 mod role;
 mod service;
@@ -15,9 +16,7 @@ use self::service::Service;
 use self::settings::Settings;
 use self::step::Step;
 use crate::cli::config::flags::DaemonFlags;
-use crate::cli::process::block_on;
 use crate::filecoin::{CircuitId, SectorSize};
-use crate::rpc::native::Client;
 
 #[derive(Args)]
 pub struct Options {
@@ -35,8 +34,10 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {
-    let circuits = options.role.map_or_else(Role::ask, Ok)?.circuits(options.sector_size);
-    let settings = Settings::new(&options.flags, &circuits)?;
+    let chosen = options.role.map_or_else(Role::ask, Ok)?.circuits(options.sector_size);
+    let settings = Settings::new(&options.flags, &chosen)?;
+    let circuits = settings.circuits();
+    settings.require_nothing_left_behind(&circuits)?;
     let service = Service::find(&settings)?;
     let steps = steps(&settings, &circuits, service.as_ref())?;
 
@@ -53,6 +54,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         action().with_context(|| format!("setup has stopped at step {number}; mend this, and run it again"))?;
     }
     if service.is_none() {
+        daemon::require_no_restart(&settings)?;
         println!(
             "\nNo service was started. Run the daemon with:\n\n  outrigger serve --config {}",
             settings.file.display()
@@ -75,7 +77,7 @@ fn steps<'a>(
     }));
     steps.extend(files::steps(settings, circuits)?);
     steps.push(Step::new("Prove on each card, and ask Filecoin's verifier", move || {
-        if is_daemon_running(settings) {
+        if daemon::is_running(settings) {
             println!("skipped, since a daemon has the cards");
             return Ok(());
         }
@@ -87,8 +89,4 @@ fn steps<'a>(
     steps.extend(settings.writing());
     steps.extend(service.map(|service| service.start(settings)));
     Ok(steps)
-}
-
-fn is_daemon_running(settings: &Settings) -> bool {
-    block_on(Client::connect(&settings.config.local_address(), None)).is_ok()
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, bail, ensure};
 use nix::unistd::User;
 
-use super::is_daemon_running;
+use super::daemon;
 use super::settings::{Settings, nearest_existing, replace};
 use super::step::{Step, run_to_success};
 use crate::cli::commands::doctor::permissions;
@@ -80,11 +80,11 @@ impl Service {
             .then(|| Step::new(format!("Install the service and its user, {SERVICE_USER}{paths}"), install))
     }
 
-    /// A running daemon is not restarted, since a PoSt may be due. The doctor says if a setting needs that.
     pub fn start<'a>(&self, settings: &'a Settings) -> Step<'a> {
         Step::new("Start the service, now and at each boot, and wait until it has loaded the circuits", move || {
             require_access(settings)?;
-            let was_running = is_daemon_running(settings);
+            daemon::require_no_restart(settings)?;
+            let was_running = daemon::is_running(settings);
             systemctl(&["daemon-reload"])?;
             systemctl(&["enable", "--now", "outrigger"]).context("`journalctl -u outrigger` has the cause")?;
             if was_running {

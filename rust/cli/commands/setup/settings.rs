@@ -1,12 +1,13 @@
 //! The configuration that a set-up aims at. It is written only once the host has qualified, since a daemon that
 //! restarted with it earlier would not be ready. Until then the commands get it in variables.
 
+use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use nix::unistd::{AccessFlags, access};
 use toml::Table;
 
@@ -14,7 +15,7 @@ use super::step::{Step, run_to_success};
 use crate::cli::commands::doctor::curio;
 use crate::cli::config::editing::with_values;
 use crate::cli::config::flags::{DaemonFlags, USUAL_CONFIGS};
-use crate::cli::config::folders::{FOLDER_VARIABLE, intended_param_cache, make_folders};
+use crate::cli::config::folders::{FOLDER_VARIABLE, intended_param_cache, make_folders, param_cache};
 use crate::cli::config::{Config, variables};
 use crate::cli::process::own_command;
 use crate::filecoin::{CircuitId, ParamCache};
@@ -33,6 +34,14 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(flags: &DaemonFlags, circuits: &[CircuitId]) -> anyhow::Result<Self> {
+        let [ours, cuzks] = USUAL_CONFIGS.map(Path::new);
+        let file = flags.named_file().unwrap_or(ours).to_owned();
+        ensure!(
+            std::path::absolute(&file)? != cuzks,
+            "{} is cuzk's, which setup never changes: leave out --config, and it is copied to {}",
+            cuzks.display(),
+            ours.display()
+        );
         let mut config = flags.read_or_begin()?;
         if config.param_cache.is_none() && std::env::var_os(FOLDER_VARIABLE).is_none() {
             config.param_cache = curio::folders().pop();
@@ -54,10 +63,33 @@ impl Settings {
         values.insert("srs.param_cache".into(), folder.to_str().context("the folder's name is not UTF-8")?.into());
         values.insert("srs.preload".into(), preload.into());
 
-        let file: PathBuf = flags.named_file().unwrap_or(USUAL_CONFIGS[0].as_ref()).into();
         let old = config.file.as_ref().map(fs::read).transpose()?.unwrap_or_default();
         let text = with_values(old, &values).with_context(|| format!("cannot update {}", file.display()))?;
         Ok(Self { config, folder, file, values, text })
+    }
+
+    /// All that the daemon will need to be ready, and not only what this run adds.
+    pub fn circuits(&self) -> Vec<CircuitId> {
+        let missing = self.config.missing_files(&self.params()).required;
+        self.config.preload.iter().copied().chain(missing).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// A change of folder must not take a circuit from the host. `circuits` will be fetched.
+    pub fn require_nothing_left_behind(&self, circuits: &[CircuitId]) -> anyhow::Result<()> {
+        let Some(file) = &self.config.file else { return Ok(()) };
+        let Ok(old) = param_cache(&Config::read(Some(file), Table::new())?) else { return Ok(()) };
+        let kept: Vec<CircuitId> = self.params().present().chain(circuits.iter().copied()).collect();
+        let lost: Vec<CircuitId> = old.present().filter(|id| !kept.contains(id)).collect();
+        ensure!(
+            lost.is_empty(),
+            "this host would no longer prove {}, whose files are in {} and not in {}: link them there, or set them up \
+             too. To do without them, first set srs.param_cache in {}",
+            CircuitId::join(&lost, ","),
+            old.folder.display(),
+            self.folder.display(),
+            file.display()
+        );
+        Ok(())
     }
 
     pub fn params(&self) -> ParamCache {
