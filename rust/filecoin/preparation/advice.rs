@@ -4,7 +4,8 @@ use std::fs::File;
 
 use crate::filecoin::{CircuitId, Kind, ParamCache};
 
-/// What preparing a circuit would gain and cost, as a sentence. PoRep's figures are from docs/performance.md.
+/// What preparing a circuit would gain and cost, as a sentence. PoRep's gain is between the benchmark's rows
+/// `porep-unprepared` and `porep`.
 pub fn advice(circuit: CircuitId) -> String {
     let (share, gib) = match circuit.kind {
         Kind::PoRep | Kind::Snap if !circuit.is_large() => return "preparing a circuit this small gains little".into(),
