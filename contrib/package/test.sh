@@ -60,6 +60,9 @@ if has perl; then
   perl -e 'do $ARGV[0]; %rules = %{$nrconf{override_rc}}; exit !grep { "outrigger.service" =~ $_ && !$rules{$_} } keys %rules' \
     ./deb/etc/needrestart/conf.d/outrigger.conf || fail "needrestart would restart the daemon"
 fi
+if grep -E '^Exec' deb/usr/lib/systemd/system/*.service | grep -vE '=[-+]*(outrigger|sh) '; then
+  fail "the service runs a program that the package does not bring"
+fi
 if has systemd-analyze; then
   # systemd looks for a bare name only in the system's own folders.
   sed -i -E "s|^(Exec[A-Za-z]*=[-+]*)outrigger|\1$scratch/deb/usr/bin/outrigger|" deb/usr/lib/systemd/system/*.service
