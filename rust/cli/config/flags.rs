@@ -60,7 +60,7 @@ impl ConfigFlag {
     }
 }
 
-/// Each of these overrides the last: the file, a running daemon's overrides, the variables, and the flags.
+/// Later sources win: the file, a running daemon's overrides, the variables, and the flags.
 fn read(file: Option<&Path>, flags: Table, running: &Configuration) -> anyhow::Result<Config> {
     let variables = variables::read(std::env::vars_os())?;
     let overrides = overrides_in(running).into_iter().chain(variables.values).chain(flags).collect();

@@ -59,7 +59,7 @@ impl Planner<'_> {
         Ok(self.plan(Incoming { id, needs, resident: 0, has_spill }, occupants.collect(), 0)?.placement)
     }
 
-    /// Whether that daemon would have room for `bytes` beside these circuits and the reserve.
+    /// Whether the device has room for `bytes` beside the reserve and what a new daemon holds of these circuits.
     pub fn has_room_beside(&self, circuits: &[(CircuitId, Arc<Needs>)], bytes: u64) -> bool {
         let held: u64 = circuits.iter().map(occupant_at_start).map(|it| it.needs.occupied(&it.placement)).sum();
         held + bytes <= self.room(0).sparing_reserve

@@ -13,7 +13,8 @@ pub fn is_running(settings: &Settings) -> bool {
     block_on(Client::connect(&settings.config.local_address(), None)).is_ok()
 }
 
-/// Fails if a reload would not give it all that has been written. Its own flags and variables stand.
+/// Fails if the written file differs from the running daemon in a key that a reload does not apply. Keys that the
+/// daemon's own flags or variables override are not compared.
 pub fn require_no_restart(settings: &Settings) -> anyhow::Result<()> {
     let status = block_on(async { Client::connect(&settings.config.local_address(), None).await?.status().await });
     let Ok(running) = status.map(|status| status.configuration) else { return Ok(()) };
